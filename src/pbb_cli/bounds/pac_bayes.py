@@ -1,0 +1,26 @@
+"""The PAC-Bayes-kl inequality."""
+
+import math
+
+from pbb_cli.bounds.binary_kl import kl_inverse
+
+MIN_EXAMPLES = 8
+
+
+def confidence_cost(*, n: int, delta: float) -> float:
+    """ln(2√n/δ), in nats."""
+    return math.log(2 * math.sqrt(n)) - math.log(delta)
+
+
+def kl_bound(*, empirical_risk: float, kl_divergence: float, n: int, delta: float) -> float:
+    """An upper limit on the risk of the stochastic predictor Q (Langford and Seeger; Maurer, 2004).
+
+    Conditions: the loss lies in [0, 1]; the n ≥ 8 examples are independent draws from one source;
+    the prior P does not depend on them. It then holds for all Q at once, with probability 1 − δ.
+    """
+    if n < MIN_EXAMPLES or not 0 < delta < 1 or not kl_divergence >= 0:
+        raise ValueError(
+            f"the bound needs n ≥ {MIN_EXAMPLES}, δ in (0, 1) and KL ≥ 0, "
+            f"not n={n}, δ={delta} and KL={kl_divergence}"
+        )
+    return kl_inverse(empirical_risk, (kl_divergence + confidence_cost(n=n, delta=delta)) / n)

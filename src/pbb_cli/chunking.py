@@ -1,0 +1,42 @@
+"""How many examples go through a network at once. This affects speed and memory, never the noise."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+_CACHE_BYTES = 24 << 20
+_FEWEST_ON_CPU = 100  # below this, reading the weights again costs more than the cache saves
+_MOST = 8192
+
+
+class Chunker:
+    """Holds a chunk size, and halves it when the device runs out of memory."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    @classmethod
+    def for_device(cls, device: torch.device, bytes_per_example: int) -> "Chunker":
+        """Sized for the cache on a CPU, and for a quarter of the free memory on a GPU."""
+        if device.type == "cuda":
+            size = torch.cuda.mem_get_info(device)[0] // (4 * bytes_per_example)
+        else:
+            fewest = min(_FEWEST_ON_CPU, (512 << 20) // bytes_per_example)
+            size = max(fewest, _CACHE_BYTES // bytes_per_example)
+        return cls(max(1, min(size, _MOST)))
+
+    def run(self, count: int, work: Callable[[list[slice]], T]) -> T:
+        """Calls `work` with near-equal slices that cover `count` examples. It must be safe to repeat."""
+        while True:
+            pieces = -(-count // self.size)
+            edges = [count * piece // pieces for piece in range(pieces + 1)]
+            try:
+                return work([slice(edges[piece], edges[piece + 1]) for piece in range(pieces)])
+            except torch.OutOfMemoryError:
+                if min(self.size, count) == 1:
+                    raise
+                self.size = min(self.size, count) // 2
+            torch.cuda.empty_cache()  # here, once the exception has let go of its tensors

@@ -1,0 +1,42 @@
+"""What a long computation needs from its surroundings: a progress display and a place for checkpoints."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Progress:
+    """Shows nothing. The command line supplies a subclass that draws bars."""
+
+    @contextmanager
+    def task(self, description: str) -> Iterator[Callable[[float], None]]:
+        """Yields a function to call with the share of the task that is done."""
+        yield lambda share: None
+
+
+@dataclass(frozen=True)
+class State:
+    """A checkpoint: tensors, and values that JSON can hold."""
+
+    tensors: dict[str, "Tensor"]
+    values: dict[str, Any]
+
+
+class Checkpoints:
+    """Keeps nothing. `store/checkpoints.py` has the subclass that keeps states on disk."""
+
+    def load(self, stage: str) -> State | None:
+        return None
+
+    def save(self, stage: str, state: State) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Monitor:
+    progress: Progress = field(default_factory=Progress)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)

@@ -1,0 +1,104 @@
+"""Named, independent streams of random numbers, drawn on the device that uses them."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+CPU = torch.device("cpu")
+_HALF_RANGE = 2.0**31
+
+
+def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
+    """Different purposes give unrelated sequences, even from equal seeds."""
+    digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
+    return np.random.SeedSequence(int.from_bytes(digest, "little"))
+
+
+class Stream:
+    """All the randomness of one purpose, such as "posterior" or "certify".
+
+    Noise is made from 32-bit words rather than by `torch.randn`, whose CPU generator keeps only
+    32 bits of its seed and whose 24-bit uniforms cut the tails short (V6).
+    """
+
+    def __init__(self, seed: int, purpose: str, device: torch.device = CPU) -> None:
+        self.device = device
+        self._host = np.random.Generator(np.random.SFC64(seed_sequence(seed, purpose)))
+        self._generator: torch.Generator | None = None
+        if device.type == "cuda":
+            self._generator = torch.Generator(device).manual_seed(self.host_integer(2**63))
+
+    def host_integer(self, high: int) -> int:
+        """Uniform on 0 … high − 1, without touching the device."""
+        return int(self._host.integers(high))
+
+    def integers(self, high: int, count: int) -> Tensor:
+        """Uniform on 0 … high − 1."""
+        if self.device.type == "cpu":
+            return torch.from_numpy(self._host.integers(high, size=count))
+        # torch reduces 32 bits modulo a small range, which favours low values; 62 bits do not.
+        return torch.randint(2**62, (count,), device=self.device, generator=self._generator) % high
+
+    def permutation(self, count: int) -> Tensor:
+        return self.integers(2**62, count).argsort()
+
+    def normal(self, count: int) -> Tensor:
+        half = (count + 1) // 2
+        return normal_from_words(self._words(2 * half))[:count]
+
+    def laplace(self, count: int) -> Tensor:
+        return laplace_from_words(self._words(count))
+
+    def _words(self, count: int) -> Tensor:
+        if self.device.type == "cpu":
+            raw = self._host.bit_generator.random_raw((count + 1) // 2)
+            return torch.from_numpy(raw.view(np.int32))[:count]
+        words = torch.empty(count, dtype=torch.int32, device=self.device)
+        return words.random_(-(2**31), 2**31, generator=self._generator)
+
+    @contextmanager
+    def driving_torch(self) -> Iterator[None]:
+        """Seeds torch's global generators, which dropout reads, and restores them afterwards."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(self.host_integer(2**63))
+            yield
+
+    def state(self) -> dict[str, Any]:
+        """The position in the stream, in a form that JSON can hold."""
+        host: dict[str, Any] = dict(self._host.bit_generator.state)
+        host["state"] = {"state": host["state"]["state"].tolist()}
+        device = None if self._generator is None else self._generator.get_state().tolist()
+        return {"host": host, "device": device}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._host.bit_generator.state = state["host"]
+        if self._generator is not None and state["device"] is not None:
+            self._generator.set_state(torch.tensor(state["device"], dtype=torch.uint8))
+
+
+def _log_uniform(centred_words: Tensor) -> Tensor:
+    """ln U for U uniform on (0, 1]. Floats are dense near 0, so the tail keeps all 31 bits."""
+    return centred_words.abs().mul_(1 / _HALF_RANGE).log_()
+
+
+def normal_from_words(words: Tensor) -> Tensor:
+    """Box and Muller's transform: a standard normal for each of an even number of int32 words."""
+    values = words.to(torch.float32).add_(0.5)
+    first, second = values.view(2, -1)
+    radius = _log_uniform(first).mul_(-2).sqrt_()
+    angle = second.mul_(math.pi / _HALF_RANGE)
+    torch.cos(angle, out=first).mul_(radius)
+    angle.sin_().mul_(radius)
+    return values
+
+
+def laplace_from_words(words: Tensor) -> Tensor:
+    """A standard Laplace variable for each int32 word: an exponential with the word's sign."""
+    values = words.to(torch.float32).add_(0.5)
+    return _log_uniform(values).copysign_(values)

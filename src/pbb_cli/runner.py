@@ -1,0 +1,95 @@
+"""Takes a run folder from its config to its result: data, split, method, files."""
+
+import logging
+import platform
+import time
+from dataclasses import asdict, replace
+
+import numpy as np
+import torch
+
+from pbb_cli import __version__, components, devices
+from pbb_cli.config.schema import WHEREABOUTS, Config
+from pbb_cli.config.validate import flatten, to_plain
+from pbb_cli.data.labels import define_task
+from pbb_cli.data.split import Split, split_dataset
+from pbb_cli.monitor import Monitor, Progress
+from pbb_cli.report.summary import summarise
+from pbb_cli.store.checkpoints import FolderCheckpoints, fingerprint
+from pbb_cli.store.result import DataSummary, Result
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def load_split(config: Config, device: torch.device, progress: Progress) -> Split:
+    dataset = components.load("dataset", config.dataset.name).load(config.dataset, progress)
+    fraction = components.load("method", config.method.name).prior_fraction(config)
+    return split_dataset(
+        define_task(dataset, config.dataset), config.dataset, prior_fraction=fraction, device=device
+    )
+
+
+def execute(folder: RunFolder, progress: Progress) -> Result:
+    """Does whatever the folder still lacks. The caller holds its lock."""
+    started = time.perf_counter()
+    config = folder.read_config()
+    device = devices.resolve_device(config.device)
+    devices.prepare(device, deterministic=config.deterministic)
+    split = load_split(config, device, progress)
+    data = DataSummary(
+        name=config.dataset.name,
+        sha256=split.data_sha256,
+        split_sha256=split.sha256,
+        classes=split.classes,
+        n_train=len(split.train),
+        n_prior=len(split.prior_set),
+        n_bound=len(split.bound_set),
+        n_test=0 if split.test is None else len(split.test),
+    )
+    log.info(
+        "%d examples in the prior set and %d in the bound set, on %s", data.n_prior, data.n_bound, device
+    )
+
+    settings = {key: value for key, value in flatten(asdict(config)).items() if key not in WHEREABOUTS}
+    checkpoints = FolderCheckpoints(folder.checkpoints, fingerprint(settings, split.sha256))
+    workspace = Workspace(folder, Monitor(progress, checkpoints))
+    findings = components.load("method", config.method.name).run(config, split, workspace)
+
+    # A stage may have run earlier: in another job of the sweep, or before an interruption.
+    total = max(time.perf_counter() - started, sum(findings.seconds.values()))
+    seconds = {stage: round(value, 3) for stage, value in (findings.seconds | {"total": total}).items()}
+    result = Result(
+        method=config.method.name,
+        config=to_plain(config),
+        data=data,
+        assumptions=_assumptions(config),
+        environment=_environment(device),
+        **vars(replace(findings, seconds=seconds)),
+    )
+    folder.finish(result, summarise(result))
+    return result
+
+
+def _assumptions(config: Config) -> tuple[str, ...]:
+    """What a certificate rests on and no program can check (V10)."""
+    assumptions = [
+        "The training examples are independent draws from the source on which the model is used.",
+        "The prior's settings, and any preprocessing, were chosen without looking at the bound set.",
+        "This run was not picked from several for its certificate; `pbb table --best` pays for that.",
+    ]
+    if config.dataset.binary:
+        assumptions.append("The model is used only on examples of the classes in dataset.binary.")
+    return tuple(assumptions)
+
+
+def _environment(device: torch.device) -> dict[str, str | int]:
+    return {
+        "pbb": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "device": devices.describe(device),
+        "threads": torch.get_num_threads(),
+    }
