@@ -1,0 +1,2 @@
+name: cnn13
+widths: [1024, 512]

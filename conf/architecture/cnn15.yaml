@@ -1,0 +1,2 @@
+name: cnn15
+widths: [1024, 512]

@@ -1,0 +1,2 @@
+name: cnn4
+widths: [128]

@@ -1,0 +1,2 @@
+name: cnn9
+widths: [1024, 512]

@@ -1,0 +1,2 @@
+name: fcn
+widths: [600, 600, 600]

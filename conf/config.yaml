@@ -1,0 +1,68 @@
+# Keys that every run has. The groups add their own, and docs/configuration.md explains them all.
+defaults:
+  - _self_
+  - method: backprop
+  - dataset: fmnist
+  - architecture: fcn
+  - distribution: gaussian
+  - objective: quad
+  - optimizer: sgd
+  - prior: learnt
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+device: auto
+deterministic: false
+
+dataset:
+  root: null
+  limit: null
+  test_limit: null
+  split_seed: 0
+  binary: false
+  classes: null
+  mean: null
+  std: null
+  reserve: 0.05
+
+prior:
+  fraction: 0.5
+  epochs: 30
+  batch_size: 250
+  optimizer: adam
+  lr: 0.001
+  momentum: 0.9
+  schedule: cosine
+  dropout: 0.2
+  validation: null
+
+objective:
+  kl_penalty: 1.0
+
+train:
+  epochs: 5
+  batch_size: 250
+  schedule: cosine
+  precision: float32
+  fresh_noise: false
+  cuda_graph: false
+
+certify:
+  enabled: true
+  method: auto
+  draws: 150000
+  delta: 0.025
+  delta_mc: 0.01
+  block_size: null
+
+test:
+  ensemble: 10
+
+hydra:
+  output_subdir: null
+  run:
+    dir: ""  # runs/DATE/TIME
+  sweep:
+    dir: ""  # runs/DATE/TIME-sweep

@@ -1,0 +1,24 @@
+# @package _global_
+# The settings of Pérez-Ortiz et al.'s program, which the other presets build on.
+prior:
+  fraction: 0.5
+  sigma: 0.03
+  epochs: 70
+  batch_size: 250
+  optimizer: sgd
+  lr: 0.005
+  momentum: 0.99
+  schedule: constant
+  dropout: 0.2
+
+optimizer:
+  lr: 0.001
+  momentum: 0.95
+
+train:
+  epochs: 100
+  batch_size: 250
+  schedule: constant
+
+certify:
+  draws: 150000

@@ -1,0 +1,3 @@
+name: sgd
+lr: 0.005
+momentum: 0.95

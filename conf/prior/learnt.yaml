@@ -1,0 +1,2 @@
+name: learnt
+sigma: 0.01

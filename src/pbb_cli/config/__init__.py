@@ -1,0 +1,1 @@
+"""The typed configuration, and how a command line becomes one."""

@@ -1,0 +1,133 @@
+"""Composes `conf/` and a command line into validated configs, through Hydra."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
+
+from pbb_cli.config import overrides
+from pbb_cli.config.schema import Config
+from pbb_cli.config.validate import unknown_key, validate
+from pbb_cli.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries conf/ inside the package; a checkout has it at the top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    swept: tuple[str, ...] = ()  # the overrides that tell this job from the others of its sweep
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: tuple[Job, ...]
+    folder: Path | None  # where the user wants the run or the sweep
+    hydra_config: DictConfig
+
+
+def groups() -> dict[str, list[str]]:
+    """The built-in options of each config group."""
+    folders = sorted(folder for folder in CONF.iterdir() if folder.is_dir())
+    return {folder.name: sorted(file.stem for file in folder.glob("[!_]*.yaml")) for folder in folders}
+
+
+@contextmanager
+def hydra_context() -> Iterator[None]:
+    with hydra.initialize_config_dir(config_dir=str(CONF), job_name="pbb", version_base="1.3"):
+        yield
+
+
+def compose(arguments: Sequence[str]) -> DictConfig:
+    """Hydra's composition, its own `hydra` node included. Call it inside `hydra_context`."""
+    try:
+        return hydra.compose("config", list(arguments), return_hydra_config=True)
+    except (HydraException, MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
+        raise InputError(_explain(error, arguments)) from None
+
+
+def plan(arguments: Sequence[str], *, sweep: bool = False, config_dir: Path | None = None) -> Plan:
+    """Every job that a command line asks for. All are validated before any of them starts."""
+    arguments = [overrides.protect_path(argument) for argument in arguments]
+    swept = [argument for argument in arguments if overrides.parse(argument).is_sweep_override()]
+    if swept and not sweep:
+        raise InputError(f"{swept[0]} has several values. Add -m to run a sweep.")
+    if config_dir is not None:
+        arguments.append(_search_path(config_dir))
+    with hydra_context():
+        base = compose([argument for argument in arguments if argument not in swept])
+        if not sweep:
+            return Plan((Job(_to_config(base)),), _folder(base, "run"), base)
+        given = {overrides.key_of(argument) for argument in arguments}
+        preset = base.hydra.sweeper.get("params") or {}
+        arguments = [f"{key}={values}" for key, values in preset.items() if key not in given] + arguments
+        jobs = tuple(
+            Job(_to_config(compose(job)), tuple(argument for argument in job if argument not in arguments))
+            for job in overrides.expand(arguments)
+        )
+        return Plan(jobs, _folder(base, "sweep") or _folder(base, "run"), base)
+
+
+def _search_path(config_dir: Path) -> str:
+    if not config_dir.is_dir():
+        raise InputError(f"--config-dir {config_dir} is not a folder.")
+    for file in sorted(config_dir.rglob("*.yaml")):
+        if (CONF / file.relative_to(config_dir)).exists() and config_dir.resolve() != CONF:
+            raise InputError(f"{file} has the name of a built-in config, which would hide it. Rename it.")
+    return f"hydra.searchpath=[{overrides.quote(f'file://{config_dir.resolve()}')}]"
+
+
+def _folder(composed: DictConfig, kind: str) -> Path | None:
+    try:
+        folder = composed.hydra[kind].dir
+    except OmegaConfBaseException as error:
+        raise InputError(f"Cannot resolve hydra.{kind}.dir: {str(error).splitlines()[0]}") from None
+    return Path(overrides.absolute(str(folder))) if folder else None
+
+
+def _to_config(composed: DictConfig) -> Config:
+    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    try:
+        values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key} has no value. Add {error.full_key}=… to the command.") from None
+    except OmegaConfBaseException as error:
+        raise InputError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
+    dataset = values.get("dataset")
+    for key in ("root", "path"):
+        if isinstance(dataset, dict) and isinstance(dataset.get(key), str):
+            dataset[key] = overrides.absolute(dataset[key])
+    return validate(values)
+
+
+def _explain(error: Exception, arguments: Sequence[str]) -> str:
+    """Hydra's own advice for an unknown key is to prefix it with +, which would hide a misspelling."""
+    text = str(error)
+    if missing := re.search(r"Could not find '(.+)/([^/]+)'", text):
+        group, name = missing.groups()
+        if group == "hydra/launcher":
+            return (
+                f"The launcher {name} is not installed. In the pbb checkout, run `pip install '.[joblib]'` "
+                "for joblib or `pip install '.[slurm]'` for submitit_slurm and submitit_local."
+            )
+        options = [name for name in getattr(error, "options", None) or () if not name.startswith("_")]
+        return f"{group}={name} does not exist. Choose from {', '.join(options)}."
+    if unknown := re.search(r"Could not override '([^']+)'", text):
+        key = unknown[1]
+        group, _, name = key.partition(".")
+        files = {option: CONF / group / f"{option}.yaml" for option in groups().get(group, [])}
+        if owners := [option for option, file in files.items() if name in OmegaConf.load(file)]:
+            return f"{key} applies only to {group}={' or '.join(owners)}. Add that, or remove {key}."
+        return unknown_key(key)
+    cause = " ".join(text.split("\n\n")[0].split())
+    return f"Cannot compose the config from {' '.join(arguments)}: {cause}"

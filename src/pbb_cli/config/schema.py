@@ -1,0 +1,125 @@
+"""Every setting, with its type and range. The default values are in `conf/`.
+
+These are plain dataclasses, so the numerical code can take them without importing Hydra or pydantic.
+A key that is added after a release needs a default here, so that older run folders still open.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+Label = int | str
+Schedule = Literal["constant", "cosine"]
+
+# These keys say where a run happens, not what it is, so they may change before it is resumed or certified.
+WHEREABOUTS = ("device", "dataset.root", "dataset.path")
+
+
+def _within(**limits: Any) -> Any:
+    """A required field whose limits `validate.py` enforces."""
+    return field(metadata=limits)
+
+
+class _Section:
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
+
+
+@dataclass(frozen=True)
+class Choice(_Section):
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetConfig(_Section):
+    name: str
+    root: str | None
+    path: str | None = None
+    channels: Literal["auto", "first", "last"] = "auto"
+    limit: int | None = _within(ge=1)
+    test_limit: int | None = _within(ge=0)
+    split_seed: int = _within(ge=0)
+    binary: bool | tuple[tuple[Label, ...], tuple[Label, ...]]
+    classes: tuple[Label, ...] | None = _within(min_length=2)
+    mean: float | None = _within(ge=-1e30, le=1e30)
+    std: float | None = _within(ge=1e-30, le=1e30)
+    reserve: float = _within(gt=0, lt=1)
+
+
+@dataclass(frozen=True)
+class ArchitectureConfig(_Section):
+    name: str
+    widths: tuple[int, ...] = _within(max_length=100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriorConfig(_Section):
+    name: str
+    sigma: float = _within(ge=1e-8, le=100)
+    fraction: float = _within(ge=0, lt=1)
+    epochs: int = _within(ge=0)
+    batch_size: int = _within(ge=1)
+    optimizer: str
+    lr: float = _within(gt=0, le=1e30)
+    momentum: float = _within(ge=0, lt=1)
+    schedule: Schedule
+    dropout: float = _within(ge=0, lt=1)
+    validation: float | None = _within(ge=0, lt=1)
+
+
+@dataclass(frozen=True)
+class ObjectiveConfig(_Section):
+    name: str
+    kl_penalty: float = _within(ge=0, le=1e6)
+
+
+@dataclass(frozen=True)
+class OptimizerConfig(_Section):
+    name: str
+    lr: float = _within(gt=0, le=1e30)
+    momentum: float = _within(ge=0, lt=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(_Section):
+    epochs: int = _within(ge=0)
+    batch_size: int = _within(ge=1)
+    schedule: Schedule
+    precision: Literal["float32", "bfloat16"]
+    fresh_noise: bool
+    cuda_graph: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class CertifyConfig(_Section):
+    enabled: bool
+    method: str
+    draws: int = _within(ge=1, le=10**9)
+    delta: float = _within(ge=1e-12, lt=1)
+    delta_mc: float = _within(ge=1e-12, lt=1)
+    block_size: int | None = _within(ge=1, le=4096)
+
+
+@dataclass(frozen=True)
+class EvaluationConfig(_Section):
+    ensemble: int = _within(ge=1, le=10_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(_Section):
+    seed: int = _within(ge=0)
+    device: str
+    deterministic: bool
+    method: Choice
+    dataset: DatasetConfig
+    architecture: ArchitectureConfig
+    prior: PriorConfig
+    distribution: Choice
+    objective: ObjectiveConfig
+    optimizer: OptimizerConfig
+    train: TrainConfig
+    certify: CertifyConfig
+    test: EvaluationConfig
+
+    @property
+    def tunes_prior(self) -> bool:
+        """Whether the run stays inside the prior set, so that its output may guide the choice of prior."""
+        return self.train.epochs == 0 and not self.certify.enabled

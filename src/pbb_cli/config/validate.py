@@ -1,0 +1,101 @@
+"""Turns plain values into a `Config`, or says which value is wrong."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields, is_dataclass, replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from pbb_cli import components
+from pbb_cli.config.schema import Config
+from pbb_cli.errors import InputError
+
+_ADAPTER = TypeAdapter(Config)
+_MAX_WIDTH = 65_536
+_VALIDATION_SHARE = 0.1
+
+
+def suggestion(word: str, options: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(options), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def unknown_key(key: str) -> str:
+    known = ["experiment", "hydra.run.dir", "hydra.sweep.dir"]
+    for section in fields(Config):
+        inner = fields(section.type) if is_dataclass(section.type) else ()
+        known += [section.name, *(f"{section.name}.{setting.name}" for setting in inner)]
+    hint = suggestion(key, (name for name in known if name != key))
+    return f"There is no setting {key}.{hint or ' See `pbb train --cfg job`.'}"
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested values by their dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def to_plain(config: Config) -> dict[str, Any]:
+    """The config as JSON holds it."""
+    return json.loads(json.dumps(asdict(config)))
+
+
+def validate(values: Mapping[str, Any]) -> Config:
+    try:
+        # Strict JSON mode takes a list for a tuple and 1 for 1.0, but not true for 1 or 2.5 for an integer.
+        config = _ADAPTER.validate_json(json.dumps(values, default=repr), strict=True)
+    except ValidationError as error:
+        raise InputError(_explain(error, values)) from None
+    _check_names(config)
+    _check_combinations(config)
+    if config.prior.validation is None:
+        share = _VALIDATION_SHARE if config.tunes_prior else 0.0
+        config = replace(config, prior=replace(config.prior, validation=share))
+    return config
+
+
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"][:2])
+    if problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+        return unknown_key(key)
+    if problem["type"] == "missing":
+        return f"The setting {key} has no value. Give it one."
+    if key == "dataset.binary":
+        return "dataset.binary must be true, false or two groups of labels, such as '[[1],[7]]'."
+    value = flatten(values).get(key, problem["input"])
+    return f"{key}={value} is not allowed: {problem['msg'].replace('Input should', 'it should')}."
+
+
+def _check_names(config: Config) -> None:
+    kinds = ("method", "dataset", "architecture", "prior", "distribution", "objective", "optimizer")
+    choices = [(kind, getattr(config, kind).name, components.names(kind)) for kind in kinds]
+    choices.append(("prior.optimizer", config.prior.optimizer, components.names("optimizer")))
+    choices.append(("certify.method", config.certify.method, ["auto", *components.names("estimator")]))
+    for key, name, known in choices:
+        if name not in known:
+            raise InputError(f"{key}={name} does not exist. Choose from {', '.join(known)}.")
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", config.device):
+        raise InputError(f"device={config.device} does not exist. Choose from auto, cpu, cuda, cuda:N.")
+
+
+def _check_combinations(config: Config) -> None:
+    if config.certify.delta + config.certify.delta_mc >= 1:
+        raise InputError("certify.delta and certify.delta_mc leave no confidence. Their sum must be below 1.")
+    if not all(1 <= width <= _MAX_WIDTH for width in config.architecture.widths):
+        raise InputError(f"Each of architecture.widths must lie between 1 and {_MAX_WIDTH:,}.")
+    dataset = config.dataset
+    if (dataset.mean is None) != (dataset.std is None):
+        raise InputError("Set both dataset.mean and dataset.std, or set both to null to measure them.")
+    if dataset.binary and dataset.classes:
+        raise InputError("dataset.binary declares the classes itself. Remove dataset.classes.")
+    groups = dataset.binary if isinstance(dataset.binary, tuple) else ()
+    labels = [str(label) for group in groups or [dataset.classes or ()] for label in group]
+    if len(set(labels)) < len(labels) or not all(groups):
+        key = "dataset.binary" if groups else "dataset.classes"
+        raise InputError(f"{key} repeats a label or has an empty group. List each label once.")

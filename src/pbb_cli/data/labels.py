@@ -1,0 +1,63 @@
+"""Which classes a task has, and how labels become class numbers."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
+from pbb_cli.data.examples import UNLISTED
+from pbb_cli.errors import InputError
+
+MAX_CLASSES = 10_000
+
+
+def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:
+    distinct, positions = np.unique(labels, return_inverse=True)
+    return np.array([numbers.get(str(label), UNLISTED) for label in distinct], dtype=np.int64)[positions]
+
+
+def encode(labels: NDArray[Any], classes: tuple[str, ...]) -> NDArray[np.int64]:
+    """Each label's position in `classes`, or `UNLISTED`."""
+    return _look_up(labels, {name: number for number, name in enumerate(classes)})
+
+
+def classes_seen(prior_labels: NDArray[Any]) -> tuple[str, ...]:
+    """The classes of a data set that declares none. Only the prior set's labels may be passed (V2)."""
+    classes = tuple(str(label) for label in np.unique(prior_labels))
+    if len(classes) < 2:
+        raise InputError(
+            f"The {len(prior_labels)} examples of the prior set have only one class. "
+            "List the classes, as in 'dataset.classes=[0,1]'."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"The labels have over {MAX_CLASSES:,} classes, which is the limit. Check y.")
+    return classes
+
+
+def define_task(dataset: Dataset, config: DatasetConfig) -> Dataset:
+    """Applies `dataset.classes` and `dataset.binary`. A binary task drops the classes outside its groups."""
+    if config.classes is not None:
+        return replace(dataset, classes=tuple(str(label) for label in config.classes))
+    if config.binary is False:
+        return dataset
+    listed = (DIGIT_CLASSES[:5], DIGIT_CLASSES[5:]) if config.binary is True else config.binary
+    groups = [[str(label) for label in group] for group in listed]
+    sides = {label: side for side, group in enumerate(groups) for label in group}
+    present = dataset.classes or [str(label) for label in np.unique(dataset.train.labels)]
+    if absent := [label for label in sides if label not in present]:
+        raise InputError(
+            f"dataset.binary names the label {absent[0]}, which the data does not have. "
+            f"Choose from {', '.join(present[:20])}, as in 'dataset.binary=[[a,b],[c]]'."
+        )
+    names = ["+".join(group) for group in groups]
+
+    def relabel(examples: RawExamples) -> RawExamples:
+        side = _look_up(examples.labels, sides)
+        kept = side != UNLISTED
+        return RawExamples(examples.inputs[kept], np.array(names)[side[kept]])
+
+    test = None if dataset.test is None else relabel(dataset.test)
+    return replace(dataset, train=relabel(dataset.train), test=test, classes=tuple(names))

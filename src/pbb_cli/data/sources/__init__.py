@@ -1,0 +1,1 @@
+"""One module for each `dataset=`, with `load(config, progress) -> Dataset`."""

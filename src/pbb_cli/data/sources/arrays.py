@@ -1,0 +1,105 @@
+"""The user's own arrays: an `.npz` file with `x`, `y` and optionally `x_test`, `y_test`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.dataset import Dataset, RawExamples
+from pbb_cli.errors import InputError
+from pbb_cli.monitor import Progress
+
+MAX_BYTES = 16 << 30
+_KEYS = ("x", "y", "x_test", "y_test")
+_MOST_CHANNELS = 4
+
+
+def load(config: DatasetConfig, progress: Progress) -> Dataset:
+    if config.path is None:
+        raise InputError("dataset=arrays needs dataset.path=FILE.npz.")
+    path = Path(config.path)
+    try:
+        arrays = _read(path)
+        train = _examples(arrays, "x", "y", config.channels)
+        if not {"x_test", "y_test"} & arrays.keys():
+            return Dataset(train, None)
+        test = _examples(arrays, "x_test", "y_test", config.channels)
+        if test.inputs.shape[1:] != train.inputs.shape[1:]:
+            raise InputError("the examples in x and x_test differ in shape. Give them one shape.")
+    except InputError as error:
+        raise InputError(f"Cannot use {path}: {error}") from None
+    return Dataset(train, test)
+
+
+def _read(path: Path) -> dict[str, NDArray[Any]]:
+    advice = "Write it with numpy.savez(path, x=x, y=y)."
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB. Use a subset.")
+        with np.load(path, allow_pickle=False) as file:
+            if "x" not in file or "y" not in file:
+                raise InputError(f"it needs arrays x and y, and has {', '.join(file) or 'none'}. {advice}")
+            return {key: np.asarray(file[key]) for key in _KEYS if key in file}
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, RuntimeError) as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                "it holds Python objects, which could run code. Save x.astype(float) and y.astype(str)."
+            ) from None
+        raise InputError(f"it is truncated, or not an .npz file. {advice}") from None
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check dataset.path.") from None
+
+
+def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, channels: str) -> RawExamples:
+    if x not in arrays or y not in arrays:
+        raise InputError(f"it has only one of {x} and {y}. Save both or neither.")
+    inputs, labels = _inputs(arrays[x], x, channels), _labels(arrays[y], y)
+    if len(inputs) != len(labels):
+        raise InputError(f"{x} has {len(inputs)} examples and {y} has {len(labels)}. Give each a label.")
+    return RawExamples(inputs, labels)
+
+
+def _inputs(array: NDArray[Any], key: str, channels: str) -> NDArray[Any]:
+    if array.dtype.kind not in "buif" or not 1 <= array.ndim <= 4 or not array.size:
+        raise InputError(
+            f"{key} is {array.dtype} of shape {array.shape}. It must hold numbers: rows of features, or images."
+        )
+    if array.dtype != np.uint8:
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float32, copy=False)
+        finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
+        if not finite.all():
+            raise InputError(f"{key}[{finite.argmin()}] has a missing or infinite value. Fill it in.")
+    if array.ndim in (1, 3):
+        return array[:, None]
+    if array.ndim == 4 and channels == "auto":
+        first, last = (size <= _MOST_CHANNELS for size in (array.shape[1], array.shape[3]))
+        if first == last:
+            raise InputError(
+                f"the channel axis of {key}, of shape {array.shape}, is unclear. "
+                "Set dataset.channels=first or dataset.channels=last."
+            )
+        channels = "first" if first else "last"
+    return array.transpose(0, 3, 1, 2) if array.ndim == 4 and channels == "last" else array
+
+
+def _labels(array: NDArray[Any], key: str) -> NDArray[Any]:
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{key} has shape {array.shape}. Give one label for each example (one-hot: argmax).")
+    if array.dtype.kind == "S":
+        return np.char.decode(array, "utf-8", "backslashreplace")
+    if array.dtype.kind == "U":
+        return array
+    if array.dtype.kind not in "buif" or not (np.isfinite(array).all() and (array % 1 == 0).all()):
+        raise InputError(f"{key} has missing or fractional values. Labels must be integers or text.")
+    if not (np.abs(array.astype(np.float64)) < 2.0**63).all():
+        raise InputError(f"{key} has values too large for labels. Save {key}.astype(str).")
+    return array.astype(np.int64)

@@ -1,0 +1,1 @@
+"""Run folders and sweep folders. They hold JSON, CSV and safetensors, so opening one runs no code."""

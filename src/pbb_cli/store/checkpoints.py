@@ -1,0 +1,40 @@
+"""Checkpoints on disk, as safetensors."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from pbb_cli.errors import InputError
+from pbb_cli.monitor import Checkpoints, State
+from pbb_cli.store.tensors import read_state, write_state
+
+
+def fingerprint(*ingredients: object) -> str:
+    return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()
+
+
+class FolderCheckpoints(Checkpoints):
+    """A checkpoint is refused unless it was made under the same `key`. With other data or another split,
+    the prior in it might have seen today's bound set (V2)."""
+
+    def __init__(self, folder: Path, key: str) -> None:
+        self._folder = folder
+        self._key = key
+
+    def load(self, stage: str) -> State | None:
+        path = self._folder / f"{stage}.safetensors"
+        if not path.exists():
+            return None
+        state = read_state(path, remedy="Delete it, and resume to redo that stage.")
+        if state.values.get("key") != self._key:
+            raise InputError(
+                f"The data or the settings have changed since {path} was written. "
+                "Put them back, or start a new run."
+            )
+        return state
+
+    def save(self, stage: str, state: State) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_state(
+            self._folder / f"{stage}.safetensors", State(state.tensors, state.values | {"key": self._key})
+        )

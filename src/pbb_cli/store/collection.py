@@ -1,0 +1,77 @@
+"""Finds the runs under any mix of run folders, sweeps and folders of them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pbb_cli.errors import InputError
+from pbb_cli.store.result import Result
+from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder
+from pbb_cli.store.sweep_folder import MANIFEST, SweepFolder
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    result: Result
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: Path
+    reason: str
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Every run that was launched is in one of the two lists."""
+
+    runs: list[Run]
+    skipped: list[Skipped]
+    unreadable_sweeps: list[Skipped]  # how many jobs these launched is unknown
+
+
+def collect(paths: Sequence[Path]) -> Collection:
+    found = Collection([], [], [])
+    seen: set[str] = set()
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name run folders, sweep folders, or folders of them.")
+        start = path.parent if path.name in (RESULT, MANIFEST) else path
+        for folder in _launched(start, found.unreadable_sweeps, set()):
+            if (identity := os.path.realpath(folder.path)) not in seen:
+                seen.add(identity)
+                try:
+                    found.runs.append(Run(folder, _read(folder)))
+                except InputError as error:
+                    found.skipped.append(Skipped(folder.path, str(error)))
+    return found
+
+
+def _read(folder: RunFolder) -> Result:
+    if folder.finished:
+        return folder.read_result()
+    raise InputError(f"It failed. {cause}" if (cause := folder.failure()) else "It is unfinished.")
+
+
+def _launched(path: Path, unreadable: list[Skipped], visited: set[str]) -> Iterator[RunFolder]:
+    if (identity := os.path.realpath(path)) in visited:  # a link that leads back up
+        return
+    visited.add(identity)
+    entries: list[os.DirEntry[Any]] = []
+    with suppress(NotADirectoryError), os.scandir(path) as scan:
+        entries = sorted(scan, key=lambda entry: (len(entry.name), entry.name))
+    names = {entry.name for entry in entries}
+    if names & {RESULT, CONFIG}:
+        yield RunFolder(path)
+    if MANIFEST in names:
+        try:
+            yield from (folder for _, folder in SweepFolder(path).jobs())
+        except InputError as error:
+            unreadable.append(Skipped(path, str(error)))
+    for entry in entries:
+        if entry.is_dir() and not entry.name.startswith("."):
+            yield from _launched(Path(entry.path), unreadable, visited)

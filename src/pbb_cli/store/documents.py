@@ -1,0 +1,51 @@
+"""The JSON files of a run or a sweep, each of which states its format."""
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from pbb_cli.errors import InputError
+from pbb_cli.store.atomic import write_atomically
+
+T = TypeVar("T")
+
+FORMAT = 1
+_MAX_BYTES = 64 << 20
+_LIST_OF_NUMBERS = re.compile(r"\[\n[-+0-9.e,\s]+\]")
+
+
+def write_document(path: Path, record: Any) -> None:
+    text = json.dumps({"format": FORMAT} | asdict(record), indent=2, allow_nan=False)
+    write_atomically(path, _LIST_OF_NUMBERS.sub(lambda match: "".join(match[0].split()), text) + "\n")
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it holds {name}")
+
+
+def read_document(path: Path, adapter: TypeAdapter[T]) -> T:
+    def damaged(reason: object) -> InputError:
+        return InputError(f"{path} is damaged ({reason}). Restore it from a copy, or run it again.")
+
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise damaged("it is far too large")
+        document = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise damaged(error) from None
+    version = document.pop("format", None) if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise damaged("it states no format")
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this pbb reads up to {FORMAT}. Upgrade pbb.")
+    try:
+        return adapter.validate_python(document)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise damaged(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None

@@ -1,0 +1,56 @@
+"""Taking a folder for one's own use, so that two commands never write into the same one."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pbb_cli.errors import InputError
+
+log = logging.getLogger(__name__)
+
+LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Waits for any other process that is working in `folder`. A lock dies with its process."""
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another process that is using %s", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = "") -> Path:
+    """Makes `wanted`, or a new folder under `runs/`, and calls `fill` to put the first file in it."""
+    stem = Path("runs").absolute() / datetime.now().strftime(f"%Y-%m-%d/%H-%M-%S{suffix}")
+    numbered = (stem.with_name(f"{stem.name}-{number}") for number in itertools.count(2))
+    for folder in [wanted] if wanted else itertools.chain([stem], numbered):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if _is_free(folder):
+                with FileLock(folder / LOCK):
+                    if _is_free(folder):
+                        fill(folder)
+                        return folder
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {folder}: {error.strerror}. Choose another folder with hydra.run.dir=DIR."
+            ) from None
+    raise InputError(
+        f"{wanted} is not empty. Choose another folder, or use `pbb resume` if it holds an unfinished run."
+    )
+
+
+def _is_free(folder: Path) -> bool:
+    return all(entry.name == LOCK or entry.name.endswith(".part") for entry in folder.iterdir())

@@ -1,0 +1,72 @@
+"""What `result.json` holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pbb_cli.bounds.certificate import LOSSES, Certificate, Holdout
+
+Risks = dict[str, float]  # by loss
+PREDICTORS = ("stochastic", "mean", "ensemble", "prior")
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    name: str
+    sha256: str
+    split_sha256: str
+    classes: tuple[str, ...]
+    n_train: int
+    n_prior: int
+    n_bound: int
+    n_test: int
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The prior's risks on a slice of the prior set that it did not train on."""
+
+    n: int
+    mean: Risks
+    stochastic: Risks
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a method found out."""
+
+    weights_sha256: str
+    certificate: dict[str, Certificate]
+    holdout: Holdout | None
+    test: dict[str, Risks] | None
+    validation: Validation | None
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Provenance:
+    method: str
+    config: dict[str, Any]
+    data: DataSummary
+    assumptions: tuple[str, ...]
+    environment: dict[str, str | int]
+
+
+@dataclass(frozen=True)
+class Result(Findings, _Provenance):
+    def __post_init__(self) -> None:
+        """Checks all that a table relies on, so that a damaged file is named rather than crashed on."""
+        for group in ("dataset", "architecture", "prior", "distribution", "objective"):
+            section = self.config.get(group)
+            if not (isinstance(section, dict) and isinstance(section.get("name"), str)):
+                raise ValueError(f"the config names no {group}")
+        if "seed" not in self.config or "total" not in self.seconds or not self.data.classes:
+            raise ValueError("the seed, the total time or the classes are missing")
+        risks = [] if self.test is None else [self.test.get(predictor, {}) for predictor in PREDICTORS]
+        risks += [self.validation.mean, self.validation.stochastic] if self.validation else []
+        if certificates := self.certificate.items():
+            risks.append({loss: entry.value for loss, entry in certificates if entry.terms})
+            risks.append({loss: entry.confidence for loss, entry in certificates if entry.confidence < 1})
+        probabilities = [by_loss.get(loss, -1) for by_loss in risks for loss in LOSSES]
+        probabilities += [self.holdout.value] if self.holdout else []
+        if not all(0 <= probability <= 1 for probability in probabilities):
+            raise ValueError("a risk or a confidence is missing, or outside [0, 1]")

@@ -1,0 +1,120 @@
+"""The files of one run. Nothing here imports torch."""
+
+import csv
+import io
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from pbb_cli.config.schema import Config
+from pbb_cli.config.validate import to_plain, validate
+from pbb_cli.errors import InputError
+from pbb_cli.history import Epoch
+from pbb_cli.store.atomic import PARTIAL_FILES, write_atomically
+from pbb_cli.store.documents import read_document, write_document
+from pbb_cli.store.folders import LOCK, claim
+from pbb_cli.store.result import Result
+
+CONFIG, RESULT = "config.json", "result.json"
+
+
+@dataclass(frozen=True)
+class _Launch:
+    config: dict[str, Any]
+
+
+_LAUNCH, _RESULT, _HISTORY = TypeAdapter(_Launch), TypeAdapter(Result), TypeAdapter(list[Epoch])
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.weights = path / "weights.safetensors"
+        self.history = path / "history.csv"
+        self.table = path / "table.txt"
+        self.log = path / "log.txt"
+        self.error = path / "error.txt"
+        self.checkpoints = path / "checkpoints"
+
+    @classmethod
+    def create(cls, config: Config, wanted: Path | None) -> "RunFolder":
+        return cls(claim(wanted, lambda path: cls(path).write_config(to_plain(config))))
+
+    @property
+    def launched(self) -> bool:
+        return (self.path / CONFIG).exists() or self.finished
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / RESULT).exists()
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        write_document(self.path / CONFIG, _Launch(config))
+
+    def read_settings(self) -> dict[str, Any]:
+        """The stored config as plain values. They never pass through OmegaConf, which would interpolate."""
+        if not self.launched:
+            raise InputError(f"{self.path} is not a run folder: it has no {RESULT} or {CONFIG}.")
+        return (
+            self.read_result().config if self.finished else read_document(self.path / CONFIG, _LAUNCH).config
+        )
+
+    def read_config(self) -> Config:
+        settings = self.read_settings()
+        try:
+            return validate(settings)
+        except InputError as error:
+            raise InputError(f"The config stored in {self.path} is damaged. {error}") from None
+
+    def read_result(self) -> Result:
+        return read_document(self.path / RESULT, _RESULT)
+
+    def write_history(self, history: Sequence[Epoch]) -> None:
+        text = io.StringIO()
+        rows = [[column.name for column in fields(Epoch)], *map(astuple, history)]
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        write_atomically(self.history, text.getvalue())
+
+    def read_history(self) -> list[Epoch]:
+        """Empty if the folder holds the result alone."""
+        if not self.history.exists():
+            return []
+        try:
+            lines = self.history.read_text(encoding="utf-8-sig").splitlines()
+            return _HISTORY.validate_python(list(csv.DictReader(lines)))
+        except (ValueError, csv.Error):
+            raise InputError(f"{self.history} is damaged. Restore it from a copy, or delete it.") from None
+
+    def finish(self, result: Result, table: str) -> None:
+        """`result.json` comes last, so that its presence means "finished"."""
+        write_atomically(self.table, table)
+        write_document(self.path / RESULT, result)
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Removes what only an unfinished run needs."""
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        for partial in self.path.glob(PARTIAL_FILES):
+            partial.unlink(missing_ok=True)
+
+    def record_failure(self, cause: str) -> None:
+        with suppress(OSError):  # the cause may be a full disk
+            write_atomically(self.error, cause + "\n")
+
+    def failure(self) -> str | None:
+        try:
+            return " ".join(self.error.read_text(encoding="utf-8", errors="replace")[:1000].split())
+        except OSError:
+            return None
+
+    def discard(self) -> None:
+        """Takes back what a run wrote before its input was refused, so that the folder can be used again."""
+        for file in (self.path / CONFIG, self.path / LOCK, self.log, self.error, self.weights, self.history):
+            file.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()

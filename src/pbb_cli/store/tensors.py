@@ -1,0 +1,34 @@
+"""A safetensors file of named tensors, with a JSON note in its header."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+
+from pbb_cli.errors import InputError
+from pbb_cli.monitor import State
+from pbb_cli.store.atomic import write_atomically
+
+
+def write_state(path: Path, state: State) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.tensors.items()}
+    # One key only: safetensors writes several in a random order, which would change the file's hash.
+    write_atomically(path, safetensors.torch.save(tensors, metadata={"pbb": json.dumps(state.values)}))
+
+
+def read_state(path: Path, *, remedy: str) -> State:
+    """The tensors come back on the CPU, whichever device wrote them."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            tensors: dict[str, torch.Tensor] = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return State(tensors, dict(json.loads(file.metadata()["pbb"])))
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is missing or damaged. {remedy}") from None
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
