@@ -1,0 +1,42 @@
+"""Checks that a network is the kind of predictor that the bound speaks of."""
+
+import torch
+from torch import Tensor
+
+from pbb_cli.errors import RunError
+from pbb_cli.stochastic.network import Network
+
+_PROBES = 8
+
+
+def check_fixed_tensors(network: Network, frozen: dict[str, Tensor]) -> None:
+    """Every number outside the KL must be as it was before the bound set was touched (V3)."""
+    current = network.fixed_tensors()
+    for name in sorted(current.keys() | frozen.keys()):
+        if (
+            name not in current
+            or name not in frozen
+            or not torch.equal(current[name].cpu(), frozen[name].cpu())
+        ):
+            raise RunError(
+                f"Cannot certify: {name} changed after the prior was fixed, and the KL does not cover it. "
+                "Make it a parameter, or keep it constant in eval mode."
+            )
+
+
+def check_predictions_are_separate(network: Network, weights: Tensor, inputs: Tensor) -> None:
+    """Given the weights, a prediction must depend on its own example and on nothing else (V5)."""
+    count = min(_PROBES, len(inputs) // 2)
+    probes, others = inputs[:count], inputs[count : 2 * count]
+    parameters = network.unflatten(weights)
+    together = network.call(parameters, torch.cat([probes, others]))[:count]
+    alone = torch.cat([network.call(parameters, probe[None].repeat_interleave(2, 0))[:1] for probe in probes])
+    if together.dtype != torch.float32:
+        raise RunError(f"Cannot certify: the network computes in {together.dtype}. Make it use float32.")
+    size = together.nan_to_num(0, 0, 0).abs().amax(dim=1, keepdim=True)
+    comparable = together.isfinite() & alone.isfinite()
+    if (comparable & ((together - alone).abs() > 1e-3 * size + 1e-5)).any():
+        raise RunError(
+            "Cannot certify: a prediction changes with the rest of its batch, or from call to call. "
+            "Remove batch statistics and dropout from the network's eval mode."
+        )

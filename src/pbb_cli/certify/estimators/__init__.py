@@ -1,0 +1,63 @@
+"""One module for each `certify.method=`, with `build = ` a subclass of `Estimator`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pbb_cli.bounds.certificate import LOSSES, MonteCarlo
+from pbb_cli.config.schema import CertifyConfig
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.predictor import StochasticPredictor
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    monte_carlo: MonteCarlo
+
+
+class Estimator(ABC):
+    """Draws terms in rounds. `tally`, the number of rounds and the stream are its whole state."""
+
+    def __init__(
+        self, predictor: StochasticPredictor, bound_set: BoundSet, config: CertifyConfig, stream: Stream
+    ) -> None:
+        self.predictor = predictor
+        self.bound_set = bound_set
+        self.config = config
+        self.stream = stream
+        self.tally: Tensor = torch.zeros(len(LOSSES), dtype=torch.float64, device=stream.device)
+        self.rounds = 0
+        self.plan = self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> str:
+        """Fixes what each round will draw, and describes it. A tally belongs to one such plan."""
+
+    @abstractmethod
+    def draw(self) -> Tensor:
+        """What round number `rounds` adds to the tally. It never waits for the device."""
+
+    @abstractmethod
+    def share_done(self) -> float:
+        """At least 1 when enough terms have been drawn."""
+
+    @abstractmethod
+    def estimates(self) -> list[Estimate]:
+        """One for each certified loss."""
+
+    def advance(self) -> None:
+        self.tally += self.draw()
+        self.rounds += 1
+
+    def _from_sums(self, method: str, *, draws: int, losses_summed: int) -> list[Estimate]:
+        """Estimates from a tally that is the sum of each loss."""
+        if self.share_done() < 1:
+            raise ValueError(
+                "the estimate is unfinished, and its limit needs a number of draws fixed beforehand"
+            )
+        monte_carlo = MonteCarlo(method, draws, self.config.delta_mc)
+        return [Estimate(total / losses_summed, monte_carlo) for total in self.tally.tolist()]

@@ -1,0 +1,1 @@
+"""One module for each `distribution=`. `stochastic.weights.Family` lists what it provides."""

@@ -1,0 +1,78 @@
+"""Any `nn.Module`, as a function of one flat vector that holds all of its parameters."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pbb_cli.chunking import Chunker
+
+
+class Network:
+    """The module's own parameter values are never used, so no weight can escape the KL (V3)."""
+
+    def __init__(self, module: nn.Module, input_shape: tuple[int, ...], device: torch.device) -> None:
+        self.module = module.to(device).eval()
+        self.input_shape = input_shape
+        self.device = device
+        self.shapes = {name: parameter.shape for name, parameter in module.named_parameters()}
+        self.size = sum(math.prod(shape) for shape in self.shapes.values())
+        # Channels-last kernels are faster, but a hand-written forward may call .view() on their output.
+        self._channels_last = all(
+            type(part) is nn.Sequential or not list(part.children()) for part in module.modules()
+        )
+        self.chunker = Chunker.for_device(device, self._activation_bytes())
+
+    def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
+        """Views of `weights`, by parameter name. Leading dimensions are kept."""
+        leading = weights.shape[:-1]
+        pieces = weights.split([math.prod(shape) for shape in self.shapes.values()], dim=-1)
+        views = {}
+        for (name, shape), piece in zip(self.shapes.items(), pieces, strict=False):
+            if len(shape) == 4 and self._channels_last:
+                views[name] = piece.view(*leading, shape[0], *shape[2:], shape[1]).movedim(-1, -3)
+            else:
+                views[name] = piece.view((*leading, *shape))
+        return views
+
+    def flatten(self, parameters: dict[str, Tensor]) -> Tensor:
+        weights = torch.empty(self.size, device=self.device)
+        for name, view in self.unflatten(weights).items():
+            view.copy_(parameters[name])
+        return weights
+
+    def call(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        return torch.func.functional_call(self.module, parameters, (inputs,))
+
+    def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        """The outputs of one fixed network, computed in chunks."""
+        parameters = self.unflatten(weights)
+        return self.chunker.run(
+            len(inputs), lambda chunks: torch.cat([self.call(parameters, inputs[rows]) for rows in chunks])
+        )
+
+    def fixed_tensors(self) -> dict[str, Tensor]:
+        """Copies of the numbers in the predictor that are not weights."""
+        return {name: buffer.detach().clone() for name, buffer in self.module.named_buffers()}
+
+    def set_fixed_tensors(self, tensors: dict[str, Tensor]) -> None:
+        for name, buffer in self.module.named_buffers():
+            buffer.copy_(tensors[name])
+
+    def _activation_bytes(self) -> int:
+        """Roughly what one example's activations take."""
+        sizes = [math.prod(self.input_shape)]
+
+        def record(module: nn.Module, inputs: object, output: object) -> None:
+            if isinstance(output, Tensor):
+                sizes.append(output.numel() // 2)
+
+        leaves = [part for part in self.module.modules() if not list(part.children())]
+        hooks = [leaf.register_forward_hook(record) for leaf in leaves]
+        try:
+            with torch.no_grad():
+                self.module(torch.zeros(2, *self.input_shape, device=self.device))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return 4 * sum(sizes)

@@ -1,0 +1,123 @@
+"""The stochastic predictor, sampled exactly and as cheaply as its layers allow.
+
+A network is cut into a *trunk*, which needs real draws of its weights, and a *head* of Gaussian dense
+layers. Given its input x, a head layer's outputs are independent Gaussians with mean W·x + b and variance
+σ_W²·x² + σ_b², so drawing those is exactly a fresh draw of its weights for that example. That fails for a
+layer that uses a weight twice, such as a convolution, and for Laplace weights. They stay in the trunk.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.weights import WeightDistribution
+
+
+@dataclass(frozen=True)
+class _DenseLayer:
+    weight_mean: Tensor
+    bias_mean: Tensor | None
+    weight_variance: Tensor
+    bias_variance: Tensor | None
+
+    def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
+        """`repeats` independent outputs for each input, one whole repeat after another."""
+        mean = functional.linear(inputs, self.weight_mean, self.bias_mean)
+        deviation = functional.linear(inputs.square(), self.weight_variance, self.bias_variance).sqrt_()
+        noise = stream.normal(repeats * mean.numel()).view(repeats, *mean.shape)
+        return torch.addcmul(mean, deviation, noise, out=noise).flatten(0, 1)
+
+
+def head_start(module: nn.Module) -> int | None:
+    """Where a module's head begins, if it is certain that each weight there is used once per example."""
+    if type(module) is not nn.Sequential:
+        return None
+    tied = len(list(module.named_parameters(remove_duplicate=False))) != len(list(module.parameters()))
+    altered = any(
+        part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part) for part in module.modules()
+    )
+    if tied or altered or list(module.parameters(recurse=False)):
+        return None
+    for index in reversed(range(len(module))):
+        layer = module[index]
+        if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
+            return index + 1 if any(type(later) is nn.Linear for later in module[index + 1 :]) else None
+        if type(layer) not in (nn.Linear, nn.ReLU, nn.Dropout):
+            break
+    return None
+
+
+class StochasticPredictor:
+    """Every output that it returns is distributed as the network's, under a draw from `distribution`."""
+
+    def __init__(self, network: Network, distribution: WeightDistribution) -> None:
+        network.module.eval()  # no dropout and no batch statistics (V5)
+        self.network = network
+        self.distribution = distribution
+        self.trunk = network
+        self._head: list[_DenseLayer | nn.ReLU] = []
+        start = head_start(network.module) if distribution.family.SUMS_ARE_GAUSSIAN else None
+        if start is not None:
+            assert isinstance(network.module, nn.Sequential)
+            self.trunk = Network(network.module[:start], network.input_shape, network.device)
+            self._head = self._head_layers(network.module[start:])
+        self._trunk_weights = distribution.first(self.trunk.size)
+        # Noise is drawn in units whose size depends on the network and the kind of device, not on free memory.
+        self._unit = 1 << (22 if network.device.type == "cpu" else 26)
+        widths = [layer.weight_mean.shape[1] for layer in self._head if isinstance(layer, _DenseLayer)]
+        self.examples_per_unit = max(1, self._unit // max([4096, *widths]))
+
+    def _head_layers(self, head: nn.Module) -> list[_DenseLayer | nn.ReLU]:
+        mean = self.network.unflatten(self.distribution.mean)
+        variance = self.network.unflatten(self.distribution.scale.square())
+        layers: list[_DenseLayer | nn.ReLU] = []
+        for name, layer in head._modules.items():  # named_children() would skip a ReLU that is used twice
+            weight, bias = f"{name}.weight", f"{name}.bias"
+            if isinstance(layer, nn.Linear):
+                layers.append(_DenseLayer(mean[weight], mean.get(bias), variance[weight], variance.get(bias)))
+            elif isinstance(layer, nn.ReLU):
+                layers.append(layer)
+        return layers
+
+    def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
+        """Logits of shape repeats × examples × classes, each under its own independent draw."""
+        if self.trunk.size == 0:  # the first layer's mean and variance then serve every repeat
+            logits = self._through_head(self.trunk.call({}, inputs), stream, repeats)
+        else:
+            groups = torch.cat([inputs] * repeats).split(max(1, self._unit // self.trunk.size))
+            logits = self._through_head(torch.cat([self._own_trunks(x, stream) for x in groups]), stream)
+        return logits.view(repeats, len(inputs), -1)
+
+    def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor:
+        """Logits for each input. Blocks are independent; within one, the examples share a trunk."""
+        features = [
+            self.trunk.outputs(self._trunk_weights.sample(stream)[0], block)
+            for block in inputs.split(block_size)
+        ]
+        return self._through_head(torch.cat(features), stream)
+
+    def _own_trunks(self, inputs: Tensor, stream: Stream) -> Tensor:
+        weights = self._trunk_weights.sample(stream, len(inputs))
+        if len(inputs) == 1:
+            return self.trunk.outputs(weights[0], inputs)
+        # vmap turns these into grouped convolutions and batched matrix products.
+        parameters = {name: view.contiguous() for name, view in self.trunk.unflatten(weights).items()}
+        call = torch.vmap(self.trunk.call)
+
+        def work(chunks: list[slice]) -> Tensor:
+            parts = [call({k: v[rows] for k, v in parameters.items()}, inputs[rows, None]) for rows in chunks]
+            return torch.cat(parts)[:, 0]
+
+        return self.trunk.chunker.run(len(inputs), work)
+
+    def _through_head(self, values: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
+        for layer in self._head:
+            if isinstance(layer, _DenseLayer):
+                values, repeats = layer.sample(values, stream, repeats), 1
+            else:
+                values = values.relu_()
+        return values

@@ -1,0 +1,84 @@
+"""Fits the posterior by PAC-Bayes with backprop."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pbb_cli.config.schema import TrainConfig
+from pbb_cli.data.examples import Examples
+from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.weights import WeightDistribution
+from pbb_cli.training.cuda_graph import Graphed
+from pbb_cli.training.noise import TrainingNoise
+from pbb_cli.training.objectives import Objective
+from pbb_cli.training.risk_gradient import RiskGradient
+
+
+class PosteriorLearner:
+    """Learns mean = prior mean + offset and scale = prior scale · exp(log_ratio), both starting at the prior.
+
+    Autograd handles the network and the scalar objective. The chain rule through sampling and the KL is
+    written out, because autograd would make three times as many passes over the weights.
+    """
+
+    def __init__(
+        self, network: Network, prior: WeightDistribution, objective: Objective, config: TrainConfig
+    ) -> None:
+        network.module.eval()  # normalisation layers stay as the prior left them (V3)
+        on_gpu = network.device.type != "cpu"
+        self._prior = prior
+        self._objective = objective.to(network.device)
+        self._risk = RiskGradient(network, objective.loss, config.precision)
+        self._noise = TrainingNoise(prior.family, network.size, fresh=config.fresh_noise or on_gpu)
+        self._offset = torch.zeros_like(prior.mean, requires_grad=True)
+        self._log_ratio = torch.zeros_like(prior.mean, requires_grad=True)
+        self._offset.grad = self._risk.gradient
+        self._log_ratio.grad = self._scale_gradient = torch.zeros_like(prior.mean)
+        self.tensors = {"offset": self._offset, "log_ratio": self._log_ratio}
+        for name, parameter in objective.named_parameters():
+            parameter.grad = torch.zeros_like(parameter)
+            self.tensors[f"objective.{name}"] = parameter
+        self._compute: Callable[..., Tensor] = self.gradients_under
+        if config.cuda_graph and network.device.type == "cuda":
+            self._compute = Graphed(self.gradients_under)
+
+    def posterior(self) -> WeightDistribution:
+        prior, offset, log_ratio = self._prior, self._offset.detach(), self._log_ratio.detach()
+        return WeightDistribution(prior.family, prior.mean + offset, prior.scale * log_ratio.exp())
+
+    def begin_epoch(self, stream: Stream) -> None:
+        self._noise.begin_epoch(stream)
+
+    def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:
+        return self._compute(batch.inputs, batch.labels, self._noise.draw(stream))
+
+    def gradients_under(self, inputs: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
+        """`set_gradients` for the weights mean + scale · noise."""
+        prior, offset, log_ratio = self._prior, self._offset.detach(), self._log_ratio.detach()
+        ratio = log_ratio.exp()
+        deviation = torch.mul(ratio, noise, out=self._scale_gradient).mul_(prior.scale)
+        torch.add(prior.mean, offset, out=self._risk.weights).add_(deviation)
+        kl, kl_by_shift, kl_by_log_ratio = prior.family.kl_and_gradient(
+            offset / prior.scale, ratio, log_ratio
+        )
+        risk, error = self._risk(Examples(inputs, labels))
+        value, by_risk, by_kl = self._differentiate_objective(risk, kl.clamp_min(0))
+
+        # ∂weights/∂offset = 1, ∂weights/∂log_ratio = deviation and ∂shift/∂offset = 1 / prior scale.
+        by_weights = self._risk.gradient.mul_(by_risk)
+        deviation.mul_(by_weights).addcmul_(kl_by_log_ratio, by_kl)  # this is log_ratio.grad
+        by_weights.addcmul_(kl_by_shift.div_(prior.scale), by_kl)  # and this is offset.grad
+        return torch.stack([value, risk, error, kl])
+
+    def _differentiate_objective(self, risk: Tensor, kl: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The objective with its derivatives by the risk and the KL. Sets its own parameters' gradients."""
+        arguments = [risk.detach().requires_grad_(), kl.detach().requires_grad_()]
+        parameters = list(self._objective.parameters())
+        value = self._objective(*arguments)
+        by_risk, by_kl, *by_parameters = torch.autograd.grad(value, [*arguments, *parameters])
+        for parameter, gradient in zip(parameters, by_parameters, strict=True):
+            assert parameter.grad is not None
+            parameter.grad.copy_(gradient)
+        return value.detach(), by_risk, by_kl

@@ -1,0 +1,21 @@
+"""One module for each `prior=`, with `USES_DATA` and `build(network, prior_set, recipe, monitor)`.
+
+`build` returns the prior's mean and its learning curve. The prior set is the only data that it gets (V2).
+"""
+
+from dataclasses import dataclass
+
+from pbb_cli.config.schema import OptimizerConfig, Schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Every setting that `build` can see, and so every setting in the key of the prior cache."""
+
+    name: str
+    seed: int
+    epochs: int
+    batch_size: int
+    schedule: Schedule
+    optimizer: OptimizerConfig
+    precision: str
