@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint bench reproduce
+
+# Train and certify on Fashion-MNIST. ARGS adds overrides: make run ARGS="architecture=cnn4".
+run: $(VENV)/.installed
+	@if sh scripts/get_fmnist.sh $(BIN)/pbb $(BIN)/python; then dataset=fmnist; else \
+		echo "Fashion-MNIST is out of reach, so this run uses the bundled digits instead." >&2; dataset=digits; \
+	fi; \
+	$(BIN)/pbb train dataset=$$dataset objective=quad $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The 16 runs of the Fashion-MNIST study. QUICK=1 runs them on a small slice.
+reproduce: $(VENV)/.installed
+	@$(BIN)/python scripts/reproduce.py $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[joblib]'
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[dev]'
+	@touch $@ $(VENV)/.installed

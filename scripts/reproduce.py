@@ -1,0 +1,53 @@
+"""Runs, or resumes, the 16 runs of the Fashion-MNIST study, and writes their tables and report."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from pbb_cli.cli.main import main as pbb
+from pbb_cli.report.published import read_published
+from pbb_cli.report.tables import render
+from pbb_cli.store.atomic import write_atomically
+from pbb_cli.store.collection import collect
+from pbb_cli.store.sweep_folder import SweepFolder
+
+ROOT = Path(__file__).resolve().parent.parent
+STUDY = ROOT / "results" / "reproduce" / "study.csv"
+QUICK = [
+    "dataset.limit=2000",
+    "dataset.test_limit=500",
+    "prior.epochs=3",
+    "train.epochs=2",
+    "certify.draws=2000",
+    "test.ensemble=3",
+]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="use 2,000 examples and 2 epochs")
+    parser.add_argument("launcher", nargs="*", default=["hydra/launcher=joblib"], help="launcher overrides")
+    options = parser.parse_args()
+    sweep = SweepFolder(ROOT / "runs" / ("reproduce-quick" if options.quick else "reproduce"))
+
+    duration = "3 minutes; the figures will not be the study's" if options.quick else "90 minutes"
+    print(f"From the start, on 2 CPU cores, this takes about {duration}.")
+    print("Stop it whenever you like: the same command carries on from there.", flush=True)
+    programs = [str(Path(sys.executable).with_name("pbb")), sys.executable]
+    if subprocess.run(["sh", ROOT / "scripts" / "get_fmnist.sh", *programs], check=False).returncode:
+        print("The study needs Fashion-MNIST. Set PBB_DATA to a folder that holds it.", file=sys.stderr)
+        return 2
+
+    start = ["train", "-m", "experiment=study", f"hydra.sweep.dir={sweep.path}", *QUICK * options.quick]
+    status = pbb([*(["resume", str(sweep.path)] if sweep.exists else start), *options.launcher])
+    if status not in (0, 1) or not (runs := collect([sweep.path]).runs):
+        return status
+    for form in ("md", "tex", "csv"):
+        write_atomically(sweep.path / f"tables.{form}", render(runs, form, read_published(STUDY)) + "\n")
+    print(f"\nTables, with the study's figures beside ours: {sweep.path}/tables.md, .tex and .csv")
+    return pbb(["report", str(sweep.path), f"--beside={STUDY}", f"--out={sweep.path}/report.html"]) or status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,20 @@
+"""The argument parser that the commands share."""
+
+import argparse
+from typing import NoReturn
+
+from pbb_cli.errors import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, epilog: str | None = None) -> None:
+        super().__init__(
+            prog=f"pbb {command}",
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")

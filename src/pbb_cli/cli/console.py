@@ -1,0 +1,86 @@
+"""Progress bars on a terminal, and plain lines everywhere else. Both go to standard error."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import rich.progress
+from rich.console import Console
+
+from pbb_cli.monitor import Progress
+
+_TICKS = 100_000
+
+
+class Bars(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    @contextmanager
+    def task(self, description: str) -> Iterator[Callable[[float], None]]:
+        bar = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TimeRemainingColumn(),
+            rich.progress.TextColumn("left"),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            speed_estimate_period=3600,
+        )
+        task = bar.add_task(description, total=_TICKS, start=False)
+
+        def show(share: float) -> None:
+            if not bar.tasks[0].started:  # a resumed task starts part-way, which says nothing of its speed
+                bar.reset(task, completed=int(share * _TICKS))
+            bar.update(task, completed=share * _TICKS)
+
+        with bar:
+            yield show
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints through rich, which keeps the lines above a live bar."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the first write that matters."""
+
+
+@contextmanager
+def _handling(handler: logging.Handler) -> Iterator[None]:
+    logger = logging.getLogger("pbb_cli")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    with _handling(_ConsoleHandler(console)):
+        yield Bars(console) if sys.stderr.isatty() else Progress()
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    with _handling(handler):
+        yield

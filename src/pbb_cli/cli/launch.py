@@ -1,0 +1,132 @@
+"""Starts a sweep's jobs: one after another, or through one of Hydra's launchers.
+
+Each job is a process of its own, so one that crashes or is killed for its memory takes no other with it.
+"""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig, open_dict
+
+from pbb_cli.config import compose, overrides
+from pbb_cli.errors import InputError
+from pbb_cli.store.run_folder import RunFolder
+
+_THREADS_PER_JOB = 4  # a small network gains little from more
+
+# What Hydra's defaults would do: start one job on every core, each using every core, and kill it in an hour.
+_SUBMITIT = {"timeout_min": 24 * 60}
+_SLURM = _SUBMITIT | {"cpus_per_task": _THREADS_PER_JOB, "max_num_timeout": 20}
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_in_process_of_its_own(folder: RunFolder, *, quiet: bool, environment: dict[str, str]) -> None:
+    command = [sys.executable, "-P", "-m", "pbb_cli.cli.job", str(folder.path)]
+    output = subprocess.DEVNULL if quiet else None  # the job's log has the same lines
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=os.environ | environment
+    ) as process:
+        status = process.wait()
+    if not folder.finished and folder.failure() is None:
+        if status < 0:
+            folder.record_failure(f"Killed by {signal.Signals(-status).name}, perhaps for lack of memory.")
+        else:
+            folder.record_failure(f"Stopped with exit status {status}.")
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What a launcher calls for each job, perhaps on another machine."""
+
+    sweep: Path
+    threads: int | None  # None where the scheduler hands out cores and GPUs
+
+    def __call__(self, config: DictConfig) -> None:
+        folder = RunFolder(self.sweep / str(config.job_number))
+        if self.threads is None:
+            run_in_process_of_its_own(folder, quiet=False, environment={})
+            return
+        with self._slot() as slot:
+            threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
+            run_in_process_of_its_own(folder, quiet=True, environment=threads | {"PBB_SLOT": str(slot)})
+
+    @contextmanager
+    def _slot(self) -> Iterator[int]:
+        """The lowest number that no running job holds. It picks the job's GPU."""
+        for slot in itertools.count():
+            lock = FileLock(self.sweep / ".launcher" / f"slot{slot}.lock")
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                continue
+            try:
+                yield slot
+            finally:
+                lock.release()
+            return
+
+
+class Launcher:
+    """Hydra's launcher as a command line chose it. It is never read from a sweep folder."""
+
+    def __init__(self, composed: DictConfig) -> None:
+        self.name = str(composed.hydra.runtime.choices["hydra/launcher"])
+        self._settings = composed.hydra.launcher
+        self._given = {overrides.key_of(argument) for argument in composed.hydra.overrides.hydra}
+        if self.name == "joblib" and self._settings.n_jobs == 0:
+            raise InputError("hydra.launcher.n_jobs=0 would run nothing. Use 1 or more.")
+
+    @property
+    def is_serial(self) -> bool:
+        return self.name == "basic"
+
+    def launch(self, sweep: Path, folders: Sequence[RunFolder]) -> None:
+        """Returns when the launcher does. What became of each job is read from its folder."""
+        from hydra._internal.callbacks import Callbacks
+
+        with compose.hydra_context():
+            config = compose.compose([])
+            with open_dict(config):
+                config.hydra.launcher = self._settings
+            threads = self._share_out(config.hydra.launcher, len(folders))
+            scratch = overrides.quote(str(sweep / ".launcher"))
+            config.hydra.sweep.dir = str(sweep / ".launcher")
+            context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
+            launcher = Plugins.instance().instantiate_launcher(context, _Task(sweep, threads), config)
+            jobs = [[f"+job_number={folder.path.name}", f"hydra.sweep.dir={scratch}"] for folder in folders]
+            launcher.launch(jobs, initial_job_idx=0)
+
+    def _share_out(self, settings: DictConfig, jobs: int) -> int | None:
+        """Replaces the defaults that do not suit us, and returns the threads for each job."""
+        defaults = {"submitit_slurm": _SLURM, "submitit_local": _SUBMITIT}.get(self.name, {})
+        for key, value in defaults.items():
+            if f"hydra.launcher.{key}" not in self._given and settings[key] in (None, 0, 60):
+                settings[key] = value
+        if self.name == "joblib":
+            if "hydra.launcher.n_jobs" not in self._given and settings.n_jobs < 0:
+                settings.n_jobs = _gpus() or min(_cores(), max(2, _cores() // _THREADS_PER_JOB))
+            elif settings.n_jobs < 0:  # joblib's own meaning: all cores, all but one, and so on
+                settings.n_jobs = max(1, _cores() + 1 + settings.n_jobs)
+            settings.batch_size = 1
+            return max(1, _cores() // min(settings.n_jobs, jobs))
+        return max(1, _cores() // jobs) if self.name == "submitit_local" else None
+
+
+def _gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()

@@ -1,0 +1,67 @@
+"""The `pbb` command: finds the sub-command, and turns failures into short messages."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from pbb_cli import __version__
+from pbb_cli.errors import InputError, as_pbb_error
+
+COMMANDS = {
+    "train": "train a stochastic network and certify it; -m runs a sweep",
+    "certify": "certify a run's stored weights, into a new run folder",
+    "resume": "finish an interrupted run or sweep",
+    "table": "tables of runs and sweeps, as text, Markdown, CSV or LaTeX",
+    "report": "one HTML file with tables and plots",
+    "data": "find or download a data set",
+}
+INTERRUPTED = 130
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:9}{job}" for name, job in COMMANDS.items())
+    return (
+        "usage: pbb COMMAND [arguments]\n\n"
+        "Train a neural network, and prove how often it will be wrong on new data.\n\n"
+        f"{commands}\n\n"
+        "Start with `pbb train dataset=digits`. `pbb COMMAND --help` says more."
+    )
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    if not arguments:
+        print(_usage(), file=sys.stderr)
+        return InputError.exit_status
+    command, *rest = arguments
+    if command in ("-h", "--help", "--version"):
+        print(f"pbb {__version__}" if command == "--version" else _usage())
+        return 0
+    if command not in COMMANDS:
+        raise InputError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
+    return importlib.import_module(f"pbb_cli.cli.{command}").main(rest)
+
+
+def guarded(command: Callable[[], int]) -> int:
+    """The command's exit status. Only a bug gets a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        return command()
+    except KeyboardInterrupt as interruption:
+        print("\nInterrupted.", *interruption.args, file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `pbb table … | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if (known := as_pbb_error(error)) is None:
+            raise
+        print(f"pbb: {known}", file=sys.stderr)
+        return known.exit_status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return guarded(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))

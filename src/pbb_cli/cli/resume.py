@@ -1,0 +1,34 @@
+"""Finish an interrupted run or sweep, skipping what is done. A sweep's failed jobs are tried again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.job import complete_and_print
+from pbb_cli.cli.sweep import resume_sweep
+from pbb_cli.config.amend import amend
+from pbb_cli.config.schema import WHEREABOUTS
+from pbb_cli.config.validate import to_plain
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.sweep_folder import SweepFolder
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser("resume", __doc__, "example:\n  pbb resume runs/my-sweep hydra/launcher=joblib")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder or a sweep folder")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="device, dataset.root or dataset.path if those have moved; for a sweep, also its launcher",
+    )
+    options = parser.parse_intermixed_args(arguments)
+
+    path = options.run.absolute()
+    if (sweep := SweepFolder(path)).exists:
+        return resume_sweep(sweep, options.overrides)
+    folder = RunFolder(path)
+    config, _ = amend(folder.read_config(), options.overrides, allowed=WHEREABOUTS)
+    if options.overrides and not folder.finished:
+        folder.write_config(to_plain(config))
+    return complete_and_print(folder, is_new=False)

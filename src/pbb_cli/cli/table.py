@@ -1,0 +1,51 @@
+"""Tables of runs and sweeps: a row for each objective, grouped by data set, architecture and prior."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pbb_cli.bounds.certificate import LOSSES
+from pbb_cli.cli.arguments import Parser
+from pbb_cli.errors import InputError
+from pbb_cli.report.best import pick_best, render_best
+from pbb_cli.report.grid import FORMS, printable
+from pbb_cli.report.published import read_published
+from pbb_cli.report.tables import render
+from pbb_cli.store.collection import Collection, collect
+
+
+def add_sources(parser: Parser) -> None:
+    parser.add_argument(
+        "paths", nargs="+", type=Path, metavar="PATH", help="runs, sweeps, or folders of them"
+    )
+    parser.add_argument(
+        "--beside", type=Path, metavar="CSV", help="published figures to show as extra columns"
+    )
+
+
+def gather(paths: Sequence[Path]) -> Collection:
+    """The runs under `paths`. Those that cannot be shown are named on standard error."""
+    collection = collect(paths)
+    for skipped in (*collection.unreadable_sweeps, *collection.skipped):
+        print(printable(f"Skipped {skipped.path}: {skipped.reason}"), file=sys.stderr)
+    if not collection.runs:
+        raise InputError(f"There is no finished run in {', '.join(map(str, paths))}.")
+    return collection
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser("table", __doc__)
+    add_sources(parser)
+    parser.add_argument(
+        "--format", choices=list(FORMS), default="text", help="tex needs the booktabs package"
+    )
+    parser.add_argument("--best", action="store_true", help="the lowest certificate, paying for the choice")
+    parser.add_argument("--loss", choices=LOSSES, default="zero_one", help="the loss that --best compares")
+    options = parser.parse_intermixed_args(arguments)
+
+    collection = gather(options.paths)
+    if options.best:
+        print(render_best(pick_best(collection, options.loss), options.format))
+    else:
+        print(render(collection.runs, options.format, read_published(options.beside)))
+    return 0

@@ -1,0 +1,1 @@
+"""Tables and plots, made from stored results alone. Nothing here imports torch."""

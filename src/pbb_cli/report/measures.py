@@ -1,0 +1,79 @@
+"""The figures that a table can show for a run."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pbb_cli.report.numbers import rounded_up
+from pbb_cli.store.collection import Run
+from pbb_cli.store.result import Result
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    read: Callable[[Result], float | None]
+    is_limit: bool = False  # an upper limit, which must be rounded up
+    places: int = 4
+
+    def values(self, runs: Sequence[Run]) -> list[float]:
+        return [value for run in runs if (value := self.read(run.result)) is not None]
+
+    def mean(self, runs: Sequence[Run]) -> float | None:
+        return statistics.mean(values) if (values := self.values(runs)) else None
+
+    def cells(self, runs: Sequence[Run], *, extra_places: int = 0) -> tuple[str, str]:
+        """The mean and the sample standard deviation. Each is empty if there are too few runs for it."""
+        values, places = self.values(runs), self.places + extra_places
+        if not values:
+            return "", ""
+        mean = statistics.mean(values)
+        deviation = f"{statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
+        return rounded_up(mean, places) if self.is_limit else f"{mean:.{places}f}", deviation
+
+
+def _certificate(loss: str) -> Callable[[Result], float | None]:
+    return lambda result: result.certificate[loss].value if result.certificate else None
+
+
+def _term(name: str) -> Callable[[Result], float | None]:
+    return lambda result: (
+        getattr(result.certificate["zero_one"].terms[0], name) if result.certificate else None
+    )
+
+
+def _kl_per_example(result: Result) -> float | None:
+    term = result.certificate["zero_one"].terms[0] if result.certificate else None
+    return term.kl / term.n if term else None
+
+
+def _test_error(predictor: str) -> Callable[[Result], float | None]:
+    return lambda result: result.test[predictor]["zero_one"] if result.test else None
+
+
+def _validation_error(predictor: str) -> Callable[[Result], float | None]:
+    return lambda result: getattr(result.validation, predictor)["zero_one"] if result.validation else None
+
+
+CERTIFICATE = Measure("certificate_zero_one", "Cert. 0-1", _certificate("zero_one"), is_limit=True)
+EMPIRICAL = Measure("empirical_zero_one", "Empirical", _term("empirical"))
+EMPIRICAL_UPPER = Measure("empirical_upper_zero_one", "Upper", _term("empirical_upper"), is_limit=True)
+HOLDOUT = Measure(
+    "holdout", "Hold-out", lambda result: result.holdout.value if result.holdout else None, is_limit=True
+)
+TEST_ERROR = Measure("test_stochastic", "Test", _test_error("stochastic"))
+
+COLUMNS = (
+    CERTIFICATE,
+    Measure("certificate_cross_entropy", "Cert. CE", _certificate("cross_entropy"), is_limit=True),
+    Measure("kl_over_n", "KL/n", _kl_per_example, places=5),
+    EMPIRICAL,
+    HOLDOUT,
+    TEST_ERROR,
+    Measure("test_mean", "Test mean", _test_error("mean")),
+    Measure("test_ensemble", "Test ens.", _test_error("ensemble")),
+    Measure("test_prior", "Test prior", _test_error("prior")),
+    Measure("validation_mean", "Valid. mean", _validation_error("mean")),
+    Measure("validation_stochastic", "Valid. stoch.", _validation_error("stochastic")),
+)

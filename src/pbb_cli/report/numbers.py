@@ -1,0 +1,18 @@
+"""Printing numbers so that a claim is never stronger on paper than it was in memory (V8)."""
+
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+
+def rounded_up(value: float, places: int = 4) -> str:
+    return f"{Decimal(repr(value)).quantize(Decimal(10) ** -places, ROUND_CEILING):f}"
+
+
+def percent_up(value: float) -> str:
+    return f"{Decimal(rounded_up(value)).scaleb(2):f}%"
+
+
+def confidence_percent(confidence: float) -> str:
+    """Rounded down, with as many places as it takes to show how far it is from 100%."""
+    percent = Decimal(repr(confidence)) * 100
+    places = max(2, 2 - (100 - percent).adjusted())
+    return f"{percent.quantize(Decimal(10) ** -places, ROUND_FLOOR).normalize():f}%"

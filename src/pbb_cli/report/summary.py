@@ -1,0 +1,81 @@
+"""The table and the sentence that end a run."""
+
+import textwrap
+from collections.abc import Callable
+
+from pbb_cli.report.grid import Grid, as_text
+from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
+from pbb_cli.store.result import Result, Risks
+
+_LOSS_TITLES = {"zero_one": "0-1 error", "cross_entropy": "Cross-entropy"}
+_PREDICTOR_TITLES = {
+    "stochastic": "stochastic",
+    "mean": "posterior mean",
+    "ensemble": "ensemble",
+    "prior": "prior mean",
+}
+_WIDTH = 80
+
+
+def summarise(result: Result) -> str:
+    config, data = result.config, result.data
+    name = {key: config[key]["name"] for key in ("architecture", "prior", "distribution", "objective")}
+    title = (
+        f"{data.name}, {name['architecture']}, {name['prior']} {name['distribution']} prior, "
+        f"objective {name['objective']}, seed {config['seed']}"
+    )
+    rows = _rows(result)
+    table = [as_text(Grid(("", *_LOSS_TITLES.values()), tuple(rows), text_columns=1))] if rows else []
+    paragraphs = [textwrap.fill(text, _WIDTH, break_on_hyphens=False) for text in _remarks(result)]
+    return "\n\n".join([title, *table, *paragraphs]) + "\n"
+
+
+def _rows(result: Result) -> list[tuple[str, ...]]:
+    def row(title: str, cell: Callable[[str], str]) -> tuple[str, ...]:
+        return (title, *(cell(loss) for loss in _LOSS_TITLES))
+
+    def measured(title: str, risks: Risks) -> tuple[str, ...]:
+        return row(title, lambda loss: f"{risks[loss]:.4f}")
+
+    rows = []
+    if certificates := result.certificate:
+        terms = {loss: certificate.terms[0] for loss, certificate in certificates.items()}
+        rows += [
+            row("Risk certificate", lambda loss: rounded_up(certificates[loss].value)),
+            row("Empirical risk", lambda loss: f"{terms[loss].empirical:.4f}"),
+            row("  with Monte Carlo slack", lambda loss: rounded_up(terms[loss].empirical_upper)),
+            row("KL/n", lambda loss: f"{terms[loss].kl / terms[loss].n:.6f}"),
+        ]
+    if result.holdout:
+        rows.append(("Hold-out bound, prior mean", rounded_up(result.holdout.value), ""))
+    if result.test:
+        rows += [measured(f"Test, {title}", result.test[key]) for key, title in _PREDICTOR_TITLES.items()]
+    if result.validation:
+        rows.append(measured("Validation, prior mean", result.validation.mean))
+        rows.append(measured("Validation, stochastic prior", result.validation.stochastic))
+    return rows
+
+
+def _remarks(result: Result) -> list[str]:
+    if not result.certificate:
+        remark = "Certification was off, so nothing is guaranteed. `pbb certify` can do it later."
+        if result.validation:
+            remark += (
+                f" The validation rows come from {result.validation.n:,} examples of the prior set, "
+                "so you may tune the prior on them."
+            )
+        return [remark]
+    certificate = result.certificate["zero_one"]
+    term = certificate.terms[0]
+    facts = f"n = {term.n:,}, KL = {term.kl:,.1f}"
+    if term.monte_carlo:
+        facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
+    remarks = [
+        f"{facts}, {result.seconds['total']:.0f} s.",
+        f"With {confidence_percent(certificate.confidence)} confidence, the stochastic network, which draws "
+        f"fresh weights for each prediction, has an error rate of at most {percent_up(certificate.value)} on "
+        "new data, provided that the training examples are independent draws from the same source.",
+    ]
+    if certificate.value >= 1 - 1 / len(result.data.classes):
+        remarks.append("That is no better than a random guess. Try more data, or another prior or objective.")
+    return remarks

@@ -1,0 +1,76 @@
+"""The tables of a set of runs."""
+
+import textwrap
+from collections.abc import Sequence
+
+from pbb_cli.report.grid import FORMS, Grid, latex_text, markdown_text
+from pbb_cli.report.layout import GROUPED_BY, Layout, arrange
+from pbb_cli.report.measures import COLUMNS
+from pbb_cli.report.numbers import confidence_percent
+from pbb_cli.report.published import Published
+from pbb_cli.store.collection import Run
+
+
+def grids(layout: Layout, published: Published) -> list[Grid]:
+    """One for each group, with the measures that any of its runs has."""
+    averaged = any(len(row.runs) > 1 for group in layout.groups for row in group.rows)
+    names = ("Objective", *layout.columns)
+    tables = []
+    for group in layout.groups:
+        measures = [measure for measure in COLUMNS if any(measure.values(row.runs) for row in group.rows)]
+        header = (*names, *["Runs"] * averaged, *(measure.title for measure in measures), *published.columns)
+        rows = tuple(
+            (
+                row.objective,
+                *row.settings,
+                *[str(len(row.runs))] * averaged,
+                *(" ± ".join(filter(None, measure.cells(row.runs))) for measure in measures),
+                *published.cells((*group.names, row.objective)),
+            )
+            for row in group.rows
+        )
+        tables.append(Grid(header, rows, len(names), group.title))
+    return tables
+
+
+def _flat_grid(layout: Layout, published: Published) -> Grid:
+    """All groups in one table, with one number in each cell."""
+    names = (*GROUPED_BY, "objective", *layout.columns)
+    numbers = [name for measure in COLUMNS for name in (measure.key, f"{measure.key}_sd")]
+    rows = tuple(
+        (
+            *group.names,
+            row.objective,
+            *row.settings,
+            str(len(row.runs)),
+            *(cell for measure in COLUMNS for cell in measure.cells(row.runs, extra_places=2)),
+            *published.cells((*group.names, row.objective)),
+        )
+        for group in layout.groups
+        for row in group.rows
+    )
+    return Grid((*names, "runs", *numbers, *published.columns), rows, len(names))
+
+
+def legend(runs: Sequence[Run]) -> str:
+    confidences = sorted({entry.confidence for run in runs for entry in run.result.certificate.values()})
+    if not confidences:
+        return "No run was certified. All figures are measured 0-1 errors."
+    return (
+        f"Each run's certificate holds on its own, with {' or '.join(map(confidence_percent, confidences))} "
+        "confidence, for the stochastic predictor on independent draws from the training source. The lowest of "
+        "several, or their mean, does not: use pbb table --best. Empirical is the 0-1 risk on the bound set, "
+        "and Hold-out bounds the prior's mean. Test columns are 0-1 errors of the stochastic predictor, the "
+        "posterior mean, the ensemble and the prior's mean."
+    )
+
+
+def with_note(tables: Sequence[Grid], note: str, form: str) -> str:
+    wrapped = {"text": textwrap.fill(note, 100), "md": markdown_text(note), "tex": latex_text(note)}
+    return "\n\n".join([*map(FORMS[form], tables), *([wrapped[form]] if form in wrapped else [])])
+
+
+def render(runs: Sequence[Run], form: str, published: Published | None = None) -> str:
+    layout, published = arrange(runs), published or Published()
+    tables = [_flat_grid(layout, published)] if form == "csv" else grids(layout, published)
+    return with_note(tables, legend(runs), form)
