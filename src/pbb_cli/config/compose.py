@@ -113,7 +113,7 @@ def _to_config(composed: DictConfig) -> Config:
 def _explain(error: Exception, arguments: Sequence[str]) -> str:
     """Hydra's own advice for an unknown key is to prefix it with +, which would hide a misspelling."""
     text = str(error)
-    if missing := re.search(r"Could not find '(.+)/([^/]+)'", text):
+    if missing := re.search(r"Could not find '([^']+)/([^/']+)'", text):
         group, name = missing.groups()
         if group == "hydra/launcher":
             return (
@@ -126,7 +126,7 @@ def _explain(error: Exception, arguments: Sequence[str]) -> str:
         key = unknown[1]
         group, _, name = key.partition(".")
         files = {option: CONF / group / f"{option}.yaml" for option in groups().get(group, [])}
-        if owners := [option for option, file in files.items() if name in OmegaConf.load(file)]:
+        if owners := [option for option, file in files.items() if name in list(OmegaConf.load(file))]:
             return f"{key} applies only to {group}={' or '.join(owners)}. Add that, or remove {key}."
         return unknown_key(key)
     cause = " ".join(text.split("\n\n")[0].split())

@@ -1,0 +1,118 @@
+import math
+
+import pytest
+import torch
+from support import METHODS, agreeable_examples, certify_config, dense_net, small_model, train_config
+from torch import nn
+
+from pbb_cli import components
+from pbb_cli.certify.certificate import certify
+from pbb_cli.data.examples import UNLISTED, BoundSet
+from pbb_cli.errors import RunError
+from pbb_cli.losses import certified_losses
+from pbb_cli.monitor import Monitor
+from pbb_cli.randomness import Stream
+from pbb_cli.training.posterior import PosteriorLearner
+
+
+def certified(model, examples=None, method="auto", draws=200):
+    examples = examples or agreeable_examples(model, 40)
+    return certify(model, examples, certify_config(method, draws), seed=0, monitor=Monitor())[0]
+
+
+def around(layer):
+    return nn.Sequential(nn.Flatten(), nn.Linear(36, 8), layer, nn.Linear(8, 3))
+
+
+class Applies(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, inputs):
+        return self.function(self, inputs)
+
+
+def test_the_losses_have_their_textbook_values():
+    logits = torch.tensor([[0.7, 0.2, 0.1], [0.7, 0.2, 0.1], [1, 1e-9, 1e-9]]).log()
+    zero_one, cross_entropy = certified_losses(logits, torch.tensor([0, 1, 2])).tolist()
+    assert zero_one == [0, 1, 1]
+    assert cross_entropy == pytest.approx([math.log(0.7) / math.log(1e-5), math.log(0.2) / math.log(1e-5), 1])
+
+
+def test_v2_v5_an_unlisted_label_or_a_non_finite_output_scores_the_worst_loss():
+    logits = torch.tensor([[math.nan, 0], [math.inf, 0], [0, -math.inf], [9, 0]])
+    assert certified_losses(logits, torch.tensor([0, 0, 0, UNLISTED])).tolist() == [[1] * 4] * 2
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_v5_a_network_that_outputs_nan_is_certified_at_one(method):
+    model = small_model(dense_net())
+    examples = BoundSet(torch.full((10, 1, 6, 6), math.nan), torch.zeros(10).long())
+    assert [entry.value for entry in certified(model, examples, method, 20).values()] == [1, 1]
+
+
+@pytest.mark.parametrize("method", ["per_example", "full"])
+def test_v4_the_empirical_risk_is_the_plain_mean_with_a_ragged_last_batch(method):
+    model = small_model(dense_net(), sigma=1e-7)
+    model.network.unflatten(model.posterior.mean)["4.bias"][0] = 0.01  # no ties for the noise to break
+    model.network.chunker.size = 1000
+    examples = agreeable_examples(model, 1031)
+    examples.labels[-7:] = (examples.labels[-7:] + 1) % 3
+    (term,) = certified(model, examples, method, 2)["zero_one"].terms
+    assert (term.n, term.empirical) == (1031, 7 / 1031)
+
+
+def test_v5_certification_turns_off_dropout_autocast_and_tf32():
+    states = []
+
+    def observe(layer, inputs):
+        kernels = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul)
+        states.append((layer.training, inputs.dtype, *(kernel.fp32_precision for kernel in kernels)))
+        return inputs
+
+    model = small_model(around(Applies(observe)))
+    examples = agreeable_examples(model, 40)
+    model.network.module.train()
+    states.clear()
+    before = torch.backends.cudnn.conv.fp32_precision
+    with torch.autocast("cpu", torch.bfloat16):
+        certified(model, examples)
+    assert set(states) == {(False, torch.float32, "ieee", "ieee", "ieee")}
+    assert torch.backends.cudnn.conv.fp32_precision == before
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.BatchNorm1d(8, track_running_stats=False, affine=False),
+        Applies(lambda layer, inputs: nn.functional.dropout(inputs, 0.5, training=True)),
+        Applies(lambda layer, inputs: inputs + 0.1 * inputs.roll(1, 0)),
+    ],
+)
+def test_v5_a_prediction_that_depends_on_more_than_its_example_is_refused(layer):
+    with pytest.raises(RunError, match="rest of its batch"):
+        certified(small_model(around(layer)))
+
+
+def test_v3_a_buffer_that_changes_after_the_prior_is_refused():
+    model = small_model(around(nn.BatchNorm1d(8)))
+    assert certified(model)["zero_one"].value > 0
+    model.network.module[2].running_mean += 0.01
+    with pytest.raises(RunError, match="running_mean changed"):
+        certified(model)
+    counting = Applies(lambda layer, inputs: inputs + 0 * layer.calls.add_(1))
+    with pytest.raises(RunError, match="calls changed"):
+        certified(small_model(around(counting)))
+
+
+def test_v3_posterior_training_leaves_batch_statistics_alone():
+    model = small_model(around(nn.BatchNorm1d(8)))
+    examples = agreeable_examples(model, 10)
+    model.network.module.train()
+    objective = components.load("objective", "quad").build(n=10, kl_penalty=1, delta=0.025)
+    PosteriorLearner(model.network, model.prior, objective, train_config()).set_gradients(
+        examples, Stream(0, "")
+    )
+    torch.testing.assert_close(model.network.fixed_tensors(), model.fixed, rtol=0, atol=0)

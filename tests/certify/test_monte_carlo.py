@@ -1,0 +1,146 @@
+import math
+
+import pytest
+import torch
+from scipy import stats
+from support import FAMILIES, METHODS, agreeable_examples, certify_config, conv_net, dense_net, small_model
+from torch import nn
+
+from pbb_cli import components
+from pbb_cli.bounds.certificate import empirical_upper
+from pbb_cli.bounds.monte_carlo import chernoff_limit
+from pbb_cli.certify import monte_carlo
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.monitor import Checkpoints, Monitor, State
+from pbb_cli.randomness import CPU, Stream
+from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.predictor import StochasticPredictor
+from pbb_cli.stochastic.weights import WeightDistribution
+
+
+def estimate(predictor, bound_set, config, seed=0, monitor=None):
+    return monte_carlo.estimate_risks(
+        predictor, bound_set, config, Stream(seed, "test"), monitor or Monitor()
+    )[0]
+
+
+def predictor_and_examples(build=dense_net, family="gaussian", count=50):
+    model = small_model(build(), family)
+    return StochasticPredictor(model.network, model.posterior), agreeable_examples(model, count)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("build", [dense_net, conv_net])
+def test_the_three_methods_agree_within_their_errors(build, family):
+    predictor, examples = predictor_and_examples(build, family)
+    draws = {"per_example": 40_000, "blocks": 20_000, "full": 2000}
+    found = [estimate(predictor, examples, certify_config(method, draws[method])) for method in METHODS]
+    for of_one_loss in zip(*found, strict=True):
+        exact, *others = of_one_loss
+        slack = empirical_upper(exact.mean, exact.monte_carlo) - exact.mean
+        assert 0.01 < exact.mean < 0.6
+        for other in others:
+            assert (
+                abs(other.mean - exact.mean)
+                < slack + empirical_upper(other.mean, other.monte_carlo) - other.mean
+            )
+
+
+def threshold_problem(family):
+    """Logit 1 is w·x with w centred on 1, and every label is 1. One bad draw of w spoils all examples."""
+    module = nn.Sequential(nn.Flatten(), nn.Linear(1, 2, bias=False))
+    weights = WeightDistribution(
+        components.load("distribution", family), torch.tensor([0.0, 1.0]), torch.tensor([1e-8, 1.2])
+    )
+    inputs = torch.tensor([1.0] * 18 + [-1.0] * 2)[:, None]
+    flipped = (stats.norm if family == "gaussian" else stats.laplace).cdf(-1 / 1.2)
+    risk = 0.9 * flipped + 0.1 * (1 - flipped)
+    return (
+        StochasticPredictor(Network(module, (1,), CPU), weights),
+        BoundSet(inputs, torch.ones(20).long()),
+        risk,
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("method", METHODS)
+def test_v7_each_limit_covers_a_known_risk_as_often_as_its_delta_says(method, family):
+    predictor, examples, risk = threshold_problem(family)
+    config, trials = certify_config(method, 40 if method == "full" else 200, delta_mc=0.1, block_size=10), 120
+    found = [estimate(predictor, examples, config, seed)[0] for seed in range(trials)]
+    assert sum(empirical_upper(it.mean, it.monte_carlo) < risk for it in found) <= 0.1 * trials
+    assert sum(it.mean for it in found) / trials == pytest.approx(risk, abs=0.02)
+
+
+@pytest.mark.parametrize(("count", "draws"), [(8, 20_001), (1500, 1), (333, 7000), (50, 2000)])
+def test_v4_v7_per_example_makes_whole_passes_and_counts_what_it_drew(count, draws):
+    predictor, examples = predictor_and_examples(count=count)
+    examples.inputs[:, 0, 0, 0] = torch.arange(count)
+    seen, real = torch.zeros(count), predictor.under_own_draws
+
+    def spy(inputs, stream, repeats):
+        seen[inputs[:, 0, 0, 0].long()] += repeats
+        return real(inputs, stream, repeats)
+
+    predictor.under_own_draws = spy
+    found, _ = estimate(predictor, examples, certify_config("per_example", draws))
+    assert seen.tolist() == [math.ceil(draws / count)] * count
+    assert found.monte_carlo.draws == seen.sum()
+
+
+def test_v7_a_block_counts_once_and_blocks_reach_the_slack_asked_for(monkeypatch):
+    predictor, examples = predictor_and_examples(conv_net, "laplace")
+    sampled, real = [], WeightDistribution.sample
+    monkeypatch.setattr(WeightDistribution, "sample", lambda *given: sampled.append(1) or real(*given))
+    for found in estimate(predictor, examples, certify_config("blocks", 5000, block_size=7)):
+        assert found.monte_carlo.draws == found.monte_carlo.histogram.draws == len(sampled)
+        target = chernoff_limit(mean=found.mean, draws=5000, delta=0.01)
+        assert found.mean < empirical_upper(found.mean, found.monte_carlo) <= target
+
+
+def test_v8_blocks_round_each_term_up():
+    predictor, examples = predictor_and_examples()
+    predictor.in_blocks = lambda inputs, *_: torch.tensor([12.0, 0, 0]).expand(len(inputs), 3)
+    examples.labels.zero_()
+    zero_one, cross_entropy = estimate(predictor, examples, certify_config("blocks", 100, block_size=4))
+    assert zero_one.mean == 0
+    assert cross_entropy.mean == 1 / 4096  # the loss is about 1e-6
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_estimate_resumed_from_any_checkpoint_is_the_same(method, monkeypatch):
+    class Remembering(Checkpoints):
+        def __init__(self, start=None):
+            self.start, self.states = start, []
+
+        def load(self, stage):
+            return self.start
+
+        def save(self, stage, state):
+            self.states.append(State({"tally": state.tensors["tally"].clone()}, state.values))
+
+    monkeypatch.setattr(monte_carlo, "CHECKPOINT_SECONDS", 0)
+    predictor, examples = predictor_and_examples()
+    config, whole = certify_config(method, 6 if method == "full" else 5000), Remembering()
+    expected = estimate(predictor, examples, config, monitor=Monitor(checkpoints=whole))
+    for skipped in range(1, len(whole.states)):
+        rest = Remembering(whole.states[skipped])
+        assert estimate(predictor, examples, config, monitor=Monitor(checkpoints=rest)) == expected
+        assert len(rest.states) == len(whole.states) - skipped
+    assert len(whole.states) > 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_chunk_size_does_not_change_the_noise(method):
+    predictor, examples = predictor_and_examples(conv_net)
+    config = certify_config(method, 20 if method == "full" else 500)
+    before = estimate(predictor, examples, config)
+    predictor.network.chunker.size = predictor.trunk.chunker.size = 3
+    after = estimate(predictor, examples, config)
+    assert [it.mean for it in after] == pytest.approx([it.mean for it in before], abs=1e-5)
+
+
+def test_auto_uses_per_example_only_where_no_real_weights_are_needed():
+    cases = [(dense_net, "gaussian"), (dense_net, "laplace"), (conv_net, "gaussian")]
+    chosen = [monte_carlo.cheapest_method(predictor_and_examples(*case)[0]) for case in cases]
+    assert chosen == ["per_example", "blocks", "blocks"]

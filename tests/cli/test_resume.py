@@ -1,0 +1,117 @@
+import errno
+import itertools
+import os
+import random
+import resource
+import subprocess
+import sys
+import time
+
+import pytest
+from support import TINY, assert_refused, blobs, read_result, run_process, save_arrays
+
+from pbb_cli.certify import monte_carlo
+
+OUTCOME = ("weights_sha256", "certificate", "holdout", "test")
+
+
+def outcome_of(result):
+    return [result[key] for key in OUTCOME]
+
+
+def fail_at_write(patch, number, error):
+    writes = itertools.count()
+
+    def fsync(descriptor):
+        if next(writes) == number:
+            raise error
+
+    patch.setattr(os, "fsync", fsync)
+
+
+@pytest.mark.parametrize(
+    "settings", [["certify.draws=3000"], ["objective=lambda", "optimizer=adam", "prior.optimizer=sgd"]]
+)
+def test_a_full_disk_at_any_write_is_reported_and_resuming_gives_the_same_result(
+    pbb, train, data, tmp_path, monkeypatch, settings
+):
+    monkeypatch.setattr(monte_carlo, "CHECKPOINT_SECONDS", 0)
+    expected = train(*data, *settings)
+    for number in itertools.count(1):
+        folder = tmp_path / f"cut{number}"
+        with monkeypatch.context() as patch:
+            fail_at_write(patch, number, OSError(errno.ENOSPC, "No space left on device"))
+            outcome = pbb("train", *TINY, *data, *settings, f"hydra.run.dir={folder}")
+        if outcome.status == 0:
+            break
+        assert_refused(outcome, "disk is full", status=1)
+        assert not (folder / "result.json").exists() and not list(folder.rglob("*.part"))
+        resumed = pbb("resume", folder)
+        assert outcome_of(read_result(folder)) == outcome_of(expected)
+        assert outcome.err.count(" epoch ") + resumed.err.count(" epoch ") <= 5 + 1  # at most one is redone
+        assert not (folder / "checkpoints").exists() and not (folder / "error.txt").exists()
+    assert number > 10
+
+
+def test_a_file_size_limit_gives_a_clear_error(data):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    process = run_process("train", *TINY, *data, "architecture.widths=[2000]", preexec_fn=limit)
+    assert process.returncode == 1 and "disk is full" in process.stderr and "Traceback" not in process.stderr
+
+
+def test_a_run_killed_at_random_moments_ends_with_the_same_certificate(train, data, tmp_path):
+    settings = [*data, "prior.epochs=40", "train.epochs=60", "distribution=laplace", "certify.draws=40000"]
+    expected, generator = train(*settings), random.Random(0)
+    script = (
+        "import sys; from pbb_cli.certify import monte_carlo; monte_carlo.CHECKPOINT_SECONDS = 0\n"
+        "from pbb_cli.cli.main import main; sys.exit(main())"
+    )
+    arguments = ["train", *TINY, *settings, "hydra.run.dir=killed"]
+    for moment in (
+        f"prior epoch {generator.randint(1, 9)}/",
+        f"posterior epoch {generator.randint(1, 9)}/",
+        "certify: 0",
+    ):
+        with subprocess.Popen(
+            [sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True
+        ) as process:
+            assert any(moment in line for line in process.stderr)
+            time.sleep(generator.uniform(0, 0.02))
+            process.kill()
+        assert not (tmp_path / "killed" / "result.json").exists()
+        arguments = ["resume", "killed"]
+    assert run_process(*arguments).returncode == 0
+    assert outcome_of(read_result(tmp_path / "killed")) == outcome_of(expected)
+
+
+@pytest.fixture
+def interrupted(pbb, data, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        fail_at_write(patch, 3, KeyboardInterrupt())
+        assert pbb("train", *TINY, *data, "hydra.run.dir=run").status == 130
+    return tmp_path / "run"
+
+
+def test_v2_a_checkpoint_is_refused_once_the_data_has_changed(pbb, interrupted, tmp_path):
+    save_arrays(tmp_path / "blobs.npz", *(array[::-1] for array in blobs(400)), test=blobs(100, seed=1))
+    assert_refused(pbb("resume", interrupted), "have changed")
+    assert (interrupted / "checkpoints" / "prior.safetensors").exists()
+
+
+def test_a_damaged_checkpoint_is_named_and_its_remedy_works(pbb, interrupted):
+    checkpoint = interrupted / "checkpoints" / "prior.safetensors"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-10])
+    assert_refused(pbb("resume", interrupted), "prior.safetensors", "Delete it")
+    checkpoint.unlink()
+    assert pbb("resume", interrupted).status == 0
+
+
+def test_a_moved_run_resumes_and_a_finished_one_is_left_alone(pbb, interrupted, tmp_path):
+    moved = interrupted.rename(tmp_path / "elsewhere")
+    (tmp_path / "blobs.npz").rename(tmp_path / "moved.npz")
+    assert pbb("resume", moved, "dataset.path=moved.npz", "device=cpu").status == 0
+    before = (moved / "result.json").read_bytes()
+    assert "Risk certificate" in pbb("resume", moved).out
+    assert (moved / "result.json").read_bytes() == before

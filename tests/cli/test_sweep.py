@@ -1,0 +1,147 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import PBB, TINY, assert_refused, read_result, run_process
+
+from pbb_cli.cli import launch, sweep
+from pbb_cli.cli.job import complete
+from pbb_cli.cli.main import guarded
+from pbb_cli.config.compose import plan
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Saves each job the seconds that importing torch takes."""
+    monkeypatch.setattr(
+        sweep, "run_in_process_of_its_own", lambda folder, **_: guarded(lambda: complete(folder))
+    )
+
+
+def priors_trained(folder):
+    return sum("prior epoch 1/" in log.read_text() for log in folder.glob("*/log.txt"))
+
+
+def test_a_failed_job_stops_no_other_and_is_listed_and_counted(pbb, data, tmp_path, in_process):
+    outcome = pbb(
+        "train", *TINY, *data, "optimizer.lr=1e6,0.01", "-m", "objective=quad,bbb", "hydra.sweep.dir=s"
+    )
+    assert outcome.status == 1
+    assert "[4/4]" in outcome.err and "2 of 4 jobs did not finish" in outcome.err
+    for name in (
+        "job 0 (optimizer.lr=1000000.0 objective=quad)",
+        "job 1 (optimizer.lr=1000000.0 objective=bbb)",
+    ):
+        assert f"{name}: Training the posterior diverged" in outcome.err
+    assert (tmp_path / "s" / "table.txt").read_text().strip() in outcome.out
+    assert [line.split()[0] for line in outcome.out.splitlines() if " 0.0" in line] == ["quad", "bbb"]
+    assert ",zero_one,4," in pbb("table", "s", "--best", "--format", "csv").out
+    again = pbb("resume", "s")
+    assert again.status == 1 and "2 to run" in again.err
+
+
+def test_jobs_share_a_prior_and_end_as_they_would_alone(pbb, train, data, tmp_path, in_process):
+    swept = ["objective=quad,classic", "prior.sigma=0.01,0.02", "distribution=gaussian,laplace"]
+    assert pbb("train", "-m", *TINY, *data, *swept, "hydra.sweep.dir=s").status == 0
+    alone = train(*data, "objective=classic", "prior.sigma=0.02", "distribution=laplace")
+    assert priors_trained(tmp_path / "s") == 1 and not (tmp_path / "s" / "priors").exists()
+    assert read_result(tmp_path / "s" / "7")["certificate"] == alone["certificate"]
+
+
+@pytest.mark.parametrize(
+    "swept",
+    [
+        "seed=0,1",
+        "dataset.split_seed=0,1",
+        "dataset.limit=100,200",
+        "dataset.classes=[0,1,2],[0,1,2,3]",
+        "dataset.binary=[[0],[1,2]],[[0,1],[2]]",
+        "dataset.std=1,2",
+        "architecture.widths=[8],[9]",
+        "prior.fraction=0.5,0.6",
+        "prior.validation=0,0.1",
+        "prior.epochs=2,3",
+        "prior.batch_size=50,60",
+        "prior.optimizer=sgd,adam",
+        "prior.lr=0.01,0.02",
+        "prior.momentum=0.8,0.9",
+        "prior.schedule=constant,cosine",
+        "prior.dropout=0.1,0.2",
+        "train.precision=float32,bfloat16",
+    ],
+)
+def test_v2_whatever_the_prior_depends_on_gives_it_another_key(pbb, data, tmp_path, in_process, swept):
+    fixed = [
+        it for it in (*TINY, "dataset.mean=0", "dataset.std=1") if it.split("=")[0] != swept.split("=")[0]
+    ]
+    assert pbb("train", "-m", *fixed, *data, swept, "hydra.sweep.dir=s").status == 0
+    assert priors_trained(tmp_path / "s") == 2
+
+
+def test_a_bad_job_is_refused_before_any_starts(pbb, data, tmp_path):
+    assert_refused(pbb("train", "-m", *data, "prior.sigma=0.1,-1"), "prior.sigma=-1")
+    assert_refused(pbb("train", "-m", *data, "seed=range(0,1000000)"), "10,000 jobs")
+    assert_refused(pbb("train", "-m", *data, "hydra/launcher=ray"), "not installed")
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_parallel_jobs_share_the_prior_and_survive_a_failure(train, data, tmp_path, launcher):
+    swept = ["optimizer.lr=0.005,1e6", "prior.epochs=100", "hydra.sweep.dir=s (1),é"]
+    process = run_process("train", "-m", *TINY, *data, *swept, f"hydra/launcher={launcher}")
+    folder = tmp_path / "s (1),é"
+    assert process.returncode == 1 and "job 1 (optimizer.lr=1000000.0): Training" in process.stderr
+    assert priors_trained(folder) == 1
+    assert read_result(folder / "0")["environment"]["threads"] <= max(1, launch._cores() // 2)
+    expected = train(*data, "prior.epochs=100")["certificate"]["zero_one"]["value"]
+    assert read_result(folder / "0")["certificate"]["zero_one"]["value"] == pytest.approx(expected, abs=0.005)
+
+
+def test_launchers_get_safe_defaults_and_keep_the_users_choices(monkeypatch):
+    def shared_out(*overrides, jobs=10):
+        composed = plan(overrides).hydra_config
+        return launch.Launcher(composed)._share_out(composed.hydra.launcher, jobs), composed.hydra.launcher
+
+    monkeypatch.setattr(launch, "_cores", lambda: 16)
+    for gpus, overrides, expected in [
+        (0, [], (4, 4)),
+        (2, [], (8, 2)),
+        (2, ["hydra.launcher.n_jobs=8"], (2, 8)),
+    ]:
+        monkeypatch.setattr(launch, "_gpus", lambda gpus=gpus: gpus)
+        threads, settings = shared_out("hydra/launcher=joblib", *overrides)
+        assert (threads, settings.n_jobs) == expected
+    threads, settings = shared_out("hydra/launcher=submitit_slurm")
+    assert (threads, settings.timeout_min, settings.max_num_timeout) == (None, 1440, 20)
+    assert shared_out("hydra/launcher=submitit_slurm", "hydra.launcher.timeout_min=60")[1].timeout_min == 60
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the job's process in /proc")
+def test_a_sweep_outlives_a_killed_job_and_resumes_after_being_killed_itself(pbb, data, tmp_path, in_process):
+    command = [
+        *PBB,
+        "train",
+        "-m",
+        *TINY,
+        *data,
+        "prior.epochs=150",
+        "objective=quad,bbb",
+        "hydra.sweep.dir=s",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any("prior epoch 2/" in line for line in process.stderr)
+        candidates = (
+            path for path in Path("/proc").glob("[0-9]*/cwd") if os.path.realpath(path) == str(tmp_path)
+        )
+        (job,) = (path.parent for path in candidates if b"cli.job" in (path.parent / "cmdline").read_bytes())
+        os.kill(int(job.name), signal.SIGKILL)
+        assert any("epochs are already done" in line for line in process.stderr)  # job 1 took over the prior
+        process.kill()
+        process.stderr.read()  # ends when job 1 has followed its parent
+    assert "SIGKILL" in (tmp_path / "s" / "0" / "error.txt").read_text()
+    assert not list(tmp_path.glob("s/*/result.json"))
+    assert pbb("resume", "s").status == 0
+    assert len(list(tmp_path.glob("s/*/result.json"))) == 2

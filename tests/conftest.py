@@ -1,0 +1,63 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # the networks here are tiny, and spare threads only spin
+
+from dataclasses import dataclass
+
+import pytest
+from support import TINY, blobs, read_result, save_arrays
+
+from pbb_cli.cli.main import main
+from pbb_cli.data import idx_datasets, locations
+from pbb_cli.data.sources import cifar10
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the machine's data folders or a real mirror, or writes into the checkout."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PBB_DATA", raising=False)
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(locations.platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setattr(locations, "SYSTEM_DATA", tmp_path / "system")
+    checksums = {f"{name}.gz": "" for name in idx_datasets.FILES}
+    monkeypatch.setattr(idx_datasets, "mirrors_and_checksums", lambda source: ([], checksums))
+    monkeypatch.setattr(cifar10, "mirrors_and_checksum", lambda: ([], ""))
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def pbb(capfd):
+    """Runs the command in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        return Outcome(main([str(argument) for argument in arguments]), *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def data(tmp_path):
+    """The overrides for a small, easy data set."""
+    return save_arrays(tmp_path / "blobs.npz", *blobs(400), test=blobs(100, seed=1))
+
+
+@pytest.fixture
+def train(pbb, tmp_path):
+    """Runs a tiny training that must succeed, and returns its result with its folder under "folder"."""
+    numbers = iter(range(1000))
+
+    def run(*overrides):
+        folder = tmp_path / f"run{next(numbers)}"
+        outcome = pbb("train", *TINY, *overrides, f"hydra.run.dir={folder}")
+        assert outcome.status == 0, outcome.err
+        return read_result(folder) | {"folder": folder, "out": outcome.out}
+
+    return run

@@ -1,0 +1,114 @@
+"""Builders that several test modules share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from pbb_cli import components
+from pbb_cli.config.schema import CertifyConfig, TrainConfig
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.randomness import CPU
+from pbb_cli.stochastic.model import Model
+from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.weights import WeightDistribution
+from pbb_cli.training.initialise import initial_weights
+
+ROOT = Path(__file__).resolve().parent.parent
+PBB = [sys.executable, "-m", "pbb_cli"]
+FAMILIES = ("gaussian", "laplace")
+METHODS = ("per_example", "blocks", "full")
+TINY = [
+    "device=cpu",
+    "architecture.widths=[16]",
+    "prior.epochs=3",
+    "prior.lr=0.01",
+    "prior.batch_size=50",
+    "train.epochs=2",
+    "certify.draws=1000",
+    "test.ensemble=2",
+]
+
+
+def blobs(count, seed=0, shape=(6,)):
+    generator = np.random.default_rng(seed)
+    labels = generator.integers(3, size=count)
+    centres = np.random.default_rng(99).normal(size=(3, *shape))
+    return (centres[labels] + 0.6 * generator.normal(size=(count, *shape))).astype(np.float32), labels
+
+
+def save_arrays(path, x, y, test=None):
+    np.savez(path, x=x, y=y, **({"x_test": test[0], "y_test": test[1]} if test else {}))
+    return ["dataset=arrays", f"dataset.path={path}"]
+
+
+def read_result(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def stored_tensors(result, *prefixes):
+    tensors = load_file(result["folder"] / "weights.safetensors")
+    return {name: tensor for name, tensor in tensors.items() if name.startswith(prefixes or "")}
+
+
+def same_tensors(first, second):
+    assert first and first.keys() == second.keys()
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def run_process(*arguments, **options):
+    return subprocess.run(
+        [*PBB, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def assert_refused(outcome, *words, status=2):
+    """A short message that names the cause, and no traceback."""
+    message = outcome.err[outcome.err.index("pbb: ") :]
+    assert outcome.status == status
+    assert message.count("\n") == 1 and "Traceback" not in outcome.err
+    for word in words:
+        assert word in message
+
+
+def certify_config(method="auto", draws=2000, **changes):
+    settings = {"enabled": True, "delta": 0.025, "delta_mc": 0.01, "block_size": None} | changes
+    return CertifyConfig(method=method, draws=draws, **settings)
+
+
+def train_config(**changes):
+    settings = {"epochs": 1, "batch_size": 8, "schedule": "constant", "precision": "float32"}
+    return TrainConfig(**settings | {"fresh_noise": False, "cuda_graph": False} | changes)
+
+
+def dense_net():
+    return nn.Sequential(nn.Flatten(), nn.Linear(36, 8), nn.ReLU(), nn.Dropout(0.5), nn.Linear(8, 3))
+
+
+def conv_net():
+    layers = [nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Conv2d(2, 3, (3, 2), padding=1), nn.MaxPool2d(2), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(12, 5), nn.ReLU(), nn.Linear(5, 3))
+
+
+def small_model(module, family="gaussian", *, sigma=0.1, shape=(1, 6, 6), device=CPU):
+    """A model whose posterior differs from its prior in every mean and every scale."""
+    network = Network(module, shape, device)
+    family = components.load("distribution", family)
+    mean = initial_weights(network, 0, gain=2.0)
+    shift, stretch = torch.randn(2, network.size, generator=torch.Generator().manual_seed(0)).to(device)
+    prior = WeightDistribution(family, mean, torch.full_like(mean, sigma))
+    posterior = WeightDistribution(family, mean + 0.3 * sigma * shift, sigma * (0.3 * stretch).exp())
+    return Model(network, prior, posterior, network.fixed_tensors())
+
+
+def agreeable_examples(model, count):
+    """Random inputs, labelled by the posterior's mean, so that all the risk comes from the weight noise."""
+    network = model.network
+    inputs = torch.randn(count, *network.input_shape, generator=torch.Generator().manual_seed(1))
+    inputs = inputs.to(network.device)
+    return BoundSet(inputs, network.outputs(model.posterior.mean, inputs).argmax(1))

@@ -1,0 +1,97 @@
+"""The wheel, the Makefile, the benchmark and the docs."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from dataclasses import asdict
+
+import pytest
+from support import ROOT, TINY, read_result
+
+from pbb_cli.config.compose import plan
+from pbb_cli.config.validate import flatten
+from scripts.publish import generated_pages
+
+
+def test_the_wheel_trains_without_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    script = (
+        "import sys; from pbb_cli.config.compose import CONF; from pbb_cli.cli.main import main\n"
+        f"assert CONF.is_relative_to({str(site)!r}); sys.exit(main())"
+    )
+    command = [sys.executable, "-c", script, "train", "dataset=digits", *TINY, "hydra.run.dir=run"]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, check=True, capture_output=True)
+    assert read_result(tmp_path / "run")["certificate"]["zero_one"]["value"] < 0.6
+
+
+@pytest.mark.parametrize(
+    ("on_disk", "apt", "dataset"),
+    [(True, False, "fmnist"), (False, True, "fmnist"), (False, False, "digits")],
+)
+def test_make_run_falls_back_to_the_debian_package_and_then_to_digits(tmp_path, on_disk, apt, dataset):
+    programs, cache = tmp_path / "venv" / "bin", tmp_path / "cache"
+    programs.mkdir(parents=True)
+    unpacked = "unpacked/usr/share/datasets/fashion-mnist"
+    stand_ins = {
+        "pbb": f'[ "$1" = train ] && echo "$@" || {str(on_disk).lower()} || [ -e {cache}/fmnist/a.gz ]',
+        "python": f"echo {cache}",
+        "pip": "true",
+        "apt-get": str(apt).lower(),
+        "dpkg-deb": f"mkdir -p {unpacked} && touch {unpacked}/a.gz",
+    }
+    for name, body in stand_ins.items():
+        (programs / name).write_text(f"#!/bin/sh\n{body}\n")
+        (programs / name).chmod(0o755)
+    environment = {"PATH": f"{programs}:{os.environ['PATH']}"}
+    command = ["make", "-C", ROOT, "run", f"VENV={programs.parent}"]
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert f"train dataset={dataset} " in process.stdout
+    assert ("uses the bundled digits" in process.stderr) == (dataset == "digits")
+
+
+def test_the_benchmark_runs_with_torch_and_torchvision_alone(tmp_path):
+    for name in (
+        "hydra",
+        "omegaconf",
+        "pydantic",
+        "rich",
+        "safetensors",
+        "scipy",
+        "sklearn",
+        "pandas",
+        "platformdirs",
+    ):
+        (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError(__name__, name=__name__)")
+    arguments = [
+        "--quick",
+        "--device=cpu",
+        "--architectures=fcn",
+        "--distributions=gaussian",
+        f"--out={tmp_path}/b.json",
+    ]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, env=environment, check=True)
+    figures = json.loads((tmp_path / "b.json").read_text())["cases"]["fcn, gaussian"]
+    assert figures["pbb"]["terms"] == [500, 1] and 0.05 < figures["pbb"]["empirical"] < 0.2
+
+
+def test_the_docs_tables_are_those_of_the_recorded_results():
+    for page, content in generated_pages().items():
+        assert page.read_text() == content, "run scripts/publish.py"
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    keys = {key.removesuffix(".name") for key in flatten(asdict(plan([]).jobs[0].config))}
+    assert not {key for key in keys if f"`{key}`" not in page}
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\(([^):#]+)[#)]", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
