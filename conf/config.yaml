@@ -8,6 +8,7 @@ defaults:
   - objective: quad
   - optimizer: sgd
   - prior: learnt
+  - optional _pairs: ${prior}_${optimizer}
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -73,7 +73,7 @@ def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, sh
     assert same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, second)))
     assert first["data"]["classes"] == second["data"]["classes"]
     assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))
-    x[prior_rows[0]] += 1
+    x[prior_rows[-1]] += 1
     third = train(*save_arrays(tmp_path / "c.npz", x, y), *overrides)
     assert not same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, third)))
 
@@ -109,7 +109,7 @@ def test_v2_tuning_the_prior_reports_nothing_from_the_bound_set_or_the_test_set(
     second = train(*save_arrays(tmp_path / "b.npz", x, y), *tune)
     assert first["validation"] == second["validation"] and first["validation"]["n"] == 20
     assert (first["certificate"], first["holdout"], first["test"]) == ({}, None, None)
-    x[shuffled_rows(400, 0, "split")[180:200]] *= -1
+    x[shuffled_rows(400, 0, "split")[:20]] *= -1
     third = train(*save_arrays(tmp_path / "c.npz", x, y), *tune)
     assert same_tensors(stored_tensors(first), stored_tensors(third))  # the prior did not train on the slice
     assert third["validation"]["mean"]["zero_one"] > first["validation"]["mean"]["zero_one"]
@@ -228,3 +228,13 @@ def test_the_certificate_covers_a_known_risk_over_many_samples(train, tmp_path):
         side = generator.integers(2, size=300)
         data = save_arrays(tmp_path / "a.npz", side * 4.0, side ^ (generator.random(300) < 0.2))
         assert 0.2 < train(*data, f"seed={seed}", "prior.epochs=20")["certificate"]["zero_one"]["value"] < 0.6
+
+
+def test_v10_binary_groups_stay_apart_whatever_their_names_and_the_claim_names_them(train, tmp_path):
+    generator = np.random.default_rng(0)
+    data = save_arrays(
+        tmp_path / "a.npz", generator.normal(size=600), generator.choice(["A", "B", "A+B", "A+B", "C"], 600)
+    )
+    result = train(*data, "dataset.binary=[[A,B],[A+B]]")
+    assert result["certificate"]["zero_one"]["value"] > 0.5
+    assert r"examples of the classes A+B and A\+B" in " ".join(result["out"].split())

@@ -1,3 +1,3 @@
 name: adam
-lr: 0.0001
+lr: 0.00001
 momentum: 0.9

@@ -1,3 +1,3 @@
 name: sgd
-lr: 0.005
+lr: 0.001
 momentum: 0.95

@@ -1,2 +1,2 @@
 name: learnt
-sigma: 0.01
+sigma: 0.005

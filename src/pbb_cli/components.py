@@ -1,5 +1,6 @@
 """Finds a component by name: `objective=quad` is the module `training/objectives/quad.py`."""
 
+import functools
 import importlib
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +17,7 @@ _PACKAGES = {
 }
 
 
+@functools.cache
 def names(kind: str) -> list[str]:
     """The components of one kind, found without importing them (and so without importing torch)."""
     folder = Path(__file__).parent.joinpath(*_PACKAGES[kind].split("."))

@@ -128,6 +128,9 @@ def test_an_estimate_resumed_from_any_checkpoint_is_the_same(method, monkeypatch
         assert estimate(predictor, examples, config, monitor=Monitor(checkpoints=rest)) == expected
         assert len(rest.states) == len(whole.states) - skipped
     assert len(whole.states) > 3
+    predictor.distribution.mean.neg_()  # a tally must not outlive its weights
+    stale = Monitor(checkpoints=Remembering(whole.states[-1]))
+    assert estimate(predictor, examples, config, monitor=stale) == estimate(predictor, examples, config)
 
 
 @pytest.mark.parametrize("method", METHODS)

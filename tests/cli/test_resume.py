@@ -115,3 +115,8 @@ def test_a_moved_run_resumes_and_a_finished_one_is_left_alone(pbb, interrupted, 
     before = (moved / "result.json").read_bytes()
     assert "Risk certificate" in pbb("resume", moved).out
     assert (moved / "result.json").read_bytes() == before
+
+
+def test_a_mistyped_path_does_not_replace_the_stored_one(pbb, interrupted):
+    assert_refused(pbb("resume", interrupted, "dataset.path=typo.npz"), "typo.npz")
+    assert pbb("resume", interrupted).status == 0

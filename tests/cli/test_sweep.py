@@ -38,7 +38,9 @@ def test_a_failed_job_stops_no_other_and_is_listed_and_counted(pbb, data, tmp_pa
         assert f"{name}: Training the posterior diverged" in outcome.err
     assert (tmp_path / "s" / "table.txt").read_text().strip() in outcome.out
     assert [line.split()[0] for line in outcome.out.splitlines() if " 0.0" in line] == ["quad", "bbb"]
-    assert ",zero_one,4," in pbb("table", "s", "--best", "--format", "csv").out
+    for path in ("s", "s/2"):
+        assert ",zero_one,4," in pbb("table", path, "--best", "--format", "csv").out
+    assert_refused(pbb("certify", "s"), "is a sweep")
     again = pbb("resume", "s")
     assert again.status == 1 and "2 to run" in again.err
 

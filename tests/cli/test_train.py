@@ -150,6 +150,8 @@ def test_a_stored_config_is_never_interpolated(pbb, train, data, tmp_path, monke
         ("dataset.binary=[1,7]", "two groups"),
         ("dataset.binary=[[1],[1]]", "repeats"),
         ("dataset.binary=[[1],[11]]", "label 11"),
+        ("dataset.classes=[a,b]", "No example has a label"),
+        ("train.batch_size=99999999999999999999", "train.batch_size"),
         ("device=gpu", "Choose from auto"),
         ("device=cuda:99", "cuda:99"),
         ("seed=${nothing}", "seed"),
@@ -231,3 +233,8 @@ def test_a_terminal_gets_a_bar_with_time_left_and_ctrl_c_exits_cleanly(data):
     os.close(reader)
     assert process.returncode == 130
     assert b"left" in shown and b"pbb resume" in shown and b"Traceback" not in shown
+
+
+def test_layers_of_one_unit_and_counts_in_scientific_notation_work(train, data):
+    result = train(*data, "architecture.widths=[1,1]", "certify.draws=1e3")
+    assert result["certificate"]["zero_one"]["terms"][0]["monte_carlo"]["draws"] == 1000

@@ -6,6 +6,7 @@ import time
 from pbb_cli import components
 from pbb_cli.certify.estimators import Estimate, Estimator
 from pbb_cli.config.schema import CertifyConfig
+from pbb_cli.data.dataset import hash_arrays
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.devices import exact_float32
 from pbb_cli.monitor import Monitor, State
@@ -40,9 +41,16 @@ def estimate_risks(
     started = saved = time.perf_counter()
     with exact_float32(stream.device), monitor.progress.task("certify") as show:
         estimator = build_estimator(predictor, bound_set, config, stream)
-        plan = [estimator.plan, stream.device.type]
+        # A tally is worth nothing under other weights, or with rounds of another shape: start again then.
+        weights = predictor.distribution
+        numbers = (weights.mean, weights.scale, *predictor.network.fixed_tensors().values())
+        plan = [
+            estimator.plan,
+            stream.device.type,
+            hash_arrays(*(tensor.cpu().numpy() for tensor in numbers)),
+        ]
         state = monitor.checkpoints.load("certify")
-        if state and state.values["plan"] == plan:  # on another kind of device, rounds differ: start again
+        if state and state.values["plan"] == plan:
             estimator.tally.copy_(state.tensors["tally"])
             estimator.rounds = state.values["rounds"]
             stream.restore(state.values["stream"])

@@ -12,6 +12,7 @@ from pbb_cli.config.schema import WHEREABOUTS
 from pbb_cli.errors import InputError
 from pbb_cli.store.atomic import write_atomically
 from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.sweep_folder import SweepFolder
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
 
+    if SweepFolder(options.run).exists:
+        raise InputError(f"{options.run} is a sweep. Name one of its jobs, such as {options.run / '0'}.")
     source = RunFolder(options.run)
     config, wanted = amend(
         source.read_config(),

@@ -9,6 +9,7 @@ from pbb_cli.cli.sweep import resume_sweep
 from pbb_cli.config.amend import amend
 from pbb_cli.config.schema import WHEREABOUTS
 from pbb_cli.config.validate import to_plain
+from pbb_cli.errors import InputError
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 
@@ -28,7 +29,13 @@ def main(arguments: Sequence[str]) -> int:
     if (sweep := SweepFolder(path)).exists:
         return resume_sweep(sweep, options.overrides)
     folder = RunFolder(path)
-    config, _ = amend(folder.read_config(), options.overrides, allowed=WHEREABOUTS)
-    if options.overrides and not folder.finished:
-        folder.write_config(to_plain(config))
-    return complete_and_print(folder, is_new=False)
+    stored = folder.read_config()
+    moved, _ = amend(stored, options.overrides, allowed=WHEREABOUTS)
+    if moved == stored or folder.finished:
+        return complete_and_print(folder, is_new=False)
+    folder.write_config(to_plain(moved))
+    try:
+        return complete_and_print(folder, is_new=False)
+    except InputError:  # a mistyped path must not replace the right one
+        folder.write_config(to_plain(stored))
+        raise

@@ -13,7 +13,7 @@ from pbb_cli.cli.launch import Launcher, run_in_process_of_its_own
 from pbb_cli.config import compose, overrides
 from pbb_cli.config.amend import amend
 from pbb_cli.config.schema import WHEREABOUTS
-from pbb_cli.config.validate import to_plain
+from pbb_cli.config.validate import to_plain, validate
 from pbb_cli.monitor import Progress
 from pbb_cli.report.grid import printable
 from pbb_cli.report.tables import render
@@ -67,10 +67,7 @@ def _complete(sweep: SweepFolder, launcher: Launcher, *, moved: Sequence[str]) -
 def _prepare(job: SweepJob, folder: RunFolder, moved: Sequence[str]) -> None:
     folder.path.mkdir(exist_ok=True)
     folder.error.unlink(missing_ok=True)
-    if not folder.launched:
-        folder.write_config(job.config)
-    if moved:
-        folder.write_config(to_plain(amend(folder.read_config(), moved, allowed=WHEREABOUTS)[0]))
+    folder.write_config(to_plain(amend(validate(job.config), moved, allowed=WHEREABOUTS)[0]))
 
 
 def _name(job: SweepJob, folder: RunFolder) -> str:

@@ -38,7 +38,7 @@ class Plan:
 
 def groups() -> dict[str, list[str]]:
     """The built-in options of each config group."""
-    folders = sorted(folder for folder in CONF.iterdir() if folder.is_dir())
+    folders = sorted(folder for folder in CONF.glob("[!_]*") if folder.is_dir())
     return {folder.name: sorted(file.stem for file in folder.glob("[!_]*.yaml")) for folder in folders}
 
 

@@ -55,8 +55,8 @@ class PriorConfig(_Section):
     name: str
     sigma: float = _within(ge=1e-8, le=100)
     fraction: float = _within(ge=0, lt=1)
-    epochs: int = _within(ge=0)
-    batch_size: int = _within(ge=1)
+    epochs: int = _within(ge=0, le=10**9)
+    batch_size: int = _within(ge=1, le=10**9)
     optimizer: str
     lr: float = _within(gt=0, le=1e30)
     momentum: float = _within(ge=0, lt=1)
@@ -80,8 +80,8 @@ class OptimizerConfig(_Section):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(_Section):
-    epochs: int = _within(ge=0)
-    batch_size: int = _within(ge=1)
+    epochs: int = _within(ge=0, le=10**9)
+    batch_size: int = _within(ge=1, le=10**9)
     schedule: Schedule
     precision: Literal["float32", "bfloat16"]
     fresh_noise: bool

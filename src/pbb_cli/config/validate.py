@@ -48,7 +48,7 @@ def to_plain(config: Config) -> dict[str, Any]:
 def validate(values: Mapping[str, Any]) -> Config:
     try:
         # Strict JSON mode takes a list for a tuple and 1 for 1.0, but not true for 1 or 2.5 for an integer.
-        config = _ADAPTER.validate_json(json.dumps(values, default=repr), strict=True)
+        config = _ADAPTER.validate_json(json.dumps(_whole_numbers(values), default=repr), strict=True)
     except ValidationError as error:
         raise InputError(_explain(error, values)) from None
     _check_names(config)
@@ -57,6 +57,13 @@ def validate(values: Mapping[str, Any]) -> Config:
         share = _VALIDATION_SHARE if config.tunes_prior else 0.0
         config = replace(config, prior=replace(config.prior, validation=share))
     return config
+
+
+def _whole_numbers(value: Any) -> Any:
+    """Hydra reads 1e6 as a float, but it is a natural way to write a count."""
+    if isinstance(value, Mapping):
+        return {key: _whole_numbers(inner) for key, inner in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """Which classes a task has, and how labels become class numbers."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,8 @@ def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]
 
 def encode(labels: NDArray[Any], classes: tuple[str, ...]) -> NDArray[np.int64]:
     """Each label's position in `classes`, or `UNLISTED`."""
+    if len(set(classes)) < len(classes):
+        raise ValueError(f"the classes {classes} are not distinct")
     return _look_up(labels, {name: number for number, name in enumerate(classes)})
 
 
@@ -49,10 +52,11 @@ def define_task(dataset: Dataset, config: DatasetConfig) -> Dataset:
     present = dataset.classes or [str(label) for label in np.unique(dataset.train.labels)]
     if absent := [label for label in sides if label not in present]:
         raise InputError(
-            f"dataset.binary names the label {absent[0]}, which the data does not have. "
+            f"dataset.binary needs the label {absent[0]} (true means 0-4 against 5-9), which the data lacks. "
             f"Choose from {', '.join(present[:20])}, as in 'dataset.binary=[[a,b],[c]]'."
         )
-    names = ["+".join(group) for group in groups]
+    # Escaped, or the groups [A, B] and [A+B] would get one name and so become one class.
+    names = ["+".join(re.sub(r"[+\\]", r"\\\g<0>", label) for label in group) for group in groups]
 
     def relabel(examples: RawExamples) -> RawExamples:
         side = _look_up(examples.labels, sides)

@@ -1,6 +1,7 @@
 """The random split into a prior set and a bound set (V1)."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, RawExamples, hash_arrays
-from pbb_cli.data.examples import BoundSet, Examples, PriorSet
+from pbb_cli.data.examples import UNLISTED, BoundSet, Examples, PriorSet
 from pbb_cli.data.labels import classes_seen, encode
 from pbb_cli.errors import InputError
 from pbb_cli.randomness import seed_sequence
+
+log = logging.getLogger(__name__)
 
 _FEWEST_RESERVED = 20
 
@@ -55,6 +58,14 @@ def split_dataset(
         return Examples(torch.from_numpy(inputs).to(device), torch.from_numpy(labels).to(device))
 
     train, test = on_device(shuffled), None
+    if unlisted := int((train.labels == UNLISTED).sum()):
+        if unlisted == len(train):
+            raise InputError(
+                f"No example has a label in dataset.classes. List the data's labels, such as {shuffled.labels[0]}."
+            )
+        log.warning(
+            "%d of %d examples have a label outside the classes, and count as errors", unlisted, len(train)
+        )
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
         test_rows = shuffled_rows(len(dataset.test), config.split_seed, "test")[: config.test_limit]
         test = on_device(dataset.test.take(test_rows))

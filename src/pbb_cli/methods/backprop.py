@@ -79,11 +79,14 @@ def run(config: Config, split: Split, workspace: Workspace) -> Findings:
 
 
 def _hold_back(prior_set: PriorSet, share: float | None) -> tuple[PriorSet, Examples | None]:
-    """What the prior trains on, and the validation slice. The prior set is already in random order."""
+    """What the prior trains on, and the validation slice.
+
+    The slice is the start of the shuffled data, which a smaller `prior.fraction` keeps in the prior set too.
+    """
     if not share:
         return prior_set, None
-    kept = len(prior_set) - min(len(prior_set) - 1, math.ceil(share * len(prior_set)))
-    return PriorSet(prior_set.inputs[:kept], prior_set.labels[:kept]), prior_set.take(slice(kept, None))
+    held = min(len(prior_set) - 1, math.ceil(share * len(prior_set)))
+    return PriorSet(prior_set.inputs[held:], prior_set.labels[held:]), prior_set.take(slice(held))
 
 
 def _build_network(config: Config, prior_set: PriorSet, *, classes: int, unit: float) -> Network:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after, recompute
 from pbb_cli.errors import InputError
+from pbb_cli.report.claims import new_data
 from pbb_cli.report.grid import Grid
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_note
-from pbb_cli.store.collection import Collection, Run
+from pbb_cli.store.collection import Collection, Run, count_launched
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def pick_best(collection: Collection, loss: str) -> Best:
             f"--best needs runs of one task, but {first} and {second} differ in their data or classes. "
             "Name one task's runs at a time."
         )
-    candidates = len(collection.runs) + len(collection.skipped)
+    candidates = count_launched(collection)
     # Runs may have been given different δs. One budget must cover them all, so take the strictest.
     terms = [term for run in certified for term in run.result.certificate[loss].terms]
     delta = min(term.delta for term in terms)
@@ -61,8 +62,9 @@ def render_best(best: Best, form: str) -> str:
     }
     note = (
         f"With {confidence_percent(best.confidence)} confidence, this run's stochastic predictor has a "
-        f"{best.loss} risk of at most {cells['certificate']} on independent draws from the training source. "
+        f"{best.loss} risk of at most {cells['certificate']} on {new_data(best.run.result)} from "
+        "the source of which the training examples are independent draws. "
         f"δ and δ′ were divided by the {best.candidates} runs launched. That is valid if those are all the runs "
-        "that you tried, and none was chosen after seeing another's certificate."
+        "that you tried, and none was chosen after seeing how another did on the bound set."
     )
     return with_note([Grid(tuple(cells), (tuple(cells.values()),), text_columns=2)], note, form)

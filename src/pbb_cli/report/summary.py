@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable
 
+from pbb_cli.report.claims import TUNING, new_data
 from pbb_cli.report.grid import Grid, as_text
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.store.result import Result, Risks
@@ -60,10 +61,7 @@ def _remarks(result: Result) -> list[str]:
     if not result.certificate:
         remark = "Certification was off, so nothing is guaranteed. `pbb certify` can do it later."
         if result.validation:
-            remark += (
-                f" The validation rows come from {result.validation.n:,} examples of the prior set, "
-                "so you may tune the prior on them."
-            )
+            remark += f" The validation slice is {result.validation.n:,} examples of the prior set. {TUNING}"
         return [remark]
     certificate = result.certificate["zero_one"]
     term = certificate.terms[0]
@@ -71,10 +69,10 @@ def _remarks(result: Result) -> list[str]:
     if term.monte_carlo:
         facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
     remarks = [
-        f"{facts}, {result.seconds['total']:.0f} s.",
+        f"{facts}, {result.seconds['total']:.0f} s. Each bound holds on its own; the lowest of them does not.",
         f"With {confidence_percent(certificate.confidence)} confidence, the stochastic network, which draws "
         f"fresh weights for each prediction, has an error rate of at most {percent_up(certificate.value)} on "
-        "new data, provided that the training examples are independent draws from the same source.",
+        f"{new_data(result)}, provided that the training examples are independent draws from the same source.",
     ]
     if certificate.value >= 1 - 1 / len(result.data.classes):
         remarks.append("That is no better than a random guess. Try more data, or another prior or objective.")

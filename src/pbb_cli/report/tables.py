@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
+from pbb_cli.report.claims import TUNING
 from pbb_cli.report.grid import FORMS, Grid, latex_text, markdown_text
 from pbb_cli.report.layout import GROUPED_BY, Layout, arrange
 from pbb_cli.report.measures import COLUMNS
@@ -54,14 +55,17 @@ def _flat_grid(layout: Layout, published: Published) -> Grid:
 
 def legend(runs: Sequence[Run]) -> str:
     confidences = sorted({entry.confidence for run in runs for entry in run.result.certificate.values()})
+    more = f" {TUNING}" * any(run.result.validation for run in runs)
+    if any(run.result.config["dataset"].get("binary") for run in runs):
+        more += " A binary task's figures are about examples of its own classes only."
     if not confidences:
-        return "No run was certified. All figures are measured 0-1 errors."
+        return f"No run was certified. All figures are measured 0-1 errors.{more}"
     return (
         f"Each run's certificate holds on its own, with {' or '.join(map(confidence_percent, confidences))} "
         "confidence, for the stochastic predictor on independent draws from the training source. The lowest of "
         "several, or their mean, does not: use pbb table --best. Empirical is the 0-1 risk on the bound set, "
         "and Hold-out bounds the prior's mean. Test columns are 0-1 errors of the stochastic predictor, the "
-        "posterior mean, the ensemble and the prior's mean."
+        f"posterior mean, the ensemble and the prior's mean.{more}"
     )
 
 

@@ -28,6 +28,8 @@ class _DenseLayer:
         """`repeats` independent outputs for each input, one whole repeat after another."""
         mean = functional.linear(inputs, self.weight_mean, self.bias_mean)
         deviation = functional.linear(inputs.square(), self.weight_variance, self.bias_variance).sqrt_()
+        # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
+        deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
         noise = stream.normal(repeats * mean.numel()).view(repeats, *mean.shape)
         return torch.addcmul(mean, deviation, noise, out=noise).flatten(0, 1)
 

@@ -51,6 +51,15 @@ def collect(paths: Sequence[Path]) -> Collection:
     return found
 
 
+def count_launched(collection: Collection) -> int:
+    """The runs in the collection, and the other jobs of any sweep that one of them belongs to."""
+    paths = {run.folder.path.resolve() for run in collection.runs} | {
+        it.path.resolve() for it in collection.skipped
+    }
+    sweeps = (SweepFolder(parent) for parent in {path.parent for path in paths})
+    return len(paths | {job.path.resolve() for sweep in sweeps if sweep.exists for _, job in sweep.jobs()})
+
+
 def _read(folder: RunFolder) -> Result:
     if folder.finished:
         return folder.read_result()

@@ -15,6 +15,8 @@ from pbb_cli.store.atomic import write_atomically
 
 def write_state(path: Path, state: State) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.tensors.items()}
+    # A lone element counts as contiguous even where it is one of many views of a single number.
+    tensors |= {name: tensor.clone() for name, tensor in tensors.items() if tensor.numel() == 1}
     # One key only: safetensors writes several in a random order, which would change the file's hash.
     write_atomically(path, safetensors.torch.save(tensors, metadata={"pbb": json.dumps(state.values)}))
 
