@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import PBB, TINY, assert_refused, read_result, run_process
@@ -147,3 +148,13 @@ def test_a_sweep_outlives_a_killed_job_and_resumes_after_being_killed_itself(pbb
     assert not list(tmp_path.glob("s/*/result.json"))
     assert pbb("resume", "s").status == 0
     assert len(list(tmp_path.glob("s/*/result.json"))) == 2
+
+
+def test_a_job_under_slurm_survives_the_warning_of_preemption(tmp_path, monkeypatch):
+    interpreter = tmp_path / "python"
+    interpreter.write_text("#!/bin/sh\nkill -TERM $$\nkill -USR2 $$\necho {} > $4/result.json\n")
+    interpreter.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(interpreter))
+    (tmp_path / "0").mkdir()
+    launch._Task(tmp_path, threads=None)(SimpleNamespace(job_number=0))
+    assert [file.name for file in (tmp_path / "0").iterdir()] == ["result.json"]

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from pbb_cli.config import compose, overrides
 from pbb_cli.errors import InputError
 from pbb_cli.store.run_folder import RunFolder
 
+_KILL_SECONDS = 5
 _THREADS_PER_JOB = 4  # a small network gains little from more
 
 # What Hydra's defaults would do: start one job on every core, each using every core, and kill it in an hour.
@@ -34,13 +36,28 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_in_process_of_its_own(folder: RunFolder, *, quiet: bool, environment: dict[str, str]) -> None:
+def _leave_signals_to_submitit() -> None:
+    """Slurm warns of pre-emption with these. A job that died of them would pass for one that had ended."""
+    for warning in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(warning, signal.SIG_IGN)
+
+
+def run_in_process_of_its_own(
+    folder: RunFolder, *, quiet: bool, environment: dict[str, str], preemptible: bool = False
+) -> None:
     command = [sys.executable, "-P", "-m", "pbb_cli.cli.job", str(folder.path)]
     output = subprocess.DEVNULL if quiet else None  # the job's log has the same lines
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=os.environ | environment
+        command,
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        env=os.environ | environment,
+        preexec_fn=_leave_signals_to_submitit if preemptible else None,
     ) as process:
         status = process.wait()
+    if preemptible and status < 0:
+        time.sleep(_KILL_SECONDS)  # if Slurm did this, we are next, and must leave no outcome behind
     if not folder.finished and folder.failure() is None:
         if status < 0:
             folder.record_failure(f"Killed by {signal.Signals(-status).name}, perhaps for lack of memory.")
@@ -58,7 +75,7 @@ class _Task:
     def __call__(self, config: DictConfig) -> None:
         folder = RunFolder(self.sweep / str(config.job_number))
         if self.threads is None:
-            run_in_process_of_its_own(folder, quiet=False, environment={})
+            run_in_process_of_its_own(folder, quiet=False, environment={}, preemptible=True)
             return
         with self._slot() as slot:
             threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))

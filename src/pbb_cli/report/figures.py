@@ -58,7 +58,7 @@ def _panels(groups: Sequence[Group], height: float) -> tuple[Figure, list[Axes]]
 def _legend(panel: Axes, entries: dict[str, Any]) -> None:
     """Labels are passed outright, because matplotlib would drop one that starts with an underscore."""
     if entries:
-        panel.legend(list(entries.values()), list(entries), fontsize=8)
+        panel.legend(list(entries.values()), list(entries), fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _learning_curves(groups: Sequence[Group], histories: Histories) -> Figure:
@@ -77,7 +77,7 @@ def _learning_curves(groups: Sequence[Group], histories: Histories) -> Figure:
             panel.set(xlabel="Epoch", ylabel=title)
             panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             low, high = panel.dataLim.intervaly
-            if quantity != "error" and entries and 0 < 10 * low < high:
+            if quantity != "error" and entries and 0 < 100 * low < high:
                 panel.set_yscale("log")
                 panel.yaxis.set_major_formatter("{x:g}")
                 panel.yaxis.set_minor_formatter("")
@@ -99,20 +99,21 @@ def _certificates(groups: Sequence[Group]) -> Figure:
                 entries[_label(row)] = panel.scatter([error], [CERTIFICATE.read(result) or 0], c=f"C{colour}")
                 if result.holdout and result.test:
                     point = [result.test["prior"]["zero_one"]], [HOLDOUT.read(result) or 0]
-                    holdouts["hold-out bound (prior's mean)"] = panel.scatter(*point, c="black", marker="x")
+                    holdouts["hold-out"] = panel.scatter(*point, c="black", marker="x")
         if errors:
-            holdouts["bound = test error"] = panel.axline(
-                (errors[0],) * 2, slope=1, color="grey", linestyle=":"
+            holdouts["= test error"] = panel.axline(
+                (min(errors),) * 2, slope=1, color="grey", linestyle=":"
             )
         panel.margins(0.15)
-        panel.xaxis.set_major_locator(MaxNLocator(6))
+        panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.set(xlabel="Test error", ylabel="Certificate (0-1)")
         _legend(panel, entries | holdouts)
     return figure
 
 
 def _composition(groups: Sequence[Group]) -> Figure:
-    figure, panels = _panels(groups, 1.1 + 0.3 * max(len(group.rows) for group in groups))
+    most_rows = max(len(group.rows) for group in groups)
+    figure, panels = _panels(groups, 1.1 + 0.3 * most_rows)
     parts = {"Empirical risk": EMPIRICAL, "Monte Carlo slack": EMPIRICAL_UPPER, "Complexity": CERTIFICATE}
     entries: dict[str, Any] = {}
     for panel, group in zip(panels, groups, strict=True):
@@ -126,7 +127,7 @@ def _composition(groups: Sequence[Group]) -> Figure:
             starts = ends
         panel.bar_label(bars, [CERTIFICATE.cells(row.runs)[0] for row in rows], padding=3)
         panel.set_yticks(range(len(rows)), [_label(row) for row in rows])
-        panel.invert_yaxis()
+        panel.set_ylim(most_rows - 0.4, -0.6)
         panel.set(xlabel="0-1 risk", xlim=(0, 1.15 * max([*starts, 1e-3])))
     figure.legend(list(entries.values()), list(entries), loc="outside lower right", ncols=3)
     return figure
