@@ -10,6 +10,7 @@ from pbb_cli import components
 from pbb_cli.bounds.certificate import empirical_upper
 from pbb_cli.bounds.monte_carlo import chernoff_limit
 from pbb_cli.certify import monte_carlo
+from pbb_cli.certify.estimators import blocks
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.monitor import Checkpoints, Monitor, State
 from pbb_cli.randomness import CPU, Stream
@@ -147,3 +148,17 @@ def test_auto_uses_per_example_only_where_no_real_weights_are_needed():
     cases = [(dense_net, "gaussian"), (dense_net, "laplace"), (conv_net, "gaussian")]
     chosen = [monte_carlo.cheapest_method(predictor_and_examples(*case)[0]) for case in cases]
     assert chosen == ["per_example", "blocks", "blocks"]
+
+
+def test_costly_draws_get_larger_blocks_and_bolder_bets_and_so_fewer_are_needed(monkeypatch):
+    predictor, examples = predictor_and_examples(dense_net, "laplace")
+    usual = estimate(predictor, examples, certify_config("blocks", 20_000))
+    monkeypatch.setattr(blocks, "_COSTLY_DRAW", 0)
+    for before, found in zip(
+        usual, estimate(predictor, examples, certify_config("blocks", 20_000)), strict=True
+    ):
+        plan = found.monte_carlo
+        assert plan.block_size == 2 * before.monte_carlo.block_size
+        assert plan.bets.count(0.999) == len(plan.bets) / 2 and set(plan.bets) == set(before.monte_carlo.bets)
+        assert plan.draws < before.monte_carlo.draws
+        assert empirical_upper(found.mean, plan) <= chernoff_limit(mean=found.mean, draws=20_000, delta=0.01)

@@ -58,7 +58,9 @@ def _panels(groups: Sequence[Group], height: float) -> tuple[Figure, list[Axes]]
 def _legend(panel: Axes, entries: dict[str, Any]) -> None:
     """Labels are passed outright, because matplotlib would drop one that starts with an underscore."""
     if entries:
-        panel.legend(list(entries.values()), list(entries), fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+        panel.legend(
+            list(entries.values()), list(entries), fontsize=8, loc="upper left", bbox_to_anchor=(1, 1)
+        )
 
 
 def _learning_curves(groups: Sequence[Group], histories: Histories) -> Figure:
@@ -101,9 +103,7 @@ def _certificates(groups: Sequence[Group]) -> Figure:
                     point = [result.test["prior"]["zero_one"]], [HOLDOUT.read(result) or 0]
                     holdouts["hold-out"] = panel.scatter(*point, c="black", marker="x")
         if errors:
-            holdouts["= test error"] = panel.axline(
-                (min(errors),) * 2, slope=1, color="grey", linestyle=":"
-            )
+            holdouts["= test error"] = panel.axline((min(errors),) * 2, slope=1, color="grey", linestyle=":")
         panel.margins(0.15)
         panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.set(xlabel="Test error", ylabel="Certificate (0-1)")

@@ -21,7 +21,8 @@ class Network:
         self._channels_last = all(
             type(part) is nn.Sequential or not list(part.children()) for part in module.modules()
         )
-        self.chunker = Chunker.for_device(device, self._activation_bytes())
+        self.activations = self._count_activations()
+        self.chunker = Chunker.for_device(device, 4 * self.activations)
 
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `weights`, by parameter name. Leading dimensions are kept."""
@@ -59,8 +60,8 @@ class Network:
         for name, buffer in self.module.named_buffers():
             buffer.copy_(tensors[name])
 
-    def _activation_bytes(self) -> int:
-        """Roughly what one example's activations take."""
+    def _count_activations(self) -> int:
+        """Roughly how many numbers one example produces on its way through."""
         sizes = [math.prod(self.input_shape)]
 
         def record(module: nn.Module, inputs: object, output: object) -> None:
@@ -75,4 +76,4 @@ class Network:
         finally:
             for hook in hooks:
                 hook.remove()
-        return 4 * sum(sizes)
+        return sum(sizes)

@@ -17,12 +17,20 @@ from pbb_cli.losses import certified_losses
 _RESOLUTION = 4096
 _PILOT_BLOCKS, _PILOT_BLOCK_SIZE = 16, 32
 _LARGEST_BLOCK = 64
+_COSTLY_DRAW = (
+    50  # weights for each activation; a dense Laplace network has 150, a convolutional one under 30
+)
 _ROUNDS_PER_LOOK = 4  # a look at the stopping rule is the only time that we wait for the device
 
 
 class Blocks(Estimator):
     def prepare(self) -> str:
-        self.block_size = self.config.block_size or self._choose_block_size()
+        self.block_size, self._bets = self.config.block_size or self._choose_block_size(), BETS
+        trunk = self.predictor.trunk
+        if self.config.block_size is None and trunk.size > _COSTLY_DRAW * trunk.activations:
+            # Examples are nearly free beside a draw. Larger blocks vary so little that the boldest bet
+            # should win, so it starts with half of the wealth, and fewer blocks are needed.
+            self.block_size, self._bets = 2 * self.block_size, BETS[:1] * (len(BETS) - 2) + BETS
         # A multiple of the block size, so that 0-1 terms need no rounding.
         self._levels_per_loss = -(-_RESOLUTION // self.block_size)
         self._resolution = self._levels_per_loss * self.block_size
@@ -70,8 +78,8 @@ class Blocks(Estimator):
         if target >= 1:
             return 1.0
         # The log-wealth of the best bet grows in step with the number of blocks.
-        mixing = math.log(len(BETS))
-        won = log_wealth(histogram, BETS, target) + mixing
+        mixing = math.log(len(self._bets) / self._bets.count(BETS[0]))
+        won = log_wealth(histogram, self._bets, target) + mixing
         needed = evidence_needed(self.config.delta_mc) + mixing + 1e-6
         return max(
             won / needed, histogram.draws / (10 * self.config.draws + 100)
@@ -90,7 +98,8 @@ class Blocks(Estimator):
         delta = self.config.delta_mc
         return [
             Estimate(
-                histogram.mean, MonteCarlo("blocks", histogram.draws, delta, self.block_size, BETS, histogram)
+                histogram.mean,
+                MonteCarlo("blocks", histogram.draws, delta, self.block_size, self._bets, histogram),
             )
             for histogram in self._histograms()
         ]
