@@ -17,7 +17,7 @@ class Published:
     rows: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
 
     def cells(self, key: tuple[str, ...]) -> tuple[str, ...]:
-        return self.rows.get(tuple(part.lower() for part in key), ("",) * len(self.columns))
+        return self.rows.get(tuple(part.lower() for part in key), ("not listed",) * len(self.columns))
 
 
 def read_published(path: Path | None) -> Published:
