@@ -12,6 +12,7 @@ from torch import Tensor
 
 CPU = torch.device("cpu")
 _HALF_RANGE = 2.0**31
+_WORDS_IN_CACHE = 1 << 17
 
 
 def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
@@ -53,7 +54,11 @@ class Stream:
         return normal_from_words(self._words(2 * half))[:count]
 
     def laplace(self, count: int) -> Tensor:
-        return laplace_from_words(self._words(count))
+        noise = torch.empty(count, device=self.device)
+        # One core makes the words and all transform them, which is faster in pieces that stay in the cache.
+        for piece in noise.split(_WORDS_IN_CACHE) if self.device.type == "cpu" else [noise]:
+            laplace_from_words(self._words(len(piece)), out=piece)
+        return noise
 
     def _words(self, count: int) -> Tensor:
         if self.device.type == "cpu":
@@ -98,7 +103,7 @@ def normal_from_words(words: Tensor) -> Tensor:
     return values
 
 
-def laplace_from_words(words: Tensor) -> Tensor:
+def laplace_from_words(words: Tensor, *, out: Tensor) -> Tensor:
     """A standard Laplace variable for each int32 word: an exponential with the word's sign."""
-    values = words.to(torch.float32).add_(0.5)
-    return _log_uniform(values).copysign_(values)
+    values = out.copy_(words).add_(0.5)
+    return torch.copysign(_log_uniform(values), values, out=out)

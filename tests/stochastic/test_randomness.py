@@ -26,7 +26,9 @@ def test_the_two_normals_of_a_pair_are_independent():
 
 def test_v6_extreme_words_give_finite_noise_far_in_the_tail():
     words = torch.tensor([0, -1, 2**31 - 1, -(2**31)], dtype=torch.int32)
-    assert laplace_from_words(words).tolist() == pytest.approx([22.18, -22.18, 0, 0], abs=0.01)
+    assert laplace_from_words(words, out=torch.empty(4)).tolist() == pytest.approx(
+        [22.18, -22.18, 0, 0], abs=0.01
+    )
     assert normal_from_words(words.repeat(2)).abs().max() == pytest.approx(6.66, abs=0.01)
 
 

@@ -111,15 +111,18 @@ class Launcher:
     def is_serial(self) -> bool:
         return self.name == "basic"
 
-    def launch(self, sweep: Path, folders: Sequence[RunFolder]) -> None:
-        """Returns when the launcher does. What became of each job is read from its folder."""
+    def launch(self, sweep: Path, folders: Sequence[RunFolder], *, total: int) -> None:
+        """Returns when the launcher does. What became of each job is read from its folder.
+
+        Threads are shared out by the sweep's `total` of jobs, so a resumed job rounds as it did before.
+        """
         from hydra._internal.callbacks import Callbacks
 
         with compose.hydra_context():
             config = compose.compose([])
             with open_dict(config):
                 config.hydra.launcher = self._settings
-            threads = self._share_out(config.hydra.launcher, len(folders))
+            threads = self._share_out(config.hydra.launcher, total)
             scratch = overrides.quote(str(sweep / ".launcher"))
             config.hydra.sweep.dir = str(sweep / ".launcher")
             context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())

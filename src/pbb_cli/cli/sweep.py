@@ -58,7 +58,7 @@ def _complete(sweep: SweepFolder, launcher: Launcher, *, moved: Sequence[str]) -
                     tracker.look()
             elif waiting:
                 folders = [folder for _, folder in waiting]
-                tracker.watch(lambda: launcher.launch(sweep.path, folders), progress)
+                tracker.watch(lambda: launcher.launch(sweep.path, folders, total=len(jobs)), progress)
             return _conclude(sweep, jobs)
     except KeyboardInterrupt:
         raise interrupted(sweep.path) from None

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pbb_cli.data.examples import PriorSet
 
-_VALUES_PER_CHUNK = 1 << 22
+_VALUES_PER_CHUNK = 1 << 18
 
 
 class Standardise(nn.Module):
@@ -38,8 +38,13 @@ class Standardise(nn.Module):
         inputs = prior_set.inputs.reshape(len(prior_set), len(self.mean), -1)
         chunks = inputs.split(max(1, _VALUES_PER_CHUNK // inputs[0].numel()))
         count = inputs.shape[0] * inputs.shape[2]
-        mean = torch.stack([chunk.double().sum((0, 2)) for chunk in chunks]).sum(0) / count
-        squares = [(chunk.double() - mean[:, None]).square().sum((0, 2)) for chunk in chunks]
-        std = (torch.stack(squares).sum(0) / count).sqrt().float()
+        # Totals are kept in place. A list of small results would pin the memory freed between them.
+        mean, variance = torch.zeros(2, len(self.mean), dtype=torch.float64, device=inputs.device)
+        for chunk in chunks:
+            mean += chunk.double().sum((0, 2))
+        mean /= count
+        for chunk in chunks:
+            variance += (chunk - mean[:, None]).square_().sum((0, 2))
+        std = (variance / count).sqrt().float()
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(torch.where(std > 0, std, 1.0).view_as(self.std))

@@ -48,9 +48,19 @@ class Network:
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """The outputs of one fixed network, computed in chunks."""
         parameters = self.unflatten(weights)
-        return self.chunker.run(
-            len(inputs), lambda chunks: torch.cat([self.call(parameters, inputs[rows]) for rows in chunks])
-        )
+
+        def work(chunks: list[slice]) -> Tensor:
+            first = self.call(parameters, inputs[chunks[0]])
+            if len(chunks) == 1:
+                return first
+            # Filled in place. A list of small results would pin the memory freed between them.
+            outputs = first.new_empty((len(inputs), *first.shape[1:]))
+            outputs[chunks[0]] = first
+            for rows in chunks[1:]:
+                outputs[rows] = self.call(parameters, inputs[rows])
+            return outputs
+
+        return self.chunker.run(len(inputs), work)
 
     def fixed_tensors(self) -> dict[str, Tensor]:
         """Copies of the numbers in the predictor that are not weights."""
