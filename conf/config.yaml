@@ -28,8 +28,12 @@ dataset:
   std: null
   reserve: 0.05
 
+architecture:
+  stochastic: null
+
 prior:
   fraction: 0.5
+  scale_grid: false
   epochs: 30
   batch_size: 250
   optimizer: adam
@@ -37,10 +41,18 @@ prior:
   momentum: 0.9
   schedule: cosine
   dropout: 0.2
+  weight_decay: 0.0
+  label_smoothing: 0.0
+  noise: false
+  flip: false
+  shift: 0
+  warp: 0.0
+  erase: 0
   validation: null
 
 objective:
   kl_penalty: 1.0
+  loss: cross_entropy
 
 train:
   epochs: 5
@@ -49,9 +61,11 @@ train:
   precision: float32
   fresh_noise: false
   cuda_graph: false
+  basis: weights
 
 certify:
   enabled: true
+  bound: kl
   method: auto
   draws: 150000
   delta: 0.025

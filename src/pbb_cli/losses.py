@@ -11,9 +11,17 @@ MIN_PROBABILITY = 1e-5
 _WORST_CROSS_ENTROPY = -math.log(MIN_PROBABILITY)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """−ln p_y, which is unbounded. It is for training only."""
-    log_probability = logits.log_softmax(-1).gather(-1, labels.clamp_min(0).unsqueeze(-1)).squeeze(-1)
+def zero_one(logits: Tensor, labels: Tensor) -> Tensor:
+    """Whether each prediction is wrong."""
+    return (logits.argmax(-1) != labels) | ~logits.isfinite().all(-1)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    """−ln p_y, which is unbounded. It is for training only. `smoothing` is spread over all the classes."""
+    log_probabilities = logits.log_softmax(-1)
+    log_probability = log_probabilities.gather(-1, labels.clamp_min(0).unsqueeze(-1)).squeeze(-1)
+    if smoothing:
+        log_probability = log_probability.lerp(log_probabilities.mean(-1), smoothing)
     return torch.where(labels == UNLISTED, _WORST_CROSS_ENTROPY, -log_probability)
 
 
@@ -25,6 +33,5 @@ def bounded_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 def certified_losses(logits: Tensor, labels: Tensor) -> Tensor:
     """The losses named in `LOSSES`, along a new first dimension, in float64."""
     labels = labels.expand(logits.shape[:-1])
-    wrong = logits.argmax(-1) != labels
-    losses = torch.stack([wrong.double(), bounded_cross_entropy(logits.double(), labels)])
+    losses = torch.stack([zero_one(logits, labels).double(), bounded_cross_entropy(logits.double(), labels)])
     return torch.where(logits.isfinite().all(-1), losses, 1.0)

@@ -7,6 +7,7 @@ from torch import nn
 
 from pbb_cli import components
 from pbb_cli.certify.certificate import certify
+from pbb_cli.certify.checks import check_model
 from pbb_cli.data.examples import UNLISTED, BoundSet
 from pbb_cli.errors import RunError
 from pbb_cli.losses import certified_losses
@@ -17,6 +18,7 @@ from pbb_cli.training.posterior import PosteriorLearner
 
 def certified(model, examples=None, method="auto", draws=200):
     examples = examples or agreeable_examples(model, 40)
+    check_model(model, examples.inputs, seed=0)
     return certify(model, examples, certify_config(method, draws), seed=0, monitor=Monitor())[0]
 
 

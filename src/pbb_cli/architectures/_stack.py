@@ -1,4 +1,4 @@
-"""A stack of 3×3 convolutions followed by dense layers, which is what every built-in architecture is."""
+"""A stack of 3×3 convolutions followed by dense layers, and the checks that architectures share."""
 
 import math
 from collections import OrderedDict
@@ -10,6 +10,25 @@ from pbb_cli.config.schema import ArchitectureConfig
 from pbb_cli.errors import InputError
 
 MAX_WEIGHTS = 500_000_000
+
+
+def check_weights(name: str, count: int) -> None:
+    if count > MAX_WEIGHTS:
+        raise InputError(
+            f"architecture={name} would exceed the limit of {MAX_WEIGHTS:,} weights. "
+            "Use smaller architecture.widths or smaller inputs."
+        )
+
+
+def require_images(name: str, input_shape: tuple[int, ...], *, smallest: int) -> None:
+    if len(input_shape) != 3:
+        raise InputError(f"architecture={name} needs images, and this data is a table. Use architecture=fcn.")
+    _, height, width = input_shape
+    if min(height, width) < smallest:
+        raise InputError(
+            f"architecture={name} needs images of at least {smallest}×{smallest}, and these are "
+            f"{height}×{width}. Use a shallower architecture, such as fcn."
+        )
 
 
 def build_stack(
@@ -36,11 +55,7 @@ def build_stack(
         layers[f"dropout{depth}"] = nn.Dropout(dropout)
     layers["flatten"] = nn.Flatten()
     sizes = [math.prod(shape), *config.widths, classes]
-    if sum(sizes[index] * sizes[index + 1] for index in range(len(sizes) - 1)) > MAX_WEIGHTS:
-        raise InputError(
-            f"architecture={config.name} would exceed the limit of {MAX_WEIGHTS:,} weights. "
-            "Use smaller architecture.widths or smaller inputs."
-        )
+    check_weights(config.name, sum(sizes[index] * sizes[index + 1] for index in range(len(sizes) - 1)))
     for index, width in enumerate(config.widths):
         depth += 1
         layers[f"dense{depth}"] = nn.Linear(sizes[index], width)
@@ -55,18 +70,12 @@ def _pooled_shape(
 ) -> tuple[int, ...]:
     if not stages:
         return input_shape
-    if len(input_shape) != 3:
-        raise InputError(f"architecture={name} needs images, and this data is a table. Use architecture=fcn.")
     lost = [2 * (1 - padding) * len(stage) for stage in stages]
     smallest = 1
     for border in reversed(lost):
         smallest = 2 * smallest + border
+    require_images(name, input_shape, smallest=smallest)
     _, height, width = input_shape
-    if min(height, width) < smallest:
-        raise InputError(
-            f"architecture={name} needs images of at least {smallest}×{smallest}, and these are "
-            f"{height}×{width}. Use a shallower architecture, such as fcn."
-        )
     for border in lost:
         height, width = (height - border) // 2, (width - border) // 2
     return stages[-1][-1], height, width

@@ -1,14 +1,18 @@
 """A certificate with everything that it is made of, so that its value can be recomputed at any δ."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from pbb_cli.bounds.binomial import clopper_pearson
+from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.bounds.monte_carlo import Histogram, betting_limit, chernoff_limit
 from pbb_cli.bounds.pac_bayes import kl_bound
+from pbb_cli.bounds.recursive import INDICATORS, recursive_bound, shares_of_delta
 
 LOSSES = ("zero_one", "cross_entropy")  # each gets a certificate
+Risks = dict[str, float]  # by loss
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,21 @@ class MonteCarlo:
     def __post_init__(self) -> None:
         if self.draws < 1 or (self.method == "blocks") != (self.histogram is not None):
             raise ValueError("it needs at least one draw, and a histogram for blocks")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What one use of a PAC-Bayes inequality starts from."""
+
+    n: int
+    kl: float
+    log_union: float
+    empirical: float
+    monte_carlo: MonteCarlo | None
+
+    def term(self, delta: float) -> "Term":
+        upper = empirical_upper(self.empirical, self.monte_carlo)
+        return Term(self.n, self.kl, delta, self.log_union, self.empirical, upper, self.monte_carlo)
 
 
 @dataclass(frozen=True)
@@ -52,6 +71,19 @@ class Certificate:
     parameters: dict[str, float] = field(default_factory=dict)
     terms: tuple[Term, ...]
 
+    @property
+    def delta(self) -> float:
+        return _spent([term.delta for term in self.terms])
+
+    @property
+    def delta_mc(self) -> float:
+        return _spent([term.monte_carlo.delta for term in self.terms if term.monte_carlo])
+
+    @property
+    def main_term(self) -> Term:
+        """The one that holds the predictor's own empirical risk: of a last stage's three, the middle one."""
+        return self.terms[-2 if self.bound == "recursive" and len(self.terms) > 1 else 0]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Holdout:
@@ -71,6 +103,11 @@ def total_delta(*deltas: float) -> float:
     return float(sum(Decimal(repr(delta)) for delta in deltas))
 
 
+def _spent(shares: Sequence[float]) -> float:
+    """The δ that was divided into `shares`, without the rounding error of the division."""
+    return shares[0] if len(shares) == 1 else float(f"{math.fsum(shares):.14g}")
+
+
 def confidence_after(*deltas: float) -> float:
     """The confidence that is left when every δ has been spent (V9)."""
     return total_delta(1.0, *(-delta for delta in deltas))
@@ -87,38 +124,65 @@ def empirical_upper(empirical: float, monte_carlo: MonteCarlo | None) -> float:
     )
 
 
-def kl_certificate(
-    *,
-    empirical: float,
-    monte_carlo: MonteCarlo | None,
-    kl_divergence: float,
-    n: int,
-    delta: float,
-    log_union: float = 0.0,
+def _kl_limit(term: Term) -> float:
+    divergence = term.kl + term.log_union
+    return kl_bound(empirical_risk=term.empirical_upper, kl_divergence=divergence, n=term.n, delta=term.delta)
+
+
+def _certificate(
+    value: float, bound: str, parameters: dict[str, float], terms: Sequence[Term]
 ) -> Certificate:
+    entry = Certificate(value=value, confidence=0.0, bound=bound, parameters=parameters, terms=tuple(terms))
+    return replace(entry, confidence=confidence_after(entry.delta, entry.delta_mc))
+
+
+def kl_certificate(measurement: Measurement, *, delta: float) -> Certificate:
     """The Monte Carlo limit, fed into the PAC-Bayes-kl bound."""
-    upper = empirical_upper(empirical, monte_carlo)
-    return Certificate(
-        value=kl_bound(empirical_risk=upper, kl_divergence=kl_divergence + log_union, n=n, delta=delta),
-        confidence=confidence_after(delta, monte_carlo.delta if monte_carlo else 0.0),
-        terms=(Term(n, kl_divergence, delta, log_union, empirical, upper, monte_carlo),),
+    term = measurement.term(delta)
+    return _certificate(_kl_limit(term), "kl", {}, [term])
+
+
+def catoni_certificate(measurement: Measurement, *, constants: Sequence[float], delta: float) -> Certificate:
+    """Catoni's bound at the best of `constants`. They were fixed beforehand, and are paid for (V9)."""
+    term = replace(measurement, log_union=measurement.log_union + math.log(len(constants))).term(delta)
+    divergence = term.kl + term.log_union
+    value, c = min(
+        (
+            catoni_bound(
+                empirical_risk=term.empirical_upper, kl_divergence=divergence, n=term.n, delta=delta, c=c
+            ),
+            c,
+        )
+        for c in constants
     )
+    return _certificate(value, "catoni", {"c": c}, [term])
+
+
+def recursive_certificate(measurements: Sequence[Measurement], *, gamma: float, delta: float) -> Certificate:
+    """From the first stage's risk, and then the three indicators of each later stage."""
+    shares = shares_of_delta(1 + len(measurements) // INDICATORS)
+    terms = [each.term(delta * share) for each, share in zip(measurements, shares, strict=True)]
+    value = recursive_bound([_kl_limit(term) for term in terms], gamma=gamma)
+    return _certificate(value, "recursive", {"gamma": gamma}, terms)
 
 
 def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Certificate:
-    """The certificate again, from its parts, at another δ and δ′."""
-    if certificate.bound != "kl" or len(certificate.terms) != 1:
-        raise ValueError(f"cannot recompute a {certificate.bound!r} bound of {len(certificate.terms)} terms")
-    (term,) = certificate.terms
-    estimate = term.monte_carlo
-    return kl_certificate(
-        empirical=term.empirical,
-        monte_carlo=replace(estimate, delta=delta_mc) if estimate else None,
-        kl_divergence=term.kl,
-        n=term.n,
-        delta=delta,
-        log_union=term.log_union,
-    )
+    """The certificate again, from its parts, at another δ and δ′. Its estimates share δ′ equally."""
+    share = delta_mc / len(certificate.terms)
+    measurements = [
+        Measurement(
+            t.n, t.kl, t.log_union, t.empirical, t.monte_carlo and replace(t.monte_carlo, delta=share)
+        )
+        for t in certificate.terms
+    ]
+    match certificate.bound, measurements, certificate.parameters:
+        case "kl", [measurement], _:
+            return kl_certificate(measurement, delta=delta)
+        case "catoni", [measurement], {"c": c}:  # any grid that c came from is in `log_union` already
+            return catoni_certificate(measurement, constants=[c], delta=delta)
+        case "recursive", _, {"gamma": gamma}:
+            return recursive_certificate(measurements, gamma=gamma, delta=delta)
+    raise ValueError(f"cannot recompute a {certificate.bound!r} bound of {len(certificate.terms)} terms")
 
 
 def holdout_bound(*, errors: int, n: int, delta: float) -> Holdout:

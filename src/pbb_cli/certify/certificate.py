@@ -4,15 +4,20 @@ import math
 
 from torch import Tensor
 
+from pbb_cli.bounds import catoni
 from pbb_cli.bounds.certificate import (
     LOSSES,
     Certificate,
     Holdout,
+    Measurement,
+    Risks,
+    catoni_certificate,
     holdout_bound,
     kl_certificate,
     total_delta,
 )
-from pbb_cli.certify.checks import check_fixed_tensors, check_predictions_are_separate
+from pbb_cli.bounds.pac_bayes import confidence_cost
+from pbb_cli.certify.checks import check_fixed_tensors
 from pbb_cli.certify.monte_carlo import estimate_risks
 from pbb_cli.config.schema import CertifyConfig
 from pbb_cli.data.examples import BoundSet
@@ -24,36 +29,55 @@ from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.predictor import StochasticPredictor
-from pbb_cli.stochastic.weights import kl_divergence
+from pbb_cli.stochastic.weights import WeightDistribution, kl_divergence
+
+_EXPECTED_KL = 1.0  # near a learnt prior, a posterior that minimises the certificate spends about this
+
+
+def overhead(config: CertifyConfig, *, n: int) -> float:
+    """The nats that the bound adds to the KL."""
+    return -math.log(config.delta) if config.bound == "catoni" else confidence_cost(n=n, delta=config.delta)
+
+
+def finite_kl(posterior: WeightDistribution, prior: WeightDistribution) -> float:
+    divergence = kl_divergence(posterior, prior)
+    if not math.isfinite(divergence):
+        raise RunError("Cannot certify: the KL is not finite. Train again with a lower optimizer.lr.")
+    return divergence
 
 
 def certify(
-    model: Model, bound_set: BoundSet, config: CertifyConfig, *, seed: int, monitor: Monitor
+    model: Model,
+    bound_set: BoundSet,
+    config: CertifyConfig,
+    *,
+    seed: int,
+    monitor: Monitor,
+    forecast: Risks | None = None,
 ) -> tuple[dict[str, Certificate], float]:
-    """A certificate for each loss, each valid on its own, and the seconds that the Monte Carlo took."""
-    network = model.network
-    divergence = kl_divergence(model.posterior, model.prior)
-    if not math.isfinite(divergence):
-        raise RunError("Cannot certify: the KL is not finite. Train again with a lower optimizer.lr.")
-    predictor = StochasticPredictor(network, model.posterior)
-    with exact_float32(network.device):
-        weights = model.posterior.sample(Stream(seed, "check", network.device))[0]
-        check_predictions_are_separate(network, weights, bound_set.inputs)
-    check_fixed_tensors(network, model.fixed)
+    """A certificate for each loss, each valid on its own, and the seconds that the Monte Carlo took.
 
+    The model has passed `check_model`. `forecast` guides Catoni's c, so it must come from the prior set alone.
+    """
+    network, n = model.network, len(bound_set)
+    divergence = finite_kl(model.posterior, model.prior)
+    predictor = StochasticPredictor(network, model.posterior)
     stream = Stream(seed, "certify", network.device)  # used for nothing else (V7)
     estimates, seconds = estimate_risks(predictor, bound_set, config, stream, monitor)
     check_fixed_tensors(network, model.fixed)
-    certificates = {
-        loss: kl_certificate(
-            empirical=estimate.mean,
-            monte_carlo=estimate.monte_carlo,
-            kl_divergence=divergence,
-            n=len(bound_set),
-            delta=config.delta,
-        )
-        for loss, estimate in zip(LOSSES, estimates, strict=True)
-    }
+    certificates = {}
+    for loss, estimate in zip(LOSSES, estimates, strict=True):
+        measurement = Measurement(n, divergence, model.log_union, estimate.mean, estimate.monte_carlo)
+        if config.bound == "kl":
+            certificates[loss] = kl_certificate(measurement, delta=config.delta)
+            continue
+        constants = catoni.GRID
+        if forecast:
+            nats = _EXPECTED_KL + model.log_union
+            constants = (
+                catoni.best_constant(expected_risk=forecast[loss], expected_kl=nats, n=n, delta=config.delta),
+            )
+        certificates[loss] = catoni_certificate(measurement, constants=constants, delta=config.delta)
     return certificates, seconds
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.certificate import LOSSES
+from pbb_cli.bounds.certificate import LOSSES, Risks
 from pbb_cli.data.examples import Examples
 from pbb_cli.devices import exact_float32
 from pbb_cli.losses import certified_losses
@@ -13,8 +13,6 @@ from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.predictor import StochasticPredictor
 from pbb_cli.stochastic.weights import WeightDistribution
-
-Risks = dict[str, float]
 
 _BLOCK_SIZE = 25
 
@@ -52,11 +50,13 @@ def risks_on_test_set(
         }
 
 
-def risks_of_prior(model: Model, examples: Examples, *, seed: int) -> dict[str, Risks]:
+def risks_of_prior(
+    network: Network, prior: WeightDistribution, examples: Examples, *, seed: int
+) -> dict[str, Risks]:
     """The risks of the prior's mean, and of the prior with its noise."""
-    network, stream = model.network, Stream(seed, "validation", model.network.device)
+    stream = Stream(seed, "validation", network.device)
     with exact_float32(network.device):
         return {
-            "mean": _risks(network.outputs(model.prior.mean, examples.inputs), examples),
-            "stochastic": _risks(_stochastic_logits(network, model.prior, examples, stream), examples),
+            "mean": _risks(network.outputs(prior.mean, examples.inputs), examples),
+            "stochastic": _risks(_stochastic_logits(network, prior, examples, stream), examples),
         }

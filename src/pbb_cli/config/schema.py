@@ -4,19 +4,20 @@ These are plain dataclasses, so the numerical code can take them without importi
 A key that is added after a release needs a default here, so that older run folders still open.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from typing import Any, ClassVar, Literal
 
 Label = int | str
-Schedule = Literal["constant", "cosine"]
+Schedule = Literal["constant", "cosine", "linear"]
+TrainingLoss = Literal["cross_entropy", "zero_one"]
 
 # These keys say where a run happens, not what it is, so they may change before it is resumed or certified.
 WHEREABOUTS = ("device", "dataset.root", "dataset.path")
 
 
-def _within(**limits: Any) -> Any:
-    """A required field whose limits `validate.py` enforces."""
-    return field(metadata=limits)
+def _within(default: Any = MISSING, **limits: Any) -> Any:
+    """A field whose limits `validate.py` enforces."""
+    return field(default=default, metadata=limits)
 
 
 class _Section:
@@ -26,6 +27,13 @@ class _Section:
 @dataclass(frozen=True)
 class Choice(_Section):
     name: str
+
+
+@dataclass(frozen=True)
+class MethodConfig(_Section):
+    name: str
+    stages: int = _within(8, ge=2, le=30)
+    gamma: float = _within(0.5, gt=0, lt=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +56,21 @@ class DatasetConfig(_Section):
 class ArchitectureConfig(_Section):
     name: str
     widths: tuple[int, ...] = _within(max_length=100)
+    stochastic: tuple[str, ...] | None = _within(None, min_length=1, max_length=1000)
+    depth: int = _within(2, ge=1, le=20)
+    whiten: bool = False
+    mirror: bool = False
+    orientations: int = _within(4, ge=2, le=32)
+    wavelength: float = _within(4.0, ge=2, le=64)
+    cells: int = _within(7, ge=1, le=64)
+    upright: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class PriorConfig(_Section):
     name: str
-    sigma: float = _within(ge=1e-8, le=100)
+    sigma: float | Literal["auto"]
+    scale_grid: bool = False
     fraction: float = _within(ge=0, lt=1)
     epochs: int = _within(ge=0, le=10**9)
     batch_size: int = _within(ge=1, le=10**9)
@@ -63,12 +80,20 @@ class PriorConfig(_Section):
     schedule: Schedule
     dropout: float = _within(ge=0, lt=1)
     validation: float | None = _within(ge=0, lt=1)
+    weight_decay: float = _within(0.0, ge=0, le=100)
+    label_smoothing: float = _within(0.0, ge=0, lt=1)
+    noise: bool | float = False
+    flip: bool = False
+    shift: int = _within(0, ge=0, le=1000)
+    warp: float = _within(0.0, ge=0, le=90)
+    erase: int = _within(0, ge=0, le=10_000)
 
 
 @dataclass(frozen=True)
 class ObjectiveConfig(_Section):
     name: str
     kl_penalty: float = _within(ge=0, le=1e6)
+    loss: TrainingLoss = "cross_entropy"
 
 
 @dataclass(frozen=True)
@@ -86,6 +111,7 @@ class TrainConfig(_Section):
     precision: Literal["float32", "bfloat16"]
     fresh_noise: bool
     cuda_graph: bool
+    basis: Literal["weights", "principal"] = "weights"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +122,7 @@ class CertifyConfig(_Section):
     delta: float = _within(ge=1e-12, lt=1)
     delta_mc: float = _within(ge=1e-12, lt=1)
     block_size: int | None = _within(ge=1, le=4096)
+    bound: Literal["kl", "catoni"] = "kl"
 
 
 @dataclass(frozen=True)
@@ -108,7 +135,7 @@ class Config(_Section):
     seed: int = _within(ge=0)
     device: str
     deterministic: bool
-    method: Choice
+    method: MethodConfig
     dataset: DatasetConfig
     architecture: ArchitectureConfig
     prior: PriorConfig

@@ -10,12 +10,18 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from pbb_cli import components
-from pbb_cli.config.schema import Config
+from pbb_cli.config.schema import Config, PriorConfig
 from pbb_cli.errors import InputError
 
 _ADAPTER = TypeAdapter(Config)
+_EITHER = {
+    "dataset.binary": "true, false or two groups of labels, such as '[[1],[7]]'",
+    "prior.sigma": "auto, or a number from 1e-8 to 100",
+    "prior.noise": "true, false, or a number from 0 to 100",
+}
 _MAX_WIDTH = 65_536
-_VALIDATION_SHARE = 0.1
+_SCALES = (1e-8, 100)
+_SHARE_FOR_TUNING, _SHARE_FOR_CHOICES = 0.1, 0.05
 
 
 def suggestion(word: str, options: Iterable[str]) -> str:
@@ -54,7 +60,8 @@ def validate(values: Mapping[str, Any]) -> Config:
     _check_names(config)
     _check_combinations(config)
     if config.prior.validation is None:
-        share = _VALIDATION_SHARE if config.tunes_prior else 0.0
+        chooses = config.prior.sigma == "auto" or config.certify.bound == "catoni"
+        share = _SHARE_FOR_TUNING if config.tunes_prior else _SHARE_FOR_CHOICES * chooses
         config = replace(config, prior=replace(config.prior, validation=share))
     return config
 
@@ -73,8 +80,8 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
         return unknown_key(key)
     if problem["type"] == "missing":
         return f"The setting {key} has no value. Give it one."
-    if key == "dataset.binary":
-        return "dataset.binary must be true, false or two groups of labels, such as '[[1],[7]]'."
+    if key in _EITHER:
+        return f"{key} must be {_EITHER[key]}."
     value = flatten(values).get(key, problem["input"])
     return f"{key}={value} is not allowed: {problem['msg'].replace('Input should', 'it should')}."
 
@@ -91,11 +98,28 @@ def _check_names(config: Config) -> None:
         raise InputError(f"device={config.device} does not exist. Choose from auto, cpu, cuda, cuda:N.")
 
 
+def _check_prior(prior: PriorConfig) -> None:
+    if prior.sigma != "auto" and not _SCALES[0] <= prior.sigma <= _SCALES[1]:
+        raise InputError(f"prior.sigma must be {_EITHER['prior.sigma']}.")
+    if not 0 <= prior.noise <= _SCALES[1]:
+        raise InputError(f"prior.noise must be {_EITHER['prior.noise']}.")
+    if prior.sigma == "auto" and prior.noise is True:
+        raise InputError(
+            "prior.sigma=auto is chosen after the prior is trained, so prior.noise needs a scale of its own, "
+            "such as prior.noise=0.01."
+        )
+    if prior.sigma == "auto" and prior.validation == 0:
+        raise InputError("prior.sigma=auto needs a validation slice. Remove prior.validation=0.")
+    if prior.lr * prior.weight_decay >= 1:
+        raise InputError("prior.weight_decay would wipe out the weights. Keep it below 1 / prior.lr.")
+
+
 def _check_combinations(config: Config) -> None:
     if config.certify.delta + config.certify.delta_mc >= 1:
         raise InputError("certify.delta and certify.delta_mc leave no confidence. Their sum must be below 1.")
     if not all(1 <= width <= _MAX_WIDTH for width in config.architecture.widths):
         raise InputError(f"Each of architecture.widths must lie between 1 and {_MAX_WIDTH:,}.")
+    _check_prior(config.prior)
     dataset = config.dataset
     if (dataset.mean is None) != (dataset.std is None):
         raise InputError("Set both dataset.mean and dataset.std, or set both to null to measure them.")

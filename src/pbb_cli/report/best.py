@@ -36,9 +36,9 @@ def pick_best(collection: Collection, loss: str) -> Best:
         )
     candidates = count_launched(collection)
     # Runs may have been given different δs. One budget must cover them all, so take the strictest.
-    terms = [term for run in certified for term in run.result.certificate[loss].terms]
-    delta = min(term.delta for term in terms)
-    delta_mc = min((term.monte_carlo.delta for term in terms if term.monte_carlo), default=0.0)
+    entries = [run.result.certificate[loss] for run in certified]
+    delta = min(entry.delta for entry in entries)
+    delta_mc = min((entry.delta_mc for entry in entries if entry.delta_mc), default=0.0)
 
     def paid_for(run: Run) -> Certificate:
         try:

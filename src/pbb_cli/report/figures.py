@@ -70,10 +70,10 @@ def _learning_curves(groups: Sequence[Group], histories: Histories) -> Figure:
         entries = {}
         for colour, row in enumerate(group.rows):
             for run in row.runs[:MAX_CURVES]:
-                if not (epochs := [epoch for epoch in histories(run) if epoch.stage == "posterior"]):
+                if not (epochs := [epoch for epoch in histories(run) if epoch.stage.startswith("posterior")]):
                     continue
                 for panel, quantity in zip(panels, quantities, strict=True):
-                    points = [epoch.epoch for epoch in epochs], [getattr(epoch, quantity) for epoch in epochs]
+                    points = range(1, len(epochs) + 1), [getattr(epoch, quantity) for epoch in epochs]
                     (entries[_label(row)],) = panel.plot(*points, f"C{colour}.-", markersize=4, linewidth=1.2)
         for panel, (quantity, title) in zip(panels, quantities.items(), strict=True):
             panel.set(xlabel="Epoch", ylabel=title)

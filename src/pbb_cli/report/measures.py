@@ -34,17 +34,17 @@ class Measure:
 
 
 def _certificate(loss: str) -> Callable[[Result], float | None]:
-    return lambda result: result.certificate[loss].value if result.certificate else None
+    return lambda result: result.certificate[loss].value if loss in result.certificate else None
 
 
 def _term(name: str) -> Callable[[Result], float | None]:
     return lambda result: (
-        getattr(result.certificate["zero_one"].terms[0], name) if result.certificate else None
+        getattr(result.certificate["zero_one"].main_term, name) if result.certificate else None
     )
 
 
 def _kl_per_example(result: Result) -> float | None:
-    term = result.certificate["zero_one"].terms[0] if result.certificate else None
+    term = result.certificate["zero_one"].main_term if result.certificate else None
     return term.kl / term.n if term else None
 
 

@@ -3,10 +3,11 @@
 import textwrap
 from collections.abc import Callable
 
+from pbb_cli.bounds.certificate import Certificate, Risks
 from pbb_cli.report.claims import TUNING, new_data
 from pbb_cli.report.grid import Grid, as_text
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
-from pbb_cli.store.result import Result, Risks
+from pbb_cli.store.result import Result
 
 _LOSS_TITLES = {"zero_one": "0-1 error", "cross_entropy": "Cross-entropy"}
 _PREDICTOR_TITLES = {
@@ -38,22 +39,29 @@ def _rows(result: Result) -> list[tuple[str, ...]]:
     def measured(title: str, risks: Risks) -> tuple[str, ...]:
         return row(title, lambda loss: f"{risks[loss]:.4f}")
 
+    def certified(title: str, cell: Callable[[Certificate], str]) -> tuple[str, ...]:
+        return row(title, lambda loss: cell(result.certificate[loss]) if loss in result.certificate else "")
+
     rows = []
-    if certificates := result.certificate:
-        terms = {loss: certificate.terms[0] for loss, certificate in certificates.items()}
+    if result.certificate:
         rows += [
-            row("Risk certificate", lambda loss: rounded_up(certificates[loss].value)),
-            row("Empirical risk", lambda loss: f"{terms[loss].empirical:.4f}"),
-            row("  with Monte Carlo slack", lambda loss: rounded_up(terms[loss].empirical_upper)),
-            row("KL/n", lambda loss: f"{terms[loss].kl / terms[loss].n:.6f}"),
+            certified("Risk certificate", lambda entry: rounded_up(entry.value)),
+            certified("Empirical risk", lambda entry: f"{entry.main_term.empirical:.4f}"),
+            certified("  with Monte Carlo slack", lambda entry: rounded_up(entry.main_term.empirical_upper)),
+            certified("KL/n", lambda entry: f"{entry.main_term.kl / entry.main_term.n:.6f}"),
         ]
     if result.holdout:
         rows.append(("Hold-out bound, prior mean", rounded_up(result.holdout.value), ""))
     if result.test:
         rows += [measured(f"Test, {title}", result.test[key]) for key, title in _PREDICTOR_TITLES.items()]
-    if result.validation:
-        rows.append(measured("Validation, prior mean", result.validation.mean))
-        rows.append(measured("Validation, stochastic prior", result.validation.stochastic))
+    if validation := result.validation:
+        scale = (
+            f", σ = {validation.sigma:.3g}"
+            if result.config["prior"].get("sigma") == "auto" and validation.sigma
+            else ""
+        )
+        rows.append(measured("Validation, prior mean", validation.mean))
+        rows.append(measured(f"Validation, stochastic prior{scale}", validation.stochastic))
     return rows
 
 
@@ -64,8 +72,14 @@ def _remarks(result: Result) -> list[str]:
             remark += f" The validation slice is {result.validation.n:,} examples of the prior set. {TUNING}"
         return [remark]
     certificate = result.certificate["zero_one"]
-    term = certificate.terms[0]
+    term = certificate.main_term
     facts = f"n = {term.n:,}, KL = {term.kl:,.1f}"
+    if len(certificate.terms) > 1:
+        facts = f"in the last stage {facts}"
+    elif term.log_union:
+        facts += f" plus {term.log_union:.1f} for grids"
+    parameters = "".join(f", {name} = {value:.3g}" for name, value in certificate.parameters.items())
+    facts = f"The {certificate.bound} bound{parameters}: {facts}"
     if term.monte_carlo:
         facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
     remarks = [

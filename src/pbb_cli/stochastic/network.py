@@ -1,33 +1,79 @@
 """Any `nn.Module`, as a function of one flat vector that holds all of its parameters."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from pbb_cli.chunking import Chunker
+from pbb_cli.data.dataset import hash_arrays
+
+
+def hash_tensors(*tensors: Tensor) -> str:
+    return hash_arrays(*(tensor.cpu().numpy() for tensor in tensors))
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Where a layer's weights lie in the flat vector. A row belongs to one output."""
+
+    start: int
+    rows: int
+    columns: int
+
+    def within(self, weights: Tensor) -> Tensor:
+        return weights.narrow(-1, self.start, self.rows * self.columns).unflatten(
+            -1, (self.rows, self.columns)
+        )
+
+
+def _takes_any_format(part: nn.Module) -> bool:
+    return (
+        type(part) is nn.Sequential or not list(part.children()) or hasattr(part, "takes_any_memory_format")
+    )
 
 
 class Network:
     """The module's own parameter values are never used, so no weight can escape the KL (V3)."""
 
-    def __init__(self, module: nn.Module, input_shape: tuple[int, ...], device: torch.device) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        input_shape: tuple[int, ...],
+        device: torch.device,
+        *,
+        channels_last: bool | None = None,
+    ) -> None:
         self.module = module.to(device).eval()
         self.input_shape = input_shape
         self.device = device
         self.shapes = {name: parameter.shape for name, parameter in module.named_parameters()}
-        self.size = sum(math.prod(shape) for shape in self.shapes.values())
+        self.sizes = [math.prod(shape) for shape in self.shapes.values()]
+        self.size = sum(self.sizes)
         # Channels-last kernels are faster, but a hand-written forward may call .view() on their output.
-        self._channels_last = all(
-            type(part) is nn.Sequential or not list(part.children()) for part in module.modules()
+        self._channels_last = (
+            all(map(_takes_any_format, module.modules())) if channels_last is None else channels_last
         )
         self.activations = self._count_activations()
         self.chunker = Chunker.for_device(device, 4 * self.activations)
 
+    def with_module(self, module: nn.Module, input_shape: tuple[int, ...]) -> "Network":
+        """A part of this network, whose parameters lie in the flat vector as they do here."""
+        return Network(module, input_shape, self.device, channels_last=self._channels_last)
+
+    def hidden_matrices(self) -> list[Matrix]:
+        """The weights of the convolutions and dense layers, but for the last."""
+        starts = [sum(self.sizes[:index]) for index in range(len(self.sizes))]
+        layers = zip(starts, self.shapes.values(), strict=True)
+        return [Matrix(start, shape[0], math.prod(shape[1:])) for start, shape in layers if len(shape) > 1][
+            :-1
+        ]
+
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `weights`, by parameter name. Leading dimensions are kept."""
         leading = weights.shape[:-1]
-        pieces = weights.split([math.prod(shape) for shape in self.shapes.values()], dim=-1)
+        pieces = weights.split(self.sizes, dim=-1)
         views = {}
         for (name, shape), piece in zip(self.shapes.items(), pieces, strict=False):
             if len(shape) == 4 and self._channels_last:

@@ -7,11 +7,14 @@ layer that uses a weight twice, such as a convolution, and for Laplace weights. 
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pbb_cli.bounds.certificate import LOSSES
+from pbb_cli.losses import certified_losses
 from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.weights import WeightDistribution
@@ -23,11 +26,13 @@ class _DenseLayer:
     bias_mean: Tensor | None
     weight_variance: Tensor
     bias_variance: Tensor | None
+    axes: Tensor | None  # the directions that the variances belong to, if they are not the inputs
 
     def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
         """`repeats` independent outputs for each input, one whole repeat after another."""
         mean = functional.linear(inputs, self.weight_mean, self.bias_mean)
-        deviation = functional.linear(inputs.square(), self.weight_variance, self.bias_variance).sqrt_()
+        along = inputs if self.axes is None else inputs @ self.axes
+        deviation = functional.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
         # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
         deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
         noise = stream.normal(repeats * mean.numel()).view(repeats, *mean.shape)
@@ -53,8 +58,30 @@ def head_start(module: nn.Module) -> int | None:
     return None
 
 
+class Sampler(Protocol):
+    """What a Monte Carlo estimator draws from: outputs under random weights, and losses in [0, 1] on them."""
+
+    quantities: int  # how many losses
+    trunk: Network
+    examples_per_unit: int
+
+    def numbers(self) -> list[Tensor]:
+        """All that the outputs depend on, besides the inputs and the noise."""
+
+    def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor: ...
+
+    def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor: ...
+
+    def under_one_draw(self, inputs: Tensor, stream: Stream) -> Tensor: ...
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Along a new first dimension, in float64."""
+
+
 class StochasticPredictor:
     """Every output that it returns is distributed as the network's, under a draw from `distribution`."""
+
+    quantities = len(LOSSES)
 
     def __init__(self, network: Network, distribution: WeightDistribution) -> None:
         network.module.eval()  # no dropout and no batch statistics (V5)
@@ -65,7 +92,7 @@ class StochasticPredictor:
         start = head_start(network.module) if distribution.family.SUMS_ARE_GAUSSIAN else None
         if start is not None:
             assert isinstance(network.module, nn.Sequential)
-            self.trunk = Network(network.module[:start], network.input_shape, network.device)
+            self.trunk = network.with_module(network.module[:start], network.input_shape)
             self._head = self._head_layers(network.module[start:])
         self._trunk_weights = distribution.first(self.trunk.size)
         # Noise is drawn in units whose size depends on the network and the kind of device, not on free memory.
@@ -74,16 +101,35 @@ class StochasticPredictor:
         self.examples_per_unit = max(1, self._unit // max([4096, *widths]))
 
     def _head_layers(self, head: nn.Module) -> list[_DenseLayer | nn.ReLU]:
-        mean = self.network.unflatten(self.distribution.mean)
-        variance = self.network.unflatten(self.distribution.scale.square())
+        frozen = dict(head.named_buffers(remove_duplicate=False))
+        mean = frozen | self.network.unflatten(self.distribution.mean)
+        variance = {name: torch.zeros_like(value) for name, value in frozen.items()}
+        variance |= self.network.unflatten(self.distribution.scale.square())
+        basis = self.distribution.basis
+        axes = {next(iter(self.network.shapes)): basis.axes} if basis else {}
         layers: list[_DenseLayer | nn.ReLU] = []
         for name, layer in head._modules.items():  # named_children() would skip a ReLU that is used twice
             weight, bias = f"{name}.weight", f"{name}.bias"
             if isinstance(layer, nn.Linear):
-                layers.append(_DenseLayer(mean[weight], mean.get(bias), variance[weight], variance.get(bias)))
+                layers.append(
+                    _DenseLayer(
+                        mean[weight], mean.get(bias), variance[weight], variance.get(bias), axes.get(weight)
+                    )
+                )
             elif isinstance(layer, nn.ReLU):
                 layers.append(layer)
         return layers
+
+    def numbers(self) -> list[Tensor]:
+        weights = self.distribution
+        axes = [weights.basis.axes] if weights.basis else []
+        return [weights.mean, weights.scale, *axes, *self.network.fixed_tensors().values()]
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return certified_losses(outputs, labels)
+
+    def under_one_draw(self, inputs: Tensor, stream: Stream) -> Tensor:
+        return self.network.outputs(self.distribution.sample(stream)[0], inputs)
 
     def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
         """Logits of shape repeats × examples × classes, each under its own independent draw."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.network import Matrix
 
 _WEIGHTS_PER_SUM = 1 << 20
 
@@ -17,6 +18,7 @@ class Family(Protocol):
     scale / prior scale."""
 
     SUMS_ARE_GAUSSIAN: bool  # whether a dense layer's outputs can be sampled without its weights
+    VARIANCE: float  # at scale 1
 
     def noise(self, stream: Stream, count: int) -> Tensor:
         """Independent draws with mean 0 and scale 1."""
@@ -31,29 +33,75 @@ class Family(Protocol):
 
 
 @dataclass(frozen=True)
+class Basis:
+    """The first layer is dense and Gaussian, and each of its `rows` has the noise `axes` · (scale ⊙ ε)."""
+
+    rows: int
+    axes: Tensor  # one in each column
+
+    def layer(self, weights: Tensor) -> Tensor:
+        return Matrix(0, self.rows, len(self.axes)).within(weights)
+
+    def turn_(self, weights: Tensor) -> Tensor:
+        """From coordinates along the axes to the layer's own, in place."""
+        self.layer(weights).copy_(self.layer(weights) @ self.axes.T)
+        return weights
+
+
+@dataclass(frozen=True)
 class WeightDistribution:
-    """Independent weights. `mean` and `scale` are flat, in the order of `Network.unflatten`."""
+    """Weights that are independent, unless a `basis` correlates the first layer's.
+
+    `mean` and `scale` are flat, in the order of `Network.unflatten`.
+    """
 
     family: Family
     mean: Tensor
     scale: Tensor
+    basis: Basis | None = None
+
+    @classmethod
+    def around(cls, mean: Tensor, family: Family, scale: float) -> "WeightDistribution":
+        return cls(family, mean, mean.new_tensor(scale).expand_as(mean))
 
     def sample(self, stream: Stream, draws: int = 1) -> Tensor:
         """`draws` rows of weights."""
         noise = self.family.noise(stream, draws * len(self.mean)).view(draws, len(self.mean))
+        if self.basis:
+            return self.basis.turn_(noise.mul_(self.scale)).add_(self.mean)
         return torch.addcmul(self.mean, self.scale, noise, out=noise)
 
     def first(self, count: int) -> "WeightDistribution":
         """The distribution of the first `count` weights."""
-        return WeightDistribution(self.family, self.mean[:count], self.scale[:count])
+        return WeightDistribution(
+            self.family, self.mean[:count], self.scale[:count], self.basis if count else None
+        )
+
+
+def _kl_along_axes(
+    axes: Tensor, mean: Tensor, scale: Tensor, prior_mean: Tensor, prior_scale: Tensor
+) -> float:
+    """The sum over rows of KL(N(mean, A·diag(scale²)·Aᵀ) ‖ N(prior mean, diag(prior scale²))).
+
+    It is exact for the stored axes A, whether or not rounding has left them orthonormal.
+    """
+    variance = scale.square() @ axes.square().T
+    spread = ((variance + (mean - prior_mean).square()) / prior_scale.square() - 1).sum() / 2
+    log_volume = (scale.log() - prior_scale.log()).sum() + len(mean) * torch.linalg.slogdet(axes).logabsdet
+    return float((spread - log_volume).clamp_min(0))
 
 
 def kl_divergence(posterior: WeightDistribution, prior: WeightDistribution) -> float:
     """KL(posterior ‖ prior) over every weight, in float64 (V6). Infinite if a weight is not well defined."""
     if posterior.family is not prior.family or posterior.mean.shape != prior.mean.shape:
         raise ValueError("the posterior and the prior must be of one family, over the same weights")
+    if prior.basis or (posterior.basis and not posterior.family.SUMS_ARE_GAUSSIAN):
+        raise ValueError("only a Gaussian posterior can have a basis")
     tensors = (posterior.mean, posterior.scale, prior.mean, prior.scale)
     total = 0.0
+    if basis := posterior.basis:
+        total = _kl_along_axes(basis.axes.double(), *(basis.layer(tensor).double() for tensor in tensors))
+        tensors = tuple(tensor[basis.rows * len(basis.axes) :] for tensor in tensors)  # type: ignore[assignment]
     for part in zip(*(tensor.split(_WEIGHTS_PER_SUM) for tensor in tensors), strict=True):
         mean, scale, prior_mean, prior_scale = (tensor.double() for tensor in part)
         each = prior.family.kl_divergence((mean - prior_mean) / prior_scale, scale / prior_scale)

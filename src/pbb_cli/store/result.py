@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pbb_cli.bounds.certificate import LOSSES, Certificate, Holdout
+from pbb_cli.bounds.certificate import LOSSES, Certificate, Holdout, Risks
 
-Risks = dict[str, float]  # by loss
 PREDICTORS = ("stochastic", "mean", "ensemble", "prior")
 
 
@@ -28,6 +27,7 @@ class Validation:
     n: int
     mean: Risks
     stochastic: Risks
+    sigma: float | None = None  # the scale of the stochastic prior
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,11 @@ class Result(Findings, _Provenance):
             raise ValueError("the seed, the total time or the classes are missing")
         risks = [] if self.test is None else [self.test.get(predictor, {}) for predictor in PREDICTORS]
         risks += [self.validation.mean, self.validation.stochastic] if self.validation else []
-        if certificates := self.certificate.items():
-            risks.append({loss: entry.value for loss, entry in certificates if entry.terms})
-            risks.append({loss: entry.confidence for loss, entry in certificates if entry.confidence < 1})
         probabilities = [by_loss.get(loss, -1) for by_loss in risks for loss in LOSSES]
+        if self.certificate and "zero_one" not in self.certificate:
+            raise ValueError("the certificate of the 0-1 loss is missing")
+        for entry in self.certificate.values():
+            probabilities += [entry.value, entry.confidence] if entry.terms and entry.confidence < 1 else [-1]
         probabilities += [self.holdout.value] if self.holdout else []
         if not all(0 <= probability <= 1 for probability in probabilities):
             raise ValueError("a risk or a confidence is missing, or outside [0, 1]")

@@ -10,16 +10,21 @@ from pbb_cli.stochastic.network import Network
 
 
 def initial_weights(network: Network, seed: int, *, gain: float = 1.0) -> Tensor:
-    """Normal with deviation gain/√fan_in, cut at two deviations. Vectors, such as biases, start at zero."""
+    """Normal with deviation gain/√fan_in, cut at two deviations.
+
+    Biases start at zero, and the gains of normalisation layers at one. A layer may ask for a smaller
+    start with an attribute `initial_gain`.
+    """
     stream = Stream(seed, "initialise")  # on the CPU, so that every device starts from the same network
     parameters = {}
     for name, shape in network.shapes.items():
-        values = torch.zeros(math.prod(shape))
+        values = torch.full((math.prod(shape),), float(name.endswith("weight")))
         if len(shape) > 1:
             redraw = torch.arange(len(values))
             while len(redraw):
                 values[redraw] = stream.normal(len(redraw))
                 redraw = redraw[values[redraw].abs() > 2]
-            values *= gain / math.sqrt(math.prod(shape[1:]))
+            layer = network.module.get_submodule(name.rpartition(".")[0])
+            values *= gain * getattr(layer, "initial_gain", 1.0) / math.sqrt(math.prod(shape[1:]))
         parameters[name] = values.view(shape)
     return network.flatten(parameters)

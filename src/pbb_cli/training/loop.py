@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Protocol
 
 import torch
@@ -16,6 +16,8 @@ from pbb_cli.errors import RunError
 from pbb_cli.history import Epoch
 from pbb_cli.monitor import Monitor, State
 from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.network import Matrix
+from pbb_cli.training.augment import Augmentation
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ class Learner(Protocol):
     """Something that gradient descent can fit."""
 
     tensors: dict[str, Tensor]  # all that training changes; those that require a gradient are optimised
+    matrices: list[Matrix]  # the hidden layers in the first of them
 
     def begin_epoch(self, stream: Stream) -> None: ...
 
@@ -36,11 +39,13 @@ class Learner(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Regimen:
-    stage: str  # "prior" or "posterior"
+    stage: str  # "prior" or "posterior", and a number if there are several
     epochs: int
     batch_size: int
     schedule: Schedule
     optimizer: OptimizerConfig
+    weight_decay: float = 0.0  # hidden layers shrink by this times the learning rate in each step
+    augmentation: Augmentation = field(default_factory=Augmentation)
     remedy: str  # what to try if it diverges
 
 
@@ -52,8 +57,9 @@ class Trainer:
         self._stream = stream
         parameters = [tensor for tensor in learner.tensors.values() if tensor.requires_grad]
         self._optimizer = components.load("optimizer", regimen.optimizer.name).build(
-            parameters, regimen.optimizer
+            parameters, regimen.optimizer, learner.matrices
         )
+        self._decaying = [m.within(parameters[0].detach()) for m in learner.matrices if regimen.weight_decay]
         self._steps_per_epoch = -(-len(examples) // regimen.batch_size)
         self._steps = self._steps_per_epoch * regimen.epochs
         self._history: list[Epoch] = []
@@ -86,8 +92,14 @@ class Trainer:
 
     def step(self, rows: Tensor, step: int) -> Tensor:
         """One update. It never waits for the device."""
-        metrics = self._learner.set_gradients(self._examples.take(rows), self._stream)
-        self._optimizer.param_groups[0]["lr"] = self._regimen.optimizer.lr * self._rate(step)
+        batch, augmentation = self._examples.take(rows), self._regimen.augmentation
+        if augmentation.is_active:
+            turns = rows + step // self._steps_per_epoch
+            batch = Examples(augmentation.apply(batch.inputs, turns, self._stream), batch.labels)
+        metrics = self._learner.set_gradients(batch, self._stream)
+        self._optimizer.param_groups[0]["lr"] = rate = self._regimen.optimizer.lr * self._rate(step)
+        for weights in self._decaying:
+            weights.mul_(1 - rate * self._regimen.weight_decay)
         self._optimizer.step()
         return metrics
 
@@ -95,6 +107,8 @@ class Trainer:
         if self._regimen.schedule == "constant":
             return 1.0
         warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * self._steps))
+        if self._regimen.schedule == "linear":
+            return warm_up * (1 - step / self._steps)
         return warm_up * (1 + math.cos(math.pi * step / self._steps)) / 2
 
     def _record(self, epoch: Epoch) -> None:

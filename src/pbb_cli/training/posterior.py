@@ -1,42 +1,61 @@
 """Fits the posterior by PAC-Bayes with backprop."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from pbb_cli.config.schema import TrainConfig
+from pbb_cli.config.schema import TrainConfig, TrainingLoss
 from pbb_cli.data.examples import Examples
 from pbb_cli.randomness import Stream
+from pbb_cli.stochastic import scale_grid
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.training.cuda_graph import Graphed
 from pbb_cli.training.noise import TrainingNoise
 from pbb_cli.training.objectives import Objective
 from pbb_cli.training.risk_gradient import RiskGradient
+from pbb_cli.training.smooth_error import SmoothErrorGradient
 
 
 class PosteriorLearner:
     """Learns mean = prior mean + offset and scale = prior scale · exp(log_ratio), both starting at the prior.
 
+    With `on_grid`, it also learns a factor exp(log_factor) on the prior scale of each parameter tensor.
     Autograd handles the network and the scalar objective. The chain rule through sampling and the KL is
     written out, because autograd would make three times as many passes over the weights.
     """
 
     def __init__(
-        self, network: Network, prior: WeightDistribution, objective: Objective, config: TrainConfig
+        self,
+        network: Network,
+        prior: WeightDistribution,
+        objective: Objective,
+        config: TrainConfig,
+        *,
+        loss: TrainingLoss = "cross_entropy",
+        on_grid: bool = False,
     ) -> None:
         network.module.eval()  # normalisation layers stay as the prior left them (V3)
         on_gpu = network.device.type != "cpu"
         self._prior = prior
+        self._sizes = network.sizes
         self._objective = objective.to(network.device)
-        self._risk = RiskGradient(network, objective.loss, config.precision)
+        self._smooth = SmoothErrorGradient(network, config.precision) if loss == "zero_one" else None
+        self._risk = self._smooth or RiskGradient(network, objective.loss, config.precision)
         self._noise = TrainingNoise(prior.family, network.size, fresh=config.fresh_noise or on_gpu)
         self._offset = torch.zeros_like(prior.mean, requires_grad=True)
         self._log_ratio = torch.zeros_like(prior.mean, requires_grad=True)
         self._offset.grad = self._risk.gradient
         self._log_ratio.grad = self._scale_gradient = torch.zeros_like(prior.mean)
+        self.matrices = network.hidden_matrices()
         self.tensors = {"offset": self._offset, "log_ratio": self._log_ratio}
+        self._log_factor: Tensor | None = None
+        if on_grid:
+            self._log_factor = prior.mean.new_zeros(len(self._sizes), requires_grad=True)
+            self._log_factor.grad = self._factor_gradient = torch.zeros_like(self._log_factor)
+            self.tensors["log_factor"] = self._log_factor
         for name, parameter in objective.named_parameters():
             parameter.grad = torch.zeros_like(parameter)
             self.tensors[f"objective.{name}"] = parameter
@@ -44,8 +63,15 @@ class PosteriorLearner:
         if config.cuda_graph and network.device.type == "cuda":
             self._compute = Graphed(self.gradients_under)
 
+    def prior(self) -> WeightDistribution:
+        """The prior that was given or, with `on_grid`, the grid's nearest to the one that was learnt."""
+        if self._log_factor is None:
+            return self._prior
+        scale = self._prior_scale_times(scale_grid.nearest_factors(self._log_factor))
+        return WeightDistribution(self._prior.family, self._prior.mean, scale)
+
     def posterior(self) -> WeightDistribution:
-        prior, offset, log_ratio = self._prior, self._offset.detach(), self._log_ratio.detach()
+        prior, offset, log_ratio = self.prior(), self._offset.detach(), self._log_ratio.detach()
         return WeightDistribution(prior.family, prior.mean + offset, prior.scale * log_ratio.exp())
 
     def begin_epoch(self, stream: Stream) -> None:
@@ -56,21 +82,39 @@ class PosteriorLearner:
 
     def gradients_under(self, inputs: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
         """`set_gradients` for the weights mean + scale · noise."""
-        prior, offset, log_ratio = self._prior, self._offset.detach(), self._log_ratio.detach()
-        ratio = log_ratio.exp()
-        deviation = torch.mul(ratio, noise, out=self._scale_gradient).mul_(prior.scale)
-        torch.add(prior.mean, offset, out=self._risk.weights).add_(deviation)
-        kl, kl_by_shift, kl_by_log_ratio = prior.family.kl_and_gradient(
-            offset / prior.scale, ratio, log_ratio
-        )
+        family, offset, log_ratio = self._prior.family, self._offset.detach(), self._log_ratio.detach()
+        prior_scale, ratio, smooth = self._prior_scale(), log_ratio.exp(), self._smooth
+        deviation = torch.mul(ratio, noise, out=self._scale_gradient).mul_(prior_scale)
+        if smooth:
+            output = slice(-len(smooth.deviation), None)
+            smooth.deviation.detach().copy_(ratio[output] * prior_scale[output] * math.sqrt(family.VARIANCE))
+            deviation[output] = 0
+        torch.add(self._prior.mean, offset, out=self._risk.weights).add_(deviation)
+        kl, kl_by_shift, kl_by_log_ratio = family.kl_and_gradient(offset / prior_scale, ratio, log_ratio)
         risk, error = self._risk(Examples(inputs, labels))
         value, by_risk, by_kl = self._differentiate_objective(risk, kl.clamp_min(0))
 
         # ∂weights/∂offset = 1, ∂weights/∂log_ratio = deviation and ∂shift/∂offset = 1 / prior scale.
         by_weights = self._risk.gradient.mul_(by_risk)
-        deviation.mul_(by_weights).addcmul_(kl_by_log_ratio, by_kl)  # this is log_ratio.grad
-        by_weights.addcmul_(kl_by_shift.div_(prior.scale), by_kl)  # and this is offset.grad
+        by_log_scale, kl_by_offset = deviation.mul_(by_weights), kl_by_shift.div_(prior_scale)
+        if smooth:
+            by_log_scale[output] = smooth.deviation_gradient * smooth.deviation.detach() * by_risk
+        if self._log_factor is not None:  # it widens the posterior too, and ∂shift/∂log_factor = −shift
+            each = (by_log_scale - by_kl * kl_by_offset * offset).split(self._sizes)
+            self._factor_gradient.copy_(torch.stack([piece.sum() for piece in each]))
+        by_log_scale.addcmul_(kl_by_log_ratio, by_kl)  # this is log_ratio.grad
+        by_weights.addcmul_(kl_by_offset, by_kl)  # and this is offset.grad
         return torch.stack([value, risk, error, kl])
+
+    def _prior_scale(self) -> Tensor:
+        if self._log_factor is None:
+            return self._prior.scale
+        reach = scale_grid.STEP * scale_grid.REACH
+        return self._prior_scale_times(self._log_factor.detach().clamp_(-reach, reach).exp())
+
+    def _prior_scale_times(self, factors: Tensor) -> Tensor:
+        pieces = self._prior.scale.split(self._sizes)
+        return torch.cat([piece * factor for piece, factor in zip(pieces, factors, strict=True)])
 
     def _differentiate_objective(self, risk: Tensor, kl: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The objective with its derivatives by the risk and the KL. Sets its own parameters' gradients."""

@@ -27,16 +27,27 @@ class RiskGradient:
         """The mean loss and the error rate."""
 
         def work(chunks: list[slice]) -> Tensor:
-            self.gradient.zero_()
+            self._reset()
             return torch.stack([self._accumulate(batch.take(rows), len(batch)) for rows in chunks]).sum(0)
 
         risk, error = self._network.chunker.run(len(batch), work)
         return risk, error
 
-    def _accumulate(self, chunk: Examples, batch_size: int) -> Tensor:
+    def _reset(self) -> None:
+        self.gradient.zero_()
+
+    def _autocast(self) -> torch.autocast:
         device_type = "cuda" if self._network.device.type == "cuda" else "cpu"
-        with torch.autocast(device_type, torch.bfloat16, enabled=self._mixed_precision, cache_enabled=False):
+        return torch.autocast(device_type, torch.bfloat16, enabled=self._mixed_precision, cache_enabled=False)
+
+    def _losses(self, chunk: Examples) -> tuple[Tensor, Tensor]:
+        """The loss and the error of each example."""
+        with self._autocast():
             logits = self._network.call(self._leaves, chunk.inputs)
-        risk = self._loss(logits.float(), chunk.labels).sum() / batch_size
+        return self._loss(logits.float(), chunk.labels), logits.argmax(-1) != chunk.labels
+
+    def _accumulate(self, chunk: Examples, batch_size: int) -> Tensor:
+        losses, errors = self._losses(chunk)
+        risk = losses.sum() / batch_size
         risk.backward()
-        return torch.stack([risk.detach(), (logits.argmax(-1) != chunk.labels).sum() / batch_size])
+        return torch.stack([risk.detach(), errors.sum() / batch_size])

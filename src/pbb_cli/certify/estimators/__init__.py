@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.certificate import LOSSES, MonteCarlo
+from pbb_cli.bounds.certificate import MonteCarlo
 from pbb_cli.config.schema import CertifyConfig
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.randomness import Stream
-from pbb_cli.stochastic.predictor import StochasticPredictor
+from pbb_cli.stochastic.predictor import Sampler
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Estimator(ABC):
     """Draws terms in rounds. `tally`, the number of rounds and the stream are its whole state."""
 
     def __init__(
-        self, predictor: StochasticPredictor, bound_set: BoundSet, config: CertifyConfig, stream: Stream
+        self, predictor: Sampler, bound_set: BoundSet, config: CertifyConfig, stream: Stream
     ) -> None:
         self.predictor = predictor
         self.bound_set = bound_set
         self.config = config
         self.stream = stream
-        self.tally: Tensor = torch.zeros(len(LOSSES), dtype=torch.float64, device=stream.device)
+        self.tally: Tensor = torch.zeros(predictor.quantities, dtype=torch.float64, device=stream.device)
         self.rounds = 0
         self.plan = self.prepare()
 
@@ -47,7 +47,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def estimates(self) -> list[Estimate]:
-        """One for each certified loss."""
+        """One for each of the sampler's losses."""
 
     def advance(self) -> None:
         self.tally += self.draw()

@@ -9,17 +9,15 @@ import math
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.certificate import LOSSES, MonteCarlo
+from pbb_cli.bounds.certificate import MonteCarlo
 from pbb_cli.bounds.monte_carlo import BETS, Histogram, chernoff_limit, evidence_needed, log_wealth
 from pbb_cli.certify.estimators import Estimate, Estimator
-from pbb_cli.losses import certified_losses
 
 _RESOLUTION = 4096
 _PILOT_BLOCKS, _PILOT_BLOCK_SIZE = 16, 32
 _LARGEST_BLOCK = 64
-_COSTLY_DRAW = (
-    50  # weights for each activation; a dense Laplace network has 150, a convolutional one under 30
-)
+# In weights for each activation. A dense Laplace network has 150, and a convolutional one under 30.
+_COSTLY_DRAW = 50
 _ROUNDS_PER_LOOK = 4  # a look at the stopping rule is the only time that we wait for the device
 
 
@@ -36,7 +34,9 @@ class Blocks(Estimator):
         self._resolution = self._levels_per_loss * self.block_size
         fitting = self.predictor.examples_per_unit // self.block_size
         self._blocks_per_round = max(1, min(fitting, self.config.draws // (8 * self.block_size)))
-        self.tally = self.tally.new_zeros((len(LOSSES), self._resolution + 1), dtype=torch.int64)
+        self.tally = self.tally.new_zeros(
+            (self.predictor.quantities, self._resolution + 1), dtype=torch.int64
+        )
         self._share = 0.0
         return f"{self._blocks_per_round} blocks of {self.block_size}"
 
@@ -44,7 +44,7 @@ class Blocks(Estimator):
         """The total of each loss on each block."""
         examples = self.bound_set.take(self.stream.integers(len(self.bound_set), blocks * size))
         logits = self.predictor.in_blocks(examples.inputs, self.stream, size)
-        return certified_losses(logits, examples.labels).view(-1, blocks, size).sum(-1)
+        return self.predictor.losses(logits, examples.labels).view(-1, blocks, size).sum(-1)
 
     def _choose_block_size(self) -> int:
         """From a pilot run, whose draws are then thrown away.
@@ -81,9 +81,8 @@ class Blocks(Estimator):
         mixing = math.log(len(self._bets) / self._bets.count(BETS[0]))
         won = log_wealth(histogram, self._bets, target) + mixing
         needed = evidence_needed(self.config.delta_mc) + mixing + 1e-6
-        return max(
-            won / needed, histogram.draws / (10 * self.config.draws + 100)
-        )  # the latter ensures an end
+        towards_giving_up = histogram.draws / (10 * self.config.draws + 100)
+        return max(won / needed, towards_giving_up)
 
     def _histograms(self) -> list[Histogram]:
         histograms = []

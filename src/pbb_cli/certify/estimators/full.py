@@ -3,7 +3,6 @@
 from torch import Tensor
 
 from pbb_cli.certify.estimators import Estimate, Estimator
-from pbb_cli.losses import certified_losses
 
 
 class Full(Estimator):
@@ -11,9 +10,8 @@ class Full(Estimator):
         return "full"
 
     def draw(self) -> Tensor:
-        weights = self.predictor.distribution.sample(self.stream)[0]
-        logits = self.predictor.network.outputs(weights, self.bound_set.inputs)
-        return certified_losses(logits, self.bound_set.labels).sum(1)
+        logits = self.predictor.under_one_draw(self.bound_set.inputs, self.stream)
+        return self.predictor.losses(logits, self.bound_set.labels).sum(1)
 
     def share_done(self) -> float:
         return self.rounds / self.config.draws

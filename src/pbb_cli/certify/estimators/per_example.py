@@ -7,7 +7,6 @@ expectation (V4). The terms are independent, so each counts as a draw (V7).
 from torch import Tensor
 
 from pbb_cli.certify.estimators import Estimate, Estimator
-from pbb_cli.losses import certified_losses
 
 _PASSES_PER_ROUND = 16  # more would leave too few examples in a round for fast matrix products
 
@@ -28,7 +27,7 @@ class PerExample(Estimator):
         examples = self.bound_set.take(slice(first_row, first_row + self._first_rows.step))
         repeats = min(self._first_passes.step, self._passes - first_pass)
         logits = self.predictor.under_own_draws(examples.inputs, self.stream, repeats)
-        return certified_losses(logits, examples.labels).sum((1, 2))
+        return self.predictor.losses(logits, examples.labels).sum((1, 2))
 
     def share_done(self) -> float:
         return self.rounds / (len(self._first_rows) * len(self._first_passes))

@@ -6,6 +6,7 @@ from torch import Tensor
 from pbb_cli.randomness import Stream
 
 SUMS_ARE_GAUSSIAN = True
+VARIANCE = 1.0
 
 
 def noise(stream: Stream, count: int) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 from pbb_cli.randomness import Stream
 
 SUMS_ARE_GAUSSIAN = False
+VARIANCE = 2.0
 
 
 def noise(stream: Stream, count: int) -> Tensor:

@@ -7,8 +7,8 @@ from pbb_cli.training.objectives import Objective
 
 
 class Lambda(Objective):
-    def __init__(self, *, n: int, kl_penalty: float, delta: float) -> None:
-        super().__init__(n=n, kl_penalty=kl_penalty, delta=delta)
+    def __init__(self, *, n: int, kl_penalty: float, delta: float, overhead: float | None = None) -> None:
+        super().__init__(n=n, kl_penalty=kl_penalty, delta=delta, overhead=overhead)
         self.logit = nn.Parameter(torch.tensor(4.0))  # λ starts at 0.98
 
     def trade_off(self) -> Tensor:

@@ -1,4 +1,7 @@
-"""One module for each `optimizer=`, with `build(parameters, config) -> torch.optim.Optimizer`."""
+"""One module for each `optimizer=`, with `build(parameters, config, matrices) -> torch.optim.Optimizer`.
+
+The first parameter holds a network's flat weights, and `matrices` says where its hidden layers lie.
+"""
 
 from torch import Tensor
 

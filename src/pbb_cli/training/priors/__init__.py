@@ -6,6 +6,14 @@
 from dataclasses import dataclass
 
 from pbb_cli.config.schema import OptimizerConfig, Schedule
+from pbb_cli.training.augment import Augmentation
+
+
+@dataclass(frozen=True)
+class WeightNoise:
+    family: str
+    scale: float
+    parameters: tuple[str, ...]  # the ones that will be stochastic
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,3 +27,7 @@ class Recipe:
     schedule: Schedule
     optimizer: OptimizerConfig
     precision: str
+    weight_decay: float
+    label_smoothing: float
+    augmentation: Augmentation
+    noise: WeightNoise | None

@@ -1,0 +1,5 @@
+name: compact
+widths: [32, 64, 128]
+depth: 2
+whiten: false
+mirror: false

@@ -1,0 +1,3 @@
+name: recursive
+stages: 8
+gamma: 0.5

@@ -1,0 +1,3 @@
+name: muon
+lr: 0.0003
+momentum: 0.9

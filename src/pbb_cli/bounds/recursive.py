@@ -1,0 +1,52 @@
+"""Recursive PAC-Bayes (Wu, Zhang, Chérief-Abdellatif and Seldin, 2024), for the 0-1 loss.
+
+The examples are cut into T chunks. The distribution π_t depends on chunks 1…t alone, and stage t is measured
+on chunks t…T. The risk of π_t is γ times that of π_{t−1}, plus the mean excess f = ℓ(h) − γℓ(h′) for
+h ~ π_t and h′ ~ π_{t−1}. The excess takes four values, so it is a weighted sum of three indicators, and the
+mean of each is limited by the PAC-Bayes-kl bound with π_{t−1} as the prior.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from pbb_cli.bounds.binary_kl import round_up
+
+INDICATORS = 3
+
+
+def chunk_starts(n: int, stages: int) -> list[int]:
+    """Where each chunk starts. The last is half of the examples, the one before it a quarter, and so on."""
+    return [0, *(n >> halvings for halvings in range(stages - 1, 0, -1))]
+
+
+def levels(gamma: float) -> tuple[float, ...]:
+    """The values of the excess, in rising order."""
+    if not 0 < gamma < 1:
+        raise ValueError(f"γ must lie in (0, 1), not {gamma}")
+    return -gamma, 0.0, 1 - gamma, 1.0
+
+
+def count_estimates(stages: int) -> int:
+    return 1 + INDICATORS * (stages - 1)
+
+
+def shares_of_delta(stages: int) -> list[float]:
+    """For each estimate. A stage gets 1/T, and a later stage divides that among its indicators."""
+    return [1 / stages] + [1 / (INDICATORS * stages)] * (count_estimates(stages) - 1)
+
+
+def recursive_bound(limits: Sequence[float], *, gamma: float) -> float:
+    """B_T, from a limit on the risk of π₁ and then, for each later stage, on its indicators' means.
+
+    Conditions: γ and the chunks were fixed beforehand. It holds when all of the limits do.
+    """
+    if len(limits) % INDICATORS != 1:
+        raise ValueError(f"{len(limits)} limits do not make whole stages")
+    steps = [high - low for low, high in pairwise(levels(gamma))]
+    bound = limits[0]
+    for first in range(1, len(limits), INDICATORS):
+        indicators = limits[first : first + INDICATORS]
+        excess = sum(step * limit for step, limit in zip(steps, indicators, strict=True)) - gamma
+        # The margin is absolute as well, since −γ cancels most of the sum.
+        bound = round_up(max(0.0, gamma * bound + excess) + 1e-14)
+    return bound

@@ -1,0 +1,48 @@
+"""From a chain of distributions and the bound set to a Recursive PAC-Bayes certificate."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from pbb_cli.bounds.certificate import Certificate, Measurement, recursive_certificate
+from pbb_cli.bounds.recursive import chunk_starts, count_estimates
+from pbb_cli.certify.certificate import finite_kl
+from pbb_cli.certify.checks import check_fixed_tensors
+from pbb_cli.certify.monte_carlo import estimate_risks
+from pbb_cli.config.schema import CertifyConfig
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.monitor import Monitor
+from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.model import Model
+from pbb_cli.stochastic.pair import PredictorPair
+from pbb_cli.stochastic.predictor import StochasticPredictor
+
+
+def certify_chain(
+    model: Model, bound_set: BoundSet, config: CertifyConfig, *, gamma: float, seed: int, monitor: Monitor
+) -> tuple[dict[str, Certificate], float]:
+    """The 0-1 certificate of the last distribution, and the seconds that the Monte Carlo took."""
+    network, stages = model.network, len(model.chain) - 1
+    each = replace(config, delta_mc=config.delta_mc / count_estimates(stages))
+    starts = chunk_starts(len(bound_set), stages)
+    measurements: list[Measurement] = []
+    seconds = 0.0
+    for stage, (start, (previous, current)) in enumerate(zip(starts, pairwise(model.chain), strict=True), 1):
+        unseen = BoundSet(bound_set.inputs[start:], bound_set.labels[start:])  # by `previous` (V2, V4)
+        divergence = finite_kl(current, previous)
+        predictor = StochasticPredictor(network, current)
+        sampler = (
+            predictor if stage == 1 else PredictorPair(predictor, StochasticPredictor(network, previous))
+        )
+        name = f"certify{stage}"
+        stream = Stream(seed, name, network.device)  # fresh pairs for each stage (V7)
+        estimates, spent = estimate_risks(sampler, unseen, each, stream, monitor, name=name)
+        seconds += spent
+        measurements += [
+            # Only the first prior can come from a grid, and only the 0-1 loss is of use in the first stage.
+            Measurement(
+                len(unseen), divergence, model.log_union * (stage == 1), found.mean, found.monte_carlo
+            )
+            for found in (estimates[:1] if stage == 1 else estimates)
+        ]
+    check_fixed_tensors(network, model.fixed)
+    return {"zero_one": recursive_certificate(measurements, gamma=gamma, delta=config.delta)}, seconds

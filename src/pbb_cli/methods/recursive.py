@@ -1,0 +1,79 @@
+"""Recursive PAC-Bayes: each posterior is the next one's prior. `bounds/recursive.py` has the inequality."""
+
+from pbb_cli.bounds.certificate import Certificate
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, confidence_cost
+from pbb_cli.bounds.recursive import chunk_starts, shares_of_delta
+from pbb_cli.certify.recursive import certify_chain
+from pbb_cli.config.schema import Config
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.split import Split
+from pbb_cli.errors import InputError
+from pbb_cli.history import Epoch
+from pbb_cli.methods._posterior import fit_posterior, objective_class
+from pbb_cli.methods._prior import prior_fraction
+from pbb_cli.methods._stochastic_run import Setting, train_and_certify
+from pbb_cli.stochastic.model import Model
+from pbb_cli.stochastic.weights import WeightDistribution
+from pbb_cli.store.result import Findings, Validation
+from pbb_cli.store.workspace import Workspace
+
+__all__ = ["prior_fraction", "run"]
+
+
+def run(config: Config, split: Split, workspace: Workspace) -> Findings:
+    n, stages = len(split.bound_set), config.method.stages
+    if config.certify.bound != "kl":
+        raise InputError("method=recursive has a bound of its own. Remove certify.bound.")
+    if config.train.basis != "weights":
+        raise InputError(
+            "train.basis=principal would let later chunks shape the earlier stages of method=recursive. "
+            "Use train.basis=weights."
+        )
+    if n < max(2 * MIN_EXAMPLES, 2 ** (stages - 1)):
+        raise InputError(
+            f"A bound set of {n} is too small for method.stages={stages}. Use more data or fewer stages."
+        )
+    return train_and_certify(config, split, workspace, _learn, _certify)
+
+
+def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDistribution], list[Epoch]]:
+    config, network = setting.config, setting.front.tail
+    bound_set = setting.front.features(setting.split.bound_set)
+    starts = chunk_starts(len(bound_set), config.method.stages)
+    delta = config.certify.delta * shares_of_delta(config.method.stages)[-1]
+    chain, history = [prior], []
+    for stage, (start, end) in enumerate(zip(starts, [*starts[1:], len(bound_set)], strict=True), 1):
+        n = len(bound_set) - start
+        objective = objective_class(config)(
+            n=n,
+            kl_penalty=config.objective.kl_penalty,
+            delta=delta,
+            overhead=confidence_cost(n=n, delta=delta),
+        )
+        # A stage is handed its own chunk and nothing later (V2).
+        fit = fit_posterior(
+            config,
+            network,
+            chain[-1],
+            bound_set.take(slice(start, end)),
+            objective,
+            setting.monitor,
+            on_grid=config.prior.scale_grid and stage == 1,
+            stage=f"posterior{stage}",
+        )
+        chain[-1:] = [fit.prior, fit.posterior]
+        history += fit.history
+    return chain, history
+
+
+def _certify(
+    setting: Setting, model: Model, bound_set: BoundSet, validation: Validation | None
+) -> tuple[dict[str, Certificate], float]:
+    config = setting.config
+    if len(model.chain) != config.method.stages + 1:
+        raise InputError(
+            "The stored weights were trained with another method.stages. Restore it, or train again."
+        )
+    return certify_chain(
+        model, bound_set, config.certify, gamma=config.method.gamma, seed=config.seed, monitor=setting.monitor
+    )
