@@ -19,6 +19,43 @@ from pbb_cli.monitor import Progress
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.runner import load_split
 
+STRONG_PRIOR = [
+    *("architecture=compact", "architecture.whiten=true", "architecture.mirror=true", "prior.optimizer=muon"),
+    *("prior.flip=true", "prior.shift=1", "prior.warp=5", "prior.erase=2", "prior.label_smoothing=0.1"),
+    *("prior.weight_decay=0.01", "prior.schedule=linear", "prior.fraction=0.6"),
+]
+CERTIFICATE_AS_OBJECTIVE = ["objective=kl", "objective.loss=zero_one", "certify.bound=catoni"]
+# Between them, these use every option that shapes a prior or a bound.
+OPTIONS = [
+    ((2, 7, 7), [*STRONG_PRIOR, "prior.noise=true"]),
+    (
+        (2, 7, 7),
+        [
+            *STRONG_PRIOR,
+            "prior.sigma=auto",
+            "architecture.stochastic=[output]",
+            "objective=kl",
+            "certify.bound=catoni",
+        ],
+    ),
+    ((2, 7, 7), ["architecture=compact", "architecture.whiten=true", "prior=random"]),
+    (
+        (1, 7, 7),
+        [
+            "architecture=gabor",
+            "architecture.upright=true",
+            "architecture.cells=3",
+            "prior=zero",
+            "train.basis=principal",
+            "prior.sigma=2",
+            *CERTIFICATE_AS_OBJECTIVE,
+        ],
+    ),
+    ((60,), ["prior.sigma=auto", "prior.noise=0.01", "train.basis=principal", "certify.bound=catoni"]),
+    ((60,), ["method=recursive", "method.stages=3"]),
+    ((60,), ["method=recursive", "method.stages=3", "prior=random", "distribution=laplace", "objective=kl"]),
+]
+
 
 def rows_of(path, labels, *overrides):
     """The file's row numbers in the prior set and in the bound set."""
@@ -62,6 +99,7 @@ def test_v1_a_limit_takes_a_random_subset_of_a_sorted_file(tmp_path):
         ((6,), ["prior=random"]),
         ((6,), ["prior.validation=0.2", "distribution=laplace", "prior.optimizer=sgd"]),
         ((2, 7, 7), ["architecture=cnn4"]),
+        *OPTIONS,
     ],
 )
 def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, shape, overrides):
@@ -72,6 +110,11 @@ def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, sh
     second = train(*save_arrays(tmp_path / "b.npz", x, y, test=blobs(30, 2, shape)), *overrides)
     assert same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, second)))
     assert first["data"]["classes"] == second["data"]["classes"]
+    assert first["validation"] == second["validation"]
+    for one, other in zip(first["certificate"].values(), second["certificate"].values(), strict=True):
+        assert (
+            one["parameters"] == other["parameters"] or one["terms"][0]["log_union"] > 0
+        )  # fixed, or paid for
     assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))
     x[prior_rows[-1]] += 1
     third = train(*save_arrays(tmp_path / "c.npz", x, y), *overrides)
@@ -92,6 +135,27 @@ def test_v2_v4_random_labels_are_certified_at_chance_though_the_prior_memorises_
         assert result["certificate"]["zero_one"]["value"] >= 0.75
         assert result["holdout"]["value"] >= 0.7
     assert result["certificate"]["zero_one"]["terms"][0]["empirical"] < 0.2  # the KL alone keeps it honest
+
+
+@pytest.mark.parametrize(
+    ("shape", "overrides"),
+    [*OPTIONS, ((60,), ["prior=random", "prior.scale_grid=true", "train.basis=principal", "objective=kl"])],
+)
+def test_v2_v4_random_labels_are_certified_at_chance_under_every_option(train, tmp_path, shape, overrides):
+    generator = np.random.default_rng(0)
+    data = save_arrays(
+        tmp_path / "a.npz", generator.normal(size=(240, *shape)) ** 3, generator.integers(2, size=240)
+    )
+    memorise = [
+        "prior.epochs=15",
+        "optimizer=adam",
+        "optimizer.lr=0.03",
+        "objective.kl_penalty=0",
+        "train.epochs=40",
+    ]
+    entry = train(*data, *overrides, *memorise)["certificate"]["zero_one"]
+    assert entry["terms"][-2 if entry["bound"] == "recursive" else 0]["empirical"] < 0.42  # it did overfit
+    assert entry["value"] >= 0.5
 
 
 def test_v2_a_label_outside_the_classes_is_an_error_and_stays_in_n(train, tmp_path):

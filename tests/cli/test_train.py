@@ -72,15 +72,14 @@ def test_each_architecture_trains_and_certifies(train, tmp_path, architecture):
 
 @pytest.mark.parametrize("preset", groups()["experiment"])
 def test_each_preset_composes_and_runs_briefly(train, preset):
-    jobs = plan([f"experiment={preset}"], sweep=True).jobs
-    assert len({job.config for job in jobs}) == {"paper_cifar10": 24}.get(preset, 16)
-    assert {(job.config.prior.sigma, job.config.optimizer.lr) for job in jobs} == {(0.03, 0.001)}
-    assert (
-        train(f"experiment={preset}", "dataset=digits", "architecture=fcn")["certificate"]["zero_one"][
-            "value"
-        ]
-        < 1
-    )
+    configs = {job.config for job in plan([f"experiment={preset}"], sweep=True).jobs}
+    assert len(configs) == {"study": 16, "paper_mnist": 16, "paper_cifar10": 24}.get(preset, 1)
+    if len(configs) > 1:
+        assert {(config.prior.sigma, config.optimizer.lr) for config in configs} == {(0.03, 0.001)}
+    smaller = ["architecture=fcn"] if len(configs) > 1 else []
+    result = train(f"experiment={preset}", "dataset=digits", "dataset.limit=500", *smaller)
+    assert result["certificate"]["zero_one"]["value"] < 1
+    assert result["certificate"]["zero_one"]["confidence"] == 0.965
 
 
 def test_every_component_has_its_config_file():

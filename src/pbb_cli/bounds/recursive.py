@@ -26,6 +26,11 @@ def levels(gamma: float) -> tuple[float, ...]:
     return -gamma, 0.0, 1 - gamma, 1.0
 
 
+def stage_weight(stage: int, stages: int, gamma: float) -> float:
+    """How much a stage's limit counts in the final bound."""
+    return gamma ** (stages - stage)
+
+
 def count_estimates(stages: int) -> int:
     return 1 + INDICATORS * (stages - 1)
 

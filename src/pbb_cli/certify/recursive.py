@@ -1,10 +1,11 @@
 """From a chain of distributions and the bound set to a Recursive PAC-Bayes certificate."""
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 
 from pbb_cli.bounds.certificate import Certificate, Measurement, recursive_certificate
-from pbb_cli.bounds.recursive import chunk_starts, count_estimates
+from pbb_cli.bounds.recursive import chunk_starts, count_estimates, stage_weight
 from pbb_cli.certify.certificate import finite_kl
 from pbb_cli.certify.checks import check_fixed_tensors
 from pbb_cli.certify.monte_carlo import estimate_risks
@@ -22,7 +23,7 @@ def certify_chain(
 ) -> tuple[dict[str, Certificate], float]:
     """The 0-1 certificate of the last distribution, and the seconds that the Monte Carlo took."""
     network, stages = model.network, len(model.chain) - 1
-    each = replace(config, delta_mc=config.delta_mc / count_estimates(stages))
+    delta_mc = config.delta_mc / count_estimates(stages)
     starts = chunk_starts(len(bound_set), stages)
     measurements: list[Measurement] = []
     seconds = 0.0
@@ -33,7 +34,8 @@ def certify_chain(
         sampler = (
             predictor if stage == 1 else PredictorPair(predictor, StochasticPredictor(network, previous))
         )
-        name = f"certify{stage}"
+        draws = math.ceil(config.draws * stage_weight(stage, stages, gamma))  # spent where they count
+        name, each = f"certify{stage}", replace(config, draws=max(1, draws), delta_mc=delta_mc)
         stream = Stream(seed, name, network.device)  # fresh pairs for each stage (V7)
         estimates, spent = estimate_risks(sampler, unseen, each, stream, monitor, name=name)
         seconds += spent

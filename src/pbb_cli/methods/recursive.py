@@ -2,7 +2,7 @@
 
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, confidence_cost
-from pbb_cli.bounds.recursive import chunk_starts, shares_of_delta
+from pbb_cli.bounds.recursive import chunk_starts, shares_of_delta, stage_weight
 from pbb_cli.certify.recursive import certify_chain
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import BoundSet
@@ -39,14 +39,17 @@ def run(config: Config, split: Split, workspace: Workspace) -> Findings:
 def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDistribution], list[Epoch]]:
     config, network = setting.config, setting.front.tail
     bound_set = setting.front.features(setting.split.bound_set)
-    starts = chunk_starts(len(bound_set), config.method.stages)
-    delta = config.certify.delta * shares_of_delta(config.method.stages)[-1]
+    stages = config.method.stages
+    starts = chunk_starts(len(bound_set), stages)
+    delta = config.certify.delta * shares_of_delta(stages)[-1]
     chain, history = [prior], []
     for stage, (start, end) in enumerate(zip(starts, [*starts[1:], len(bound_set)], strict=True), 1):
         n = len(bound_set) - start
+        # The final bound counts a stage's KL with a weight below 1, while what the stage learns is kept.
+        penalty = config.objective.kl_penalty * stage_weight(stage, stages, config.method.gamma)
         objective = objective_class(config)(
             n=n,
-            kl_penalty=config.objective.kl_penalty,
+            kl_penalty=penalty,
             delta=delta,
             overhead=confidence_cost(n=n, delta=delta),
         )
