@@ -53,12 +53,12 @@ def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDist
             delta=delta,
             overhead=confidence_cost(n=n, delta=delta),
         )
-        # A stage is handed its own chunk and nothing later (V2).
+        # A stage is handed the chunks up to its own, and nothing later (V2).
         fit = fit_posterior(
             config,
             network,
             chain[-1],
-            bound_set.take(slice(start, end)),
+            bound_set.take(slice(end)),
             objective,
             setting.monitor,
             on_grid=config.prior.scale_grid and stage == 1,
