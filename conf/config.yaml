@@ -2,13 +2,14 @@
 defaults:
   - _self_
   - method: backprop
-  - dataset: fmnist
   - architecture: fcn
+  - dataset: fmnist
   - distribution: gaussian
   - objective: quad
   - optimizer: sgd
   - prior: learnt
   - optional _pairs: ${prior}_${optimizer}
+  - optional _sizes: ${dataset}_${architecture}
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -36,6 +37,7 @@ prior:
   scale_grid: false
   epochs: 30
   batch_size: 250
+  trains: all
   optimizer: adam
   lr: 0.001
   momentum: 0.9
@@ -62,10 +64,12 @@ train:
   fresh_noise: false
   cuda_graph: false
   basis: weights
+  class_weights: null
 
 certify:
   enabled: true
   bound: kl
+  per_class: false
   method: auto
   draws: 150000
   delta: 0.025

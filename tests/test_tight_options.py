@@ -151,6 +151,24 @@ def test_v3_batchnorms_statistics_are_learnt_by_the_prior_and_then_frozen(train,
     assert "posterior.scale.body.norm1.weight" in stored_tensors(trained)
 
 
+def test_jobs_of_a_sweep_share_no_prior_across_architecture_settings(pbb, train, tmp_path):
+    settings = [
+        "dataset=digits",
+        "dataset.limit=100",
+        "architecture=gabor",
+        "architecture.cells=2",
+        "train.epochs=0",
+    ]
+    assert (
+        pbb(
+            "train", "-m", *TINY, *settings, "architecture.upright=false,true", "hydra.sweep.dir=sweep"
+        ).status
+        == 0
+    )
+    alone = train(*settings, "architecture.upright=true")
+    assert read_result(tmp_path / "sweep" / "1")["weights_sha256"] == alone["weights_sha256"]
+
+
 def test_whitening_decorrelates_the_patches():
     images = torch.randn(300, 2, 6, 6, generator=torch.Generator().manual_seed(0)).cumsum(-1)
     layer = Whiten(2)
@@ -188,6 +206,7 @@ def test_v4_v6_a_stage_is_measured_on_the_chunks_that_its_prior_has_not_seen(pbb
     ]
     result = train(*save_arrays(tmp_path / "a.npz", x, y), *settings)
     entry = result["certificate"]["zero_one"]
+    assert "optimizer and train settings" in " ".join(result["out"].split())
     assert list(result["certificate"]) == ["zero_one"] and entry["confidence"] == 0.965
     assert entry["terms"][0]["empirical"] > 0.25 > entry["terms"][-2]["empirical"]
     tensors = {name: value.double() for name, value in stored_tensors(result).items()}

@@ -227,6 +227,7 @@ def test_v7_certification_has_a_stream_of_its_own(train, data, monkeypatch):
     purposes, real = [], randomness.seed_sequence
     monkeypatch.setattr(randomness, "seed_sequence", lambda *key: purposes.append(key[1]) or real(*key))
     train(*data)
+    purposes.remove("build")  # the network is built again from the file, with the same constants
     assert "certify" in purposes and len(set(purposes)) == len(purposes)
 
 

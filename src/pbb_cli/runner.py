@@ -15,6 +15,7 @@ from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.monitor import Monitor, Progress
 from pbb_cli.report.summary import summarise
+from pbb_cli.report.warnings import warnings_about
 from pbb_cli.store.checkpoints import FolderCheckpoints, fingerprint
 from pbb_cli.store.result import DataSummary, Result
 from pbb_cli.store.run_folder import RunFolder
@@ -27,7 +28,11 @@ def load_split(config: Config, device: torch.device, progress: Progress) -> Spli
     dataset = components.load("dataset", config.dataset.name).load(config.dataset, progress)
     fraction = components.load("method", config.method.name).prior_fraction(config)
     return split_dataset(
-        define_task(dataset, config.dataset), config.dataset, prior_fraction=fraction, device=device
+        define_task(dataset, config.dataset),
+        config.dataset,
+        prior_fraction=fraction,
+        needs_sample=config.architecture.whiten,
+        device=device,
     )
 
 
@@ -38,19 +43,28 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
     device = devices.resolve_device(config.device)
     devices.prepare(device, deterministic=config.deterministic)
     split = load_split(config, device, progress)
+    counts = split.bound_set.class_totals(len(split.form.classes)).double().tolist()
     data = DataSummary(
         name=config.dataset.name,
         sha256=split.data_sha256,
         split_sha256=split.sha256,
-        classes=split.classes,
-        n_train=len(split.train),
-        n_prior=len(split.prior_set),
-        n_bound=len(split.bound_set),
-        n_test=0 if split.test is None else len(split.test),
+        classes=split.form.classes,
+        n_train=split.train.n,
+        n_prior=split.prior_set.n,
+        n_bound=split.bound_set.n,
+        n_test=0 if split.test is None else split.test.n,
+        class_counts=()
+        if config.tunes_prior
+        else tuple(int(count) if count.is_integer() else count for count in counts),
+        rows=None if split.train.groups is None else len(split.train),
+        form=split.form,
     )
+    noun = "examples" if data.rows is None else "groups"
     log.info(
-        "%d examples in the prior set and %d in the bound set, on %s", data.n_prior, data.n_bound, device
+        "%d %s in the prior set and %d in the bound set, on %s", data.n_prior, noun, data.n_bound, device
     )
+    for warning in split.warnings:
+        log.warning("Warning: %s", warning)
 
     settings = {key: value for key, value in flatten(asdict(config)).items() if key not in WHEREABOUTS}
     checkpoints = FolderCheckpoints(folder.checkpoints, fingerprint(settings, split.sha256))
@@ -64,23 +78,27 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         method=config.method.name,
         config=to_plain(config),
         data=data,
-        assumptions=_assumptions(config),
+        assumptions=(*_assumptions(config), *split.assumptions),
         environment=_environment(device),
         **vars(replace(findings, seconds=seconds)),
     )
+    result = replace(result, warnings=(*split.warnings, *warnings_about(result)))
     folder.finish(result, summarise(result))
     return result
 
 
 def _assumptions(config: Config) -> tuple[str, ...]:
     """What a certificate rests on and no program can check (V10)."""
+    units = "examples" if config.dataset.group is None else "groups"
     assumptions = [
-        "The training examples are independent draws from the source on which the model is used.",
+        f"The training {units} are independent draws from the source on which the model is used.",
         "The prior's settings, and any preprocessing, were chosen without looking at the bound set.",
         "This run was not picked from several for its certificate; `pbb table --best` pays for that.",
     ]
     if config.dataset.binary:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")
+    for kind in ("method", "architecture"):
+        assumptions += getattr(components.load(kind, getattr(config, kind).name), "ASSUMPTIONS", ())
     return tuple(assumptions)
 
 

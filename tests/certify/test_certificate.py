@@ -18,7 +18,7 @@ from pbb_cli.training.posterior import PosteriorLearner
 
 def certified(model, examples=None, method="auto", draws=200):
     examples = examples or agreeable_examples(model, 40)
-    check_model(model, examples.inputs, seed=0)
+    check_model(model, examples, seed=0)
     return certify(model, examples, certify_config(method, draws), seed=0, monitor=Monitor())[0]
 
 

@@ -9,7 +9,7 @@ from pbb_cli.losses import zero_one
 from pbb_cli.monitor import Progress
 from pbb_cli.randomness import CPU, Stream
 from pbb_cli.stochastic.freeze import freeze_others, stochastic_names
-from pbb_cli.stochastic.front import Front
+from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.pair import PredictorPair
 from pbb_cli.stochastic.predictor import StochasticPredictor
@@ -56,12 +56,24 @@ def test_v3_freezing_keeps_the_function_and_moves_weights_into_the_fixed_tensors
     expected = model.network.outputs(model.prior.mean, examples.inputs)
     network, mean = freeze_others(model.network, model.prior.mean, stochastic_names(model.network, patterns))
     assert network.size + sum(t.numel() for t in network.fixed_tensors().values()) == model.network.size
-    front = Front(network, Progress())
+    front = Front(network, FeatureStore(Progress()))
     assert (front.tail is not network) == (patterns[0] in "68")
     features = front.features(examples).inputs
     predictor = StochasticPredictor(front.tail, WeightDistribution.around(mean, model.prior.family, 1e-8))
     torch.testing.assert_close(front.tail.outputs(mean, features), expected)
     torch.testing.assert_close(predictor.under_own_draws(features, Stream(0, "test"))[0], expected)
+
+
+@pytest.mark.parametrize("centre", [0.0, 1.0])
+def test_v6_noise_that_underflows_counts_as_an_error_and_an_input_of_zero_does_not(centre):
+    network = Network(nn.Sequential(nn.Flatten(), nn.Linear(1, 2, bias=False)), (1,), CPU)
+    weights = WeightDistribution.around(
+        torch.tensor([centre, 0.0]), small_model(dense_net()).prior.family, 10.0
+    )
+    logits = StochasticPredictor(network, weights).under_own_draws(
+        torch.tensor([[1e-24], [0.0]]), Stream(0, "test")
+    )
+    assert zero_one(logits, torch.tensor([0, 0])).tolist() == [[True, False]]
 
 
 def test_tied_weights_are_frozen_together():
@@ -76,7 +88,7 @@ def test_v6_kept_features_do_not_outlive_the_tensors_that_made_them():
     model = small_model(conv_net())
     examples = agreeable_examples(model, 5)
     network, _ = freeze_others(model.network, model.prior.mean, ["8.weight"])
-    front = Front(network, Progress())
+    front = Front(network, FeatureStore(Progress()))
     before = front.features(examples).inputs
     assert front.features(examples).inputs is before
     network.module[6].bias += 1

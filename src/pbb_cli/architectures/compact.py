@@ -23,6 +23,7 @@ class Whiten(nn.Module):
     """Decorrelates each 2×2 patch, and gives every component with both signs."""
 
     filters: Tensor
+    measures_the_prior_set = True
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
+from pbb_cli.bounds.binary_kl import kl_inverse, round_up
 from pbb_cli.bounds.binomial import clopper_pearson
 from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.bounds.monte_carlo import Histogram, betting_limit, chernoff_limit
@@ -13,6 +14,11 @@ from pbb_cli.bounds.recursive import INDICATORS, recursive_bound, shares_of_delt
 
 LOSSES = ("zero_one", "cross_entropy")  # each gets a certificate
 Risks = dict[str, float]  # by loss
+
+
+def class_key(name: str) -> str:
+    """Where a result keeps the certificate of one class's error rate."""
+    return f"zero_one/{name}"
 
 
 @dataclass(frozen=True)
@@ -87,14 +93,14 @@ class Certificate:
 
 @dataclass(frozen=True, kw_only=True)
 class Holdout:
-    """The Clopper–Pearson limit on the error of the prior's mean network."""
+    """The hold-out limit on the error of the prior's mean network."""
 
     value: float
     confidence: float
     predictor: str = "prior"
     bound: str = "binomial"
     n: int
-    errors: int
+    errors: int | float  # with groups, the sum of their error rates
     delta: float
 
 
@@ -183,6 +189,14 @@ def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Cer
         case "recursive", _, {"gamma": gamma}:
             return recursive_certificate(measurements, gamma=gamma, delta=delta)
     raise ValueError(f"cannot recompute a {certificate.bound!r} bound of {len(certificate.terms)} terms")
+
+
+def holdout_bound_on_groups(*, errors: float, n: int, delta: float) -> Holdout:
+    """A group's error rate is not 0 or 1, so the binomial gives way to Hoeffding's theorem 1 (1963)."""
+    value = kl_inverse(round_up(errors / n), -math.log(delta) / n)
+    return Holdout(
+        value=value, confidence=confidence_after(delta), bound="chernoff", n=n, errors=errors, delta=delta
+    )
 
 
 def holdout_bound(*, errors: int, n: int, delta: float) -> Holdout:

@@ -13,6 +13,7 @@ from pbb_cli.bounds.certificate import (
     Risks,
     catoni_certificate,
     holdout_bound,
+    holdout_bound_on_groups,
     kl_certificate,
     total_delta,
 )
@@ -54,16 +55,17 @@ def certify(
     seed: int,
     monitor: Monitor,
     forecast: Risks | None = None,
+    name: str = "certify",
 ) -> tuple[dict[str, Certificate], float]:
     """A certificate for each loss, each valid on its own, and the seconds that the Monte Carlo took.
 
     The model has passed `check_model`. `forecast` guides Catoni's c, so it must come from the prior set alone.
     """
-    network, n = model.network, len(bound_set)
+    network, n = model.network, bound_set.n
     divergence = finite_kl(model.posterior, model.prior)
     predictor = StochasticPredictor(network, model.posterior)
-    stream = Stream(seed, "certify", network.device)  # used for nothing else (V7)
-    estimates, seconds = estimate_risks(predictor, bound_set, config, stream, monitor)
+    stream = Stream(seed, name, network.device)  # used for nothing else (V7)
+    estimates, seconds = estimate_risks(predictor, bound_set, config, stream, monitor, name=name)
     check_fixed_tensors(network, model.fixed)
     certificates = {}
     for loss, estimate in zip(LOSSES, estimates, strict=True):
@@ -88,4 +90,6 @@ def bound_by_holdout(
     with exact_float32(network.device):
         zero_one, _ = certified_losses(network.outputs(prior_mean, bound_set.inputs), bound_set.labels)
     delta = total_delta(config.delta, config.delta_mc)
-    return holdout_bound(errors=int(zero_one.sum()), n=len(bound_set), delta=delta)
+    if bound_set.groups is not None:
+        return holdout_bound_on_groups(errors=float(bound_set.total(zero_one)), n=bound_set.n, delta=delta)
+    return holdout_bound(errors=int(zero_one.sum()), n=bound_set.n, delta=delta)

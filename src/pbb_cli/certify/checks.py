@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pbb_cli.data.examples import Examples
 from pbb_cli.devices import exact_float32
 from pbb_cli.errors import RunError
 from pbb_cli.randomness import Stream
@@ -12,12 +13,12 @@ from pbb_cli.stochastic.network import Network
 _PROBES = 8
 
 
-def check_model(model: Model, inputs: Tensor, *, seed: int) -> None:
+def check_model(model: Model, examples: Examples, *, seed: int) -> None:
     network = model.network
     network.module.eval()
     with exact_float32(network.device):
         weights = model.posterior.sample(Stream(seed, "check", network.device))[0]
-        check_predictions_are_separate(network, weights, inputs)
+        check_predictions_are_separate(network, weights, examples.take(slice(2 * _PROBES)).inputs)
     check_fixed_tensors(network, model.fixed)
 
 

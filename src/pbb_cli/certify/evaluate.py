@@ -18,7 +18,13 @@ _BLOCK_SIZE = 25
 
 
 def _risks(logits: Tensor, examples: Examples) -> Risks:
-    return dict(zip(LOSSES, certified_losses(logits, examples.labels).mean(1).tolist(), strict=True))
+    return dict(
+        zip(
+            LOSSES,
+            (examples.total(certified_losses(logits, examples.labels)) / examples.n).tolist(),
+            strict=True,
+        )
+    )
 
 
 def _stochastic_logits(

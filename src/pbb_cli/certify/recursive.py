@@ -24,11 +24,11 @@ def certify_chain(
     """The 0-1 certificate of the last distribution, and the seconds that the Monte Carlo took."""
     network, stages = model.network, len(model.chain) - 1
     delta_mc = config.delta_mc / count_estimates(stages)
-    starts = chunk_starts(len(bound_set), stages)
+    starts = chunk_starts(bound_set.n, stages)
     measurements: list[Measurement] = []
     seconds = 0.0
     for stage, (start, (previous, current)) in enumerate(zip(starts, pairwise(model.chain), strict=True), 1):
-        unseen = BoundSet(bound_set.inputs[start:], bound_set.labels[start:])  # by `previous` (V2, V4)
+        unseen = bound_set.units(start)  # by `previous` (V2, V4)
         divergence = finite_kl(current, previous)
         predictor = StochasticPredictor(network, current)
         sampler = (
@@ -41,9 +41,7 @@ def certify_chain(
         seconds += spent
         measurements += [
             # Only the first prior can come from a grid, and only the 0-1 loss is of use in the first stage.
-            Measurement(
-                len(unseen), divergence, model.log_union * (stage == 1), found.mean, found.monte_carlo
-            )
+            Measurement(unseen.n, divergence, model.log_union * (stage == 1), found.mean, found.monte_carlo)
             for found in (estimates[:1] if stage == 1 else estimates)
         ]
     check_fixed_tensors(network, model.fixed)

@@ -18,3 +18,8 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def add_allow_code(self) -> None:
+        self.add_argument(
+            "--allow-code", action="store_true", help="import the Python code that the run names"
+        )

@@ -13,6 +13,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.store.atomic import write_atomically
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
+from pbb_cli.user_code import require_consent
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,13 +23,15 @@ def main(arguments: Sequence[str]) -> int:
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="certify.*, hydra.run.dir, and device, dataset.root or dataset.path if those have moved",
+        help="certify.*, hydra.run.dir, and device or the data's paths if those have moved",
     )
+    parser.add_allow_code()
     options = parser.parse_intermixed_args(arguments)
 
     if SweepFolder(options.run).exists:
         raise InputError(f"{options.run} is a sweep. Name one of its jobs, such as {options.run / '0'}.")
     source = RunFolder(options.run)
+    require_consent([source.read_settings()], source.path, allowed=options.allow_code)
     config, wanted = amend(
         source.read_config(),
         ["certify.enabled=true", *options.overrides],

@@ -10,6 +10,7 @@ import rich.progress
 from rich.console import Console
 
 from pbb_cli.monitor import Progress
+from pbb_cli.report.grid import printable
 
 _TICKS = 100_000
 
@@ -50,7 +51,8 @@ class _ConsoleHandler(logging.Handler):
         self._console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
+        text = "\n".join(map(printable, record.getMessage().split("\n")))  # it may quote a user's file
+        self._console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class _LogFile(logging.FileHandler):

@@ -12,6 +12,7 @@ from pbb_cli.config.validate import to_plain
 from pbb_cli.errors import InputError
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
+from pbb_cli.user_code import require_consent
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -21,15 +22,18 @@ def main(arguments: Sequence[str]) -> int:
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="device, dataset.root or dataset.path if those have moved; for a sweep, also its launcher",
+        help="device or the data's paths if those have moved; for a sweep, also its launcher",
     )
+    parser.add_allow_code()
     options = parser.parse_intermixed_args(arguments)
 
     path = options.run.absolute()
     if (sweep := SweepFolder(path)).exists:
+        require_consent([job.config for job, _ in sweep.jobs()], path, allowed=options.allow_code)
         return resume_sweep(sweep, options.overrides)
     folder = RunFolder(path)
     stored = folder.read_config()
+    require_consent([to_plain(stored)], path, allowed=options.allow_code or folder.finished)
     moved, _ = amend(stored, options.overrides, allowed=WHEREABOUTS)
     if moved == stored or folder.finished:
         return complete_and_print(folder, is_new=False)

@@ -26,7 +26,7 @@ def amend(config: Config, arguments: Sequence[str], *, allowed: Sequence[str]) -
             raise InputError(f"Give {key} one value.")
         value = override.value()
         if key in overrides.PATH_KEYS and isinstance(value, str):
-            value = overrides.absolute(value)
+            value = overrides.absolute(value.replace("\\${", "${"))
         section, _, name = key.rpartition(".")
         if key == _FOLDER:
             folder = None if value is None else Path(str(value))

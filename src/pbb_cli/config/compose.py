@@ -104,9 +104,15 @@ def _to_config(composed: DictConfig) -> Config:
     except OmegaConfBaseException as error:
         raise InputError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
     dataset = values.get("dataset")
-    for key in ("root", "path"):
+    for key in ("root", "path", "test_path"):
         if isinstance(dataset, dict) and isinstance(dataset.get(key), str):
             dataset[key] = overrides.absolute(dataset[key])
+    if isinstance(architecture := values.get("architecture"), dict):
+        weights, target = architecture.get("weights"), architecture.get("target")
+        if isinstance(weights, str) and not weights.startswith("hub:"):
+            architecture["weights"] = overrides.absolute(weights)
+        if isinstance(target, str) and target.rpartition(":")[0].endswith(".py"):
+            architecture["target"] = overrides.absolute(target)
     return validate(values)
 
 
@@ -126,7 +132,8 @@ def _explain(error: Exception, arguments: Sequence[str]) -> str:
         key = unknown[1]
         group, _, name = key.partition(".")
         files = {option: CONF / group / f"{option}.yaml" for option in groups().get(group, [])}
-        if owners := [option for option, file in files.items() if name in list(OmegaConf.load(file))]:
+        contents = {option: cast(DictConfig, OmegaConf.load(file)) for option, file in files.items()}
+        if owners := [option for option, keys in contents.items() if name in list(keys.get(group, keys))]:
             return f"{key} applies only to {group}={' or '.join(owners)}. Add that, or remove {key}."
         return unknown_key(key)
     cause = " ".join(text.split("\n\n")[0].split())

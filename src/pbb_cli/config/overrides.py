@@ -11,22 +11,36 @@ from hydra.errors import HydraException
 
 from pbb_cli.errors import InputError
 
-PATH_KEYS = ("dataset.root", "dataset.path", "hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = ("dataset.root", "dataset.path", "dataset.test_path", "hydra.run.dir", "hydra.sweep.dir")
+# Names and marks, which may hold any character too.
+_TEXT_KEYS = (
+    "dataset.target",
+    "dataset.group",
+    "dataset.separator",
+    "dataset.sheet",
+    "architecture.target",
+    "architecture.weights",
+)
 MAX_JOBS = 10_000
 
 
 def quote(text: str) -> str:
     """`text` as one Hydra value, whatever characters it holds."""
-    return QuotedString(text, Quote.single).with_quotes()
+    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
 
 
 def protect_path(argument: str) -> str:
-    """Quotes a path, which may hold `=`, `(`, a comma or any letter. Other arguments pass unchanged."""
+    """Quotes a path or a name, which may hold `=`, `(`, a comma or any letter. Other arguments pass unchanged."""
     key, equals, value = argument.partition("=")
-    if not equals or key.lstrip("+") not in PATH_KEYS or value == "null" or value[:1] in ("'", '"'):
+    if (
+        not equals
+        or key.lstrip("+") not in (*PATH_KEYS, *_TEXT_KEYS)
+        or value == "null"
+        or value[:1] in ("'", '"')
+    ):
         return argument
     if not value:
-        raise InputError(f"{key} is empty. Give it a path.")
+        raise InputError(f"{key} is empty. Give it a value.")
     return f"{key}={quote(value)}"
 
 

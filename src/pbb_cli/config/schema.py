@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Literal
 
 Label = int | str
 Schedule = Literal["constant", "cosine", "linear"]
+BatchSize = int | Literal["auto"]
 TrainingLoss = Literal["cross_entropy", "zero_one"]
 
 # These keys say where a run happens, not what it is, so they may change before it is resumed or certified.
-WHEREABOUTS = ("device", "dataset.root", "dataset.path")
+WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path")
 
 
 def _within(default: Any = MISSING, **limits: Any) -> Any:
@@ -50,6 +51,20 @@ class DatasetConfig(_Section):
     mean: float | None = _within(ge=-1e30, le=1e30)
     std: float | None = _within(ge=1e-30, le=1e30)
     reserve: float = _within(gt=0, lt=1)
+    test_path: str | None = None
+    target: Label | None = None
+    group: Label | None = None
+    header: bool | Literal["auto"] = "auto"
+    skip_rows: int | None = _within(None, ge=0, le=10_000)
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    sheet: str | None = None
+    missing: tuple[Label, ...] | None = None
+    numeric: tuple[Label, ...] = ()
+    categorical: tuple[Label, ...] = ()
+    drop: tuple[Label, ...] = ()
+    image_size: int | None = _within(None, ge=1, le=1024)
 
 
 @dataclass(frozen=True)
@@ -64,6 +79,11 @@ class ArchitectureConfig(_Section):
     wavelength: float = _within(4.0, ge=2, le=64)
     cells: int = _within(7, ge=1, le=64)
     upright: bool = False
+    target: str | None = None
+    weights: str | None = None
+    inputs: Literal["scaled", "unit", "raw", "integers"] = "scaled"
+    backbone: str | None = None
+    resolution: int | None = _within(None, ge=8, le=1024)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +93,8 @@ class PriorConfig(_Section):
     scale_grid: bool = False
     fraction: float = _within(ge=0, lt=1)
     epochs: int = _within(ge=0, le=10**9)
-    batch_size: int = _within(ge=1, le=10**9)
+    batch_size: BatchSize
+    trains: Literal["all", "stochastic"] = "all"
     optimizer: str
     lr: float = _within(gt=0, le=1e30)
     momentum: float = _within(ge=0, lt=1)
@@ -106,12 +127,13 @@ class OptimizerConfig(_Section):
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(_Section):
     epochs: int = _within(ge=0, le=10**9)
-    batch_size: int = _within(ge=1, le=10**9)
+    batch_size: BatchSize
     schedule: Schedule
     precision: Literal["float32", "bfloat16"]
     fresh_noise: bool
     cuda_graph: bool
     basis: Literal["weights", "principal"] = "weights"
+    class_weights: Literal["balanced"] | tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +145,7 @@ class CertifyConfig(_Section):
     delta_mc: float = _within(ge=1e-12, lt=1)
     block_size: int | None = _within(ge=1, le=4096)
     bound: Literal["kl", "catoni"] = "kl"
+    per_class: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,10 @@ _ADAPTER = TypeAdapter(Config)
 _EITHER = {
     "dataset.binary": "true, false or two groups of labels, such as '[[1],[7]]'",
     "prior.sigma": "auto, or a number from 1e-8 to 100",
+    "prior.batch_size": "auto, or a whole number from 1 to 1e9",
+    "train.batch_size": "auto, or a whole number from 1 to 1e9",
+    "train.class_weights": "balanced, or a number for each class, such as '[1,3]'",
+    "dataset.header": "auto, true or false",
     "prior.noise": "true, false, or a number from 0 to 100",
 }
 _MAX_WIDTH = 65_536
@@ -119,6 +123,12 @@ def _check_combinations(config: Config) -> None:
         raise InputError("certify.delta and certify.delta_mc leave no confidence. Their sum must be below 1.")
     if not all(1 <= width <= _MAX_WIDTH for width in config.architecture.widths):
         raise InputError(f"Each of architecture.widths must lie between 1 and {_MAX_WIDTH:,}.")
+    for key, size in (
+        ("prior.batch_size", config.prior.batch_size),
+        ("train.batch_size", config.train.batch_size),
+    ):
+        if size != "auto" and not 1 <= size <= 10**9:
+            raise InputError(f"{key} must be {_EITHER[key]}.")
     _check_prior(config.prior)
     dataset = config.dataset
     if (dataset.mean is None) != (dataset.std is None):

@@ -2,22 +2,46 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pbb_cli.data.form import TableForm
+
 
 @dataclass(frozen=True)
 class RawExamples:
-    inputs: NDArray[Any]  # uint8 or float32; examples × features, or examples × channels × height × width
+    # uint8 or float32; examples × features, or examples × channels × height × width. With a `Source`, row numbers.
+    inputs: NDArray[Any]
     labels: NDArray[Any]  # integers or text
+    groups: NDArray[Any] | None = None  # examples with one value here are not independent
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: NDArray[Any]) -> "RawExamples":
-        return RawExamples(self.inputs[rows], self.labels[rows])
+        return RawExamples(
+            self.inputs[rows], self.labels[rows], None if self.groups is None else self.groups[rows]
+        )
+
+
+@dataclass(frozen=True)
+class Encoded:
+    train: NDArray[Any]
+    test: NDArray[Any] | None
+    identities: list[NDArray[Any]]  # training examples are duplicates if their rows in all of these are equal
+    table: TableForm | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Source(Protocol):
+    """Examples that are not numbers yet, such as cells of text or image files."""
+
+    def sha256(self) -> str: ...
+
+    def encode(self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any]) -> Encoded:
+        """The inputs of these row numbers. Only the `prior` rows may decide how they are encoded (V2)."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +50,16 @@ class Dataset:
     test: RawExamples | None
     classes: tuple[str, ...] | None = None  # as the data set's authors declare them
     unit: float = 1.0  # the raw value that `dataset.mean` and `dataset.std` call 1
+    source: Source | None = None
+    assumptions: tuple[str, ...] = ()
 
     def sha256(self) -> str:
         """Depends on the examples alone, not on how they were packed."""
         parts = [self.train] if self.test is None else [self.train, self.test]
-        return hash_arrays(*(array for part in parts for array in (part.inputs, part.labels)))
+        arrays = [
+            array for part in parts for array in (part.inputs, part.labels, part.groups) if array is not None
+        ]
+        return hash_arrays(*arrays, *([np.array(self.source.sha256())] if self.source else []))
 
 
 DIGIT_CLASSES = tuple(str(digit) for digit in range(10))

@@ -1,24 +1,93 @@
-"""Examples as tensors on a device. The types say which code may see which examples."""
+"""Examples as tensors. The types say which code may see which examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+import torch
 from torch import Tensor
+
+from pbb_cli.randomness import Stream
 
 UNLISTED = -1  # the label of an example whose class is not listed; it always scores the worst loss (V2)
 
 
 @dataclass(frozen=True)
 class Examples:
-    inputs: Tensor  # raw values; the network's first layer scales them
+    """A *unit* is one independent draw from the source: a group of consecutive rows, or else a row.
+
+    A risk is the mean over units of the mean loss within each.
+    """
+
+    inputs: Tensor  # raw values; the network's first layer scales them. Too many for the device stay on disk.
     labels: Tensor
+    groups: Tensor | None = None  # the number of rows in each
+    weights: Tensor | None = None  # of each row's loss, in training
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def n(self) -> int:
+        """The number of units."""
+        return len(self if self.groups is None else self.groups)
+
     def take(self, rows: Tensor | slice) -> "Examples":
+        """A batch, on the device. It knows nothing of groups."""
+        weights = None if self.weights is None else self.weights[rows]
         if isinstance(rows, slice):
-            return Examples(self.inputs[rows], self.labels[rows])
-        return Examples(self.inputs.index_select(0, rows), self.labels.index_select(0, rows))
+            inputs, labels = self.inputs[rows], self.labels[rows]
+        else:
+            inputs, labels = (
+                self.inputs.index_select(0, rows.to(self.inputs.device)),
+                self.labels.index_select(0, rows),
+            )
+        return Examples(inputs.to(labels.device), labels, weights=weights)
+
+    def units(self, start: int, stop: int | None = None) -> Self:
+        """These units, with no group cut in two."""
+        if self.groups is None:
+            return type(self)(self.inputs[start:stop], self.labels[start:stop])
+        rows = slice(int(self.groups[:start].sum()), int(self.groups[:stop].sum()))
+        return type(self)(self.inputs[rows], self.labels[rows], self.groups[start:stop])
+
+    def of_class(self, label: int) -> Self:
+        """Its units are those that hold the class."""
+        chosen = self.labels == label
+        groups = None
+        if self.groups is not None:
+            groups = torch.repeat_interleave(self.groups)[chosen].unique_consecutive(return_counts=True)[1]
+        return type(self)(self.inputs[chosen.to(self.inputs.device)], self.labels[chosen], groups)
+
+    def one_from_each(self, units: Tensor, stream: Stream) -> "Examples":
+        """A row for each entry of `units`, picked uniformly and independently within that unit."""
+        if self.groups is None:
+            return self.take(units)
+        sizes, ends = self.groups[units], self.groups.cumsum(0)[units]
+        return self.take(ends - 1 - stream.integers(2**62, len(units)) % sizes)
+
+    def row_weights(self) -> Tensor:
+        """Each row's part in its unit."""
+        if self.groups is None:
+            return torch.ones_like(self.labels, dtype=torch.float64)
+        return (1 / self.groups.double()).repeat_interleave(self.groups, output_size=len(self))
+
+    def total(self, losses: Tensor) -> Tensor:
+        """The sum over units of the mean loss in each. The last dimension of `losses` runs over the rows."""
+        return (losses * self.row_weights()).sum(-1).clamp_max(self.n)
+
+    def weighted(self, class_weights: Tensor | None) -> Self:
+        """For training: with row weights of mean 1 that follow the units and the classes."""
+        if self.groups is None and class_weights is None:
+            return self
+        weights = self.row_weights()
+        if class_weights is not None:
+            weights = weights * torch.where(self.labels == UNLISTED, 1.0, class_weights[self.labels])
+        return replace(self, weights=(weights / weights.mean()).float())
+
+    def class_totals(self, classes: int) -> Tensor:
+        """How many units each class fills."""
+        listed = self.labels != UNLISTED
+        return torch.bincount(self.labels[listed], self.row_weights()[listed], minlength=classes)
 
 
 @dataclass(frozen=True)
@@ -28,4 +97,4 @@ class PriorSet(Examples):
 
 @dataclass(frozen=True)
 class BoundSet(Examples):
-    """The examples on which the empirical risk is measured. Their number is the bound's n (V4)."""
+    """The examples on which the empirical risk is measured. The number of its units is the bound's n (V4)."""

@@ -61,7 +61,7 @@ def define_task(dataset: Dataset, config: DatasetConfig) -> Dataset:
     def relabel(examples: RawExamples) -> RawExamples:
         side = _look_up(examples.labels, sides)
         kept = side != UNLISTED
-        return RawExamples(examples.inputs[kept], np.array(names)[side[kept]])
+        return replace(examples.take(kept), labels=np.array(names)[side[kept]])
 
     test = None if dataset.test is None else relabel(dataset.test)
     return replace(dataset, train=relabel(dataset.train), test=test, classes=tuple(names))

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.config.schema import DatasetConfig
-from pbb_cli.data.dataset import Dataset, RawExamples, hash_arrays
+from pbb_cli.data.dataset import Dataset, Encoded, RawExamples, hash_arrays
+from pbb_cli.data.duplicates import count_repeats, fingerprints
 from pbb_cli.data.examples import UNLISTED, BoundSet, Examples, PriorSet
+from pbb_cli.data.form import Form
 from pbb_cli.data.labels import classes_seen, encode
 from pbb_cli.errors import InputError
 from pbb_cli.randomness import seed_sequence
@@ -28,10 +31,29 @@ class Split:
     prior_set: PriorSet
     bound_set: BoundSet
     test: Examples | None
-    classes: tuple[str, ...]
-    unit: float
+    form: Form
     data_sha256: str
-    sha256: str  # names the data, which rows went into which set, and the classes
+    sha256: str  # names the data, which rows went into which set, the classes and the columns
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Order:
+    """Rows in a random order of their units."""
+
+    rows: NDArray[Any]
+    sizes: NDArray[Any] | None  # of each group
+
+    @property
+    def n(self) -> int:
+        return len(self.rows if self.sizes is None else self.sizes)
+
+    def rows_in(self, units: int) -> int:
+        return units if self.sizes is None else int(self.sizes[:units].sum())
+
+    def units(self) -> NDArray[Any]:
+        return np.repeat(np.arange(self.n), 1 if self.sizes is None else self.sizes)
 
 
 def shuffled_rows(count: int, seed: int, purpose: str) -> NDArray[Any]:
@@ -39,66 +61,117 @@ def shuffled_rows(count: int, seed: int, purpose: str) -> NDArray[Any]:
     return np.argsort(np.random.PCG64(seed_sequence(seed, purpose)).random_raw(count), kind="stable")
 
 
+def _shuffle(examples: RawExamples, seed: int, purpose: str, limit: int | None) -> _Order:
+    if examples.groups is None:
+        return _Order(shuffled_rows(len(examples), seed, purpose)[:limit], None)
+    _, group_of_row, sizes = np.unique(examples.groups, return_inverse=True, return_counts=True)
+    order = shuffled_rows(len(sizes), seed, purpose)
+    rows = np.argsort(np.argsort(order)[group_of_row], kind="stable")
+    return _Order(rows[: sizes[order[:limit]].sum()], sizes[order[:limit]])
+
+
 def split_dataset(
-    dataset: Dataset, config: DatasetConfig, *, prior_fraction: float | None, device: torch.device
+    dataset: Dataset,
+    config: DatasetConfig,
+    *,
+    prior_fraction: float | None,
+    needs_sample: bool,
+    device: torch.device,
 ) -> Split:
-    """`prior_fraction` is None when the prior is not learnt from data."""
-    available = len(dataset.train)
-    if config.limit is not None and config.limit > available:
-        raise InputError(
-            f"dataset.limit={config.limit} exceeds the {available:,} training examples. Lower it."
-        )
-    rows = shuffled_rows(available, config.split_seed, "split")[: config.limit]
-    n_prior = _prior_set_size(len(rows), dataset, config, prior_fraction)
-    shuffled = dataset.train.take(rows)
-    classes = dataset.classes or classes_seen(shuffled.labels[:n_prior])
-
-    def on_device(raw: RawExamples) -> Examples:
-        inputs, labels = np.ascontiguousarray(raw.inputs), encode(raw.labels, classes)
-        return Examples(torch.from_numpy(inputs).to(device), torch.from_numpy(labels).to(device))
-
-    train, test = on_device(shuffled), None
-    if unlisted := int((train.labels == UNLISTED).sum()):
-        if unlisted == len(train):
-            raise InputError(
-                f"No example has a label in dataset.classes. List the data's labels, such as {shuffled.labels[0]}."
-            )
-        log.warning(
-            "%d of %d examples have a label outside the classes, and count as errors", unlisted, len(train)
-        )
+    """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data."""
+    order = _shuffle(dataset.train, config.split_seed, "split", config.limit)
+    noun = "examples" if order.sizes is None else "groups"
+    if config.limit is not None and config.limit > order.n:
+        raise InputError(f"dataset.limit={config.limit} exceeds the {order.n:,} training {noun}. Lower it.")
+    # The classes, the columns or the scaling may have to be read off some examples, which cannot count in n (V2).
+    reserves = needs_sample or dataset.classes is None or config.mean is None or dataset.source is not None
+    n_prior = _prior_set_size(order.n, noun, prior_fraction, config.reserve if reserves else None)
+    cut = order.rows_in(n_prior)
+    raw, raw_test, test_order = dataset.train.take(order.rows), None, None
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
-        test_rows = shuffled_rows(len(dataset.test), config.split_seed, "test")[: config.test_limit]
-        test = on_device(dataset.test.take(test_rows))
+        test_order = _shuffle(dataset.test, config.split_seed, "test", config.test_limit)
+        raw_test = dataset.test.take(test_order.rows)
+    classes = dataset.classes or classes_seen(raw.labels[:cut])
+    labels = encode(raw.labels, classes)
+    _check_labels(labels, raw)
+    test_inputs = None if raw_test is None else raw_test.inputs
+    encoded = Encoded(raw.inputs, test_inputs, [raw.inputs])
+    if dataset.source:
+        encoded = dataset.source.encode(raw.inputs, test_inputs, prior=raw.inputs[:cut])
+
+    train, test = _examples(encoded.train, labels, order, device), None
+    if raw_test and test_order and encoded.test is not None:
+        test = _examples(encoded.test, encode(raw_test.labels, classes), test_order, device)
     data_sha256 = dataset.sha256()
-    identity = f"{data_sha256} {hash_arrays(rows[:n_prior], rows[n_prior:])} {classes}"
+    identity = f"{data_sha256} {hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
+    if dataset.source:
+        identity += f" {encoded.train.shape[1:]}"
+    if encoded.table:
+        identity += f" {hash_arrays(encoded.train)}"  # a column read in another way makes other examples
     return Split(
         train=train,
-        prior_set=PriorSet(train.inputs[:n_prior], train.labels[:n_prior]),
-        bound_set=BoundSet(train.inputs[n_prior:], train.labels[n_prior:]),
+        prior_set=PriorSet(**vars(train.units(0, n_prior))),
+        bound_set=BoundSet(**vars(train.units(n_prior))),
         test=test,
-        classes=classes,
-        unit=dataset.unit,
+        form=Form(tuple(encoded.train.shape[1:]), classes, dataset.unit, encoded.table),
         data_sha256=data_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
+        assumptions=dataset.assumptions,
+        warnings=(*encoded.warnings, *_warn_of_repeats(encoded, labels, order)),
     )
 
 
-def _prior_set_size(count: int, dataset: Dataset, config: DatasetConfig, fraction: float | None) -> int:
+def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device: torch.device) -> Examples:
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # that a mapped file is read-only; inputs are never written
+        values = torch.from_numpy(np.ascontiguousarray(inputs))
+    fits = (
+        not isinstance(inputs, np.memmap)
+        or device.type != "cuda"
+        or inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+    )
+    groups = None if order.sizes is None else torch.from_numpy(order.sizes).to(device)
+    return Examples(values.to(device) if fits else values, torch.from_numpy(labels).to(device), groups)
+
+
+def _check_labels(labels: NDArray[Any], raw: RawExamples) -> None:
+    unlisted = int((labels == UNLISTED).sum())
+    if unlisted == len(labels):
+        raise InputError(
+            f"No example has a label in dataset.classes. List the data's labels, such as {raw.labels[0]}."
+        )
+    if unlisted:
+        log.warning(
+            "%d of %d examples have a label outside the classes, and count as errors", unlisted, len(labels)
+        )
+
+
+def _warn_of_repeats(encoded: Encoded, labels: NDArray[Any], order: _Order) -> list[str]:
+    repeats = count_repeats(fingerprints(labels, *encoded.identities), order.units())
+    if not repeats:
+        return []
+    return [
+        f"{repeats:,} of {len(labels):,} examples repeat another exactly. Equal values by chance do no harm, but "
+        "copies make the certificate too low: remove them, or give them one id and set dataset.group."
+    ]
+
+
+def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: float | None) -> int:
     if fraction is not None:
         size = round(fraction * count)
-    elif dataset.classes is None or config.mean is None:
-        # The classes or the scaling must be read off some examples, and those cannot count in n (V2).
-        size = max(round(config.reserve * count), min(_FEWEST_RESERVED, count // 2))
+    elif reserve:
+        size = max(round(reserve * count), min(_FEWEST_RESERVED, count // 2))
     else:
         size = 0
     if count - size < MIN_EXAMPLES:
         raise InputError(
-            f"Too few examples: {count} leave {count - size} for the bound set, which needs {MIN_EXAMPLES}. "
+            f"Too few {noun}: {count} leave {count - size} for the bound set, which needs {MIN_EXAMPLES}. "
             "Use more data, or a lower prior.fraction."
         )
     if fraction is not None and size < 2:
         raise InputError(
-            f"prior.fraction={fraction} leaves {size} examples to learn the prior from. "
+            f"prior.fraction={fraction} leaves {size} {noun} to learn the prior from. "
             "Raise it, or use prior=random."
         )
     return size

@@ -12,6 +12,7 @@ from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.weights import WeightDistribution, kl_divergence
 from pbb_cli.training import principal
+from pbb_cli.training.class_weights import for_training
 from pbb_cli.training.loop import Regimen, Trainer, diverged
 from pbb_cli.training.objectives import Objective
 from pbb_cli.training.posterior import PosteriorLearner
@@ -36,10 +37,12 @@ def fit_posterior(
     objective: Objective,
     monitor: Monitor,
     *,
+    classes: int,
     on_grid: bool,
     stage: str = "posterior",
 ) -> Fit:
     start, basis = prior, None
+    examples = for_training(examples, config.train.class_weights, classes)
     if config.train.basis == "principal":
         rows = next(iter(network.shapes.values()))[0]
         basis = principal.principal_basis(examples.inputs, rows, monitor.checkpoints)

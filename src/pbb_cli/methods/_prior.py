@@ -1,27 +1,40 @@
-"""A network and its prior. Everything here is handed the prior set and nothing else (V2)."""
+"""The prior. Everything here is handed the prior set and nothing else (V2)."""
 
 import math
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pbb_cli import __version__, components
 from pbb_cli.config.schema import Config, OptimizerConfig
-from pbb_cli.data.examples import Examples, PriorSet
-from pbb_cli.data.scaling import Standardise
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.form import Form
 from pbb_cli.errors import InputError
 from pbb_cli.history import Epoch
+from pbb_cli.methods._network import architecture_key, build_network, family_of
 from pbb_cli.monitor import State
-from pbb_cli.stochastic.freeze import stochastic_names
+from pbb_cli.stochastic.freeze import freeze_others, stochastic_names
+from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.network import Network, hash_tensors
 from pbb_cli.store.checkpoints import fingerprint
 from pbb_cli.store.workspace import Workspace
 from pbb_cli.training.augment import Augmentation
+from pbb_cli.training.class_weights import check_class_weights, for_training
+from pbb_cli.training.initialise import initial_weights, with_supplied
+from pbb_cli.training.principal import check_first_layer
+from pbb_cli.training.prior_scale import choose_scale
 from pbb_cli.training.priors import Recipe, WeightNoise
+from pbb_cli.training.smooth_error import check_output_layer
 
-_VALUES_TO_MEASURE = 1 << 22
+
+@dataclass(frozen=True)
+class Prior:
+    network: Network  # its parameters are the stochastic ones
+    front: Front
+    mean: Tensor
+    sigma: float
+    history: list[Epoch]
 
 
 def is_learnt(config: Config) -> bool:
@@ -29,51 +42,79 @@ def is_learnt(config: Config) -> bool:
 
 
 def prior_fraction(config: Config) -> float | None:
-    """The share of the training data that the prior depends on, or None if it needs none."""
-    if is_learnt(config):
-        return config.prior.fraction
-    return config.dataset.reserve if config.architecture.whiten else None
+    """The share of the training data that the prior learns from, or None if it learns from none."""
+    return config.prior.fraction if is_learnt(config) else None
 
 
-def hold_back(prior_set: PriorSet, config: Config) -> tuple[PriorSet, Examples | None]:
+def hold_back(prior_set: PriorSet, config: Config) -> tuple[PriorSet, PriorSet | None]:
     """What the prior trains on, and the validation slice.
 
     The slice is the start of the shuffled data, which a smaller `prior.fraction` keeps in the prior set too.
     """
     if not (config.prior.validation and is_learnt(config)):
         return prior_set, None
-    held = min(len(prior_set) - 1, math.ceil(config.prior.validation * len(prior_set)))
-    return PriorSet(prior_set.inputs[held:], prior_set.labels[held:]), prior_set.take(slice(held))
+    held = min(prior_set.n - 1, math.ceil(config.prior.validation * prior_set.n))
+    return prior_set.units(held), prior_set.units(0, held)
 
 
-def build_network(config: Config, prior_set: PriorSet, *, classes: int, unit: float) -> Network:
-    shape, device = tuple(prior_set.inputs.shape[1:]), prior_set.inputs.device
-    architecture = components.load("architecture", config.architecture.name)
-    layers: nn.Sequential = architecture.build(config.architecture, shape, classes, config.prior.dropout)
-    scaling = Standardise(shape).to(device)
-    if config.dataset.mean is None or config.dataset.std is None:
-        scaling.measure(prior_set)
-    else:
-        scaling.use_constants(mean=config.dataset.mean * unit, std=config.dataset.std * unit)
-    first: Any = next(part for part in layers.to(device).modules() if not list(part.children()))
-    if hasattr(first, "measure"):
-        first.measure(scaling(prior_set.inputs[: max(1, _VALUES_TO_MEASURE // math.prod(shape))]))
-    return Network(scaling.before(layers), shape, device)
+def make_prior(
+    config: Config, whole_set: PriorSet, form: Form, workspace: Workspace, features: FeatureStore
+) -> Prior:
+    prior_set, validation_set = hold_back(whole_set, config)
+    network = build_network(config, form, whole_set.labels.device, prior_set)
+    stochastic = stochastic_names(network, config.architecture.stochastic)
+    _check_options(config, network, stochastic, form)
+    recipe = _recipe(config, stochastic)
+    if config.prior.trains == "stochastic" and len(stochastic) < len(network.shapes):
+        network, _ = freeze_others(network, initial_weights(network, config.seed), stochastic)
+    learner = network
+    if is_learnt(config):
+        if not recipe.augmentation.is_active and (front := Front(network, features)).is_cut:
+            learner, prior_set = front.tail, hold_back(front.features(whole_set), config)[0]
+        prior_set = for_training(prior_set, config.train.class_weights, len(form.classes))
+    mean, history = _prior_mean(config, recipe, learner, prior_set, workspace)
+    network, mean = freeze_others(network, mean, stochastic)
+    front, sigma = (
+        Front(network, features, even_if_cheap=config.train.basis == "principal"),
+        config.prior.sigma,
+    )
+    if sigma == "auto":
+        assert validation_set is not None
+        sigma = choose_scale(front.tail, family_of(config), mean, front.features(validation_set), config.seed)
+    return Prior(network, front, mean, sigma, history)
 
 
-def prior_mean(
-    config: Config, network: Network, prior_set: PriorSet, workspace: Workspace
+def _check_options(config: Config, network: Network, stochastic: list[str], form: Form) -> None:
+    """Refuses, before the prior is trained, what could only fail after it."""
+    if config.prior.sigma == "auto" and not is_learnt(config):
+        raise InputError(
+            "prior.sigma=auto needs a learnt prior. Give prior.sigma a number; prior.scale_grid=true then adapts it."
+        )
+    if is_learnt(config) and _augmentation(config).is_active and len(form.input_shape) != 3:
+        raise InputError(
+            "prior.flip, shift, warp and erase need images, and this data is a table. Remove them."
+        )
+    if config.objective.loss == "zero_one":
+        check_output_layer(network, stochastic)
+    if config.train.basis == "principal":
+        check_first_layer(network, stochastic, family_of(config))
+    check_class_weights(config.train.class_weights, form.classes)
+
+
+def _prior_mean(
+    config: Config, recipe: Recipe, network: Network, prior_set: PriorSet, workspace: Workspace
 ) -> tuple[Tensor, list[Epoch]]:
     """Jobs of a sweep that need the same mean share it."""
     checkpoints = workspace.monitor.checkpoints
     if done := checkpoints.load("finished_prior"):
         network.set_fixed_tensors(done.tensors)
         return done.tensors["mean"].to(network.device), [Epoch(**row) for row in done.values["history"]]
-    recipe = _recipe(config, network)
+    supplied = with_supplied(network, torch.zeros(network.size, device=network.device))
+    seen = (tensor for tensor in vars(prior_set).values() if tensor is not None)
     key = fingerprint(
         asdict(recipe),
-        repr(network.module),  # the layers, their sizes and the dropout rate
-        hash_tensors(prior_set.inputs, prior_set.labels, *network.fixed_tensors().values()),
+        [repr(network.module), list(network.shapes), architecture_key(config)],  # with the dropout rate
+        hash_tensors(*seen, *network.fixed_tensors().values(), supplied),
         [network.device.type, config.deterministic, __version__, torch.__version__],
     )
     with workspace.shared(key) as monitor:
@@ -83,15 +124,13 @@ def prior_mean(
     return mean, history
 
 
-def _recipe(config: Config, network: Network) -> Recipe:
+def _augmentation(config: Config) -> Augmentation:
+    return Augmentation(config.prior.flip, config.prior.shift, config.prior.warp, config.prior.erase)
+
+
+def _recipe(config: Config, stochastic: list[str]) -> Recipe:
     settings = config.prior
-    augmentation = Augmentation(settings.flip, settings.shift, settings.warp, settings.erase)
-    if augmentation.is_active and len(network.input_shape) != 3:
-        raise InputError(
-            "prior.flip, shift, warp and erase need images, and this data is a table. Remove them."
-        )
     scale = settings.sigma if settings.noise is True else settings.noise
-    noisy = tuple(stochastic_names(network, config.architecture.stochastic))
     return Recipe(
         name=settings.name,
         seed=config.seed,
@@ -102,6 +141,6 @@ def _recipe(config: Config, network: Network) -> Recipe:
         precision=config.train.precision,
         weight_decay=settings.weight_decay,
         label_smoothing=settings.label_smoothing,
-        augmentation=augmentation,
-        noise=WeightNoise(config.distribution.name, float(scale), noisy) if scale else None,
+        augmentation=_augmentation(config),
+        noise=WeightNoise(config.distribution.name, float(scale), tuple(stochastic)) if scale else None,
     )

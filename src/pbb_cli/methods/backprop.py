@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificate import certify, overhead
+from pbb_cli.certify.classes import certify_classes
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
@@ -30,13 +31,20 @@ def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDist
     kind = objective_class(config)
     examples = front.features(split.bound_set) if kind.ON_BOUND_SET else front.training_features(split)
     objective = kind(
-        n=len(examples),
+        n=examples.n,
         kl_penalty=config.objective.kl_penalty,
         delta=config.certify.delta,
-        overhead=overhead(config.certify, n=len(split.bound_set)) + setting.log_union,
+        overhead=overhead(config.certify, n=split.bound_set.n) + setting.log_union,
     )
     fit = fit_posterior(
-        config, front.tail, prior, examples, objective, setting.monitor, on_grid=config.prior.scale_grid
+        config,
+        front.tail,
+        prior,
+        examples,
+        objective,
+        setting.monitor,
+        classes=len(split.form.classes),
+        on_grid=config.prior.scale_grid,
     )
     return [fit.prior, fit.posterior], fit.history
 
@@ -46,6 +54,14 @@ def _certify(
 ) -> tuple[dict[str, Certificate], float]:
     config = setting.config
     forecast = validation.mean if validation else None
-    return certify(
-        model, bound_set, config.certify, seed=config.seed, monitor=setting.monitor, forecast=forecast
+    seed, monitor = config.seed, setting.monitor
+    certificates, seconds = certify(
+        model, bound_set, config.certify, seed=seed, monitor=monitor, forecast=forecast
     )
+    if config.certify.per_class:
+        classes = setting.split.form.classes
+        by_class, more = certify_classes(
+            model, bound_set, classes, config.certify, seed=seed, monitor=monitor
+        )
+        certificates, seconds = certificates | by_class, seconds + more
+    return certificates, seconds

@@ -19,11 +19,18 @@ from pbb_cli.store.workspace import Workspace
 
 __all__ = ["prior_fraction", "run"]
 
+ASSUMPTIONS = (
+    "Each stage is the next one's prior, so the method, objective, optimizer and train settings were chosen "
+    "without looking at the bound set too.",
+)
+
 
 def run(config: Config, split: Split, workspace: Workspace) -> Findings:
-    n, stages = len(split.bound_set), config.method.stages
-    if config.certify.bound != "kl":
-        raise InputError("method=recursive has a bound of its own. Remove certify.bound.")
+    n, stages = split.bound_set.n, config.method.stages
+    if config.certify.bound != "kl" or config.certify.per_class:
+        raise InputError(
+            "method=recursive has a bound of its own. Remove certify.bound and certify.per_class."
+        )
     if config.train.basis != "weights":
         raise InputError(
             "train.basis=principal would let later chunks shape the earlier stages of method=recursive. "
@@ -40,11 +47,11 @@ def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDist
     config, network = setting.config, setting.front.tail
     bound_set = setting.front.features(setting.split.bound_set)
     stages = config.method.stages
-    starts = chunk_starts(len(bound_set), stages)
+    starts = chunk_starts(bound_set.n, stages)
     delta = config.certify.delta * shares_of_delta(stages)[-1]
     chain, history = [prior], []
-    for stage, (start, end) in enumerate(zip(starts, [*starts[1:], len(bound_set)], strict=True), 1):
-        n = len(bound_set) - start
+    for stage, (start, end) in enumerate(zip(starts, [*starts[1:], bound_set.n], strict=True), 1):
+        n = bound_set.n - start
         # The final bound counts a stage's KL with a weight below 1, while what the stage learns is kept.
         penalty = config.objective.kl_penalty * stage_weight(stage, stages, config.method.gamma)
         objective = objective_class(config)(
@@ -58,9 +65,10 @@ def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDist
             config,
             network,
             chain[-1],
-            bound_set.take(slice(end)),
+            bound_set.units(0, end),
             objective,
             setting.monitor,
+            classes=len(setting.split.form.classes),
             on_grid=config.prior.scale_grid and stage == 1,
             stage=f"posterior{stage}",
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after, recompute
 from pbb_cli.errors import InputError
-from pbb_cli.report.claims import new_data
+from pbb_cli.report.claims import new_data, units
 from pbb_cli.report.grid import Grid
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_note
@@ -63,7 +63,7 @@ def render_best(best: Best, form: str) -> str:
     note = (
         f"With {confidence_percent(best.confidence)} confidence, this run's stochastic predictor has a "
         f"{best.loss} risk of at most {cells['certificate']} on {new_data(best.run.result)} from "
-        "the source of which the training examples are independent draws. "
+        f"the source of which the {units(best.run.result)} are independent draws. "
         f"δ and δ′ were divided by the {best.candidates} runs launched. That is valid if those are all the runs "
         "that you tried, and none was chosen after seeing how another did on the bound set."
     )

@@ -10,6 +10,17 @@ TUNING = (
 
 def new_data(result: Result) -> str:
     """What a certificate speaks of. A binary task may have dropped some of the source's classes."""
+    data = "new data"
     if result.config["dataset"].get("binary"):
-        return f"new examples of the classes {' and '.join(result.data.classes)}"
-    return "new data"
+        data = f"new examples of the classes {' and '.join(result.data.classes)}"
+    return data if result.data.rows is None else f"{data}, as a mean over new groups,"
+
+
+def units(result: Result) -> str:
+    """What must be independent."""
+    return "training examples" if result.data.rows is None else "training groups"
+
+
+def further_assumptions(result: Result) -> tuple[str, ...]:
+    """Beyond the three that every run has."""
+    return tuple(text for text in result.assumptions[3:] if "dataset.binary" not in text)

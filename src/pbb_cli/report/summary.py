@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Callable
 
-from pbb_cli.bounds.certificate import Certificate, Risks
-from pbb_cli.report.claims import TUNING, new_data
-from pbb_cli.report.grid import Grid, as_text
+from pbb_cli.bounds.certificate import Certificate, Risks, class_key
+from pbb_cli.report.claims import TUNING, further_assumptions, new_data, units
+from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.store.result import Result
 
@@ -28,8 +28,9 @@ def summarise(result: Result) -> str:
     )
     rows = _rows(result)
     table = [as_text(Grid(("", *_LOSS_TITLES.values()), tuple(rows), text_columns=1))] if rows else []
-    paragraphs = [textwrap.fill(text, _WIDTH, break_on_hyphens=False) for text in _remarks(result)]
-    return "\n\n".join([title, *table, *paragraphs]) + "\n"
+    remarks = [*_remarks(result), *(f"Warning: {text}" for text in result.warnings)]
+    paragraphs = [textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False) for text in remarks]
+    return "\n\n".join([title, *table, *map(as_text, class_table(result)), *paragraphs]) + "\n"
 
 
 def _rows(result: Result) -> list[tuple[str, ...]]:
@@ -86,8 +87,28 @@ def _remarks(result: Result) -> list[str]:
         f"{facts}, {result.seconds['total']:.0f} s. Each bound holds on its own; the lowest of them does not.",
         f"With {confidence_percent(certificate.confidence)} confidence, the stochastic network, which draws "
         f"fresh weights for each prediction, has an error rate of at most {percent_up(certificate.value)} on "
-        f"{new_data(result)}, provided that the training examples are independent draws from the same source.",
+        f"{new_data(result).removesuffix(',')}, provided that the {units(result)} are "
+        "independent draws from the same source.",
     ]
-    if certificate.value >= 1 - 1 / len(result.data.classes):
-        remarks.append("That is no better than a random guess. Try more data, or another prior or objective.")
-    return remarks
+    if result.config.get("certify", {}).get("per_class"):
+        remarks.append(
+            f"The classes' certificates hold together, with {confidence_percent(certificate.confidence)} confidence. "
+            "One minus a class's certificate is a lower limit on its recall: of two classes, the sensitivity and "
+            "the specificity."
+        )
+    return remarks + [f"Assumed: {text}" for text in further_assumptions(result)]
+
+
+def class_table(result: Result) -> list[Grid]:
+    """Empty unless the classes were certified."""
+    if not (result.certificate and result.config.get("certify", {}).get("per_class")):
+        return []
+    rows = []
+    for name in result.data.classes:
+        if entry := result.certificate.get(class_key(name)):
+            rows.append(
+                (name, f"{entry.main_term.n:,}", f"{entry.main_term.empirical:.4f}", rounded_up(entry.value))
+            )
+        else:
+            rows.append((name, "too few", "", ""))
+    return [Grid(("Class", "n", "Empirical error", "Certificate"), tuple(rows), text_columns=1)]

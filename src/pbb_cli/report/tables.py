@@ -3,7 +3,8 @@
 import textwrap
 from collections.abc import Sequence
 
-from pbb_cli.report.claims import TUNING
+from pbb_cli.bounds.certificate import LOSSES
+from pbb_cli.report.claims import TUNING, further_assumptions
 from pbb_cli.report.grid import FORMS, Grid, latex_text, markdown_text
 from pbb_cli.report.layout import GROUPED_BY, Layout, arrange
 from pbb_cli.report.measures import COLUMNS
@@ -54,10 +55,17 @@ def _flat_grid(layout: Layout, published: Published) -> Grid:
 
 
 def legend(runs: Sequence[Run]) -> str:
-    confidences = sorted({entry.confidence for run in runs for entry in run.result.certificate.values()})
+    confidences = sorted(
+        {entry.confidence for run in runs for loss, entry in run.result.certificate.items() if loss in LOSSES}
+    )
     more = f" {TUNING}" * any(run.result.validation for run in runs)
     if any(run.result.config["dataset"].get("binary") for run in runs):
         more += " A binary task's figures are about examples of its own classes only."
+    if any(run.result.data.rows for run in runs):
+        more += " With dataset.group, a figure is a mean over groups, and the groups must be independent."
+    more += "".join(
+        f" {text}" for text in dict.fromkeys(text for run in runs for text in further_assumptions(run.result))
+    )
     if not confidences:
         return f"No run was certified. All figures are measured 0-1 errors.{more}"
     return (

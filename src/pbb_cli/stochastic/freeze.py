@@ -10,12 +10,16 @@ from pbb_cli.stochastic.network import Network
 
 
 def stochastic_names(network: Network, patterns: Sequence[str] | None) -> list[str]:
-    """A pattern is a parameter's name or its layer's, and may hold `*`. None selects every parameter."""
+    """A pattern is a parameter's name or its layer's, and may hold `*`. None selects every parameter.
+
+    A supplied module sits under `….net`, which a pattern may leave out.
+    """
     if patterns is None:
         return list(network.shapes)
     chosen: set[str] = set()
     for pattern in patterns:
-        matches = {n for n in network.shapes if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")}
+        spellings = [f"{start}{pattern}{end}" for start in ("", "*.net.") for end in ("", ".*")]
+        matches = {name for name in network.shapes if any(fnmatchcase(name, each) for each in spellings)}
         if not matches:
             layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in network.shapes))
             raise InputError(

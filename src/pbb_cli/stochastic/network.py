@@ -35,7 +35,7 @@ def _takes_any_format(part: nn.Module) -> bool:
 
 
 class Network:
-    """The module's own parameter values are never used, so no weight can escape the KL (V3)."""
+    """The module's own parameter values are never run, so no weight can escape the KL (V3)."""
 
     def __init__(
         self,
@@ -88,8 +88,11 @@ class Network:
             view.copy_(parameters[name])
         return weights
 
+    def own_weights(self) -> Tensor:
+        return self.flatten({name: parameter.detach() for name, parameter in self.module.named_parameters()})
+
     def call(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        return torch.func.functional_call(self.module, parameters, (inputs,))
+        return torch.func.functional_call(self.module, parameters, (inputs.to(self.device),))
 
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """The outputs of one fixed network, computed in chunks."""

@@ -27,6 +27,7 @@ class _DenseLayer:
     weight_variance: Tensor
     bias_variance: Tensor | None
     axes: Tensor | None  # the directions that the variances belong to, if they are not the inputs
+    is_noisy: bool  # whether the weights, as opposed to the bias, are stochastic
 
     def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
         """`repeats` independent outputs for each input, one whole repeat after another."""
@@ -35,6 +36,11 @@ class _DenseLayer:
         deviation = functional.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
         # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
         deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
+        if (
+            self.is_noisy
+        ):  # x² underflows too, which would leave the mean network (V6). That counts as an error.
+            lost = (deviation < 1e-18) & (mean.abs() < 1e-9) & inputs.any(-1, keepdim=True)
+            deviation.masked_fill_(lost, torch.nan)
         noise = stream.normal(repeats * mean.numel()).view(repeats, *mean.shape)
         return torch.addcmul(mean, deviation, noise, out=noise).flatten(0, 1)
 
@@ -113,7 +119,12 @@ class StochasticPredictor:
             if isinstance(layer, nn.Linear):
                 layers.append(
                     _DenseLayer(
-                        mean[weight], mean.get(bias), variance[weight], variance.get(bias), axes.get(weight)
+                        mean[weight],
+                        mean.get(bias),
+                        variance[weight],
+                        variance.get(bias),
+                        axes.get(weight),
+                        weight not in frozen,
                     )
                 )
             elif isinstance(layer, nn.ReLU):

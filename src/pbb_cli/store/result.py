@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pbb_cli.bounds.certificate import LOSSES, Certificate, Holdout, Risks
+from pbb_cli.data.form import Form
 
 PREDICTORS = ("stochastic", "mean", "ensemble", "prior")
 
@@ -18,6 +19,9 @@ class DataSummary:
     n_prior: int
     n_bound: int
     n_test: int
+    class_counts: tuple[int | float, ...] = ()  # in the bound set; a group counts once, shared among its rows
+    rows: int | None = None  # of training data, if the n count groups
+    form: Form | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class _Provenance:
 
 @dataclass(frozen=True)
 class Result(Findings, _Provenance):
+    warnings: tuple[str, ...] = ()
+
     def __post_init__(self) -> None:
         """Checks all that a table relies on, so that a damaged file is named rather than crashed on."""
         for group in ("dataset", "architecture", "prior", "distribution", "objective"):

@@ -1,4 +1,4 @@
-"""Random starting weights."""
+"""Starting weights."""
 
 import math
 
@@ -9,8 +9,19 @@ from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.network import Network
 
 
+def with_supplied(network: Network, weights: Tensor) -> Tensor:
+    """Overwrites the parameters of modules that bring their own values, such as a pretrained backbone."""
+    parts = [part for part in network.module.modules() if getattr(part, "keeps_its_weights", False)]
+    supplied = {id(parameter) for part in parts for parameter in part.parameters()}
+    views = network.unflatten(weights)
+    for name, parameter in network.module.named_parameters():
+        if id(parameter) in supplied:
+            views[name].copy_(parameter.detach())
+    return weights
+
+
 def initial_weights(network: Network, seed: int, *, gain: float = 1.0) -> Tensor:
-    """Normal with deviation gain/√fan_in, cut at two deviations.
+    """Normal with deviation gain/√fan_in, cut at two deviations, except where weights are supplied.
 
     Biases start at zero, and the gains of normalisation layers at one. A layer may ask for a smaller
     start with an attribute `initial_gain`.
@@ -27,4 +38,4 @@ def initial_weights(network: Network, seed: int, *, gain: float = 1.0) -> Tensor
             layer = network.module.get_submodule(name.rpartition(".")[0])
             values *= gain * getattr(layer, "initial_gain", 1.0) / math.sqrt(math.prod(shape[1:]))
         parameters[name] = values.view(shape)
-    return network.flatten(parameters)
+    return with_supplied(network, network.flatten(parameters))

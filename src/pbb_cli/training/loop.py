@@ -3,14 +3,14 @@
 import logging
 import math
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from pbb_cli import components
-from pbb_cli.config.schema import OptimizerConfig, Schedule
+from pbb_cli.config.schema import BatchSize, OptimizerConfig, Schedule
 from pbb_cli.data.examples import Examples
 from pbb_cli.errors import RunError
 from pbb_cli.history import Epoch
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _DIVERGED_ABOVE = 1e3  # every objective starts near 1, or at a few nats
 _WARM_UP_SHARE = 0.05
+_AUTOMATIC_STEPS = 40  # in an epoch
 
 
 class Learner(Protocol):
@@ -41,7 +42,7 @@ class Learner(Protocol):
 class Regimen:
     stage: str  # "prior" or "posterior", and a number if there are several
     epochs: int
-    batch_size: int
+    batch_size: BatchSize
     schedule: Schedule
     optimizer: OptimizerConfig
     weight_decay: float = 0.0  # hidden layers shrink by this times the learning rate in each step
@@ -60,7 +61,10 @@ class Trainer:
             parameters, regimen.optimizer, learner.matrices
         )
         self._decaying = [m.within(parameters[0].detach()) for m in learner.matrices if regimen.weight_decay]
-        self._steps_per_epoch = -(-len(examples) // regimen.batch_size)
+        automatic = min(max(len(examples) // _AUTOMATIC_STEPS, 8), 2048)
+        self._batch_size = automatic if regimen.batch_size == "auto" else regimen.batch_size
+        # A last batch of one example joins the one before it, since BatchNorm cannot train on it.
+        self._steps_per_epoch = max(1, -(-(len(examples) - (self._batch_size > 1)) // self._batch_size))
         self._steps = self._steps_per_epoch * regimen.epochs
         self._history: list[Epoch] = []
 
@@ -88,14 +92,15 @@ class Trainer:
     def begin_epoch(self) -> tuple[Tensor, ...]:
         """The rows of each batch."""
         self._learner.begin_epoch(self._stream)
-        return self._stream.permutation(len(self._examples)).split(self._regimen.batch_size)
+        edges = [step * self._batch_size for step in range(1, self._steps_per_epoch)]
+        return self._stream.permutation(len(self._examples)).tensor_split(edges)
 
     def step(self, rows: Tensor, step: int) -> Tensor:
         """One update. It never waits for the device."""
         batch, augmentation = self._examples.take(rows), self._regimen.augmentation
         if augmentation.is_active:
             turns = rows + step // self._steps_per_epoch
-            batch = Examples(augmentation.apply(batch.inputs, turns, self._stream), batch.labels)
+            batch = replace(batch, inputs=augmentation.apply(batch.inputs, turns, self._stream))
         metrics = self._learner.set_gradients(batch, self._stream)
         self._optimizer.param_groups[0]["lr"] = rate = self._regimen.optimizer.lr * self._rate(step)
         for weights in self._decaying:

@@ -78,9 +78,12 @@ class PosteriorLearner:
         self._noise.begin_epoch(stream)
 
     def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:
-        return self._compute(batch.inputs, batch.labels, self._noise.draw(stream))
+        weights = () if batch.weights is None else (batch.weights,)
+        return self._compute(batch.inputs, batch.labels, self._noise.draw(stream), *weights)
 
-    def gradients_under(self, inputs: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
+    def gradients_under(
+        self, inputs: Tensor, labels: Tensor, noise: Tensor, row_weights: Tensor | None = None
+    ) -> Tensor:
         """`set_gradients` for the weights mean + scale · noise."""
         family, offset, log_ratio = self._prior.family, self._offset.detach(), self._log_ratio.detach()
         prior_scale, ratio, smooth = self._prior_scale(), log_ratio.exp(), self._smooth
@@ -91,7 +94,7 @@ class PosteriorLearner:
             deviation[output] = 0
         torch.add(self._prior.mean, offset, out=self._risk.weights).add_(deviation)
         kl, kl_by_shift, kl_by_log_ratio = family.kl_and_gradient(offset / prior_scale, ratio, log_ratio)
-        risk, error = self._risk(Examples(inputs, labels))
+        risk, error = self._risk(Examples(inputs, labels, weights=row_weights))
         value, by_risk, by_kl = self._differentiate_objective(risk, kl.clamp_min(0))
 
         # ∂weights/∂offset = 1, ∂weights/∂log_ratio = deviation and ∂shift/∂offset = 1 / prior scale.

@@ -6,6 +6,7 @@ are part of the posterior, and the KL accounts for them, so they may come from t
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -54,8 +55,8 @@ def along_axes(
     """The same problem in turned coordinates. The layer's prior has one scale, which turning leaves alone."""
     mean = prior.mean.clone()
     basis.layer(mean).copy_(basis.layer(prior.mean) @ basis.axes)
-    return WeightDistribution(prior.family, mean, prior.scale), Examples(
-        examples.inputs @ basis.axes, examples.labels
+    return WeightDistribution(prior.family, mean, prior.scale), replace(
+        examples, inputs=examples.inputs @ basis.axes
     )
 
 

@@ -1,4 +1,4 @@
-"""A term is the mean loss of one draw on a block of examples picked uniformly, with replacement.
+"""A term is the mean loss of one draw on a block of units picked uniformly, with replacement.
 
 Its expectation is the empirical risk (V4), and a block counts as one draw (V7). The betting limit holds at
 any stopping time, so blocks are drawn until it is as tight as `certify.draws` terms would be under kl⁺.
@@ -42,7 +42,9 @@ class Blocks(Estimator):
 
     def _block_losses(self, blocks: int, size: int) -> Tensor:
         """The total of each loss on each block."""
-        examples = self.bound_set.take(self.stream.integers(len(self.bound_set), blocks * size))
+        examples = self.bound_set.one_from_each(
+            self.stream.integers(self.bound_set.n, blocks * size), self.stream
+        )
         logits = self.predictor.in_blocks(examples.inputs, self.stream, size)
         return self.predictor.losses(logits, examples.labels).view(-1, blocks, size).sum(-1)
 

@@ -11,13 +11,13 @@ class Full(Estimator):
 
     def draw(self) -> Tensor:
         logits = self.predictor.under_one_draw(self.bound_set.inputs, self.stream)
-        return self.predictor.losses(logits, self.bound_set.labels).sum(1)
+        return self.bound_set.total(self.predictor.losses(logits, self.bound_set.labels))
 
     def share_done(self) -> float:
         return self.rounds / self.config.draws
 
     def estimates(self) -> list[Estimate]:
-        return self._from_sums("full", draws=self.rounds, losses_summed=self.rounds * len(self.bound_set))
+        return self._from_sums("full", draws=self.rounds, losses_summed=self.rounds * self.bound_set.n)
 
 
 build = Full

@@ -1,9 +1,10 @@
 """A term is the loss of one example under its own draw of the weights (Biggs, 2022).
 
-Every example of the bound set appears equally often, so the terms' mean has the empirical risk as its
+Every unit of the bound set appears equally often, so the terms' mean has the empirical risk as its
 expectation (V4). The terms are independent, so each counts as a draw (V7).
 """
 
+import torch
 from torch import Tensor
 
 from pbb_cli.certify.estimators import Estimate, Estimator
@@ -13,7 +14,7 @@ _PASSES_PER_ROUND = 16  # more would leave too few examples in a round for fast 
 
 class PerExample(Estimator):
     def prepare(self) -> str:
-        n, unit = len(self.bound_set), self.predictor.examples_per_unit
+        n, unit = self.bound_set.n, self.predictor.examples_per_unit
         self._passes = -(-self.config.draws // n)
         examples = min(n, max(1, unit // min(self._passes, _PASSES_PER_ROUND)))
         # A round is one cell of this grid over examples and passes.
@@ -24,8 +25,13 @@ class PerExample(Estimator):
     def draw(self) -> Tensor:
         across, down = divmod(self.rounds, len(self._first_rows))
         first_row, first_pass = self._first_rows[down], self._first_passes[across]
-        examples = self.bound_set.take(slice(first_row, first_row + self._first_rows.step))
+        end = min(first_row + self._first_rows.step, self.bound_set.n)
         repeats = min(self._first_passes.step, self._passes - first_pass)
+        if self.bound_set.groups is None:
+            examples = self.bound_set.take(slice(first_row, end))
+        else:  # each term picks its own row, or a group's terms would not be independent
+            groups = torch.arange(first_row, end, device=self.stream.device).repeat(repeats)
+            examples, repeats = self.bound_set.one_from_each(groups, self.stream), 1
         logits = self.predictor.under_own_draws(examples.inputs, self.stream, repeats)
         return self.predictor.losses(logits, examples.labels).sum((1, 2))
 
@@ -33,7 +39,7 @@ class PerExample(Estimator):
         return self.rounds / (len(self._first_rows) * len(self._first_passes))
 
     def estimates(self) -> list[Estimate]:
-        draws = self._passes * len(self.bound_set)
+        draws = self._passes * self.bound_set.n
         return self._from_sums("per_example", draws=draws, losses_summed=draws)
 
 

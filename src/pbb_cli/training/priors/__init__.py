@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass
 
-from pbb_cli.config.schema import OptimizerConfig, Schedule
+from pbb_cli.config.schema import BatchSize, OptimizerConfig, Schedule
 from pbb_cli.training.augment import Augmentation
 
 
@@ -23,7 +23,7 @@ class Recipe:
     name: str
     seed: int
     epochs: int
-    batch_size: int
+    batch_size: BatchSize
     schedule: Schedule
     optimizer: OptimizerConfig
     precision: str

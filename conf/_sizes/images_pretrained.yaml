@@ -1,0 +1,3 @@
+# @package _global_
+dataset:
+  image_size: 224

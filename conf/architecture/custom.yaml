@@ -1,0 +1,5 @@
+name: custom
+widths: []
+target: ???
+weights: null
+inputs: scaled

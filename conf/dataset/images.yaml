@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - override /architecture: compact
+  - _self_
+
+dataset:
+  name: images
+  path: ???
+  test_path: null
+  target: null
+  group: null
+  header: auto
+  separator: null
+  encoding: null
+  image_size: null
+
+prior:
+  batch_size: 64
+  epochs: 20

@@ -1,0 +1,25 @@
+# @package _global_
+dataset:
+  name: table
+  path: ???
+  test_path: null
+  target: null
+  group: null
+  header: auto
+  skip_rows: null
+  separator: null
+  encoding: null
+  decimal: auto
+  sheet: null
+  missing: null
+  numeric: []
+  categorical: []
+  drop: []
+
+prior:
+  batch_size: auto
+  lr: 0.003
+  weight_decay: 0.3
+
+train:
+  batch_size: auto

@@ -1,0 +1,57 @@
+"""Decoded images in a file on disk, which is mapped into memory and so may be larger than it."""
+
+import hashlib
+import logging
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from pbb_cli.data.image_files import decode
+from pbb_cli.errors import RunError
+from pbb_cli.monitor import Progress
+
+log = logging.getLogger(__name__)
+
+_IMAGES_PER_BATCH = 256
+
+
+def decoded(
+    files: Sequence[Path], digests: NDArray[Any], shape: tuple[int, ...], folder: Path, progress: Progress
+) -> NDArray[Any]:
+    """The images in this order. The cache is named by their content, so a changed file is never missed."""
+    key = hashlib.sha256(digests.tobytes() + repr((shape, PIL.__version__)).encode()).hexdigest()[:32]
+    path, size = folder / f"{key}.uint8", len(files) * int(np.prod(shape))
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not (path.is_file() and path.stat().st_size == size):
+            if shutil.disk_usage(folder).free < size:
+                raise RunError(
+                    f"The decoded images need {size / 2**30:.1f} GiB in {folder}. Free some space, lower "
+                    "dataset.image_size, or set dataset.root to a larger disk."
+                )
+            log.info("Decoding %d images into %s", len(files), path)
+            _write(files, shape, path, progress)
+    # Read-only, since a private writable map would count against the memory in full.
+    return np.memmap(path, np.uint8, "r", shape=(len(files), *shape))
+
+
+def _write(files: Sequence[Path], shape: tuple[int, ...], path: Path, progress: Progress) -> None:
+    partial = path.with_suffix(".part")
+    try:
+        with partial.open("wb") as out, ThreadPoolExecutor() as pool, progress.task("images") as show:
+            for start in range(0, len(files), _IMAGES_PER_BATCH):
+                show(start / len(files))
+                for pixels in pool.map(
+                    lambda file: decode(file, shape), files[start : start + _IMAGES_PER_BATCH]
+                ):
+                    out.write(pixels.tobytes())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,167 @@
+"""The user's own images: a folder for each class, or a table of paths and labels."""
+
+import hashlib
+import logging
+import unicodedata
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.dataset import Dataset, Encoded, RawExamples, hash_arrays
+from pbb_cli.data.image_cache import decoded
+from pbb_cli.data.image_files import SUFFIXES, images_under, is_hidden, shape_of
+from pbb_cli.data.labels import MAX_CLASSES
+from pbb_cli.data.locations import data_roots
+from pbb_cli.data.table import cells
+from pbb_cli.data.table.files import Table
+from pbb_cli.data.table.labelled import blaming, read_training_table
+from pbb_cli.data.table.targets import spelt_as
+from pbb_cli.errors import InputError
+from pbb_cli.monitor import Progress
+
+log = logging.getLogger(__name__)
+
+MAX_IMAGES = 10_000_000
+_LONGEST_AUTOMATIC_SIDE = 64
+_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+
+
+@dataclass(frozen=True)
+class _Listing:
+    files: list[Path]
+    examples: RawExamples  # its inputs are positions in `files`
+    digests: NDArray[Any]  # of each file's bytes
+    shapes: NDArray[Any]
+    assumptions: tuple[str, ...]
+
+
+def load(config: DatasetConfig, progress: Progress) -> Dataset:
+    if config.path is None:
+        raise InputError(
+            "dataset=images needs dataset.path: a folder for each class, or a CSV of paths and labels."
+        )
+    train, test = _list(Path(config.path), config, progress), None
+    if config.test_path:
+        test = _list(
+            Path(config.test_path),
+            replace(config, group=None) if Path(config.test_path).is_dir() else config,
+            progress,
+        )
+        with blaming(Path(config.test_path)):
+            test = replace(
+                test,
+                examples=replace(test.examples, labels=spelt_as(test.examples.labels, train.examples.labels)),
+            )
+    source = _Images(train, test, config, progress)
+    return Dataset(
+        train.examples,
+        test.examples if test else None,
+        unit=255.0,
+        source=source,
+        assumptions=train.assumptions,
+    )
+
+
+def _list(path: Path, config: DatasetConfig, progress: Progress) -> _Listing:
+    assumptions: tuple[str, ...] = ()
+    if path.is_dir():
+        files, examples = _from_folders(path, config)
+    else:
+        listed = read_training_table(path, config)
+        with blaming(path):
+            paths = listed_files(listed.table, path, besides=(listed.target, listed.group))
+        files, assumptions = [paths[row] for row in listed.examples.inputs], listed.assumptions
+        examples = replace(listed.examples, inputs=np.arange(len(files)))
+    if len(files) > MAX_IMAGES:
+        raise InputError(
+            f"{path} has more than the limit of {MAX_IMAGES:,} images. Use a random sample of them."
+        )
+    shapes, digests = np.empty((len(files), 3), np.int64), np.empty((len(files), 32), np.uint8)
+    with progress.task("reading") as show:
+        for index, file in enumerate(files):
+            show(index / len(files))
+            shapes[index] = shape_of(file)
+            with file.open("rb") as content:
+                digests[index] = np.frombuffer(hashlib.file_digest(content, "sha256").digest(), np.uint8)
+    return _Listing(files, examples, digests, shapes, assumptions)
+
+
+def _from_folders(path: Path, config: DatasetConfig) -> tuple[list[Path], RawExamples]:
+    if config.group is not None:
+        raise InputError("dataset.group needs a column. Give dataset.path a CSV of paths, labels and groups.")
+    folders = [entry for entry in path.iterdir() if entry.is_dir() and not is_hidden(entry.name)]
+    if len(folders) > MAX_CLASSES:
+        raise InputError(f"{path} has more than the limit of {MAX_CLASSES:,} classes. Merge some.")
+    images, strays = images_under(path)
+    files = [file for file in images if file.parent != path]
+    labels = [unicodedata.normalize("NFC", file.relative_to(path).parts[0]) for file in files]
+    names = set(labels)
+    if len(names) > 1 and {name.lower() for name in names} <= _SPLIT_NAMES:
+        raise InputError(
+            f"{path} holds {' and '.join(sorted(names))}, which look like splits and not classes. "
+            "Set dataset.path and dataset.test_path to two of them."
+        )
+    if not files:
+        raise InputError(
+            f"{path} has no folders of images. Put each class in one, or name a CSV of paths and labels."
+        )
+    log.info(
+        "Read %s: %d images in %d folders; %d other files are ignored",
+        path.name,
+        len(files),
+        len(names),
+        strays + len(images) - len(files),
+    )
+    return files, RawExamples(np.arange(len(files)), np.array(labels))
+
+
+def listed_files(table: Table, path: Path, besides: tuple[str | None, ...] = ()) -> list[Path]:
+    """The first column of image paths. Relative ones start from the table's folder."""
+    for name, column in zip(table.names, table.columns, strict=True):
+        texts = [text.strip() for text in cells.as_text(column).fill_null("").to_pylist()]
+        if (
+            name not in besides
+            and sum(Path(text).suffix.lower() in SUFFIXES for text in texts[:100]) > min(len(texts), 100) / 2
+        ):
+            return [path.parent / text.replace("\\", "/") for text in texts]
+    raise InputError("no column besides the target holds paths of images. Add one, or set dataset.target.")
+
+
+@dataclass(frozen=True)
+class _Images:
+    train: _Listing
+    test: _Listing | None
+    config: DatasetConfig
+    progress: Progress
+
+    def sha256(self) -> str:
+        return hash_arrays(*(listing.digests for listing in (self.train, self.test) if listing))
+
+    def encode(self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any]) -> Encoded:
+        shape = self._shape(self.train.shapes[prior])
+        log.info(
+            "  Images become %s, %d×%d (dataset.image_size)", "grey" if shape[0] == 1 else "RGB", *shape[1:]
+        )
+
+        def pixels(listing: _Listing, rows: NDArray[Any]) -> NDArray[Any]:
+            folder = data_roots(self.config.root)[0] / "image-cache"
+            return decoded(
+                [listing.files[row] for row in rows], listing.digests[rows], shape, folder, self.progress
+            )
+
+        test_pixels = pixels(self.test, test) if self.test and test is not None else None
+        return Encoded(pixels(self.train, train), test_pixels, [self.train.digests[train]])
+
+    def _shape(self, prior_shapes: NDArray[Any]) -> tuple[int, ...]:
+        """Colour if any image has it, at the median size unless that is large."""
+        channels = int(prior_shapes[:, 0].max())
+        if side := self.config.image_size:
+            return channels, side, side
+        size = np.median(prior_shapes[:, 1:], axis=0)
+        return channels, *(
+            max(1, round(side * min(1, _LONGEST_AUTOMATIC_SIDE / size.max()))) for side in size.tolist()
+        )

@@ -1,0 +1,133 @@
+"""The user's own table: CSV, TSV, xlsx or Parquet."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.dataset import Dataset, Encoded
+from pbb_cli.data.form import Kind, TableForm
+from pbb_cli.data.table import cells, columns
+from pbb_cli.data.table.files import list_some
+from pbb_cli.data.table.labelled import LabelledTable, blaming, read_test_table, read_training_table
+from pbb_cli.data.table.matching import inputs_for
+from pbb_cli.data.table.targets import missing_tokens
+from pbb_cli.errors import InputError
+from pbb_cli.monitor import Progress
+
+log = logging.getLogger(__name__)
+
+_ROWS_FOR_TYPES = 20_000
+_ROWS_PER_HASH = 1 << 16
+_DECIMALS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
+_HEADINGS = {
+    "number": "Numeric (dataset.numeric)",
+    "category": "Categorical (dataset.categorical)",
+    "group": "Groups",
+    "id": "Dropped as ids",
+    "free text": "Dropped as free text or dates",
+    "constant": "Dropped as constant in the prior set",
+    "excluded": "Dropped by dataset.drop",
+    "target": "Target (dataset.target)",
+}
+
+
+def load(config: DatasetConfig, progress: Progress) -> Dataset:
+    if config.path is None:
+        raise InputError("dataset=table needs dataset.path=FILE.")
+    train = read_training_table(Path(config.path), config)
+    test = read_test_table(Path(config.test_path), train, config) if config.test_path else None
+    source = _Tables(train, test, config)
+    return Dataset(
+        train.examples, test.examples if test else None, source=source, assumptions=train.assumptions
+    )
+
+
+@dataclass(frozen=True)
+class _Tables:
+    train: LabelledTable
+    test: LabelledTable | None
+    config: DatasetConfig
+
+    def sha256(self) -> str:
+        """Of the cells' text, so the encoding, the separator and the line ends do not matter."""
+        digest = hashlib.sha256()
+        for table in (part.table for part in (self.train, self.test) if part):
+            digest.update(repr((table.names, len(table))).encode())
+            for column in table.columns:
+                for start in range(0, len(table), _ROWS_PER_HASH):
+                    text = (
+                        cells.as_text(column[start : start + _ROWS_PER_HASH]).combine_chunks().fill_null("")
+                    )
+                    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\0")[0]
+                    digest.update(joined.as_buffer())
+                    digest.update(b"\0")
+        return digest.hexdigest()
+
+    def encode(self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any]) -> Encoded:
+        by_name = dict(zip(self.train.table.names, self.train.table.columns, strict=True))
+        with blaming(self.train.path):
+            form = self._form(prior[:_ROWS_FOR_TYPES])
+            inputs = columns.to_inputs(
+                [by_name[column.name] for column in form.features], form.features, train, form.missing
+            )
+        test_inputs = None
+        if self.test and test is not None:
+            with blaming(self.test.path):
+                test_inputs = inputs_for(self.test.table, form)[test]
+        texts = [
+            _codes(by_name[column.name], form)[train] for column in form.columns if column.kind == "free text"
+        ]
+        warnings = [
+            f"Column {column.name} looks like an id, and its values repeat. If rows that share one are related, "
+            f"the certificate is too low: set dataset.group={column.name}."
+            for column in form.columns
+            if (column.kind == "id" or columns.is_named_like_an_id(column.name))
+            and column.kind != "target"
+            and not self.train.group
+            and _repeats(_codes(by_name[column.name], form)[train])
+        ]
+        return Encoded(inputs, test_inputs, [inputs, *texts], form, tuple(warnings))
+
+    def _form(self, prior: NDArray[Any]) -> TableForm:
+        table, config, missing = self.train.table, self.config, missing_tokens(self.config)
+        declared: dict[str, Kind] = {self.train.target: "target"}
+        if self.train.group:
+            declared[self.train.group] = "group"
+        lists: dict[str, Kind] = {"numeric": "number", "categorical": "category", "drop": "excluded"}
+        for key, kind in lists.items():
+            for wanted in getattr(config, key):
+                name = table.names[table.locate(wanted, f"dataset.{key}")]
+                if declared.setdefault(name, kind) != kind:
+                    raise InputError(f"column {name} is given two roles. Remove it from dataset.{key}.")
+        sample = {name: column.take(prior) for name, column in zip(table.names, table.columns, strict=True)}
+        found = columns.describe(sample, prior, declared, missing, _DECIMALS.get(config.decimal))
+        for role, heading in _HEADINGS.items():
+            if names := [column.name for column in found if column.kind == role]:
+                log.info("  %s: %s", heading, list_some(names, 30))
+        if commas := [column.name for column in found if column.decimal == ","]:
+            log.info("  Decimal commas (dataset.decimal): %s", list_some(commas))
+        form = TableForm(tuple(found), table.has_header, missing)
+        if not form.features:
+            raise InputError(
+                "no column is left to learn from. Name some in dataset.numeric or dataset.categorical."
+            )
+        return form
+
+
+def _codes(column: cells.Cells, form: TableForm) -> NDArray[Any]:
+    """Equal for equal cells, and −1 for missing ones."""
+    words = cells.words(column, form.missing)
+    distinct = pc.unique(words)
+    return np.asarray(pc.index_in(words, distinct.filter(pc.not_equal(distinct, ""))).fill_null(-1))
+
+
+def _repeats(codes: NDArray[Any]) -> bool:
+    return len(np.unique(codes[codes >= 0])) < (codes >= 0).sum()

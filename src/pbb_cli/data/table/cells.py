@@ -1,0 +1,95 @@
+"""From cells to numbers, categories and labels. Each cell is converted without regard to any other."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Cells = Any  # a pyarrow array of text, or of numbers if the file stores them as such
+
+MISSING = ("", "NA", "N/A", "n/a", "na", "?", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "\\N")
+
+_DRESSING = (
+    "[\\s\u00a0\u202f\u2009'’$€£¥₹%]"  # currency, per cent, and marks that can only separate thousands
+)
+# D is the decimal mark, and T the other one, which may separate thousands.
+_PATTERN = (
+    r"^[-+]?(([0-9]+|[1-9][0-9]{0,2}([T][0-9]{2,3})*[T][0-9]{3})([D][0-9]*)?|[D][0-9]+)([eE][-+]?[0-9]+)?$"
+)
+_NUMBER = {mark: _PATTERN.replace("D", mark).replace("T", other) for mark, other in ((".", ","), (",", "."))}
+_UNDRESS, _ANY_NUMBER = re.compile(_DRESSING), re.compile("|".join(_NUMBER.values()))
+
+
+def looks_numeric(cell: str) -> bool:
+    return bool(_ANY_NUMBER.match(_UNDRESS.sub("", cell).replace("−", "-").strip("()")))
+
+
+def as_text(cells: Cells) -> Cells:
+    return cells.cast(pa.string())
+
+
+def _present(cells: Cells, missing: Sequence[str]) -> Cells:
+    """Trimmed text, which is null where the cell is missing."""
+    text = pc.utf8_trim_whitespace(as_text(cells))
+    return pc.if_else(pc.is_in(text, pa.array(missing, pa.string())), None, text)
+
+
+def is_present(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
+    return np.asarray(_present(cells, missing).is_valid())
+
+
+def words(cells: Cells, missing: Sequence[str]) -> Cells:
+    """Text in one spelling, whichever program saved it: 1.0 is 1. Missing is the empty text."""
+    text = _present(cells, missing)
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFC")
+    return pc.replace_substring_regex(text, r"^(-?\d+)[.,]00?$", r"\1").fill_null("")
+
+
+def categories(cells: Cells, missing: Sequence[str]) -> Cells:
+    return pc.utf8_lower(words(cells, missing))
+
+
+def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
+    text = pc.replace_substring(pc.replace_substring_regex(_present(cells, missing), _DRESSING, ""), "−", "-")
+    return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")  # accountants' minus signs
+
+
+def decimal_evidence(cells: Cells, missing: Sequence[str]) -> tuple[int, int, str | None]:
+    """How many cells need a decimal point, how many a comma, and one with a comma that could be either."""
+    text = _undressed(cells, missing)
+    point, comma = (pc.match_substring_regex(text, _NUMBER[mark]).fill_null(False) for mark in ".,")
+    either = text.filter(pc.and_(pc.and_(point, comma), pc.match_substring(text, ",")))
+    counts = (
+        pc.sum(pc.and_not(one, other), min_count=0).as_py() for one, other in ((point, comma), (comma, point))
+    )
+    return next(counts), next(counts), either[0].as_py() if len(either) else None
+
+
+def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.float64]:
+    """NaN where a cell is missing or no number. `decimal` settles only what could be read both ways."""
+    values: Any
+    if not pa.types.is_string(cells.type):
+        values = np.array(cells.cast(pa.float64(), safe=False), dtype=np.float64)
+        values[
+            np.isin(values, [float(token) for token in missing if re.fullmatch(r"-?\d+(\.\d+)?", token)])
+        ] = np.nan
+    elif (values := _plain_numbers(cells, missing) if decimal == "." else None) is None:
+        text, plain = _undressed(cells, missing), pa.scalar(None, pa.string())
+        for mark in sorted(".,", key=lambda mark: mark == decimal):
+            digits = pc.replace_substring(pc.replace_substring(text, ".,".replace(mark, ""), ""), mark, ".")
+            plain = pc.if_else(pc.match_substring_regex(text, _NUMBER[mark]), digits, plain)
+        values = np.array(plain.cast(pa.float64()), dtype=np.float64)
+    return np.where(np.abs(values) < np.finfo(np.float32).max, values, np.nan)
+
+
+def _plain_numbers(cells: Cells, missing: Sequence[str]) -> Any:
+    """The usual case, ten times as fast. None if any cell needs more."""
+    try:
+        return np.array(_present(cells, missing).cast(pa.float64()), dtype=np.float64)
+    except pa.ArrowInvalid:
+        return None

@@ -1,0 +1,130 @@
+"""What each column is. `describe` is handed the prior set's cells and nothing else (V2)."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pbb_cli.data.form import Column, Kind
+from pbb_cli.data.table import cells as convert
+from pbb_cli.data.table.cells import Cells
+from pbb_cli.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MAX_CATEGORIES = 200
+_FEW = 20  # values; a column with no more is never an id or free text
+_MOSTLY = 0.9
+_ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^(index|unnamed: \d+)$)|[a-z](Id|ID)$")
+
+
+def is_named_like_an_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
+def guess_decimals(
+    columns: Mapping[str, Cells], missing: Sequence[str], fallback: str | None
+) -> dict[str, Literal[".", ","]]:
+    """Each column's decimal mark: by its own cells, else by the table's, else `fallback`."""
+    evidence = {name: convert.decimal_evidence(cells, missing) for name, cells in columns.items()}
+    points = sum(point for point, _, _ in evidence.values())
+    commas = sum(comma for _, comma, _ in evidence.values())
+    marks: dict[str, Literal[".", ","]] = {}
+    for name, (point, comma, either) in evidence.items():
+        point, comma = (point, comma) if point or comma else (points, commas)
+        if either and not (point or comma or fallback):
+            raise InputError(
+                f"{either} in column {name} could have a decimal comma or a thousands separator. "
+                "Set dataset.decimal=comma or dataset.decimal=point."
+            )
+        marks[name] = "," if comma > point or (comma == point and fallback == ",") else "."
+    return marks
+
+
+def describe(
+    columns: Mapping[str, Cells],
+    positions: NDArray[Any],
+    declared: Mapping[str, Kind],
+    missing: Sequence[str],
+    decimal: Literal[".", ","] | None,
+) -> list[Column]:
+    """`positions` says where in the file each row stood."""
+    found = [
+        _describe(name, cells, positions, declared.get(name), missing) for name, cells in columns.items()
+    ]
+    numeric = {column.name: columns[column.name] for column in found if column.kind == "number"}
+    marks = dict.fromkeys(numeric, decimal) if decimal else guess_decimals(numeric, missing, None)
+    return [replace(column, decimal=marks.get(column.name, ".")) for column in found]
+
+
+def _describe(
+    name: str, cells: Cells, positions: NDArray[Any], kind: Kind | None, missing: Sequence[str]
+) -> Column:
+    if kind not in (None, "number", "category"):
+        return Column(name, kind)
+    values, present = convert.numbers(cells, missing, "."), convert.is_present(cells, missing)
+    counted = pc.value_counts(convert.categories(cells, missing))
+    kind = kind or _guess_kind(name, values, present, len(counted), positions)
+    if kind == "number":
+        return Column(name, kind, has_gaps=bool(np.isnan(values).any()))
+    if kind != "category":
+        return Column(name, kind)
+    ranked = sorted(
+        zip(counted.field("counts").to_pylist(), counted.field("values").to_pylist(), strict=True),
+        key=lambda pair: (-pair[0], pair[1]),
+    )
+    return Column(name, kind, categories=tuple(sorted(value for _, value in ranked[:MAX_CATEGORIES])))
+
+
+def _guess_kind(
+    name: str, values: NDArray[Any], present: NDArray[Any], distinct: int, positions: NDArray[Any]
+) -> Kind:
+    parsed = ~np.isnan(values)
+    if distinct == 1:
+        return "constant"
+    if is_named_like_an_id(name) and not (parsed.any() and (values[parsed] % 1 != 0).any()):
+        return "id" if distinct > min(_FEW, present.sum() / 2) else "category"
+    if parsed.sum() >= _MOSTLY * present.sum():
+        steps = np.diff(values[np.argsort(positions)])
+        counts_up = len(steps) >= 5 and (steps > 0).all() and (values % 1 == 0).all()
+        return "id" if counts_up else "number"
+    return (
+        "free text"
+        if distinct > present.sum() / 2 and (distinct > _FEW or distinct >= present.sum())
+        else "category"
+    )
+
+
+def to_inputs(
+    columns: Sequence[Cells], features: Sequence[Column], rows: NDArray[Any], missing: Sequence[str]
+) -> NDArray[np.float32]:
+    """The raw inputs of `rows`, as `scaling.TableInput` takes them. It says which cells were no numbers."""
+    inputs = np.empty((len(rows), len(features)), dtype=np.float32)
+    for index, (column, cells) in enumerate(zip(features, columns, strict=True)):
+        if column.kind == "category":
+            codes = pc.index_in(convert.categories(cells, missing), pa.array(column.categories, pa.string()))
+            inputs[:, index] = np.asarray(codes.fill_null(-1))[rows]
+            continue
+        inputs[:, index] = convert.numbers(cells, missing, column.decimal)[rows]
+        if len(gaps := rows[np.isnan(inputs[:, index])]):
+            unread = gaps[convert.is_present(cells.take(gaps), missing)]
+            if len(unread) > max(1, len(rows) / 2):
+                raise InputError(
+                    f"column {column.name} should hold numbers, and holds text such as "
+                    f"{cells[unread[0]].as_py()!r:.40}. "
+                    "Check that the columns are in the right order."
+                )
+            if len(unread):
+                log.warning(
+                    "Column %s: %d cell(s) that are no number, such as %.40r, count as missing",
+                    column.name,
+                    len(unread),
+                    cells[unread[0]].as_py(),
+                )
+    return inputs

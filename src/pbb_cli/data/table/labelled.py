@@ -1,0 +1,96 @@
+"""A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.dataset import RawExamples
+from pbb_cli.data.table import targets
+from pbb_cli.data.table.files import Table, read_table
+from pbb_cli.data.table.matching import match_columns
+from pbb_cli.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LabelledTable:
+    path: Path
+    table: Table
+    target: str
+    group: str | None
+    examples: RawExamples  # its inputs are row numbers
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        claim = "Rows without a label were left out, so the model is used on rows like those that have one."
+        return (claim,) if len(self.examples) < len(self.table) else ()
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot use {path}: {error}") from None
+
+
+def read_training_table(path: Path, config: DatasetConfig) -> LabelledTable:
+    with blaming(path):
+        table = read_table(path, config, [str(name) for name in (config.target, config.group) if name])
+        if len(table.names) < 2:
+            raise InputError(
+                f"it was read as one column ({table.understood}). Set dataset.separator, or add columns."
+            )
+        target = table.names[-1 if config.target is None else table.locate(config.target, "dataset.target")]
+        group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
+        if group == target:
+            raise InputError(f"column {target} is both the target and the group. Set dataset.target.")
+        return _labelled(
+            path, table, dict(zip(table.names, table.columns, strict=True)), target, group, config
+        )
+
+
+def read_test_table(path: Path, train: LabelledTable, config: DatasetConfig) -> LabelledTable:
+    names, by_name = list(train.table.names), train.table.has_header
+    with blaming(path):
+        # The title and the header are guessed afresh, since they often differ between the two files.
+        table = read_table(path, replace(config, skip_rows=None, header="auto"), names if by_name else ())
+        columns = match_columns(table, names, by_name=by_name, target=train.target)
+        if train.target not in columns:
+            raise InputError(
+                f"it lacks the target column {train.target}. Add it, or remove dataset.test_path."
+            )
+        test = _labelled(
+            path, table, columns, train.target, train.group if train.group in columns else None, config
+        )
+        return replace(
+            test,
+            examples=replace(
+                test.examples, labels=targets.spelt_as(test.examples.labels, train.examples.labels)
+            ),
+        )
+
+
+def _labelled(
+    path: Path,
+    table: Table,
+    columns: dict[str, object],
+    target: str,
+    group: str | None,
+    config: DatasetConfig,
+) -> LabelledTable:
+    log.info("Read %s: %s; %d rows and %d columns", path.name, table.understood, len(table), len(table.names))
+    labels = targets.read_labels(columns[target], target, config)
+    rows = np.flatnonzero(labels != "")
+    if len(rows) < len(labels):
+        log.warning("%d rows have no label in column %s, and are left out", len(labels) - len(rows), target)
+    groups = (
+        targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)) if group else None
+    )
+    return LabelledTable(path, table, target, group, RawExamples(rows, labels[rows], groups))

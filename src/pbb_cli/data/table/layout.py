@@ -1,0 +1,108 @@
+"""Guesses how a table is laid out, from its first rows."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from pbb_cli.data.table.cells import MISSING, looks_numeric
+
+Rows = Sequence[Sequence[str]]
+
+WHITESPACE = "whitespace"
+_SEPARATORS = (",", ";", "\t", "|")
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def wide_encoding(head: bytes) -> str | None:
+    """UTF-16 or UTF-32, if the first bytes show it."""
+    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
+        return marked
+    if head.count(0) > len(head) / 4:
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    return None
+
+
+def legacy_encoding(sample: bytes) -> str:
+    """For text that is not UTF-8. Lone high bytes are accents; runs of them are another script."""
+    runs = re.findall(rb"[\x80-\xff]+", sample)
+    if sum(map(len, runs)) > 2 * len(runs):
+        from charset_normalizer import from_bytes
+
+        if match := from_bytes(sample).best():
+            return match.encoding
+    return "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", sample) else "cp1252"
+
+
+def split_lines(text: str, separator: str) -> list[list[str]]:
+    """The cells of a few lines, for guessing. A blank line is an empty row."""
+    if separator == WHITESPACE:
+        text, separator = re.sub(r"(?m) +$", "", text.replace("\t", " ")), " "
+    try:
+        return list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+
+
+def usual_width(rows: Rows) -> int:
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def guess_separator(text: str) -> str:
+    """The one that gives rows of one width, and leaves the fewest other separators inside the cells."""
+
+    def score(separator: str) -> float:
+        rows = [row for row in split_lines(text, separator) if row]
+        width = usual_width(rows)
+        if width == 1:
+            return 0.0
+        cells = [cell for row in rows[-20:] for cell in row[:200]]
+        clean = sum(looks_numeric(cell) or not any(mark in cell for mark in _SEPARATORS) for cell in cells)
+        even = sum(1.0 if len(row) == width else 0.3 * (len(row) > 1) for row in rows) / len(rows)
+        return even * (1 + clean / len(cells)) * (0.6 if separator == WHITESPACE else 1)
+
+    return max((*_SEPARATORS, WHITESPACE), key=score)
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def count_title_rows(rows: Rows) -> int:
+    """Rows above the table are comments, or much emptier than its own."""
+    counts = sorted(count for row in rows if (count := _filled(row)))
+    usual, width = counts[len(counts) // 2] if counts else 0, usual_width(rows)
+    for index, row in enumerate(rows):
+        is_comment = len(row) != width and bool(row) and row[0].startswith("#")
+        if _filled(row) > (usual / 2 if usual > 1 else 0) and not is_comment:
+            return index
+    return 0
+
+
+def has_header(rows: Rows, names: Collection[str]) -> bool:
+    """Whether the first row holds names. `names` are ones that the caller expects."""
+    first, body = [cell.strip() for cell in rows[0]], [row for row in rows[1:] if _filled(row)]
+    expected = {name.casefold() for name in names if not looks_numeric(name)}
+    if expected & {cell.casefold() for cell in first}:
+        return True
+    if len(first) > 3 and first[:-1] in ([str(start + i) for i in range(len(first) - 1)] for start in (0, 1)):
+        return True  # the numbers that pandas gives to unnamed columns
+    recurs = []
+    for index, cell in enumerate(first):
+        below = [value for row in body if index < len(row) and (value := row[index].strip()) not in MISSING]
+        if cell in MISSING or not below:
+            continue
+        if sum(map(looks_numeric, below)) >= 0.9 * len(below):
+            if not looks_numeric(cell) and cell not in below:
+                return True
+        elif len(set(below)) <= len(below) / 2:
+            recurs.append(cell in below)
+    return bool(recurs) and not any(recurs)

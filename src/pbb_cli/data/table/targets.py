@@ -1,0 +1,94 @@
+"""The labels and the groups of a table's rows."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.labels import MAX_CLASSES
+from pbb_cli.data.table import cells as convert
+from pbb_cli.data.table.cells import Cells
+from pbb_cli.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_MOST_FRACTIONS, _MOST_INTEGERS, _LONGEST_LABEL = 12, 30, 500
+
+
+def missing_tokens(config: DatasetConfig) -> tuple[str, ...]:
+    return convert.MISSING if config.missing is None else ("", *map(str, config.missing))
+
+
+def read_labels(cells: Cells, name: str, config: DatasetConfig) -> NDArray[Any]:
+    """Text, which is empty where a row has no label. A declared class, such as NA, is never missing."""
+    groups = config.binary if isinstance(config.binary, tuple) else ()
+    declared = {str(label) for group in (*groups, config.classes or ()) for label in group}
+    words = convert.words(cells, [token for token in missing_tokens(config) if token not in declared])
+    distinct = pc.unique(words)
+    if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > _LONGEST_LABEL:
+        raise InputError(
+            f"its target, column {name}, holds long text. Set dataset.target to a column of classes."
+        )
+    if not declared or len(distinct) > MAX_CLASSES:
+        _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(words))
+    return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
+
+
+def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
+    values, count = convert.numbers(distinct, (), "."), len(distinct)
+    numeric = values[~np.isnan(values)]
+    if count and len(numeric) >= 0.9 * count:
+        is_numbering = (
+            numeric.min() in (0, 1) and numeric.max() - numeric.min() == len(numeric) - 1 < rows / 2
+        )
+        most = (
+            _MOST_FRACTIONS if (numeric % 1 != 0).any() else MAX_CLASSES if is_numbering else _MOST_INTEGERS
+        )
+        if count > most:
+            raise InputError(
+                f"its target, column {name}, looks continuous: {count:,} different numbers. pbb certifies "
+                "classification. Set dataset.target to a column of classes, bin this one, or list dataset.classes."
+            )
+    if count > MAX_CLASSES or count > max(_MOST_INTEGERS, rows / 2):
+        raise InputError(
+            f"its target, column {name}, has {count:,} different values in {rows:,} rows, and the limit is half "
+            f"of the rows or {MAX_CLASSES:,}. Set dataset.target to a column of classes."
+        )
+    if count == 0:
+        raise InputError(f"its target, column {name}, is empty. Set dataset.target to a column of classes.")
+
+
+def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
+    """A test file's labels in the training file's spelling, from which a full stop or capitals may differ."""
+    names = set(np.unique(known).tolist())
+    loose = {name.rstrip(".").casefold(): name for name in names}
+    distinct, positions = np.unique(labels, return_inverse=True)
+    spelt = [
+        label if label in names else loose.get(label.rstrip(".").casefold(), label)
+        for label in distinct.tolist()
+    ]
+    if changed := [(old, new) for old, new in zip(distinct.tolist(), spelt, strict=True) if old != new]:
+        log.info("The test file's labels are read in the training file's spelling: %r as %r", *changed[0])
+    labels = np.array(spelt, dtype=str)[positions]
+    if np.isin(labels, list(names)).sum() < (labels != "").sum() / 2:
+        stranger = next(label for label in spelt if label and label not in names)
+        raise InputError(
+            f"its labels, such as {stranger!r:.40}, are not those of "
+            "the training file. Spell them alike, and check that the columns match."
+        )
+    return labels
+
+
+def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
+    """A number for each labelled row's group, in order of first appearance."""
+    words = convert.categories(cells, missing).take(labelled)
+    if (empty := pc.index(words, pa.scalar("")).as_py()) >= 0:
+        raise InputError(
+            f"data row {labelled[empty] + 1:,} has no value in the group column {name}. Give every row one."
+        )
+    return np.asarray(pc.index_in(words, pc.unique(words)), dtype=np.int64)

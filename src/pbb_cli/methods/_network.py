@@ -1,0 +1,113 @@
+"""Builds the network that a config describes, and opens a stored one."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+
+from pbb_cli import components
+from pbb_cli.config.schema import Config
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.form import Form
+from pbb_cli.data.scaling import InputLayer, Standardise, TableInput
+from pbb_cli.errors import InputError
+from pbb_cli.monitor import State
+from pbb_cli.randomness import Stream
+from pbb_cli.stochastic import scale_grid
+from pbb_cli.stochastic.freeze import freeze_others, stochastic_names
+from pbb_cli.stochastic.model import Model
+from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.weights import Family
+from pbb_cli.store.tensors import read_state, write_state
+
+_VALUES_TO_MEASURE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What the weights file says of itself, under its hash."""
+
+    split_sha256: str
+    sigma: float | None = None  # the prior's scale, as it was before the bound set was touched
+    log_union: float = 0.0
+    form: Form | None = None
+
+
+def family_of(config: Config) -> Family:
+    return cast(Family, components.load("distribution", config.distribution.name))
+
+
+def architecture_key(config: Config) -> str:
+    """For the keys of caches: a module's repr does not show every setting that its output depends on."""
+    return repr(replace(config.architecture, stochastic=None))
+
+
+def grid_price(config: Config, network: Network) -> float:
+    return scale_grid.price(network) if config.prior.scale_grid else 0.0
+
+
+def build_network(config: Config, form: Form, device: torch.device, prior_set: PriorSet | None) -> Network:
+    """With no `prior_set`, nothing is measured or downloaded: stored tensors will fill it."""
+    settings, architecture = config.architecture, components.load("architecture", config.architecture.name)
+    scaling: InputLayer = TableInput(form.table) if form.table else Standardise(form.input_shape)
+    if form.table and (settings.inputs != "scaled" or config.dataset.mean is not None):
+        raise InputError(
+            "A table's columns are scaled one by one. Remove dataset.mean, dataset.std and architecture.inputs."
+        )
+    with Stream(
+        config.seed, "build"
+    ).driving_torch():  # a module may draw constants, and must draw them again
+        layers = architecture.build(settings, scaling.output_shape, len(form.classes), config.prior.dropout)
+        if prior_set is not None and hasattr(architecture, "supply"):
+            architecture.supply(layers, settings)
+    module = scaling.before(layers).to(device)
+    if prior_set is not None:
+        _measure(scaling, config, form, prior_set)
+        first: Any = next(part for part in layers.modules() if not list(part.children()))
+        if getattr(first, "measures_the_prior_set", False):
+            rows = slice(max(1, _VALUES_TO_MEASURE // math.prod(form.input_shape)))
+            first.measure(scaling(prior_set.take(rows).inputs))
+    network = Network(module, form.input_shape, device)
+    trainable = [name for name, parameter in module.named_parameters() if parameter.requires_grad]
+    return freeze_others(network, network.own_weights(), trainable)[0]
+
+
+def _measure(scaling: InputLayer, config: Config, form: Form, prior_set: PriorSet) -> None:
+    mean, std, inputs = config.dataset.mean, config.dataset.std, config.architecture.inputs
+    if inputs != "scaled":
+        white = 255.0 if prior_set.inputs.dtype == torch.uint8 and form.unit == 1 else form.unit
+        mean, std = 0.0, (white if inputs == "unit" else 1.0) / form.unit
+    if isinstance(scaling, Standardise) and mean is not None and std is not None:
+        scaling.use_constants(mean=mean * form.unit, std=std * form.unit)
+    else:
+        scaling.measure(prior_set)
+
+
+def store_model(path: Path, model: Model, notes: Notes) -> None:
+    write_state(path, State(model.tensors(), asdict(notes)))
+
+
+def open_model(
+    path: Path, config: Config, device: torch.device, form: Form | None = None
+) -> tuple[Model, Notes]:
+    """In a network that is built afresh, so that nothing that training left in the module can last (V3)."""
+    stored = read_state(path, remedy="Restore it from a copy, or train again.")
+    try:
+        notes = TypeAdapter(Notes).validate_python(stored.values)
+    except ValidationError:
+        raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from None
+    if not (form := notes.form or form):
+        raise InputError(f"{path} does not say what its inputs are. Train again.")
+    network = build_network(config, form, device, None)
+    network, _ = freeze_others(
+        network, network.own_weights(), stochastic_names(network, config.architecture.stochastic)
+    )
+    if notes.log_union != grid_price(config, network):
+        raise InputError(
+            "The stored weights were trained with another prior.scale_grid. Restore it, or train again."
+        )
+    model = Model.from_tensors(network, family_of(config), stored.tensors)
+    return replace(model, log_union=notes.log_union), notes

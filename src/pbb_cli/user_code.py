@@ -1,0 +1,49 @@
+"""Imports a function that the user names. Nothing else in pbb runs code from outside it."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pbb_cli.errors import InputError
+
+
+def import_target(target: str, key: str) -> Callable[..., Any]:
+    """`module:function`, looked for in the working directory too, or `FILE.py:function`."""
+    source, _, name = target.rpartition(":")
+    if not source or not name:
+        raise InputError(f"{key}={target} must be module:function, or FILE.py:function.")
+    folder = str(Path(source).parent if source.endswith(".py") else Path.cwd())
+    sys.path.insert(0, folder)
+    try:
+        found = getattr(
+            _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source), name
+        )
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise InputError(f"Cannot import {target} ({type(error).__name__}: {cause}). Check {key}.") from None
+    finally:
+        sys.path.remove(folder)
+    if not callable(found):
+        raise InputError(f"{target} is not a function or a class. Check {key}.")
+    return found
+
+
+def _import_file(path: Path) -> Any:
+    spec = importlib.util.spec_from_file_location(f"pbb_user_{path.stem}", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def require_consent(configs: Iterable[Mapping[str, Any]], folder: Path, *, allowed: bool) -> None:
+    """A stored run may come from anyone, so the code that it names runs only when the user says so."""
+    for config in () if allowed else configs:
+        for key, section in config.items():
+            if key != "dataset" and isinstance(section, Mapping) and section.get("target"):
+                raise InputError(
+                    f"{folder} names the Python code {section['target']!r:.200}. If you trust it, add --allow-code."
+                )
