@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from safetensors.torch import load_file
 from torch import nn
@@ -45,6 +46,25 @@ def blobs(count, seed=0, shape=(6,)):
 def save_arrays(path, x, y, test=None):
     np.savez(path, x=x, y=y, **({"x_test": test[0], "y_test": test[1]} if test else {}))
     return ["dataset=arrays", f"dataset.path={path}"]
+
+
+def customers(count, seed=0):
+    generator = np.random.default_rng(seed)
+    age, income = generator.integers(18, 90, count), generator.lognormal(8, 1, count).round(2)
+    columns = {
+        "customer_id": 1000 + generator.permutation(count),
+        "name": [f"Name {index}" for index in range(count)],
+        "age": np.where(generator.random(count) < 0.1, np.nan, age),
+        "income": income,
+        "city": generator.choice(["Oslo", "Köln", "Gent", None], count),
+        "bought": np.where(income > 3000, "yes", "no"),
+    }
+    return pd.DataFrame(columns)
+
+
+def save_table(path, frame):
+    frame.to_csv(path, index=False)
+    return ["dataset=table", f"dataset.path={path}"]
 
 
 def read_result(folder):

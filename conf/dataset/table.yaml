@@ -17,6 +17,7 @@ dataset:
   drop: []
 
 prior:
+  epochs: 20
   batch_size: auto
   lr: 0.003
   weight_decay: 0.3

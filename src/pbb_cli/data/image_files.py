@@ -61,7 +61,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image,
+            path.open("rb") as file,  # given a name, Pillow maps the file and garbles a turned TIFF
+            Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise too_large

@@ -17,8 +17,8 @@ from pbb_cli.data.image_files import SUFFIXES, images_under, is_hidden, shape_of
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.locations import data_roots
 from pbb_cli.data.table import cells
-from pbb_cli.data.table.files import Table
 from pbb_cli.data.table.labelled import blaming, read_training_table
+from pbb_cli.data.table.table import Table
 from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError
 from pbb_cli.monitor import Progress

@@ -15,9 +15,9 @@ from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, Encoded
 from pbb_cli.data.form import Kind, TableForm
 from pbb_cli.data.table import cells, columns
-from pbb_cli.data.table.files import list_some
 from pbb_cli.data.table.labelled import LabelledTable, blaming, read_test_table, read_training_table
 from pbb_cli.data.table.matching import inputs_for
+from pbb_cli.data.table.table import list_some
 from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.errors import InputError
 from pbb_cli.monitor import Progress
@@ -89,8 +89,10 @@ class _Tables:
             f"Column {column.name} looks like an id, and its values repeat. If rows that share one are related, "
             f"the certificate is too low: set dataset.group={column.name}."
             for column in form.columns
-            if (column.kind == "id" or columns.is_named_like_an_id(column.name))
-            and column.kind != "target"
+            if (
+                column.kind == "id"
+                or (columns.is_named_like_an_id(column.name) and len(column.categories) > 4)
+            )
             and not self.train.group
             and _repeats(_codes(by_name[column.name], form)[train])
         ]

@@ -1,1 +1,1 @@
-"""From a spreadsheet-like file to numbers: `files` reads cells, `columns` types them, `cells` converts them."""
+"""From a spreadsheet-like file to numbers: `files` reads it, `columns` types it, `cells` converts it."""

@@ -1,6 +1,7 @@
 """From cells to numbers, categories and labels. Each cell is converted without regard to any other."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,9 @@ _UNDRESS, _ANY_NUMBER = re.compile(_DRESSING), re.compile("|".join(_NUMBER.value
 
 
 def looks_numeric(cell: str) -> bool:
-    return bool(_ANY_NUMBER.match(_UNDRESS.sub("", cell).replace("−", "-").strip("()")))
+    return bool(
+        _ANY_NUMBER.match(_UNDRESS.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-").strip("()"))
+    )
 
 
 def as_text(cells: Cells) -> Cells:
@@ -51,11 +54,15 @@ def words(cells: Cells, missing: Sequence[str]) -> Cells:
 
 
 def categories(cells: Cells, missing: Sequence[str]) -> Cells:
-    return pc.utf8_lower(words(cells, missing))
+    """Capitals, a closing full stop and the width of letters make no new category."""
+    text = pc.utf8_rtrim(pc.utf8_lower(words(cells, missing)), ".")
+    return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, "NFKC")
 
 
 def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
     text = pc.replace_substring(pc.replace_substring_regex(_present(cells, missing), _DRESSING, ""), "−", "-")
+    if pc.any(wide := pc.match_substring_regex(text, "[０-９]")).as_py():
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
     return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")  # accountants' minus signs
 
 
@@ -75,9 +82,8 @@ def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.fl
     values: Any
     if not pa.types.is_string(cells.type):
         values = np.array(cells.cast(pa.float64(), safe=False), dtype=np.float64)
-        values[
-            np.isin(values, [float(token) for token in missing if re.fullmatch(r"-?\d+(\.\d+)?", token)])
-        ] = np.nan
+        codes = [float(token) for token in missing if re.fullmatch(r"-?\d+(\.\d+)?", token)]
+        values = np.where(np.isin(values, codes), np.nan, values)
     elif (values := _plain_numbers(cells, missing) if decimal == "." else None) is None:
         text, plain = _undressed(cells, missing), pa.scalar(None, pa.string())
         for mark in sorted(".,", key=lambda mark: mark == decimal):

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 MAX_CATEGORIES = 200
 _FEW = 20  # values; a column with no more is never an id or free text
 _MOSTLY = 0.9
-_ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^(index|unnamed: \d+)$)|[a-z](Id|ID)$")
+_ID_WORDS = r"index|unnamed: \d+|patient|subject|participant|customer|client|user|account"
+_ID_NAME = re.compile(rf"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^({_ID_WORDS})$)|[a-z](Id|ID)$")
 
 
 def is_named_like_an_id(name: str) -> bool:
@@ -91,14 +92,20 @@ def _guess_kind(
     if is_named_like_an_id(name) and not (parsed.any() and (values[parsed] % 1 != 0).any()):
         return "id" if distinct > min(_FEW, present.sum() / 2) else "category"
     if parsed.sum() >= _MOSTLY * present.sum():
-        steps = np.diff(values[np.argsort(positions)])
-        counts_up = len(steps) >= 5 and (steps > 0).all() and (values % 1 == 0).all()
-        return "id" if counts_up else "number"
+        return "id" if _numbers_the_rows(values, positions) else "number"
     return (
         "free text"
         if distinct > present.sum() / 2 and (distinct > _FEW or distinct >= present.sum())
         else "category"
     )
+
+
+def _numbers_the_rows(values: NDArray[Any], positions: NDArray[Any]) -> bool:
+    """Whole numbers that rise down the file, or that never repeat although there is barely room for them."""
+    if len(values) < 6 or not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
+        return False
+    is_crowded = len(values) ** 2 > 20 * np.ptp(values) and np.ptp(values) < 2 * positions.max()
+    return bool(is_crowded or (np.diff(values[np.argsort(positions)]) > 0).all())
 
 
 def to_inputs(

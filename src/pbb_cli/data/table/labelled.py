@@ -11,8 +11,9 @@ import numpy as np
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import RawExamples
 from pbb_cli.data.table import targets
-from pbb_cli.data.table.files import Table, read_table
+from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.matching import match_columns
+from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError
 
 log = logging.getLogger(__name__)

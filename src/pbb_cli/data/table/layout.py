@@ -89,20 +89,37 @@ def count_title_rows(rows: Rows) -> int:
 
 def has_header(rows: Rows, names: Collection[str]) -> bool:
     """Whether the first row holds names. `names` are ones that the caller expects."""
-    first, body = [cell.strip() for cell in rows[0]], [row for row in rows[1:] if _filled(row)]
+    first, body = (
+        [cell.strip() for cell in rows[0]],
+        [row for row in rows[1:] if _filled(row) and row != rows[0]],
+    )
     expected = {name.casefold() for name in names if not looks_numeric(name)}
     if expected & {cell.casefold() for cell in first}:
         return True
     if len(first) > 3 and first[:-1] in ([str(start + i) for i in range(len(first) - 1)] for start in (0, 1)):
         return True  # the numbers that pandas gives to unnamed columns
-    recurs = []
-    for index, cell in enumerate(first):
+    is_word, recurs = _compare_with_columns(first, body)
+    if is_word and sum(is_word) >= len(is_word) / 2:
+        return True
+    # Names may be numbers, such as years or wavelengths. The target's then tells.
+    return not any(recurs) if recurs else bool(is_word) and is_word[-1]
+
+
+def starts_with_units(rows: Rows) -> bool:
+    """Whether the first row has words in every numeric column that it fills, and in several."""
+    is_word, recurs = _compare_with_columns(rows[0], rows[1:]) if len(rows) > 10 else ([], [])
+    return len(is_word) > 1 and all(is_word) and not any(recurs)
+
+
+def _compare_with_columns(first: Sequence[str], body: Rows) -> tuple[list[bool], list[bool]]:
+    """For each column of numbers, whether its first cell is a word. For each of categories, whether it is one."""
+    is_word, recurs = [], []
+    for index, cell in enumerate(cell.strip() for cell in first):
         below = [value for row in body if index < len(row) and (value := row[index].strip()) not in MISSING]
         if cell in MISSING or not below:
             continue
         if sum(map(looks_numeric, below)) >= 0.9 * len(below):
-            if not looks_numeric(cell) and cell not in below:
-                return True
+            is_word.append(not looks_numeric(cell) and cell not in below)
         elif len(set(below)) <= len(below) / 2:
             recurs.append(cell in below)
-    return bool(recurs) and not any(recurs)
+    return is_word, recurs

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pbb_cli.data.form import TableForm
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.columns import guess_decimals, to_inputs
-from pbb_cli.data.table.files import Table, list_some
+from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError
 
 _ROWS_FOR_DECIMALS = 5000

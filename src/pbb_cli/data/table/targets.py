@@ -59,6 +59,15 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
             f"its target, column {name}, has {count:,} different values in {rows:,} rows, and the limit is half "
             f"of the rows or {MAX_CLASSES:,}. Set dataset.target to a column of classes."
         )
+    spellings: dict[str, str] = {}
+    for label, loose in zip(distinct.to_pylist(), convert.categories(distinct, ()).to_pylist(), strict=True):
+        if (
+            len(loose) > 1 and (other := spellings.setdefault(loose, label)) != label
+        ):  # a and A may be letters
+            raise InputError(
+                f"its target, column {name}, has both {other!r} and {label!r}. Spell them alike or, if they "
+                "differ, list dataset.classes."
+            )
     if count == 0:
         raise InputError(f"its target, column {name}, is empty. Set dataset.target to a column of classes.")
 

@@ -1,0 +1,146 @@
+"""A table of cells that are not yet interpreted, whichever kind of file it came from."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.table import layout
+from pbb_cli.data.table.cells import Cells
+from pbb_cli.errors import InputError
+
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS, MAX_BYTES = 20_000_000, 20_000, 1_000_000_000, 16 << 30
+HEAD_ROWS = 300  # the layout is guessed from this many
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    names: tuple[str, ...]  # positions, counted from 1, if there is no header
+    columns: tuple[Cells, ...]
+    has_header: bool
+    understood: str  # the guesses, in words
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def find(self, name: str) -> int | None:
+        """The column with this name, or failing that the only one that differs in case and spacing."""
+        if name in self.names:
+            return self.names.index(name)
+        close = [index for index, other in enumerate(self.names) if _loosely(other) == _loosely(name)]
+        return close[0] if len(close) == 1 else None
+
+    def locate(self, wanted: str | int, key: str) -> int:
+        """By name, or by position."""
+        if (index := self.find(str(wanted))) is not None:
+            return index
+        if re.fullmatch(r"[0-9]{1,9}", str(wanted)) and 1 <= int(wanted) <= len(self.names):
+            return int(wanted) - 1
+        known = f"Its columns are {list_some(self.names)}" if self.has_header else "It has no header"
+        raise InputError(
+            f"{key}={wanted} is not a column. {known}; or give a position from 1 to {len(self.names)}."
+        )
+
+
+def list_some(names: Collection[str], most: int = 12) -> str:
+    shown = ", ".join(" ".join(name.split())[:40] for name in itertools.islice(names, most))
+    return shown + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def check_size(rows: int, columns: int) -> None:
+    for count, limit, noun in (
+        (columns, MAX_COLUMNS, "columns"),
+        (rows, MAX_ROWS, "rows"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise InputError(f"it has more than the limit of {limit:,} {noun}. Use fewer.")
+
+
+def tidied(table: Table) -> Table:
+    """Without empty rows, repeats of the header, a last row of totals, and empty columns that have no name."""
+    if not table.columns or not len(table):
+        raise InputError("it has no rows of data. Check the file, dataset.skip_rows and dataset.header.")
+    filled, is_header, used = pa.scalar(False), pa.scalar(table.has_header), []
+    for index, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
+        text = pc.utf8_trim_whitespace(cells) if pa.types.is_string(cells.type) else None
+        present = cells.is_valid() if text is None else pc.not_equal(text, "").fill_null(False)
+        filled = pc.or_(filled, present)
+        is_header = pc.and_(is_header, text is not None and pc.equal(text, name).fill_null(False))
+        if pc.any(present).as_py() or (name and table.has_header):
+            used.append(index)
+    wanted = pc.and_not(filled, is_header)
+    if not used or not pc.any(wanted).as_py():
+        raise InputError("it has no rows of data. Check the file.")
+    # Without a header, an empty column between others keeps its place, so that positions hold.
+    kept = used if table.has_header else range(used[0], used[-1] + 1)
+    columns = [
+        table.columns[index] if pc.all(wanted).as_py() else table.columns[index].filter(wanted)
+        for index in kept
+    ]
+    understood = table.understood
+    if _ends_in_totals(columns):
+        columns, understood = [cells[:-1] for cells in columns], f"{understood}, a row of totals skipped"
+    names = _distinct([table.names[index] for index in kept]) if table.has_header else _positions(len(kept))
+    return Table(names, tuple(columns), table.has_header, understood)
+
+
+def _ends_in_totals(columns: list[Cells]) -> bool:
+    """The last row starts with a word such as Total, which is no other row's value in that column."""
+    cells = next(
+        cells for cells in columns if cells[-1].as_py() is not None and str(cells[-1].as_py()).strip()
+    )
+    word = str(cells[-1].as_py())
+    return (
+        bool(_TOTAL.fullmatch(word.strip()))
+        and len(cells) > 10
+        and pc.index(cells, word).as_py() == len(cells) - 1
+    )
+
+
+def _positions(count: int) -> tuple[str, ...]:
+    return tuple(str(index + 1) for index in range(count))
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    distinct: dict[str, None] = {}
+    for position, name in enumerate(names, 1):
+        name = name or f"Unnamed: {position}"
+        while name in distinct:
+            name = f"{name} ({position})"
+        distinct[name] = None
+    return tuple(distinct)
+
+
+def locate_table(
+    rows: layout.Rows, config: DatasetConfig, expected: Collection[str]
+) -> tuple[int, list[str] | None, str]:
+    """The first row of data, the header, and both in words."""
+    skip = layout.count_title_rows(rows) if config.skip_rows is None else config.skip_rows
+    while skip < len(rows) and not any(cell.strip() for cell in rows[skip]):
+        skip += 1
+    if skip >= len(rows):
+        raise InputError("it has no rows of data. Check the file, and dataset.skip_rows.")
+    header = layout.has_header(rows[skip:], expected) if config.header == "auto" else config.header
+    names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in rows[skip]]
+    words = f"{skip} row{'s' * (skip > 1)} above the table, " * bool(skip) + (
+        "a header" if header else "no header"
+    )
+    if header and layout.starts_with_units(rows[skip + 1 :]):
+        return skip + 2, names, f"{words}, a row of units skipped"
+    return skip + header, names if header else None, words
+
+
+def assemble(names: list[str] | None, columns: list[Cells], understood: str) -> Table:
+    padded = [*names, *[""] * len(columns)] if names is not None else _positions(len(columns))
+    return Table(tuple(padded[: len(columns)]), tuple(columns), names is not None, understood)

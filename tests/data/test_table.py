@@ -1,0 +1,284 @@
+import gzip
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import TINY, assert_refused, customers, same_tensors, save_table, stored_tensors
+
+from pbb_cli.config.compose import plan
+from pbb_cli.data.split import shuffled_rows
+from pbb_cli.data.table import table as limits
+from pbb_cli.errors import InputError
+from pbb_cli.monitor import Progress
+from pbb_cli.randomness import CPU
+from pbb_cli.runner import load_split
+
+FRAME = customers(120)
+CLEAN = FRAME.to_csv(index=False)
+SHARED = Path(os.environ.get("PBB_DATA", "/nonexistent")) / "tables"
+
+
+def read(content, *overrides):
+    path = Path("t.dat")
+    if callable(content):
+        content(path)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    config = plan(["dataset=table", f"dataset.path={path}", *overrides]).jobs[0].config
+    return load_split(config, CPU, Progress())
+
+
+def kinds(split):
+    return {column.name: column.kind for column in split.form.table.columns}
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found.inputs, expected.inputs, equal_nan=True)
+    assert torch.equal(found.labels, expected.labels)
+
+
+def test_columns_are_typed_and_hold_the_files_values():
+    split, rows = read(CLEAN), FRAME.iloc[shuffled_rows(120, 0, "split")]
+    assert list(kinds(split).values()) == ["id", "free text", "number", "number", "category", "target"]
+    assert split.form.classes == ("no", "yes") and split.form.table.columns[4].categories == (
+        "",
+        "gent",
+        "köln",
+        "oslo",
+    )
+    np.testing.assert_allclose(split.train.inputs[:, :2], rows[["age", "income"]], rtol=1e-6)
+    assert (
+        split.train.inputs[:, 2].tolist()
+        == rows.city.map({"Gent": 1, "Köln": 2, "Oslo": 3}).fillna(0).tolist()
+    )
+    assert split.train.labels.tolist() == (rows.bought == "yes").tolist() and not split.warnings
+
+
+def workbook(path):
+    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as book:
+        pd.DataFrame([["see the next sheet"]]).to_excel(book, sheet_name="Notes", header=False, index=False)
+        FRAME.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
+
+
+def dressed(pattern, **options):
+    return FRAME.assign(income=FRAME.income.map(pattern)).to_csv(index=False, **options)
+
+
+LINES = CLEAN.splitlines(keepends=True)
+VARIANTS = {
+    "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "bars": FRAME.to_csv(index=False, sep="|"),
+    "spaces": FRAME.to_csv(index=False, sep=" ", na_rep="NA"),
+    "decimal comma": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "decimal comma, no header": FRAME.to_csv(index=False, sep=";", decimal=",", header=False),
+    "quoted decimal comma": FRAME.to_csv(index=False, decimal=","),
+    "thousands": dressed("${:,.2f}".format),
+    "thousands with points": dressed(lambda x: f"{x:,.2f} €".translate({44: ".", 46: ","}), sep=";"),
+    "no header": FRAME.to_csv(index=False, header=False, na_rep="?"),
+    "an index": FRAME.to_csv(),
+    "R's row names": FRAME.to_csv(index_label=False),
+    "all quoted": FRAME.to_csv(index=False, quoting=1),
+    "padded": CLEAN.replace(",", ", "),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "title and notes": f"Customers, 2024\n\n{CLEAN}\nSource: the shop\n",
+    "padded title": f"Customers,,,,,\n,,,,,\n{CLEAN},,,,,\n",
+    "Excel's hint": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
+    "units and totals": "".join([LINES[0], ",,years,EUR,,\n", *LINES[1:], "Total,,4000,99999,,61\n"]),
+    "header again": "".join([*LINES[:50], "\n", LINES[0], *LINES[50:]]),
+    "capitals": CLEAN.replace("Oslo", "OSLO.", 3),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 unmarked": CLEAN.encode("utf-16-le"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "Parquet": FRAME.to_parquet,
+    "workbook": workbook,
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_gives_the_clean_files_examples(name):
+    found, expected = read(VARIANTS[name]), read(CLEAN)
+    assert_same(found.train, expected.train)
+    assert [c.categories for c in found.form.table.features] == [
+        c.categories for c in expected.form.table.features
+    ]
+
+
+@pytest.mark.parametrize("name", ["decimal comma", "no header", "workbook", "reordered", "dotted labels"])
+def test_a_test_file_may_be_saved_in_another_way(name):
+    expected = read(CLEAN, "dataset.test_path=t.dat").test
+    more = {
+        "reordered": FRAME.iloc[:, ::-1].assign(extra=1).to_csv(index=False),
+        "dotted labels": CLEAN.replace("yes\n", "Yes.\n"),
+    }
+    read((VARIANTS | more)[name], "dataset.target=bought" if name == "reordered" else "seed=0")
+    Path("t.dat").rename("test.dat")
+    assert_same(read(CLEAN, "dataset.test_path=test.dat").test, expected)
+
+
+def test_each_guess_can_be_overridden():
+    split = read(
+        CLEAN, "dataset.target=5", "dataset.categorical=[age]", "dataset.numeric=[1]", "dataset.drop=[income]"
+    )
+    assert list(kinds(split).values()) == [
+        "number",
+        "free text",
+        "category",
+        "excluded",
+        "target",
+        "category",
+    ]
+    assert "Rows without a label" in split.assumptions[0] and len(split.train) == FRAME.city.notna().sum()
+    text = "a,b\n" + "".join(f'"{i + 1},{i:03}",{"xy"[i % 2]}\n' for i in (*range(40), 5))
+    assert read(text, "dataset.decimal=comma", "dataset.numeric=[a]").train.inputs.max() == pytest.approx(
+        40.039
+    )
+    assert read(text, "dataset.decimal=point", "dataset.numeric=[a]").train.inputs.max() == 40039
+    assert (
+        read(
+            text,
+            "dataset.decimal=point",
+            "dataset.missing=[y]",
+            "dataset.classes=[x,z]",
+            "dataset.numeric=[a]",
+        ).train.n
+        == 20
+    )
+    odd = ("x~y\nnot~this\n" + FRAME.to_csv(index=False, sep="~", header=False)).encode("cp850")
+    split = read(
+        odd, "dataset.separator=~", "dataset.skip_rows=2", "dataset.header=false", "dataset.encoding=cp850"
+    )
+    assert split.form.table.columns[4].categories[2] == "köln" and len(split.train) == 120
+
+
+@pytest.mark.parametrize(
+    ("content", "overrides", "words"),
+    [
+        (CLEAN, ["dataset.target=income"], "looks continuous"),
+        (CLEAN, ["dataset.target=age"], "looks continuous"),
+        (CLEAN, ["dataset.target=name"], "different values"),
+        (CLEAN, ["dataset.target=sold"], "Its columns are customer_id, name"),
+        (CLEAN, ["dataset.group=city"], "no value in the group column"),
+        (CLEAN, ["dataset.drop=[age,income,city]"], "no column is left"),
+        (CLEAN, ["dataset.encoding=klingon"], "does not exist"),
+        (CLEAN.replace("yes\n", "Yes\n", 1), [], "Spell them alike"),
+        ("".join([*LINES[:9], "9,Ann,31,yes\n", *LINES[9:]]), [], "line 10 has 4 cells"),
+        ("".join([*LINES[:9], "9,Lee,Ann,31,5.5,Oslo,yes\n", *LINES[9:]]), [], "line 10 has 7 cells"),
+        (CLEAN + '121,Ann,3,4,Oslo,"yes', [], "quote is never closed"),
+        (
+            "a,b\n" + "".join(f'"{i % 9 + 1},{i:03}",{i % 2}\n' for i in range(40)),
+            [],
+            "dataset.decimal=comma",
+        ),
+        ("", [], "no rows"),
+        (LINES[0], ["dataset.target=bought"], "no rows"),
+        ("1\n2\n3\n", [], "one column"),
+        (b"\x89PNG\0\1\2" * 9, [], "not text"),
+        (b"PAR1 and no more", [], "damaged Parquet"),
+        (b"PK\x03\x04 and no more", [], "not a whole .xlsx"),
+        (gzip.compress(CLEAN.encode())[:200], [], "truncated"),
+        (workbook, ["dataset.sheet=2023"], "Notes, Data"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and 0 < len(value) < 30 else "",
+)
+def test_a_bad_table_is_refused_with_its_cause(content, overrides, words):
+    with pytest.raises(InputError, match=words):
+        read(content, *overrides)
+
+
+@pytest.mark.parametrize(
+    ("test", "words"),
+    [
+        (FRAME.drop(columns="age"), "lacks the column age"),
+        (FRAME.assign(bought="maybe"), "are not those"),
+        (FRAME.assign(age=FRAME.name), "should hold numbers"),
+    ],
+)
+def test_a_test_file_that_does_not_match_is_refused(test, words):
+    test.to_csv("test.csv", index=False)
+    with pytest.raises(InputError, match=words):
+        read(CLEAN, "dataset.test_path=test.csv")
+
+
+@pytest.mark.parametrize(
+    ("limit", "noun"), [("MAX_ROWS", "rows"), ("MAX_COLUMNS", "columns"), ("MAX_CELLS", "cells")]
+)
+@pytest.mark.parametrize("parquet", [False, True])
+def test_a_table_past_a_limit_is_refused(monkeypatch, limit, noun, parquet):
+    monkeypatch.setattr(limits, limit, 5)
+    with pytest.raises(InputError, match=f"limit of 5 {noun}"):
+        read(FRAME.to_parquet if parquet else customers(400).to_csv(index=False))
+
+
+def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_path):
+    (folder := tmp_path / "données (1)").mkdir()
+    data = save_table(
+        folder / "a,b=c${x}.csv", customers(300).rename(columns={"bought": "Gekauft? (ja, nein)"})
+    )
+    outcome = pbb("train", *TINY, *data, "dataset.target=Gekauft? (ja, nein)")
+    assert outcome.status == 0 and "Risk certificate" in outcome.out and "Test," not in outcome.out
+    for words in (
+        "separated by ',', a header; 300 rows",
+        "Dropped as ids: customer_id",
+        "free text or dates: name",
+    ):
+        assert words in outcome.err
+    assert_refused(pbb("train", "dataset=table", "dataset.path=absent.csv"), "absent.csv", "no such file")
+
+
+@pytest.mark.parametrize(
+    "overrides", [[], ["prior=random", "dataset.classes=[no,yes]"], ["train.class_weights=balanced"]]
+)
+def test_v2_types_categories_imputation_and_scaling_ignore_the_bound_set(train, tmp_path, overrides):
+    frame = customers(400).astype(object).assign(spare="same")
+    first = train(*save_table(tmp_path / "a.csv", frame), "dataset.target=bought", *overrides)
+    prior_rows, bound_rows = np.split(shuffled_rows(400, 0, "split"), [first["data"]["n_prior"]])
+    frame.loc[bound_rows, ["customer_id", "name", "city", "spare"]] = 7, "Ann", "Lima", "other"
+    frame.loc[bound_rows, "income"] = [None if row % 2 else 1e9 for row in bound_rows]
+    frame.loc[bound_rows[::3], ["age", "bought"]] = "old", "maybe"
+    second = train(*save_table(tmp_path / "b.csv", frame), "dataset.target=bought", *overrides)
+    assert len(prior_rows) >= 20 and first["data"]["form"] == second["data"]["form"]
+    assert same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, second)))
+    frame.loc[prior_rows, "income"] *= 2
+    third = train(*save_table(tmp_path / "c.csv", frame), "dataset.target=bought", *overrides)
+    assert not same_tensors(*(stored_tensors(run, "fixed.") for run in (first, third)))
+
+
+def test_the_warnings_name_their_remedies(train, tmp_path):
+    frame = customers(300)
+    frame.assign(bought=frame.bought.map({"yes": "no", "no": "yes"})).to_csv("other.csv", index=False)
+    result = train(
+        *save_table(tmp_path / "a.csv", pd.concat([frame, frame[:40]])),
+        "dataset.test_path=other.csv",
+        "prior.epochs=50",
+    )
+    repeated_id, duplicates, shifted = result["warnings"]
+    assert (
+        "dataset.group=customer_id" in repeated_id
+        and "40 of 340" in duplicates
+        and "another source" in shifted
+    )
+    assert result["out"].count("Warning:") == 3
+    assert (
+        train(
+            *save_table(tmp_path / "a.csv", pd.concat([frame, frame[:40]])),
+            "dataset.group=1",
+            "prior.epochs=50",
+        )["warnings"]
+        == []
+    )
+    (useless,) = train(*save_table(tmp_path / "a.csv", frame.assign(bought=frame.index % 9 == 0)))["warnings"]
+    assert "commonest class, False" in useless
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the UCI tables in $PBB_DATA/tables")
+def test_adults_test_file_is_read_with_its_title_and_its_full_stops():
+    split = read((SHARED / "adult.data").read_bytes(), f"dataset.test_path={SHARED / 'adult.test'}")
+    assert (len(split.train), int(split.train.labels.sum())) == (32_561, 7841)
+    assert (len(split.test), int(split.test.labels.sum())) == (16_281, 3846)

@@ -1,0 +1,220 @@
+"""`architecture=custom` and `architecture=pretrained`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from support import TINY, assert_refused, blobs, read_result, same_tensors, save_arrays, stored_tensors
+from torch import distributions
+
+from pbb_cli.data.split import shuffled_rows
+
+MODELS = '''
+import torch
+from torch import nn
+
+open("imported", "w").close()
+
+
+class Transformer(nn.Module):
+    def __init__(self, input_shape, classes):
+        super().__init__()
+        self.embed = nn.Embedding(classes + 2, 8)
+        self.position = nn.Parameter(torch.zeros(input_shape[0], 8))
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.out = nn.Linear(8, classes + 2, bias=False)
+        self.out.weight = self.embed.weight
+        self.classes = classes
+
+    def forward(self, tokens):
+        return self.out(self.encoder(self.embed(tokens) + self.position).mean(1))[:, : self.classes]
+
+
+class Plain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm, self.head = nn.Conv2d(1, 4, (1, 3)), nn.BatchNorm2d(4), nn.LazyLinear(3)
+        self.conv.bias.requires_grad_(False)
+        self.constant = torch.randn(3)
+
+    def forward(self, x):
+        return self.head(self.norm(self.conv(x)).view(len(x), -1)) + self.constant
+
+
+class Remembers(nn.Module):
+    """Keeps the labels that the gradient reveals, where no KL sees them."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.seen = nn.Linear(6, 3), {}
+
+    def forward(self, x):
+        keys = [tuple(row) for row in x.tolist()]
+        logits = self.linear(x)
+        if logits.requires_grad:
+            logits.register_hook(lambda grad: self.seen.update(zip(keys, grad.argmin(1).tolist())))
+            return logits
+        return logits + torch.tensor([[50.0 * (self.seen.get(key) == k) for k in range(3)] for key in keys])
+
+
+def mixes_the_batch():
+    return nn.Sequential(nn.Linear(6, 3), nn.BatchNorm1d(3, track_running_stats=False))
+
+
+def wrong_outputs():
+    return nn.Linear(6, 1)
+'''
+BRIEF = [setting for setting in TINY if "widths" not in setting]
+
+
+@pytest.fixture(autouse=True)
+def models():
+    Path("my_models.py").write_text(MODELS)
+    yield
+    sys.modules.pop("my_models", None)
+
+
+def custom(name):
+    return ["architecture=custom", f"architecture.target=my_models:{name}"]
+
+
+@pytest.mark.parametrize("method", ["auto", "per_example"])
+def test_v3_a_transformer_learns_with_every_weight_in_the_kl_once(train, tmp_path, method):
+    tokens = np.random.default_rng(0).integers(4, size=(400, 5))
+    data = save_arrays(tmp_path / "a.npz", tokens, (tokens == 3).any(1))
+    result = train(
+        *data,
+        *custom("Transformer"),
+        "architecture.inputs=integers",
+        "prior.epochs=12",
+        f"certify.method={method}",
+    )
+    tensors = {name: value.double() for name, value in stored_tensors(result).items()}
+    names = [name.removeprefix("prior.mean.") for name in tensors if name.startswith("prior.mean.")]
+    laws = [
+        [
+            distributions.Normal(tensors[f"{who}.mean.{name}"], tensors[f"{who}.scale.{name}"])
+            for who in ("posterior", "prior")
+        ]
+        for name in names
+    ]
+    (term,) = result["certificate"]["zero_one"]["terms"]
+    assert len(names) == 14 and term["kl"] == pytest.approx(
+        sum(float(distributions.kl_divergence(*pair).sum()) for pair in laws)
+    )
+    assert term["empirical"] < 0.1 and term["monte_carlo"]["method"] == method.replace("auto", "blocks")
+    assert "without seeing the bound set" in result["assumptions"][-1] and "Assumed:" in result["out"]
+
+
+def test_torchvisions_resnet18_is_certified(train, tmp_path):
+    data = save_arrays(tmp_path / "a.npz", *blobs(42, shape=(3, 8, 8)))
+    settings = [
+        "architecture=custom",
+        "architecture.target=torchvision.models:resnet18",
+        "architecture.stochastic=[fc,'*.bn2']",
+    ]
+    result = train(
+        *data, *settings, "prior.epochs=1", "prior.batch_size=20", "train.epochs=1", "certify.draws=20"
+    )
+    assert len(stored_tensors(result, "posterior.mean.")) == 2 + 2 * 8 and result["certificate"]
+
+
+def test_starting_weights_and_frozen_parameters_are_kept(pbb, train, tmp_path):
+    (x, y), start = (
+        blobs(200, shape=(1, 3, 4)),
+        {"conv.weight": torch.randn(4, 1, 1, 3), "conv.bias": torch.arange(4.0)},
+    )
+    start |= {f"norm.{name}": torch.ones(4) for name in ("weight", "bias", "running_mean", "running_var")}
+    save_file(start | {"head.weight": torch.zeros(1000, 24)}, "start.safetensors")
+    torch.save({"state_dict": start}, "start.pt")
+    settings = [
+        *custom("Plain"),
+        "architecture.stochastic=[head]",
+        "prior.trains=stochastic",
+        "dataset.channels=first",
+    ]
+    first = train(*save_arrays(tmp_path / "a.npz", x, y), *settings, "architecture.weights=start.safetensors")
+    for name in ("conv.weight", "conv.bias"):
+        assert torch.equal(stored_tensors(first)[f"fixed.model.net.{name}"], start[name])
+    x[shuffled_rows(200, 0, "split")[100:]] *= 3  # V2
+    second = train(*save_arrays(tmp_path / "b.npz", x, y), *settings, "architecture.weights=start.pt")
+    assert same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, second)))
+    Path("start.safetensors").unlink()
+    assert pbb("certify", first["folder"], "--allow-code", "hydra.run.dir=again").status == 0
+    assert read_result(tmp_path / "again")["certificate"] == first["certificate"]
+
+
+def test_v3_what_a_module_remembers_outside_its_tensors_is_forgotten(train, tmp_path):
+    generator = np.random.default_rng(0)
+    data = save_arrays(tmp_path / "a.npz", generator.normal(size=(300, 6)), generator.integers(3, size=300))
+    assert train(*data, *custom("Remembers"))["certificate"]["zero_one"]["value"] > 2 / 3
+
+
+def test_a_stored_run_imports_nothing_without_consent(pbb, train, data, tmp_path):
+    folder = train(*data, "architecture=custom", "architecture.target=my_models.py:Remembers")["folder"]
+    Path("imported").unlink()
+    assert pbb("table", folder).status == pbb("report", folder).status == pbb("resume", folder).status == 0
+    assert_refused(pbb("certify", folder), "--allow-code")
+    (folder / "result.json").unlink()
+    assert_refused(pbb("resume", folder), "--allow-code")
+    assert not Path("imported").exists()
+    assert pbb("resume", folder, "--allow-code").status == 0 and Path("imported").exists()
+
+
+class Explodes:
+    def __reduce__(self):
+        return Path.touch, (Path("exploded"),)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words", "status"),
+    [
+        (custom("absent"), "Cannot import", 2),
+        (custom("wrong_outputs"), "each of the 3 classes", 2),
+        (custom("Plain"), "fails on a batch of shape (2, 6)", 2),
+        (custom("mixes_the_batch"), "rest of its batch", 1),
+        ([*custom("Remembers"), "architecture.weights=pickled.pt"], "state_dict()", 2),
+        ([*custom("Remembers"), "architecture.weights=other.pt"], "fits only 0", 2),
+        (["architecture=pretrained"], "needs images", 2),
+        (
+            ["architecture=pretrained", "dataset=digits", "architecture.backbone=hf-hub:a/b"],
+            "no model called",
+            2,
+        ),
+    ],
+)
+def test_a_bad_model_is_refused(pbb, data, overrides, words, status):
+    torch.save({"w": Explodes()}, "pickled.pt")
+    torch.save({"w": torch.ones(1)}, "other.pt")
+    assert_refused(
+        pbb("train", *BRIEF, *data[: 2 * ("dataset=digits" not in overrides)], *overrides),
+        words,
+        status=status,
+    )
+    assert not Path("exploded").exists()
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_timm_backbone_is_the_prior_frozen_or_stochastic(train, frozen, monkeypatch):
+    timm = pytest.importorskip("timm")
+    backbone = timm.create_model("test_resnet", num_classes=7)
+    save_file(backbone.state_dict(), "backbone.safetensors")
+    seen, forward = [], type(backbone).forward
+    monkeypatch.setattr(type(backbone), "forward", lambda net, x: seen.append(len(x)) or forward(net, x))
+    settings = [
+        "dataset=digits",
+        "dataset.limit=200",
+        "dataset.test_limit=0",
+        "architecture=pretrained",
+        "architecture.resolution=16",
+    ]
+    settings += ["architecture.backbone=test_resnet", "architecture.weights=backbone.safetensors"]
+    result = train(
+        *settings, *([] if frozen else ["architecture.stochastic=null", "prior=random", "certify.draws=50"])
+    )
+    stored = stored_tensors(result)[f"{'fixed' if frozen else 'prior.mean'}.backbone.net.conv1.0.weight"]
+    assert torch.equal(stored, backbone.conv1[0].weight)
+    assert (sum(seen) < 300) == frozen  # each image goes through a frozen backbone once
