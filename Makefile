@@ -34,5 +34,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev,joblib,pretrained,slurm]'
+	$(BIN)/pip install --editable '.[dev,joblib,onnx,pretrained,slurm]'
 	@touch $@ $(VENV)/.installed

@@ -3,11 +3,11 @@ defaults:
   - _self_
   - method: backprop
   - architecture: fcn
-  - dataset: fmnist
   - distribution: gaussian
   - objective: quad
   - optimizer: sgd
   - prior: learnt
+  - dataset: fmnist  # after the groups whose defaults a data set may change
   - optional _pairs: ${prior}_${optimizer}
   - optional _sizes: ${dataset}_${architecture}
   - experiment: null

@@ -64,6 +64,10 @@ def mixes_the_batch():
     return nn.Sequential(nn.Linear(6, 3), nn.BatchNorm1d(3, track_running_stats=False))
 
 
+def dense():
+    return nn.Sequential(nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 3))
+
+
 def wrong_outputs():
     return nn.Linear(6, 1)
 '''
@@ -147,14 +151,20 @@ def test_starting_weights_and_frozen_parameters_are_kept(pbb, train, tmp_path):
     assert read_result(tmp_path / "again")["certificate"] == first["certificate"]
 
 
-def test_v3_what_a_module_remembers_outside_its_tensors_is_forgotten(train, tmp_path):
+def test_v3_a_module_that_remembers_outside_its_tensors_is_refused(pbb, tmp_path):
     generator = np.random.default_rng(0)
     data = save_arrays(tmp_path / "a.npz", generator.normal(size=(300, 6)), generator.integers(3, size=300))
-    assert train(*data, *custom("Remembers"))["certificate"]["zero_one"]["value"] > 2 / 3
+    assert_refused(pbb("train", *BRIEF, *data, *custom("Remembers"), "prior=random"), "remembers", status=1)
+
+
+def test_v6_a_model_whose_code_has_changed_is_refused(pbb, train, data):
+    folder = train(*data, "architecture=custom", "architecture.target=my_models.py:dense")["folder"]
+    Path("my_models.py").write_text(MODELS.replace("nn.Tanh()", "nn.Softplus()"))
+    assert_refused(pbb("certify", folder, "--allow-code"), "no longer gives the outputs")
 
 
 def test_a_stored_run_imports_nothing_without_consent(pbb, train, data, tmp_path):
-    folder = train(*data, "architecture=custom", "architecture.target=my_models.py:Remembers")["folder"]
+    folder = train(*data, "architecture=custom", "architecture.target=my_models.py:dense")["folder"]
     Path("imported").unlink()
     assert pbb("table", folder).status == pbb("report", folder).status == pbb("resume", folder).status == 0
     assert_refused(pbb("certify", folder), "--allow-code")

@@ -13,6 +13,7 @@ dataset:
   separator: null
   encoding: null
   image_size: null
+  pixel_range: null
 
 prior:
   batch_size: 64

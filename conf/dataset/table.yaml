@@ -1,4 +1,8 @@
 # @package _global_
+defaults:
+  - override /optimizer: adam  # SGD's step on the KL grows as a table shrinks, and diverges on a tiny one
+  - _self_
+
 dataset:
   name: table
   path: ???

@@ -17,7 +17,7 @@ from pbb_cli.monitor import Monitor, Progress
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.warnings import warnings_about
 from pbb_cli.store.checkpoints import FolderCheckpoints, fingerprint
-from pbb_cli.store.result import DataSummary, Result
+from pbb_cli.store.result import DataSummary, Findings, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.workspace import Workspace
 
@@ -36,15 +36,12 @@ def load_split(config: Config, device: torch.device, progress: Progress) -> Spli
     )
 
 
-def execute(folder: RunFolder, progress: Progress) -> Result:
-    """Does whatever the folder still lacks. The caller holds its lock."""
-    started = time.perf_counter()
-    config = folder.read_config()
-    device = devices.resolve_device(config.device)
-    devices.prepare(device, deterministic=config.deterministic)
-    split = load_split(config, device, progress)
-    counts = split.bound_set.class_totals(len(split.form.classes)).double().tolist()
-    data = DataSummary(
+def summarise_data(config: Config, split: Split) -> DataSummary:
+    # A run that tunes the prior must show nothing of the bound set.
+    counts = (
+        [] if config.tunes_prior else split.bound_set.class_totals(len(split.form.classes)).double().tolist()
+    )
+    return DataSummary(
         name=config.dataset.name,
         sha256=split.data_sha256,
         split_sha256=split.sha256,
@@ -53,23 +50,39 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         n_prior=split.prior_set.n,
         n_bound=split.bound_set.n,
         n_test=0 if split.test is None else split.test.n,
-        class_counts=()
-        if config.tunes_prior
-        else tuple(int(count) if count.is_integer() else count for count in counts),
+        class_counts=tuple(int(count) if count.is_integer() else round(count, 6) for count in counts),
         rows=None if split.train.groups is None else len(split.train),
         form=split.form,
     )
+
+
+def find_out(
+    config: Config, split: Split, folder: RunFolder, progress: Progress, *, draw_seed: int | None = None
+) -> Findings:
+    settings = {key: value for key, value in flatten(asdict(config)).items() if key not in WHEREABOUTS}
+    checkpoints = FolderCheckpoints(folder.checkpoints, fingerprint(settings, split.sha256))
+    workspace = Workspace(
+        folder, Monitor(progress, checkpoints), config.seed if draw_seed is None else draw_seed
+    )
+    return components.load("method", config.method.name).run(config, split, workspace)
+
+
+def execute(folder: RunFolder, progress: Progress) -> Result:
+    """Does whatever the folder still lacks. The caller holds its lock."""
+    started = time.perf_counter()
+    config = folder.read_config()
+    device = devices.resolve_device(config.device)
+    devices.prepare(device, deterministic=config.deterministic)
+    split = load_split(config, device, progress)
+    data = summarise_data(config, split)
     noun = "examples" if data.rows is None else "groups"
     log.info(
         "%d %s in the prior set and %d in the bound set, on %s", data.n_prior, noun, data.n_bound, device
     )
+    log.info("The classes are %s", ", ".join(data.classes[:20]) + ", …" * (len(data.classes) > 20))
     for warning in split.warnings:
         log.warning("Warning: %s", warning)
-
-    settings = {key: value for key, value in flatten(asdict(config)).items() if key not in WHEREABOUTS}
-    checkpoints = FolderCheckpoints(folder.checkpoints, fingerprint(settings, split.sha256))
-    workspace = Workspace(folder, Monitor(progress, checkpoints))
-    findings = components.load("method", config.method.name).run(config, split, workspace)
+    findings = find_out(config, split, folder, progress)
 
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
     total = max(time.perf_counter() - started, sum(findings.seconds.values()))
@@ -78,7 +91,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         method=config.method.name,
         config=to_plain(config),
         data=data,
-        assumptions=(*_assumptions(config), *split.assumptions),
+        assumptions=assumptions_of(config, split),
         environment=_environment(device),
         **vars(replace(findings, seconds=seconds)),
     )
@@ -87,7 +100,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
     return result
 
 
-def _assumptions(config: Config) -> tuple[str, ...]:
+def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
     """What a certificate rests on and no program can check (V10)."""
     units = "examples" if config.dataset.group is None else "groups"
     assumptions = [
@@ -99,7 +112,7 @@ def _assumptions(config: Config) -> tuple[str, ...]:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")
     for kind in ("method", "architecture"):
         assumptions += getattr(components.load(kind, getattr(config, kind).name), "ASSUMPTIONS", ())
-    return tuple(assumptions)
+    return (*assumptions, *split.assumptions)
 
 
 def _environment(device: torch.device) -> dict[str, str | int]:

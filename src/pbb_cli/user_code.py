@@ -3,15 +3,35 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from pbb_cli.errors import InputError
 
+GIVEN = "given"  # the target of a module that a Python caller handed over
+_given: ContextVar[Callable[..., Any] | None] = ContextVar("given", default=None)
+
+
+@contextmanager
+def giving(make: Callable[..., Any] | None) -> Iterator[None]:
+    token = _given.set(make)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
 
 def import_target(target: str, key: str) -> Callable[..., Any]:
     """`module:function`, looked for in the working directory too, or `FILE.py:function`."""
+    if target == GIVEN:
+        if make := _given.get():
+            return make
+        raise InputError(
+            "This run's module was made in Python. Open it with pbb_cli.api.load(folder, module=…)."
+        )
     source, _, name = target.rpartition(":")
     if not source or not name:
         raise InputError(f"{key}={target} must be module:function, or FILE.py:function.")
@@ -39,11 +59,18 @@ def _import_file(path: Path) -> Any:
     return module
 
 
+def named_code(config: Mapping[str, Any]) -> list[str]:
+    """What a config would import."""
+    sections = (
+        section for key, section in config.items() if key != "dataset" and isinstance(section, Mapping)
+    )
+    return [str(section["target"]) for section in sections if section.get("target") not in (None, GIVEN)]
+
+
 def require_consent(configs: Iterable[Mapping[str, Any]], folder: Path, *, allowed: bool) -> None:
     """A stored run may come from anyone, so the code that it names runs only when the user says so."""
     for config in () if allowed else configs:
-        for key, section in config.items():
-            if key != "dataset" and isinstance(section, Mapping) and section.get("target"):
-                raise InputError(
-                    f"{folder} names the Python code {section['target']!r:.200}. If you trust it, add --allow-code."
-                )
+        for target in named_code(config):
+            raise InputError(
+                f"{folder} names the Python code {target!r:.200}. If you trust it, add --allow-code."
+            )

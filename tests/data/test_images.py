@@ -9,6 +9,7 @@ from support import TINY, assert_refused, same_tensors, stored_tensors
 from pbb_cli.config.compose import plan
 from pbb_cli.data import image_files
 from pbb_cli.data.split import shuffled_rows
+from pbb_cli.errors import InputError
 
 PATTERN = np.arange(6 * 10, dtype=np.uint8).reshape(6, 10) * 4
 
@@ -43,6 +44,16 @@ def test_every_form_of_an_image_gives_the_same_pixels(form):
     assert image_files.shape_of(path)[1:] == (6, 10)
     for channels in (1, 3):
         assert (image_files.decode(path, (channels, 6, 10)) == PATTERN).all()
+
+
+def test_deep_images_need_their_range_if_it_is_not_the_formats_own(pbb, tmp_path):
+    Image.fromarray(PATTERN.astype(np.float32) * 4 - 1000).save("ct.tif")
+    with pytest.raises(InputError, match="pixel_range"):
+        image_files.decode(Path("ct.tif"), (1, 6, 10))
+    assert (image_files.decode(Path("ct.tif"), (1, 6, 10), (-1000, 20)) == PATTERN).all()
+    for file in make_folder(tmp_path / "dim"):
+        Image.fromarray(PATTERN.astype(np.uint16) * 16).save(file, format="PNG")
+    assert_refused(pbb("train", "dataset=images", "dataset.path=dim"), "nearly black")
 
 
 def test_what_is_transparent_becomes_grey():
@@ -92,6 +103,8 @@ def test_bad_images_are_refused_by_name(pbb, tmp_path, monkeypatch):
     refused("set/train/dark", "no folders of images")
     Path("list.csv").write_text("path,label\n" + "".join(f"absent{i}.png,{i % 2}\n" for i in range(30)))
     refused("list.csv", "absent0.png does not exist")
+    (tmp_path / "set/val/dark/a.HEIC").touch()
+    refused("set/val", "cannot read")
     files[3].write_bytes(files[3].read_bytes()[:70])
     refused("set/train", "003.PNG is damaged")
     assert not list((tmp_path / "cache").rglob("*.part"))

@@ -176,6 +176,13 @@ def test_each_guess_can_be_overridden():
             [],
             "dataset.decimal=comma",
         ),
+        (
+            "".join([*LINES[:9], '9,"Ann,3,4,Oslo,no\n', *LINES[9:30], '9,Al",3,4,Oslo,no\n', *LINES[30:]]),
+            [],
+            "stray quote in line 10",
+        ),
+        ("a,b\n" + "1,x,y\n2,x,z\n" * 20, [], "header has 2 cells"),
+        (CLEAN.replace("no\n", "NA\n"), [], "If that is a class"),
         ("", [], "no rows"),
         (LINES[0], ["dataset.target=bought"], "no rows"),
         ("1\n2\n3\n", [], "one column"),
@@ -275,6 +282,27 @@ def test_the_warnings_name_their_remedies(train, tmp_path):
     )
     (useless,) = train(*save_table(tmp_path / "a.csv", frame.assign(bought=frame.index % 9 == 0)))["warnings"]
     assert "commonest class, False" in useless
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [("PATIENTID", []), ("patient_nbr", ["dataset.drop=[1]"]), ("mrn", ["dataset.group=name"])],
+)
+def test_a_repeated_id_is_noticed_though_it_is_dropped_or_another_column_is_the_group(name, overrides):
+    frame = FRAME.assign(customer_id=FRAME.index % 30).rename(columns={"customer_id": name})
+    assert f"dataset.group={name}" in read(frame.to_csv(index=False), *overrides).warnings[0]
+
+
+def test_a_stand_in_for_missing_features_is_an_ordinary_label_and_workbook_numbers_keep_their_points():
+    frame = pd.DataFrame({"x": [2.845, -1.0, 3.92] * 20, "y": [1, -1] * 30})
+    for content, decimal in (
+        (frame.to_csv(index=False), "point"),
+        (lambda path: frame.to_excel("t.xlsx", index=False) or Path("t.xlsx").rename(path), "comma"),
+    ):
+        split = read(content, "dataset.missing=[-1]", f"dataset.decimal={decimal}")
+        assert split.form.classes == ("-1", "1") and split.train.inputs.nan_to_num(
+            0
+        ).unique().tolist() == pytest.approx([0, 2.845, 3.92])
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the UCI tables in $PBB_DATA/tables")

@@ -1,5 +1,6 @@
 """The user's own `nn.Module`, made by the function that `architecture.target` names."""
 
+import copy
 import inspect
 import logging
 from collections import OrderedDict
@@ -37,7 +38,8 @@ def build(
         ) from None
     if not isinstance(net, nn.Module):
         raise InputError(f"{config.target} returned {type(net).__name__}. Make it return an nn.Module.")
-    supplied = Supplied(net, integers=config.inputs == "integers").cpu().eval()
+    # A copy, in case the function returns one object every time: training must not reach the next build (V3).
+    supplied = Supplied(copy.deepcopy(net), integers=config.inputs == "integers").cpu().eval()
     _check_outputs(supplied, config.target, input_shape, classes)  # which also gives lazy layers their sizes
     return nn.Sequential(OrderedDict(model=supplied))
 

@@ -9,7 +9,7 @@ from pbb_cli.bounds.binary_kl import kl_inverse, round_up
 from pbb_cli.bounds.binomial import clopper_pearson
 from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.bounds.monte_carlo import Histogram, betting_limit, chernoff_limit
-from pbb_cli.bounds.pac_bayes import kl_bound
+from pbb_cli.bounds.pac_bayes import kl_bound, single_draw_bound
 from pbb_cli.bounds.recursive import INDICATORS, recursive_bound, shares_of_delta
 
 LOSSES = ("zero_one", "cross_entropy")  # each gets a certificate
@@ -78,6 +78,11 @@ class Certificate:
     terms: tuple[Term, ...]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it has as many terms as its kind of bound needs."""
+        return len(self.terms) % INDICATORS == 1 if self.bound == "recursive" else bool(self.terms)
+
+    @property
     def delta(self) -> float:
         return _spent([term.delta for term in self.terms])
 
@@ -102,6 +107,12 @@ class Holdout:
     n: int
     errors: int | float  # with groups, the sum of their error rates
     delta: float
+
+    def recomputed(self) -> float:
+        """A group's error rate is not 0 or 1, so there the binomial gives way to Hoeffding's theorem 1 (1963)."""
+        if self.bound == "chernoff":
+            return kl_inverse(round_up(self.errors / self.n), -math.log(self.delta) / self.n)
+        return clopper_pearson(errors=math.ceil(self.errors), n=self.n, delta=self.delta)
 
 
 def total_delta(*deltas: float) -> float:
@@ -128,6 +139,15 @@ def empirical_upper(empirical: float, monte_carlo: MonteCarlo | None) -> float:
     return betting_limit(
         histogram=monte_carlo.histogram, bets=monte_carlo.bets or (), delta=monte_carlo.delta
     )
+
+
+def empirical_range(term: Term, delta: float) -> tuple[float, float]:
+    """Limits on both sides of the empirical risk, each with probability 1 − δ. The lower comes from 1 − loss."""
+    if term.monte_carlo is None:
+        return term.empirical, term.empirical
+    estimate = replace(term.monte_carlo, delta=delta)
+    mirrored = replace(estimate, histogram=estimate.histogram and estimate.histogram.mirrored())
+    return 1 - empirical_upper(1 - term.empirical, mirrored), empirical_upper(term.empirical, estimate)
 
 
 def _kl_limit(term: Term) -> float:
@@ -164,6 +184,15 @@ def catoni_certificate(measurement: Measurement, *, constants: Sequence[float], 
     return _certificate(value, "catoni", {"c": c}, [term])
 
 
+def single_draw_certificate(measurement: Measurement, *, log_ratio: float, delta: float) -> Certificate:
+    """For one network w that was drawn from Q. `log_ratio`, which is ln(Q(w)/P(w)), stands in for the KL."""
+    term = measurement.term(delta)
+    value = single_draw_bound(
+        empirical_risk=term.empirical_upper, log_ratio=log_ratio + term.log_union, n=term.n, delta=delta
+    )
+    return replace(_certificate(value, "single_draw", {"log_ratio": log_ratio}, [term]), predictor="draw")
+
+
 def recursive_certificate(measurements: Sequence[Measurement], *, gamma: float, delta: float) -> Certificate:
     """From the first stage's risk, and then the three indicators of each later stage."""
     shares = shares_of_delta(1 + len(measurements) // INDICATORS)
@@ -186,19 +215,16 @@ def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Cer
             return kl_certificate(measurement, delta=delta)
         case "catoni", [measurement], {"c": c}:  # any grid that c came from is in `log_union` already
             return catoni_certificate(measurement, constants=[c], delta=delta)
+        case "single_draw", [measurement], {"log_ratio": log_ratio}:
+            return single_draw_certificate(measurement, log_ratio=log_ratio, delta=delta)
         case "recursive", _, {"gamma": gamma}:
             return recursive_certificate(measurements, gamma=gamma, delta=delta)
     raise ValueError(f"cannot recompute a {certificate.bound!r} bound of {len(certificate.terms)} terms")
 
 
-def holdout_bound_on_groups(*, errors: float, n: int, delta: float) -> Holdout:
-    """A group's error rate is not 0 or 1, so the binomial gives way to Hoeffding's theorem 1 (1963)."""
-    value = kl_inverse(round_up(errors / n), -math.log(delta) / n)
-    return Holdout(
-        value=value, confidence=confidence_after(delta), bound="chernoff", n=n, errors=errors, delta=delta
+def holdout_bound(*, errors: float, n: int, delta: float, grouped: bool = False) -> Holdout:
+    bound, errors = ("chernoff", errors) if grouped else ("binomial", round(errors))
+    entry = Holdout(
+        value=1.0, confidence=confidence_after(delta), bound=bound, n=n, errors=errors, delta=delta
     )
-
-
-def holdout_bound(*, errors: int, n: int, delta: float) -> Holdout:
-    value = clopper_pearson(errors=errors, n=n, delta=delta)
-    return Holdout(value=value, confidence=confidence_after(delta), n=n, errors=errors, delta=delta)
+    return replace(entry, value=entry.recomputed())

@@ -52,6 +52,11 @@ class Histogram:
         total = sum(level * count for level, count in zip(self.levels, self.counts, strict=True))
         return total / (self.resolution * self.draws)
 
+    def mirrored(self) -> "Histogram":
+        """Of 1 − term, rounded up too: a term may have been nearly a whole level below its own."""
+        levels = tuple(min(self.resolution, self.resolution - level + 1) for level in self.levels)
+        return Histogram(self.resolution, levels, self.counts)
+
 
 def log_wealth(histogram: Histogram, bets: tuple[float, ...], mean: float) -> float:
     """ln W(μ), where W(μ) is the average over bets λ of Πᵢ (1 + λ(μ − Xᵢ)/(1 − μ)), for μ < 1."""

@@ -24,3 +24,14 @@ def kl_bound(*, empirical_risk: float, kl_divergence: float, n: int, delta: floa
             f"not n={n}, δ={delta} and KL={kl_divergence}"
         )
     return kl_inverse(empirical_risk, (kl_divergence + confidence_cost(n=n, delta=delta)) / n)
+
+
+def single_draw_bound(*, empirical_risk: float, log_ratio: float, n: int, delta: float) -> float:
+    """An upper limit on the risk of one network w drawn from Q (Blanchard and Fleuret; Rivasplata et al., 2020).
+
+    Conditions: those of `kl_bound`, and w is drawn once. `log_ratio` is ln(Q(w)/P(w)), and may be negative.
+    It holds with probability 1 − δ over the examples and the draw.
+    """
+    if n < MIN_EXAMPLES or not 0 < delta < 1 or math.isnan(log_ratio):
+        raise ValueError(f"the bound needs n ≥ {MIN_EXAMPLES} and δ in (0, 1), not n={n} and δ={delta}")
+    return kl_inverse(empirical_risk, max(0.0, log_ratio + confidence_cost(n=n, delta=delta)) / n)

@@ -13,7 +13,6 @@ from pbb_cli.bounds.certificate import (
     Risks,
     catoni_certificate,
     holdout_bound,
-    holdout_bound_on_groups,
     kl_certificate,
     total_delta,
 )
@@ -90,6 +89,5 @@ def bound_by_holdout(
     with exact_float32(network.device):
         zero_one, _ = certified_losses(network.outputs(prior_mean, bound_set.inputs), bound_set.labels)
     delta = total_delta(config.delta, config.delta_mc)
-    if bound_set.groups is not None:
-        return holdout_bound_on_groups(errors=float(bound_set.total(zero_one)), n=bound_set.n, delta=delta)
-    return holdout_bound(errors=int(zero_one.sum()), n=bound_set.n, delta=delta)
+    errors, grouped = float(bound_set.total(zero_one)), bound_set.groups is not None
+    return holdout_bound(errors=errors, n=bound_set.n, delta=delta, grouped=grouped)

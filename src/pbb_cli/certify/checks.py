@@ -22,6 +22,21 @@ def check_model(model: Model, examples: Examples, *, seed: int) -> None:
     check_fixed_tensors(network, model.fixed)
 
 
+def signature(network: Network, weights: Tensor, inputs: Tensor) -> tuple[float, ...]:
+    """Some outputs, which show whether a network is still the same function of its tensors."""
+    network.module.eval()
+    with exact_float32(network.device):
+        return tuple(network.outputs(weights, inputs)[:, :_PROBES].nan_to_num(0, 0, 0).flatten().tolist())
+
+
+def same_signature(first: tuple[float, ...], second: tuple[float, ...]) -> bool:
+    """To within what another processor's rounding could do."""
+    allowed = 2e-3 * max(map(abs, first), default=0) + 1e-5
+    return len(first) == len(second) and all(
+        abs(a - b) <= allowed for a, b in zip(first, second, strict=True)
+    )
+
+
 def check_fixed_tensors(network: Network, frozen: dict[str, Tensor]) -> None:
     """Every number outside the KL must be as it was before the bound set was touched (V3)."""
     current = network.fixed_tensors()

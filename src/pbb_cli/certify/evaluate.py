@@ -11,7 +11,7 @@ from pbb_cli.monitor import Progress
 from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network
-from pbb_cli.stochastic.predictor import StochasticPredictor
+from pbb_cli.stochastic.predictor import StochasticPredictor, ensemble_logits
 from pbb_cli.stochastic.weights import WeightDistribution
 
 _BLOCK_SIZE = 25
@@ -43,11 +43,9 @@ def risks_on_test_set(
     network, stream = model.network, Stream(seed, "test", model.network.device)
     with exact_float32(network.device), progress.task("test") as show:
         stochastic = _stochastic_logits(network, model.posterior, test, stream)
-        log_total = torch.full_like(stochastic, -torch.inf)
-        for draw in range(ensemble):
-            show((draw + 1) / (ensemble + 3))
-            logits = network.outputs(model.posterior.sample(stream)[0], test.inputs)
-            log_total = torch.logaddexp(log_total, logits.log_softmax(-1))
+        show(1 / (ensemble + 3))
+        log_total = ensemble_logits(network, model.posterior, test.inputs, stream, ensemble)
+        show((ensemble + 1) / (ensemble + 3))
         return {
             "stochastic": _risks(stochastic, test),
             "mean": _risks(network.outputs(model.posterior.mean, test.inputs), test),

@@ -1,6 +1,7 @@
 """The argument parser that the commands share."""
 
 import argparse
+from pathlib import Path
 from typing import NoReturn
 
 from pbb_cli.errors import InputError
@@ -23,3 +24,13 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--allow-code", action="store_true", help="import the Python code that the run names"
         )
+
+    def add_run_and_data(self) -> None:
+        self.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+        self.add_argument(
+            "overrides",
+            nargs="*",
+            metavar="KEY=VALUE",
+            help="device, and dataset.path, dataset.test_path or dataset.root if the data has moved",
+        )
+        self.add_allow_code()

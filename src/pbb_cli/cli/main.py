@@ -13,8 +13,11 @@ COMMANDS = {
     "train": "train a stochastic network and certify it; -m runs a sweep",
     "certify": "certify a run's stored weights, into a new run folder",
     "resume": "finish an interrupted run or sweep",
+    "verify": "check a run's certificate against its weights, its data and fresh draws",
+    "predict": "labels and probabilities for new data",
+    "export": "one fixed network, with a certificate of its own",
     "table": "tables of runs and sweeps, as text, Markdown, CSV or LaTeX",
-    "report": "one HTML file with tables and plots",
+    "report": "one HTML file: a run's one-page certificate, or tables and plots of many",
     "data": "find or download a data set",
 }
 INTERRUPTED = 130

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -42,6 +43,19 @@ def protect_path(argument: str) -> str:
     if not value:
         raise InputError(f"{key} is empty. Give it a value.")
     return f"{key}={quote(value)}"
+
+
+def spell(key: str, value: object) -> str:
+    """The argument that gives `key` a Python value."""
+
+    def written(item: object) -> str:
+        if isinstance(item, list | tuple):
+            return f"[{','.join(map(written, item))}]"
+        if isinstance(item, str | PathLike):
+            return quote(str(item))
+        return "null" if item is None else str(item)
+
+    return f"{key}={written(value)}"
 
 
 def absolute(path: str) -> str:

@@ -65,13 +65,14 @@ class DatasetConfig(_Section):
     categorical: tuple[Label, ...] = ()
     drop: tuple[Label, ...] = ()
     image_size: int | None = _within(None, ge=1, le=1024)
+    pixel_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class ArchitectureConfig(_Section):
     name: str
     widths: tuple[int, ...] = _within(max_length=100)
-    stochastic: tuple[str, ...] | None = _within(None, min_length=1, max_length=1000)
+    stochastic: tuple[Label, ...] | None = _within(None, min_length=1, max_length=1000)
     depth: int = _within(2, ge=1, le=20)
     whiten: bool = False
     mirror: bool = False

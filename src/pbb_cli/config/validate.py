@@ -20,6 +20,7 @@ _EITHER = {
     "prior.batch_size": "auto, or a whole number from 1 to 1e9",
     "train.batch_size": "auto, or a whole number from 1 to 1e9",
     "train.class_weights": "balanced, or a number for each class, such as '[1,3]'",
+    "dataset.classes": "a list of at least two labels; quote those that look like true or null: \"['true','false']\"",
     "dataset.header": "auto, true or false",
     "prior.noise": "true, false, or a number from 0 to 100",
 }
@@ -131,6 +132,8 @@ def _check_combinations(config: Config) -> None:
             raise InputError(f"{key} must be {_EITHER[key]}.")
     _check_prior(config.prior)
     dataset = config.dataset
+    if dataset.pixel_range and dataset.pixel_range[0] >= dataset.pixel_range[1]:
+        raise InputError("dataset.pixel_range must be [black,white], with black the lower.")
     if (dataset.mean is None) != (dataset.std is None):
         raise InputError("Set both dataset.mean and dataset.std, or set both to null to measure them.")
     if dataset.binary and dataset.classes:

@@ -1,7 +1,7 @@
 """A data set as it was read, before any split."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,7 +32,7 @@ class Encoded:
     test: NDArray[Any] | None
     identities: list[NDArray[Any]]  # training examples are duplicates if their rows in all of these are equal
     table: TableForm | None = None
-    warnings: tuple[str, ...] = ()
+    ids: dict[str, NDArray[Any]] = field(default_factory=dict)  # columns that may say whose each example is
 
 
 class Source(Protocol):
@@ -52,6 +52,7 @@ class Dataset:
     unit: float = 1.0  # the raw value that `dataset.mean` and `dataset.std` call 1
     source: Source | None = None
     assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def sha256(self) -> str:
         """Depends on the examples alone, not on how they were packed."""

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -23,10 +23,17 @@ _IMAGES_PER_BATCH = 256
 
 
 def decoded(
-    files: Sequence[Path], digests: NDArray[Any], shape: tuple[int, ...], folder: Path, progress: Progress
+    files: Sequence[Path],
+    digests: NDArray[Any],
+    shape: tuple[int, ...],
+    pixel_range: tuple[float, float] | None,
+    folder: Path,
+    progress: Progress,
 ) -> NDArray[Any]:
     """The images in this order. The cache is named by their content, so a changed file is never missed."""
-    key = hashlib.sha256(digests.tobytes() + repr((shape, PIL.__version__)).encode()).hexdigest()[:32]
+    key = hashlib.sha256(
+        digests.tobytes() + repr((shape, pixel_range, PIL.__version__)).encode()
+    ).hexdigest()[:32]
     path, size = folder / f"{key}.uint8", len(files) * int(np.prod(shape))
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
@@ -37,20 +44,20 @@ def decoded(
                     "dataset.image_size, or set dataset.root to a larger disk."
                 )
             log.info("Decoding %d images into %s", len(files), path)
-            _write(files, shape, path, progress)
+            _write(files, lambda file: decode(file, shape, pixel_range), path, progress)
     # Read-only, since a private writable map would count against the memory in full.
     return np.memmap(path, np.uint8, "r", shape=(len(files), *shape))
 
 
-def _write(files: Sequence[Path], shape: tuple[int, ...], path: Path, progress: Progress) -> None:
+def _write(
+    files: Sequence[Path], read: Callable[[Path], NDArray[Any]], path: Path, progress: Progress
+) -> None:
     partial = path.with_suffix(".part")
     try:
         with partial.open("wb") as out, ThreadPoolExecutor() as pool, progress.task("images") as show:
             for start in range(0, len(files), _IMAGES_PER_BATCH):
                 show(start / len(files))
-                for pixels in pool.map(
-                    lambda file: decode(file, shape), files[start : start + _IMAGES_PER_BATCH]
-                ):
+                for pixels in pool.map(read, files[start : start + _IMAGES_PER_BATCH]):
                     out.write(pixels.tobytes())
         partial.replace(path)
     finally:

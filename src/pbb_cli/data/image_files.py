@@ -26,6 +26,7 @@ _FORMATS = {
     "AVIF": ".avif",
 }
 SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())
+_UNREADABLE = (".heic", ".heif", ".jp2", ".jxl", ".dcm", ".svg", ".cr2", ".nef", ".dng", ".tga", ".exr")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _BACKDROP = (128, 128, 128, 255)  # both black and white drawings show on it
 
@@ -37,6 +38,12 @@ def is_hidden(name: str) -> bool:
 def images_under(folder: Path) -> tuple[list[Path], int]:
     """In an order that no file system affects, and how many other files there are."""
     files = [Path(root, name) for root, _, names in _walk(folder) for name in names]
+    if odd := next(
+        (file for file in files if file.suffix.lower() in _UNREADABLE and not is_hidden(file.name)), None
+    ):
+        raise InputError(
+            f"{odd} is an image of a kind that pbb cannot read. Convert it to PNG or JPEG, or remove it."
+        )
     images = [file for file in files if file.suffix.lower() in SUFFIXES and not is_hidden(file.name)]
     return sorted(images, key=lambda file: file.parts), len(files) - len(images)
 
@@ -85,7 +92,20 @@ def shape_of(path: Path) -> tuple[int, int, int]:
         return 1 if image.mode in _GREY_MODES else 3, height, width
 
 
-def decode(path: Path, shape: tuple[int, ...]) -> NDArray[Any]:
+def _eight_bits(image: Image.Image, pixel_range: tuple[float, float] | None, path: Path) -> Image.Image:
+    black, white = pixel_range or (0, 1 if image.mode == "F" else 65535)
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    if pixel_range is None and not 0 <= values.min() <= values.max() <= white:
+        raise InputError(
+            f"{path} has values from {values.min():g} to {values.max():g}. "
+            "Say which are black and white, as in 'dataset.pixel_range=[-1000,400]'."
+        )
+    return Image.fromarray(((values - black) * (255 / (white - black))).clip(0, 255).round().astype(np.uint8))
+
+
+def decode(
+    path: Path, shape: tuple[int, ...], pixel_range: tuple[float, float] | None = None
+) -> NDArray[Any]:
     """uint8 pixels, stretched to `shape`."""
     channels, height, width = shape
     with _opened(path) as opened:
@@ -94,14 +114,7 @@ def decode(path: Path, shape: tuple[int, ...]) -> NDArray[Any]:
         )  # a JPEG decodes far faster at a fraction of its size
         image = ImageOps.exif_transpose(opened)
         if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these, not scale them
-            values = np.nan_to_num(np.asarray(image, dtype=np.float32)) * (
-                255 if image.mode == "F" else 1 / 257
-            )
-            if values.max() > 255.5:
-                raise InputError(
-                    f"{path} has values beyond 16 bits, or floats above 1. Save it with 8 or 16 bits."
-                )
-            image = Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
+            image = _eight_bits(image, pixel_range, path)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, _BACKDROP), image.convert("RGBA"))
         image = image.convert("L" if channels == 1 else "RGB").resize(

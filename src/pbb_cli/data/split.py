@@ -1,7 +1,6 @@
 """The random split into a prior set and a bound set (V1)."""
 
 import hashlib
-import logging
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -13,14 +12,12 @@ from numpy.typing import NDArray
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, Encoded, RawExamples, hash_arrays
-from pbb_cli.data.duplicates import count_repeats, fingerprints
+from pbb_cli.data.duplicates import warn_of_repeats
 from pbb_cli.data.examples import UNLISTED, BoundSet, Examples, PriorSet
 from pbb_cli.data.form import Form
 from pbb_cli.data.labels import classes_seen, encode
 from pbb_cli.errors import InputError
 from pbb_cli.randomness import seed_sequence
-
-log = logging.getLogger(__name__)
 
 _FEWEST_RESERVED = 20
 
@@ -79,6 +76,12 @@ def split_dataset(
     device: torch.device,
 ) -> Split:
     """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data."""
+    if config.group is not None and any(
+        part and part.groups is None for part in (dataset.train, dataset.test)
+    ):
+        raise InputError(
+            "dataset.group needs that column in a table, or in a list of images, and in any test file too."
+        )
     order = _shuffle(dataset.train, config.split_seed, "split", config.limit)
     noun = "examples" if order.sizes is None else "groups"
     if config.limit is not None and config.limit > order.n:
@@ -93,7 +96,7 @@ def split_dataset(
         raw_test = dataset.test.take(test_order.rows)
     classes = dataset.classes or classes_seen(raw.labels[:cut])
     labels = encode(raw.labels, classes)
-    _check_labels(labels, raw)
+    unlisted = _warn_of_unlisted(labels, raw)
     test_inputs = None if raw_test is None else raw_test.inputs
     encoded = Encoded(raw.inputs, test_inputs, [raw.inputs])
     if dataset.source:
@@ -117,7 +120,7 @@ def split_dataset(
         data_sha256=data_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
         assumptions=dataset.assumptions,
-        warnings=(*encoded.warnings, *_warn_of_repeats(encoded, labels, order)),
+        warnings=(*dataset.warnings, *unlisted, *warn_of_repeats(encoded, labels, order.units())),
     )
 
 
@@ -135,25 +138,16 @@ def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device:
     return Examples(values.to(device) if fits else values, torch.from_numpy(labels).to(device), groups)
 
 
-def _check_labels(labels: NDArray[Any], raw: RawExamples) -> None:
-    unlisted = int((labels == UNLISTED).sum())
-    if unlisted == len(labels):
+def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[str]:
+    unlisted = raw.labels[labels == UNLISTED]
+    if len(unlisted) == len(labels):
         raise InputError(
             f"No example has a label in dataset.classes. List the data's labels, such as {raw.labels[0]}."
         )
-    if unlisted:
-        log.warning(
-            "%d of %d examples have a label outside the classes, and count as errors", unlisted, len(labels)
-        )
-
-
-def _warn_of_repeats(encoded: Encoded, labels: NDArray[Any], order: _Order) -> list[str]:
-    repeats = count_repeats(fingerprints(labels, *encoded.identities), order.units())
-    if not repeats:
-        return []
     return [
-        f"{repeats:,} of {len(labels):,} examples repeat another exactly. Equal values by chance do no harm, but "
-        "copies make the certificate too low: remove them, or give them one id and set dataset.group."
+        f"{len(unlisted):,} of {len(labels):,} examples have a label outside the classes, such as {label}. "
+        "They are always wrong, and have no certificate of their own. To predict them, list dataset.classes."
+        for label in unlisted[:1]
     ]
 
 

@@ -9,6 +9,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 
 from pbb_cli import components
+from pbb_cli.certify.checks import same_signature, signature
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.form import Form
@@ -31,9 +32,11 @@ class Notes:
     """What the weights file says of itself, under its hash."""
 
     split_sha256: str
-    sigma: float | None = None  # the prior's scale, as it was before the bound set was touched
-    log_union: float = 0.0
-    form: Form | None = None
+    form: Form
+    seed: int  # of the one draw that can be exported
+    sigma: float  # the prior's scale, as it was before the bound set was touched
+    log_union: float
+    signature: tuple[float, ...]  # of the prior's mean, on made-up inputs
 
 
 def family_of(config: Config) -> Family:
@@ -86,22 +89,24 @@ def _measure(scaling: InputLayer, config: Config, form: Form, prior_set: PriorSe
         scaling.measure(prior_set)
 
 
+def made_up_inputs(config: Config, form: Form) -> torch.Tensor:
+    """Zeros and ones suit any model, be they tokens, categories or pixels."""
+    bits = Stream(0, "signature").integers(2, 4 * math.prod(form.input_shape)).view(4, *form.input_shape)
+    return bits * (1.0 if config.architecture.inputs == "integers" else float(form.unit))
+
+
 def store_model(path: Path, model: Model, notes: Notes) -> None:
     write_state(path, State(model.tensors(), asdict(notes)))
 
 
-def open_model(
-    path: Path, config: Config, device: torch.device, form: Form | None = None
-) -> tuple[Model, Notes]:
+def open_model(path: Path, config: Config, device: torch.device) -> tuple[Model, Notes]:
     """In a network that is built afresh, so that nothing that training left in the module can last (V3)."""
     stored = read_state(path, remedy="Restore it from a copy, or train again.")
     try:
         notes = TypeAdapter(Notes).validate_python(stored.values)
     except ValidationError:
         raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from None
-    if not (form := notes.form or form):
-        raise InputError(f"{path} does not say what its inputs are. Train again.")
-    network = build_network(config, form, device, None)
+    network = build_network(config, notes.form, device, None)
     network, _ = freeze_others(
         network, network.own_weights(), stochastic_names(network, config.architecture.stochastic)
     )
@@ -110,4 +115,11 @@ def open_model(
             "The stored weights were trained with another prior.scale_grid. Restore it, or train again."
         )
     model = Model.from_tensors(network, family_of(config), stored.tensors)
+    if not same_signature(
+        notes.signature, signature(network, model.prior.mean, made_up_inputs(config, notes.form))
+    ):
+        raise InputError(
+            "The network no longer gives the outputs that were stored with its weights. Its code or its prior has "
+            "changed, or it draws constants outside torch. Restore the code, or make those constants buffers."
+        )
     return replace(model, log_union=notes.log_union), notes

@@ -5,22 +5,31 @@ from dataclasses import dataclass
 
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificate import bound_by_holdout
-from pbb_cli.certify.checks import check_fixed_tensors, check_model
+from pbb_cli.certify.checks import check_fixed_tensors, check_model, same_signature, signature
 from pbb_cli.certify.evaluate import risks_of_prior, risks_on_test_set
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, RunError
 from pbb_cli.history import Epoch
-from pbb_cli.methods._network import Notes, architecture_key, family_of, grid_price, open_model, store_model
+from pbb_cli.methods._network import (
+    Notes,
+    architecture_key,
+    family_of,
+    grid_price,
+    made_up_inputs,
+    open_model,
+    store_model,
+)
 from pbb_cli.methods._prior import hold_back, is_learnt, make_prior
 from pbb_cli.monitor import Monitor
 from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.result import Findings, Validation
-from pbb_cli.store.tensors import sha256_of
 from pbb_cli.store.workspace import Workspace
+
+_PROBES = 256
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Setting:
     split: Split
     front: Front
     monitor: Monitor
+    draw_seed: int
     log_union: float  # the price of the grid of prior scales
 
 
@@ -48,8 +58,8 @@ def train_and_certify(
         _train(config, split, workspace, features, learn)
 
     # From here on only the stored weights are used, so the certificate belongs to the file (V6).
-    whole, notes = open_model(folder.weights, config, split.train.labels.device, split.form)
-    if notes.split_sha256 != split.sha256:
+    whole, notes = open_model(folder.weights, config, split.train.labels.device)
+    if (notes.split_sha256, notes.form) != (split.sha256, split.form):
         raise InputError(
             "The stored weights were trained on other data, or on another split of it, so their prior may "
             "have seen this bound set. Use the original data, or train again."
@@ -65,14 +75,14 @@ def train_and_certify(
     seconds["certify"] = 0.0
     if (validation_set := hold_back(split.prior_set, config)[1]) is not None:
         # Not `model.prior`, whose scales the bound set may have picked: these figures must be safe to tune on.
-        sigma = notes.sigma or float(config.prior.sigma)
+        sigma = notes.sigma
         prior = WeightDistribution.around(model.prior.mean, model.prior.family, sigma)
         risks = risks_of_prior(model.network, prior, front.features(validation_set), seed=config.seed)
         validation = Validation(validation_set.n, sigma=sigma, **risks)
     if config.certify.enabled:
-        check_model(whole, split.bound_set, seed=config.seed)
+        check_model(whole, split.bound_set, seed=workspace.draw_seed)
         bound_set = front.features(split.bound_set)
-        setting = Setting(config, split, front, monitor, model.log_union)
+        setting = Setting(config, split, front, monitor, workspace.draw_seed, model.log_union)
         certificates, seconds["certify"] = certify(setting, model, bound_set, validation)
         if is_learnt(config):
             holdout = bound_by_holdout(model.network, model.prior.mean, bound_set, config.certify)
@@ -84,17 +94,28 @@ def train_and_certify(
             seed=config.seed,
             progress=monitor.progress,
         )
-    return Findings(sha256_of(folder.weights), certificates, holdout, test, validation, seconds)
+    return Findings(folder.weights_sha256(), certificates, holdout, test, validation, seconds)
 
 
 def _train(config: Config, split: Split, workspace: Workspace, features: FeatureStore, learn: Learn) -> None:
     prior = make_prior(config, split.prior_set, split.form, workspace, features)
-    fixed = prior.network.fixed_tensors()
-    setting = Setting(config, split, prior.front, workspace.monitor, grid_price(config, prior.network))
+    network, probes = prior.network, split.bound_set.take(slice(_PROBES)).inputs
+    fixed, log_union = network.fixed_tensors(), grid_price(config, network)
+    made_up = signature(network, prior.mean, made_up_inputs(config, split.form))
+    is_foreign = config.architecture.target is not None
+    before = signature(network, prior.mean, probes) if is_foreign else ()
+    setting = Setting(config, split, prior.front, workspace.monitor, workspace.draw_seed, log_union)
     chain, history = learn(setting, WeightDistribution.around(prior.mean, family_of(config), prior.sigma))
-    check_fixed_tensors(prior.network, fixed)
+    check_fixed_tensors(network, fixed)
+    if is_foreign and not same_signature(before, signature(network, prior.mean, probes)):
+        raise RunError(
+            "Cannot certify: the model remembers something of the bound set outside its parameters and buffers, "
+            "and the KL does not cover that. Make its forward keep no state in eval mode."
+        )
     workspace.folder.write_history(prior.history + history)
-    model = Model(prior.network, chain[0], chain[-1], fixed, tuple(chain[1:-1]))
+    model = Model(network, chain[0], chain[-1], fixed, tuple(chain[1:-1]))
     store_model(
-        workspace.folder.weights, model, Notes(split.sha256, prior.sigma, setting.log_union, split.form)
+        workspace.folder.weights,
+        model,
+        Notes(split.sha256, split.form, config.seed, prior.sigma, log_union, made_up),
     )

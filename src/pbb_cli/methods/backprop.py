@@ -12,12 +12,15 @@ from pbb_cli.history import Epoch
 from pbb_cli.methods._posterior import fit_posterior, objective_class
 from pbb_cli.methods._prior import prior_fraction
 from pbb_cli.methods._stochastic_run import Setting, train_and_certify
+from pbb_cli.methods._trained_network import TrainedNetwork
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.result import Findings, Validation
 from pbb_cli.store.workspace import Workspace
 
-__all__ = ["prior_fraction", "run"]
+__all__ = ["open_trained", "prior_fraction", "run"]
+
+open_trained = TrainedNetwork
 
 
 def run(config: Config, split: Split, workspace: Workspace) -> Findings:
@@ -54,7 +57,7 @@ def _certify(
 ) -> tuple[dict[str, Certificate], float]:
     config = setting.config
     forecast = validation.mean if validation else None
-    seed, monitor = config.seed, setting.monitor
+    seed, monitor = setting.draw_seed, setting.monitor
     certificates, seconds = certify(
         model, bound_set, config.certify, seed=seed, monitor=monitor, forecast=forecast
     )

@@ -1,5 +1,9 @@
 """Recursive PAC-Bayes: each posterior is the next one's prior. `bounds/recursive.py` has the inequality."""
 
+from pathlib import Path
+
+import torch
+
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, confidence_cost
 from pbb_cli.bounds.recursive import chunk_starts, shares_of_delta, stage_weight
@@ -12,12 +16,13 @@ from pbb_cli.history import Epoch
 from pbb_cli.methods._posterior import fit_posterior, objective_class
 from pbb_cli.methods._prior import prior_fraction
 from pbb_cli.methods._stochastic_run import Setting, train_and_certify
+from pbb_cli.methods._trained_network import TrainedNetwork
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.result import Findings, Validation
 from pbb_cli.store.workspace import Workspace
 
-__all__ = ["prior_fraction", "run"]
+__all__ = ["open_trained", "prior_fraction", "run"]
 
 ASSUMPTIONS = (
     "Each stage is the next one's prior, so the method, objective, optimizer and train settings were chosen "
@@ -41,6 +46,13 @@ def run(config: Config, split: Split, workspace: Workspace) -> Findings:
             f"A bound set of {n} is too small for method.stages={stages}. Use more data or fewer stages."
         )
     return train_and_certify(config, split, workspace, _learn, _certify)
+
+
+def open_trained(config: Config, weights: Path, device: torch.device) -> TrainedNetwork:
+    """A single draw is certified on the last chunk, with the last stage but one as its prior."""
+    return TrainedNetwork(
+        config, weights, device, lambda whole: whole.units(chunk_starts(whole.n, config.method.stages)[-1])
+    )
 
 
 def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDistribution], list[Epoch]]:
@@ -86,5 +98,10 @@ def _certify(
             "The stored weights were trained with another method.stages. Restore it, or train again."
         )
     return certify_chain(
-        model, bound_set, config.certify, gamma=config.method.gamma, seed=config.seed, monitor=setting.monitor
+        model,
+        bound_set,
+        config.certify,
+        gamma=config.method.gamma,
+        seed=setting.draw_seed,
+        monitor=setting.monitor,
     )

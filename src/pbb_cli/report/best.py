@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after, recompute
 from pbb_cli.errors import InputError
-from pbb_cli.report.claims import new_data, units
+from pbb_cli.report.claims import caveats, new_data, units
 from pbb_cli.report.grid import Grid
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_note
@@ -66,5 +66,6 @@ def render_best(best: Best, form: str) -> str:
         f"the source of which the {units(best.run.result)} are independent draws. "
         f"δ and δ′ were divided by the {best.candidates} runs launched. That is valid if those are all the runs "
         "that you tried, and none was chosen after seeing how another did on the bound set."
+        + "".join(f" {text}" for text in caveats(best.run.result))
     )
     return with_note([Grid(tuple(cells), (tuple(cells.values()),), text_columns=2)], note, form)

@@ -13,7 +13,7 @@ def new_data(result: Result) -> str:
     data = "new data"
     if result.config["dataset"].get("binary"):
         data = f"new examples of the classes {' and '.join(result.data.classes)}"
-    return data if result.data.rows is None else f"{data}, as a mean over new groups,"
+    return data if result.data.rows is None else f"{data} (as a mean over new groups)"
 
 
 def units(result: Result) -> str:
@@ -24,3 +24,7 @@ def units(result: Result) -> str:
 def further_assumptions(result: Result) -> tuple[str, ...]:
     """Beyond the three that every run has."""
     return tuple(text for text in result.assumptions[3:] if "dataset.binary" not in text)
+
+
+def caveats(result: Result) -> tuple[str, ...]:
+    return *further_assumptions(result), *(f"Warning: {text}" for text in result.warnings)

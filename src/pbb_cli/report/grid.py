@@ -47,7 +47,7 @@ def as_markdown(grid: Grid) -> str:
     return f"**{markdown_text(grid.title)}**\n\n{table}" if grid.title else table
 
 
-def _spreadsheet_text(cell: str) -> str:
+def spreadsheet_text(cell: str) -> str:
     """A leading apostrophe stops a spreadsheet from reading text as a formula."""
     cell = printable(cell)
     is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?", cell)
@@ -56,7 +56,7 @@ def _spreadsheet_text(cell: str) -> str:
 
 def as_csv(grid: Grid) -> str:
     text = io.StringIO()
-    rows = ([_spreadsheet_text(cell) for cell in row] for row in (grid.header, *grid.rows))
+    rows = ([spreadsheet_text(cell) for cell in row] for row in (grid.header, *grid.rows))
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().removesuffix("\n")
 

@@ -6,6 +6,7 @@ from html import escape
 
 from pbb_cli.report.figures import Picture
 from pbb_cli.report.grid import Grid, as_html
+from pbb_cli.report.sheet import bullets, certificate_sheet
 from pbb_cli.report.tables import legend
 from pbb_cli.store.collection import Collection
 
@@ -15,7 +16,7 @@ _HEAD = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Risk certificates</title>
+<title>TITLE</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff;
        max-width: 1100px; margin: 2rem auto; padding: 0 1rem; }
@@ -30,20 +31,22 @@ tbody { border-bottom: 2px solid; }
 .number { text-align: right; }
 .note { color: #55616e; max-width: 52rem; }
 img { max-width: 100%; }
+.sheet { max-width: 46rem; }
+.sheet h2 { margin: 1.1rem 0 .2rem; font-size: 1.05rem; }
+.sheet p, .sheet ul { margin: .4rem 0; }
+.sheet .claim { font-size: 1.5rem; border-left: 4px solid; padding-left: .8rem; margin-bottom: .8rem; }
+.sheet th, .sheet td { white-space: normal; overflow-wrap: anywhere; padding: .1rem .6rem; }
+details { margin-top: 2rem; }
+@media print { body, table { font-size: 9.5pt; } body { margin: 0; } details:not([open]) { display: none; } }
 </style>
 </head>
 <body>
-<h1>Risk certificates</h1>"""
-
-
-def _list(title: str, items: Sequence[str]) -> str:
-    return (
-        f"<h2>{title}</h2><ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>" if items else ""
-    )
+<h1>TITLE</h1>"""
 
 
 def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequence[Picture]) -> str:
-    parts = [_HEAD, f'<p class="note">{escape(legend(collection.runs))}</p>']
+    """A single certified run gets its one-page certificate, with the tables and figures folded away below."""
+    parts = [f'<p class="note">{escape(legend(collection.runs))}</p>']
     parts += [f'<div class="scroll">{as_html(table)}</div>' for table in tables]
     for picture in pictures:
         source = f"data:image/png;base64,{base64.b64encode(picture.files['png']).decode()}"
@@ -53,5 +56,9 @@ def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequenc
         )
     assumptions = dict.fromkeys(text for run in collection.runs for text in run.result.assumptions)
     skipped = [f"{item.path}: {item.reason}" for item in (*collection.unreadable_sweeps, *collection.skipped)]
-    parts += [_list("What a certificate assumes", list(assumptions)), _list("Runs left out", skipped)]
-    return "\n".join([*parts, "</body>\n</html>\n"])
+    parts += [bullets("What a certificate assumes", list(assumptions)), bullets("Runs left out", skipped)]
+    title = "Risk certificates"
+    if len(collection.runs) == 1 and not skipped and collection.runs[0].result.certificate:
+        title, sheet = "Risk certificate", f'<div class="sheet">{certificate_sheet(collection.runs[0])}</div>'
+        parts = [sheet, "<details><summary>For specialists</summary>", *parts, "</details>"]
+    return "\n".join([_HEAD.replace("TITLE", title), *parts, "</body>\n</html>\n"])

@@ -87,7 +87,7 @@ def _remarks(result: Result) -> list[str]:
         f"{facts}, {result.seconds['total']:.0f} s. Each bound holds on its own; the lowest of them does not.",
         f"With {confidence_percent(certificate.confidence)} confidence, the stochastic network, which draws "
         f"fresh weights for each prediction, has an error rate of at most {percent_up(certificate.value)} on "
-        f"{new_data(result).removesuffix(',')}, provided that the {units(result)} are "
+        f"{new_data(result)}, provided that the {units(result)} are "
         "independent draws from the same source.",
     ]
     if result.config.get("certify", {}).get("per_class"):
@@ -95,6 +95,8 @@ def _remarks(result: Result) -> list[str]:
             f"The classes' certificates hold together, with {confidence_percent(certificate.confidence)} confidence. "
             "One minus a class's certificate is a lower limit on its recall: of two classes, the sensitivity and "
             "the specificity."
+            + " Each is a mean over the groups that hold the class, and not over rows."
+            * (result.data.rows is not None)
         )
     return remarks + [f"Assumed: {text}" for text in further_assumptions(result)]
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from pbb_cli.bounds.certificate import LOSSES
-from pbb_cli.report.claims import TUNING, further_assumptions
+from pbb_cli.report.claims import TUNING, caveats
 from pbb_cli.report.grid import FORMS, Grid, latex_text, markdown_text
 from pbb_cli.report.layout import GROUPED_BY, Layout, arrange
 from pbb_cli.report.measures import COLUMNS
@@ -64,7 +64,7 @@ def legend(runs: Sequence[Run]) -> str:
     if any(run.result.data.rows for run in runs):
         more += " With dataset.group, a figure is a mean over groups, and the groups must be independent."
     more += "".join(
-        f" {text}" for text in dict.fromkeys(text for run in runs for text in further_assumptions(run.result))
+        f" {text}" for text in dict.fromkeys(text for run in runs for text in caveats(run.result))
     )
     if not confidences:
         return f"No run was certified. All figures are measured 0-1 errors.{more}"

@@ -9,7 +9,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.stochastic.network import Network
 
 
-def stochastic_names(network: Network, patterns: Sequence[str] | None) -> list[str]:
+def stochastic_names(network: Network, patterns: Sequence[str | int] | None) -> list[str]:
     """A pattern is a parameter's name or its layer's, and may hold `*`. None selects every parameter.
 
     A supplied module sits under `….net`, which a pattern may leave out.

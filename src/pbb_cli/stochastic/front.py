@@ -112,12 +112,15 @@ class Front:
             model, network=self.tail, fixed={name: model.fixed[name] for name in self.tail.fixed_tensors()}
         )
 
-    def features(self, examples: SomeExamples) -> SomeExamples:
-        if self._front is None:
-            return examples
-        return replace(
-            examples, inputs=self._store.outputs(self._front, examples.inputs, *self.tail.input_shape)
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return (
+            inputs
+            if self._front is None
+            else self._store.outputs(self._front, inputs, *self.tail.input_shape)
         )
+
+    def features(self, examples: SomeExamples) -> SomeExamples:
+        return replace(examples, inputs=self.outputs(examples.inputs))
 
     def training_features(self, split: Split) -> Examples:
         """`features(split.train)`, without running either part twice."""

@@ -6,6 +6,7 @@ layers. Given its input x, a head layer's outputs are independent Gaussians with
 layer that uses a weight twice, such as a convolution, and for Laplace weights. They stay in the trunk.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -62,6 +63,14 @@ def head_start(module: nn.Module) -> int | None:
         if type(layer) not in (nn.Linear, nn.ReLU, nn.Dropout):
             break
     return None
+
+
+def ensemble_logits(
+    network: Network, distribution: WeightDistribution, inputs: Tensor, stream: Stream, draws: int
+) -> Tensor:
+    """The logarithm of several draws' summed probabilities."""
+    each = (network.outputs(distribution.sample(stream)[0], inputs).log_softmax(-1) for _ in range(draws))
+    return functools.reduce(torch.logaddexp, each)
 
 
 class Sampler(Protocol):

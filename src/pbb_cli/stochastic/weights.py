@@ -23,6 +23,9 @@ class Family(Protocol):
     def noise(self, stream: Stream, count: int) -> Tensor:
         """Independent draws with mean 0 and scale 1."""
 
+    def log_density(self, noise: Tensor) -> Tensor:
+        """Of each value, at mean 0 and scale 1, less a constant."""
+
     def kl_divergence(self, shift: Tensor, ratio: Tensor) -> Tensor:
         """The KL of each weight. Certificates use this."""
 
@@ -76,6 +79,20 @@ class WeightDistribution:
         return WeightDistribution(
             self.family, self.mean[:count], self.scale[:count], self.basis if count else None
         )
+
+
+def draw_with_log_ratio(
+    posterior: WeightDistribution, prior: WeightDistribution, stream: Stream
+) -> tuple[Tensor, float]:
+    """One draw w, and ln(Q(w)/P(w)). Both are of w in float64, and the network is that w's rounding."""
+    family, noise = posterior.family, posterior.family.noise(stream, len(posterior.mean)).double()
+    deviation, log_volume = noise * posterior.scale, (posterior.scale.double() / prior.scale).log().sum()
+    if basis := posterior.basis:
+        deviation = Basis(basis.rows, basis.axes.double()).turn_(deviation)
+        log_volume += basis.rows * torch.linalg.slogdet(basis.axes.double()).logabsdet
+    shift = (posterior.mean.double() - prior.mean + deviation) / prior.scale
+    log_ratio = (family.log_density(noise) - family.log_density(shift)).sum() - log_volume
+    return (posterior.mean + deviation).float(), float(log_ratio)
 
 
 def _kl_along_axes(

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pbb_cli.errors import InputError
+from pbb_cli.store.atomic import PARTIAL_FILES
 
 log = logging.getLogger(__name__)
 
@@ -53,4 +54,4 @@ def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = ""
 
 
 def _is_free(folder: Path) -> bool:
-    return all(entry.name == LOCK or entry.name.endswith(".part") for entry in folder.iterdir())
+    return all(entry.name == LOCK or entry.match(PARTIAL_FILES) for entry in folder.iterdir())

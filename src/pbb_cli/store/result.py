@@ -65,6 +65,20 @@ class Result(Findings, _Provenance):
             section = self.config.get(group)
             if not (isinstance(section, dict) and isinstance(section.get("name"), str)):
                 raise ValueError(f"the config names no {group}")
+        if not isinstance(self.config.get("certify"), dict):
+            raise ValueError("the config has no certify section")
+        sizes = (
+            self.data.n_bound,
+            self.data.n_test if self.test else 1,
+            *(t.n for e in self.certificate.values() for t in e.terms),
+        )
+        if not all(0 < size < 2**63 for size in sizes) or len(self.data.class_counts) not in (
+            0,
+            len(self.data.classes),
+        ):
+            raise ValueError("a number of examples is out of range")
+        if not all(0 <= count <= self.data.n_bound for count in self.data.class_counts):
+            raise ValueError("a class's count is out of range")
         if "seed" not in self.config or "total" not in self.seconds or not self.data.classes:
             raise ValueError("the seed, the total time or the classes are missing")
         risks = [] if self.test is None else [self.test.get(predictor, {}) for predictor in PREDICTORS]
@@ -73,7 +87,9 @@ class Result(Findings, _Provenance):
         if self.certificate and "zero_one" not in self.certificate:
             raise ValueError("the certificate of the 0-1 loss is missing")
         for entry in self.certificate.values():
-            probabilities += [entry.value, entry.confidence] if entry.terms and entry.confidence < 1 else [-1]
+            probabilities += (
+                [entry.value, entry.confidence] if entry.confidence < 1 and entry.is_whole else [-1]
+            )
         probabilities += [self.holdout.value] if self.holdout else []
         if not all(0 <= probability <= 1 for probability in probabilities):
             raise ValueError("a risk or a confidence is missing, or outside [0, 1]")

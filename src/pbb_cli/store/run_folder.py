@@ -1,6 +1,7 @@
 """The files of one run. Nothing here imports torch."""
 
 import csv
+import hashlib
 import io
 import shutil
 from collections.abc import Sequence
@@ -29,6 +30,11 @@ class _Launch:
 
 
 _LAUNCH, _RESULT, _HISTORY = TypeAdapter(_Launch), TypeAdapter(Result), TypeAdapter(list[Epoch])
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class RunFolder:
@@ -65,7 +71,18 @@ class RunFolder:
         )
 
     def read_config(self) -> Config:
-        settings = self.read_settings()
+        return self._validated(self.read_settings())
+
+    def read_launched_config(self) -> Config:
+        """From `config.json`, even if there is a result."""
+        return self._validated(read_document(self.path / CONFIG, _LAUNCH).config)
+
+    def weights_sha256(self) -> str:
+        if not self.weights.is_file():
+            raise InputError(f"{self.weights} is missing. Use the whole folder that `pbb train` wrote.")
+        return sha256_of(self.weights)
+
+    def _validated(self, settings: dict[str, Any]) -> Config:
         try:
             return validate(settings)
         except InputError as error:

@@ -1,6 +1,5 @@
 """A safetensors file of named tensors, with a JSON note in its header."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -29,8 +28,3 @@ def read_state(path: Path, *, remedy: str) -> State:
             return State(tensors, dict(json.loads(file.metadata()["pbb"])))
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{path} is missing or damaged. {remedy}") from None
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

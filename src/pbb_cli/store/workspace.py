@@ -15,6 +15,7 @@ from pbb_cli.store.sweep_folder import SweepFolder
 class Workspace:
     folder: RunFolder
     monitor: Monitor
+    draw_seed: int  # of the draws that certify: the run's seed, or a fresh one when it is being verified
 
     @contextmanager
     def shared(self, key: str) -> Iterator[Monitor]:

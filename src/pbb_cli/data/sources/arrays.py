@@ -36,15 +36,27 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
     return Dataset(train, test)
 
 
-def _read(path: Path) -> dict[str, NDArray[Any]]:
+def read_inputs(path: Path) -> NDArray[Any]:
+    """An `.npy` file's array, or the `x` of an `.npz` file."""
+    if path.suffix.lower() != ".npy":
+        return _read(path, needed=("x",))["x"]
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError, TokenError, OSError):
+        raise InputError("it is truncated, or holds Python objects. Write numbers with numpy.save.") from None
+
+
+def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray[Any]]:
     advice = "Write it with numpy.savez(path, x=x, y=y)."
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB. Use a subset.")
         with np.load(path, allow_pickle=False) as file:
-            if "x" not in file or "y" not in file:
-                raise InputError(f"it needs arrays x and y, and has {', '.join(file) or 'none'}. {advice}")
+            if not all(key in file for key in needed):
+                raise InputError(
+                    f"it needs arrays {' and '.join(needed)}, and has {', '.join(file) or 'none'}. {advice}"
+                )
             return {key: np.asarray(file[key]) for key in _KEYS if key in file}
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, RuntimeError) as error:
         if "allow_pickle" in str(error):
@@ -59,13 +71,13 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
 def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, channels: str) -> RawExamples:
     if x not in arrays or y not in arrays:
         raise InputError(f"it has only one of {x} and {y}. Save both or neither.")
-    inputs, labels = _inputs(arrays[x], x, channels), _labels(arrays[y], y)
+    inputs, labels = as_inputs(arrays[x], x, channels), _labels(arrays[y], y)
     if len(inputs) != len(labels):
         raise InputError(f"{x} has {len(inputs)} examples and {y} has {len(labels)}. Give each a label.")
     return RawExamples(inputs, labels)
 
 
-def _inputs(array: NDArray[Any], key: str, channels: str) -> NDArray[Any]:
+def as_inputs(array: NDArray[Any], key: str, channels: str) -> NDArray[Any]:
     if array.dtype.kind not in "buif" or not 1 <= array.ndim <= 4 or not array.size:
         raise InputError(
             f"{key} is {array.dtype} of shape {array.shape}. It must hold numbers: rows of features, or images."

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 MAX_IMAGES = 10_000_000
 _LONGEST_AUTOMATIC_SIDE = 64
+_NEARLY_BLACK = 16
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -36,7 +37,9 @@ class _Listing:
     examples: RawExamples  # its inputs are positions in `files`
     digests: NDArray[Any]  # of each file's bytes
     shapes: NDArray[Any]
+    ids: dict[str, NDArray[Any]]
     assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 def load(config: DatasetConfig, progress: Progress) -> Dataset:
@@ -46,11 +49,7 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
         )
     train, test = _list(Path(config.path), config, progress), None
     if config.test_path:
-        test = _list(
-            Path(config.test_path),
-            replace(config, group=None) if Path(config.test_path).is_dir() else config,
-            progress,
-        )
+        test = _list(Path(config.test_path), config, progress)
         with blaming(Path(config.test_path)):
             test = replace(
                 test,
@@ -63,18 +62,20 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
         unit=255.0,
         source=source,
         assumptions=train.assumptions,
+        warnings=train.warnings,
     )
 
 
 def _list(path: Path, config: DatasetConfig, progress: Progress) -> _Listing:
-    assumptions: tuple[str, ...] = ()
+    listed, ids = None, {}
     if path.is_dir():
         files, examples = _from_folders(path, config)
     else:
         listed = read_training_table(path, config)
         with blaming(path):
             paths = listed_files(listed.table, path, besides=(listed.target, listed.group))
-        files, assumptions = [paths[row] for row in listed.examples.inputs], listed.assumptions
+        files = [paths[row] for row in listed.examples.inputs]
+        ids = {name: codes[listed.examples.inputs] for name, codes in listed.ids(cells.MISSING).items()}
         examples = replace(listed.examples, inputs=np.arange(len(files)))
     if len(files) > MAX_IMAGES:
         raise InputError(
@@ -87,7 +88,15 @@ def _list(path: Path, config: DatasetConfig, progress: Progress) -> _Listing:
             shapes[index] = shape_of(file)
             with file.open("rb") as content:
                 digests[index] = np.frombuffer(hashlib.file_digest(content, "sha256").digest(), np.uint8)
-    return _Listing(files, examples, digests, shapes, assumptions)
+    return _Listing(
+        files,
+        examples,
+        digests,
+        shapes,
+        ids,
+        listed.assumptions if listed else (),
+        listed.warnings if listed else (),
+    )
 
 
 def _from_folders(path: Path, config: DatasetConfig) -> tuple[list[Path], RawExamples]:
@@ -100,11 +109,16 @@ def _from_folders(path: Path, config: DatasetConfig) -> tuple[list[Path], RawExa
     files = [file for file in images if file.parent != path]
     labels = [unicodedata.normalize("NFC", file.relative_to(path).parts[0]) for file in files]
     names = set(labels)
-    if len(names) > 1 and {name.lower() for name in names} <= _SPLIT_NAMES:
+    if len({name.lower() for name in names} & _SPLIT_NAMES) > 1:
         raise InputError(
             f"{path} holds {' and '.join(sorted(names))}, which look like splits and not classes. "
             "Set dataset.path and dataset.test_path to two of them."
         )
+    for folder in folders:
+        if unicodedata.normalize("NFC", folder.name) not in names and any(
+            not is_hidden(e.name) for e in folder.iterdir()
+        ):
+            log.warning("The folder %s holds no images, so it is no class", folder.name)
     if not files:
         raise InputError(
             f"{path} has no folders of images. Put each class in one, or name a CSV of paths and labels."
@@ -150,11 +164,23 @@ class _Images:
         def pixels(listing: _Listing, rows: NDArray[Any]) -> NDArray[Any]:
             folder = data_roots(self.config.root)[0] / "image-cache"
             return decoded(
-                [listing.files[row] for row in rows], listing.digests[rows], shape, folder, self.progress
+                [listing.files[row] for row in rows],
+                listing.digests[rows],
+                shape,
+                self.config.pixel_range,
+                folder,
+                self.progress,
             )
 
         test_pixels = pixels(self.test, test) if self.test and test is not None else None
-        return Encoded(pixels(self.train, train), test_pixels, [self.train.digests[train]])
+        inputs = pixels(self.train, train)
+        if self.config.pixel_range is None and inputs[:1000].max() <= _NEARLY_BLACK:
+            raise InputError(
+                "The images are nearly black, as 12-bit data is in a 16-bit file. "
+                "Say which values are black and white, as in 'dataset.pixel_range=[0,4095]'."
+            )
+        ids = {name: codes[train] for name, codes in self.train.ids.items()}
+        return Encoded(inputs, test_pixels, [self.train.digests[train]], ids=ids)
 
     def _shape(self, prior_shapes: NDArray[Any]) -> tuple[int, ...]:
         """Colour if any image has it, at the median size unless that is large."""

@@ -4,9 +4,8 @@ import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -26,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _ROWS_FOR_TYPES = 20_000
 _ROWS_PER_HASH = 1 << 16
-_DECIMALS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
 _HEADINGS = {
     "number": "Numeric (dataset.numeric)",
     "category": "Categorical (dataset.categorical)",
@@ -46,7 +44,11 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
     test = read_test_table(Path(config.test_path), train, config) if config.test_path else None
     source = _Tables(train, test, config)
     return Dataset(
-        train.examples, test.examples if test else None, source=source, assumptions=train.assumptions
+        train.examples,
+        test.examples if test else None,
+        source=source,
+        assumptions=train.assumptions,
+        warnings=train.warnings,
     )
 
 
@@ -81,22 +83,16 @@ class _Tables:
         test_inputs = None
         if self.test and test is not None:
             with blaming(self.test.path):
-                test_inputs = inputs_for(self.test.table, form)[test]
+                test_inputs = inputs_for(self.test.table, form, self.config.decimal)[test]
         texts = [
-            _codes(by_name[column.name], form)[train] for column in form.columns if column.kind == "free text"
+            cells.codes(by_name[c.name], form.missing)[train] for c in form.columns if c.kind == "free text"
         ]
-        warnings = [
-            f"Column {column.name} looks like an id, and its values repeat. If rows that share one are related, "
-            f"the certificate is too low: set dataset.group={column.name}."
-            for column in form.columns
-            if (
-                column.kind == "id"
-                or (columns.is_named_like_an_id(column.name) and len(column.categories) > 4)
-            )
-            and not self.train.group
-            and _repeats(_codes(by_name[column.name], form)[train])
-        ]
-        return Encoded(inputs, test_inputs, [inputs, *texts], form, tuple(warnings))
+        ids = self.train.ids(
+            form.missing, besides_named=[column.name for column in form.columns if column.kind == "id"]
+        )
+        return Encoded(
+            inputs, test_inputs, [inputs, *texts], form, {name: codes[train] for name, codes in ids.items()}
+        )
 
     def _form(self, prior: NDArray[Any]) -> TableForm:
         table, config, missing = self.train.table, self.config, missing_tokens(self.config)
@@ -110,7 +106,7 @@ class _Tables:
                 if declared.setdefault(name, kind) != kind:
                     raise InputError(f"column {name} is given two roles. Remove it from dataset.{key}.")
         sample = {name: column.take(prior) for name, column in zip(table.names, table.columns, strict=True)}
-        found = columns.describe(sample, prior, declared, missing, _DECIMALS.get(config.decimal))
+        found = columns.describe(sample, prior, declared, missing, columns.DECIMALS.get(config.decimal))
         for role, heading in _HEADINGS.items():
             if names := [column.name for column in found if column.kind == role]:
                 log.info("  %s: %s", heading, list_some(names, 30))
@@ -122,14 +118,3 @@ class _Tables:
                 "no column is left to learn from. Name some in dataset.numeric or dataset.categorical."
             )
         return form
-
-
-def _codes(column: cells.Cells, form: TableForm) -> NDArray[Any]:
-    """Equal for equal cells, and −1 for missing ones."""
-    words = cells.words(column, form.missing)
-    distinct = pc.unique(words)
-    return np.asarray(pc.index_in(words, distinct.filter(pc.not_equal(distinct, ""))).fill_null(-1))
-
-
-def _repeats(codes: NDArray[Any]) -> bool:
-    return len(np.unique(codes[codes >= 0])) < (codes >= 0).sum()

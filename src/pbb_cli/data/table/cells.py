@@ -14,21 +14,19 @@ Cells = Any  # a pyarrow array of text, or of numbers if the file stores them as
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "?", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "\\N")
 
-_DRESSING = (
-    "[\\s\u00a0\u202f\u2009'’$€£¥₹%]"  # currency, per cent, and marks that can only separate thousands
-)
+_DRESSING = "^[\\s\u00a0\u202f]+|[\\s\u00a0\u202f]*[$€£¥₹%][\\s\u00a0\u202f]*"  # currency and per cent
+_THOUSANDS = "[ \u00a0\u202f\u2009'’]([0-9]{3})"  # marks that are never a decimal one
 # D is the decimal mark, and T the other one, which may separate thousands.
 _PATTERN = (
     r"^[-+]?(([0-9]+|[1-9][0-9]{0,2}([T][0-9]{2,3})*[T][0-9]{3})([D][0-9]*)?|[D][0-9]+)([eE][-+]?[0-9]+)?$"
 )
 _NUMBER = {mark: _PATTERN.replace("D", mark).replace("T", other) for mark, other in ((".", ","), (",", "."))}
-_UNDRESS, _ANY_NUMBER = re.compile(_DRESSING), re.compile("|".join(_NUMBER.values()))
+_ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
 
 
 def looks_numeric(cell: str) -> bool:
-    return bool(
-        _ANY_NUMBER.match(_UNDRESS.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-").strip("()"))
-    )
+    bare = re.sub(_THOUSANDS, r"\1", re.sub(_DRESSING, "", unicodedata.normalize("NFKC", cell).strip()))
+    return bool(_ANY_NUMBER.match(bare.replace("−", "-").strip("()")))
 
 
 def as_text(cells: Cells) -> Cells:
@@ -59,8 +57,16 @@ def categories(cells: Cells, missing: Sequence[str]) -> Cells:
     return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, "NFKC")
 
 
+def codes(cells: Cells, missing: Sequence[str]) -> NDArray[Any]:
+    """Equal for equal cells, and −1 for missing ones."""
+    text = words(cells, missing)
+    distinct = pc.unique(text)
+    return np.asarray(pc.index_in(text, distinct.filter(pc.not_equal(distinct, ""))).fill_null(-1))
+
+
 def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
     text = pc.replace_substring(pc.replace_substring_regex(_present(cells, missing), _DRESSING, ""), "−", "-")
+    text = pc.replace_substring_regex(text, _THOUSANDS, r"\1")
     if pc.any(wide := pc.match_substring_regex(text, "[０-９]")).as_py():
         text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
     return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")  # accountants' minus signs
@@ -82,15 +88,14 @@ def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.fl
     values: Any
     if not pa.types.is_string(cells.type):
         values = np.array(cells.cast(pa.float64(), safe=False), dtype=np.float64)
-        codes = [float(token) for token in missing if re.fullmatch(r"-?\d+(\.\d+)?", token)]
-        values = np.where(np.isin(values, codes), np.nan, values)
     elif (values := _plain_numbers(cells, missing) if decimal == "." else None) is None:
         text, plain = _undressed(cells, missing), pa.scalar(None, pa.string())
         for mark in sorted(".,", key=lambda mark: mark == decimal):
             digits = pc.replace_substring(pc.replace_substring(text, ".,".replace(mark, ""), ""), mark, ".")
             plain = pc.if_else(pc.match_substring_regex(text, _NUMBER[mark]), digits, plain)
         values = np.array(plain.cast(pa.float64()), dtype=np.float64)
-    return np.where(np.abs(values) < np.finfo(np.float32).max, values, np.nan)
+    stand_ins = [float(token) for token in missing if re.fullmatch(r"-?\d+(\.\d+)?", token)]  # such as -999
+    return np.where((np.abs(values) < np.finfo(np.float32).max) & ~np.isin(values, stand_ins), values, np.nan)
 
 
 def _plain_numbers(cells: Cells, missing: Sequence[str]) -> Any:

@@ -19,10 +19,14 @@ from pbb_cli.errors import InputError
 log = logging.getLogger(__name__)
 
 MAX_CATEGORIES = 200
+DECIMALS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
 _FEW = 20  # values; a column with no more is never an id or free text
 _MOSTLY = 0.9
-_ID_WORDS = r"index|unnamed: \d+|patient|subject|participant|customer|client|user|account"
-_ID_NAME = re.compile(rf"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^({_ID_WORDS})$)|[a-z](Id|ID)$")
+_OWNERS = "patient|subject|participant|person|member|student|customer|client|user|account|household|device"
+_ID_NAME = re.compile(
+    rf"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^(index|mrn|unnamed: \d+)$"
+    rf"|^({_OWNERS})[\s_.-]*(id|no|nr|nbr|num|number|#|code|key)?\.?$)|[a-z](Id|ID)$"
+)
 
 
 def is_named_like_an_id(name: str) -> bool:

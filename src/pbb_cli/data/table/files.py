@@ -1,6 +1,7 @@
 """Reads a file of text, a workbook or Parquet into a `Table`."""
 
 import gzip
+import re
 import warnings
 import zipfile
 import zlib
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.table import layout
 from pbb_cli.data.table.cells import as_text
 from pbb_cli.data.table.table import (
     HEAD_ROWS,
@@ -29,8 +31,10 @@ from pbb_cli.errors import InputError
 _MAX_WORKBOOK_BYTES = 4 << 30
 
 
-def read_table(path: Path, config: DatasetConfig, expected: Collection[str] = ()) -> Table:
-    """The format is told by the content. `expected` names help to spot a header. Errors omit the path."""
+def read_table(
+    path: Path, config: DatasetConfig, names: Collection[str] = (), *, cautious: bool = False
+) -> Table:
+    """The format is told by the content. `layout.Expectation` explains the hints. Errors omit the path."""
     try:
         if not path.is_file():
             raise InputError(
@@ -45,20 +49,24 @@ def read_table(path: Path, config: DatasetConfig, expected: Collection[str] = ()
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError("it is an old or password-protected workbook. Save it as .xlsx or CSV.")
         read = {b"PAR1": _read_parquet, b"PK\x03\x04": _read_workbook}.get(magic, read_text)
-        return tidied(read(path, config, expected))
+        return tidied(read(path, config, layout.Expectation(names, cautious)))
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise InputError("it is truncated or damaged. Restore it from a copy.") from None
     except OSError as error:
         raise InputError(f"{error.strerror or 'it is damaged'}. Check the file.") from None
 
 
-def _read_parquet(path: Path, config: DatasetConfig, expected: Collection[str]) -> Table:
+def _read_parquet(path: Path, config: DatasetConfig, expected: layout.Expectation) -> Table:
     try:
         file = pq.ParquetFile(path)
         check_size(file.metadata.num_rows, len(file.schema_arrow.names))
         data = file.read()
     except pa.ArrowException:
         raise InputError("it is a damaged Parquet file. Write it again.") from None
+    return from_arrow(data)
+
+
+def from_arrow(data: pa.Table) -> Table:
     names, columns = [], []
     for name, cells in zip(data.column_names, data.columns, strict=True):
         if name.startswith("__index_level_"):
@@ -72,7 +80,13 @@ def _read_parquet(path: Path, config: DatasetConfig, expected: Collection[str]) 
     return assemble(names, columns, "Parquet")
 
 
-def _read_workbook(path: Path, config: DatasetConfig, expected: Collection[str]) -> Table:
+def _cell_as_text(cell: object) -> str:
+    """The number 2.845 gets another zero, so that it cannot pass for thousands."""
+    text = "" if pd.isna(cell) else str(cell)
+    return text + "0" * (isinstance(cell, float) and bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)))
+
+
+def _read_workbook(path: Path, config: DatasetConfig, expected: layout.Expectation) -> Table:
     try:
         with zipfile.ZipFile(path) as archive, warnings.catch_warnings(action="ignore"):
             if sum(member.file_size for member in archive.infolist()) > _MAX_WORKBOOK_BYTES:
@@ -88,7 +102,7 @@ def _read_workbook(path: Path, config: DatasetConfig, expected: Collection[str])
     name = config.sheet or max(sheets, key=lambda title: sheets[title].size)
     if name not in sheets:
         raise InputError(f"it has no sheet called {name}. Set dataset.sheet to one of {list_some(sheets)}.")
-    sheet = sheets[name].map(lambda cell: "" if pd.isna(cell) else str(cell))
+    sheet = sheets[name].map(_cell_as_text)
     check_size(*sheet.shape)
     start, names, words = locate_table(
         sheet.head(HEAD_ROWS + (config.skip_rows or 0)).to_numpy().tolist(), config, expected

@@ -1,22 +1,27 @@
 """A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import RawExamples
-from pbb_cli.data.table import targets
+from pbb_cli.data.table import cells, targets
+from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.matching import match_columns
 from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError
 
 log = logging.getLogger(__name__)
+
+_FEWEST_IDS = 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,16 @@ class LabelledTable:
     target: str
     group: str | None
     examples: RawExamples  # its inputs are row numbers
+    warnings: tuple[str, ...]
+
+    def ids(self, missing: Sequence[str], besides_named: Sequence[str] = ()) -> dict[str, NDArray[Any]]:
+        """The columns that look like ids, whether or not they are used, with a number for each value."""
+        found = {
+            name: cells.codes(column, missing)
+            for name, column in zip(self.table.names, self.table.columns, strict=True)
+            if name not in (self.target, self.group) and (name in besides_named or is_named_like_an_id(name))
+        }
+        return {name: codes for name, codes in found.items() if codes.max() >= _FEWEST_IDS - 1}
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -61,7 +76,9 @@ def read_test_table(path: Path, train: LabelledTable, config: DatasetConfig) -> 
     names, by_name = list(train.table.names), train.table.has_header
     with blaming(path):
         # The title and the header are guessed afresh, since they often differ between the two files.
-        table = read_table(path, replace(config, skip_rows=None, header="auto"), names if by_name else ())
+        table = read_table(
+            path, replace(config, skip_rows=None, header="auto"), names if by_name else (), cautious=True
+        )
         columns = match_columns(table, names, by_name=by_name, target=train.target)
         if train.target not in columns:
             raise InputError(
@@ -89,9 +106,8 @@ def _labelled(
     log.info("Read %s: %s; %d rows and %d columns", path.name, table.understood, len(table), len(table.names))
     labels = targets.read_labels(columns[target], target, config)
     rows = np.flatnonzero(labels != "")
-    if len(rows) < len(labels):
-        log.warning("%d rows have no label in column %s, and are left out", len(labels) - len(rows), target)
+    warnings = targets.warn_of_gaps(columns[target], target, labels, config)
     groups = (
         targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)) if group else None
     )
-    return LabelledTable(path, table, target, group, RawExamples(rows, labels[rows], groups))
+    return LabelledTable(path, table, target, group, RawExamples(rows, labels[rows], groups), warnings)

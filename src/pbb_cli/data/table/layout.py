@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from pbb_cli.data.table.cells import MISSING, looks_numeric
 
@@ -19,6 +20,12 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+
+
+@dataclass(frozen=True)
+class Expectation:
+    names: Collection[str]  # that a header would hold
+    cautious: bool  # the file may have very few rows, so only a clear sign takes one of them out of the data
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -76,31 +83,37 @@ def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def count_title_rows(rows: Rows) -> int:
+def count_title_rows(rows: Rows, expected: Expectation) -> int:
     """Rows above the table are comments, or much emptier than its own."""
     counts = sorted(count for row in rows if (count := _filled(row)))
     usual, width = counts[len(counts) // 2] if counts else 0, usual_width(rows)
     for index, row in enumerate(rows):
         is_comment = len(row) != width and bool(row) and row[0].startswith("#")
-        if _filled(row) > (usual / 2 if usual > 1 else 0) and not is_comment:
+        is_data = expected.cautious and len(row) == width and any(map(looks_numeric, row))
+        if (_filled(row) > (usual / 2 if usual > 1 else 0) or is_data) and not is_comment:
             return index
     return 0
 
 
-def has_header(rows: Rows, names: Collection[str]) -> bool:
-    """Whether the first row holds names. `names` are ones that the caller expects."""
+def has_header(rows: Rows, expected: Expectation) -> bool:
     first, body = (
         [cell.strip() for cell in rows[0]],
         [row for row in rows[1:] if _filled(row) and row != rows[0]],
     )
-    expected = {name.casefold() for name in names if not looks_numeric(name)}
-    if expected & {cell.casefold() for cell in first}:
+    names = {name.casefold() for name in expected.names if not looks_numeric(name)}
+    if names & {cell.casefold() for cell in first}:
         return True
-    if len(first) > 3 and first[:-1] in ([str(start + i) for i in range(len(first) - 1)] for start in (0, 1)):
+    if (
+        len(first) > 3
+        and not expected.cautious
+        and first[:-1] in ([str(start + i) for i in range(len(first) - 1)] for start in (0, 1))
+    ):
         return True  # the numbers that pandas gives to unnamed columns
     is_word, recurs = _compare_with_columns(first, body)
     if is_word and sum(is_word) >= len(is_word) / 2:
         return True
+    if expected.cautious:
+        return False
     # Names may be numbers, such as years or wavelengths. The target's then tells.
     return not any(recurs) if recurs else bool(is_word) and is_word[-1]
 

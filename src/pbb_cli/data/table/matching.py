@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.form import TableForm
 from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.columns import guess_decimals, to_inputs
+from pbb_cli.data.table.columns import DECIMALS, guess_decimals, to_inputs
 from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError
 
@@ -27,7 +27,7 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
     )
 
 
-def inputs_for(table: Table, form: TableForm) -> NDArray[np.float32]:
+def inputs_for(table: Table, form: TableForm, decimal: str = "auto") -> NDArray[np.float32]:
     names = [column.name for column in form.columns]
     target = next(column.name for column in form.columns if column.kind == "target")
     found = match_columns(table, names, by_name=form.has_header, target=target)
@@ -41,6 +41,8 @@ def inputs_for(table: Table, form: TableForm) -> NDArray[np.float32]:
     marks = guess_decimals(
         {column.name: found[column.name][:_ROWS_FOR_DECIMALS] for column in numeric}, form.missing, usual
     )
+    if decimal != "auto":
+        marks = dict.fromkeys(marks, DECIMALS[decimal])
     features = [replace(column, decimal=marks.get(column.name, ".")) for column in form.features]
     return to_inputs(
         [found[column.name] for column in features], features, np.arange(len(table)), form.missing

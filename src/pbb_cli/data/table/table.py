@@ -5,9 +5,12 @@ import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.table import layout
@@ -25,6 +28,7 @@ class Table:
     columns: tuple[Cells, ...]
     has_header: bool
     understood: str  # the guesses, in words
+    rows: NDArray[Any]  # where each stood among the file's rows of data, blank ones included
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -88,11 +92,11 @@ def tidied(table: Table) -> Table:
         table.columns[index] if pc.all(wanted).as_py() else table.columns[index].filter(wanted)
         for index in kept
     ]
-    understood = table.understood
+    understood, rows = table.understood, np.flatnonzero(np.asarray(wanted))
     if _ends_in_totals(columns):
         columns, understood = [cells[:-1] for cells in columns], f"{understood}, a row of totals skipped"
     names = _distinct([table.names[index] for index in kept]) if table.has_header else _positions(len(kept))
-    return Table(names, tuple(columns), table.has_header, understood)
+    return Table(names, tuple(columns), table.has_header, understood, rows[: len(columns[0])])
 
 
 def _ends_in_totals(columns: list[Cells]) -> bool:
@@ -123,10 +127,10 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
 
 
 def locate_table(
-    rows: layout.Rows, config: DatasetConfig, expected: Collection[str]
+    rows: layout.Rows, config: DatasetConfig, expected: layout.Expectation
 ) -> tuple[int, list[str] | None, str]:
     """The first row of data, the header, and both in words."""
-    skip = layout.count_title_rows(rows) if config.skip_rows is None else config.skip_rows
+    skip = layout.count_title_rows(rows, expected) if config.skip_rows is None else config.skip_rows
     while skip < len(rows) and not any(cell.strip() for cell in rows[skip]):
         skip += 1
     if skip >= len(rows):
@@ -143,4 +147,10 @@ def locate_table(
 
 def assemble(names: list[str] | None, columns: list[Cells], understood: str) -> Table:
     padded = [*names, *[""] * len(columns)] if names is not None else _positions(len(columns))
-    return Table(tuple(padded[: len(columns)]), tuple(columns), names is not None, understood)
+    return Table(
+        tuple(padded[: len(columns)]),
+        tuple(columns),
+        names is not None,
+        understood,
+        np.arange(len(columns[0]) if columns else 0),
+    )

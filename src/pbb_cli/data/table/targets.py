@@ -1,6 +1,7 @@
 """The labels and the groups of a table's rows."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from pbb_cli.errors import InputError
 log = logging.getLogger(__name__)
 
 _MOST_FRACTIONS, _MOST_INTEGERS, _LONGEST_LABEL = 12, 30, 500
+_RARE = 0.01
 
 
 def missing_tokens(config: DatasetConfig) -> tuple[str, ...]:
@@ -28,7 +30,13 @@ def read_labels(cells: Cells, name: str, config: DatasetConfig) -> NDArray[Any]:
     """Text, which is empty where a row has no label. A declared class, such as NA, is never missing."""
     groups = config.binary if isinstance(config.binary, tuple) else ()
     declared = {str(label) for group in (*groups, config.classes or ()) for label in group}
-    words = convert.words(cells, [token for token in missing_tokens(config) if token not in declared])
+    # dataset.missing may list a stand-in such as 0 or -1 for the features, which is an ordinary label.
+    tokens = [
+        token
+        for token in missing_tokens(config)
+        if token not in declared and not convert.looks_numeric(token)
+    ]
+    words = convert.words(cells, tokens)
     distinct = pc.unique(words)
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > _LONGEST_LABEL:
         raise InputError(
@@ -37,6 +45,22 @@ def read_labels(cells: Cells, name: str, config: DatasetConfig) -> NDArray[Any]:
     if not declared or len(distinct) > MAX_CLASSES:
         _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(words))
     return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
+
+
+def warn_of_gaps(cells: Cells, name: str, labels: NDArray[Any], config: DatasetConfig) -> tuple[str, ...]:
+    """Leaving out a class by mistake would lower the certificate, so a common word such as NA must be confirmed."""
+    gaps = np.flatnonzero(labels == "")
+    spelt = Counter(convert.words(cells.take(gaps), ()).to_pylist()) if len(gaps) else Counter()
+    word = max((word for word in spelt if word), key=lambda word: spelt[word], default=None)
+    if word and config.missing is None and spelt[word] > max(2, _RARE * len(labels)):
+        raise InputError(
+            f"{spelt[word]:,} rows have {word!r} in the target, column {name}. If that is a class, list "
+            f"dataset.classes. If it means no label, set dataset.missing=\"['{word}']\"."
+        )
+    remedy = f" If {word!r} is a class, list dataset.classes." * bool(word)
+    return (f"{len(gaps):,} rows have no label in column {name}, and are left out.{remedy}",) * bool(
+        len(gaps)
+    )
 
 
 def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:

@@ -5,7 +5,8 @@ import csv
 import gzip
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
@@ -64,7 +65,7 @@ def _survey(path: Path) -> tuple[str, int]:
     return encoding or (layout.legacy_encoding(odd) if odd else "utf-8-sig"), lines
 
 
-def read_text(path: Path, config: DatasetConfig, expected: Collection[str]) -> Table:
+def read_text(path: Path, config: DatasetConfig, expected: layout.Expectation) -> Table:
     encoding, lines = _survey(path)
     encoding = config.encoding or encoding
     try:
@@ -80,7 +81,7 @@ def read_text(path: Path, config: DatasetConfig, expected: Collection[str]) -> T
 
 
 def _parse(
-    text: IO[str], lines: int, encoding: str, config: DatasetConfig, expected: Collection[str]
+    text: IO[str], lines: int, encoding: str, config: DatasetConfig, expected: layout.Expectation
 ) -> Table:
     csv.field_size_limit(1 << 30)
     head = text.read(_HEAD_CHARACTERS)
@@ -99,8 +100,9 @@ def _parse(
         names is not None
         and len(names) == width - 1
         and any(len(row) == width and row[-1] for row in rows[start:])
+        and max(Counter(row[0] for row in rows[start:] if row).values()) == 1
     ):
-        names = ["", *names]  # R leaves the column of row names out of the header
+        names, words = ["", *names], f"{words} that leaves out the row names, as R's does"
     elif names is not None and any(
         cell.strip() for row in rows[start:] if len(row) == width for cell in row[len(names) :]
     ):
@@ -108,7 +110,7 @@ def _parse(
             f"its header has {len(names)} cells and its rows have {width}. Check dataset.separator and "
             "dataset.skip_rows, and quote numbers that have commas."
         )
-    notes = _check_widths(_records(text, separator, start), width)
+    notes = _check_widths(_records(text, separator, start), width, separator, start)
     text.seek(0)
     parts: list[list[Cells]] = [[] for _ in range(width)]
     try:
@@ -150,10 +152,19 @@ def _records(text: IO[str], separator: str, start: int) -> Iterator[tuple[int, i
             yield number, reader.line_num, cells
 
 
-def _check_widths(records: Iterator[tuple[int, int, list[str]]], width: int) -> set[int]:
+def _check_widths(
+    records: Iterator[tuple[int, int, list[str]]], width: int, separator: str, start: int
+) -> set[int]:
     """The records that are notes. pandas would pad a short row in silence, with its cells in the wrong columns."""
-    notes = set()
+    notes, previous = set(), start
     for number, line, cells in records:
+        if line - previous > 2 and any(
+            part.count(separator) == width - 1 > 1 for cell in cells for part in cell.split("\n")[1:-1]
+        ):
+            raise InputError(
+                f"a stray quote in line {previous + 1:,} swallows the rows up to line {line:,}. Remove or double it."
+            )
+        previous = line
         if len(cells) == width or not any(cell.strip() for cell in cells):
             continue
         if cells[0].startswith("#") or (len(cells) == 1 and not re.search(r"([,;\t|].*){2}", cells[0])):

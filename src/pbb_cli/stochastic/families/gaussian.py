@@ -13,6 +13,10 @@ def noise(stream: Stream, count: int) -> Tensor:
     return stream.normal(count)
 
 
+def log_density(noise: Tensor) -> Tensor:
+    return -noise.square() / 2
+
+
 def kl_divergence(shift: Tensor, ratio: Tensor) -> Tensor:
     """KL(N(shift, ratio²) ‖ N(0, 1)), for each weight."""
     return (shift.square() + (ratio.square() - 1)) / 2 - ratio.log()

@@ -12,6 +12,10 @@ def noise(stream: Stream, count: int) -> Tensor:
     return stream.laplace(count)
 
 
+def log_density(noise: Tensor) -> Tensor:
+    return -noise.abs()
+
+
 def kl_divergence(shift: Tensor, ratio: Tensor) -> Tensor:
     """KL(Laplace(shift, ratio) ‖ Laplace(0, 1)), for each weight."""
     distance = shift.abs()

@@ -1,0 +1,184 @@
+"""The Python interface: train, load a run, predict, verify and export. `docs/python.md` has examples."""
+
+import copy
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from torch import Tensor, nn
+
+from pbb_cli import devices
+from pbb_cli.bounds.binary_kl import kl_inverse
+from pbb_cli.bounds.binomial import clopper_pearson
+from pbb_cli.bounds.catoni import catoni_bound
+from pbb_cli.bounds.pac_bayes import kl_bound
+from pbb_cli.config.compose import plan
+from pbb_cli.config.overrides import spell
+from pbb_cli.config.validate import to_plain
+from pbb_cli.data.table.files import from_arrow
+from pbb_cli.errors import InputError, PbbError, RunError
+from pbb_cli.monitor import Progress
+from pbb_cli.report.summary import summarise
+from pbb_cli.runner import execute
+from pbb_cli.store.folders import locked
+from pbb_cli.store.result import Result
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.use import inputs
+from pbb_cli.use.export import Export, export
+from pbb_cli.use.predict import Predictions, open_trained, predict
+from pbb_cli.use.stored import StoredRun, open_run
+from pbb_cli.use.trained import Exported, Predictor, Trained
+from pbb_cli.use.verify import Verdict, verify
+from pbb_cli.user_code import GIVEN, giving
+
+__all__ = [
+    "Export",
+    "InputError",
+    "PbbError",
+    "Predictions",
+    "Result",
+    "Run",
+    "RunError",
+    "Verdict",
+    "catoni_bound",
+    "clopper_pearson",
+    "kl_bound",
+    "kl_inverse",
+    "load",
+    "train",
+    "train_on",
+]
+
+StrPath = str | os.PathLike[str]
+Settings = Mapping[
+    str, Any
+]  # by their keys on the command line, such as {"objective": "kl", "prior.sigma": 0.01}
+Array = Tensor | np.ndarray[Any, Any]
+
+
+class Run:
+    """A finished run folder."""
+
+    def __init__(self, stored: StoredRun, module: nn.Module | None) -> None:
+        self._stored, self._module = stored, module
+        self._trained: Trained | None = None
+        self.folder: Path = stored.folder.path
+        self.result: Result = stored.result
+
+    def __str__(self) -> str:
+        return summarise(self.result)
+
+    @property
+    def certificate(self) -> float | None:
+        """The limit on the stochastic predictor's error rate."""
+        return self.result.certificate["zero_one"].value if self.result.certificate else None
+
+    def predict(
+        self,
+        data: Array | pd.DataFrame | StrPath,
+        *,
+        predictor: Predictor = "stochastic",
+        seed: int | None = None,
+    ) -> Predictions:
+        if predictor not in ("stochastic", "mean", "ensemble"):
+            raise InputError(f"There is no predictor {predictor!r}. Choose from stochastic, mean, ensemble.")
+        config = self._stored.config
+        with _giving(self._module):
+            self._trained = self._trained or open_trained(self._stored, devices.resolve_device(config.device))
+        form = self._trained.form
+        if isinstance(data, str | os.PathLike):
+            examples = inputs.read_examples(Path(data), form, inputs.as_guessed(config.dataset))
+        elif isinstance(data, pd.DataFrame) and form.table:
+            cells = pa.table(
+                {
+                    str(name): pa.array(column if column.dtype.kind in "iuf" else column.astype("string"))
+                    for name, column in data.items()
+                }
+            )
+            examples = inputs.from_table(from_arrow(cells), form.table)
+        else:
+            examples = inputs.from_array(_as_array(data), form)
+        return predict(self._stored, self._trained, examples, predictor, seed=seed, progress=Progress())
+
+    def verify(self, *, full: bool = False, draws: int | None = None) -> Verdict:
+        with _giving(self._module):
+            return verify(self._stored, full=full, draws=draws, progress=Progress())
+
+    def export(
+        self, out: StrPath | None = None, *, predictor: Exported = "draw", onnx: bool = False
+    ) -> Export:
+        if predictor not in ("draw", "prior"):
+            raise InputError(f"Cannot export {predictor!r}. Choose draw or prior.")
+        with _giving(self._module):
+            return export(
+                self._stored,
+                predictor,
+                Path(out or self.folder / "export"),
+                as_onnx=onnx,
+                progress=Progress(),
+            )
+
+
+def load(
+    folder: StrPath,
+    settings: Settings | None = None,
+    *,
+    module: nn.Module | None = None,
+    allow_code: bool = False,
+) -> Run:
+    """`settings` may give the device and the data's paths. A run that `train_on` made of a module needs it again."""
+    return Run(open_run(Path(folder), _overrides(settings), allow_code=allow_code), copy.deepcopy(module))
+
+
+def train(settings: Settings | None = None, *, folder: StrPath | None = None) -> Run:
+    """`pbb train`. The default folder is runs/DATE/TIME."""
+    return _finish(_launch(settings, folder), None)
+
+
+def train_on(
+    x: Array,
+    y: Array,
+    settings: Settings | None = None,
+    *,
+    module: nn.Module | None = None,
+    folder: StrPath | None = None,
+) -> Run:
+    """The examples are saved in the folder, as data.npz. `module` is copied, and must not have seen them."""
+    own = {"architecture": "custom", "architecture.target": GIVEN} if module is not None else {}
+    launched = _launch({"dataset": "arrays", "dataset.path": "data.npz", **own, **(settings or {})}, folder)
+    config, path = launched.read_config(), launched.path.absolute() / "data.npz"
+    labels = _as_array(y)
+    np.savez(path, x=_as_array(x), y=labels.astype(str) if labels.dtype == object else labels)
+    launched.write_config(to_plain(replace(config, dataset=replace(config.dataset, path=str(path)))))
+    return _finish(launched, module)
+
+
+def _overrides(settings: Settings | None) -> list[str]:
+    return [spell(key, value) for key, value in (settings or {}).items()]
+
+
+def _launch(settings: Settings | None, folder: StrPath | None) -> RunFolder:
+    planned = plan(_overrides(settings))
+    return RunFolder.create(
+        planned.jobs[0].config, planned.folder if folder is None else Path(folder).absolute()
+    )
+
+
+def _finish(folder: RunFolder, module: nn.Module | None) -> Run:
+    with locked(folder.path), _giving(module):
+        execute(folder, Progress())
+    return load(folder.path, module=module, allow_code=True)
+
+
+def _giving(module: nn.Module | None) -> AbstractContextManager[None]:
+    return giving(None if module is None else lambda: module)
+
+
+def _as_array(values: Any) -> np.ndarray[Any, Any]:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)

@@ -1,0 +1,103 @@
+"""Compares a stored certificate with its own parts, and with one made afresh from the same weights."""
+
+import math
+from collections.abc import Iterator
+
+from pbb_cli.bounds import catoni
+from pbb_cli.bounds.certificate import Certificate, Holdout, Term, empirical_range, recompute
+
+FALSE_ALARM = 1e-9  # for each side of each fresh estimate
+_ROUNDING = 1e-9
+
+
+def _close(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=1e-6, abs_tol=_ROUNDING)
+
+
+def faults_in_parts(stored: Certificate) -> Iterator[str]:
+    try:
+        again = recompute(stored, delta=stored.delta, delta_mc=stored.delta_mc)
+    except ValueError as error:
+        yield f"it cannot be recomputed: {error}"
+        return
+    if not abs(again.value - stored.value) <= _ROUNDING:
+        yield f"its value is {stored.value:.6g}, but its parts give {again.value:.6g}"
+    if not abs(again.confidence - stored.confidence) <= 1e-12:
+        yield f"its confidence is {stored.confidence:g}, but its δs leave {again.confidence:g}"
+    for term, recomputed in zip(stored.terms, again.terms, strict=True):
+        histogram = term.monte_carlo.histogram if term.monte_carlo else None
+        if histogram and not _close(term.empirical, histogram.mean):
+            yield "its empirical risk is not the mean of its own histogram"
+        if not (
+            _close(term.empirical_upper, recomputed.empirical_upper) and _close(term.delta, recomputed.delta)
+        ):
+            yield "its Monte Carlo limit, or a share of δ, does not follow from its parts"
+
+
+def faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
+    """In all that does not depend on the draws."""
+    if (stored.bound, stored.predictor, len(stored.terms)) != (
+        fresh.bound,
+        fresh.predictor,
+        len(fresh.terms),
+    ):
+        yield f"it is not the {fresh.bound} bound on the {fresh.predictor} predictor that the settings ask for"
+        return
+    for name, label in (("delta", "δ"), ("delta_mc", "δ′")):
+        if not math.isclose(getattr(stored, name), getattr(fresh, name), rel_tol=1e-9):
+            yield f"its {label} is {getattr(stored, name):g}, but the settings give {getattr(fresh, name):g}"
+    for term, found in zip(stored.terms, fresh.terms, strict=True):
+        if term.n != found.n:
+            yield f"its n is {term.n:,}, but the data gives {found.n:,}"
+        for name, label in (("kl", "KL"), ("log_union", "price for grids")):
+            if not _close(getattr(term, name), getattr(found, name)):
+                yield f"its {label} is {getattr(term, name):.8g}, but the weights give {getattr(found, name):.8g}"
+    if not _same_parameters(stored, fresh):
+        yield f"its parameters are {stored.parameters}, but the settings and the prior set give {fresh.parameters}"
+
+
+def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:
+    """Where a grid was paid for, other draws may favour another of its points."""
+    is_paid = fresh.terms[0].log_union >= math.log(len(catoni.GRID))
+    return stored.parameters.keys() == fresh.parameters.keys() and all(
+        math.isclose(value, fresh.parameters[name], rel_tol=1e-4)
+        or (is_paid and name == "c" and {value, fresh.parameters[name]} <= set(catoni.GRID))
+        for name, value in stored.parameters.items()
+    )
+
+
+def _leeway(term: Term) -> float:
+    """Another processor may break a near tie the other way."""
+    return 1e-6 + (term.n > 1000) / term.n
+
+
+def understatement(term: Term, fresh: Term) -> str | None:
+    low, _ = empirical_range(fresh, FALSE_ALARM)
+    if low <= term.empirical_upper + _leeway(fresh):
+        return None
+    return f"its empirical risk is given as at most {term.empirical_upper:.5f}, but fresh draws show over {low:.5f}"
+
+
+def tolerance(term: Term, fresh: Term) -> float:
+    """An empirical risk that is understated by more than this is caught."""
+    low, high = empirical_range(fresh, FALSE_ALARM)
+    return (
+        term.empirical_upper - term.empirical + max(high - low, 2 * (fresh.empirical - low)) + _leeway(fresh)
+    )
+
+
+def faults_in_holdout(stored: Holdout | None, fresh: Holdout | None) -> Iterator[str]:
+    if stored is None or fresh is None:
+        yield from ["it should not be there" if stored else "it has been removed"] * (stored is not fresh)
+        return
+    if (stored.n, stored.delta, stored.confidence, stored.bound) != (
+        fresh.n,
+        fresh.delta,
+        fresh.confidence,
+        fresh.bound,
+    ):
+        yield "its n, δ or kind is not what the settings and the data give"
+    elif abs(stored.errors - fresh.errors) > 1e-6 + (fresh.n > 1000) or not 0 <= stored.errors <= stored.n:
+        yield f"it counts {stored.errors:g} errors, but the weights make {fresh.errors:g}"
+    elif not abs(stored.value - stored.recomputed()) <= _ROUNDING:
+        yield f"its value is {stored.value:.6g}, but its parts give {stored.recomputed():.6g}"

@@ -1,0 +1,105 @@
+"""New examples to predict, read with the preprocessing that a run stored."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.form import Form, TableForm
+from pbb_cli.data.image_files import SUFFIXES, decode, images_under
+from pbb_cli.data.sources import arrays
+from pbb_cli.data.sources.images import listed_files
+from pbb_cli.data.table.cells import as_text
+from pbb_cli.data.table.files import read_table
+from pbb_cli.data.table.labelled import blaming
+from pbb_cli.data.table.matching import inputs_for
+from pbb_cli.data.table.table import Table
+from pbb_cli.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_VALUES_PER_BATCH = 1 << 24
+
+
+@dataclass(frozen=True)
+class NewExamples:
+    keys: dict[str, list[str]]  # columns that say which example is which
+    batches: Iterator[NDArray[Any]]
+
+
+def read_examples(path: Path, form: Form, config: DatasetConfig) -> NewExamples:
+    """How a file was saved is guessed afresh, unless `config` says."""
+    with blaming(path):
+        if not path.exists():
+            raise InputError("there is no such file. Check the path.")
+        if form.table:
+            names = [column.name for column in form.table.columns] if form.table.has_header else []
+            table = read_table(path, config, names, cautious=True)
+            log.info("Read %s: %s; %d rows", path.name, table.understood, len(table))
+            return from_table(table, form.table, config.decimal)
+        if path.suffix.lower() in (".npz", ".npy"):
+            return from_array(arrays.read_inputs(path), form)
+        if len(form.input_shape) != 3 or form.unit == 1:
+            raise InputError(
+                "this model was trained on arrays. Give it an .npy file, or an .npz file with x."
+            )
+        if path.is_dir() or path.suffix.lower() in SUFFIXES:
+            files = images_under(path)[0] if path.is_dir() else [path]
+        else:
+            table = read_table(path, config, cautious=True)
+            files = listed_files(table, path)
+            files = files[1:] if files[0].suffix.lower() not in SUFFIXES else files  # a header of one word
+        if not files:
+            raise InputError("it holds no images. Check the path.")
+    return NewExamples({"file": [str(file) for file in files]}, _decoded(files, form, config))
+
+
+def from_table(table: Table, form: TableForm, decimal: str = "auto") -> NewExamples:
+    keys = {"row": [str(row + 1) for row in table.rows]}
+    for column in form.columns if form.has_header and table.has_header else ():
+        if column.kind in ("id", "group") and (index := table.find(column.name)) is not None:
+            keys.setdefault(column.name, as_text(table.columns[index]).fill_null("").to_pylist())
+    return NewExamples(keys, _in_batches(inputs_for(table, form, decimal)))
+
+
+def from_array(array: NDArray[Any], form: Form) -> NewExamples:
+    shape = form.input_shape
+    if form.table:
+        raise InputError("this model was trained on a table. Give it rows with the same columns.")
+    is_last = array.ndim == 4 and array.shape[1:] != shape
+    inputs = arrays.as_inputs(array, "x", "last" if is_last else "first")
+    if inputs.shape[1:] != shape:
+        raise InputError(
+            f"x has shape {array.shape}, and the model takes N×{'×'.join(map(str, shape))}. Reshape it."
+        )
+    if form.unit > 1 and inputs.dtype != np.uint8 and 0 < np.abs(inputs).max() <= 1:
+        raise InputError(
+            f"x lies within ±1, and the model takes raw pixels from 0 to {form.unit:g}. Scale it back."
+        )
+    return NewExamples({"row": [str(row + 1) for row in range(len(inputs))]}, _in_batches(inputs))
+
+
+def _in_batches(inputs: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    size = max(1, _VALUES_PER_BATCH // inputs[0].size)
+    return (np.array(inputs[start : start + size], order="C") for start in range(0, len(inputs), size))
+
+
+def _decoded(files: list[Path], form: Form, config: DatasetConfig) -> Iterator[NDArray[Any]]:
+    size = max(1, _VALUES_PER_BATCH // int(np.prod(form.input_shape)))
+    for start in range(0, len(files), size):
+        pixels = np.stack(
+            [decode(file, form.input_shape, config.pixel_range) for file in files[start : start + size]]
+        )
+        yield pixels if form.unit == 255 else (pixels * (form.unit / 255)).astype(np.float32)
+
+
+def as_guessed(config: DatasetConfig) -> DatasetConfig:
+    """Without what was said about the training file's own layout."""
+    return replace(
+        config, header="auto", skip_rows=None, separator=None, encoding=None, sheet=None, decimal="auto"
+    )

@@ -1,0 +1,51 @@
+"""A network as an ONNX graph. It needs the `onnx` extra."""
+
+import importlib.util
+import logging
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from pbb_cli.errors import InputError, RunError
+
+INPUT, OUTPUT = "inputs", "logits"
+
+
+def require_extra() -> None:
+    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript", "onnxruntime")):
+        raise InputError("--onnx needs an extra. In the pbb checkout, run `pip install '.[onnx]'`.")
+
+
+def convert(module: nn.Module, input_shape: tuple[int, ...]) -> bytes:
+    """From a batch of raw float32 inputs, of any size, to logits."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                module,
+                (torch.zeros(2, *input_shape),),
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        raise RunError(f"ONNX cannot express this network ({cause}). Export it without --onnx.") from None
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:  # the exporter notes stack traces, with the paths of this machine
+        del node.metadata_props[:]
+    return graph.SerializeToString()
+
+
+def runner(graph: bytes) -> Callable[[Tensor], Tensor]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: torch.from_numpy(session.run([OUTPUT], {INPUT: inputs.numpy()})[0])

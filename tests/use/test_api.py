@@ -1,0 +1,40 @@
+import re
+
+import numpy as np
+import pytest
+from support import ROOT, assert_refused, blobs, customers
+from torch import nn
+
+from pbb_cli import api
+
+BRIEF = {"prior.epochs": 3, "train.epochs": 1, "certify.draws": 1000}
+
+
+def test_the_examples_in_the_docs_run():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), flags=re.DOTALL)
+    names = {}
+    exec("\n".join(blocks), names)
+    assert len(blocks) >= 3 and names["run"].certificate < 0.5 and names["verdict"].passed
+
+
+def test_a_data_frame_is_predicted_like_its_file(tmp_path):
+    customers(200).to_csv(path := tmp_path / "it's (1).csv", index=False)
+    run = api.train(
+        BRIEF | {"dataset": "table", "dataset.path": path, "dataset.drop": ["age"], "dataset.limit": None}
+    )
+    from_frame, from_file = (run.predict(data, predictor="mean") for data in (customers(200), path))
+    np.testing.assert_allclose(from_frame.probabilities, from_file.probabilities, atol=1e-6)
+    assert not from_frame.certified and "Risk certificate" in str(api.load(run.folder))
+    with pytest.raises(api.InputError, match=r"Did you mean prior\.epochs"):
+        api.train({"prior.epoch": 3})
+
+
+def test_a_given_module_is_left_alone_and_is_needed_again(pbb):
+    module = nn.Sequential(nn.Linear(6, 3), nn.BatchNorm1d(3))
+    before = {name: value.clone() for name, value in module.state_dict().items()}
+    run = api.train_on(*blobs(200), BRIEF, module=module, folder="run")
+    assert all((module.state_dict()[name] == value).all() for name, value in before.items())
+    run.folder.rename("moved")
+    assert api.load("moved", module=module).verify(full=True).passed
+    np.save("x.npy", blobs(3)[0])
+    assert_refused(pbb("predict", "moved", "x.npy"), "api.load")

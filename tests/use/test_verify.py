@@ -1,0 +1,148 @@
+import hashlib
+import json
+import re
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+from support import assert_refused, blobs, customers, read_result, save_arrays, save_table
+
+from pbb_cli.bounds.certificate import Certificate, recompute
+from pbb_cli.store.tensors import read_state, write_state
+
+KINDS = {
+    "default": [],
+    "laplace blocks": ["distribution=laplace", "prior=random", "prior.scale_grid=true"],
+    "catoni on a slice": [
+        "certify.bound=catoni",
+        "prior.sigma=auto",
+        "architecture.stochastic=[output]",
+        "certify.per_class=true",
+    ],
+    "catoni on a grid": [
+        "certify.bound=catoni",
+        "prior=zero",
+        "train.basis=principal",
+        "certify.method=full",
+        "certify.draws=50",
+    ],
+    "recursive": ["method=recursive", "method.stages=3"],
+}
+
+
+def edit(folder, change, *, consistently=False):
+    """`consistently` recomputes all that follows from the change, as a careful forger would."""
+    result = read_result(folder)
+    entry = result["certificate"]["zero_one"]
+    change(result, entry, entry["terms"][0])
+    if consistently:
+        parsed = TypeAdapter(Certificate).validate_python(entry)
+        entry.update(asdict(recompute(parsed, delta=parsed.delta, delta_mc=parsed.delta_mc)))
+    (folder / "result.json").write_text(json.dumps(result))
+
+
+def alter_tensor(folder, name, *, rehash, by=1e-3):
+    state = read_state(folder / "weights.safetensors", remedy="")
+    state.tensors[name][0] += by
+    write_state(folder / "weights.safetensors", state)
+    digest = hashlib.sha256((folder / "weights.safetensors").read_bytes()).hexdigest()
+    edit(folder, lambda result, *_: result.update(weights_sha256=digest) if rehash else None)
+
+
+def assert_fails(outcome, words):
+    assert outcome.status == 1 and words in " ".join(outcome.out.partition("FAILED")[2].split()), outcome
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_honest_run_passes_in_full_and_is_left_as_it_was(pbb, train, data, kind):
+    folder = train(*data, *KINDS[kind])["folder"]
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    outcome = pbb("verify", folder, "--full")
+    assert outcome.status == 0 and "the same prior" in outcome.out, outcome
+    assert "independent draws" in outcome.out.partition("Not established")[2]
+    assert before == {file: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_a_moved_folder_and_a_later_certificate_pass(pbb, train, tmp_path):
+    table = save_table(tmp_path / "a.csv", customers(300).assign(shop=lambda rows: rows.index // 3))
+    folder = train(*table, "dataset.target=bought", "dataset.group=shop", "certify.enabled=false")["folder"]
+    assert_refused(pbb("verify", folder), "no certificate")
+    assert pbb("certify", folder, "certify.delta=0.01", "hydra.run.dir=again").status == 0
+    shutil.move("again", "sent/run")
+    Path("a.csv").rename("sent/a.csv")
+    assert "--full trains it again" in pbb("verify", "sent/run").out
+    Path("sent/a.csv").rename("b.csv")
+    assert_refused(pbb("verify", "sent/run"), "no such file")
+    assert pbb("verify", "sent/run", "dataset.path=b.csv").status == 0
+
+
+@pytest.mark.parametrize("consistently", [False, True])
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"kl": 0.0}, "its KL is 0"), ({"n": 400}, "its n is 400"), ({"delta": 0.2}, "its δ is 0.2")],
+)
+def test_an_altered_part_is_named(pbb, train, data, change, words, consistently):
+    folder = train(*data, "optimizer.lr=0.01")["folder"]
+    edit(folder, lambda _, __, term: term.update(change), consistently=consistently)
+    assert_fails(pbb("verify", folder), words)
+
+
+@pytest.mark.parametrize(
+    ("change", "consistently", "words"),
+    [
+        (lambda _, entry, __: entry.update(value=entry["value"] - 1e-6), False, "its parts give"),
+        (lambda _, entry, __: entry.update(confidence=0.99), False, "its confidence"),
+        (lambda _, entry, __: entry.update(predictor="mean"), False, "stochastic predictor"),
+        (lambda _, entry, __: entry["parameters"].update(c=0.3), True, "its parameters"),
+        (lambda _, __, term: term["monte_carlo"].update(delta=0.3), True, "its δ′"),
+        (lambda result, *_: result["holdout"].update(errors=0), False, "counts 0 errors"),
+        (lambda result, *_: result["holdout"].update(value=0.01), False, "hold-out bound: its value"),
+        (lambda result, *_: result["data"].update(n_bound=400), False, "data.n_bound"),
+        (lambda result, *_: result["data"].update(classes=["2", "1", "0"]), False, "data.classes"),
+        (lambda result, *_: result["config"]["certify"].update(delta=0.2), False, "launched with 0.025"),
+        (lambda result, entry, _: result["certificate"].update({"zero_one/1": entry}), False, "no others"),
+    ],
+)
+def test_an_altered_claim_is_named(pbb, train, data, change, consistently, words):
+    folder = train(*data, "certify.bound=catoni")["folder"]
+    edit(folder, change, consistently=consistently)
+    assert_fails(pbb("verify", folder), words)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "laplace"])
+def test_a_risk_understated_by_the_printed_tolerance_is_caught(pbb, train, data, family):
+    folder = train(
+        *data,
+        f"distribution={family}",
+        "prior.sigma=0.2",
+        "certify.method=per_example",
+        "certify.draws=40000",
+    )["folder"]
+    tolerance = float(
+        re.search(r"tolerance: zero_one ([0-9.]+),", " ".join(pbb("verify", folder).out.split()))[1]
+    )
+    assert tolerance < 0.07
+    edit(folder, lambda _, __, term: term.update(empirical=term["empirical"] - tolerance), consistently=True)
+    assert_fails(pbb("verify", folder), "fresh draws show")
+
+
+def test_altered_data_and_weights_are_caught(pbb, train, data, tmp_path):
+    folder = train(*data)["folder"]
+    alter_tensor(folder, "posterior.mean.output.bias", rehash=False)
+    assert_fails(pbb("verify", folder), "weights file")
+    alter_tensor(folder, "posterior.mean.output.bias", rehash=True)
+    assert_fails(pbb("verify", folder), "its KL")
+    x, y = blobs(400)
+    x[7, 0] += 1e-3
+    save_arrays(tmp_path / "blobs.npz", x, y, test=blobs(100, seed=1))
+    assert_fails(pbb("verify", folder), "data does not have its recorded hash")
+
+
+def test_only_full_catches_a_prior_that_was_moved_with_its_posterior(pbb, train, data):
+    folder = train(*data, "train.epochs=0")["folder"]
+    for role in ("prior", "posterior"):
+        alter_tensor(folder, f"{role}.mean.dense1.bias", rehash=True, by=1e-6)
+    assert pbb("verify", folder).status == 0
+    assert_fails(pbb("verify", folder, "--full"), "another prior.mean.dense1.bias")
