@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench reproduce
+.PHONY: run test lint bench reproduce reproduce-classics
 
 # Train and certify on Fashion-MNIST. ARGS adds overrides: make run ARGS="architecture=cnn4".
 run: $(VENV)/.installed
@@ -25,6 +25,10 @@ bench: $(VENV)/.installed
 # The 16 runs of the Fashion-MNIST study. QUICK=1 runs them on a small slice.
 reproduce: $(VENV)/.installed
 	@$(BIN)/python scripts/reproduce.py $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)
+
+# The classic learners beside their published figures. ARGS picks some: make reproduce-classics ARGS=svm.
+reproduce-classics: $(VENV)/.installed
+	@$(BIN)/python scripts/classics.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

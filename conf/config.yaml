@@ -1,7 +1,6 @@
 # Keys that every run has. The groups add their own, and docs/configuration.md explains them all.
 defaults:
   - _self_
-  - method: backprop
   - architecture: fcn
   - distribution: gaussian
   - objective: quad
@@ -10,6 +9,7 @@ defaults:
   - dataset: fmnist  # after the groups whose defaults a data set may change
   - optional _pairs: ${prior}_${optimizer}
   - optional _sizes: ${dataset}_${architecture}
+  - method: backprop
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -50,11 +50,15 @@ prior:
   shift: 0
   warp: 0.0
   erase: 0
+  beta: 1.0e+7
+  ridge: 0.0001
+  decay: 0.0
   validation: null
 
 objective:
   kl_penalty: 1.0
   loss: cross_entropy
+  target: null
 
 train:
   epochs: 5
@@ -70,6 +74,7 @@ certify:
   enabled: true
   bound: kl
   per_class: false
+  target: null
   method: auto
   draws: 150000
   delta: 0.025

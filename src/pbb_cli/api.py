@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from pbb_cli import devices
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.binomial import clopper_pearson
+from pbb_cli.bounds.catalogue import BOUNDS, Comparison, Facts, compare
 from pbb_cli.bounds.catoni import catoni_bound
+from pbb_cli.bounds.general import general_bound
 from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
@@ -38,7 +40,10 @@ from pbb_cli.use.verify import Verdict, verify
 from pbb_cli.user_code import GIVEN, giving
 
 __all__ = [
+    "BOUNDS",
+    "Comparison",
     "Export",
+    "Facts",
     "InputError",
     "PbbError",
     "Predictions",
@@ -48,6 +53,8 @@ __all__ = [
     "Verdict",
     "catoni_bound",
     "clopper_pearson",
+    "compare",
+    "general_bound",
     "kl_bound",
     "kl_inverse",
     "load",

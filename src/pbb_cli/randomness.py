@@ -46,6 +46,10 @@ class Stream:
         # torch reduces 32 bits modulo a small range, which favours low values; 62 bits do not.
         return torch.randint(2**62, (count,), device=self.device, generator=self._generator) % high
 
+    def uniform(self, count: int) -> Tensor:
+        """On [0, 1), in float64."""
+        return self.integers(2**53, count).double() / 2**53
+
     def permutation(self, count: int) -> Tensor:
         return self.integers(2**62, count).argsort()
 

@@ -14,12 +14,14 @@ from pbb_cli.config.validate import flatten, to_plain
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.monitor import Monitor, Progress
+from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.warnings import warnings_about
 from pbb_cli.store.checkpoints import FolderCheckpoints, fingerprint
 from pbb_cli.store.result import DataSummary, Findings, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.workspace import Workspace
+from pbb_cli.user_code import own_bound
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +84,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
     log.info("The classes are %s", ", ".join(data.classes[:20]) + ", …" * (len(data.classes) > 20))
     for warning in split.warnings:
         log.warning("Warning: %s", warning)
+    own = own_bound(config.certify.target, "certify.target") if config.certify.target else None
     findings = find_out(config, split, folder, progress)
 
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
@@ -96,6 +99,8 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         **vars(replace(findings, seconds=seconds)),
     )
     result = replace(result, warnings=(*split.warnings, *warnings_about(result)))
+    if own and (facts := facts_of(result)):
+        result = replace(result, unverified={"zero_one": own(facts.q, facts["kl"], facts.n, facts.delta)})
     folder.finish(result, summarise(result))
     return result
 

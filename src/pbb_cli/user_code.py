@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import numbers
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -49,6 +50,29 @@ def import_target(target: str, key: str) -> Callable[..., Any]:
     if not callable(found):
         raise InputError(f"{target} is not a function or a class. Check {key}.")
     return found
+
+
+def call(function: Callable[..., Any], target: str, *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise InputError(
+            f"{target} failed ({type(error).__name__}: {cause}). It is given risk, kl, n and delta."
+        ) from None
+
+
+def own_bound(target: str, key: str) -> Callable[[float, float, int, float], float]:
+    """A function of the empirical risk, the KL, n and δ, whose proof nobody here has checked."""
+    function = import_target(target, key)
+
+    def bound(risk: float, kl: float, n: int, delta: float) -> float:
+        value = call(function, target, risk, kl, n, delta)
+        if not (isinstance(value, numbers.Real) and value >= 0):  # type: ignore[operator]
+            raise InputError(f"{target} returned {value!r:.40}. A bound must return a number from 0 up.")
+        return min(1.0, float(value))
+
+    return bound
 
 
 def _import_file(path: Path) -> Any:

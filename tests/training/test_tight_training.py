@@ -11,6 +11,7 @@ from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.examples import UNLISTED, Examples
 from pbb_cli.losses import cross_entropy
 from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.training.augment import Augmentation
 from pbb_cli.training.optimizers.muon import orthogonalise
 from pbb_cli.training.posterior import PosteriorLearner
@@ -65,7 +66,7 @@ def test_the_gradient_with_learnt_prior_scales_is_autograds(family, loss):
     network, prior = model.network, model.prior
     network.chunker.size = 4
     objective = components.load("objective", "bbb").build(n=500, kl_penalty=1.0, delta=0.025)
-    learner = PosteriorLearner(network, prior, objective, train_config(), loss=loss, on_grid=True)
+    learner = PosteriorLearner(network, prior, objective, train_config(), loss=loss, grid=PER_TENSOR)
     for tensor in learner.tensors.values():
         tensor.data.copy_(0.1 * stream.normal(len(tensor)))
     noise = prior.family.noise(stream, network.size)

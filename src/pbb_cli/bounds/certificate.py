@@ -11,6 +11,7 @@ from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.bounds.monte_carlo import Histogram, betting_limit, chernoff_limit
 from pbb_cli.bounds.pac_bayes import kl_bound, single_draw_bound
 from pbb_cli.bounds.recursive import INDICATORS, recursive_bound, shares_of_delta
+from pbb_cli.bounds.stability import stability_bound
 
 LOSSES = ("zero_one", "cross_entropy")  # each gets a certificate
 Risks = dict[str, float]  # by loss
@@ -193,6 +194,17 @@ def single_draw_certificate(measurement: Measurement, *, log_ratio: float, delta
     return replace(_certificate(value, "single_draw", {"log_ratio": log_ratio}, [term]), predictor="draw")
 
 
+def stability_certificate(
+    measurement: Measurement, *, beta: float, sigma: float, off_by: float, delta: float
+) -> Certificate:
+    """It has no KL of its own. A grid's price divides δ, which both of its steps spend."""
+    term, parameters = measurement.term(delta), {"beta": beta, "sigma": sigma, "off_by": off_by}
+    value = stability_bound(
+        empirical_risk=term.empirical_upper, n=term.n, delta=delta * math.exp(-term.log_union), **parameters
+    )
+    return _certificate(value, "stability", parameters, [term])
+
+
 def recursive_certificate(measurements: Sequence[Measurement], *, gamma: float, delta: float) -> Certificate:
     """From the first stage's risk, and then the three indicators of each later stage."""
     shares = shares_of_delta(1 + len(measurements) // INDICATORS)
@@ -217,6 +229,8 @@ def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Cer
             return catoni_certificate(measurement, constants=[c], delta=delta)
         case "single_draw", [measurement], {"log_ratio": log_ratio}:
             return single_draw_certificate(measurement, log_ratio=log_ratio, delta=delta)
+        case "stability", [measurement], {"beta": beta, "sigma": sigma, "off_by": off_by}:
+            return stability_certificate(measurement, beta=beta, sigma=sigma, off_by=off_by, delta=delta)
         case "recursive", _, {"gamma": gamma}:
             return recursive_certificate(measurements, gamma=gamma, delta=delta)
     raise ValueError(f"cannot recompute a {certificate.bound!r} bound of {len(certificate.terms)} terms")

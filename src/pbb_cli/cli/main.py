@@ -18,6 +18,7 @@ COMMANDS = {
     "export": "one fixed network, with a certificate of its own",
     "table": "tables of runs and sweeps, as text, Markdown, CSV or LaTeX",
     "report": "one HTML file: a run's one-page certificate, or tables and plots of many",
+    "bound": "a calculator for every bound",
     "data": "find or download a data set",
 }
 INTERRUPTED = 130

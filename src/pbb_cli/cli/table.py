@@ -9,6 +9,7 @@ from pbb_cli.cli.arguments import Parser
 from pbb_cli.errors import InputError
 from pbb_cli.report.best import pick_best, render_best
 from pbb_cli.report.grid import FORMS, printable
+from pbb_cli.report.other_bounds import bound_columns, split_names
 from pbb_cli.report.published import read_published
 from pbb_cli.report.tables import render
 from pbb_cli.store.collection import Collection, collect
@@ -41,11 +42,22 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("--best", action="store_true", help="the lowest certificate, paying for the choice")
     parser.add_argument("--loss", choices=LOSSES, default="zero_one", help="the loss that --best compares")
+    parser.add_argument(
+        "--bounds", metavar="NAMES", help="more bounds as columns: all, or names with commas; see `pbb bound`"
+    )
     options = parser.parse_intermixed_args(arguments)
 
     collection = gather(options.paths)
+    if options.best and options.bounds:
+        raise InputError("--best compares the runs' own certificates. Remove --bounds.")
     if options.best:
         print(render_best(pick_best(collection, options.loss), options.format))
     else:
-        print(render(collection.runs, options.format, read_published(options.beside)))
+        names = split_names(options.bounds) if options.bounds else []
+        columns, reasons = (
+            bound_columns(names, [run.result for run in collection.runs]) if names else ([], [])
+        )
+        print(render(collection.runs, options.format, read_published(options.beside), columns))
+        for reason in reasons:
+            print(reason, file=sys.stderr)
     return 0

@@ -107,12 +107,13 @@ def _to_config(composed: DictConfig) -> Config:
     for key in ("root", "path", "test_path"):
         if isinstance(dataset, dict) and isinstance(dataset.get(key), str):
             dataset[key] = overrides.absolute(dataset[key])
-    if isinstance(architecture := values.get("architecture"), dict):
-        weights, target = architecture.get("weights"), architecture.get("target")
+    for name in ("architecture", "objective", "certify"):
+        section = values[name] if isinstance(values.get(name), dict) else {}
+        weights, target = section.get("weights"), section.get("target")
         if isinstance(weights, str) and not weights.startswith("hub:"):
-            architecture["weights"] = overrides.absolute(weights)
+            section["weights"] = overrides.absolute(weights)
         if isinstance(target, str) and target.rpartition(":")[0].endswith(".py"):
-            architecture["target"] = overrides.absolute(target)
+            section["target"] = overrides.absolute(target)
     return validate(values)
 
 

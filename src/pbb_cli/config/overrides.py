@@ -20,6 +20,8 @@ _TEXT_KEYS = (
     "dataset.separator",
     "dataset.sheet",
     "architecture.target",
+    "objective.target",
+    "certify.target",
     "architecture.weights",
 )
 MAX_JOBS = 10_000

@@ -35,6 +35,17 @@ class MethodConfig(_Section):
     name: str
     stages: int = _within(8, ge=2, le=30)
     gamma: float = _within(0.5, gt=0, lt=1)
+    sgd_epochs: int = _within(5, ge=0, le=10**9)
+    sgd_lr: float = _within(0.01, gt=0, le=1e30)
+    tolerance: float = _within(0.05, gt=0, lt=1)
+    sampled: bool = False
+    samples: int = _within(8, ge=1, le=10_000)
+    kernel: Literal["rbf", "linear"] = "rbf"
+    bound: Literal["pac", "prpac", "eta_prpac", "tau_prpac", "stability"] = "pac"
+    tau: float = _within(50.0, ge=1, le=1e6)
+    folds: int = _within(0, ge=0, le=100)
+    thresholds: int = _within(15, ge=1, le=10_000)
+    inverse_temperature: float | None = _within(None, gt=0, le=1e15)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +77,9 @@ class DatasetConfig(_Section):
     drop: tuple[Label, ...] = ()
     image_size: int | None = _within(None, ge=1, le=1024)
     pixel_range: tuple[float, float] | None = None
+    size: int = _within(100, ge=1, le=10**6)
+    features: int = _within(5, ge=1, le=1000)
+    separation: float = _within(1.5, ge=0, le=100)
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,13 @@ class PriorConfig(_Section):
     shift: int = _within(0, ge=0, le=1000)
     warp: float = _within(0.0, ge=0, le=90)
     erase: int = _within(0, ge=0, le=10_000)
+    beta: float = _within(1e7, gt=0, le=1e30)
+    ridge: float = _within(1e-4, ge=0, le=1e30)
+    decay: float = _within(0.0, ge=0, le=4)
+
+    @property
+    def optimizer_config(self) -> "OptimizerConfig":
+        return OptimizerConfig(self.optimizer, self.lr, self.momentum, self.beta, self.ridge, self.decay)
 
 
 @dataclass(frozen=True)
@@ -116,6 +137,7 @@ class ObjectiveConfig(_Section):
     name: str
     kl_penalty: float = _within(ge=0, le=1e6)
     loss: TrainingLoss = "cross_entropy"
+    target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +145,9 @@ class OptimizerConfig(_Section):
     name: str
     lr: float = _within(gt=0, le=1e30)
     momentum: float = _within(ge=0, lt=1)
+    beta: float = _within(1e11, gt=0, le=1e30)
+    ridge: float = _within(1e-3, ge=0, le=1e30)
+    decay: float = _within(0.0, ge=0, le=4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +172,7 @@ class CertifyConfig(_Section):
     block_size: int | None = _within(ge=1, le=4096)
     bound: Literal["kl", "catoni"] = "kl"
     per_class: bool = False
+    target: str | None = None
 
 
 @dataclass(frozen=True)

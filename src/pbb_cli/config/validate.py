@@ -64,6 +64,8 @@ def validate(values: Mapping[str, Any]) -> Config:
         raise InputError(_explain(error, values)) from None
     _check_names(config)
     _check_combinations(config)
+    if config.objective.target:
+        config = replace(config, objective=replace(config.objective, name="custom"))
     if config.prior.validation is None:
         chooses = config.prior.sigma == "auto" or config.certify.bound == "catoni"
         share = _SHARE_FOR_TUNING if config.tunes_prior else _SHARE_FOR_CHOICES * chooses

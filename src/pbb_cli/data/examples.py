@@ -1,7 +1,7 @@
 """Examples as tensors. The types say which code may see which examples."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -98,3 +98,6 @@ class PriorSet(Examples):
 @dataclass(frozen=True)
 class BoundSet(Examples):
     """The examples on which the empirical risk is measured. The number of its units is the bound's n (V4)."""
+
+
+SomeExamples = TypeVar("SomeExamples", bound=Examples)

@@ -6,5 +6,6 @@
   bound set may shape freely has a name that starts with `posterior.`.
 - `open_trained(config, weights, device) -> Trained`, for `pbb predict` and `pbb export`.
 
-It may list `ASSUMPTIONS` for the result.
+It may list `ASSUMPTIONS` for the result, and price its own grid of priors with `grid_price(config, model)`.
+`_stochastic_run` does most of this for a network of stochastic weights, and `_vector_run` for other learners.
 """

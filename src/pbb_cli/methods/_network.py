@@ -14,13 +14,14 @@ from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.form import Form
 from pbb_cli.data.scaling import InputLayer, Standardise, TableInput
+from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.monitor import State
 from pbb_cli.randomness import Stream
-from pbb_cli.stochastic import scale_grid
 from pbb_cli.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.stochastic.weights import Family
 from pbb_cli.store.tensors import read_state, write_state
 
@@ -34,9 +35,9 @@ class Notes:
     split_sha256: str
     form: Form
     seed: int  # of the one draw that can be exported
-    sigma: float  # the prior's scale, as it was before the bound set was touched
-    log_union: float
-    signature: tuple[float, ...]  # of the prior's mean, on made-up inputs
+    sigma: float = 0.0  # the prior's scale, as it was before the bound set was touched
+    log_union: float = 0.0
+    signature: tuple[float, ...] = ()  # of the prior's mean, on made-up inputs
 
 
 def family_of(config: Config) -> Family:
@@ -48,18 +49,25 @@ def architecture_key(config: Config) -> str:
     return repr(replace(config.architecture, stochastic=None))
 
 
-def grid_price(config: Config, network: Network) -> float:
-    return scale_grid.price(network) if config.prior.scale_grid else 0.0
+def grid_price(config: Config, model: Model) -> float:
+    """In nats. A method that has a grid of its own prices it."""
+    if own := getattr(components.load("method", config.method.name), "grid_price", None):
+        return own(config, model)
+    return PER_TENSOR.even_price(model.network) if config.prior.scale_grid else 0.0
+
+
+def input_layer(config: Config, form: Form) -> InputLayer:
+    if form.table and (config.architecture.inputs != "scaled" or config.dataset.mean is not None):
+        raise InputError(
+            "A table's columns are scaled one by one. Remove dataset.mean, dataset.std and architecture.inputs."
+        )
+    return TableInput(form.table) if form.table else Standardise(form.input_shape)
 
 
 def build_network(config: Config, form: Form, device: torch.device, prior_set: PriorSet | None) -> Network:
     """With no `prior_set`, nothing is measured or downloaded: stored tensors will fill it."""
     settings, architecture = config.architecture, components.load("architecture", config.architecture.name)
-    scaling: InputLayer = TableInput(form.table) if form.table else Standardise(form.input_shape)
-    if form.table and (settings.inputs != "scaled" or config.dataset.mean is not None):
-        raise InputError(
-            "A table's columns are scaled one by one. Remove dataset.mean, dataset.std and architecture.inputs."
-        )
+    scaling = input_layer(config, form)
     with Stream(
         config.seed, "build"
     ).driving_torch():  # a module may draw constants, and must draw them again
@@ -68,7 +76,7 @@ def build_network(config: Config, form: Form, device: torch.device, prior_set: P
             architecture.supply(layers, settings)
     module = scaling.before(layers).to(device)
     if prior_set is not None:
-        _measure(scaling, config, form, prior_set)
+        measure_inputs(scaling, config, form, prior_set)
         first: Any = next(part for part in layers.modules() if not list(part.children()))
         if getattr(first, "measures_the_prior_set", False):
             rows = slice(max(1, _VALUES_TO_MEASURE // math.prod(form.input_shape)))
@@ -78,7 +86,7 @@ def build_network(config: Config, form: Form, device: torch.device, prior_set: P
     return freeze_others(network, network.own_weights(), trainable)[0]
 
 
-def _measure(scaling: InputLayer, config: Config, form: Form, prior_set: PriorSet) -> None:
+def measure_inputs(scaling: InputLayer, config: Config, form: Form, prior_set: PriorSet) -> None:
     mean, std, inputs = config.dataset.mean, config.dataset.std, config.architecture.inputs
     if inputs != "scaled":
         white = 255.0 if prior_set.inputs.dtype == torch.uint8 and form.unit == 1 else form.unit
@@ -99,22 +107,34 @@ def store_model(path: Path, model: Model, notes: Notes) -> None:
     write_state(path, State(model.tensors(), asdict(notes)))
 
 
-def open_model(path: Path, config: Config, device: torch.device) -> tuple[Model, Notes]:
-    """In a network that is built afresh, so that nothing that training left in the module can last (V3)."""
+def read_weights_file(path: Path) -> tuple[dict[str, torch.Tensor], Notes]:
     stored = read_state(path, remedy="Restore it from a copy, or train again.")
     try:
-        notes = TypeAdapter(Notes).validate_python(stored.values)
+        return stored.tensors, TypeAdapter(Notes).validate_python(stored.values)
     except ValidationError:
         raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from None
+
+
+def require_split(notes: Notes, split: Split) -> None:
+    if (notes.split_sha256, notes.form) != (split.sha256, split.form):
+        raise InputError(
+            "The stored weights were trained on other data, or on another split of it, so their prior may "
+            "have seen this bound set. Use the original data, or train again."
+        )
+
+
+def open_model(path: Path, config: Config, device: torch.device) -> tuple[Model, Notes]:
+    """In a network that is built afresh, so that nothing that training left in the module can last (V3)."""
+    tensors, notes = read_weights_file(path)
     network = build_network(config, notes.form, device, None)
     network, _ = freeze_others(
         network, network.own_weights(), stochastic_names(network, config.architecture.stochastic)
     )
-    if notes.log_union != grid_price(config, network):
+    model = Model.from_tensors(network, family_of(config), tensors)
+    if notes.log_union != grid_price(config, model):
         raise InputError(
-            "The stored weights were trained with another prior.scale_grid. Restore it, or train again."
+            "The stored weights were trained with another method or prior.scale_grid. Restore it, or train again."
         )
-    model = Model.from_tensors(network, family_of(config), stored.tensors)
     if not same_signature(
         notes.signature, signature(network, model.prior.mean, made_up_inputs(config, notes.form))
     ):

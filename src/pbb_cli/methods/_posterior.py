@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 
+from torch import Tensor
+
 from pbb_cli import components
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import Examples
 from pbb_cli.history import Epoch
-from pbb_cli.monitor import Monitor
+from pbb_cli.methods._stochastic_run import Setting
 from pbb_cli.randomness import Stream
-from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.scale_grid import ScaleGrid
 from pbb_cli.stochastic.weights import WeightDistribution, kl_divergence
 from pbb_cli.training import principal
 from pbb_cli.training.class_weights import for_training
@@ -25,31 +27,42 @@ class Fit:
     history: list[Epoch]
 
 
+@dataclass(frozen=True)
+class Start:
+    """Where training begins, if not at the prior."""
+
+    offset: Tensor
+    log_factor: float
+
+
 def objective_class(config: Config) -> type[Objective]:
-    return components.load("objective", config.objective.name).build
+    module = components.load("objective", config.objective.name)
+    return module.configure(config.objective) if hasattr(module, "configure") else module.build
 
 
 def fit_posterior(
-    config: Config,
-    network: Network,
+    setting: Setting,
     prior: WeightDistribution,
     examples: Examples,
     objective: Objective,
-    monitor: Monitor,
     *,
-    classes: int,
-    on_grid: bool,
+    grid: ScaleGrid | None,
     stage: str = "posterior",
+    start: Start | None = None,
 ) -> Fit:
-    start, basis = prior, None
-    examples = for_training(examples, config.train.class_weights, classes)
+    config, network, monitor = setting.config, setting.front.tail, setting.monitor
+    turned, basis = prior, None
+    examples = for_training(examples, config.train.class_weights, len(setting.split.form.classes))
     if config.train.basis == "principal":
         rows = next(iter(network.shapes.values()))[0]
         basis = principal.principal_basis(examples.inputs, rows, monitor.checkpoints)
-        start, examples = principal.along_axes(basis, prior, examples)
+        turned, examples = principal.along_axes(basis, prior, examples)
     learner = PosteriorLearner(
-        network, start, objective, config.train, loss=config.objective.loss, on_grid=on_grid
+        network, turned, objective, config.train, loss=config.objective.loss, grid=grid
     )
+    if start:
+        learner.tensors["offset"].detach().copy_(start.offset)
+        learner.tensors["log_factor"].detach().fill_(start.log_factor)
     regimen = Regimen(
         stage=stage,
         epochs=config.train.epochs,

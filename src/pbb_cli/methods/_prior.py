@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pbb_cli import __version__, components
-from pbb_cli.config.schema import Config, OptimizerConfig
+from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.form import Form
 from pbb_cli.errors import InputError
@@ -137,7 +137,7 @@ def _recipe(config: Config, stochastic: list[str]) -> Recipe:
         epochs=settings.epochs,
         batch_size=settings.batch_size,
         schedule=settings.schedule,
-        optimizer=OptimizerConfig(settings.optimizer, settings.lr, settings.momentum),
+        optimizer=settings.optimizer_config,
         precision=config.train.precision,
         weight_decay=settings.weight_decay,
         label_smoothing=settings.label_smoothing,

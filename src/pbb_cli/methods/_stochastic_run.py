@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.certify.certificate import bound_by_holdout
+from pbb_cli.certify.certificate import bound_by_holdout, certify
 from pbb_cli.certify.checks import check_fixed_tensors, check_model, same_signature, signature
+from pbb_cli.certify.classes import certify_classes
 from pbb_cli.certify.evaluate import risks_of_prior, risks_on_test_set
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError, RunError
+from pbb_cli.errors import RunError
 from pbb_cli.history import Epoch
 from pbb_cli.methods._network import (
     Notes,
@@ -19,6 +20,7 @@ from pbb_cli.methods._network import (
     grid_price,
     made_up_inputs,
     open_model,
+    require_split,
     store_model,
 )
 from pbb_cli.methods._prior import hold_back, is_learnt, make_prior
@@ -41,7 +43,6 @@ class Setting:
     front: Front
     monitor: Monitor
     draw_seed: int
-    log_union: float  # the price of the grid of prior scales
 
 
 # The prior, as finally picked, then each distribution that was learnt from it. The last is the posterior.
@@ -50,7 +51,7 @@ Certify = Callable[[Setting, Model, BoundSet, Validation | None], tuple[dict[str
 
 
 def train_and_certify(
-    config: Config, split: Split, workspace: Workspace, learn: Learn, certify: Certify
+    config: Config, split: Split, workspace: Workspace, learn: Learn, certifier: Certify
 ) -> Findings:
     folder, monitor = workspace.folder, workspace.monitor
     features = FeatureStore(monitor.progress, workspace.shared, architecture_key(config))
@@ -59,11 +60,7 @@ def train_and_certify(
 
     # From here on only the stored weights are used, so the certificate belongs to the file (V6).
     whole, notes = open_model(folder.weights, config, split.train.labels.device)
-    if (notes.split_sha256, notes.form) != (split.sha256, split.form):
-        raise InputError(
-            "The stored weights were trained on other data, or on another split of it, so their prior may "
-            "have seen this bound set. Use the original data, or train again."
-        )
+    require_split(notes, split)
     front = Front(whole.network, features)
     model, history = front.shorten(whole), folder.read_history()
     seconds = {
@@ -82,8 +79,8 @@ def train_and_certify(
     if config.certify.enabled:
         check_model(whole, split.bound_set, seed=workspace.draw_seed)
         bound_set = front.features(split.bound_set)
-        setting = Setting(config, split, front, monitor, workspace.draw_seed, model.log_union)
-        certificates, seconds["certify"] = certify(setting, model, bound_set, validation)
+        setting = Setting(config, split, front, monitor, workspace.draw_seed)
+        certificates, seconds["certify"] = certifier(setting, model, bound_set, validation)
         if is_learnt(config):
             holdout = bound_by_holdout(model.network, model.prior.mean, bound_set, config.certify)
     if split.test is not None and not config.tunes_prior:
@@ -97,14 +94,29 @@ def train_and_certify(
     return Findings(folder.weights_sha256(), certificates, holdout, test, validation, seconds)
 
 
+def certify_posterior(
+    setting: Setting, model: Model, bound_set: BoundSet, validation: Validation | None
+) -> tuple[dict[str, Certificate], float]:
+    """The usual `Certify`: one posterior against one prior, overall and, if asked, by class."""
+    config, seed, monitor = setting.config.certify, setting.draw_seed, setting.monitor
+    forecast = validation.mean if validation else None
+    certificates, seconds = certify(model, bound_set, config, seed=seed, monitor=monitor, forecast=forecast)
+    if config.per_class:
+        by_class, more = certify_classes(
+            model, bound_set, setting.split.form.classes, config, seed=seed, monitor=monitor
+        )
+        certificates, seconds = certificates | by_class, seconds + more
+    return certificates, seconds
+
+
 def _train(config: Config, split: Split, workspace: Workspace, features: FeatureStore, learn: Learn) -> None:
     prior = make_prior(config, split.prior_set, split.form, workspace, features)
     network, probes = prior.network, split.bound_set.take(slice(_PROBES)).inputs
-    fixed, log_union = network.fixed_tensors(), grid_price(config, network)
+    fixed = network.fixed_tensors()
     made_up = signature(network, prior.mean, made_up_inputs(config, split.form))
     is_foreign = config.architecture.target is not None
     before = signature(network, prior.mean, probes) if is_foreign else ()
-    setting = Setting(config, split, prior.front, workspace.monitor, workspace.draw_seed, log_union)
+    setting = Setting(config, split, prior.front, workspace.monitor, workspace.draw_seed)
     chain, history = learn(setting, WeightDistribution.around(prior.mean, family_of(config), prior.sigma))
     check_fixed_tensors(network, fixed)
     if is_foreign and not same_signature(before, signature(network, prior.mean, probes)):
@@ -117,5 +129,5 @@ def _train(config: Config, split: Split, workspace: Workspace, features: Feature
     store_model(
         workspace.folder.weights,
         model,
-        Notes(split.sha256, split.form, config.seed, prior.sigma, log_union, made_up),
+        Notes(split.sha256, split.form, config.seed, prior.sigma, grid_price(config, model), made_up),
     )

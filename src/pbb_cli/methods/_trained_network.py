@@ -14,7 +14,7 @@ from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.devices import exact_float32
 from pbb_cli.errors import InputError
-from pbb_cli.methods._network import open_model
+from pbb_cli.methods._network import open_model, require_split
 from pbb_cli.methods._prior import is_learnt
 from pbb_cli.monitor import Progress
 from pbb_cli.randomness import Stream
@@ -51,10 +51,7 @@ class TrainedNetwork(Trained):
 
     def fixed_network(self, which: Exported, split: Split) -> FixedNetwork:
         model, config, notes = self._model, self._config, self._notes
-        if (notes.split_sha256, notes.form) != (split.sha256, split.form):
-            raise InputError(
-                "The stored weights were trained on other data, or on another split of it. Train again."
-            )
+        require_split(notes, split)
         delta = total_delta(
             config.certify.delta, config.certify.delta_mc
         )  # nothing is estimated, so δ′ is free

@@ -18,6 +18,7 @@ from pbb_cli.methods._prior import prior_fraction
 from pbb_cli.methods._stochastic_run import Setting, train_and_certify
 from pbb_cli.methods._trained_network import TrainedNetwork
 from pbb_cli.stochastic.model import Model
+from pbb_cli.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.result import Findings, Validation
 from pbb_cli.store.workspace import Workspace
@@ -56,7 +57,7 @@ def open_trained(config: Config, weights: Path, device: torch.device) -> Trained
 
 
 def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDistribution], list[Epoch]]:
-    config, network = setting.config, setting.front.tail
+    config = setting.config
     bound_set = setting.front.features(setting.split.bound_set)
     stages = config.method.stages
     starts = chunk_starts(bound_set.n, stages)
@@ -73,16 +74,9 @@ def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDist
             overhead=confidence_cost(n=n, delta=delta),
         )
         # A stage is handed the chunks up to its own, and nothing later (V2).
+        grid = PER_TENSOR if config.prior.scale_grid and stage == 1 else None
         fit = fit_posterior(
-            config,
-            network,
-            chain[-1],
-            bound_set.units(0, end),
-            objective,
-            setting.monitor,
-            classes=len(setting.split.form.classes),
-            on_grid=config.prior.scale_grid and stage == 1,
-            stage=f"posterior{stage}",
+            setting, chain[-1], bound_set.units(0, end), objective, grid=grid, stage=f"posterior{stage}"
         )
         chain[-1:] = [fit.prior, fit.posterior]
         history += fit.history

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pbb_cli.bounds.certificate import Certificate, confidence_after, recompute
+from pbb_cli.bounds.certificate import Certificate, confidence_after, recompute, total_delta
 from pbb_cli.errors import InputError
 from pbb_cli.report.claims import caveats, new_data, units
 from pbb_cli.report.grid import Grid
@@ -37,19 +37,18 @@ def pick_best(collection: Collection, loss: str) -> Best:
     candidates = count_launched(collection)
     # Runs may have been given different δs. One budget must cover them all, so take the strictest.
     entries = [run.result.certificate[loss] for run in certified]
-    delta = min(entry.delta for entry in entries)
-    delta_mc = min((entry.delta_mc for entry in entries if entry.delta_mc), default=0.0)
+    whole = min(total_delta(entry.delta, entry.delta_mc) for entry in entries)
 
     def paid_for(run: Run) -> Certificate:
         try:
-            return recompute(
-                run.result.certificate[loss], delta=delta / candidates, delta_mc=delta_mc / candidates
-            )
-        except ValueError as error:
+            entry = run.result.certificate[loss]
+            share = whole / total_delta(entry.delta, entry.delta_mc) / candidates  # δ and δ′ keep their ratio
+            return recompute(entry, delta=entry.delta * share, delta_mc=entry.delta_mc * share)
+        except (ValueError, ZeroDivisionError) as error:
             raise InputError(f"The certificate in {run.folder.path} is damaged: {error}.") from None
 
     run, certificate = min(((run, paid_for(run)) for run in certified), key=lambda pair: pair[1].value)
-    return Best(run, loss, certificate, candidates, confidence_after(delta, delta_mc))
+    return Best(run, loss, certificate, candidates, confidence_after(whole))
 
 
 def render_best(best: Best, form: str) -> str:

@@ -54,6 +54,7 @@ class Layout:
 
 def _settings(run: Run) -> dict[str, Any]:
     settings = flatten(run.result.config)
+    settings |= {f"{group}.name": name for group, name in run.result.names.items()}
     path = settings.get("dataset.path")
     settings["dataset.name"] = PurePath(str(path)).name if path else run.result.data.name
     settings["dataset.sha256"] = run.result.data.sha256[:12]  # two files may share a name

@@ -49,7 +49,9 @@ def _kl_per_example(result: Result) -> float | None:
 
 
 def _test_error(predictor: str) -> Callable[[Result], float | None]:
-    return lambda result: result.test[predictor]["zero_one"] if result.test else None
+    return lambda result: (
+        result.test[predictor]["zero_one"] if result.test and predictor in result.test else None
+    )
 
 
 def _validation_error(predictor: str) -> Callable[[Result], float | None]:
@@ -67,6 +69,9 @@ TEST_ERROR = Measure("test_stochastic", "Test", _test_error("stochastic"))
 COLUMNS = (
     CERTIFICATE,
     Measure("certificate_cross_entropy", "Cert. CE", _certificate("cross_entropy"), is_limit=True),
+    Measure(
+        "unverified_zero_one", "Unverified", lambda result: result.unverified.get("zero_one"), is_limit=True
+    ),
     Measure("kl_over_n", "KL/n", _kl_per_example, places=5),
     EMPIRICAL,
     HOLDOUT,
@@ -74,6 +79,7 @@ COLUMNS = (
     Measure("test_mean", "Test mean", _test_error("mean")),
     Measure("test_ensemble", "Test ens.", _test_error("ensemble")),
     Measure("test_prior", "Test prior", _test_error("prior")),
+    Measure("test_cross_validated", "Test CV", _test_error("cross_validated")),
     Measure("validation_mean", "Valid. mean", _validation_error("mean")),
     Measure("validation_stochastic", "Valid. stoch.", _validation_error("stochastic")),
 )

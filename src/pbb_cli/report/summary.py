@@ -15,20 +15,21 @@ _PREDICTOR_TITLES = {
     "mean": "posterior mean",
     "ensemble": "ensemble",
     "prior": "prior mean",
+    "cross_validated": "by cross-validation",
 }
 _WIDTH = 80
 
 
 def summarise(result: Result) -> str:
-    config, data = result.config, result.data
-    name = {key: config[key]["name"] for key in ("architecture", "prior", "distribution", "objective")}
-    title = (
-        f"{data.name}, {name['architecture']}, {name['prior']} {name['distribution']} prior, "
-        f"objective {name['objective']}, seed {config['seed']}"
-    )
+    name = result.name_of
+    # A method that names its own prior has no use for the distribution group.
+    prior = name("prior") + f" {name('distribution')}" * ("prior" not in result.names)
+    method = f", method {result.method}" * (result.method != "backprop")
+    title = f"{result.data.name}, {name('architecture')}, {prior} prior, "
+    title += f"objective {name('objective')}{method}, seed {result.config['seed']}"
     rows = _rows(result)
     table = [as_text(Grid(("", *_LOSS_TITLES.values()), tuple(rows), text_columns=1))] if rows else []
-    remarks = [*_remarks(result), *(f"Warning: {text}" for text in result.warnings)]
+    remarks = [*_remarks(result), *result.remarks, *(f"Warning: {text}" for text in result.warnings)]
     paragraphs = [textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False) for text in remarks]
     return "\n\n".join([title, *table, *map(as_text, class_table(result)), *paragraphs]) + "\n"
 
@@ -38,7 +39,7 @@ def _rows(result: Result) -> list[tuple[str, ...]]:
         return (title, *(cell(loss) for loss in _LOSS_TITLES))
 
     def measured(title: str, risks: Risks) -> tuple[str, ...]:
-        return row(title, lambda loss: f"{risks[loss]:.4f}")
+        return row(title, lambda loss: f"{risks[loss]:.4f}" if loss in risks else "")
 
     def certified(title: str, cell: Callable[[Certificate], str]) -> tuple[str, ...]:
         return row(title, lambda loss: cell(result.certificate[loss]) if loss in result.certificate else "")
@@ -51,10 +52,16 @@ def _rows(result: Result) -> list[tuple[str, ...]]:
             certified("  with Monte Carlo slack", lambda entry: rounded_up(entry.main_term.empirical_upper)),
             certified("KL/n", lambda entry: f"{entry.main_term.kl / entry.main_term.n:.6f}"),
         ]
+    if own := result.unverified:
+        rows.append(row("Your bound, unverified", lambda loss: rounded_up(own[loss]) if loss in own else ""))
     if result.holdout:
         rows.append(("Hold-out bound, prior mean", rounded_up(result.holdout.value), ""))
     if result.test:
-        rows += [measured(f"Test, {title}", result.test[key]) for key, title in _PREDICTOR_TITLES.items()]
+        rows += [
+            measured(f"Test, {title}", result.test[key])
+            for key, title in _PREDICTOR_TITLES.items()
+            if key in result.test
+        ]
     if validation := result.validation:
         scale = (
             f", σ = {validation.sigma:.3g}"
@@ -85,7 +92,7 @@ def _remarks(result: Result) -> list[str]:
         facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
     remarks = [
         f"{facts}, {result.seconds['total']:.0f} s. Each bound holds on its own; the lowest of them does not.",
-        f"With {confidence_percent(certificate.confidence)} confidence, the stochastic network, which draws "
+        f"With {confidence_percent(certificate.confidence)} confidence, the stochastic predictor, which draws "
         f"fresh weights for each prediction, has an error rate of at most {percent_up(certificate.value)} on "
         f"{new_data(result)}, provided that the {units(result)} are "
         "independent draws from the same source.",

@@ -7,19 +7,26 @@ from pbb_cli.bounds.certificate import LOSSES
 from pbb_cli.report.claims import TUNING, caveats
 from pbb_cli.report.grid import FORMS, Grid, latex_text, markdown_text
 from pbb_cli.report.layout import GROUPED_BY, Layout, arrange
-from pbb_cli.report.measures import COLUMNS
+from pbb_cli.report.measures import COLUMNS, Measure
 from pbb_cli.report.numbers import confidence_percent
+from pbb_cli.report.other_bounds import NOTE
 from pbb_cli.report.published import Published
 from pbb_cli.store.collection import Run
 
 
-def grids(layout: Layout, published: Published) -> list[Grid]:
+def _columns(more: Sequence[Measure]) -> tuple[Measure, ...]:
+    return COLUMNS[0], *more, *COLUMNS[1:]
+
+
+def grids(layout: Layout, published: Published, more: Sequence[Measure] = ()) -> list[Grid]:
     """One for each group, with the measures that any of its runs has."""
     averaged = any(len(row.runs) > 1 for group in layout.groups for row in group.rows)
     names = ("Objective", *layout.columns)
     tables = []
     for group in layout.groups:
-        measures = [measure for measure in COLUMNS if any(measure.values(row.runs) for row in group.rows)]
+        measures = [
+            measure for measure in _columns(more) if any(measure.values(row.runs) for row in group.rows)
+        ]
         header = (*names, *["Runs"] * averaged, *(measure.title for measure in measures), *published.columns)
         rows = tuple(
             (
@@ -35,17 +42,17 @@ def grids(layout: Layout, published: Published) -> list[Grid]:
     return tables
 
 
-def _flat_grid(layout: Layout, published: Published) -> Grid:
+def _flat_grid(layout: Layout, published: Published, more: Sequence[Measure]) -> Grid:
     """All groups in one table, with one number in each cell."""
     names = (*GROUPED_BY, "objective", *layout.columns)
-    numbers = [name for measure in COLUMNS for name in (measure.key, f"{measure.key}_sd")]
+    numbers = [name for measure in _columns(more) for name in (measure.key, f"{measure.key}_sd")]
     rows = tuple(
         (
             *group.names,
             row.objective,
             *row.settings,
             str(len(row.runs)),
-            *(cell for measure in COLUMNS for cell in measure.cells(row.runs, extra_places=2)),
+            *(cell for measure in _columns(more) for cell in measure.cells(row.runs, extra_places=2)),
             *published.cells((*group.names, row.objective)),
         )
         for group in layout.groups
@@ -82,7 +89,11 @@ def with_note(tables: Sequence[Grid], note: str, form: str) -> str:
     return "\n\n".join([*map(FORMS[form], tables), *([wrapped[form]] if form in wrapped else [])])
 
 
-def render(runs: Sequence[Run], form: str, published: Published | None = None) -> str:
+def render(
+    runs: Sequence[Run], form: str, published: Published | None = None, more: Sequence[Measure] = ()
+) -> str:
     layout, published = arrange(runs), published or Published()
-    tables = [_flat_grid(layout, published)] if form == "csv" else grids(layout, published)
-    return with_note(tables, legend(runs), form)
+    tables = [_flat_grid(layout, published, more)] if form == "csv" else grids(layout, published, more)
+    return with_note(
+        tables, legend(runs) + f" {NOTE}" * (bool(more) or any(run.result.unverified for run in runs)), form
+    )

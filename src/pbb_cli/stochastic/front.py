@@ -6,20 +6,17 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from pbb_cli.data.examples import Examples
+from pbb_cli.data.examples import Examples, SomeExamples
 from pbb_cli.data.scaling import InputLayer
 from pbb_cli.data.split import Split
 from pbb_cli.devices import exact_float32
 from pbb_cli.monitor import Monitor, Progress, State
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network, hash_tensors
-
-SomeExamples = TypeVar("SomeExamples", bound=Examples)
 
 CHECKPOINT_SECONDS = 60.0
 _CHEAP = (InputLayer, nn.Flatten, nn.Dropout)  # running these again costs less than storing their output

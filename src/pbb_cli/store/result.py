@@ -1,12 +1,10 @@
 """What `result.json` holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from pbb_cli.bounds.certificate import LOSSES, Certificate, Holdout, Risks
+from pbb_cli.bounds.certificate import Certificate, Holdout, Risks
 from pbb_cli.data.form import Form
-
-PREDICTORS = ("stochastic", "mean", "ensemble", "prior")
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,10 @@ class Findings:
     test: dict[str, Risks] | None
     validation: Validation | None
     seconds: dict[str, float]
+    names: dict[str, str] = field(
+        default_factory=dict
+    )  # for the parts that its config groups do not describe
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class _Provenance:
 @dataclass(frozen=True)
 class Result(Findings, _Provenance):
     warnings: tuple[str, ...] = ()
+    unverified: Risks = field(default_factory=dict)  # the values of the user's own bound
+
+    def name_of(self, group: str) -> str:
+        return self.names.get(group) or str(self.config[group]["name"])
 
     def __post_init__(self) -> None:
         """Checks all that a table relies on, so that a damaged file is named rather than crashed on."""
@@ -81,9 +87,16 @@ class Result(Findings, _Provenance):
             raise ValueError("a class's count is out of range")
         if "seed" not in self.config or "total" not in self.seconds or not self.data.classes:
             raise ValueError("the seed, the total time or the classes are missing")
-        risks = [] if self.test is None else [self.test.get(predictor, {}) for predictor in PREDICTORS]
-        risks += [self.validation.mean, self.validation.stochastic] if self.validation else []
-        probabilities = [by_loss.get(loss, -1) for by_loss in risks for loss in LOSSES]
+        if self.test is not None and "stochastic" not in self.test:
+            raise ValueError("the stochastic predictor's test error is missing")
+        risks = [
+            *(self.test or {}).values(),
+            *([self.validation.mean, self.validation.stochastic] if self.validation else []),
+        ]
+        probabilities = [
+            value for by_loss in risks for value in (by_loss.get("zero_one", -1), *by_loss.values())
+        ]
+        probabilities += self.unverified.values()
         if self.certificate and "zero_one" not in self.certificate:
             raise ValueError("the certificate of the 0-1 loss is missing")
         for entry in self.certificate.values():

@@ -1,14 +1,13 @@
 """How much each class counts in training. A certificate is never weighted."""
 
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 
-from pbb_cli.data.examples import Examples
+from pbb_cli.data.examples import SomeExamples
 from pbb_cli.errors import InputError
 
 ClassWeights = Literal["balanced"] | tuple[float, ...] | None
-SomeExamples = TypeVar("SomeExamples", bound=Examples)
 
 
 def check_class_weights(weights: ClassWeights, classes: tuple[str, ...]) -> None:

@@ -9,8 +9,8 @@ from torch import Tensor
 from pbb_cli.config.schema import TrainConfig, TrainingLoss
 from pbb_cli.data.examples import Examples
 from pbb_cli.randomness import Stream
-from pbb_cli.stochastic import scale_grid
 from pbb_cli.stochastic.network import Network
+from pbb_cli.stochastic.scale_grid import ScaleGrid
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.training.cuda_graph import Graphed
 from pbb_cli.training.noise import TrainingNoise
@@ -22,7 +22,7 @@ from pbb_cli.training.smooth_error import SmoothErrorGradient
 class PosteriorLearner:
     """Learns mean = prior mean + offset and scale = prior scale · exp(log_ratio), both starting at the prior.
 
-    With `on_grid`, it also learns a factor exp(log_factor) on the prior scale of each parameter tensor.
+    With a `grid`, it also learns factors exp(log_factor) on the prior scale.
     Autograd handles the network and the scalar objective. The chain rule through sampling and the KL is
     written out, because autograd would make three times as many passes over the weights.
     """
@@ -35,12 +35,12 @@ class PosteriorLearner:
         config: TrainConfig,
         *,
         loss: TrainingLoss = "cross_entropy",
-        on_grid: bool = False,
+        grid: ScaleGrid | None = None,
     ) -> None:
         network.module.eval()  # normalisation layers stay as the prior left them (V3)
         on_gpu = network.device.type != "cpu"
         self._prior = prior
-        self._sizes = network.sizes
+        self._grid, self._sizes = grid, grid.sizes(network) if grid else []
         self._objective = objective.to(network.device)
         self._smooth = SmoothErrorGradient(network, config.precision) if loss == "zero_one" else None
         self._risk = self._smooth or RiskGradient(network, objective.loss, config.precision)
@@ -52,7 +52,7 @@ class PosteriorLearner:
         self.matrices = network.hidden_matrices()
         self.tensors = {"offset": self._offset, "log_ratio": self._log_ratio}
         self._log_factor: Tensor | None = None
-        if on_grid:
+        if grid:
             self._log_factor = prior.mean.new_zeros(len(self._sizes), requires_grad=True)
             self._log_factor.grad = self._factor_gradient = torch.zeros_like(self._log_factor)
             self.tensors["log_factor"] = self._log_factor
@@ -64,10 +64,10 @@ class PosteriorLearner:
             self._compute = Graphed(self.gradients_under)
 
     def prior(self) -> WeightDistribution:
-        """The prior that was given or, with `on_grid`, the grid's nearest to the one that was learnt."""
-        if self._log_factor is None:
+        """The prior that was given or, with a grid, its point nearest to the one that was learnt."""
+        if self._grid is None or self._log_factor is None:
             return self._prior
-        scale = self._prior_scale_times(scale_grid.nearest_factors(self._log_factor))
+        scale = self._prior_scale_times(self._grid.nearest_factors(self._log_factor))
         return WeightDistribution(self._prior.family, self._prior.mean, scale)
 
     def posterior(self) -> WeightDistribution:
@@ -110,10 +110,10 @@ class PosteriorLearner:
         return torch.stack([value, risk, error, kl])
 
     def _prior_scale(self) -> Tensor:
-        if self._log_factor is None:
+        if self._grid is None or self._log_factor is None:
             return self._prior.scale
-        reach = scale_grid.STEP * scale_grid.REACH
-        return self._prior_scale_times(self._log_factor.detach().clamp_(-reach, reach).exp())
+        lowest, highest = self._grid.step * self._grid.lowest, self._grid.step * self._grid.highest
+        return self._prior_scale_times(self._log_factor.detach().clamp_(lowest, highest).exp())
 
     def _prior_scale_times(self, factors: Tensor) -> Tensor:
         pieces = self._prior.scale.split(self._sizes)

@@ -101,7 +101,9 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         )
     else:
         verdict.open_questions.append("The prior was made from the prior set alone. --full trains it again.")
-    verdict.open_questions.append("The test errors, the training history and the timings are as stated.")
+    verdict.open_questions.append(
+        "The test errors, the history, the timings and any unverified bound are as stated."
+    )
     verdict.open_questions.extend(assumptions_of(config, split))
     return verdict
 

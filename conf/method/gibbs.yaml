@@ -1,0 +1,3 @@
+name: gibbs
+thresholds: 15
+inverse_temperature: null

@@ -1,0 +1,5 @@
+name: svm
+kernel: rbf
+bound: pac
+tau: 50.0
+folds: 0

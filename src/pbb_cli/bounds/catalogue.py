@@ -1,0 +1,215 @@
+"""Every bound that pbb can compute, each with its conditions. All hold with probability 1 − δ.
+
+They share one condition: the loss lies in [0, 1], and the n examples are independent draws from one source.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pbb_cli.bounds import general
+from pbb_cli.bounds.binary_kl import kl_inverse, round_up
+from pbb_cli.bounds.binomial import clopper_pearson
+from pbb_cli.bounds.catoni import catoni_bound
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, confidence_cost, kl_bound, single_draw_bound
+from pbb_cli.bounds.stability import stability_bound
+
+# What a bound may need besides q, n and δ, with the open interval that it must lie in.
+CONSTANTS = {
+    "kl": ("KL(Q‖P), for a prior P that has not seen the examples", -1e-300, math.inf),
+    "c": ("Catoni's constant, fixed before the examples were seen", 0, math.inf),
+    "eta": ("the linear bound's η, fixed before the examples were seen", 0, math.inf),
+    "lam": ("λ; the best by default", 0, 2),
+    "alpha": ("van Erven's α, fixed beforehand; 2 by default", 1, math.inf),
+    "v": ("van Erven's largest η, fixed beforehand; 4 by default", 0, math.inf),
+    "weight": ("the predictor's prior weight, fixed beforehand; 1/size in a finite class", 0, 1 + 1e-15),
+    "dimension": ("the VC dimension of the class, for the 0-1 loss", 1 - 1e-15, math.inf),
+    "chi_square": ("χ²(Q‖P)", -1e-300, math.inf),
+    "variance": ("a limit on the empirical risk's variance; 1/(4n) by default", 0, math.inf),
+    "gamma": ("γ, fixed beforehand, where Q is exactly ∝ P·exp(−γ·empirical risk)", -1e-300, math.inf),
+    "beta": ("the most that one example moves the learner's output w", -1e-300, math.inf),
+    "sigma": ("σ, fixed beforehand, where Q = N(w, σ²I)", 0, math.inf),
+    "log_ratio": ("ln(Q(w)/P(w)) for one draw w, whose own empirical risk is given", -math.inf, math.inf),
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    q: float  # the empirical risk
+    n: int
+    delta: float
+    constants: dict[str, float] = field(default_factory=dict)
+    fixed: bool = False  # one predictor, which does not depend on the examples
+    zero_one: bool = True  # and each of its losses is 0 or 1
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.q <= 1 and 1 <= self.n <= 10**15 and 0 < self.delta < 1):
+            raise ValueError("the empirical risk must lie in [0, 1], n in [1, 1e15] and δ in (0, 1)")
+        for name, value in self.constants.items():
+            if name not in CONSTANTS or not CONSTANTS[name][1] < value < CONSTANTS[name][2]:
+                raise ValueError(f"{name}={value} is unknown or out of range")
+
+    def __getitem__(self, name: str) -> float:
+        return self.constants[name]
+
+    @property
+    def nats(self) -> float:
+        return -math.log(self.delta)
+
+    @property
+    def complexity(self) -> float:
+        """C = (KL + ln(2√n/δ))/n."""
+        return (self["kl"] + confidence_cost(n=self.n, delta=self.delta)) / self.n
+
+    def usual(self) -> dict[str, Any]:
+        return {"empirical_risk": self.q, "n": self.n, "delta": self.delta}
+
+
+@dataclass(frozen=True)
+class Bound:
+    source: str
+    formula: Callable[[Facts], float]
+    needs: tuple[str, ...] = ("kl",)
+    follows_from_kl: bool = False  # it holds whenever the kl bound does, so choosing between them is free
+    objection: Callable[[Facts], str | None] = lambda facts: None
+
+
+def _lambda(f: Facts) -> float:
+    lam = f.constants.get("lam", 2 / (math.sqrt(2 * f.q / f.complexity + 1) + 1))
+    return math.inf if lam >= 2 else (f.q + f.complexity / lam) / (1 - lam / 2)
+
+
+def _van_erven(f: Facts) -> float:
+    alpha, largest = f.constants.get("alpha", 2.0), f.constants.get("v", 4.0)
+    grid = math.log(f.n, alpha) / 2 + max(math.log(largest / math.sqrt(8 * alpha), alpha), 0) + math.e
+    cost = alpha * (f["kl"] + f.nats + math.log(grid)) / f.n
+    eta = min(largest, math.sqrt(8 * cost))  # it holds for every η up to v at once
+    return f.q + eta / 8 + cost / eta
+
+
+def _vc(f: Facts) -> float:
+    return f.q + math.sqrt(
+        8 * (f["dimension"] * math.log(2 * math.e * f.n / f["dimension"]) + math.log(4) + f.nats) / f.n
+    )
+
+
+def _gibbs(f: Facts) -> float:
+    gamma, nats = f["gamma"], confidence_cost(n=f.n, delta=f.delta)
+    divergence = gamma * math.sqrt((nats + math.log(4)) / f.n) + gamma * gamma / (4 * f.n)
+    return kl_inverse(f.q, (divergence + nats + math.log(2)) / f.n)
+
+
+def _few(f: Facts) -> str | None:
+    return f"it needs n ≥ {MIN_EXAMPLES}" if f.n < MIN_EXAMPLES else None
+
+
+def _not_fixed(f: Facts) -> str | None:
+    return (
+        None if f.fixed else "it needs one predictor that was fixed before the examples were seen (--fixed)"
+    )
+
+
+def _not_binary(f: Facts) -> str | None:
+    return None if f.zero_one else "it needs a loss that is always 0 or 1"
+
+
+def _relaxed(source: str, formula: Callable[[Facts], float]) -> Bound:
+    return Bound(source, formula, follows_from_kl=True, objection=_few)
+
+
+BOUNDS = {
+    "kl": _relaxed("Langford and Seeger; Maurer", lambda f: kl_bound(kl_divergence=f["kl"], **f.usual())),
+    "mcallester": _relaxed("McAllester", lambda f: f.q + math.sqrt(f.complexity / 2)),
+    "quad": _relaxed(
+        "Rivasplata et al.", lambda f: (math.sqrt(f.q + f.complexity / 2) + math.sqrt(f.complexity / 2)) ** 2
+    ),
+    "lambda": _relaxed("Thiemann et al.", _lambda),
+    "tolstikhin_seldin": _relaxed(
+        "Tolstikhin and Seldin", lambda f: f.q + math.sqrt(2 * f.q * f.complexity) + 2 * f.complexity
+    ),
+    "catoni": Bound(
+        "Catoni", lambda f: catoni_bound(kl_divergence=f["kl"], c=f["c"], **f.usual()), ("kl", "c")
+    ),
+    "linear": Bound(
+        "Catoni; Alquier et al.",
+        lambda f: f.q + f["eta"] / (8 * f.n) + (f["kl"] + f.nats) / f["eta"],
+        ("kl", "eta"),
+    ),
+    "van_erven": Bound("van Erven", _van_erven),
+    "general": Bound(
+        "Bégin et al., with Δ = kl",
+        lambda f: general.exact_kl_bound(kl_divergence=f["kl"], **f.usual()),
+        objection=lambda f: (
+            f"its sum is computed only for n ≤ {general.MAX_EXAMPLES:,}"
+            if f.n > general.MAX_EXAMPLES
+            else None
+        ),
+    ),
+    "hoeffding": Bound("Hoeffding", lambda f: f.q + math.sqrt(f.nats / (2 * f.n)), (), objection=_not_fixed),
+    "binomial": Bound(
+        "Clopper and Pearson",
+        lambda f: clopper_pearson(errors=math.ceil(f.q * f.n - 1e-6), n=f.n, delta=f.delta),
+        (),
+        objection=lambda f: _not_fixed(f) or _not_binary(f),
+    ),
+    "occam": Bound(
+        "Blumer et al.", lambda f: f.q + math.sqrt((f.nats - math.log(f["weight"])) / (2 * f.n)), ("weight",)
+    ),
+    "vc": Bound(
+        "Vapnik and Chervonenkis",
+        _vc,
+        ("dimension",),
+        objection=lambda f: (
+            _not_binary(f) or ("it needs n above the dimension" if f.n <= f["dimension"] else None)
+        ),
+    ),
+    "chi_square": Bound(
+        "Alquier and Guedj",
+        lambda f: (
+            f.q + math.sqrt((f["chi_square"] + 1) * f.constants.get("variance", 1 / (4 * f.n)) / f.delta)
+        ),
+        ("chi_square",),
+    ),
+    "gibbs": Bound("Lever et al.", _gibbs, ("gamma",), objection=_few),
+    "stability": Bound(
+        "Rivasplata et al.",
+        lambda f: stability_bound(beta=f["beta"], sigma=f["sigma"], **f.usual()),
+        ("beta", "sigma"),
+    ),
+    "single_draw": Bound(
+        "Blanchard and Fleuret; Rivasplata et al.",
+        lambda f: single_draw_bound(log_ratio=f["log_ratio"], **f.usual()),
+        ("log_ratio",),
+        objection=_few,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    values: dict[str, float]  # each holds on its own
+    left_out: dict[str, str]  # with the reason
+    lowest: float | None  # with the choice paid for (V9)
+
+
+def compare(facts: Facts, names: Iterable[str] = BOUNDS) -> Comparison:
+    """`lowest` divides δ among the bounds that apply. The kl bound and those that follow from it count as one."""
+    applying, left_out = {}, {}
+    for name in names:
+        bound = BOUNDS[name]
+        lacking = [constant for constant in bound.needs if constant not in facts.constants]
+        if (
+            reason := f"it needs {CONSTANTS[lacking[0]][0]} (--{lacking[0].replace('_', '-')})"
+            if lacking
+            else bound.objection(facts)
+        ):
+            left_out[name] = reason
+        else:
+            applying[name] = bound
+    events = len({"kl" if bound.follows_from_kl else name for name, bound in applying.items()})
+    shared = replace(facts, delta=facts.delta / max(1, events))
+    lowest = min((round_up(bound.formula(shared)) for bound in applying.values()), default=None)
+    return Comparison(
+        {name: round_up(bound.formula(facts)) for name, bound in applying.items()}, left_out, lowest
+    )

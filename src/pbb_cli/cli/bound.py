@@ -1,0 +1,100 @@
+"""A calculator for every bound. One whose conditions are not met is left out, with the reason."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from pbb_cli.bounds.catalogue import BOUNDS, CONSTANTS, Facts, compare
+from pbb_cli.cli.arguments import Parser
+from pbb_cli.errors import InputError
+from pbb_cli.report.grid import Grid, as_text
+from pbb_cli.report.numbers import confidence_percent, rounded_up
+from pbb_cli.report.other_bounds import split_names
+from pbb_cli.store.atomic import write_atomically
+from pbb_cli.user_code import own_bound
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "bound", __doc__, "example:\n  pbb bound --empirical 0.05 --kl 200 --n 30000 --plot bounds.png"
+    )
+    parser.add_argument(
+        "--empirical",
+        type=float,
+        required=True,
+        metavar="Q",
+        help="the empirical risk, or an upper limit on it",
+    )
+    parser.add_argument("--n", type=int, required=True, help="the number of independent examples")
+    parser.add_argument("--delta", type=float, default=0.025, metavar="D", help="%(default)s by default")
+    for name, (meaning, _, _) in CONSTANTS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=float, metavar="X", help=meaning)
+    parser.add_argument(
+        "--fixed", action="store_true", help="the predictor was fixed before the examples were seen"
+    )
+    parser.add_argument("--fractional", action="store_true", help="the loss takes values between 0 and 1 too")
+    parser.add_argument(
+        "--bounds", default="all", metavar="NAMES", help="with commas; module:function is a bound of your own"
+    )
+    parser.add_argument("--json", action="store_true", help="print a map from name to value")
+    parser.add_argument(
+        "--plot",
+        nargs="?",
+        const=Path("bounds.png"),
+        type=Path,
+        metavar="FILE",
+        help="a PNG, PDF or SVG; bounds.png by default",
+    )
+    parser.add_argument("--against", choices=("n", "kl"), default="n", help="the plot's axis")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_args(arguments)
+    constants = {name: value for name in CONSTANTS if (value := getattr(options, name)) is not None}
+    try:
+        facts = Facts(
+            options.empirical, options.n, options.delta, constants, options.fixed, not options.fractional
+        )
+    except ValueError as error:
+        raise InputError(f"Cannot compute a bound: {error}. See `pbb bound --help`.") from None
+    names = split_names(options.bounds)
+    found = compare(facts, [name for name in names if name in BOUNDS])
+    own = [name for name in names if name not in BOUNDS]
+    if "kl" not in constants and (own or not found.values or (options.plot and options.against == "kl")):
+        raise InputError("That needs --kl. For a predictor that never saw the examples, give --fixed.")
+    values = found.values | {
+        f"{name} (unverified)": own_bound(name, "--bounds")(facts.q, facts["kl"], facts.n, facts.delta)
+        for name in own
+    }
+    if options.plot:
+        if (suffix := options.plot.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
+            raise InputError(f"--plot {options.plot} must end in .png, .pdf or .svg.")
+        from pbb_cli.report.bound_plot import plot_bounds  # matplotlib is slow to import
+
+        write_atomically(
+            options.plot, plot_bounds(facts, list(found.values), against=options.against, suffix=suffix)
+        )
+        print(f"Plot: {options.plot}", file=sys.stderr)
+
+    if options.json:
+        print(json.dumps(values, indent=2))
+    elif values:
+        rows = tuple(
+            (name, BOUNDS[name].source if name in BOUNDS else "", rounded_up(value, 6))
+            for name, value in values.items()
+        )
+        note = f"Each holds on its own with {confidence_percent(1 - facts.delta)} confidence, under its conditions."
+        if found.lowest is not None and len(found.values) > 1:
+            note += f" The lowest, with that choice paid for, is {rounded_up(found.lowest, 6)}."
+        print(
+            as_text(Grid(("Bound", "Source", "Risk at most"), rows, 2)),
+            textwrap.fill(note, 100),
+            sep="\n\n",
+            end="\n\n",
+        )
+    for name, reason in found.left_out.items():
+        print(f"{name} is left out: {reason}.", file=sys.stderr)
+    return 0 if values else InputError.exit_status
