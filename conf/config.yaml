@@ -28,6 +28,11 @@ dataset:
   mean: null
   std: null
   reserve: 0.05
+  family: null
+  tasks: 20
+  task_size: 500
+  task: null
+  moved_pixels: 100
 
 architecture:
   stochastic: null
@@ -68,6 +73,8 @@ train:
   fresh_noise: false
   cuda_graph: false
   basis: weights
+  relative: false
+  max_kl: null
   class_weights: null
 
 certify:

@@ -136,7 +136,7 @@ def test_the_gibbs_posterior_is_exact(train, tmp_path):
 
 
 def test_pbgnets_exact_output_is_the_mean_of_tree_unrolled_sign_networks():
-    generator, draws = torch.Generator().manual_seed(0), 60_000
+    generator, draws = torch.Generator().manual_seed(0), 250_000
     first, second, last = layers = [
         1.5 * torch.randn(shape, generator=generator) for shape in ((3, 4), (2, 3), (1, 2))
     ]

@@ -19,6 +19,7 @@ dataset:
   numeric: []
   categorical: []
   drop: []
+  sources: []
 
 prior:
   epochs: 20

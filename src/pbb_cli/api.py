@@ -93,6 +93,7 @@ class Run:
         predictor: Predictor = "stochastic",
         seed: int | None = None,
     ) -> Predictions:
+        """A `seed` repeats the same draws. The certificate needs new ones, so do not reuse one across calls."""
         if predictor not in ("stochastic", "mean", "ensemble"):
             raise InputError(f"There is no predictor {predictor!r}. Choose from stochastic, mean, ensemble.")
         config = self._stored.config
@@ -110,7 +111,7 @@ class Run:
             )
             examples = inputs.from_table(from_arrow(cells), form.table)
         else:
-            examples = inputs.from_array(_as_array(data), form)
+            examples = inputs.from_array(_as_array(data), form, config.dataset.channels)
         return predict(self._stored, self._trained, examples, predictor, seed=seed, progress=Progress())
 
     def verify(self, *, full: bool = False, draws: int | None = None) -> Verdict:

@@ -13,11 +13,14 @@ from pbb_cli.config.schema import WHEREABOUTS, Config
 from pbb_cli.config.validate import flatten, to_plain
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
+from pbb_cli.data.task_families import as_tasks
+from pbb_cli.methods._inherit import inherited_form
 from pbb_cli.monitor import Monitor, Progress
 from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.warnings import warnings_about
 from pbb_cli.store.checkpoints import FolderCheckpoints, fingerprint
+from pbb_cli.store.lineage import add_fingerprints
 from pbb_cli.store.result import DataSummary, Findings, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.workspace import Workspace
@@ -26,14 +29,17 @@ from pbb_cli.user_code import own_bound
 log = logging.getLogger(__name__)
 
 
-def load_split(config: Config, device: torch.device, progress: Progress) -> Split:
+def load_split(
+    config: Config, device: torch.device, progress: Progress, folder: RunFolder | None = None
+) -> Split:
     dataset = components.load("dataset", config.dataset.name).load(config.dataset, progress)
     fraction = components.load("method", config.method.name).prior_fraction(config)
     return split_dataset(
-        define_task(dataset, config.dataset),
+        as_tasks(define_task(dataset, config.dataset), config.dataset),
         config.dataset,
         prior_fraction=fraction,
         needs_sample=config.architecture.whiten,
+        like=inherited_form(config, folder) if folder else None,
         device=device,
     )
 
@@ -75,7 +81,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
     config = folder.read_config()
     device = devices.resolve_device(config.device)
     devices.prepare(device, deterministic=config.deterministic)
-    split = load_split(config, device, progress)
+    split = load_split(config, device, progress, folder)
     data = summarise_data(config, split)
     noun = "examples" if data.rows is None else "groups"
     log.info(
@@ -95,6 +101,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         config=to_plain(config),
         data=data,
         assumptions=assumptions_of(config, split),
+        fingerprints_sha256=add_fingerprints(folder, split.prints),
         environment=_environment(device),
         **vars(replace(findings, seconds=seconds)),
     )
@@ -107,7 +114,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
 
 def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
     """What a certificate rests on and no program can check (V10)."""
-    units = "examples" if config.dataset.group is None else "groups"
+    units = "examples" if split.train.groups is None else "groups"
     assumptions = [
         f"The training {units} are independent draws from the source on which the model is used.",
         "The prior's settings, and any preprocessing, were chosen without looking at the bound set.",
@@ -115,6 +122,12 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
     ]
     if config.dataset.binary:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")
+    if config.prior.path:
+        assumptions.append(
+            "The earlier run's own assumptions hold, and its examples are independent of these."
+        )
+    if config.prior.coincidences:
+        assumptions.append("Any example that the earlier run had too is equal only by chance.")
     for kind in ("method", "architecture"):
         assumptions += getattr(components.load(kind, getattr(config, kind).name), "ASSUMPTIONS", ())
     return (*assumptions, *split.assumptions)

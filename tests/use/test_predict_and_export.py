@@ -73,6 +73,19 @@ def test_v7_each_example_and_each_call_gets_a_draw_of_its_own(pbb, train, data, 
     assert_refused(pbb("predict", folder, "wide.npz"), "N×6")
 
 
+def test_numbers_as_names_are_a_header_and_a_column_keeps_its_decimal_mark(pbb, train, tmp_path):
+    values = np.random.default_rng(0).uniform(0, 10, (300, 2)).round(3)
+    frame = pd.DataFrame(
+        {2019: [f"{x:.3f}" for x in values[:, 0]], 2020: [f"{x:.1f}".replace(".", ",") for x in values[:, 1]]}
+    )
+    folder = train(*save_table(tmp_path / "a.csv", frame.assign(y=values[:, 0] > 5)))["folder"]
+    frame[values[:, 0] >= 1][[2020, 2019]].to_csv("some.csv", index=False)
+    whole, some = (
+        predicted(pbb, folder, name, "--predictor=mean")["p(True)"] for name in ("a.csv", "some.csv")
+    )
+    np.testing.assert_allclose(some, whole[values[:, 0] >= 1], atol=1e-5)
+
+
 def test_images_are_predicted_like_their_arrays(pbb, train):
     folder = train("dataset=digits", "dataset.limit=600", "prior.epochs=10")["folder"]
     pixels = load_digits().images[:6]

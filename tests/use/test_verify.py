@@ -146,3 +146,53 @@ def test_only_full_catches_a_prior_that_was_moved_with_its_posterior(pbb, train,
         alter_tensor(folder, f"{role}.mean.dense1.bias", rehash=True, by=1e-6)
     assert pbb("verify", folder).status == 0
     assert_fails(pbb("verify", folder, "--full"), "another prior.mean.dense1.bias")
+
+
+def test_a_folder_cannot_blind_the_check_by_asking_for_few_draws(pbb, train, data):
+    folder = train(*data, "prior.sigma=0.3", "certify.draws=1", "certify.method=full")["folder"]
+    lie = {"empirical": 0.03, "monte_carlo": {"method": "per_example", "draws": 10**12, "delta": 0.01}}
+    edit(folder, lambda _, __, term: term.update(lie), consistently=True)
+    assert_fails(pbb("verify", folder), "fresh draws show")
+
+
+def test_every_term_must_pay_for_its_estimate_and_every_warning_must_stay(pbb, train, tmp_path):
+    x, y = blobs(200)
+    folder = train(*save_arrays(tmp_path / "a.npz", [*x, *x], [*y, *y]), *KINDS["recursive"])["folder"]
+    assert (
+        "repeat another" in pbb("verify", folder, "--draws=500").out
+        and "repeat another" in pbb("export", folder).out
+    )
+
+    def forge(result, entry, first):
+        result["warnings"], first["monte_carlo"]["delta"] = [], 0.01
+        for term in entry["terms"][1:]:
+            term["monte_carlo"] = None
+
+    edit(folder, forge, consistently=True)
+    for words in ("pays δ′ = 0", "leaves out an assumption or a warning"):
+        assert_fails(pbb("verify", folder, "--draws=500"), words)
+
+
+@pytest.mark.parametrize("forgery", ["stage", "seed"])
+def test_an_export_cannot_be_given_another_prior_or_another_draw(pbb, train, data, forgery):
+    folder = train(*data)["folder"]
+    state = read_state(folder / "weights.safetensors", remedy="")
+    if forgery == "stage":
+        state.tensors.update(
+            {name.replace("posterior", "stage1"): value.clone() for name, value in state.tensors.items()}
+        )
+    state.values["seed"] += forgery == "seed"
+    write_state(folder / "weights.safetensors", state)
+    alter_tensor(folder, "prior.mean.output.bias", rehash=True, by=0)
+    assert_refused(pbb("export", folder), "another method, seed")
+
+
+@pytest.mark.parametrize("which", ["draw", "prior"])
+def test_an_export_in_the_folder_is_checked_too(pbb, train, data, which):
+    folder = train(*data)["folder"]
+    assert pbb("export", folder, f"--predictor={which}").status == 0
+    assert "exported safetensors" in pbb("verify", folder, "--draws=500").out
+    manifest = json.loads((path := folder / "export" / "export.json").read_text())
+    manifest["certificate"]["value"] -= 0.01
+    path.write_text(json.dumps(manifest))
+    assert_fails(pbb("verify", folder, "--draws=500"), "The export claims")

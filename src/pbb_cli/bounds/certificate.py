@@ -8,6 +8,7 @@ from decimal import Decimal
 from pbb_cli.bounds.binary_kl import kl_inverse, round_up
 from pbb_cli.bounds.binomial import clopper_pearson
 from pbb_cli.bounds.catoni import catoni_bound
+from pbb_cli.bounds.meta import meta_bound
 from pbb_cli.bounds.monte_carlo import Histogram, betting_limit, chernoff_limit
 from pbb_cli.bounds.pac_bayes import kl_bound, single_draw_bound
 from pbb_cli.bounds.recursive import INDICATORS, recursive_bound, shares_of_delta
@@ -205,6 +206,28 @@ def stability_certificate(
     return _certificate(value, "stability", parameters, [term])
 
 
+def meta_certificate(
+    form: str, risk: Measurement, kl: Measurement, *, parameters: dict[str, float], delta: float
+) -> Certificate:
+    """Both have H as their KL. The first has the mean risk and n tasks; the second has the mean KL of a task, as a
+    share of `max_kl`, and n examples."""
+    over_tasks, within = terms = risk.term(delta / 2), kl.term(delta / 2)
+    transfer = {name: value for name, value in parameters.items() if name != "max_kl"}
+    if transfer.keys() not in (set(), {"sources", "alpha", "log_ratio"}):
+        raise ValueError(f"a meta-bound has no parameters {list(transfer)}")
+    value = meta_bound(
+        form,
+        risk=over_tasks.empirical_upper,
+        kl=within.empirical_upper * parameters["max_kl"],
+        hyper_kl=over_tasks.kl,
+        tasks=over_tasks.n,
+        m=within.n,
+        delta=delta,
+        transfer=transfer,
+    )
+    return replace(_certificate(value, f"meta_{form}", parameters, terms), predictor="base learner")
+
+
 def recursive_certificate(measurements: Sequence[Measurement], *, gamma: float, delta: float) -> Certificate:
     """From the first stage's risk, and then the three indicators of each later stage."""
     shares = shares_of_delta(1 + len(measurements) // INDICATORS)
@@ -231,6 +254,10 @@ def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Cer
             return single_draw_certificate(measurement, log_ratio=log_ratio, delta=delta)
         case "stability", [measurement], {"beta": beta, "sigma": sigma, "off_by": off_by}:
             return stability_certificate(measurement, beta=beta, sigma=sigma, off_by=off_by, delta=delta)
+        case str(name), [risk, kl], {"max_kl": _} if name.startswith("meta_"):
+            return meta_certificate(
+                name.removeprefix("meta_"), risk, kl, parameters=certificate.parameters, delta=delta
+            )
         case "recursive", _, {"gamma": gamma}:
             return recursive_certificate(measurements, gamma=gamma, delta=delta)
     raise ValueError(f"cannot recompute a {certificate.bound!r} bound of {len(certificate.terms)} terms")

@@ -10,6 +10,7 @@ from pbb_cli.config.amend import amend
 from pbb_cli.config.schema import WHEREABOUTS
 from pbb_cli.errors import InputError
 from pbb_cli.store.atomic import write_atomically
+from pbb_cli.store.lineage import add_fingerprints, read_fingerprints
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.use.stored import open_run
 
@@ -36,6 +37,7 @@ def main(arguments: Sequence[str]) -> int:
         raise InputError("certify.enabled=false leaves `pbb certify` nothing to do. Remove it.")
     history = source.folder.read_history()
     source.require_weights()
+    seen = read_fingerprints(source.folder, source.result.fingerprints_sha256)
     if source.result.certificate:
         print(
             "This run has a certificate already. To quote the lower, use `pbb table --best`.", file=sys.stderr
@@ -43,5 +45,6 @@ def main(arguments: Sequence[str]) -> int:
 
     folder = RunFolder.create(config, wanted)
     folder.write_history(history)
+    add_fingerprints(folder, seen)
     write_atomically(folder.weights, source.folder.weights.read_bytes())
     return complete_and_print(folder, is_new=True)

@@ -31,5 +31,7 @@ def main(arguments: Sequence[str]) -> int:
 
     with showing_progress() as progress:
         record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
-    print(f"{textwrap.fill(printable(record.claim), 80)}\n\nIn {out}: {', '.join([*record.files, MANIFEST])}")
+    for text in (record.claim, *(f"Warning: {warning}" for warning in record.warnings)):
+        print(textwrap.fill(printable(text), 80), end="\n\n")
+    print(f"In {out}: {', '.join([*record.files, MANIFEST])}")
     return 0

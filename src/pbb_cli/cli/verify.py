@@ -7,7 +7,7 @@ from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.report.grid import printable
-from pbb_cli.report.numbers import confidence_percent, percent_up
+from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.use.stored import open_run
 
 
@@ -42,6 +42,7 @@ def main(arguments: Sequence[str]) -> int:
     entry = run.result.certificate["zero_one"]
     print(
         f"The certificate checks out: an error rate of at most {percent_up(entry.value)}, "
-        f"with {confidence_percent(entry.confidence)} confidence."
+        f"with {confidence_percent(entry.confidence)} confidence. The tolerance on its empirical risk was "
+        f"{rounded_up(verdict.tolerance)}."
     )
     return 0

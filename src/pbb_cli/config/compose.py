@@ -14,6 +14,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from pbb_cli.config import overrides
+from pbb_cli.config.inherit import inherit_settings
 from pbb_cli.config.schema import Config
 from pbb_cli.config.validate import unknown_key, validate
 from pbb_cli.errors import InputError
@@ -67,12 +68,15 @@ def plan(arguments: Sequence[str], *, sweep: bool = False, config_dir: Path | No
     with hydra_context():
         base = compose([argument for argument in arguments if argument not in swept])
         if not sweep:
-            return Plan((Job(_to_config(base)),), _folder(base, "run"), base)
+            return Plan((Job(_to_config(base, arguments)),), _folder(base, "run"), base)
         given = {overrides.key_of(argument) for argument in arguments}
         preset = base.hydra.sweeper.get("params") or {}
         arguments = [f"{key}={values}" for key, values in preset.items() if key not in given] + arguments
         jobs = tuple(
-            Job(_to_config(compose(job)), tuple(argument for argument in job if argument not in arguments))
+            Job(
+                _to_config(compose(job), job),
+                tuple(argument for argument in job if argument not in arguments),
+            )
             for job in overrides.expand(arguments)
         )
         return Plan(jobs, _folder(base, "sweep") or _folder(base, "run"), base)
@@ -95,7 +99,7 @@ def _folder(composed: DictConfig, kind: str) -> Path | None:
     return Path(overrides.absolute(str(folder))) if folder else None
 
 
-def _to_config(composed: DictConfig) -> Config:
+def _to_config(composed: DictConfig, arguments: Sequence[str]) -> Config:
     job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     try:
         values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
@@ -114,6 +118,7 @@ def _to_config(composed: DictConfig) -> Config:
             section["weights"] = overrides.absolute(weights)
         if isinstance(target, str) and target.rpartition(":")[0].endswith(".py"):
             section["target"] = overrides.absolute(target)
+    inherit_settings(values, arguments)
     return validate(values)
 
 

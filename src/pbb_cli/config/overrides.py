@@ -12,7 +12,14 @@ from hydra.errors import HydraException
 
 from pbb_cli.errors import InputError
 
-PATH_KEYS = ("dataset.root", "dataset.path", "dataset.test_path", "hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = (
+    "dataset.root",
+    "dataset.path",
+    "dataset.test_path",
+    "prior.path",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 # Names and marks, which may hold any character too.
 _TEXT_KEYS = (
     "dataset.target",

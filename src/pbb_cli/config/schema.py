@@ -13,7 +13,7 @@ BatchSize = int | Literal["auto"]
 TrainingLoss = Literal["cross_entropy", "zero_one"]
 
 # These keys say where a run happens, not what it is, so they may change before it is resumed or certified.
-WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path")
+WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path")
 
 
 def _within(default: Any = MISSING, **limits: Any) -> Any:
@@ -46,6 +46,16 @@ class MethodConfig(_Section):
     folds: int = _within(0, ge=0, le=100)
     thresholds: int = _within(15, ge=1, le=10_000)
     inverse_temperature: float | None = _within(None, gt=0, le=1e15)
+    form: Literal["amit_meir", "lambda", "quad", "variational"] = "variational"
+    epochs: int = _within(30, ge=0, le=10**9)
+    lr: float = _within(0.003, gt=0, le=1e30)
+    tasks_per_step: int = _within(5, ge=1, le=10**6)
+    kappa: float = _within(0.001, ge=1e-5, le=10)
+    kappa_prior: float = _within(1.0, ge=1e-5, le=1e6)
+    hyper_penalty: float = _within(0.001, ge=0, le=1e6)
+    draws: int = _within(20, ge=1, le=10**7)
+    alpha: float | None = _within(None, ge=0, le=1)
+    cost: float = _within(3.0, gt=0, le=1e9)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +90,16 @@ class DatasetConfig(_Section):
     size: int = _within(100, ge=1, le=10**6)
     features: int = _within(5, ge=1, le=1000)
     separation: float = _within(1.5, ge=0, le=100)
+    family: Literal["permuted_labels", "permuted_pixels"] | None = None
+    tasks: int = _within(20, ge=2, le=10**6)
+    task_size: int = _within(500, ge=1, le=10**8)
+    task: int | None = _within(None, ge=0, le=10**6)
+    moved_pixels: int = _within(100, ge=0, le=10**9)
+    spread: float = _within(0.1, ge=1e-3, le=100)
+    subspace: int | None = _within(None, ge=1)
+    source_tasks: int = _within(0, ge=0)
+    shift: float = _within(1.0, ge=0, le=100)
+    sources: tuple[Label, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -106,6 +126,8 @@ class PriorConfig(_Section):
     name: str
     sigma: float | Literal["auto"]
     scale_grid: bool = False
+    path: str | None = None
+    coincidences: bool = False
     fraction: float = _within(ge=0, lt=1)
     epochs: int = _within(ge=0, le=10**9)
     batch_size: BatchSize
@@ -158,6 +180,8 @@ class TrainConfig(_Section):
     precision: Literal["float32", "bfloat16"]
     fresh_noise: bool
     cuda_graph: bool
+    relative: bool = False
+    max_kl: float | None = _within(None, gt=0, le=1e12)
     basis: Literal["weights", "principal"] = "weights"
     class_weights: Literal["balanced"] | tuple[float, ...] | None = None
 

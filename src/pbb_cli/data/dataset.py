@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.form import TableForm
+from pbb_cli.data.form import Form, TableForm
 
 
 @dataclass(frozen=True)
@@ -16,21 +16,24 @@ class RawExamples:
     inputs: NDArray[Any]
     labels: NDArray[Any]  # integers or text
     groups: NDArray[Any] | None = None  # examples with one value here are not independent
+    prints: NDArray[Any] | None = None  # fingerprints, if `inputs` are no longer the original examples
+    # With tasks from two environments: 1 for a source task, and ln(source density / target density) or NaN.
+    origins: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: NDArray[Any]) -> "RawExamples":
-        return RawExamples(
-            self.inputs[rows], self.labels[rows], None if self.groups is None else self.groups[rows]
-        )
+        return RawExamples(*(None if array is None else array[rows] for array in vars(self).values()))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Encoded:
     train: NDArray[Any]
     test: NDArray[Any] | None
-    identities: list[NDArray[Any]]  # training examples are duplicates if their rows in all of these are equal
+    identities: list[
+        NDArray[Any]
+    ]  # more that must be equal, besides the inputs, for two examples to be duplicates
     table: TableForm | None = None
     ids: dict[str, NDArray[Any]] = field(default_factory=dict)  # columns that may say whose each example is
 
@@ -40,8 +43,10 @@ class Source(Protocol):
 
     def sha256(self) -> str: ...
 
-    def encode(self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any]) -> Encoded:
-        """The inputs of these row numbers. Only the `prior` rows may decide how they are encoded (V2)."""
+    def encode(
+        self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: Form | None
+    ) -> Encoded:
+        """The inputs of these row numbers. Only the `prior` rows, or an earlier form, may decide how (V2)."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,10 @@ class Dataset:
         """Depends on the examples alone, not on how they were packed."""
         parts = [self.train] if self.test is None else [self.train, self.test]
         arrays = [
-            array for part in parts for array in (part.inputs, part.labels, part.groups) if array is not None
+            array
+            for part in parts
+            for array in (part.inputs, part.labels, part.groups, part.origins)
+            if array is not None
         ]
         return hash_arrays(*arrays, *([np.array(self.source.sha256())] if self.source else []))
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Encoded
 
+_VALUES_AT_ONCE = 1 << 22
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -21,19 +22,30 @@ def fingerprints(*arrays: NDArray[Any]) -> NDArray[np.uint64]:
     return total
 
 
+def fingerprints_of_inputs(inputs: NDArray[Any]) -> NDArray[np.uint64]:
+    """Of the values, whichever type holds them."""
+    step = max(1, _VALUES_AT_ONCE // max(1, int(np.prod(inputs.shape[1:]))))
+    starts = range(0, len(inputs), step)
+    return np.concatenate(
+        [fingerprints(inputs[start : start + step].astype("<f4") + np.float32(0)) for start in starts]
+    )
+
+
 def count_repeats(prints: NDArray[np.uint64], units: NDArray[Any]) -> int:
     """Repeats within one unit do no harm, so they count once."""
     return len(np.unique(prints * _ODD + units.astype(np.uint64))) - len(np.unique(prints))
 
 
-def warn_of_repeats(encoded: Encoded, labels: NDArray[Any], units: NDArray[Any]) -> list[str]:
+def warn_of_repeats(
+    encoded: Encoded, prints: NDArray[Any], labels: NDArray[Any], units: NDArray[Any]
+) -> list[str]:
     warnings = [
         f"Column {name} looks like an id, and its values repeat. If rows that share one are related, the "
         f"certificate is too low: set dataset.group={name}."
         for name, codes in encoded.ids.items()
         if count_repeats(codes[codes >= 0].astype(np.uint64), units[codes >= 0])
     ]
-    if repeats := count_repeats(fingerprints(labels, *encoded.identities), units):
+    if repeats := count_repeats(prints + _ODD * fingerprints(labels, *encoded.identities), units):
         warnings.append(
             f"{repeats:,} of {len(labels):,} examples repeat another exactly. Equal values by chance do no harm, but "
             "copies make the certificate too low: remove them, or give them one id and set dataset.group."

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, Encoded, RawExamples, hash_arrays
-from pbb_cli.data.duplicates import warn_of_repeats
+from pbb_cli.data.duplicates import fingerprints_of_inputs, warn_of_repeats
 from pbb_cli.data.examples import UNLISTED, BoundSet, Examples, PriorSet
 from pbb_cli.data.form import Form
 from pbb_cli.data.labels import classes_seen, encode
@@ -33,6 +33,8 @@ class Split:
     sha256: str  # names the data, which rows went into which set, the classes and the columns
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    prints: NDArray[Any]  # a fingerprint of each row of `train`
+    origins: NDArray[Any] | None  # of each task of the bound set, as in `RawExamples`
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,13 @@ def split_dataset(
     *,
     prior_fraction: float | None,
     needs_sample: bool,
+    like: Form | None,
     device: torch.device,
 ) -> Split:
-    """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data."""
+    """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
+
+    `like` is an earlier run's form, which settles the classes and the encoding without any examples.
+    """
     if config.group is not None and any(
         part and part.groups is None for part in (dataset.train, dataset.test)
     ):
@@ -88,27 +94,32 @@ def split_dataset(
         raise InputError(f"dataset.limit={config.limit} exceeds the {order.n:,} training {noun}. Lower it.")
     # The classes, the columns or the scaling may have to be read off some examples, which cannot count in n (V2).
     reserves = needs_sample or dataset.classes is None or config.mean is None or dataset.source is not None
-    n_prior = _prior_set_size(order.n, noun, prior_fraction, config.reserve if reserves else None)
+    n_prior = _prior_set_size(
+        order.n, noun, prior_fraction, config.reserve if reserves and not like else None
+    )
     cut = order.rows_in(n_prior)
     raw, raw_test, test_order = dataset.train.take(order.rows), None, None
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
         test_order = _shuffle(dataset.test, config.split_seed, "test", config.test_limit)
         raw_test = dataset.test.take(test_order.rows)
-    classes = dataset.classes or classes_seen(raw.labels[:cut])
+    classes = dataset.classes or (like.classes if like else None) or classes_seen(raw.labels[:cut])
     labels = encode(raw.labels, classes)
     unlisted = _warn_of_unlisted(labels, raw)
     test_inputs = None if raw_test is None else raw_test.inputs
-    encoded = Encoded(raw.inputs, test_inputs, [raw.inputs])
+    encoded = Encoded(raw.inputs, test_inputs, [])
     if dataset.source:
-        encoded = dataset.source.encode(raw.inputs, test_inputs, prior=raw.inputs[:cut])
+        encoded = dataset.source.encode(raw.inputs, test_inputs, prior=raw.inputs[:cut], like=like)
 
     train, test = _examples(encoded.train, labels, order, device), None
     if raw_test and test_order and encoded.test is not None:
         test = _examples(encoded.test, encode(raw_test.labels, classes), test_order, device)
+    prints = fingerprints_of_inputs(encoded.train) if raw.prints is None else raw.prints
     data_sha256 = dataset.sha256()
     identity = f"{data_sha256} {hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
     if dataset.source:
         identity += f" {encoded.train.shape[1:]}"
+    if like and (like.table, like.unit) != (encoded.table, dataset.unit):
+        raise InputError("The earlier run had another kind of data. Give prior.path a run on data like this.")
     if encoded.table:
         identity += f" {hash_arrays(encoded.train)}"  # a column read in another way makes other examples
     return Split(
@@ -120,7 +131,11 @@ def split_dataset(
         data_sha256=data_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
         assumptions=dataset.assumptions,
-        warnings=(*dataset.warnings, *unlisted, *warn_of_repeats(encoded, labels, order.units())),
+        warnings=(*dataset.warnings, *unlisted, *warn_of_repeats(encoded, prints, labels, order.units())),
+        prints=prints,
+        origins=None
+        if raw.origins is None
+        else raw.origins[np.diff(order.units(), prepend=-1) > 0][n_prior:],
     )
 
 

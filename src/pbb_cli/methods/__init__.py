@@ -6,6 +6,7 @@
   bound set may shape freely has a name that starts with `posterior.`.
 - `open_trained(config, weights, device) -> Trained`, for `pbb predict` and `pbb export`.
 
-It may list `ASSUMPTIONS` for the result, and price its own grid of priors with `grid_price(config, model)`.
+It may list `ASSUMPTIONS`, say with `count_stages(config)` how many distributions follow the prior, and
+price its own grid of priors with `grid_price(config, model)`.
 `_stochastic_run` does most of this for a network of stochastic weights, and `_vector_run` for other learners.
 """

@@ -37,6 +37,7 @@ class Notes:
     seed: int  # of the one draw that can be exported
     sigma: float = 0.0  # the prior's scale, as it was before the bound set was touched
     log_union: float = 0.0
+    kappa: float = 0.0  # if the posterior is the centre of a hyper-posterior, that one's deviation
     signature: tuple[float, ...] = ()  # of the prior's mean, on made-up inputs
 
 
@@ -131,9 +132,14 @@ def open_model(path: Path, config: Config, device: torch.device) -> tuple[Model,
         network, network.own_weights(), stochastic_names(network, config.architecture.stochastic)
     )
     model = Model.from_tensors(network, family_of(config), tensors)
-    if notes.log_union != grid_price(config, model):
+    stages = getattr(components.load("method", config.method.name), "count_stages", lambda config: 1)(config)
+    if (notes.log_union, notes.seed, len(model.chain) - 1) != (
+        grid_price(config, model),
+        config.seed,
+        stages,
+    ):
         raise InputError(
-            "The stored weights were trained with another method or prior.scale_grid. Restore it, or train again."
+            "The stored weights were trained with another method, seed or prior.scale_grid. Restore it, or train again."
         )
     if not same_signature(
         notes.signature, signature(network, model.prior.mean, made_up_inputs(config, notes.form))

@@ -12,7 +12,7 @@ from pbb_cli.history import Epoch
 from pbb_cli.methods._stochastic_run import Setting
 from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.scale_grid import ScaleGrid
-from pbb_cli.stochastic.weights import WeightDistribution, kl_divergence
+from pbb_cli.stochastic.weights import WeightDistribution, kl_divergence, within_kl
 from pbb_cli.training import principal
 from pbb_cli.training.class_weights import for_training
 from pbb_cli.training.loop import Regimen, Trainer, diverged
@@ -61,7 +61,9 @@ def fit_posterior(
         network, turned, objective, config.train, loss=config.objective.loss, grid=grid
     )
     if start:
-        learner.tensors["offset"].detach().copy_(start.offset)
+        learner.tensors["offset"].detach().copy_(
+            start.offset / prior.scale if config.train.relative else start.offset
+        )
         learner.tensors["log_factor"].detach().fill_(start.log_factor)
     regimen = Regimen(
         stage=stage,
@@ -74,7 +76,9 @@ def fit_posterior(
     history = Trainer(learner, examples, regimen, Stream(config.seed, stage, network.device)).fit(monitor)
     prior, posterior = replace(prior, scale=learner.prior().scale), learner.posterior()
     if basis:
-        posterior = principal.turned_back(basis, prior.mean, learner.tensors["offset"].detach(), posterior)
+        posterior = principal.turned_back(basis, prior.mean, learner.offset(), posterior)
     if not math.isfinite(kl_divergence(posterior, prior)):
         raise diverged(regimen, len(history))
-    return Fit(prior, posterior, history)
+    return Fit(
+        prior, within_kl(posterior, prior, config.train.max_kl) if config.train.max_kl else posterior, history
+    )

@@ -17,6 +17,7 @@ from pbb_cli.monitor import State
 from pbb_cli.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.network import Network, hash_tensors
+from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.checkpoints import fingerprint
 from pbb_cli.store.workspace import Workspace
 from pbb_cli.training.augment import Augmentation
@@ -32,7 +33,7 @@ from pbb_cli.training.smooth_error import check_output_layer
 class Prior:
     network: Network  # its parameters are the stochastic ones
     front: Front
-    mean: Tensor
+    distribution: WeightDistribution
     sigma: float
     history: list[Epoch]
 
@@ -81,7 +82,21 @@ def make_prior(
     if sigma == "auto":
         assert validation_set is not None
         sigma = choose_scale(front.tail, family_of(config), mean, front.features(validation_set), config.seed)
-    return Prior(network, front, mean, sigma, history)
+    return Prior(network, front, WeightDistribution.around(mean, family_of(config), sigma), sigma, history)
+
+
+def prior_from(
+    config: Config, network: Network, distribution: WeightDistribution, form: Form, features: FeatureStore
+) -> Prior:
+    """For a prior that comes whole from elsewhere."""
+    _check_options(config, network, list(network.shapes), form)
+    return Prior(
+        network,
+        Front(network, features, even_if_cheap=config.train.basis == "principal"),
+        distribution,
+        0.0,
+        [],
+    )
 
 
 def _check_options(config: Config, network: Network, stochastic: list[str], form: Form) -> None:

@@ -13,17 +13,17 @@ from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import RunError
 from pbb_cli.history import Epoch
+from pbb_cli.methods._inherit import inherit_prior, inherits
 from pbb_cli.methods._network import (
     Notes,
     architecture_key,
-    family_of,
     grid_price,
     made_up_inputs,
     open_model,
     require_split,
     store_model,
 )
-from pbb_cli.methods._prior import hold_back, is_learnt, make_prior
+from pbb_cli.methods._prior import hold_back, is_learnt, make_prior, prior_from
 from pbb_cli.monitor import Monitor
 from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.model import Model
@@ -110,16 +110,19 @@ def certify_posterior(
 
 
 def _train(config: Config, split: Split, workspace: Workspace, features: FeatureStore, learn: Learn) -> None:
-    prior = make_prior(config, split.prior_set, split.form, workspace, features)
+    if inherits(config):
+        prior = prior_from(config, *inherit_prior(config, split, workspace.folder), split.form, features)
+    else:
+        prior = make_prior(config, split.prior_set, split.form, workspace, features)
     network, probes = prior.network, split.bound_set.take(slice(_PROBES)).inputs
     fixed = network.fixed_tensors()
-    made_up = signature(network, prior.mean, made_up_inputs(config, split.form))
+    made_up = signature(network, prior.distribution.mean, made_up_inputs(config, split.form))
     is_foreign = config.architecture.target is not None
-    before = signature(network, prior.mean, probes) if is_foreign else ()
+    before = signature(network, prior.distribution.mean, probes) if is_foreign else ()
     setting = Setting(config, split, prior.front, workspace.monitor, workspace.draw_seed)
-    chain, history = learn(setting, WeightDistribution.around(prior.mean, family_of(config), prior.sigma))
+    chain, history = learn(setting, prior.distribution)
     check_fixed_tensors(network, fixed)
-    if is_foreign and not same_signature(before, signature(network, prior.mean, probes)):
+    if is_foreign and not same_signature(before, signature(network, prior.distribution.mean, probes)):
         raise RunError(
             "Cannot certify: the model remembers something of the bound set outside its parameters and buffers, "
             "and the KL does not cover that. Make its forward keep no state in eval mode."
@@ -129,5 +132,7 @@ def _train(config: Config, split: Split, workspace: Workspace, features: Feature
     store_model(
         workspace.folder.weights,
         model,
-        Notes(split.sha256, split.form, config.seed, prior.sigma, grid_price(config, model), made_up),
+        Notes(
+            split.sha256, split.form, config.seed, prior.sigma, grid_price(config, model), signature=made_up
+        ),
     )

@@ -163,9 +163,14 @@ def _check_options(config: Config, form: Form, kind: type[VectorModel]) -> None:
         raise InputError(
             f"{name} needs two classes, and this task has {len(form.classes)}. Set dataset.binary."
         )
-    if config.certify.per_class or config.certify.bound != "kl" or config.train.class_weights:
+    if (
+        config.certify.per_class
+        or config.certify.bound != "kl"
+        or config.train.class_weights
+        or config.prior.path
+    ):
         raise InputError(
-            f"{name} does not take certify.per_class, certify.bound or train.class_weights. Remove them."
+            f"{name} does not take certify.per_class, certify.bound, train.class_weights or prior.path. Remove them."
         )
 
 

@@ -40,9 +40,10 @@ def grid_price(config: Config, model: Model) -> float:
 
 
 def run(config: Config, split: Split, workspace: Workspace) -> Findings:
-    if config.prior.scale_grid or config.train.basis != "weights":
+    if config.prior.scale_grid or config.train.basis != "weights" or config.prior.path:
         raise InputError(
-            "method=dziugaite_roy has a grid and a start of its own. Remove prior.scale_grid and train.basis."
+            "method=dziugaite_roy has a grid and a start of its own. "
+            "Remove prior.scale_grid, train.basis and prior.path."
         )
     return train_and_certify(config, split, workspace, _learn, certify_posterior)
 

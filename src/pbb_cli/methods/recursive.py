@@ -49,6 +49,10 @@ def run(config: Config, split: Split, workspace: Workspace) -> Findings:
     return train_and_certify(config, split, workspace, _learn, _certify)
 
 
+def count_stages(config: Config) -> int:
+    return config.method.stages
+
+
 def open_trained(config: Config, weights: Path, device: torch.device) -> TrainedNetwork:
     """A single draw is certified on the last chunk, with the last stage but one as its prior."""
     return TrainedNetwork(
@@ -87,10 +91,6 @@ def _certify(
     setting: Setting, model: Model, bound_set: BoundSet, validation: Validation | None
 ) -> tuple[dict[str, Certificate], float]:
     config = setting.config
-    if len(model.chain) != config.method.stages + 1:
-        raise InputError(
-            "The stored weights were trained with another method.stages. Restore it, or train again."
-        )
     return certify_chain(
         model,
         bound_set,

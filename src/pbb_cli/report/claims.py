@@ -1,5 +1,6 @@
 """The conditions that go with a printed figure (V10), worded once."""
 
+from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.store.result import Result
 
 TUNING = (
@@ -14,6 +15,13 @@ def new_data(result: Result) -> str:
     if result.config["dataset"].get("binary"):
         data = f"new examples of the classes {' and '.join(result.data.classes)}"
     return data if result.data.rows is None else f"{data} (as a mean over new groups)"
+
+
+def subject(certificate: Certificate) -> str:
+    """Whose error it limits."""
+    if certificate.predictor == "stochastic":
+        return "the stochastic predictor, which draws fresh weights for each prediction,"
+    return f"the {certificate.predictor}"
 
 
 def units(result: Result) -> str:

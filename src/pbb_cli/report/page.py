@@ -6,7 +6,7 @@ from html import escape
 
 from pbb_cli.report.figures import Picture
 from pbb_cli.report.grid import Grid, as_html
-from pbb_cli.report.sheet import bullets, certificate_sheet
+from pbb_cli.report.sheet import bullets, certificate_sheet, is_for_a_model
 from pbb_cli.report.tables import legend
 from pbb_cli.store.collection import Collection
 
@@ -58,7 +58,7 @@ def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequenc
     skipped = [f"{item.path}: {item.reason}" for item in (*collection.unreadable_sweeps, *collection.skipped)]
     parts += [bullets("What a certificate assumes", list(assumptions)), bullets("Runs left out", skipped)]
     title = "Risk certificates"
-    if len(collection.runs) == 1 and not skipped and collection.runs[0].result.certificate:
+    if len(collection.runs) == 1 and not skipped and is_for_a_model(collection.runs[0].result):
         title, sheet = "Risk certificate", f'<div class="sheet">{certificate_sheet(collection.runs[0])}</div>'
         parts = [sheet, "<details><summary>For specialists</summary>", *parts, "</details>"]
     return "\n".join([_HEAD.replace("TITLE", title), *parts, "</body>\n</html>\n"])

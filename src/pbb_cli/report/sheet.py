@@ -22,6 +22,10 @@ def bullets(title: str, items: Sequence[str]) -> str:
     )
 
 
+def is_for_a_model(result: Result) -> bool:
+    return "zero_one" in result.certificate and result.certificate["zero_one"].predictor == "stochastic"
+
+
 def _classes(result: Result) -> Grid:
     data, by_class = (
         result.data,
@@ -62,8 +66,9 @@ def certificate_sheet(run: Run) -> str:
         "The model draws fresh random weights for each prediction, as pbb predict does by default. The claim is "
         "about its average error. It promises nothing for one prediction, for a subgroup, or for changed data.",
     ]
+    measured = "them" if entry.main_term.n == data.n_bound else f"the last {entry.main_term.n:,} of them"
     evidence = (
-        f"The bound was computed on {data.n_bound:,} {noun}, where the model is wrong "
+        f"The bound was computed on {data.n_bound:,} {noun}. On {measured} the model is wrong "
         f"{entry.main_term.empirical:.2%} of the time."
     )
     if result.test:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 
 from pbb_cli.bounds.certificate import Certificate, Risks, class_key
-from pbb_cli.report.claims import TUNING, further_assumptions, new_data, units
+from pbb_cli.report.claims import TUNING, further_assumptions, new_data, subject, units
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.store.result import Result
@@ -82,7 +82,7 @@ def _remarks(result: Result) -> list[str]:
     certificate = result.certificate["zero_one"]
     term = certificate.main_term
     facts = f"n = {term.n:,}, KL = {term.kl:,.1f}"
-    if len(certificate.terms) > 1:
+    if certificate.bound == "recursive":
         facts = f"in the last stage {facts}"
     elif term.log_union:
         facts += f" plus {term.log_union:.1f} for grids"
@@ -92,10 +92,9 @@ def _remarks(result: Result) -> list[str]:
         facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
     remarks = [
         f"{facts}, {result.seconds['total']:.0f} s. Each bound holds on its own; the lowest of them does not.",
-        f"With {confidence_percent(certificate.confidence)} confidence, the stochastic predictor, which draws "
-        f"fresh weights for each prediction, has an error rate of at most {percent_up(certificate.value)} on "
-        f"{new_data(result)}, provided that the {units(result)} are "
-        "independent draws from the same source.",
+        f"With {confidence_percent(certificate.confidence)} confidence, {subject(certificate)} has an error "
+        f"rate of at most {percent_up(certificate.value)} on {new_data(result)}, provided that the "
+        f"{units(result)} are independent draws from the same source.",
     ]
     if result.config.get("certify", {}).get("per_class"):
         remarks.append(

@@ -20,7 +20,7 @@ def warnings_about(result: Result) -> list[str]:
                 "another source, or the training examples are not independent. Train on a random sample of the data "
                 "that the model will meet, and set dataset.group if rows are related."
             )
-    if data.class_counts:
+    if data.class_counts and result.certificate["zero_one"].predictor == "stochastic":
         count, name = max(zip(data.class_counts, data.classes, strict=True))
         if value >= (guess := 1 - count / data.n_bound):
             found.append(

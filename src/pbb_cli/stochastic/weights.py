@@ -81,6 +81,19 @@ class WeightDistribution:
         )
 
 
+def within_kl(posterior: WeightDistribution, prior: WeightDistribution, most: float) -> WeightDistribution:
+    """The posterior, pulled towards the prior until its KL is no more than `most`."""
+    for _ in range(200):
+        if (divergence := kl_divergence(posterior, prior)) <= most:
+            return posterior
+        kept = 0.99 * math.sqrt(most / divergence)  # the KL is about quadratic in the distance
+        scale = prior.scale * (posterior.scale / prior.scale).pow(kept)
+        posterior = WeightDistribution(
+            prior.family, prior.mean.lerp(posterior.mean, kept), scale, posterior.basis
+        )
+    return WeightDistribution(prior.family, prior.mean.clone(), prior.scale.clone())
+
+
 def draw_with_log_ratio(
     posterior: WeightDistribution, prior: WeightDistribution, stream: Stream
 ) -> tuple[Tensor, float]:

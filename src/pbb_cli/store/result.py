@@ -60,6 +60,7 @@ class _Provenance:
 @dataclass(frozen=True)
 class Result(Findings, _Provenance):
     warnings: tuple[str, ...] = ()
+    fingerprints_sha256: str | None = None
     unverified: Risks = field(default_factory=dict)  # the values of the user's own bound
 
     def name_of(self, group: str) -> str:

@@ -41,6 +41,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.weights = path / "weights.safetensors"
+        self.fingerprints = path / "fingerprints.npy"
         self.history = path / "history.csv"
         self.table = path / "table.txt"
         self.log = path / "log.txt"
@@ -131,7 +132,15 @@ class RunFolder:
 
     def discard(self) -> None:
         """Takes back what a run wrote before its input was refused, so that the folder can be used again."""
-        for file in (self.path / CONFIG, self.path / LOCK, self.log, self.error, self.weights, self.history):
+        for file in (
+            self.path / CONFIG,
+            self.path / LOCK,
+            self.log,
+            self.error,
+            self.weights,
+            self.history,
+            self.fingerprints,
+        ):
             file.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()

@@ -40,6 +40,7 @@ class PosteriorLearner:
         network.module.eval()  # normalisation layers stay as the prior left them (V3)
         on_gpu = network.device.type != "cpu"
         self._prior = prior
+        self._relative = config.relative
         self._grid, self._sizes = grid, grid.sizes(network) if grid else []
         self._objective = objective.to(network.device)
         self._smooth = SmoothErrorGradient(network, config.precision) if loss == "zero_one" else None
@@ -70,8 +71,11 @@ class PosteriorLearner:
         scale = self._prior_scale_times(self._grid.nearest_factors(self._log_factor))
         return WeightDistribution(self._prior.family, self._prior.mean, scale)
 
+    def offset(self) -> Tensor:
+        return self._offset.detach() * self._prior.scale if self._relative else self._offset.detach()
+
     def posterior(self) -> WeightDistribution:
-        prior, offset, log_ratio = self.prior(), self._offset.detach(), self._log_ratio.detach()
+        prior, offset, log_ratio = self.prior(), self.offset(), self._log_ratio.detach()
         return WeightDistribution(prior.family, prior.mean + offset, prior.scale * log_ratio.exp())
 
     def begin_epoch(self, stream: Stream) -> None:
@@ -85,7 +89,7 @@ class PosteriorLearner:
         self, inputs: Tensor, labels: Tensor, noise: Tensor, row_weights: Tensor | None = None
     ) -> Tensor:
         """`set_gradients` for the weights mean + scale · noise."""
-        family, offset, log_ratio = self._prior.family, self._offset.detach(), self._log_ratio.detach()
+        family, offset, log_ratio = self._prior.family, self.offset(), self._log_ratio.detach()
         prior_scale, ratio, smooth = self._prior_scale(), log_ratio.exp(), self._smooth
         deviation = torch.mul(ratio, noise, out=self._scale_gradient).mul_(prior_scale)
         if smooth:
@@ -107,6 +111,11 @@ class PosteriorLearner:
             self._factor_gradient.copy_(torch.stack([piece.sum() for piece in each]))
         by_log_scale.addcmul_(kl_by_log_ratio, by_kl)  # this is log_ratio.grad
         by_weights.addcmul_(kl_by_offset, by_kl)  # and this is offset.grad
+        if (
+            self._relative
+        ):  # the objective in nats and the offset in prior scales give the KL a curvature near 1
+            by_weights.mul_(self._prior.scale).mul_(self._objective.n)
+            by_log_scale.mul_(self._objective.n)
         return torch.stack([value, risk, error, kl])
 
     def _prior_scale(self) -> Tensor:

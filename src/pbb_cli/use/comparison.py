@@ -43,10 +43,13 @@ def faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
     ):
         yield f"it is not the {fresh.bound} bound on the {fresh.predictor} predictor that the settings ask for"
         return
-    for name, label in (("delta", "δ"), ("delta_mc", "δ′")):
+    for name, label in (("delta", "δ"), ("delta_mc", "δ′"), ("confidence", "confidence")):
         if not math.isclose(getattr(stored, name), getattr(fresh, name), rel_tol=1e-9):
             yield f"its {label} is {getattr(stored, name):g}, but the settings give {getattr(fresh, name):g}"
     for term, found in zip(stored.terms, fresh.terms, strict=True):
+        paid, due = (each.monte_carlo.delta if each.monte_carlo else 0.0 for each in (term, found))
+        if not math.isclose(paid, due, rel_tol=1e-9):
+            yield f"a term pays δ′ = {paid:g} for its Monte Carlo estimate, but the settings give {due:g}"
         if term.n != found.n:
             yield f"its n is {term.n:,}, but the data gives {found.n:,}"
         for name, label in (("kl", "KL"), ("log_union", "price for grids")):

@@ -1,12 +1,14 @@
 """One fixed network, with a guarantee of its own, in files that need no pbb."""
 
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from pbb_cli import devices
@@ -20,7 +22,7 @@ from pbb_cli.report.claims import new_data, units
 from pbb_cli.report.numbers import confidence_percent, percent_up
 from pbb_cli.runner import assumptions_of, load_split
 from pbb_cli.store.atomic import write_atomically
-from pbb_cli.store.documents import write_document
+from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.run_folder import sha256_of
 from pbb_cli.use import onnx_file
 from pbb_cli.use.predict import open_trained
@@ -31,15 +33,16 @@ MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
 _VALUES_PER_BATCH = 1 << 18
 _TABLE_INPUT = (
     "A float32 row holds the columns of form.table whose kind is number or category, in order. A number is itself, "
-    "or NaN if missing. A category is trimmed, put in lower case, stripped of closing full stops and of a closing "
-    ".0, and replaced by its position in `categories`, or by -1; a cell listed in `missing` is the empty category. "
-    "The layer `input` then joins three parts: asinh((row[numbers] - centre) / spread) with 0 for NaN; "
-    "isnan(row[gaps]); and row[owners] == codes."
+    "or NaN if missing. A category is trimmed, and is the empty text if `missing` lists it. A whole number loses a "
+    "closing .0, .00, ,0 or ,00. It is then put in lower case, stripped of closing full stops, normalised by NFKC, "
+    "and replaced by its position in `categories`, or by -1. The layer `input` then joins three parts: "
+    "asinh((row[numbers] - centre) / spread) with 0 for NaN; isnan(row[gaps]); and row[owners] == codes."
 )
 _ARRAY_INPUT = (
     "Raw float32 values of shape form.input_shape, channels first; if form.unit is above 1, they are pixels from 0 "
-    "to it. An image file is turned by its EXIF tag, laid over grey 128, made grey or RGB and stretched with "
-    "Pillow's bicubic filter. The layer `input` then computes (x - mean) / std."
+    "to it. An image file is opened by Pillow with draft() at twice the longer side, and turned by its EXIF tag. "
+    "If it is deeper than 8 bits, {} is mapped to 0 to 255. It is laid over grey 128, made grey or RGB, and "
+    "stretched with the bicubic filter. The layer `input` then computes (x - mean) / std."
 )
 
 
@@ -49,6 +52,7 @@ class Export:
     claim: str
     certificate: Certificate | Holdout
     assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
     files: dict[str, str]  # with their SHA-256
     source: dict[str, str]  # the hashes of the run's data, split and weights
     input: str
@@ -63,9 +67,11 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
         out.is_dir() and {file.name for file in out.iterdir()} <= {MANIFEST, TENSORS, GRAPH}
     ):
         raise InputError(f"{out} holds other files. Choose another --out.")
+    for change in run.changed_settings():
+        raise InputError(f"{change} Restore the folder from a copy.")
     if as_onnx:
         onnx_file.require_extra()
-    trained, split = open_trained(run, CPU), load_split(run.config, CPU, progress)
+    trained, split = open_trained(run, CPU), load_split(run.config, CPU, progress, run.folder)
     if split.sha256 != run.result.data.split_sha256:
         raise InputError("This is not the data that the run used. Set dataset.path or dataset.root to that.")
     fixed = trained.fixed_network(which, split)
@@ -101,15 +107,58 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
             *assumptions_of(run.config, split),
             "This export was not picked from several for its certificate.",
         ),
+        warnings=split.warnings,
         files={name: sha256_of(out / name) for name in contents},
         source={"data": data.sha256, "split": data.split_sha256, "weights": run.result.weights_sha256},
-        input=_TABLE_INPUT if trained.form.table else _ARRAY_INPUT,
+        input=_TABLE_INPUT
+        if trained.form.table
+        else _ARRAY_INPUT.format(run.config.dataset.pixel_range or "0 to 65535, or 0 to 1 for floats,"),
         output="A logit for each of form.classes. The prediction is the first of the largest.",
         form=trained.form,
         layers={name: " ".join(repr(layer).split()) for name, layer in fixed.module.named_children()},
     )
     write_document(out / MANIFEST, record)
     return record
+
+
+def faults_in_export(run: StoredRun, folder: Path, progress: Progress) -> Iterator[str]:
+    """Exports again, and compares. With ONNX's errors counted too, the stored value may be the higher."""
+    stored = read_document(folder / MANIFEST, TypeAdapter(Export))
+    if (
+        stored.predictor not in ("draw", "prior")
+        or not stored.files.keys() <= {TENSORS, GRAPH}
+        or TENSORS not in stored.files
+    ):
+        yield "The export names an unknown predictor or file."
+        return
+    if any(
+        not (folder / name).is_file() or sha256_of(folder / name) != digest
+        for name, digest in stored.files.items()
+    ):
+        yield "An exported file does not have its recorded hash."
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        again = export(
+            run,
+            "draw" if stored.predictor == "draw" else "prior",
+            Path(scratch),
+            as_onnx=False,
+            progress=progress,
+        )
+        try:
+            tensors = [
+                safetensors.torch.load((place / TENSORS).read_bytes()) for place in (folder, Path(scratch))
+            ]
+            torch.testing.assert_close(*tensors, rtol=1e-5, atol=1e-7)
+        except (AssertionError, safetensors.SafetensorError):
+            yield "The exported network is not the one that the run gives."
+    found, due = stored.certificate, again.certificate
+    if not (
+        found.value >= due.value - 1e-6
+        and found.confidence == due.confidence
+        and percent_up(found.value) in stored.claim
+    ):
+        yield f"The export claims {found.value:.6g} at {found.confidence:g}, but the run gives {due.value:.6g} at {due.confidence:g}."
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

@@ -43,7 +43,7 @@ def read_examples(path: Path, form: Form, config: DatasetConfig) -> NewExamples:
             log.info("Read %s: %s; %d rows", path.name, table.understood, len(table))
             return from_table(table, form.table, config.decimal)
         if path.suffix.lower() in (".npz", ".npy"):
-            return from_array(arrays.read_inputs(path), form)
+            return from_array(arrays.read_inputs(path), form, config.channels)
         if len(form.input_shape) != 3 or form.unit == 1:
             raise InputError(
                 "this model was trained on arrays. Give it an .npy file, or an .npz file with x."
@@ -60,6 +60,8 @@ def read_examples(path: Path, form: Form, config: DatasetConfig) -> NewExamples:
 
 
 def from_table(table: Table, form: TableForm, decimal: str = "auto") -> NewExamples:
+    if not len(table):
+        raise InputError("There are no rows to predict.")
     keys = {"row": [str(row + 1) for row in table.rows]}
     for column in form.columns if form.has_header and table.has_header else ():
         if column.kind in ("id", "group") and (index := table.find(column.name)) is not None:
@@ -67,11 +69,11 @@ def from_table(table: Table, form: TableForm, decimal: str = "auto") -> NewExamp
     return NewExamples(keys, _in_batches(inputs_for(table, form, decimal)))
 
 
-def from_array(array: NDArray[Any], form: Form) -> NewExamples:
+def from_array(array: NDArray[Any], form: Form, channels: str) -> NewExamples:
     shape = form.input_shape
     if form.table:
         raise InputError("this model was trained on a table. Give it rows with the same columns.")
-    is_last = array.ndim == 4 and array.shape[1:] != shape
+    is_last = array.ndim == 4 and (array.shape[1:] != shape or (channels == "last" and len(set(shape)) == 1))
     inputs = arrays.as_inputs(array, "x", "last" if is_last else "first")
     if inputs.shape[1:] != shape:
         raise InputError(

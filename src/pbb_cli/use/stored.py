@@ -1,12 +1,13 @@
 """A finished run, opened for use."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from pbb_cli.config.amend import amend
 from pbb_cli.config.schema import WHEREABOUTS, Config
+from pbb_cli.config.validate import flatten
 from pbb_cli.errors import InputError
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
@@ -19,6 +20,15 @@ class StoredRun:
     folder: RunFolder
     config: Config  # with today's paths and device
     result: Result
+
+    def changed_settings(self) -> Iterator[str]:
+        launched, stored = (
+            flatten(asdict(config))
+            for config in (self.folder.read_launched_config(), self.folder.read_config())
+        )
+        for key, value in stored.items():
+            if key not in WHEREABOUTS and value != launched[key]:
+                yield f"The result has {key}={value}, but the run was launched with {launched[key]}."
 
     def require_weights(self) -> None:
         if self.folder.weights_sha256() != self.result.weights_sha256:
@@ -38,6 +48,10 @@ def open_run(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> 
     require_consent([folder.read_settings()], path, allowed=allow_code)
     dataset = config.dataset
     dataset = replace(dataset, path=_follow(dataset.path, path), test_path=_follow(dataset.test_path, path))
+    if (
+        dataset.path
+    ):  # the root then holds only decoded images, and those of a folder's author are not to be trusted
+        dataset = replace(dataset, root=None)
     config = replace(config, device="cpu" if config.device == "cpu" else "auto", dataset=dataset)
     return StoredRun(folder, amend(config, overrides, allowed=WHEREABOUTS)[0], folder.read_result())
 

@@ -4,14 +4,13 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
 from pbb_cli import devices
-from pbb_cli.config.schema import WHEREABOUTS, Config
-from pbb_cli.config.validate import flatten
+from pbb_cli.config.schema import Config
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, PbbError
 from pbb_cli.monitor import Progress
@@ -21,16 +20,19 @@ from pbb_cli.store.result import Findings
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tensors import read_state
 from pbb_cli.use import comparison
+from pbb_cli.use.export import GRAPH, MANIFEST, faults_in_export
 from pbb_cli.use.stored import StoredRun
 
-MOST_DRAWS = 1_000_000
+# A folder cannot lower the fewest, or it could blind the check.
+_FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_TRIALS = 150_000, 1_000_000, 200
 
 
-@dataclass(frozen=True)
+@dataclass
 class Verdict:
     established: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     open_questions: list[str] = field(default_factory=list)
+    tolerance: float = 1.0  # an empirical 0-1 risk understated by more than this would have been caught
 
     @property
     def passed(self) -> bool:
@@ -53,9 +55,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         ["The weights file does not have its recorded hash."] * altered,
     ):
         return verdict
-    verdict.check(
-        "The result has the settings that the run was launched with.", _changed_settings(run.folder)
-    )
+    verdict.check("The result has the settings that the run was launched with.", run.changed_settings())
     verdict.check(
         "Each certificate follows from its own parts.",
         (
@@ -67,7 +67,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     config = replace(run.config, dataset=replace(run.config.dataset, test_limit=0))
     device = devices.resolve_device(config.device)
     devices.prepare(device, deterministic=config.deterministic)
-    split = load_split(config, device, progress)
+    split = load_split(config, device, progress, run.folder)
     if not verdict.check(
         "The data and its split have their recorded hashes and sizes.", _changed_data(run, split)
     ):
@@ -78,13 +78,15 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         enabled=True,
         method="auto",
         block_size=None,
-        draws=draws or min(config.certify.draws, MOST_DRAWS),
+        draws=draws or min(max(config.certify.draws, _FEWEST_DRAWS), _MOST_DRAWS),
     )
+    is_vacuous = result.certificate["zero_one"].value >= 1
+    trials = draws or max(config.method.draws, 1 if is_vacuous else _FEWEST_TRIALS)  # runs of a base learner
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copyfile(run.folder.weights, RunFolder(Path(scratch)).weights)
         try:
             fresh = find_out(
-                replace(config, certify=certify),
+                replace(config, certify=certify, method=replace(config.method, draws=trials)),
                 split,
                 RunFolder(Path(scratch)),
                 progress,
@@ -94,6 +96,19 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
             verdict.failures.append(f"The weights cannot be certified again. {error}")
             return verdict
     _compare(run.result, fresh, verdict)
+    # By their number, since a later release may word them differently.
+    if len(result.assumptions) < len(assumptions_of(config, split)) or len(result.warnings) < len(
+        split.warnings
+    ):
+        verdict.failures.append("The result leaves out an assumption or a warning that applies to this run.")
+    if verdict.passed and (exported := run.folder.path / "export" / MANIFEST).exists():
+        verdict.check(
+            "The exported safetensors and their certificate follow from the run.",
+            faults_in_export(run, exported.parent, progress),
+        )
+        verdict.open_questions.extend(
+            ["model.onnx is the same network."] * (exported.parent / GRAPH).exists()
+        )
     if full:
         verdict.check(
             "Training again gave the same prior, so the bound set did not shape it.",
@@ -104,15 +119,10 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     verdict.open_questions.append(
         "The test errors, the history, the timings and any unverified bound are as stated."
     )
-    verdict.open_questions.extend(assumptions_of(config, split))
+    verdict.open_questions.extend(
+        (*assumptions_of(config, split), *(f"Warning: {text}" for text in split.warnings))
+    )
     return verdict
-
-
-def _changed_settings(folder: RunFolder) -> Iterator[str]:
-    launched, stored = flatten(asdict(folder.read_launched_config())), flatten(asdict(folder.read_config()))
-    for key, value in stored.items():
-        if key not in WHEREABOUTS and value != launched[key]:
-            yield f"The result has {key}={value}, but the run was launched with {launched[key]}."
 
 
 def _changed_data(run: StoredRun, split: Split) -> Iterator[str]:
@@ -145,6 +155,7 @@ def _compare(stored: Findings, fresh: Findings, verdict: Verdict) -> None:
             key: list(zip(entry.terms, fresh.certificate[key].terms, strict=True))
             for key, entry in stored.certificate.items()
         }
+        verdict.tolerance = max(comparison.tolerance(*pair) for pair in pairs["zero_one"])
         tolerances = ", ".join(
             f"{key} {rounded_up(max(comparison.tolerance(*pair) for pair in terms))}"
             for key, terms in pairs.items()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, Encoded, RawExamples, hash_arrays
+from pbb_cli.data.form import Form
 from pbb_cli.data.image_cache import decoded
 from pbb_cli.data.image_files import SUFFIXES, images_under, is_hidden, shape_of
 from pbb_cli.data.labels import MAX_CLASSES
@@ -56,6 +57,16 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
                 examples=replace(test.examples, labels=spelt_as(test.examples.labels, train.examples.labels)),
             )
     source = _Images(train, test, config, progress)
+    if (
+        config.family and config.image_size
+    ):  # tasks are made from pixels, so nothing may be left to the prior set
+        rows, shape = (
+            (train.examples.inputs, test.examples.inputs if test else None),
+            (3, config.image_size, config.image_size),
+        )
+        pixels = source.encode(*rows, prior=rows[0][:0], like=Form(shape, ()))
+        fresh = replace(test.examples, inputs=pixels.test) if test and pixels.test is not None else None
+        return Dataset(replace(train.examples, inputs=pixels.train), fresh, unit=255.0)
     return Dataset(
         train.examples,
         test.examples if test else None,
@@ -155,8 +166,12 @@ class _Images:
     def sha256(self) -> str:
         return hash_arrays(*(listing.digests for listing in (self.train, self.test) if listing))
 
-    def encode(self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any]) -> Encoded:
-        shape = self._shape(self.train.shapes[prior])
+    def encode(
+        self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: Form | None
+    ) -> Encoded:
+        shape = (
+            like.input_shape if like and len(like.input_shape) == 3 else self._shape(self.train.shapes[prior])
+        )
         log.info(
             "  Images become %s, %d×%d (dataset.image_size)", "grey" if shape[0] == 1 else "RGB", *shape[1:]
         )
@@ -180,7 +195,7 @@ class _Images:
                 "Say which values are black and white, as in 'dataset.pixel_range=[0,4095]'."
             )
         ids = {name: codes[train] for name, codes in self.train.ids.items()}
-        return Encoded(inputs, test_pixels, [self.train.digests[train]], ids=ids)
+        return Encoded(inputs, test_pixels, [], ids=ids)
 
     def _shape(self, prior_shapes: NDArray[Any]) -> tuple[int, ...]:
         """Colour if any image has it, at the median size unless that is large."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, Encoded
-from pbb_cli.data.form import Kind, TableForm
+from pbb_cli.data.form import Form, Kind, TableForm
 from pbb_cli.data.table import cells, columns
 from pbb_cli.data.table.labelled import LabelledTable, blaming, read_test_table, read_training_table
 from pbb_cli.data.table.matching import inputs_for
@@ -73,26 +73,38 @@ class _Tables:
                     digest.update(b"\0")
         return digest.hexdigest()
 
-    def encode(self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any]) -> Encoded:
+    def encode(
+        self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: Form | None
+    ) -> Encoded:
         by_name = dict(zip(self.train.table.names, self.train.table.columns, strict=True))
         with blaming(self.train.path):
-            form = self._form(prior[:_ROWS_FOR_TYPES])
-            inputs = columns.to_inputs(
-                [by_name[column.name] for column in form.features], form.features, train, form.missing
-            )
+            if like and like.table:
+                form, inputs = (
+                    like.table,
+                    inputs_for(self.train.table, like.table, self.config.decimal)[train],
+                )
+            else:
+                form = self._form(prior[:_ROWS_FOR_TYPES])
+                inputs = columns.to_inputs(
+                    [by_name[column.name] for column in form.features], form.features, train, form.missing
+                )
+            if any(column.is_feature and column.name == self.train.target for column in form.columns):
+                raise InputError(
+                    f"its target, column {self.train.target}, was an input of the earlier run. Choose another."
+                )
         test_inputs = None
         if self.test and test is not None:
             with blaming(self.test.path):
                 test_inputs = inputs_for(self.test.table, form, self.config.decimal)[test]
         texts = [
-            cells.codes(by_name[c.name], form.missing)[train] for c in form.columns if c.kind == "free text"
+            cells.codes(by_name[c.name], form.missing)[train]
+            for c in form.columns
+            if c.kind == "free text" and c.name in by_name
         ]
         ids = self.train.ids(
             form.missing, besides_named=[column.name for column in form.columns if column.kind == "id"]
         )
-        return Encoded(
-            inputs, test_inputs, [inputs, *texts], form, {name: codes[train] for name, codes in ids.items()}
-        )
+        return Encoded(inputs, test_inputs, texts, form, {name: codes[train] for name, codes in ids.items()})
 
     def _form(self, prior: NDArray[Any]) -> TableForm:
         table, config, missing = self.train.table, self.config, missing_tokens(self.config)

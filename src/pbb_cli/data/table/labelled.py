@@ -110,4 +110,7 @@ def _labelled(
     groups = (
         targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)) if group else None
     )
-    return LabelledTable(path, table, target, group, RawExamples(rows, labels[rows], groups), warnings)
+    origins = targets.read_origins(columns[group], rows, config) if group and config.sources else None
+    return LabelledTable(
+        path, table, target, group, RawExamples(rows, labels[rows], groups, origins=origins), warnings
+    )

@@ -100,6 +100,10 @@ def has_header(rows: Rows, expected: Expectation) -> bool:
         [cell.strip() for cell in rows[0]],
         [row for row in rows[1:] if _filled(row) and row != rows[0]],
     )
+    if len(set(first)) == len(first) and sum(cell in expected.names for cell in first) >= max(
+        2, 0.8 * len(first)
+    ):
+        return True  # even if the names are numbers
     names = {name.casefold() for name in expected.names if not looks_numeric(name)}
     if names & {cell.casefold() for cell in first}:
         return True

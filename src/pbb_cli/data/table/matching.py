@@ -35,12 +35,16 @@ def inputs_for(table: Table, form: TableForm, decimal: str = "auto") -> NDArray[
         raise InputError(
             f"it lacks the column{'s' * (len(absent) > 1)} {list_some(absent)}. Add what is missing."
         )
-    # Another program may have saved it, so it has decimal marks of its own.
-    numeric = [column for column in form.features if column.kind == "number"]
-    usual = "," if any(column.decimal == "," for column in numeric) else "."
-    marks = guess_decimals(
-        {column.name: found[column.name][:_ROWS_FOR_DECIMALS] for column in numeric}, form.missing, usual
-    )
+    # Another program may have saved it, so its cells may overrule a stored decimal mark. Only columns that shared
+    # a mark in training speak for each other.
+    marks = {}
+    for stored in ".,":
+        names = [
+            column.name for column in form.features if column.kind == "number" and column.decimal == stored
+        ]
+        marks |= guess_decimals(
+            {name: found[name][:_ROWS_FOR_DECIMALS] for name in names}, form.missing, stored
+        )
     if decimal != "auto":
         marks = dict.fromkeys(marks, DECIMALS[decimal])
     features = [replace(column, decimal=marks.get(column.name, ".")) for column in form.features]

@@ -125,3 +125,10 @@ def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequen
             f"data row {labelled[empty] + 1:,} has no value in the group column {name}. Give every row one."
         )
     return np.asarray(pc.index_in(words, pc.unique(words)), dtype=np.int64)
+
+
+def read_origins(groups: Cells, labelled: NDArray[Any], config: DatasetConfig) -> NDArray[Any]:
+    """Which rows belong to the tasks in `dataset.sources`. How their environment differs is not known."""
+    names = convert.categories(pa.array([str(name) for name in config.sources]), ())
+    is_source = np.asarray(pc.is_in(convert.categories(groups, ()), names))[labelled]
+    return np.stack([is_source, np.where(is_source, np.nan, 0)], axis=1)

@@ -1,0 +1,23 @@
+# @package _global_
+defaults:
+  - override /architecture: linear
+  - override /prior: zero
+  - _self_
+
+method:
+  name: lifelong
+  form: variational
+  cost: 3.0
+  kappa: 0.03
+  kappa_prior: 1.0
+  draws: 1000
+  alpha: null
+
+architecture:
+  widths: []
+
+prior:
+  sigma: 0.1
+
+train:
+  max_kl: 100.0

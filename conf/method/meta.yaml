@@ -1,0 +1,30 @@
+# @package _global_
+defaults:
+  - override /prior: random
+  - override /objective: kl
+  - _self_
+
+method:
+  name: meta
+  form: variational
+  epochs: 30
+  lr: 0.003
+  tasks_per_step: 5
+  kappa: 0.001
+  kappa_prior: 1.0
+  hyper_penalty: 0.001
+  draws: 20
+  alpha: null
+
+architecture:
+  widths: [100, 20]
+
+optimizer:
+  lr: 0.01
+  momentum: 0.9
+
+train:
+  relative: true
+  epochs: 100
+  batch_size: 500
+  max_kl: 500.0

@@ -1,0 +1,82 @@
+"""Many tasks from one set of images. No two tasks share an example, so they are independent draws."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.dataset import Dataset, RawExamples
+from pbb_cli.data.duplicates import fingerprints_of_inputs
+from pbb_cli.data.labels import encode
+from pbb_cli.data.split import shuffled_rows
+from pbb_cli.errors import InputError
+
+
+def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
+    """`dataset.tasks` observed tasks, as groups; or the new task `dataset.task` alone, as an ordinary data set.
+
+    Observed tasks take their examples from the start of one shuffle, and new tasks from its end.
+    """
+    if config.family is None:
+        return dataset
+    if dataset.classes is None or dataset.source or dataset.train.groups is not None:
+        raise InputError(
+            "dataset.family needs examples in memory, with declared classes and no groups. Use a built-in data "
+            "set, or dataset=arrays with dataset.classes, or dataset=images with that and dataset.image_size."
+        )
+    size, rows = config.task_size, shuffled_rows(len(dataset.train), config.split_seed, "tasks")
+    count = config.tasks if config.task is None else config.task + 1
+    if count * size > len(rows):
+        raise InputError(
+            f"{count:,} tasks of {size:,} need more than the {len(rows):,} examples, and tasks may not share any. "
+            "Lower dataset.task_size, dataset.tasks or dataset.task."
+        )
+    test = dataset.test
+    if config.task is not None:
+        name = f"new {config.task}"
+        train = _changed(
+            dataset.train.take(rows[::-1][config.task * size : count * size]), name, dataset.classes, config
+        )
+        return replace(dataset, train=train, test=test and _changed(test, name, dataset.classes, config))
+
+    def joined(examples: RawExamples, order: NDArray[Any], kind: str, size: int) -> RawExamples:
+        parts = [
+            _changed(examples.take(own), f"{kind} {index}", dataset.classes or (), config)
+            for index, own in enumerate(order.reshape(-1, size))
+        ]
+        inputs, labels, prints = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("inputs", "labels", "prints")
+        )
+        return RawExamples(inputs, labels, np.arange(len(order)) // size, prints)
+
+    # A test task has as many examples again, on which what it learnt is measured.
+    usable = len(test) // (2 * size) * 2 * size if test else 0
+    fresh = (
+        joined(test, shuffled_rows(len(test), config.split_seed, "test tasks")[:usable], "test", 2 * size)
+        if test and usable
+        else None
+    )
+    return replace(dataset, train=joined(dataset.train, rows[: count * size], "observed", size), test=fresh)
+
+
+def _changed(
+    examples: RawExamples, task: str, classes: tuple[str, ...], config: DatasetConfig
+) -> RawExamples:
+    """An example keeps its original's fingerprint, so that no permutation hides an overlap."""
+    examples = replace(examples, prints=fingerprints_of_inputs(examples.inputs))
+    if config.family == "permuted_labels":
+        names = np.array(
+            [
+                *(classes[index] for index in shuffled_rows(len(classes), config.split_seed, task)),
+                "unlisted label",
+            ]
+        )
+        return replace(examples, labels=names[encode(examples.labels, classes)])
+    shape = examples.inputs.shape
+    pixels = examples.inputs.reshape(len(examples), shape[1] if len(shape) > 2 else 1, -1)
+    order = np.arange(pixels.shape[-1])
+    moved = shuffled_rows(len(order), config.split_seed, task)[: config.moved_pixels]
+    order[moved] = np.roll(moved, 1)
+    return replace(examples, inputs=pixels[:, :, order].reshape(shape))
