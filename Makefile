@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench reproduce reproduce-classics
+.PHONY: run test lint bench reproduce reproduce-classics reproduce-meta
 
 # Train and certify on Fashion-MNIST. ARGS adds overrides: make run ARGS="architecture=cnn4".
 run: $(VENV)/.installed
@@ -28,7 +28,10 @@ reproduce: $(VENV)/.installed
 
 # The classic learners beside their published figures. ARGS picks some: make reproduce-classics ARGS=svm.
 reproduce-classics: $(VENV)/.installed
-	@$(BIN)/python scripts/classics.py $(ARGS)
+	@$(BIN)/python -m scripts.classics $(ARGS)
+
+reproduce-meta: $(VENV)/.installed
+	@$(BIN)/python -m scripts.meta $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,8 +1,5 @@
 """Runs, or resumes, the comparisons of the classic learners with their published figures."""
 
-import argparse
-import contextlib
-import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pbb_cli.cli.main import main as pbb
 from pbb_cli.data.locations import data_roots
-from pbb_cli.store.run_folder import RunFolder
+from scripts.jobs import RUNS, Job, run_study
 
-RUNS = Path(__file__).resolve().parent.parent / "runs" / "classics"
 SVM_SETS = {  # the files, which column has the label, and the two sides
     "digits": (("optdigits.tra", "optdigits.tes"), -1, "[[0,2,4,6,8],[1,3,5,7,9]]"),
     "waveform": (("waveform.data",), -1, "[[0],[1,2]]"),
@@ -37,12 +32,12 @@ def split_for_svm(name: str) -> list[str] | None:
     frame = pd.concat([pd.read_csv(path, header=None) for path in paths])
     labels = frame.pop(frame.columns[label]).to_numpy(int)
     train, test = np.split(np.random.default_rng(0).permutation(len(frame)), [round(0.8 * len(frame))])
-    path, values = RUNS / f"{name}.npz", frame.to_numpy(np.float32)
+    path, values = RUNS / "classics" / f"{name}.npz", frame.to_numpy(np.float32)
     np.savez(path, x=values[train], y=labels[train], x_test=values[test], y_test=labels[test])
     return ["dataset=arrays", f"dataset.path={path}", f"dataset.binary={sides}"]
 
 
-def jobs() -> Iterator[tuple[str, list[str] | None]]:
+def jobs() -> Iterator[Job]:
     yield "sensitivity", ["method=sensitivity", "dataset=synthetic"]
     yield "dziugaite_roy", ["method=dziugaite_roy", "dataset=mnist", "dataset.binary=true"]
     adult, test = find_table("adult.data"), find_table("adult.test")
@@ -83,28 +78,5 @@ def jobs() -> Iterator[tuple[str, list[str] | None]]:
         )
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prefixes", nargs="*", default=[""], help="run only the jobs whose names start so")
-    prefixes = tuple(parser.parse_args().prefixes)
-    RUNS.mkdir(parents=True, exist_ok=True)
-    for name, overrides in jobs():
-        if not name.startswith(prefixes):
-            continue
-        if overrides is None:
-            print(f"{name} is skipped: docs/classics.md says which files to put in $PBB_DATA/tables.")
-            continue
-        folder = RunFolder(RUNS / name)
-        with contextlib.redirect_stdout(io.StringIO()):
-            if status := pbb(
-                ["resume", str(folder.path)]
-                if folder.launched
-                else ["train", *overrides, f"hydra.run.dir={folder.path}"]
-            ):
-                return status
-        print(f"{name}: {folder.read_result().certificate['zero_one'].value:.4f}", flush=True)
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_study("classics", jobs()))

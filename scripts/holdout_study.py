@@ -1,15 +1,10 @@
 """Runs, or resumes, the comparison of PAC-Bayes certificates with hold-out bounds on 500 to 60,000 examples."""
 
-import contextlib
-import io
 import itertools
 import sys
-from pathlib import Path
 
-from pbb_cli.cli.main import main as pbb
-from pbb_cli.store.run_folder import RunFolder
+from scripts.jobs import run_study
 
-RUNS = Path(__file__).resolve().parent.parent / "runs" / "holdout"
 DATASETS = ("mnist", "fmnist")
 SIZES = (500, 2000, 10_000, 60_000)
 FRACTIONS = (0.0, 0.02, 0.3, 0.6, 0.85)
@@ -44,16 +39,6 @@ def overrides(dataset: str, size: int, fraction: float) -> list[str]:
     return [*shared, *prior, *scales]
 
 
-def main() -> int:
-    for dataset, size, fraction in itertools.product(DATASETS, SIZES, FRACTIONS):
-        folder = RunFolder(RUNS / f"{dataset}-{size}-{fraction}")
-        start = ["train", *overrides(dataset, size, fraction), f"hydra.run.dir={folder.path}"]
-        with contextlib.redirect_stdout(io.StringIO()):
-            if status := pbb(["resume", str(folder.path)] if folder.launched else start):
-                return status
-    print(f"Done. Compare them with: pbb table {RUNS}")
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    cases = itertools.product(DATASETS, SIZES, FRACTIONS)
+    sys.exit(run_study("holdout", (("-".join(map(str, case)), overrides(*case)) for case in cases)))

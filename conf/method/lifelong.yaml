@@ -8,7 +8,7 @@ method:
   name: lifelong
   form: variational
   cost: 3.0
-  kappa: 0.03
+  kappa: 0.05
   kappa_prior: 1.0
   draws: 1000
   alpha: null

@@ -7,20 +7,27 @@ defaults:
 method:
   name: meta
   form: variational
-  epochs: 30
+  epochs: 12
   lr: 0.003
   tasks_per_step: 5
   kappa: 0.001
   kappa_prior: 1.0
   hyper_penalty: 0.001
+  task_penalty: 0.7
   draws: 20
   alpha: null
 
 architecture:
-  widths: [100, 20]
+  widths: [100, 30]
+
+objective:
+  kl_penalty: 0.35  # the bounded cross-entropy is about a third of the 0-1 error
+
+prior:
+  sigma: 0.01
 
 optimizer:
-  lr: 0.01
+  lr: 0.03
   momentum: 0.9
 
 train:

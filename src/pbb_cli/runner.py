@@ -14,7 +14,8 @@ from pbb_cli.config.validate import flatten, to_plain
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
-from pbb_cli.methods._inherit import inherited_form
+from pbb_cli.errors import InputError
+from pbb_cli.methods._inherit import inherited_form, inherits
 from pbb_cli.monitor import Monitor, Progress
 from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.summary import summarise
@@ -72,7 +73,12 @@ def find_out(
     workspace = Workspace(
         folder, Monitor(progress, checkpoints), config.seed if draw_seed is None else draw_seed
     )
-    return components.load("method", config.method.name).run(config, split, workspace)
+    method = components.load("method", config.method.name)
+    if split.origins is not None and not hasattr(method, "WEIGHS_SOURCE_TASKS"):
+        raise InputError(
+            f"method={config.method.name} would count the source tasks in n. Use method=meta or method=lifelong."
+        )
+    return method.run(config, split, workspace)
 
 
 def execute(folder: RunFolder, progress: Progress) -> Result:
@@ -101,7 +107,9 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         config=to_plain(config),
         data=data,
         assumptions=assumptions_of(config, split),
-        fingerprints_sha256=add_fingerprints(folder, split.prints),
+        fingerprints_sha256=add_fingerprints(
+            folder, split.prints if split.owners is None else np.union1d(split.prints, split.owners)
+        ),
         environment=_environment(device),
         **vars(replace(findings, seconds=seconds)),
     )
@@ -120,14 +128,21 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
         "The prior's settings, and any preprocessing, were chosen without looking at the bound set.",
         "This run was not picked from several for its certificate; `pbb table --best` pays for that.",
     ]
+    if split.origins is not None:
+        assumptions[0] = (
+            "The tasks are independent, and the new task comes from the environment of those that are not source "
+            "tasks. α was fixed beforehand, and any likelihood ratio that was used is right."
+        )
     if config.dataset.binary:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")
-    if config.prior.path:
+    if inherits(config):
         assumptions.append(
             "The earlier run's own assumptions hold, and its examples are independent of these."
         )
     if config.prior.coincidences:
-        assumptions.append("Any example that the earlier run had too is equal only by chance.")
+        assumptions.append(
+            "Any example or group's name that the earlier run had too is equal only by chance."
+        )
     for kind in ("method", "architecture"):
         assumptions += getattr(components.load(kind, getattr(config, kind).name), "ASSUMPTIONS", ())
     return (*assumptions, *split.assumptions)

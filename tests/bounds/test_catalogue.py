@@ -53,11 +53,7 @@ def test_each_formula_has_its_worked_value():
         "occam": q + (math.log(1 / (0.01 * 0.05)) / (2 * n)) ** 0.5,
         "vc": q + ((40 * math.log(2 * math.e * n / 5) + 8 * math.log(80)) / n) ** 0.5,
         "chi_square": q + (4 / (4 * n) / 0.05) ** 0.5,
-        "gibbs": kl_inverse(
-            q,
-            (50 * (math.log(8 * n**0.5 / 0.05) / n) ** 0.5 + 2500 / (4 * n) + math.log(4 * n**0.5 / 0.05))
-            / n,
-        ),
+        "gibbs": kl_inverse(q, (50 * (2 * (c - 20 / n)) ** 0.5 + 2500 / (2 * n) + n * c - 20) / n),
         "stability": kl_inverse(
             q, (n * 1e-6 * (1 + (math.log(40) / 2) ** 0.5) ** 2 / 0.02 + math.log((n + 1) / 0.025)) / n
         ),

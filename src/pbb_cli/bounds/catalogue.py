@@ -21,8 +21,8 @@ CONSTANTS = {
     "c": ("Catoni's constant, fixed before the examples were seen", 0, math.inf),
     "eta": ("the linear bound's η, fixed before the examples were seen", 0, math.inf),
     "lam": ("λ; the best by default", 0, 2),
-    "alpha": ("van Erven's α, fixed beforehand; 2 by default", 1, math.inf),
-    "v": ("van Erven's largest η, fixed beforehand; 4 by default", 0, math.inf),
+    "alpha": ("van Erven's α, fixed beforehand; 2 by default", 1, 1e9),
+    "v": ("van Erven's largest η, fixed beforehand; 4 by default", 1e-9, 1e9),
     "weight": ("the predictor's prior weight, fixed beforehand; 1/size in a finite class", 0, 1 + 1e-15),
     "dimension": ("the VC dimension of the class, for the 0-1 loss", 1 - 1e-15, math.inf),
     "chi_square": ("χ²(Q‖P)", -1e-300, math.inf),
@@ -95,9 +95,10 @@ def _vc(f: Facts) -> float:
 
 
 def _gibbs(f: Facts) -> float:
+    """The prior is the Gibbs distribution of the true risk. The KL from it is at most γ times the gaps between
+    the two risks under Q and under the prior. The kl bound limits both gaps, and solving for the KL gives this."""
     gamma, nats = f["gamma"], confidence_cost(n=f.n, delta=f.delta)
-    divergence = gamma * math.sqrt((nats + math.log(4)) / f.n) + gamma * gamma / (4 * f.n)
-    return kl_inverse(f.q, (divergence + nats + math.log(2)) / f.n)
+    return kl_inverse(f.q, (gamma * math.sqrt(2 * nats / f.n) + gamma * gamma / (2 * f.n) + nats) / f.n)
 
 
 def _few(f: Facts) -> str | None:

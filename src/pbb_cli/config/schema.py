@@ -53,6 +53,7 @@ class MethodConfig(_Section):
     kappa: float = _within(0.001, ge=1e-5, le=10)
     kappa_prior: float = _within(1.0, ge=1e-5, le=1e6)
     hyper_penalty: float = _within(0.001, ge=0, le=1e6)
+    task_penalty: float = _within(1.0, ge=0, le=1e6)
     draws: int = _within(20, ge=1, le=10**7)
     alpha: float | None = _within(None, ge=0, le=1)
     cost: float = _within(3.0, gt=0, le=1e9)
@@ -127,7 +128,7 @@ class PriorConfig(_Section):
     sigma: float | Literal["auto"]
     scale_grid: bool = False
     path: str | None = None
-    coincidences: bool = False
+    coincidences: bool | Literal["names"] = False
     fraction: float = _within(ge=0, lt=1)
     epochs: int = _within(ge=0, le=10**9)
     batch_size: BatchSize

@@ -21,6 +21,7 @@ _EITHER = {
     "train.batch_size": "auto, or a whole number from 1 to 1e9",
     "train.class_weights": "balanced, or a number for each class, such as '[1,3]'",
     "dataset.classes": "a list of at least two labels; quote those that look like true or null: \"['true','false']\"",
+    "prior.coincidences": "true, false or names",
     "dataset.header": "auto, true or false",
     "prior.noise": "true, false, or a number from 0 to 100",
 }

@@ -17,6 +17,7 @@ class RawExamples:
     labels: NDArray[Any]  # integers or text
     groups: NDArray[Any] | None = None  # examples with one value here are not independent
     prints: NDArray[Any] | None = None  # fingerprints, if `inputs` are no longer the original examples
+    owners: NDArray[Any] | None = None  # a fingerprint of the name of each row's group
     # With tasks from two environments: 1 for a source task, and ln(source density / target density) or NaN.
     origins: NDArray[Any] | None = None
 

@@ -34,6 +34,7 @@ class Split:
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
     prints: NDArray[Any]  # a fingerprint of each row of `train`
+    owners: NDArray[Any] | None  # and of the name of its group
     origins: NDArray[Any] | None  # of each task of the bound set, as in `RawExamples`
 
 
@@ -133,6 +134,7 @@ def split_dataset(
         assumptions=dataset.assumptions,
         warnings=(*dataset.warnings, *unlisted, *warn_of_repeats(encoded, prints, labels, order.units())),
         prints=prints,
+        owners=raw.owners,
         origins=None
         if raw.origins is None
         else raw.origins[np.diff(order.units(), prepend=-1) > 0][n_prior:],

@@ -51,7 +51,16 @@ def inherit_prior(config: Config, split: Split, folder: RunFolder) -> tuple[Netw
     parent, device = _parent(config), split.train.labels.device
     seen = read_fingerprints(parent.folder, parent.result.fingerprints_sha256)
     shared = int(np.isin(split.prints[len(split.prior_set) :], seen).sum())
-    if shared and not config.prior.coincidences:
+    if (
+        split.owners is not None
+        and not config.prior.coincidences
+        and np.isin(split.owners[len(split.prior_set) :], seen).any()
+    ):
+        raise InputError(
+            f"The bound set has groups of the same names as {parent.folder.path} or its ancestors, so its prior has "
+            "seen them. Use other groups. If only their names are alike, set prior.coincidences=names."
+        )
+    if shared and config.prior.coincidences is not True:
         raise InputError(
             f"{shared:,} examples of the bound set were used by {parent.folder.path} or its ancestors, so its prior "
             "has seen them. Use other examples. If they are only equal by chance, set prior.coincidences=true."

@@ -23,6 +23,10 @@ from pbb_cli.training.meta_learner import EXAMPLES_PER_VISIT, MetaLearner
 
 __all__ = ["ASSUMPTIONS", "open_trained", "prior_fraction", "run"]
 
+WEIGHS_SOURCE_TASKS = True
+
+_LAST_SCALE = 0.3
+
 
 def run(config: Config, split: Split, workspace: Workspace) -> Findings:
     return learn_and_bound(config, split, workspace, _learn, _base_learner)
@@ -41,7 +45,13 @@ def _base_learner(setting: Setting, prior: WeightDistribution, task: Examples) -
 def _learn(
     setting: Setting, first: WeightDistribution, shares: Tensor
 ) -> tuple[WeightDistribution, WeightDistribution, list[Epoch]]:
-    split, history = setting.split, list[Epoch]()
+    split, network, history = setting.split, setting.front.tail, list[Epoch]()
+    # Tasks differ most in what their outputs mean, so the last layer starts undecided and wide.
+    first = WeightDistribution(first.family, first.mean.clone(), first.scale.clone())
+    last = [name for name, shape in network.shapes.items() if len(shape) > 1][-1:]
+    for name in last:
+        network.unflatten(first.mean)[name].zero_()
+        network.unflatten(first.scale)[name].fill_(_LAST_SCALE)
     if is_learnt(setting.config):  # on tasks of its own, which are left out of n (V2)
         first, history = _fit(setting, first, split.prior_set, None, "prior")
     centre, more = _fit(setting, first, split.bound_set, shares, "posterior")

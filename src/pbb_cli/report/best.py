@@ -60,7 +60,8 @@ def render_best(best: Best, form: str) -> str:
         "certificate": rounded_up(best.certificate.value, 6 if form == "csv" else 4),
     }
     note = (
-        f"With {confidence_percent(best.confidence)} confidence, this run's stochastic predictor has a "
+        f"With {confidence_percent(best.confidence)} confidence, this run's "
+        f"{best.certificate.predictor.replace('stochastic', 'stochastic predictor')} has a "
         f"{best.loss} risk of at most {cells['certificate']} on {new_data(best.run.result)} from "
         f"the source of which the {units(best.run.result)} are independent draws. "
         f"δ and δ′ were divided by the {best.candidates} runs launched. That is valid if those are all the runs "

@@ -29,9 +29,23 @@ def units(result: Result) -> str:
     return "training examples" if result.data.rows is None else "training groups"
 
 
+def has_source_tasks(result: Result) -> bool:
+    return any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
+
+
+def proviso(result: Result) -> str:
+    if has_source_tasks(result):
+        return " from the target environment"
+    return f", provided that the {units(result)} are independent draws from the same source"
+
+
 def further_assumptions(result: Result) -> tuple[str, ...]:
     """Beyond the three that every run has."""
-    return tuple(text for text in result.assumptions[3:] if "dataset.binary" not in text)
+    return tuple(
+        text
+        for text in (*result.assumptions[: has_source_tasks(result)], *result.assumptions[3:])
+        if "dataset.binary" not in text
+    )
 
 
 def caveats(result: Result) -> tuple[str, ...]:

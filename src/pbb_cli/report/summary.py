@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 
 from pbb_cli.bounds.certificate import Certificate, Risks, class_key
-from pbb_cli.report.claims import TUNING, further_assumptions, new_data, subject, units
+from pbb_cli.report.claims import TUNING, further_assumptions, new_data, proviso, subject
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.store.result import Result
@@ -93,8 +93,7 @@ def _remarks(result: Result) -> list[str]:
     remarks = [
         f"{facts}, {result.seconds['total']:.0f} s. Each bound holds on its own; the lowest of them does not.",
         f"With {confidence_percent(certificate.confidence)} confidence, {subject(certificate)} has an error "
-        f"rate of at most {percent_up(certificate.value)} on {new_data(result)}, provided that the "
-        f"{units(result)} are independent draws from the same source.",
+        f"rate of at most {percent_up(certificate.value)} on {new_data(result)}{proviso(result)}.",
     ]
     if result.config.get("certify", {}).get("per_class"):
         remarks.append(

@@ -15,7 +15,7 @@ from pbb_cli.stochastic.weights import WeightDistribution
 EXAMPLES_PER_VISIT = 64
 _TEMPERATURE = 3.0  # the cross-entropy over this is about the size of the 0-1 loss that it stands in for
 # Adam moves every number alike, and these are in other units than a weight.
-_SHIFT_GAIN, _SCALE_GAIN = 30.0, 10.0
+_SHIFT_GAIN, _SCALE_GAIN = 30.0, 20.0
 
 
 class MetaLearner:
@@ -78,7 +78,14 @@ class MetaLearner:
         risks = cross_entropy(logits, examples.labels).view(len(chosen), -1).mean(1) / _TEMPERATURE + 1e-6
         kls = family.kl_divergence(shift, ratio).sum(1).clamp_min(0)
         tasks = max(2, self._tasks.n)
-        terms = task_term(config.form, risks, hyper_kl + kls, tasks=tasks, m=self._m, delta=self._delta)
+        terms = task_term(
+            config.form,
+            risks,
+            hyper_kl + config.task_penalty * kls,
+            tasks=tasks,
+            m=self._m,
+            delta=self._delta,
+        )
         value = (terms if batch.weights is None else terms * batch.weights).mean() + environment_term(
             hyper_kl, tasks=tasks, delta=self._delta
         )

@@ -18,6 +18,8 @@ from pbb_cli.training.objectives import Objective
 from pbb_cli.training.risk_gradient import RiskGradient
 from pbb_cli.training.smooth_error import SmoothErrorGradient
 
+_LONGEST_GRADIENT = 10.0
+
 
 class PosteriorLearner:
     """Learns mean = prior mean + offset and scale = prior scale · exp(log_ratio), both starting at the prior.
@@ -116,6 +118,9 @@ class PosteriorLearner:
         ):  # the objective in nats and the offset in prior scales give the KL a curvature near 1
             by_weights.mul_(self._prior.scale).mul_(self._objective.n)
             by_log_scale.mul_(self._objective.n)
+            length = torch.hypot(by_weights.norm(), by_log_scale.norm())  # the risk's curvature grows with n
+            for gradient in (by_weights, by_log_scale):
+                gradient.mul_((_LONGEST_GRADIENT / length).clamp_max(1))
         return torch.stack([value, risk, error, kl])
 
     def _prior_scale(self) -> Tensor:

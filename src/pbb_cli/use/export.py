@@ -1,5 +1,6 @@
 """One fixed network, with a guarantee of its own, in files that need no pbb."""
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -97,11 +98,7 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     data = run.result.data
     record = Export(
         predictor=certificate.predictor,
-        claim=(
-            f"With {confidence_percent(certificate.confidence)} confidence, this fixed network has an error rate of "
-            f"at most {percent_up(certificate.value)} on {new_data(run.result)}, provided that the "
-            f"{units(run.result)} are independent draws from the same source."
-        ),
+        claim=_claim(run, certificate),
         certificate=certificate,
         assumptions=(
             *assumptions_of(run.config, split),
@@ -119,6 +116,14 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     )
     write_document(out / MANIFEST, record)
     return record
+
+
+def _claim(run: StoredRun, certificate: Certificate | Holdout) -> str:
+    return (
+        f"With {confidence_percent(certificate.confidence)} confidence, this fixed network has an error rate of "
+        f"at most {percent_up(certificate.value)} on {new_data(run.result)}, provided that the "
+        f"{units(run.result)} are independent draws from the same source."
+    )
 
 
 def faults_in_export(run: StoredRun, folder: Path, progress: Progress) -> Iterator[str]:
@@ -153,12 +158,18 @@ def faults_in_export(run: StoredRun, folder: Path, progress: Progress) -> Iterat
         except (AssertionError, safetensors.SafetensorError):
             yield "The exported network is not the one that the run gives."
     found, due = stored.certificate, again.certificate
-    if not (
-        found.value >= due.value - 1e-6
-        and found.confidence == due.confidence
-        and percent_up(found.value) in stored.claim
+    if not (0 <= found.value <= 1 and 0 < found.confidence < 1):
+        yield "The export's certificate is out of range."
+        return
+    described = [
+        (each.form, each.source, len(each.assumptions), len(each.warnings)) for each in (stored, again)
+    ]
+    if described[0] != described[1] or re.findall(r"[\d.]+%", stored.claim) != re.findall(
+        r"[\d.]+%", _claim(run, found)
     ):
-        yield f"The export claims {found.value:.6g} at {found.confidence:g}, but the run gives {due.value:.6g} at {due.confidence:g}."
+        yield "The export's claim, classes, inputs, assumptions or warnings are not those of the run."
+    if not (found.value >= due.value - 1e-6 and found.confidence == due.confidence):
+        yield f"The export claims {found.value:.6g} at {found.confidence:g}, but the run gives {due.value:.6g}."
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

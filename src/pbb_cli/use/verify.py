@@ -15,6 +15,7 @@ from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, PbbError
 from pbb_cli.monitor import Progress
 from pbb_cli.report.numbers import rounded_up
+from pbb_cli.report.warnings import warnings_about
 from pbb_cli.runner import assumptions_of, find_out, load_split, summarise_data
 from pbb_cli.store.result import Findings
 from pbb_cli.store.run_folder import RunFolder
@@ -97,6 +98,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
             return verdict
     _compare(run.result, fresh, verdict)
     # By their number, since a later release may word them differently.
+    due = len(split.warnings) + len(warnings_about(result))
     if len(result.assumptions) < len(assumptions_of(config, split)) or len(result.warnings) < len(
         split.warnings
     ):

@@ -57,7 +57,9 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
 
 
 def _draw(config: DatasetConfig, purpose: str, tasks: int, size: int, sources: int) -> RawExamples:
-    stream, features = Stream(config.split_seed, f"linear tasks {purpose}"), config.features
+    # Other settings give independent tasks, and not the same noise put to another use.
+    settings = (tasks, size, sources, config.features, config.spread, config.subspace, config.shift)
+    stream, features = Stream(config.split_seed, f"linear tasks {purpose} {settings}"), config.features
 
     def normal(*shape: int) -> NDArray[Any]:
         # Rounded, so that the last bits of a machine's logarithms seldom reach the data's hash.

@@ -14,7 +14,10 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
     """The classes have unit covariance, and means ±separation along the diagonal."""
 
     def draw(count: int, purpose: str) -> RawExamples:
-        stream = Stream(config.split_seed, f"synthetic {purpose}")
+        # Other settings give independent examples, and not the same noise around other means.
+        stream = Stream(
+            config.split_seed, f"synthetic {purpose} {count} {config.features} {config.separation}"
+        )
         labels = stream.integers(2, count).numpy()
         noise = stream.normal(count * config.features).view(count, -1).numpy()
         means = (2 * labels[:, None] - 1) * config.separation / np.sqrt(config.features)

@@ -81,7 +81,7 @@ class _Tables:
             if like and like.table:
                 form, inputs = (
                     like.table,
-                    inputs_for(self.train.table, like.table, self.config.decimal)[train],
+                    inputs_for(self.train.table, like.table, self.config.decimal, guess=False)[train],
                 )
             else:
                 form = self._form(prior[:_ROWS_FOR_TYPES])

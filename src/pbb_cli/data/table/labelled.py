@@ -65,6 +65,8 @@ def read_training_table(path: Path, config: DatasetConfig) -> LabelledTable:
             )
         target = table.names[-1 if config.target is None else table.locate(config.target, "dataset.target")]
         group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
+        if config.sources and group is None:
+            raise InputError("dataset.sources names tasks, so it needs their column. Set dataset.group.")
         if group == target:
             raise InputError(f"column {target} is both the target and the group. Set dataset.target.")
         return _labelled(
@@ -84,6 +86,7 @@ def read_test_table(path: Path, train: LabelledTable, config: DatasetConfig) -> 
             raise InputError(
                 f"it lacks the target column {train.target}. Add it, or remove dataset.test_path."
             )
+        config = replace(config, sources=())  # test tasks are of the target environment
         test = _labelled(
             path, table, columns, train.target, train.group if train.group in columns else None, config
         )
@@ -110,7 +113,13 @@ def _labelled(
     groups = (
         targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)) if group else None
     )
+    owners = targets.read_owners(columns[group], rows) if group else None
     origins = targets.read_origins(columns[group], rows, config) if group and config.sources else None
     return LabelledTable(
-        path, table, target, group, RawExamples(rows, labels[rows], groups, origins=origins), warnings
+        path,
+        table,
+        target,
+        group,
+        RawExamples(rows, labels[rows], groups, owners=owners, origins=origins),
+        warnings,
     )

@@ -1,6 +1,7 @@
 """Reads another file with the columns that a model was trained on: a test file, or rows to predict."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,9 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
     )
 
 
-def inputs_for(table: Table, form: TableForm, decimal: str = "auto") -> NDArray[np.float32]:
+def inputs_for(
+    table: Table, form: TableForm, decimal: str = "auto", *, guess: bool = True
+) -> NDArray[np.float32]:
     names = [column.name for column in form.columns]
     target = next(column.name for column in form.columns if column.kind == "target")
     found = match_columns(table, names, by_name=form.has_header, target=target)
@@ -37,8 +40,8 @@ def inputs_for(table: Table, form: TableForm, decimal: str = "auto") -> NDArray[
         )
     # Another program may have saved it, so its cells may overrule a stored decimal mark. Only columns that shared
     # a mark in training speak for each other.
-    marks = {}
-    for stored in ".,":
+    marks: dict[str, Literal[".", ","]] = {}
+    for stored in ".," * guess:  # a bound set must not guess (V2)
         names = [
             column.name for column in form.features if column.kind == "number" and column.decimal == stored
         ]
@@ -46,8 +49,8 @@ def inputs_for(table: Table, form: TableForm, decimal: str = "auto") -> NDArray[
             {name: found[name][:_ROWS_FOR_DECIMALS] for name in names}, form.missing, stored
         )
     if decimal != "auto":
-        marks = dict.fromkeys(marks, DECIMALS[decimal])
-    features = [replace(column, decimal=marks.get(column.name, ".")) for column in form.features]
+        marks = {column.name: DECIMALS[decimal] for column in form.features}
+    features = [replace(column, decimal=marks.get(column.name, column.decimal)) for column in form.features]
     return to_inputs(
         [found[column.name] for column in features], features, np.arange(len(table)), form.missing
     )

@@ -1,5 +1,6 @@
 """The labels and the groups of a table's rows."""
 
+import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -127,8 +128,22 @@ def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequen
     return np.asarray(pc.index_in(words, pc.unique(words)), dtype=np.int64)
 
 
+def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
+    """Fingerprints of the groups' names, which mean the same in any file."""
+    names = convert.categories(groups, ()).take(labelled)
+    digests = (
+        hashlib.blake2b(name.encode(), digest_size=8, person=b"group").digest()
+        for name in pc.unique(names).to_pylist()
+    )
+    return np.frombuffer(b"".join(digests), "<u8")[np.asarray(pc.index_in(names, pc.unique(names)))]
+
+
 def read_origins(groups: Cells, labelled: NDArray[Any], config: DatasetConfig) -> NDArray[Any]:
     """Which rows belong to the tasks in `dataset.sources`. How their environment differs is not known."""
     names = convert.categories(pa.array([str(name) for name in config.sources]), ())
+    if absent := set(names.to_pylist()) - set(pc.unique(convert.categories(groups, ())).to_pylist()):
+        raise InputError(
+            f"dataset.sources names {min(absent)!r:.40}, which is no task's name. Check its spelling."
+        )
     is_source = np.asarray(pc.is_in(convert.categories(groups, ()), names))[labelled]
     return np.stack([is_source, np.where(is_source, np.nan, 0)], axis=1)

@@ -1,0 +1,32 @@
+"""Runs a study's jobs one after another in this process. A job that is done is skipped."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from pbb_cli.cli.main import main as pbb
+from pbb_cli.store.run_folder import RunFolder
+
+RUNS = Path(__file__).resolve().parent.parent / "runs"
+
+Job = tuple[str, list[str] | None]  # a name, and its overrides or None if its data is missing
+
+
+def run_study(study: str, jobs: Iterable[Job]) -> int:
+    """The command line may list prefixes of the names to run."""
+    (RUNS / study).mkdir(parents=True, exist_ok=True)
+    for name, overrides in jobs:
+        if not name.startswith(tuple(sys.argv[1:]) or ""):
+            continue
+        if overrides is None:
+            print(f"{name} is skipped: docs/{study}.md says which files to put in $PBB_DATA/tables.")
+            continue
+        folder = RunFolder(RUNS / study / name)
+        start = ["train", *overrides, f"hydra.run.dir={folder.path}"]
+        with contextlib.redirect_stdout(io.StringIO()):
+            if status := pbb(["resume", str(folder.path)] if folder.launched else start):
+                return status
+        print(f"{name}: {folder.read_result().certificate['zero_one'].value:.4f}", flush=True)
+    return 0
