@@ -2,13 +2,11 @@
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pbb_cli.data.locations import data_roots
-from scripts.jobs import RUNS, Job, run_study
+from scripts.jobs import RUNS, Job, find_table, run_study
 
 SVM_SETS = {  # the files, which column has the label, and the two sides
     "digits": (("optdigits.tra", "optdigits.tes"), -1, "[[0,2,4,6,8],[1,3,5,7,9]]"),
@@ -18,10 +16,6 @@ SVM_SETS = {  # the files, which column has the label, and the two sides
     "spam": (("spambase.data",), -1, "false"),
 }
 PBGNET_TASKS = {"1v7": "[[1],[7]]", "4v9": "[[4],[9]]", "5v6": "[[5],[6]]", "low_high": "true"}
-
-
-def find_table(name: str) -> Path | None:
-    return next((path for root in data_roots(None) if (path := root / "tables" / name).is_file()), None)
 
 
 def split_for_svm(name: str) -> list[str] | None:

@@ -7,11 +7,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pbb_cli.cli.main import main as pbb
+from pbb_cli.data.locations import data_roots
 from pbb_cli.store.run_folder import RunFolder
 
 RUNS = Path(__file__).resolve().parent.parent / "runs"
 
 Job = tuple[str, list[str] | None]  # a name, and its overrides or None if its data is missing
+
+
+def find_table(name: str) -> Path | None:
+    return next((path for root in data_roots(None) if (path := root / "tables" / name).is_file()), None)
 
 
 def run_study(study: str, jobs: Iterable[Job]) -> int:
@@ -21,7 +26,7 @@ def run_study(study: str, jobs: Iterable[Job]) -> int:
         if not name.startswith(tuple(sys.argv[1:]) or ""):
             continue
         if overrides is None:
-            print(f"{name} is skipped: docs/{study}.md says which files to put in $PBB_DATA/tables.")
+            print(f"{name} is skipped: its files are not in $PBB_DATA/tables.")
             continue
         folder = RunFolder(RUNS / study / name)
         start = ["train", *overrides, f"hydra.run.dir={folder.path}"]

@@ -82,11 +82,11 @@ def test_the_benchmark_runs_with_torch_and_torchvision_alone(tmp_path):
 
 def test_the_docs_tables_are_those_of_the_recorded_results():
     for page, content in generated_pages().items():
-        assert page.read_text() == content, "run scripts/publish.py"
+        assert page.read_text() == content, "run python -m scripts.publish"
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "configuration.md").read_text()
+    page = "".join(file.read_text() for file in (ROOT / "docs").glob("*.md"))
     keys = {key.removesuffix(".name") for key in flatten(asdict(plan([]).jobs[0].config))}
     assert not {key for key in keys if f"`{key}`" not in page}
 

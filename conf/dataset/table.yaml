@@ -29,3 +29,6 @@ prior:
 
 train:
   batch_size: auto
+
+certify:
+  bound: catoni  # on a small table, the ln(2√n) that it saves is half of the slack

@@ -1,3 +1,8 @@
-name: gibbs
-thresholds: 15
-inverse_temperature: null
+# @package _global_
+method:
+  name: gibbs
+  thresholds: 15
+  inverse_temperature: null
+
+certify:
+  bound: kl

@@ -21,3 +21,6 @@ prior:
 
 train:
   max_kl: 100.0
+
+certify:
+  bound: kl

@@ -35,3 +35,6 @@ train:
   epochs: 100
   batch_size: 500
   max_kl: 500.0
+
+certify:
+  bound: kl

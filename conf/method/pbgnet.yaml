@@ -23,3 +23,6 @@ optimizer:
 train:
   epochs: 10
   batch_size: 500
+
+certify:
+  bound: kl

@@ -1,3 +1,8 @@
-name: recursive
-stages: 8
-gamma: 0.5
+# @package _global_
+method:
+  name: recursive
+  stages: 8
+  gamma: 0.5
+
+certify:
+  bound: kl

@@ -15,6 +15,8 @@ from support import ROOT, assert_refused, read_result
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.config.validate import flatten
 from pbb_cli.report.grid import latex_text
+from pbb_cli.store.collection import collect
+from pbb_cli.use.comparison import faults_in_parts
 
 AWKWARD = ["a_b & <i>", "=1+1", r"$\x{50%} #~^|[*]--é数"]
 
@@ -189,13 +191,12 @@ def test_published_figures_stand_beside_ours(pbb, result, tmp_path, separator, e
     assert rows(pbb("table", "t", "--beside", "p.csv", "--format", "csv"))[0]["Pérez"] == ".0279"
 
 
-def test_every_recorded_result_opens_and_recomputes(pbb):
-    recorded = sorted((ROOT / "results").rglob("result.json"))
-    assert recorded
-    for file in recorded:
-        stored = read_result(file.parent)
-        (best,) = rows(pbb("table", file.parent, "--best", "--format", "csv"))
-        assert 0 <= float(best["certificate"]) - stored["certificate"]["zero_one"]["value"] < 1e-6
-        if stored["test"]:  # Fashion-MNIST's test set is about a point harder than its training set
-            allowance = 0.013 * (stored["data"]["name"] == "fmnist")
-            assert stored["test"]["stochastic"]["zero_one"] < float(best["certificate"]) + allowance
+def test_every_recorded_result_opens_and_recomputes():
+    recorded = collect([ROOT / "results"])
+    assert len(recorded.runs) > 20 and not recorded.skipped
+    for run in recorded.runs:
+        result, entry = run.result, run.result.certificate["zero_one"]
+        assert not list(faults_in_parts(entry)), run.folder.path
+        if result.test:  # these two test sets are about a point harder than their training sets
+            allowance = 0.013 * (result.data.name == "fmnist" or "optdigits" in run.folder.path.name)
+            assert result.test["stochastic"]["zero_one"] < entry.value + allowance, run.folder.path

@@ -48,8 +48,8 @@ from pbb_cli.store.workspace import Workspace
 from pbb_cli.training.initialise import initial_weights
 
 ASSUMPTIONS = (
-    "A group is a task. The claim is of the mean error on a new task, whose size is drawn like the others', for a learner "
-    "that draws its prior from the hyper-posterior and then fits as this run's base learner does.",
+    "A group is a task. The claim is of the mean error on a new task, whose size is drawn like the others', for a "
+    "learner that draws its prior from the hyper-posterior and then fits as this run's base learner does.",
     "The base learner's settings and both κ were chosen without looking at the tasks of the bound set.",
 )
 

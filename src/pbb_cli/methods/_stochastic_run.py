@@ -99,7 +99,12 @@ def certify_posterior(
 ) -> tuple[dict[str, Certificate], float]:
     """The usual `Certify`: one posterior against one prior, overall and, if asked, by class."""
     config, seed, monitor = setting.config.certify, setting.draw_seed, setting.monitor
-    forecast = validation.mean if validation else None
+    # A small slice with no errors must not promise that there will be none.
+    forecast = (
+        {loss: max(risk, 1 / (validation.n + 2)) for loss, risk in validation.mean.items()}
+        if validation
+        else None
+    )
     certificates, seconds = certify(model, bound_set, config, seed=seed, monitor=monitor, forecast=forecast)
     if config.per_class:
         by_class, more = certify_classes(

@@ -99,9 +99,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     _compare(run.result, fresh, verdict)
     # By their number, since a later release may word them differently.
     due = len(split.warnings) + len(warnings_about(result))
-    if len(result.assumptions) < len(assumptions_of(config, split)) or len(result.warnings) < len(
-        split.warnings
-    ):
+    if len(result.assumptions) < len(assumptions_of(config, split)) or len(result.warnings) < due:
         verdict.failures.append("The result leaves out an assumption or a warning that applies to this run.")
     if verdict.passed and (exported := run.folder.path / "export" / MANIFEST).exists():
         verdict.check(

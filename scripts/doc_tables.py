@@ -1,0 +1,176 @@
+"""The docs' tables of recorded results, with the published figures that stand beside them."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pbb_cli.bounds.meta import FORMS
+from pbb_cli.report.grid import Grid, as_markdown
+from pbb_cli.report.numbers import rounded_up
+from pbb_cli.store.result import Result
+from pbb_cli.store.run_folder import RunFolder
+from scripts import holdout_study, meta, tables
+
+RESULTS = Path(__file__).resolve().parent.parent / "results"
+
+_RECORDS = {
+    "fmnist_best": "0.101",
+    "mnist_best": "0.014",
+    "cifar10_best": "0.166",
+    "fmnist_datafree": "0.328",
+    "mnist_datafree": "0.116",
+    "fmnist_recursive": "0.242",
+    "cifar10_pretrained": "0.351",
+}
+_SVM_BOUNDS = ("pac", "prpac", "eta_prpac", "tau_prpac")
+_SVM_PUBLISHED = {
+    "digits": (0.175, 0.107, 0.050, 0.047),
+    "waveform": (0.203, 0.185, 0.178, 0.176),
+    "pima": (0.424, 0.420, 0.428, 0.416),
+    "ringnorm": (0.203, 0.110, 0.053, 0.050),
+    "spam": (0.254, 0.198, 0.186, 0.178),
+}
+_LEARNERS = {
+    "sensitivity": ("100 synthetic examples; Bayes risk 0.0668", "about 0.6"),
+    "dziugaite_roy": ("MNIST, 0-4 against 5-9", "0.16 to 0.22"),
+    "gibbs-adult": ("adult", ""),
+    "pbgnet-adult": ("adult", ""),
+    "pbgnet-1v7": ("MNIST, 1 against 7", ""),
+    "pbgnet-4v9": ("MNIST, 4 against 9", ""),
+    "pbgnet-5v6": ("MNIST, 5 against 6", ""),
+    "pbgnet-low_high": ("MNIST, 0-4 against 5-9; 100 units, sampled", ""),
+    "pbgnet-1v7-random": ("MNIST, 1 against 7; random prior", ""),
+    "sgd": ("Fashion-MNIST, fcn", ""),
+    "sgld": ("Fashion-MNIST, fcn", ""),
+}
+
+
+def _read(study: str, name: str) -> Result:
+    return RunFolder(RESULTS / study / name).read_result()
+
+
+def _value(result: Result) -> float:
+    return result.certificate["zero_one"].value
+
+
+def _error(result: Result, predictor: str = "stochastic") -> float:
+    return (result.test or {})[predictor]["zero_one"]
+
+
+def _figures(result: Result) -> tuple[str, ...]:
+    term, holdout = result.certificate["zero_one"].main_term, result.holdout
+    return (
+        rounded_up(_value(result)),
+        f"{_error(result):.4f}",
+        f"{term.kl:,.1f}",
+        f"{term.n:,}",
+        rounded_up(holdout.value) if holdout else "",
+    )
+
+
+_FIGURES = ("Certificate", "Test error", "KL", "n", "Hold-out")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> str:
+    return as_markdown(Grid(tuple(header), tuple(map(tuple, rows)), names))
+
+
+def records() -> str:
+    runs = {name: _read("records", name) for name in _RECORDS}
+    rows = (
+        (name, _RECORDS[name], *_figures(run), f"{run.seconds['total'] / 60:.0f}")
+        for name, run in runs.items()
+    )
+    return _table(("experiment=", "Published", *_FIGURES, "Minutes"), rows)
+
+
+def holdout() -> str:
+    rows = []
+    for dataset in holdout_study.DATASETS:
+        for size in holdout_study.SIZES:
+            free, scant, *learnt = (
+                _read("holdout", f"{dataset}-{size}-{share}") for share in holdout_study.FRACTIONS
+            )
+            limits = [run.holdout.value for run in (scant, *learnt) if run.holdout]
+            values = (_value(free), _value(scant), limits[0], min(map(_value, (scant, *learnt))), min(limits))
+            rows.append((dataset, f"{size:,}", *map(rounded_up, values)))
+    return _table(
+        ("Data", "Examples", "Data-free", "2% prior", "2% hold-out", "Best PAC-Bayes", "Best hold-out"), rows
+    )
+
+
+def public_tables() -> str:
+    rows = []
+    for name in tables.TABLES:
+        runs = sorted((_read("tables", f"{name}-{seed}") for seed in tables.SEEDS), key=_value)
+        run = runs[len(runs) // 2]
+        holdout, error = (
+            rounded_up(run.holdout.value) if run.holdout else "",
+            f"{_error(run):.4f}" if run.test else "",
+        )
+        rows.append(
+            (
+                name,
+                f"{run.data.n_train:,}",
+                rounded_up(_value(run)),
+                holdout,
+                error,
+                f"{run.seconds['total']:.0f}",
+            )
+        )
+    return _table(("Table", "Rows", "Certificate", "Hold-out", "Test error", "Seconds"), rows)
+
+
+def learners() -> str:
+    rows = (
+        (name, data, published, *_figures(_read("classics", name)))
+        for name, (data, published) in _LEARNERS.items()
+    )
+    return _table(("Run", "Data", "Published", *_FIGURES), rows, 2)
+
+
+def svms() -> str:
+    rows = []
+    for name, published in _SVM_PUBLISHED.items():
+        runs = {bound: _read("classics", f"svm-{name}-{bound}") for bound in (*_SVM_BOUNDS, "stability")}
+        cells = [
+            f"{rounded_up(_value(runs[bound]), 3)} ({theirs:.3f})"
+            for bound, theirs in zip(_SVM_BOUNDS, published, strict=True)
+        ]
+        errors = (f"{_error(runs['pac'], predictor):.3f}" for predictor in ("mean", "cross_validated"))
+        rows.append((name, *cells, rounded_up(_value(runs["stability"]), 3), *errors))
+    return _table(("Data", *_SVM_BOUNDS, "stability", "Test, chosen by pac", "Test, cross-validated"), rows)
+
+
+def new_tasks() -> str:
+    def cell(stem: str, learner: str) -> str:
+        runs = [_read("meta", f"{stem}-{learner}-new{task}") for task in range(meta.NEW_TASKS)]
+        if learner == "scratch":
+            return f"({statistics.mean(_error(run, 'prior') for run in runs):.3f})"
+        return (
+            f"{rounded_up(statistics.mean(map(_value, runs)), 3)} ({statistics.mean(map(_error, runs)):.3f})"
+        )
+
+    stems = [f"{dataset}-{family}" for family in meta.FAMILIES for dataset in meta.DATASETS]
+    return _table(
+        ("Prior", *stems),
+        ((learner, *(cell(stem, learner) for stem in stems)) for learner in (*FORMS, *meta.BASELINES)),
+    )
+
+
+def meta_bounds() -> str:
+    rows = []
+    for name, _ in meta.synthetic_jobs():
+        run = _read("meta", name)
+        tasks, within = run.certificate["zero_one"].terms
+        rows.append(
+            (
+                name,
+                f"{tasks.n:,}",
+                f"{within.n:,}",
+                f"{tasks.kl:.1f}",
+                rounded_up(_value(run)),
+                f"{_error(run):.4f}",
+            )
+        )
+    return _table(("Run", "Tasks", "Examples in each", "H", "Meta-bound", "Error on 100 fresh tasks"), rows)
