@@ -7,14 +7,9 @@ import pytest
 from scipy import stats
 
 from pbb_cli.bounds import catoni
+from pbb_cli.bounds.assembly import catoni_certificate, recompute, recursive_certificate
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.bounds.certificate import (
-    Measurement,
-    MonteCarlo,
-    catoni_certificate,
-    recompute,
-    recursive_certificate,
-)
+from pbb_cli.bounds.certificate import Measurement, MonteCarlo
 from pbb_cli.bounds.recursive import chunk_starts, count_estimates, levels, recursive_bound
 
 

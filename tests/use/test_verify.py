@@ -9,7 +9,8 @@ import pytest
 from pydantic import TypeAdapter
 from support import assert_refused, blobs, customers, read_result, save_arrays, save_table
 
-from pbb_cli.bounds.certificate import Certificate, recompute
+from pbb_cli.bounds.assembly import recompute
+from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.store.tensors import read_state, write_state
 
 KINDS = {

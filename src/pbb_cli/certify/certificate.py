@@ -5,15 +5,14 @@ import math
 from torch import Tensor
 
 from pbb_cli.bounds import catoni
+from pbb_cli.bounds.assembly import catoni_certificate, kl_certificate
 from pbb_cli.bounds.certificate import (
     LOSSES,
     Certificate,
     Holdout,
     Measurement,
     Risks,
-    catoni_certificate,
     holdout_bound,
-    kl_certificate,
     total_delta,
 )
 from pbb_cli.bounds.pac_bayes import confidence_cost

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
-from pbb_cli.bounds.certificate import Certificate, Measurement, recursive_certificate
+from pbb_cli.bounds.assembly import recursive_certificate
+from pbb_cli.bounds.certificate import Certificate, Measurement
 from pbb_cli.bounds.recursive import chunk_starts, count_estimates, stage_weight
 from pbb_cli.certify.certificate import finite_kl
 from pbb_cli.certify.checks import check_fixed_tensors

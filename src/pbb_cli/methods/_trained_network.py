@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from pbb_cli.bounds.certificate import Measurement, holdout_bound, single_draw_certificate, total_delta
+from pbb_cli.bounds.assembly import single_draw_certificate
+from pbb_cli.bounds.certificate import Measurement, holdout_bound, total_delta
 from pbb_cli.certify.checks import check_predictions_are_separate
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import BoundSet

@@ -10,14 +10,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.certificate import (
-    Certificate,
-    Measurement,
-    MonteCarlo,
-    holdout_bound,
-    kl_certificate,
-    total_delta,
-)
+from pbb_cli.bounds.assembly import kl_certificate
+from pbb_cli.bounds.certificate import Certificate, Measurement, MonteCarlo, holdout_bound, total_delta
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import UNLISTED, BoundSet, Examples, PriorSet, SomeExamples
 from pbb_cli.data.form import Form

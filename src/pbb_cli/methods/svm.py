@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.certificate import Certificate, Measurement, stability_certificate
+from pbb_cli.bounds.assembly import stability_certificate
+from pbb_cli.bounds.certificate import Certificate, Measurement
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import UNLISTED, BoundSet, Examples
 from pbb_cli.data.split import Split

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from pbb_cli.bounds.certificate import Certificate, confidence_after, recompute, total_delta
+from pbb_cli.bounds.assembly import recompute
+from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delta
 from pbb_cli.errors import InputError
 from pbb_cli.report.claims import caveats, new_data, units
 from pbb_cli.report.grid import Grid

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 
 from pbb_cli.bounds import catoni
-from pbb_cli.bounds.certificate import Certificate, Holdout, Term, empirical_range, recompute
+from pbb_cli.bounds.assembly import recompute
+from pbb_cli.bounds.certificate import Certificate, Holdout, Term, empirical_range
 
 FALSE_ALARM = 1e-9  # for each side of each fresh estimate
 _ROUNDING = 1e-9
