@@ -70,6 +70,7 @@ def test_v1_the_split_depends_on_the_split_seed_alone(tmp_path):
     assert sorted(prior + bound) == list(range(1000)) and len(prior) == 500
     assert rows_of(path, np.arange(1000) % 7, "seed=5") == [prior, bound]
     assert rows_of(path, labels, "dataset.split_seed=1")[0] != prior
+    # Stored runs depend on it.
     assert shuffled_rows(10, 0, "split").tolist() == [
         0,
         5,
@@ -81,7 +82,7 @@ def test_v1_the_split_depends_on_the_split_seed_alone(tmp_path):
         7,
         9,
         6,
-    ]  # stored runs depend on it
+    ]
 
 
 def test_v1_a_limit_takes_a_random_subset_of_a_sorted_file(tmp_path):
@@ -112,9 +113,8 @@ def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, sh
     assert first["data"]["classes"] == second["data"]["classes"]
     assert first["validation"] == second["validation"]
     for one, other in zip(first["certificate"].values(), second["certificate"].values(), strict=True):
-        assert (
-            one["parameters"] == other["parameters"] or one["terms"][0]["log_union"] > 0
-        )  # fixed, or paid for
+        # fixed, or paid for.
+        assert one["parameters"] == other["parameters"] or one["terms"][0]["log_union"] > 0
     assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))
     x[prior_rows[-1]] += 1
     third = train(*save_arrays(tmp_path / "c.npz", x, y), *overrides)

@@ -63,9 +63,8 @@ __all__ = [
 ]
 
 StrPath = str | os.PathLike[str]
-Settings = Mapping[
-    str, Any
-]  # by their keys on the command line, such as {"objective": "kl", "prior.sigma": 0.01}
+# By their keys on the command line, such as {"objective": "kl", "prior.sigma": 0.01}.
+Settings = Mapping[str, Any]
 Array = Tensor | np.ndarray[Any, Any]
 
 

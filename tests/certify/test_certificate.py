@@ -124,8 +124,7 @@ def test_v5_a_variance_that_overflows_scores_the_worst_loss():
     model = small_model(
         nn.Sequential(nn.Flatten(), nn.Linear(1, 1), nn.ReLU(), nn.Linear(1, 2)), sigma=1e-3, shape=(1,)
     )
-    model.posterior.mean.copy_(
-        torch.tensor([1.0, 0, 0, 1, 1, 0])
-    )  # says 1 if the hidden unit is large, else 0
+    # Says 1 if the hidden unit is large, else 0.
+    model.posterior.mean.copy_(torch.tensor([1.0, 0, 0, 1, 1, 0]))
     examples = BoundSet(torch.full((10, 1), 1e20), torch.zeros(10).long())
     assert certified(model, examples, "per_example")["zero_one"].terms[0].empirical == 1

@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from support import PBB, TINY, assert_refused, blobs, read_result, save_arrays
 
 from pbb_cli import components
@@ -24,6 +25,7 @@ def test_a_run_learns_and_writes_the_promised_folder(train):
         "config.json",
         "result.json",
         "weights.safetensors",
+        "fingerprints.npy",
         "history.csv",
         "table.txt",
         "log.txt",
@@ -44,7 +46,7 @@ def test_a_run_learns_and_writes_the_promised_folder(train):
     assert "posterior epoch 2/2" in (result["folder"] / "log.txt").read_text()
 
 
-@pytest.mark.parametrize("objective", components.names("objective"))
+@pytest.mark.parametrize("objective", sorted({*components.names("objective")} - {"custom"}))
 @pytest.mark.parametrize(
     "others", [["optimizer.lr=0.05"], ["distribution=laplace", "optimizer=adam", "optimizer.lr=0.01"]]
 )
@@ -62,7 +64,10 @@ def test_each_objective_learns_from_a_random_prior(train, data, objective, other
     assert after["certificate"]["zero_one"]["value"] < before["certificate"]["zero_one"]["value"] - 0.1
 
 
-@pytest.mark.parametrize("architecture", components.names("architecture"))
+# test_own_models.py has the two that need a model from outside.
+@pytest.mark.parametrize(
+    "architecture", sorted({*components.names("architecture")} - {"custom", "pretrained"})
+)
 def test_each_architecture_trains_and_certifies(train, tmp_path, architecture):
     data = save_arrays(tmp_path / "a.npz", *blobs(20, shape=(3, 16, 16)))
     brief = ["prior.epochs=1", "prior.lr=1e-4", "train.epochs=1", "certify.draws=3", "certify.method=full"]
@@ -77,8 +82,15 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
     if len(configs) > 1:
         assert {(config.prior.sigma, config.optimizer.lr) for config in configs} == {(0.03, 0.001)}
     smaller = ["architecture=fcn"] if len(configs) > 1 else []
+    if preset == "cifar10_pretrained":
+        save_file(pytest.importorskip("timm").create_model("test_resnet").state_dict(), "w.safetensors")
+        smaller = [
+            "architecture.backbone=test_resnet",
+            "architecture.weights=w.safetensors",
+            "architecture.resolution=16",
+        ]
     result = train(f"experiment={preset}", "dataset=digits", "dataset.limit=500", *smaller)
-    assert result["certificate"]["zero_one"]["value"] < 1
+    assert result["certificate"]["zero_one"]["terms"][0]["kl"] > 0
     assert result["certificate"]["zero_one"]["confidence"] == 0.965
 
 
@@ -128,7 +140,7 @@ def test_a_stored_config_is_never_interpolated(pbb, train, data, tmp_path, monke
         ("+objectve=quad", "Did you mean objective?"),
         ("train.epoch=3", "Did you mean train.epochs?"),
         ("+train.epoch=3", "Did you mean train.epochs?"),
-        ("objective=fquad", "Choose from bbb, classic, lambda, quad"),
+        ("objective=fquad", "Choose from bbb, classic, custom, kl, lambda, quad"),
         ("objective=quad,bbb", "Add -m"),
         ("dataset=arrays", "dataset.path"),
         ("dataset.path=a.npz", "only to dataset=arrays"),

@@ -72,7 +72,6 @@ def meta_bound(
     between = (transfer_term if transfer else environment_term)(
         hyper_kl, tasks=tasks, delta=delta, **transfer
     )
-    within = task_term(
-        form, max(risk, 1e-9), hyper_kl + kl, tasks=tasks, m=m, delta=delta
-    )  # λ is 2 at no risk
+    # At a risk of 0 the best λ would divide by zero.
+    within = task_term(form, max(risk, 1e-9), hyper_kl + kl, tasks=tasks, m=m, delta=delta)
     return round_up(within + between)

@@ -108,7 +108,7 @@ def _check_names(config: Config) -> None:
 
 def _check_prior(prior: PriorConfig) -> None:
     if prior.sigma != "auto" and not _SCALES[0] <= prior.sigma <= _SCALES[1]:
-        raise InputError(f"prior.sigma must be {_EITHER['prior.sigma']}.")
+        raise InputError(f"prior.sigma={prior.sigma:g} is not allowed: it must be {_EITHER['prior.sigma']}.")
     if not 0 <= prior.noise <= _SCALES[1]:
         raise InputError(f"prior.noise must be {_EITHER['prior.noise']}.")
     if prior.sigma == "auto" and prior.noise is True:

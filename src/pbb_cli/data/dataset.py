@@ -32,9 +32,8 @@ class RawExamples:
 class Encoded:
     train: NDArray[Any]
     test: NDArray[Any] | None
-    identities: list[
-        NDArray[Any]
-    ]  # more that must be equal, besides the inputs, for two examples to be duplicates
+    # More that must be equal, besides the inputs, for two examples to be duplicates.
+    identities: list[NDArray[Any]]
     table: TableForm | None = None
     ids: dict[str, NDArray[Any]] = field(default_factory=dict)  # columns that may say whose each example is
 

@@ -109,9 +109,8 @@ def decode(
     """uint8 pixels, stretched to `shape`."""
     channels, height, width = shape
     with _opened(path) as opened:
-        opened.draft(
-            None, (2 * max(height, width),) * 2
-        )  # a JPEG decodes far faster at a fraction of its size
+        # A JPEG decodes far faster at a fraction of its size.
+        opened.draft(None, (2 * max(height, width),) * 2)
         image = ImageOps.exif_transpose(opened)
         if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these, not scale them
             image = _eight_bits(image, pixel_range, path)

@@ -142,9 +142,8 @@ def split_dataset(
 
 
 def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device: torch.device) -> Examples:
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # that a mapped file is read-only; inputs are never written
+    # torch warns that a mapped file is read-only, but inputs are never written.
+    with warnings.catch_warnings(action="ignore"):
         values = torch.from_numpy(np.ascontiguousarray(inputs))
     fits = (
         not isinstance(inputs, np.memmap)

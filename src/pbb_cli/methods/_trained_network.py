@@ -53,9 +53,8 @@ class TrainedNetwork(Trained):
     def fixed_network(self, which: Exported, split: Split) -> FixedNetwork:
         model, config, notes = self._model, self._config, self._notes
         require_split(notes, split)
-        delta = total_delta(
-            config.certify.delta, config.certify.delta_mc
-        )  # nothing is estimated, so δ′ is free
+        # Nothing is estimated, so δ′ is free.
+        delta = total_delta(config.certify.delta, config.certify.delta_mc)
         if which == "prior":
             if not is_learnt(config):
                 raise InputError("This run's prior saw no data, so its mean predicts nothing. Export a draw.")

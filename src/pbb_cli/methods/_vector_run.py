@@ -112,9 +112,8 @@ class VectorModel(Trained):
             return self.mean_chances(self.vectors(inputs), own).clamp_min(1e-300).log().float()
         chances = self.all_chances(self.vectors(inputs), own)
         drawn = (chances.cumsum(1)[:, :-1] <= own.uniform(len(chances))[:, None]).sum(1)
-        return (
-            _SURE * torch.nn.functional.one_hot(drawn, chances.shape[1]) + 0 * chances.float()
-        )  # keeps a NaN
+        # The second term keeps any NaN.
+        return _SURE * torch.nn.functional.one_hot(drawn, chances.shape[1]) + 0 * chances.float()
 
 
 def _scaled(scaling: torch.nn.Module, inputs: Tensor) -> Tensor:
@@ -189,9 +188,8 @@ def fit_and_certify(config: Config, split: Split, workspace: Workspace, kind: ty
     certificates, holdout, test, rivals = {}, None, None, model.rivals()
     if config.certify.enabled:
         bound_set = _on_cpu(model.scaling, split.bound_set)
-        whole = total_delta(
-            config.certify.delta, config.certify.delta_mc
-        )  # with nothing to estimate, δ′ is free
+        # With nothing to estimate, δ′ is free.
+        whole = total_delta(config.certify.delta, config.certify.delta_mc)
         measurement = _measure(model, bound_set, stream)
         certificates["zero_one"] = model.certificate(
             measurement, bound_set, whole if model.is_exact else config.certify.delta

@@ -174,9 +174,8 @@ class GaussianSvm(VectorModel):
         # The solver is not exact, and the duality gap limits how far it can be from the minimiser.
         margins, listed = sigma * self._scores("posterior.mean", bound_set.inputs).numpy() * signs, signs != 0
         gap = duality_gap(margins[listed], alphas[listed], self._cost)
-        off_by = (
-            math.ceil(math.sqrt(2 * gap) / sigma * 100 + 1e-6) / 100 * sigma
-        )  # coarse, so that it repeats
+        # coarse, so that it repeats.
+        off_by = math.ceil(math.sqrt(2 * gap) / sigma * 100 + 1e-6) / 100 * sigma
         return stability_certificate(measurement, beta=beta, sigma=sigma, off_by=off_by, delta=delta)
 
     def rivals(self) -> dict[str, Callable[[Tensor], Tensor]]:

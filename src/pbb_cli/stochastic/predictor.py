@@ -37,9 +37,8 @@ class _DenseLayer:
         deviation = functional.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
         # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
         deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
-        if (
-            self.is_noisy
-        ):  # x² underflows too, which would leave the mean network (V6). That counts as an error.
+        # x² underflows too, which would leave the mean network (V6). That counts as an error.
+        if self.is_noisy:
             lost = (deviation < 1e-18) & (mean.abs() < 1e-9) & inputs.any(-1, keepdim=True)
             deviation.masked_fill_(lost, torch.nan)
         noise = stream.normal(repeats * mean.numel()).view(repeats, *mean.shape)

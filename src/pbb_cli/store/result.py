@@ -42,9 +42,8 @@ class Findings:
     test: dict[str, Risks] | None
     validation: Validation | None
     seconds: dict[str, float]
-    names: dict[str, str] = field(
-        default_factory=dict
-    )  # for the parts that its config groups do not describe
+    # For the parts that its config groups do not describe.
+    names: dict[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
 
 

@@ -113,9 +113,8 @@ class PosteriorLearner:
             self._factor_gradient.copy_(torch.stack([piece.sum() for piece in each]))
         by_log_scale.addcmul_(kl_by_log_ratio, by_kl)  # this is log_ratio.grad
         by_weights.addcmul_(kl_by_offset, by_kl)  # and this is offset.grad
-        if (
-            self._relative
-        ):  # the objective in nats and the offset in prior scales give the KL a curvature near 1
+        # The objective in nats and the offset in prior scales give the KL a curvature near 1.
+        if self._relative:
             by_weights.mul_(self._prior.scale).mul_(self._objective.n)
             by_log_scale.mul_(self._objective.n)
             length = torch.hypot(by_weights.norm(), by_log_scale.norm())  # the risk's curvature grows with n

@@ -22,9 +22,8 @@ from pbb_cli.use.trained import Predictor, Trained
 @dataclass(frozen=True)
 class Predictions:
     labels: list[str]  # empty where the network's output is not finite
-    probabilities: NDArray[
-        Any
-    ]  # examples × classes; a certificate says nothing of how well they are calibrated
+    # Examples × classes; a certificate says nothing of how well they are calibrated.
+    probabilities: NDArray[Any]
     classes: tuple[str, ...]
     predictor: Predictor
     certified: bool

@@ -48,9 +48,8 @@ def open_run(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> 
     require_consent([folder.read_settings()], path, allowed=allow_code)
     dataset = config.dataset
     dataset = replace(dataset, path=_follow(dataset.path, path), test_path=_follow(dataset.test_path, path))
-    if (
-        dataset.path
-    ):  # the root then holds only decoded images, and those of a folder's author are not to be trusted
+    # The root then holds only decoded images, and those of a folder's author are not to be trusted.
+    if dataset.path:
         dataset = replace(dataset, root=None)
     config = replace(config, device="cpu" if config.device == "cpu" else "auto", dataset=dataset)
     return StoredRun(folder, amend(config, overrides, allowed=WHEREABOUTS)[0], folder.read_result())

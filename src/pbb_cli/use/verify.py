@@ -175,9 +175,8 @@ def _compare(stored: Findings, fresh: Findings, verdict: Verdict) -> None:
 def _changed_prior(run: StoredRun, config: Config, split: Split, progress: Progress) -> Iterator[str]:
     """The posterior is trained too, since a grid's choice or a stage's prior may come from that step."""
     threads, stated = torch.get_num_threads(), run.result.environment.get("threads")
-    torch.set_num_threads(
-        stated if isinstance(stated, int) and 0 < stated <= 256 else threads
-    )  # sums follow it
+    # The order of a sum follows the number of threads.
+    torch.set_num_threads(stated if isinstance(stated, int) and 0 < stated <= 256 else threads)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             again = RunFolder(Path(scratch))

@@ -57,9 +57,8 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
                 examples=replace(test.examples, labels=spelt_as(test.examples.labels, train.examples.labels)),
             )
     source = _Images(train, test, config, progress)
-    if (
-        config.family and config.image_size
-    ):  # tasks are made from pixels, so nothing may be left to the prior set
+    # Tasks are made from pixels, so nothing may be left to the prior set.
+    if config.family and config.image_size:
         rows, shape = (
             (train.examples.inputs, test.examples.inputs if test else None),
             (3, config.image_size, config.image_size),

@@ -86,9 +86,8 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
         )
     spellings: dict[str, str] = {}
     for label, loose in zip(distinct.to_pylist(), convert.categories(distinct, ()).to_pylist(), strict=True):
-        if (
-            len(loose) > 1 and (other := spellings.setdefault(loose, label)) != label
-        ):  # a and A may be letters
+        # a and A may be letters.
+        if len(loose) > 1 and (other := spellings.setdefault(loose, label)) != label:
             raise InputError(
                 f"its target, column {name}, has both {other!r} and {label!r}. Spell them alike or, if they "
                 "differ, list dataset.classes."
