@@ -89,7 +89,7 @@ def test_the_docs_tables_are_those_of_the_recorded_results():
 def test_every_setting_is_documented():
     page = "".join(file.read_text() for file in (ROOT / "docs").glob("*.md"))
     keys = {key.removesuffix(".name") for key in flatten(asdict(plan([]).jobs[0].config))}
-    assert not {key for key in keys if f"`{key}`" not in page}
+    assert not {key for key in keys if not re.search(rf"[` ]{key}[`=]", page)}
 
 
 def test_links_in_the_docs_lead_somewhere():

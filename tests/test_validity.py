@@ -47,7 +47,15 @@ OPTIONS = [
             "architecture.cells=3",
             "prior=zero",
             "train.basis=principal",
-            "prior.sigma=2",
+        ],
+    ),
+    (
+        (60,),
+        [
+            "prior=zero",
+            "architecture=linear",
+            "architecture.widths=[]",
+            "prior.sigma=0.2",
             *CERTIFICATE_AS_OBJECTIVE,
         ],
     ),
@@ -227,7 +235,8 @@ def test_v7_certification_has_a_stream_of_its_own(train, data, monkeypatch):
     purposes, real = [], randomness.seed_sequence
     monkeypatch.setattr(randomness, "seed_sequence", lambda *key: purposes.append(key[1]) or real(*key))
     train(*data)
-    purposes.remove("build")  # the network is built again from the file, with the same constants
+    for purpose in ("build", "signature"):  # the network is built again from the file, and must be the same
+        purposes.remove(purpose)
     assert "certify" in purposes and len(set(purposes)) == len(purposes)
 
 

@@ -159,6 +159,21 @@ def test_an_exported_draw_works_without_pbb_and_its_certificate_follows_from_its
     assert_refused(pbb("export", shop["folder"]), "not the data")
 
 
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["architecture=gabor", "architecture.upright=true", "architecture.cells=3"],
+        ["architecture=compact", "architecture.whiten=true", "architecture.mirror=true"],
+    ],
+)
+def test_a_network_on_images_gives_the_same_errors_in_onnxruntime(pbb, train, overrides):
+    pytest.importorskip("onnxruntime")
+    result = train("dataset=digits", "dataset.limit=400", "train.epochs=0", *overrides)
+    assert pbb("export", result["folder"], "--onnx", "--predictor=prior").status == 0
+    exported = json.loads((result["folder"] / "export" / "export.json").read_text())["certificate"]
+    assert exported["errors"] <= result["holdout"]["errors"] + 1 < 170
+
+
 def test_v4_v9_an_exported_draw_pays_for_a_grid_and_keeps_to_unseen_examples(pbb, train, data):
     def term(*overrides):
         folder = train(*data, "prior=random", "prior.scale_grid=true", *overrides)["folder"]

@@ -94,7 +94,7 @@ class GaborFeatures(nn.Module):
         groups = groups * (energy + _LOCAL_CONTRAST * energy.mean((2, 3), keepdim=True)).rsqrt()
         groups = groups - _SHARED * groups.mean(1, keepdim=True)
         groups = groups - _SHARED * self.nearby @ groups @ self.nearby.T
-        return _LENGTH * functional.normalize(groups.reshape(len(images), -1))
+        return _LENGTH * functional.normalize(groups.reshape(images.shape[0], -1))
 
 
 def build(

@@ -37,6 +37,8 @@ def convert(module: nn.Module, input_shape: tuple[int, ...]) -> bytes:
         raise RunError(f"ONNX cannot express this network ({cause}). Export it without --onnx.") from None
     assert program is not None
     graph = program.model_proto
+    if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        raise RunError("The network fixes its batch size. In its forward, write x.shape[0] for len(x).")
     for node in graph.graph.node:  # the exporter notes stack traces, with the paths of this machine
         del node.metadata_props[:]
     return graph.SerializeToString()
@@ -47,5 +49,10 @@ def runner(graph: bytes) -> Callable[[Tensor], Tensor]:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    try:
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no base class
+        raise RunError(
+            f"onnxruntime cannot run this network ({str(error).splitlines()[0][:200]}). Export it without --onnx."
+        ) from None
     return lambda inputs: torch.from_numpy(session.run([OUTPUT], {INPUT: inputs.numpy()})[0])

@@ -24,7 +24,14 @@ _RARE = 0.01
 
 
 def missing_tokens(config: DatasetConfig) -> tuple[str, ...]:
-    return convert.MISSING if config.missing is None else ("", *map(str, config.missing))
+    if config.missing is None:
+        return convert.MISSING
+    # A program that knows the column holds fractions writes -999 as -999.0.
+    return "", *(
+        f"{token}{end}"
+        for token in config.missing
+        for end in ("", ".0", ",0")[: 3 if isinstance(token, int) else 1]
+    )
 
 
 def read_labels(cells: Cells, name: str, config: DatasetConfig) -> NDArray[Any]:
