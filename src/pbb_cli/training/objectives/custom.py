@@ -9,7 +9,8 @@ from pbb_cli.user_code import call, import_target
 
 
 def configure(config: ObjectiveConfig) -> type[Objective]:
-    if not (target := config.target):
+    target = config.target or ""
+    if not target:
         raise InputError("objective=custom needs objective.target=module:function, or FILE.py:function.")
     function = import_target(target, "objective.target")
 
