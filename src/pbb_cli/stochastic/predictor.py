@@ -30,6 +30,12 @@ class _DenseLayer:
     axes: Tensor | None  # the directions that the variances belong to, if they are not the inputs
     is_noisy: bool  # whether the weights, as opposed to the bias, are stochastic
 
+    @functools.cached_property
+    def may_underflow(self) -> bool:
+        """A noisy bias puts a floor under the variance. Off the CPU, looking would mean waiting for the device."""
+        floor = self.bias_variance
+        return self.is_noisy and not (floor is not None and floor.is_cpu and floor.min() > 1e-30)
+
     def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
         """`repeats` independent outputs for each input, one whole repeat after another."""
         mean = functional.linear(inputs, self.weight_mean, self.bias_mean)
@@ -38,7 +44,7 @@ class _DenseLayer:
         # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
         deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
         # x² underflows too, which would leave the mean network (V6). That counts as an error.
-        if self.is_noisy:
+        if self.may_underflow:
             lost = (deviation < 1e-18) & (mean.abs() < 1e-9) & inputs.any(-1, keepdim=True)
             deviation.masked_fill_(lost, torch.nan)
         noise = stream.normal(repeats * mean.numel()).view(repeats, *mean.shape)
