@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -96,19 +95,3 @@ def test_links_in_the_docs_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for target in re.findall(r"\]\(([^):#]+)[#)]", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
-
-
-def test_a_run_folder_of_format_1_opens_whole(pbb, tmp_path):
-    """The folder was written by the first release. Never write it again: later releases must open it as it is."""
-    folder = shutil.copytree(ROOT / "tests" / "released" / "format1", tmp_path / "run")
-    for command in (
-        ["table"],
-        ["report"],
-        ["verify"],
-        ["export"],
-        ["certify"],
-        ["predict", folder / "customers.csv"],
-    ):
-        outcome = pbb(command[0], folder, *command[1:])
-        assert outcome.status == 0, (command, outcome)
-    assert outcome.out.count("\n") == 121

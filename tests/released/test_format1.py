@@ -1,0 +1,121 @@
+"""Folders that release 47cb102 wrote. Never write them again: every later release must open them as they are."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import ROOT, read_result
+
+RELEASED = ROOT / "tests" / "released"
+PREDICTIONS = json.loads((RELEASED / "47cb102" / "predictions.json").read_text())
+RUNS = [name for name in PREDICTIONS if name != "pyarrow24"]
+
+
+@pytest.fixture(autouse=True)
+def copy(isolated, tmp_path):
+    shutil.copytree(RELEASED / "47cb102", tmp_path, dirs_exist_ok=True)
+
+
+def succeed(pbb, *arguments):
+    outcome = pbb(*arguments)
+    assert outcome.status == 0, (arguments, outcome)
+    return outcome.out
+
+
+def predicted(pbb, *arguments):
+    return pd.read_csv(io.StringIO(succeed(pbb, "predict", *arguments)), dtype={"label": str})
+
+
+def certificates(folder):
+    return {key: entry["value"] for key, entry in read_result(Path(folder))["certificate"].items()}
+
+
+def assert_same_tensors(first, second):
+    """To within another processor's rounding."""
+    torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)
+
+
+def test_every_released_method_has_a_folder():
+    released = "backprop dziugaite_roy gibbs lifelong meta pbgnet recursive sensitivity svm"
+    assert {read_result(Path(name))["method"] for name in RUNS} == set(released.split())
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb, name):
+    before = {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+    assert "Risk certificate" in succeed(pbb, "resume", name)
+    assert "Cert. 0-1" in succeed(pbb, "table", name)
+    assert "checks out" in succeed(pbb, "verify", name, "--draws=200")
+    succeed(pbb, "certify", name, "hydra.run.dir=again")
+    assert certificates("again") == pytest.approx(certificates(name), abs=1e-3)
+    assert "checks out" in succeed(pbb, "verify", "again", "--draws=20")
+    assert before == {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+
+
+def test_one_report_holds_them_all(pbb):
+    succeed(pbb, "report", *RUNS)
+    assert "stumps" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if PREDICTIONS[name]])
+def test_a_run_predicts_what_it_did(pbb, name):
+    expected = PREDICTIONS[name]
+    mean = predicted(pbb, name, expected["file"], "--predictor=mean")
+    assert len(mean) == expected["rows"]
+    assert mean.filter(like="p(").iloc[:12, -1].tolist() == pytest.approx(expected["chances"], abs=1e-4)
+    assert predicted(pbb, name, expected["file"], "--seed=0").label[:12].tolist() == expected["labels"]
+
+
+@pytest.mark.parametrize(
+    ("name", "which", "earlier"),
+    [
+        ("backprop", "draw", "backprop/export"),
+        ("backprop", "prior", "lone_export"),
+        ("recursive", "draw", "recursive/export"),
+    ],
+)
+def test_a_run_keeps_its_one_draw(pbb, name, which, earlier):
+    succeed(pbb, "certify", name, "hydra.run.dir=again")
+    for run in (name, "again"):
+        succeed(pbb, "export", run, f"--predictor={which}", "--out=new")
+        assert_same_tensors("new/model.safetensors", f"{earlier}/model.safetensors")
+        new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in ("new", earlier))
+        assert new["certificate"]["value"] == pytest.approx(old["certificate"]["value"], abs=1e-5)
+
+
+def test_a_run_is_still_a_prior_for_a_new_one(pbb):
+    new = ["dataset=table", "dataset.path=task.csv", "prior=from_run", "train.epochs=3", "certify.draws=3000"]
+    succeed(pbb, "train", *new, "prior.path=meta", "hydra.run.dir=new")
+    assert_same_tensors("new/weights.safetensors", "from_run/weights.safetensors")
+    assert pbb("train", *new, "prior.path=from_run").status == 2  # it has seen these examples
+
+
+@pytest.mark.parametrize(("name", "work_left"), [("in_prior", 4 + 3), ("in_posterior", 2), ("in_certify", 0)])
+def test_an_interrupted_run_goes_on_from_where_it_was(pbb, name, work_left):
+    folder = Path("interrupted", name)
+    outcome = pbb("resume", folder)
+    assert outcome.status == 0 and outcome.err.count(" epoch ") == work_left, outcome
+    assert_same_tensors(folder / "weights.safetensors", "backprop/weights.safetensors")
+    # Weights that are stored only now get draws of their own.
+    assert certificates(folder) == pytest.approx(certificates("backprop"), abs=0.02 if work_left else 1e-3)
+    assert "checks out" in succeed(pbb, "verify", folder, "--draws=200")
+
+
+def test_an_interrupted_sweep_runs_the_job_that_is_left(pbb):
+    before = Path("interrupted/sweep/0/result.json").read_bytes()
+    succeed(pbb, "resume", "interrupted/sweep")
+    assert Path("interrupted/sweep/0/result.json").read_bytes() == before
+    header, row = succeed(pbb, "table", "interrupted/sweep", "--format=csv").splitlines()
+    assert dict(zip(header.split(","), row.split(","), strict=True))["runs"] == "2"
+
+
+def test_a_run_folder_that_holds_its_data_opens_whole(pbb, tmp_path):
+    folder = shutil.copytree(RELEASED / "format1", tmp_path / "run")
+    for command in ("table", "report", "verify", "export", "certify"):
+        succeed(pbb, command, folder)
+    assert len(predicted(pbb, folder, folder / "customers.csv")) == 120
