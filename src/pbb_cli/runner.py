@@ -34,11 +34,12 @@ def load_split(
     config: Config, device: torch.device, progress: Progress, folder: RunFolder | None = None
 ) -> Split:
     dataset = components.load("dataset", config.dataset.name).load(config.dataset, progress)
-    fraction = components.load("method", config.method.name).prior_fraction(config)
+    method = components.load("method", config.method.name)
     return split_dataset(
         as_tasks(define_task(dataset, config.dataset), config.dataset),
         config.dataset,
-        prior_fraction=fraction,
+        prior_fraction=method.prior_fraction(config),
+        counts_rows=hasattr(method, "LEARNS_FROM_TASKS"),
         needs_sample=config.architecture.whiten,
         like=inherited_form(config, folder) if folder else None,
         device=device,
@@ -66,15 +67,13 @@ def summarise_data(config: Config, split: Split) -> DataSummary:
 
 
 def find_out(
-    config: Config, split: Split, folder: RunFolder, progress: Progress, *, draw_seed: int | None = None
+    config: Config, split: Split, folder: RunFolder, progress: Progress, *, fresh_seed: int | None = None
 ) -> Findings:
     settings = {key: value for key, value in flatten(asdict(config)).items() if key not in WHEREABOUTS}
     checkpoints = FolderCheckpoints(folder.checkpoints, fingerprint(settings, split.sha256))
-    workspace = Workspace(
-        folder, Monitor(progress, checkpoints), config.seed if draw_seed is None else draw_seed
-    )
+    workspace = Workspace(folder, Monitor(progress, checkpoints), fresh_seed)
     method = components.load("method", config.method.name)
-    if split.origins is not None and not hasattr(method, "WEIGHS_SOURCE_TASKS"):
+    if split.origins is not None and not hasattr(method, "LEARNS_FROM_TASKS"):
         raise InputError(
             f"method={config.method.name} would count the source tasks in n. Use method=meta or method=lifelong."
         )

@@ -1,8 +1,12 @@
 """Checks that a network is the kind of predictor that the bound speaks of."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
+from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import Examples
 from pbb_cli.devices import exact_float32
 from pbb_cli.errors import RunError
@@ -11,6 +15,7 @@ from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network
 
 _PROBES = 8
+_ROWS_TO_RECALL = 256
 
 
 def check_model(model: Model, examples: Examples, *, seed: int) -> None:
@@ -22,11 +27,13 @@ def check_model(model: Model, examples: Examples, *, seed: int) -> None:
     check_fixed_tensors(network, model.fixed)
 
 
-def signature(network: Network, weights: Tensor, inputs: Tensor) -> tuple[float, ...]:
+def signature(
+    network: Network, weights: Tensor, inputs: Tensor, *, outputs: int | None = _PROBES
+) -> tuple[float, ...]:
     """Some outputs, which show whether a network is still the same function of its tensors."""
     network.module.eval()
     with exact_float32(network.device):
-        return tuple(network.outputs(weights, inputs)[:, :_PROBES].nan_to_num(0, 0, 0).flatten().tolist())
+        return tuple(network.outputs(weights, inputs)[:, :outputs].nan_to_num(0, 0, 0).flatten().tolist())
 
 
 def same_signature(first: tuple[float, ...], second: tuple[float, ...]) -> bool:
@@ -35,6 +42,24 @@ def same_signature(first: tuple[float, ...], second: tuple[float, ...]) -> bool:
     return len(first) == len(second) and all(
         abs(a - b) <= allowed for a, b in zip(first, second, strict=True)
     )
+
+
+@contextmanager
+def remembering_nothing(
+    config: Config, network: Network, weights: Tensor, examples: Examples
+) -> Iterator[None]:
+    """Training on `examples` must leave a user's module the same function of the same `weights` (V3)."""
+    if not config.architecture.is_foreign:
+        yield
+        return
+    probes = examples.take(slice(None, None, -(-len(examples) // _ROWS_TO_RECALL))).inputs
+    before = signature(network, weights, probes, outputs=None)
+    yield
+    if not same_signature(before, signature(network, weights, probes, outputs=None)):
+        raise RunError(
+            "Cannot certify: the model remembers something of the bound set outside its parameters and buffers, "
+            "and the KL does not cover that. Make its forward keep no state in eval mode."
+        )
 
 
 def check_fixed_tensors(network: Network, frozen: dict[str, Tensor]) -> None:

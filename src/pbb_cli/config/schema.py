@@ -121,6 +121,16 @@ class ArchitectureConfig(_Section):
     backbone: str | None = None
     resolution: int | None = _within(None, ge=8, le=1024)
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the network is the user's code, which may keep state that we cannot see."""
+        return self.target is not None
+
+    @property
+    def is_supplied(self) -> bool:
+        """Whether training starts from weights that were made elsewhere, on data that we cannot see."""
+        return self.name in ("custom", "pretrained")
+
 
 @dataclass(frozen=True, kw_only=True)
 class PriorConfig(_Section):

@@ -32,8 +32,28 @@ def fingerprints_of_inputs(inputs: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def count_repeats(prints: NDArray[np.uint64], units: NDArray[Any]) -> int:
-    """Repeats within one unit do no harm, so they count once."""
+    """Between units. Where a bound counts only the units, repeats within one do no harm."""
     return len(np.unique(prints * _ODD + units.astype(np.uint64))) - len(np.unique(prints))
+
+
+def _copies_within(prints: NDArray[np.uint64], units: NDArray[Any]) -> int:
+    return len(prints) - len(np.unique(prints * _ODD + units.astype(np.uint64)))
+
+
+def warn_of_repeats_within_tasks(encoded: Encoded, prints: NDArray[Any], tasks: NDArray[Any]) -> list[str]:
+    """A meta-bound counts each task's rows as well as the tasks (V4). A case may be logged again with any label."""
+    warnings = [
+        f"Column {name} looks like an id, and its values repeat within a task. If rows that share one are related, "
+        "the meta-bound is too low: keep one row for each."
+        for name, codes in encoded.ids.items()
+        if _copies_within(codes[codes >= 0].astype(np.uint64), tasks[codes >= 0])
+    ]
+    if copies := _copies_within(fingerprints(prints, *encoded.identities), tasks):
+        warnings.append(
+            f"{copies:,} of {len(prints):,} rows repeat the inputs of another row of their own task. Equal values "
+            "by chance do no harm, but copies make the meta-bound too low: keep one row for each case."
+        )
+    return warnings
 
 
 def warn_of_repeats(

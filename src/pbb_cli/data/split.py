@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, Encoded, RawExamples, hash_arrays
-from pbb_cli.data.duplicates import fingerprints_of_inputs, warn_of_repeats
+from pbb_cli.data.duplicates import fingerprints_of_inputs, warn_of_repeats, warn_of_repeats_within_tasks
 from pbb_cli.data.examples import UNLISTED, BoundSet, Examples, PriorSet
 from pbb_cli.data.form import Form
 from pbb_cli.data.labels import classes_seen, encode
@@ -76,12 +76,14 @@ def split_dataset(
     *,
     prior_fraction: float | None,
     needs_sample: bool,
+    counts_rows: bool,
     like: Form | None,
     device: torch.device,
 ) -> Split:
     """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
 
     `like` is an earlier run's form, which settles the classes and the encoding without any examples.
+    `counts_rows` says that the bound relies on the number of rows in a group, as a meta-bound does.
     """
     if config.group is not None and any(
         part and part.groups is None for part in (dataset.train, dataset.test)
@@ -115,6 +117,9 @@ def split_dataset(
     if raw_test and test_order and encoded.test is not None:
         test = _examples(encoded.test, encode(raw_test.labels, classes), test_order, device)
     prints = fingerprints_of_inputs(encoded.train) if raw.prints is None else raw.prints
+    repeats = warn_of_repeats(encoded, prints, labels, order.units())
+    if counts_rows:
+        repeats += warn_of_repeats_within_tasks(encoded, prints, order.units())
     data_sha256 = dataset.sha256()
     identity = f"{data_sha256} {hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
     if dataset.source:
@@ -132,7 +137,7 @@ def split_dataset(
         data_sha256=data_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
         assumptions=dataset.assumptions,
-        warnings=(*dataset.warnings, *unlisted, *warn_of_repeats(encoded, prints, labels, order.units())),
+        warnings=(*dataset.warnings, *unlisted, *repeats),
         prints=prints,
         owners=raw.owners,
         origins=None

@@ -2,7 +2,7 @@
 
 - `prior_fraction(config)`: the share of the data that the prior learns from, or None.
 - `run(config, split, workspace) -> Findings`. It trains only if the folder has no weights, and certifies from
-  the stored file with `workspace.draw_seed`. `pbb certify` and `pbb verify` rely on that. Every tensor that the
+  the stored file with `workspace.draw_seed()`. `pbb certify` and `pbb verify` rely on that. Every tensor that the
   bound set may shape freely has a name that starts with `posterior.`.
 - `open_trained(config, weights, device) -> Trained`, for `pbb predict` and `pbb export`.
 

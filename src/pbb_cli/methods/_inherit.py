@@ -11,7 +11,7 @@ from pbb_cli.config.schema import Config
 from pbb_cli.data.form import Form
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.methods._network import build_network, family_of, open_model, read_weights_file
+from pbb_cli.methods._network import build_network, family_of, open_model
 from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.stochastic.hyper import draw_prior
@@ -19,6 +19,7 @@ from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.lineage import add_fingerprints, read_fingerprints
 from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.weights_file import read_weights_file
 from pbb_cli.training.initialise import initial_weights
 from pbb_cli.use.stored import StoredRun, open_run
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
-from pbb_cli.certify.checks import check_fixed_tensors, check_model, signature
+from pbb_cli.certify.checks import check_fixed_tensors, check_model, remembering_nothing, signature
 from pbb_cli.config.schema import Config
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
@@ -18,13 +18,11 @@ from pbb_cli.history import Epoch
 from pbb_cli.methods._inherit import inherits
 from pbb_cli.methods._meta_trials import BaseLearner, Trial, certify_trials, test_on_fresh_tasks, weigh
 from pbb_cli.methods._network import (
-    Notes,
     build_network,
     family_of,
     made_up_inputs,
     open_model,
     require_split,
-    store_model,
 )
 from pbb_cli.methods._stochastic_run import Setting
 from pbb_cli.monitor import Monitor, Progress
@@ -33,12 +31,14 @@ from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.result import Findings
+from pbb_cli.store.weights_file import Notes, write_weights_file
 from pbb_cli.store.workspace import Workspace
 from pbb_cli.training.initialise import initial_weights
 
 ASSUMPTIONS = (
     "A group is a task. The claim is of the mean error on a new task, whose size is drawn like the others', for a "
     "learner that draws its prior from the hyper-posterior and then fits as this run's base learner does.",
+    "The rows within each task are independent draws from that task's own source, since the bound counts them too.",
     "The base learner's settings and both κ were chosen without looking at the tasks of the bound set.",
 )
 
@@ -93,23 +93,25 @@ def learn_and_bound(
             network.fixed_tensors(),
             WeightDistribution.around(mean, family_of(config), float(config.prior.sigma)),
         )
-        setting = Setting(config, split, Front(network, features), monitor, workspace.draw_seed)
-        first, centre, history = learn(setting, guess, weighting.training.to(device))
-        check_fixed_tensors(network, fixed)
+        setting = Setting(config, split, Front(network, features), monitor)
+        with remembering_nothing(config, network, guess.mean, split.bound_set):
+            first, centre, history = learn(setting, guess, weighting.training.to(device))
+            check_fixed_tensors(network, fixed)
         folder.write_history(history)
         made_up = signature(network, first.mean, made_up_inputs(config, split.form))
         notes = Notes(split.sha256, split.form, config.seed, signature=made_up, kappa=config.method.kappa)
-        store_model(folder.weights, Model(network, first, centre, fixed), notes)
+        write_weights_file(folder.weights, Model(network, first, centre, fixed).tensors(), notes)
 
     model, notes = open_model(folder.weights, config, device)  # only the stored weights count (V6)
     require_split(notes, split)
     # The base learner runs many times, each with a seed of its own and no checkpoints.
-    quiet = Setting(config, split, Front(model.network, features), Monitor(Progress()), workspace.draw_seed)
+    quiet = Setting(config, split, Front(model.network, features), Monitor(Progress()))
     trial, started = Trial(quiet, model.posterior, notes.kappa, base), time.perf_counter()
     certificates, test, remarks = {}, None, list[str]()
     if config.certify.enabled:
-        check_model(model, split.bound_set, seed=workspace.draw_seed)
-        certificates["zero_one"] = entry = certify_trials(trial, model, weighting, monitor.progress)
+        seed = workspace.draw_seed()
+        check_model(model, split.bound_set, seed=seed)
+        certificates["zero_one"] = entry = certify_trials(trial, model, weighting, seed, monitor.progress)
         check_fixed_tensors(model.network, model.fixed)
         hyper = entry.terms[0].kl
         remarks += [

@@ -1,5 +1,6 @@
 """Measures a hyper-posterior by running the real base learner on tasks."""
 
+import copy
 import logging
 import math
 from collections import Counter
@@ -13,6 +14,7 @@ from torch import Tensor
 from pbb_cli.bounds.assembly import meta_certificate
 from pbb_cli.bounds.certificate import Certificate, Measurement, MonteCarlo
 from pbb_cli.bounds.monte_carlo import BETS, Histogram
+from pbb_cli.certify.checks import check_fixed_tensors, remembering_nothing
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.split import Split
@@ -22,6 +24,7 @@ from pbb_cli.losses import zero_one
 from pbb_cli.methods._stochastic_run import Setting
 from pbb_cli.monitor import Progress
 from pbb_cli.randomness import Stream
+from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.hyper import draw_prior, hyper_kl
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.predictor import StochasticPredictor
@@ -84,16 +87,10 @@ class Trial:
 
     def __call__(self, train: Examples, measured_on: Examples, stream: Stream) -> tuple[float, float]:
         """One draw's error rate, and the KL as a share of its cap. Both lie in [0, 1]."""
-        config, cap = self.setting.config, self.setting.config.train.max_kl or 0.0
+        cap = self.setting.config.train.max_kl or 0.0
         prior = draw_prior(self.centre, self.kappa, stream)
-        try:
-            with _silently():
-                posterior = self.base(
-                    replace(self.setting, config=replace(config, seed=stream.host_integer(2**62))),
-                    prior,
-                    train,
-                )
-        except RunError:  # a learner that diverges predicts nothing
+        posterior = self._learn(prior, train, stream.host_integer(2**62))
+        if posterior is None:  # a learner that diverges predicts nothing
             return 1.0, 0.0
         posterior = within_kl(posterior, prior, cap)
         predictor = StochasticPredictor(self.setting.front.tail, posterior)
@@ -103,17 +100,34 @@ class Trial:
             )
         return float(errors.double().mean()), kl_divergence(posterior, prior) / cap
 
+    def _learn(self, prior: WeightDistribution, task: Examples, seed: int) -> WeightDistribution | None:
+        """None if it diverges. A user's module is trained as a copy, so only the posterior leaves here (V3)."""
+        config, front = replace(self.setting.config, seed=seed), self.setting.front
+        if config.architecture.is_foreign:
+            module = copy.deepcopy(front.tail.module)
+            front = Front(front.tail.with_module(module, front.tail.input_shape), FeatureStore(Progress()))
+        with remembering_nothing(config, front.tail, prior.mean, task), _silently():
+            try:
+                posterior = self.base(replace(self.setting, config=config, front=front), prior, task)
+            except RunError:
+                posterior = None
+            if config.architecture.is_foreign:
+                check_fixed_tensors(front.tail, self.setting.front.tail.fixed_tensors())
+        return posterior
+
 
 def _task(tasks: Examples, index: int) -> Examples:
     return tasks.units(index, index + 1).take(slice(None))
 
 
-def certify_trials(trial: Trial, model: Model, weighting: Weighting, progress: Progress) -> Certificate:
+def certify_trials(
+    trial: Trial, model: Model, weighting: Weighting, seed: int, progress: Progress
+) -> Certificate:
     """A term is a task picked by its share, under a prior and a base learner's run of its own (V7)."""
     setting, config = trial.setting, trial.setting.config
     tasks, stream = (
         setting.front.features(setting.split.bound_set),
-        Stream(setting.draw_seed, "certify", model.network.device),
+        Stream(seed, "certify", model.network.device),
     )
     hyper = hyper_kl(model.posterior, model.prior, kappa=trial.kappa, kappa_prior=config.method.kappa_prior)
     if not math.isfinite(hyper):

@@ -1,12 +1,11 @@
 """Builds the network that a config describes, and opens a stored one."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from pydantic import TypeAdapter, ValidationError
 
 from pbb_cli import components
 from pbb_cli.certify.checks import same_signature, signature
@@ -16,29 +15,15 @@ from pbb_cli.data.form import Form
 from pbb_cli.data.scaling import InputLayer, Standardise, TableInput
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.monitor import State
 from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.stochastic.weights import Family
-from pbb_cli.store.tensors import read_state, write_state
+from pbb_cli.store.weights_file import Notes, read_weights_file
 
 _VALUES_TO_MEASURE = 1 << 22
-
-
-@dataclass(frozen=True)
-class Notes:
-    """What the weights file says of itself, under its hash."""
-
-    split_sha256: str
-    form: Form
-    seed: int  # of the one draw that can be exported
-    sigma: float = 0.0  # the prior's scale, as it was before the bound set was touched
-    log_union: float = 0.0
-    kappa: float = 0.0  # if the posterior is the centre of a hyper-posterior, that one's deviation
-    signature: tuple[float, ...] = ()  # of the prior's mean, on made-up inputs
 
 
 def family_of(config: Config) -> Family:
@@ -102,18 +87,6 @@ def made_up_inputs(config: Config, form: Form) -> torch.Tensor:
     """Zeros and ones suit any model, be they tokens, categories or pixels."""
     bits = Stream(0, "signature").integers(2, 4 * math.prod(form.input_shape)).view(4, *form.input_shape)
     return bits * (1.0 if config.architecture.inputs == "integers" else float(form.unit))
-
-
-def store_model(path: Path, model: Model, notes: Notes) -> None:
-    write_state(path, State(model.tensors(), asdict(notes)))
-
-
-def read_weights_file(path: Path) -> tuple[dict[str, torch.Tensor], Notes]:
-    stored = read_state(path, remedy="Restore it from a copy, or train again.")
-    try:
-        return stored.tensors, TypeAdapter(Notes).validate_python(stored.values)
-    except ValidationError:
-        raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from None
 
 
 def require_split(notes: Notes, split: Split) -> None:

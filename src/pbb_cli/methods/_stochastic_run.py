@@ -5,23 +5,20 @@ from dataclasses import dataclass
 
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificate import bound_by_holdout, certify
-from pbb_cli.certify.checks import check_fixed_tensors, check_model, same_signature, signature
+from pbb_cli.certify.checks import check_fixed_tensors, check_model, remembering_nothing, signature
 from pbb_cli.certify.classes import certify_classes
 from pbb_cli.certify.evaluate import risks_of_prior, risks_on_test_set
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
-from pbb_cli.errors import RunError
 from pbb_cli.history import Epoch
 from pbb_cli.methods._inherit import inherit_prior, inherits
 from pbb_cli.methods._network import (
-    Notes,
     architecture_key,
     grid_price,
     made_up_inputs,
     open_model,
     require_split,
-    store_model,
 )
 from pbb_cli.methods._prior import hold_back, is_learnt, make_prior, prior_from
 from pbb_cli.monitor import Monitor
@@ -29,9 +26,8 @@ from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.weights import WeightDistribution
 from pbb_cli.store.result import Findings, Validation
+from pbb_cli.store.weights_file import Notes, write_weights_file
 from pbb_cli.store.workspace import Workspace
-
-_PROBES = 256
 
 
 @dataclass(frozen=True)
@@ -42,12 +38,12 @@ class Setting:
     split: Split
     front: Front
     monitor: Monitor
-    draw_seed: int
 
 
 # The prior, as finally picked, then each distribution that was learnt from it. The last is the posterior.
 Learn = Callable[[Setting, WeightDistribution], tuple[list[WeightDistribution], list[Epoch]]]
-Certify = Callable[[Setting, Model, BoundSet, Validation | None], tuple[dict[str, Certificate], float]]
+# Its last argument is the seed of its draws.
+Certify = Callable[[Setting, Model, BoundSet, Validation | None, int], tuple[dict[str, Certificate], float]]
 
 
 def train_and_certify(
@@ -77,10 +73,11 @@ def train_and_certify(
         risks = risks_of_prior(model.network, prior, front.features(validation_set), seed=config.seed)
         validation = Validation(validation_set.n, sigma=sigma, **risks)
     if config.certify.enabled:
-        check_model(whole, split.bound_set, seed=workspace.draw_seed)
+        seed = workspace.draw_seed()
+        check_model(whole, split.bound_set, seed=seed)
         bound_set = front.features(split.bound_set)
-        setting = Setting(config, split, front, monitor, workspace.draw_seed)
-        certificates, seconds["certify"] = certifier(setting, model, bound_set, validation)
+        setting = Setting(config, split, front, monitor)
+        certificates, seconds["certify"] = certifier(setting, model, bound_set, validation, seed)
         if is_learnt(config):
             holdout = bound_by_holdout(model.network, model.prior.mean, bound_set, config.certify)
     if split.test is not None and not config.tunes_prior:
@@ -95,10 +92,10 @@ def train_and_certify(
 
 
 def certify_posterior(
-    setting: Setting, model: Model, bound_set: BoundSet, validation: Validation | None
+    setting: Setting, model: Model, bound_set: BoundSet, validation: Validation | None, seed: int
 ) -> tuple[dict[str, Certificate], float]:
     """The usual `Certify`: one posterior against one prior, overall and, if asked, by class."""
-    config, seed, monitor = setting.config.certify, setting.draw_seed, setting.monitor
+    config, monitor = setting.config.certify, setting.monitor
     # A small slice with no errors must not promise that there will be none.
     forecast = (
         {loss: max(risk, 1 / (validation.n + 2)) for loss, risk in validation.mean.items()}
@@ -119,25 +116,15 @@ def _train(config: Config, split: Split, workspace: Workspace, features: Feature
         prior = prior_from(config, *inherit_prior(config, split, workspace.folder), split.form, features)
     else:
         prior = make_prior(config, split.prior_set, split.form, workspace, features)
-    network, probes = prior.network, split.bound_set.take(slice(_PROBES)).inputs
-    fixed = network.fixed_tensors()
+    network, fixed = prior.network, prior.network.fixed_tensors()
     made_up = signature(network, prior.distribution.mean, made_up_inputs(config, split.form))
-    is_foreign = config.architecture.target is not None
-    before = signature(network, prior.distribution.mean, probes) if is_foreign else ()
-    setting = Setting(config, split, prior.front, workspace.monitor, workspace.draw_seed)
-    chain, history = learn(setting, prior.distribution)
-    check_fixed_tensors(network, fixed)
-    if is_foreign and not same_signature(before, signature(network, prior.distribution.mean, probes)):
-        raise RunError(
-            "Cannot certify: the model remembers something of the bound set outside its parameters and buffers, "
-            "and the KL does not cover that. Make its forward keep no state in eval mode."
-        )
+    setting = Setting(config, split, prior.front, workspace.monitor)
+    with remembering_nothing(config, network, prior.distribution.mean, split.bound_set):
+        chain, history = learn(setting, prior.distribution)
+        check_fixed_tensors(network, fixed)
     workspace.folder.write_history(prior.history + history)
     model = Model(network, chain[0], chain[-1], fixed, tuple(chain[1:-1]))
-    store_model(
-        workspace.folder.weights,
-        model,
-        Notes(
-            split.sha256, split.form, config.seed, prior.sigma, grid_price(config, model), signature=made_up
-        ),
+    notes = Notes(
+        split.sha256, split.form, config.seed, prior.sigma, grid_price(config, model), signature=made_up
     )
+    write_weights_file(workspace.folder.weights, model.tensors(), notes)

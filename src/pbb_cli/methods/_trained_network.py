@@ -22,6 +22,7 @@ from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.predictor import StochasticPredictor, ensemble_logits
 from pbb_cli.stochastic.weights import draw_with_log_ratio
+from pbb_cli.store.weights_file import noise_seed
 from pbb_cli.use.trained import Exported, FixedNetwork, Predictor, Trained
 
 
@@ -34,7 +35,7 @@ class TrainedNetwork(Trained):
         unseen: Callable[[BoundSet], BoundSet] = lambda whole: whole,
     ) -> None:
         """`unseen` picks the part of the bound set that the posterior's own prior has not seen."""
-        self._config, self._unseen = config, unseen
+        self._config, self._weights, self._unseen = config, weights, unseen
         self._model, self._notes = open_model(weights, config, device)
         self.form = self._notes.form
 
@@ -64,9 +65,9 @@ class TrainedNetwork(Trained):
             return FixedNetwork(
                 self._with(model.prior.mean, split), split.bound_set, lambda errors: bound(errors=errors)
             )
-        # The seed was stored with the weights, and this stream serves nothing else, so there is only one draw.
+        # The seed follows from the stored weights, and this stream serves nothing else, so there is only one draw.
         weights, log_ratio = draw_with_log_ratio(
-            model.posterior, model.chain[-2], Stream(notes.seed, "export")
+            model.posterior, model.chain[-2], Stream(noise_seed(self._weights), "export")
         )
         if not torch.tensor(log_ratio).isfinite():
             raise InputError("The stored scales are not all positive and finite. Train again.")

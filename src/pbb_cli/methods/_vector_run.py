@@ -3,7 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,11 +18,11 @@ from pbb_cli.data.form import Form
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.history import Epoch
-from pbb_cli.methods._network import Notes, input_layer, measure_inputs, read_weights_file, require_split
-from pbb_cli.monitor import Monitor, State
+from pbb_cli.methods._network import input_layer, measure_inputs, require_split
+from pbb_cli.monitor import Monitor
 from pbb_cli.randomness import CPU, Stream
 from pbb_cli.store.result import Findings
-from pbb_cli.store.tensors import write_state
+from pbb_cli.store.weights_file import Notes, read_weights_file, write_weights_file
 from pbb_cli.store.workspace import Workspace
 from pbb_cli.use.trained import Predictor, Trained
 
@@ -180,17 +180,17 @@ def fit_and_certify(config: Config, split: Split, workspace: Workspace, kind: ty
         tensors, history = kind.fit(config, data, workspace.monitor)
         folder.write_history(history)
         tensors |= {f"{_INPUT}{name}": value for name, value in scaling.state_dict().items()}
-        write_state(folder.weights, State(tensors, asdict(Notes(split.sha256, split.form, config.seed))))
+        write_weights_file(folder.weights, tensors, Notes(split.sha256, split.form, config.seed))
     fitted = time.perf_counter()
 
-    model, stream = kind(config, folder.weights), Stream(workspace.draw_seed, "certify")  # from the file (V6)
+    model = kind(config, folder.weights)  # from the file (V6)
     require_split(model.notes, split)
     certificates, holdout, test, rivals = {}, None, None, model.rivals()
     if config.certify.enabled:
         bound_set = _on_cpu(model.scaling, split.bound_set)
         # With nothing to estimate, δ′ is free.
         whole = total_delta(config.certify.delta, config.certify.delta_mc)
-        measurement = _measure(model, bound_set, stream)
+        measurement = _measure(model, bound_set, Stream(workspace.draw_seed(), "certify"))
         certificates["zero_one"] = model.certificate(
             measurement, bound_set, whole if model.is_exact else config.certify.delta
         )

@@ -23,7 +23,7 @@ from pbb_cli.training import ridge
 
 __all__ = ["ASSUMPTIONS", "open_trained", "prior_fraction", "run"]
 
-WEIGHS_SOURCE_TASKS = True
+LEARNS_FROM_TASKS = True
 
 MAX_MOMENTS = 200_000_000
 _SUBSPACE_SCALE = 0.1  # of prior.sigma: the subspace is shared, so a task needs no room to move it

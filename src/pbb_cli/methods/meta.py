@@ -23,7 +23,7 @@ from pbb_cli.training.meta_learner import EXAMPLES_PER_VISIT, MetaLearner
 
 __all__ = ["ASSUMPTIONS", "open_trained", "prior_fraction", "run"]
 
-WEIGHS_SOURCE_TASKS = True
+LEARNS_FROM_TASKS = True
 
 _LAST_SCALE = 0.3
 

@@ -88,7 +88,7 @@ def _learn(setting: Setting, prior: WeightDistribution) -> tuple[list[WeightDist
 
 
 def _certify(
-    setting: Setting, model: Model, bound_set: BoundSet, validation: Validation | None
+    setting: Setting, model: Model, bound_set: BoundSet, validation: Validation | None, seed: int
 ) -> tuple[dict[str, Certificate], float]:
     config = setting.config
     return certify_chain(
@@ -96,6 +96,6 @@ def _certify(
         bound_set,
         config.certify,
         gamma=config.method.gamma,
-        seed=setting.draw_seed,
+        seed=seed,
         monitor=setting.monitor,
     )

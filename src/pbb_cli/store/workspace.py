@@ -9,13 +9,18 @@ from pbb_cli.store.checkpoints import FolderCheckpoints
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
+from pbb_cli.store.weights_file import noise_seed
 
 
 @dataclass(frozen=True)
 class Workspace:
     folder: RunFolder
     monitor: Monitor
-    draw_seed: int  # of the draws that certify: the run's seed, or a fresh one when it is being verified
+    fresh_seed: int | None = None  # when the run is being verified
+
+    def draw_seed(self) -> int:
+        """The seed of the draws that certify. It exists only once the weights are stored (V7)."""
+        return noise_seed(self.folder.weights) if self.fresh_seed is None else self.fresh_seed
 
     @contextmanager
     def shared(self, key: str) -> Iterator[Monitor]:

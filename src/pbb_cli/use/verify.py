@@ -91,7 +91,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
                 split,
                 RunFolder(Path(scratch)),
                 progress,
-                draw_seed=secrets.randbits(128),
+                fresh_seed=secrets.randbits(128),
             )
         except PbbError as error:
             verdict.failures.append(f"The weights cannot be certified again. {error}")
