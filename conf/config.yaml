@@ -28,6 +28,7 @@ dataset:
   mean: null
   std: null
   reserve: 0.05
+  reading: format2
   family: null
   tasks: 20
   task_size: 500

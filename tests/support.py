@@ -12,9 +12,12 @@ from safetensors.torch import load_file
 from torch import nn
 
 from pbb_cli import components
+from pbb_cli.config.compose import plan
 from pbb_cli.config.schema import CertifyConfig, TrainConfig
 from pbb_cli.data.examples import BoundSet
+from pbb_cli.monitor import Progress
 from pbb_cli.randomness import CPU
+from pbb_cli.runner import load_split
 from pbb_cli.stochastic.model import Model
 from pbb_cli.stochastic.network import Network
 from pbb_cli.stochastic.weights import WeightDistribution
@@ -65,6 +68,16 @@ def customers(count, seed=0):
 def save_table(path, frame):
     frame.to_csv(path, index=False)
     return ["dataset=table", f"dataset.path={path}"]
+
+
+def read_table_split(content, *overrides):
+    path = Path("t.dat")
+    if callable(content):
+        content(path)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    config = plan(["dataset=table", f"dataset.path={path}", *overrides]).jobs[0].config
+    return load_split(config, CPU, Progress())
 
 
 def read_result(folder):

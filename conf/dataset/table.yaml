@@ -14,6 +14,7 @@ dataset:
   separator: null
   encoding: null
   decimal: auto
+  dates: auto
   sheet: null
   missing: null
   numeric: []

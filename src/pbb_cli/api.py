@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from torch import Tensor, nn
 
 from pbb_cli import devices
@@ -23,26 +22,28 @@ from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
 from pbb_cli.config.validate import to_plain
-from pbb_cli.data.table.files import from_arrow
 from pbb_cli.errors import InputError, PbbError, RunError
 from pbb_cli.monitor import Progress
-from pbb_cli.report.summary import summarise
+from pbb_cli.report.summary import summarise, summarise_export
 from pbb_cli.runner import execute
+from pbb_cli.store.export_folder import DEFAULT_NAME, Export
 from pbb_cli.store.folders import locked
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.use import inputs
-from pbb_cli.use.export import Export, export
-from pbb_cli.use.predict import Predictions, open_trained, predict
-from pbb_cli.use.stored import StoredRun, open_run
+from pbb_cli.use.export import export
+from pbb_cli.use.predict import Deployed, Predictions, deploy_export, deploy_run, open_trained, predict
+from pbb_cli.use.stored import StoredExport, StoredRun, open_export, open_run
 from pbb_cli.use.trained import Exported, Predictor, Trained
-from pbb_cli.use.verify import Verdict, verify
+from pbb_cli.use.verdict import Verdict
+from pbb_cli.use.verify import verify, verify_export
 from pbb_cli.user_code import GIVEN, giving
 
 __all__ = [
     "BOUNDS",
     "Comparison",
     "Export",
+    "ExportedModel",
     "Facts",
     "InputError",
     "PbbError",
@@ -58,6 +59,7 @@ __all__ = [
     "kl_bound",
     "kl_inverse",
     "load",
+    "load_export",
     "train",
     "train_on",
 ]
@@ -98,20 +100,10 @@ class Run:
         config = self._stored.config
         with _giving(self._module):
             self._trained = self._trained or open_trained(self._stored, devices.resolve_device(config.device))
-        form = self._trained.form
-        if isinstance(data, str | os.PathLike):
-            examples = inputs.read_examples(Path(data), form, inputs.as_guessed(config.dataset))
-        elif isinstance(data, pd.DataFrame) and form.table:
-            cells = pa.table(
-                {
-                    str(name): pa.array(column if column.dtype.kind in "iuf" else column.astype("string"))
-                    for name, column in data.items()
-                }
-            )
-            examples = inputs.from_table(from_arrow(cells), form.table)
-        else:
-            examples = inputs.from_array(_as_array(data), form, config.dataset.channels)
-        return predict(self._stored, self._trained, examples, predictor, seed=seed, progress=Progress())
+        deployed = deploy_run(self._stored, self._trained, predictor, seed=seed)
+        return predict(
+            deployed, inputs.read_any(data, deployed.form, inputs.as_guessed(config.dataset)), Progress()
+        )
 
     def verify(self, *, full: bool = False, draws: int | None = None) -> Verdict:
         with _giving(self._module):
@@ -126,10 +118,53 @@ class Run:
             return export(
                 self._stored,
                 predictor,
-                Path(out or self.folder / "export"),
+                Path(out or self.folder / DEFAULT_NAME),
                 as_onnx=onnx,
                 progress=Progress(),
             )
+
+
+class ExportedModel:
+    """An export's folder."""
+
+    def __init__(self, stored: StoredExport, module: nn.Module | None) -> None:
+        self._stored, self._module = stored, module
+        self._deployed: Deployed | None = None
+        self._reading = inputs.as_guessed(
+            (stored.run.config if stored.run else plan([]).jobs[0].config).dataset
+        )
+        self.folder: Path = stored.folder.path
+        self.record: Export = stored.record
+
+    def __str__(self) -> str:
+        return summarise_export(self.record)
+
+    @property
+    def certificate(self) -> float:
+        """The limit on this fixed network's error rate."""
+        return self.record.certificate.value
+
+    def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
+        with _giving(self._module):
+            self._deployed = self._deployed or deploy_export(self._stored)
+        return predict(self._deployed, inputs.read_any(data, self._deployed.form, self._reading), Progress())
+
+    def verify(self, *, full: bool = False) -> Verdict:
+        with _giving(self._module):
+            return verify_export(self._stored, full=full, progress=Progress())
+
+
+def load_export(
+    folder: StrPath,
+    settings: Settings | None = None,
+    *,
+    module: nn.Module | None = None,
+    allow_code: bool = False,
+) -> ExportedModel:
+    """The arguments are those of `load`."""
+    return ExportedModel(
+        open_export(Path(folder), _overrides(settings), allow_code=allow_code), copy.deepcopy(module)
+    )
 
 
 def load(
@@ -160,8 +195,8 @@ def train_on(
     own = {"architecture": "custom", "architecture.target": GIVEN} if module is not None else {}
     launched = _launch({"dataset": "arrays", "dataset.path": "data.npz", **own, **(settings or {})}, folder)
     config, path = launched.read_config(), launched.path.absolute() / "data.npz"
-    labels = _as_array(y)
-    np.savez(path, x=_as_array(x), y=labels.astype(str) if labels.dtype == object else labels)
+    labels = inputs.as_array(y)
+    np.savez(path, x=inputs.as_array(x), y=labels.astype(str) if labels.dtype == object else labels)
     launched.write_config(to_plain(replace(config, dataset=replace(config.dataset, path=str(path)))))
     return _finish(launched, module)
 
@@ -185,7 +220,3 @@ def _finish(folder: RunFolder, module: nn.Module | None) -> Run:
 
 def _giving(module: nn.Module | None) -> AbstractContextManager[None]:
     return giving(None if module is None else lambda: module)
-
-
-def _as_array(values: Any) -> np.ndarray[Any, Any]:
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)

@@ -4,12 +4,13 @@ import logging
 import platform
 import time
 from dataclasses import asdict, replace
+from datetime import date
 
 import numpy as np
 import torch
 
 from pbb_cli import __version__, components, devices
-from pbb_cli.config.schema import WHEREABOUTS, Config
+from pbb_cli.config.schema import WHEREABOUTS, Config, DatasetConfig
 from pbb_cli.config.validate import flatten, to_plain
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
@@ -24,26 +25,60 @@ from pbb_cli.store.checkpoints import FolderCheckpoints, fingerprint
 from pbb_cli.store.lineage import add_fingerprints
 from pbb_cli.store.result import DataSummary, Findings, Result
 from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.weights_file import read_weights_file
 from pbb_cli.store.workspace import Workspace
+from pbb_cli.use.shift import measure_profile
 from pbb_cli.user_code import own_bound
 
 log = logging.getLogger(__name__)
 
+_KEYS_SINCE_FORMAT1 = ("dataset.dates", "dataset.reading")
+
 
 def load_split(
-    config: Config, device: torch.device, progress: Progress, folder: RunFolder | None = None
+    config: Config,
+    device: torch.device,
+    progress: Progress,
+    folder: RunFolder | None = None,
+    *,
+    data_sha256: str | None = None,
 ) -> Split:
-    dataset = components.load("dataset", config.dataset.name).load(config.dataset, progress)
+    """`folder` may hold what the run has done so far. `split_dataset` explains `data_sha256`."""
     method = components.load("method", config.method.name)
-    return split_dataset(
-        as_tasks(define_task(dataset, config.dataset), config.dataset),
-        config.dataset,
-        prior_fraction=method.prior_fraction(config),
-        counts_rows=hasattr(method, "LEARNS_FROM_TASKS"),
-        needs_sample=config.architecture.whiten,
-        like=inherited_form(config, folder) if folder else None,
-        device=device,
-    )
+
+    def read(settings: DatasetConfig) -> Split:
+        dataset = components.load("dataset", settings.name).load(settings, progress)
+        return split_dataset(
+            as_tasks(define_task(dataset, settings), settings),
+            settings,
+            prior_fraction=method.prior_fraction(config),
+            counts_rows=hasattr(method, "LEARNS_FROM_TASKS"),
+            needs_sample=config.architecture.whiten,
+            like=inherited_form(config, folder) if folder else None,
+            device=device,
+            data_sha256=data_sha256,
+        )
+
+    split = read(config.dataset)
+    # Format 1 spelt accents as the installed pyarrow did, and did not record how. Only the hashes can tell.
+    if folder and config.dataset.reading == "format1" and not _was_trained_on(split, config, folder):
+        other = read(replace(config.dataset, reading="format1_decomposed"))
+        if _was_trained_on(other, config, folder):
+            return other
+    return split
+
+
+def _was_trained_on(split: Split, config: Config, folder: RunFolder) -> bool:
+    if folder.weights.exists():
+        notes = read_weights_file(folder.weights)[1]
+        return (notes.split_sha256, notes.form) == (split.sha256, split.form)
+    return _checkpoints(config, split, folder).are_own()
+
+
+def _checkpoints(config: Config, split: Split, folder: RunFolder) -> FolderCheckpoints:
+    ignored = (*WHEREABOUTS, *(_KEYS_SINCE_FORMAT1 if config.dataset.reads_as_format1 else ()))
+    settings = {key: value for key, value in flatten(asdict(config)).items() if key not in ignored}
+    return FolderCheckpoints(folder.checkpoints, fingerprint(settings, split.sha256))
 
 
 def summarise_data(config: Config, split: Split) -> DataSummary:
@@ -63,15 +98,15 @@ def summarise_data(config: Config, split: Split) -> DataSummary:
         class_counts=tuple(int(count) if count.is_integer() else round(count, 6) for count in counts),
         rows=None if split.train.groups is None else len(split.train),
         form=split.form,
+        train_sha256=split.train_sha256,
+        left_out=split.left_out,
     )
 
 
 def find_out(
     config: Config, split: Split, folder: RunFolder, progress: Progress, *, fresh_seed: int | None = None
 ) -> Findings:
-    settings = {key: value for key, value in flatten(asdict(config)).items() if key not in WHEREABOUTS}
-    checkpoints = FolderCheckpoints(folder.checkpoints, fingerprint(settings, split.sha256))
-    workspace = Workspace(folder, Monitor(progress, checkpoints), fresh_seed)
+    workspace = Workspace(folder, Monitor(progress, _checkpoints(config, split, folder)), fresh_seed)
     method = components.load("method", config.method.name)
     if split.origins is not None and not hasattr(method, "LEARNS_FROM_TASKS"):
         raise InputError(
@@ -109,7 +144,9 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         fingerprints_sha256=add_fingerprints(
             folder, split.prints if split.owners is None else np.union1d(split.prints, split.owners)
         ),
-        environment=_environment(device),
+        environment=environment_of(device),
+        created=date.today().isoformat(),
+        profile=None if config.tunes_prior else measure_profile(split),
         **vars(replace(findings, seconds=seconds)),
     )
     result = replace(result, warnings=(*split.warnings, *warnings_about(result)))
@@ -147,7 +184,7 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
     return (*assumptions, *split.assumptions)
 
 
-def _environment(device: torch.device) -> dict[str, str | int]:
+def environment_of(device: torch.device) -> dict[str, str | int]:
     return {
         "pbb": __version__,
         "python": platform.python_version(),

@@ -55,7 +55,7 @@ def test_v1_v4_no_group_is_cut_and_a_limit_counts_groups(tmp_path):
 @pytest.mark.parametrize("method", METHODS)
 def test_v4_v7_each_estimator_finds_the_mean_over_groups(method):
     model = small_model(dense_net(), sigma=1e-6)
-    inputs = torch.randn(1, 1, 6, 6).expand(58, -1, -1, -1)
+    inputs = torch.randn(1, 1, 6, 6, generator=torch.Generator().manual_seed(0)).expand(58, -1, -1, -1)
     labels = model.network.outputs(model.posterior.mean, inputs).argmax(1)
     labels[[0, 1, 2, 3, 8]] = UNLISTED  # four whole groups, and half of another
     examples = BoundSet(inputs, labels, torch.tensor([1] * 8 + [2, 48]))

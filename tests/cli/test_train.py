@@ -30,7 +30,7 @@ def test_a_run_learns_and_writes_the_promised_folder(train):
         "table.txt",
         "log.txt",
     }
-    assert (result["format"], result["method"]) == (1, "backprop")
+    assert (result["format"], result["method"]) == (2, "backprop")
     assert [result["data"][f"n_{part}"] for part in ("train", "prior", "bound", "test")] == [
         1500,
         750,

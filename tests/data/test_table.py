@@ -6,29 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import TINY, assert_refused, customers, same_tensors, save_table, stored_tensors
+from support import (
+    TINY,
+    assert_refused,
+    customers,
+    read_table_split,
+    same_tensors,
+    save_table,
+    stored_tensors,
+)
 
-from pbb_cli.config.compose import plan
 from pbb_cli.data.split import shuffled_rows
 from pbb_cli.data.table import table as limits
 from pbb_cli.errors import InputError
-from pbb_cli.monitor import Progress
-from pbb_cli.randomness import CPU
-from pbb_cli.runner import load_split
 
 FRAME = customers(120)
 CLEAN = FRAME.to_csv(index=False)
 SHARED = Path(os.environ.get("PBB_DATA", "/nonexistent")) / "tables"
-
-
-def read(content, *overrides):
-    path = Path("t.dat")
-    if callable(content):
-        content(path)
-    else:
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    config = plan(["dataset=table", f"dataset.path={path}", *overrides]).jobs[0].config
-    return load_split(config, CPU, Progress())
 
 
 def kinds(split):
@@ -41,7 +35,7 @@ def assert_same(found, expected):
 
 
 def test_columns_are_typed_and_hold_the_files_values():
-    split, rows = read(CLEAN), FRAME.iloc[shuffled_rows(120, 0, "split")]
+    split, rows = read_table_split(CLEAN), FRAME.iloc[shuffled_rows(120, 0, "split")]
     assert list(kinds(split).values()) == ["id", "free text", "number", "number", "category", "target"]
     assert split.form.classes == ("no", "yes") and split.form.table.columns[4].categories == (
         "",
@@ -103,7 +97,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_gives_the_clean_files_examples(name):
-    found, expected = read(VARIANTS[name]), read(CLEAN)
+    found, expected = read_table_split(VARIANTS[name]), read_table_split(CLEAN)
     assert_same(found.train, expected.train)
     assert [c.categories for c in found.form.table.features] == [
         c.categories for c in expected.form.table.features
@@ -112,18 +106,18 @@ def test_a_variant_gives_the_clean_files_examples(name):
 
 @pytest.mark.parametrize("name", ["decimal comma", "no header", "workbook", "reordered", "dotted labels"])
 def test_a_test_file_may_be_saved_in_another_way(name):
-    expected = read(CLEAN, "dataset.test_path=t.dat").test
+    expected = read_table_split(CLEAN, "dataset.test_path=t.dat").test
     more = {
         "reordered": FRAME.iloc[:, ::-1].assign(extra=1).to_csv(index=False),
         "dotted labels": CLEAN.replace("yes\n", "Yes.\n"),
     }
-    read((VARIANTS | more)[name], "dataset.target=bought" if name == "reordered" else "seed=0")
+    read_table_split((VARIANTS | more)[name], "dataset.target=bought" if name == "reordered" else "seed=0")
     Path("t.dat").rename("test.dat")
-    assert_same(read(CLEAN, "dataset.test_path=test.dat").test, expected)
+    assert_same(read_table_split(CLEAN, "dataset.test_path=test.dat").test, expected)
 
 
 def test_each_guess_can_be_overridden():
-    split = read(
+    split = read_table_split(
         CLEAN, "dataset.target=5", "dataset.categorical=[age]", "dataset.numeric=[1]", "dataset.drop=[income]"
     )
     assert list(kinds(split).values()) == [
@@ -136,12 +130,12 @@ def test_each_guess_can_be_overridden():
     ]
     assert "Rows without a label" in split.assumptions[0] and len(split.train) == FRAME.city.notna().sum()
     text = "a,b\n" + "".join(f'"{i + 1},{i:03}",{"xy"[i % 2]}\n' for i in (*range(40), 5))
-    assert read(text, "dataset.decimal=comma", "dataset.numeric=[a]").train.inputs.max() == pytest.approx(
-        40.039
-    )
-    assert read(text, "dataset.decimal=point", "dataset.numeric=[a]").train.inputs.max() == 40039
+    assert read_table_split(
+        text, "dataset.decimal=comma", "dataset.numeric=[a]"
+    ).train.inputs.max() == pytest.approx(40.039)
+    assert read_table_split(text, "dataset.decimal=point", "dataset.numeric=[a]").train.inputs.max() == 40039
     assert (
-        read(
+        read_table_split(
             text,
             "dataset.decimal=point",
             "dataset.missing=[y]",
@@ -151,7 +145,7 @@ def test_each_guess_can_be_overridden():
         == 20
     )
     odd = ("x~y\nnot~this\n" + FRAME.to_csv(index=False, sep="~", header=False)).encode("cp850")
-    split = read(
+    split = read_table_split(
         odd, "dataset.separator=~", "dataset.skip_rows=2", "dataset.header=false", "dataset.encoding=cp850"
     )
     assert split.form.table.columns[4].categories[2] == "köln" and len(split.train) == 120
@@ -196,7 +190,7 @@ def test_each_guess_can_be_overridden():
 )
 def test_a_bad_table_is_refused_with_its_cause(content, overrides, words):
     with pytest.raises(InputError, match=words):
-        read(content, *overrides)
+        read_table_split(content, *overrides)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +204,7 @@ def test_a_bad_table_is_refused_with_its_cause(content, overrides, words):
 def test_a_test_file_that_does_not_match_is_refused(test, words):
     test.to_csv("test.csv", index=False)
     with pytest.raises(InputError, match=words):
-        read(CLEAN, "dataset.test_path=test.csv")
+        read_table_split(CLEAN, "dataset.test_path=test.csv")
 
 
 @pytest.mark.parametrize(
@@ -220,7 +214,7 @@ def test_a_test_file_that_does_not_match_is_refused(test, words):
 def test_a_table_past_a_limit_is_refused(monkeypatch, limit, noun, parquet):
     monkeypatch.setattr(limits, limit, 5)
     with pytest.raises(InputError, match=f"limit of 5 {noun}"):
-        read(FRAME.to_parquet if parquet else customers(400).to_csv(index=False))
+        read_table_split(FRAME.to_parquet if parquet else customers(400).to_csv(index=False))
 
 
 def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_path):
@@ -233,7 +227,7 @@ def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_pa
     for words in (
         "separated by ',', a header; 300 rows",
         "Dropped as ids: customer_id",
-        "free text or dates: name",
+        "free text: name",
     ):
         assert words in outcome.err
     assert_refused(pbb("train", "dataset=table", "dataset.path=absent.csv"), "absent.csv", "no such file")
@@ -290,7 +284,7 @@ def test_the_warnings_name_their_remedies(train, tmp_path):
 )
 def test_a_repeated_id_is_noticed_though_it_is_dropped_or_another_column_is_the_group(name, overrides):
     frame = FRAME.assign(customer_id=FRAME.index % 30).rename(columns={"customer_id": name})
-    assert f"dataset.group={name}" in read(frame.to_csv(index=False), *overrides).warnings[0]
+    assert f"dataset.group={name}" in read_table_split(frame.to_csv(index=False), *overrides).warnings[0]
 
 
 def test_a_stand_in_for_missing_features_is_an_ordinary_label_and_workbook_numbers_keep_their_points():
@@ -299,7 +293,7 @@ def test_a_stand_in_for_missing_features_is_an_ordinary_label_and_workbook_numbe
         (frame.to_csv(index=False), "point"),
         (lambda path: frame.to_excel("t.xlsx", index=False) or Path("t.xlsx").rename(path), "comma"),
     ):
-        split = read(content, "dataset.missing=[-1]", f"dataset.decimal={decimal}")
+        split = read_table_split(content, "dataset.missing=[-1]", f"dataset.decimal={decimal}")
         assert split.form.classes == ("-1", "1") and split.train.inputs.nan_to_num(
             0
         ).unique().tolist() == pytest.approx([0, 2.845, 3.92])
@@ -307,6 +301,8 @@ def test_a_stand_in_for_missing_features_is_an_ordinary_label_and_workbook_numbe
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the UCI tables in $PBB_DATA/tables")
 def test_adults_test_file_is_read_with_its_title_and_its_full_stops():
-    split = read((SHARED / "adult.data").read_bytes(), f"dataset.test_path={SHARED / 'adult.test'}")
+    split = read_table_split(
+        (SHARED / "adult.data").read_bytes(), f"dataset.test_path={SHARED / 'adult.test'}"
+    )
     assert (len(split.train), int(split.train.labels.sum())) == (32_561, 7841)
     assert (len(split.test), int(split.test.labels.sum())) == (16_281, 3846)

@@ -2,18 +2,20 @@
 
 import io
 import json
+import math
 import shutil
+import unicodedata
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, read_result
+from support import ROOT, assert_refused, read_result
 
 RELEASED = ROOT / "tests" / "released"
 PREDICTIONS = json.loads((RELEASED / "47cb102" / "predictions.json").read_text())
-RUNS = [name for name in PREDICTIONS if name != "pyarrow24"]
+RUNS = list(PREDICTIONS)
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +70,9 @@ def test_a_run_predicts_what_it_did(pbb, name):
     mean = predicted(pbb, name, expected["file"], "--predictor=mean")
     assert len(mean) == expected["rows"]
     assert mean.filter(like="p(").iloc[:12, -1].tolist() == pytest.approx(expected["chances"], abs=1e-4)
-    assert predicted(pbb, name, expected["file"], "--seed=0").label[:12].tolist() == expected["labels"]
+    drawn = predicted(pbb, name, expected["file"], "--seed=0")
+    assert drawn.label[:12].tolist() == [unicodedata.normalize("NFC", label) for label in expected["labels"]]
+    assert set(drawn.predictor) == {"stochastic"}
 
 
 @pytest.mark.parametrize(
@@ -110,8 +114,8 @@ def test_an_interrupted_sweep_runs_the_job_that_is_left(pbb):
     before = Path("interrupted/sweep/0/result.json").read_bytes()
     succeed(pbb, "resume", "interrupted/sweep")
     assert Path("interrupted/sweep/0/result.json").read_bytes() == before
-    header, row = succeed(pbb, "table", "interrupted/sweep", "--format=csv").splitlines()
-    assert dict(zip(header.split(","), row.split(","), strict=True))["runs"] == "2"
+    table = pd.read_csv(io.StringIO(succeed(pbb, "table", "interrupted/sweep", "--format=csv")))
+    assert table.runs.tolist() == [2]
 
 
 def test_a_run_folder_that_holds_its_data_opens_whole(pbb, tmp_path):
@@ -119,3 +123,57 @@ def test_a_run_folder_that_holds_its_data_opens_whole(pbb, tmp_path):
     for command in ("table", "report", "verify", "export", "certify"):
         succeed(pbb, command, folder)
     assert len(predicted(pbb, folder, folder / "customers.csv")) == 120
+
+
+def test_a_run_that_was_interrupted_under_pyarrow_24_goes_on(pbb):
+    outcome = pbb("resume", "interrupted/pyarrow24")
+    assert outcome.status == 0 and outcome.err.count(" epoch ") == 3, outcome
+    assert_same_tensors("interrupted/pyarrow24/weights.safetensors", "pyarrow24/weights.safetensors")
+    assert "checks out" in succeed(pbb, "verify", "interrupted/pyarrow24", "--draws=200")
+
+
+def test_dates_that_were_stored_by_a_workbooks_spelling_are_found_in_a_csv(pbb):
+    workbook, text = (predicted(pbb, "backprop", name, "--seed=0") for name in ("shop.xlsx", "shop.csv"))
+    assert workbook.equals(text)
+
+
+def test_inputs_unlike_a_runs_own_are_not_called_certified(pbb):
+    rows = pd.read_csv("shop.csv")
+    rows.assign(city="Lima", income=rows.income * 100).to_csv("other.csv", index=False)
+    outcome = pbb("predict", "backprop", "other.csv")
+    assert "Column city" in outcome.err and "Column income" in outcome.err and "not certified" in outcome.out
+
+
+@pytest.mark.parametrize("name", ["backprop/export", "recursive/export", "lone_export"])
+def test_an_export_is_verified_and_predicts_the_same_with_or_without_its_run(pbb, name):
+    file = "points.npz" if "recursive" in name else "shop.xlsx"
+    value = json.loads(Path(name, "export.json").read_text())["certificate"]["value"]
+    assert "checks out" in succeed(pbb, "verify", name)
+    shutil.copytree(name, "sent/alone")
+    for folder in (name, "sent/alone"):
+        succeed(pbb, "report", folder)
+        assert f"<b>{math.ceil(1e4 * value) / 100:.2f}%</b>" in Path("report.html").read_text()
+    pd.testing.assert_frame_equal(predicted(pbb, name, file), predicted(pbb, "sent/alone", file), atol=1e-4)
+    assert_refused(pbb("verify", "sent/alone"), "Put the run's folder beside it")
+
+
+@pytest.mark.parametrize("test_file", ["missing", "different"])
+def test_a_run_is_verified_and_exported_without_its_test_file(pbb, test_file):
+    lines = Path("shop_test.csv").read_text().splitlines(keepends=True)
+    Path("shop_test.csv").unlink()
+    if test_file == "different":
+        Path("shop_test.csv").write_text("".join(lines[:20]))
+    assert "not at hand" in " ".join(succeed(pbb, "verify", "backprop", "--draws=200").split())
+    succeed(pbb, "export", "backprop", "--out=sent/new")
+    assert "checks out" in succeed(pbb, "verify", "sent/new")
+    rows = pd.read_excel("shop.xlsx")
+    rows.loc[3, "income"] += 1
+    rows.to_excel("shop.xlsx", index=False)
+    assert pbb("verify", "backprop", "--draws=200").status == 1
+
+
+def test_the_two_false_certificates_of_the_release_no_longer_check_out(pbb):
+    assert_refused(pbb("verify", "false/rows"), "left out 30 labelled row(s)", "Train again", status=1)
+    assert_refused(pbb("export", "false/rows"), "left out 30 labelled row(s)", status=1)
+    for command, folder in (("verify", "false/noise/export"), ("export", "false/noise")):
+        assert_refused(pbb(command, folder, "--allow-code"), "the same noise", status=1)

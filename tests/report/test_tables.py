@@ -65,7 +65,7 @@ def test_seeds_are_averaged_and_only_differing_settings_become_columns(pbb, resu
 
 def test_broken_and_unfinished_runs_are_named_and_skipped(pbb, result, tmp_path):
     store(tmp_path / "t" / "good", result)
-    store(tmp_path / "t" / "future", result, format=2)
+    store(tmp_path / "t" / "future", result, format=99)
     store(tmp_path / "t" / "nan", result, certificate__zero_one__value=math.nan)
     store(tmp_path / "t" / "cut", result)
     (tmp_path / "t" / "cut" / "result.json").write_text(json.dumps(result)[:500])

@@ -25,12 +25,12 @@ class Parser(argparse.ArgumentParser):
             "--allow-code", action="store_true", help="import the Python code that the run names"
         )
 
-    def add_run_and_data(self) -> None:
-        self.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    def add_run_and_data(self, what: str) -> None:
+        self.add_argument("run", type=Path, metavar="RUN", help=what)
         self.add_argument(
             "overrides",
             nargs="*",
             metavar="KEY=VALUE",
-            help="device, and dataset.path, dataset.test_path or dataset.root if the data has moved",
+            help="device, and dataset.path or dataset.root if the data has moved",
         )
         self.add_allow_code()

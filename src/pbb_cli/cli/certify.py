@@ -38,10 +38,14 @@ def main(arguments: Sequence[str]) -> int:
     history = source.folder.read_history()
     source.require_weights()
     seen = read_fingerprints(source.folder, source.result.fingerprints_sha256)
-    if source.result.certificate:
-        print(
-            "This run has a certificate already. To quote the lower, use `pbb table --best`.", file=sys.stderr
-        )
+    notice = (
+        "Each `pbb certify` of these weights is another try. To quote the lowest of several, name them all to "
+        "`pbb table --best`."
+    )
+    print(
+        f"This run has a certificate already. {notice}" if source.result.certificate else notice,
+        file=sys.stderr,
+    )
 
     folder = RunFolder.create(config, wanted)
     folder.write_history(history)

@@ -1,18 +1,22 @@
-"""Write one fixed network, with a certificate of its own in export.json. It needs the training data."""
+"""Write one fixed network, with its own certificate and page, in a folder that stands alone.
 
-import textwrap
+It needs the training data.
+"""
+
 from collections.abc import Sequence
 from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
-from pbb_cli.report.grid import printable
+from pbb_cli.report.claims import paragraph
+from pbb_cli.report.summary import summarise_export
+from pbb_cli.store.export_folder import DEFAULT_NAME, MANIFEST, PAGE
 from pbb_cli.use.stored import open_run
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("export", __doc__, "example:\n  pbb export runs/mine --onnx")
-    parser.add_run_and_data()
+    parser.add_run_and_data("a run folder")
     parser.add_argument(
         "--predictor",
         choices=("draw", "prior"),
@@ -24,14 +28,20 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     run, out = (
         open_run(options.run, options.overrides, allow_code=options.allow_code),
-        options.out or options.run / "export",
+        options.out or options.run / DEFAULT_NAME,
     )
 
-    from pbb_cli.use.export import MANIFEST, export  # torch takes seconds to import
+    from pbb_cli.use.export import export  # torch takes seconds to import
 
     with showing_progress() as progress:
         record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
-    for text in (record.claim, *(f"Warning: {warning}" for warning in record.warnings)):
-        print(textwrap.fill(printable(text), 80), end="\n\n")
-    print(f"In {out}: {', '.join([*record.files, MANIFEST])}")
+    print(summarise_export(record))
+    if run.result.certificate:
+        print(
+            paragraph(
+                "The run's own certificate is about another predictor. For this network, quote this one."
+            )
+            + "\n"
+        )
+    print(f"In {out}: {', '.join([*record.files, MANIFEST, *record.companions])}\nIts page: {out / PAGE}")
     return 0

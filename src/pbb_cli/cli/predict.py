@@ -6,16 +6,24 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.config.amend import amend
+from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
+from pbb_cli.report.claims import conditions, paragraph, run_claim
+from pbb_cli.report.summary import summarise_export
 from pbb_cli.store.atomic import atomic_file
-from pbb_cli.use.stored import open_run
+from pbb_cli.store.export_folder import DEFAULT_NAME
+from pbb_cli.use.stored import StoredExport, StoredRun, is_export, open_either
+
+if TYPE_CHECKING:
+    from pbb_cli.use.predict import Predictions
 
 _READING = tuple(
-    f"dataset.{key}" for key in ("header", "skip_rows", "separator", "encoding", "decimal", "sheet")
+    f"dataset.{key}" for key in ("header", "skip_rows", "separator", "encoding", "decimal", "dates", "sheet")
 )
 
 
@@ -23,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "predict", __doc__, "example:\n  pbb predict runs/mine new_rows.csv --out predictions.csv"
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run or an export")
     parser.add_argument(
         "input",
         type=Path,
@@ -35,8 +43,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--predictor",
         choices=("stochastic", "mean", "ensemble"),
-        default="stochastic",
-        help="only the first is certified",
+        help="of a run; only the first, which is the default, is certified",
     )
     parser.add_argument(
         "--seed", type=int, help="repeat the same draws; do not reuse one for different inputs"
@@ -44,34 +51,64 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_allow_code()
     options = parser.parse_intermixed_args(arguments)
 
-    run, out = open_run(options.run, allow_code=options.allow_code), options.out
-    if out and (out.is_dir() or out.suffix.lower() != ".csv" or not out.absolute().parent.is_dir()):
-        raise InputError(f"Cannot write {out}. Give --out a name that ends in .csv, in a folder that exists.")
-    precious = (options.input, run.config.dataset.path, run.config.dataset.test_path, run.folder.history)
-    if out and any(path and os.path.realpath(path) == os.path.realpath(out) for path in precious):
-        raise InputError(f"--out {out} would overwrite the input or a file of the run. Choose another name.")
+    stored, out = open_either(options.run, allow_code=options.allow_code), options.out
+    if isinstance(stored, StoredExport) and options.predictor:
+        raise InputError("An export is one fixed network. Remove --predictor, or name the run.")
+    run = stored.run if isinstance(stored, StoredExport) else stored
+    if out:
+        _check_out(out, options.input, run)
 
     from pbb_cli.devices import resolve_device  # torch takes seconds to import
     from pbb_cli.use.inputs import as_guessed, read_examples
-    from pbb_cli.use.predict import open_trained, predict, write_csv
+    from pbb_cli.use.predict import deploy_export, deploy_run, open_trained, predict, write_csv
 
-    guessed = replace(run.config, dataset=as_guessed(run.config.dataset))
-    run = replace(run, config=amend(guessed, options.overrides, allowed=("device", *_READING))[0])
+    base = run.config if run else plan([]).jobs[0].config
+    guessed = replace(base, dataset=as_guessed(base.dataset))
+    config = amend(guessed, options.overrides, allowed=("device", *_READING))[0]
     with showing_progress() as progress:
-        trained = open_trained(run, resolve_device(run.config.device))
-        examples = read_examples(options.input, trained.form, run.config.dataset)
-        predictions = predict(run, trained, examples, options.predictor, seed=options.seed, progress=progress)
+        if isinstance(stored, StoredExport):
+            deployed = deploy_export(stored)
+        else:
+            stored = replace(stored, config=replace(stored.config, device=config.device))
+            trained = open_trained(stored, resolve_device(config.device))
+            deployed = deploy_run(stored, trained, options.predictor or "stochastic", seed=options.seed)
+        predictions = predict(deployed, read_examples(options.input, deployed.form, config.dataset), progress)
     if out:
         with atomic_file(out) as file:
             write_csv(predictions, codecs.getwriter("utf-8")(file, "backslashreplace"))
     else:
         write_csv(predictions, sys.stdout)
-    note = (
-        "the certified predictor"
-        if predictions.certified
-        else f"the {options.predictor} predictor, which is not certified"
-    )
-    print(
-        f"{len(predictions.labels):,} predictions by {note}{f', in {out}' if out else ''}.", file=sys.stderr
-    )
+    print(*_notes(predictions, stored, out), sep="\n\n", file=sys.stderr)
     return 0
+
+
+def _check_out(out: Path, source: Path, run: StoredRun | None) -> None:
+    if out.is_dir() or out.suffix.lower() != ".csv" or not out.absolute().parent.is_dir():
+        raise InputError(f"Cannot write {out}. Give --out a name that ends in .csv, in a folder that exists.")
+    of_run = (run.config.dataset.path, run.config.dataset.test_path, run.folder.history) if run else ()
+    if any(path and os.path.realpath(path) == os.path.realpath(out) for path in (source, *of_run)):
+        raise InputError(f"--out {out} would overwrite the input or a file of the run. Choose another name.")
+
+
+def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Path | None) -> list[str]:
+    """A claim is printed only where it applies, and then with all its conditions (V12)."""
+    made, where = f"{len(predictions.labels):,} predictions", f", in {out}" if out else ""
+    if predictions.warnings:
+        advice = (
+            "These inputs are unlike the training data, so no certificate applies to them. Check their units and "
+            "their spelling, or train on data like them."
+        )
+        warnings = conditions((), predictions.warnings)
+        return [*warnings, paragraph(advice), f"{made}, which are not certified{where}."]
+    if not predictions.certified:
+        return [f"{made} by the {predictions.predictor} predictor, which is not certified{where}."]
+    closing = f"{made} by the certified predictor{where}."
+    if isinstance(stored, StoredExport):
+        return [summarise_export(stored.record).rstrip(), closing]
+    notes = [
+        paragraph(run_claim(stored.result)),
+        *conditions(stored.result.assumptions, stored.result.warnings),
+    ]
+    if is_export(exported := stored.folder.path / DEFAULT_NAME):
+        notes.append(f"{exported} is another model. Name that folder to predict with it.")
+    return [*notes, closing]

@@ -1,7 +1,11 @@
-"""One self-contained HTML file with tables and figures. The figures are also saved as PNG and PDF."""
+"""One self-contained HTML file: an export's certificate, or tables and figures of runs.
+
+The figures are also saved as PNG and PDF.
+"""
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
@@ -9,10 +13,13 @@ from pbb_cli.cli.table import add_sources, gather
 from pbb_cli.errors import InputError
 from pbb_cli.history import Epoch
 from pbb_cli.report.layout import arrange
+from pbb_cli.report.page import build_page, export_page
 from pbb_cli.report.published import read_published
 from pbb_cli.report.tables import grids
 from pbb_cli.store.atomic import write_atomically
 from pbb_cli.store.collection import Run
+from pbb_cli.store.export_folder import DEFAULT_NAME, PAGE, ExportFolder
+from pbb_cli.use.stored import is_export
 
 
 def _history(run: Run) -> list[Epoch]:
@@ -21,6 +28,20 @@ def _history(run: Run) -> list[Epoch]:
     except InputError as error:
         print(f"No learning curve: {error}", file=sys.stderr)
         return []
+
+
+def _report_export(folder: ExportFolder, page: Path) -> int:
+    record = folder.read_intact()
+    if page.resolve() == (folder.path / PAGE).resolve():
+        raise InputError(f"--out {page} is one of the export's own files. Choose another name.")
+    result = next((run.read_result() for run in folder.runs_of(record)), None)
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {page.parent}: {error.strerror}. Choose another --out.") from None
+    write_atomically(page, export_page(replace(record, folder=folder.path.resolve().name), result))
+    print(f"Report: {page}")
+    return 0
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,6 +53,10 @@ def main(arguments: Sequence[str]) -> int:
     page: Path = options.out
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise InputError(f"--out {page} is not an HTML file. Give a name that ends in .html.")
+    if exports := [path for path in options.paths if is_export(path)]:
+        if len(options.paths) > 1:
+            raise InputError(f"{exports[0]} is an export, which has a page of its own. Name it alone.")
+        return _report_export(ExportFolder(exports[0]), page)
     collection, published = gather(options.paths), read_published(options.beside)
     figures = page.with_name(f"{page.stem}-figures")
     try:
@@ -40,7 +65,6 @@ def main(arguments: Sequence[str]) -> int:
         raise InputError(f"Cannot write to {figures}: {error.strerror}. Choose another --out.") from None
 
     from pbb_cli.report.figures import draw  # matplotlib is slow to import
-    from pbb_cli.report.page import build_page
 
     layout = arrange(collection.runs)
     pictures = draw(layout.groups, _history)
@@ -49,4 +73,10 @@ def main(arguments: Sequence[str]) -> int:
             write_atomically(figures / f"{picture.name}.{suffix}", content)
     write_atomically(page, build_page(collection, grids(layout, published), pictures))
     print(f"Report: {page}\nFigures: {figures}")
+    for run in collection.runs:
+        if is_export(exported := run.folder.path / DEFAULT_NAME):
+            print(
+                f"{exported} is another model, with a page of its own. Name that folder to get it.",
+                file=sys.stderr,
+            )
     return 0

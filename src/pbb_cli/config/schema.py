@@ -81,7 +81,10 @@ class DatasetConfig(_Section):
     separator: str | None = None
     encoding: str | None = None
     decimal: Literal["auto", "point", "comma"] = "auto"
+    dates: Literal["auto", "day_first", "month_first", "year_first"] = "auto"
     sheet: str | None = None
+    # A stored run that lacks this key is of format 1, and its data must be read as it was then.
+    reading: Literal["format1", "format1_decomposed", "format2"] = "format1"
     missing: tuple[Label, ...] | None = None
     numeric: tuple[Label, ...] = ()
     categorical: tuple[Label, ...] = ()
@@ -101,6 +104,15 @@ class DatasetConfig(_Section):
     source_tasks: int = _within(0, ge=0)
     shift: float = _within(1.0, ge=0, le=100)
     sources: tuple[Label, ...] = ()
+
+    @property
+    def reads_as_format1(self) -> bool:
+        return self.reading != "format2"
+
+    @property
+    def decomposes_accents(self) -> bool:
+        """As a run of format 1 did, if it was trained with pyarrow 24 or older."""
+        return self.reading == "format1_decomposed"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A data set as it was read, before any split."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,12 +18,16 @@ class RawExamples:
     labels: NDArray[Any]  # integers or text
     groups: NDArray[Any] | None = None  # examples with one value here are not independent
     prints: NDArray[Any] | None = None  # fingerprints, if `inputs` are no longer the original examples
-    owners: NDArray[Any] | None = None  # a fingerprint of the name of each row's group
+    owners: NDArray[Any] | None = None  # fingerprints of the name of each row's group
     # With tasks from two environments: 1 for a source task, and ln(source density / target density) or NaN.
     origins: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def arrays(self) -> list[NDArray[Any]]:
+        """Those that say what the examples are."""
+        return [array for array in (self.inputs, self.labels, self.groups, self.origins) if array is not None]
 
     def take(self, rows: NDArray[Any]) -> "RawExamples":
         return RawExamples(*(None if array is None else array[rows] for array in vars(self).values()))  # type: ignore[arg-type]
@@ -43,6 +48,8 @@ class Source(Protocol):
 
     def sha256(self) -> str: ...
 
+    def train_sha256(self) -> str: ...
+
     def encode(
         self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: Form | None
     ) -> Encoded:
@@ -58,17 +65,18 @@ class Dataset:
     source: Source | None = None
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    left_out: Mapping[str, int] = field(default_factory=dict)  # rows of the training data, by reason (V11)
 
     def sha256(self) -> str:
         """Depends on the examples alone, not on how they were packed."""
-        parts = [self.train] if self.test is None else [self.train, self.test]
-        arrays = [
-            array
-            for part in parts
-            for array in (part.inputs, part.labels, part.groups, part.origins)
-            if array is not None
-        ]
+        arrays = [*self.train.arrays(), *(self.test.arrays() if self.test is not None else ())]
         return hash_arrays(*arrays, *([np.array(self.source.sha256())] if self.source else []))
+
+    def train_sha256(self) -> str:
+        """Of all that a certificate rests on, so that it can be checked without the test set."""
+        return hash_arrays(
+            *self.train.arrays(), *([np.array(self.source.train_sha256())] if self.source else [])
+        )
 
 
 DIGIT_CLASSES = tuple(str(digit) for digit in range(10))

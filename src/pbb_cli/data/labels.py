@@ -1,6 +1,7 @@
 """Which classes a task has, and how labels become class numbers."""
 
 import re
+import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,14 @@ MAX_CLASSES = 10_000
 
 
 def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:
+    """An accent matches whether it is stored with its letter or apart."""
+    composed = {unicodedata.normalize("NFC", name): number for name, number in numbers.items()}
     distinct, positions = np.unique(labels, return_inverse=True)
-    return np.array([numbers.get(str(label), UNLISTED) for label in distinct], dtype=np.int64)[positions]
+    found = [
+        numbers.get(label, composed.get(unicodedata.normalize("NFC", label), UNLISTED))
+        for label in map(str, distinct)
+    ]
+    return np.array(found, dtype=np.int64)[positions]
 
 
 def encode(labels: NDArray[Any], classes: tuple[str, ...]) -> NDArray[np.int64]:
@@ -64,4 +71,6 @@ def define_task(dataset: Dataset, config: DatasetConfig) -> Dataset:
         return replace(examples.take(kept), labels=np.array(names)[side[kept]])
 
     test = None if dataset.test is None else relabel(dataset.test)
-    return replace(dataset, train=relabel(dataset.train), test=test, classes=tuple(names))
+    train = relabel(dataset.train)
+    left_out = {**dataset.left_out, "other_class": len(dataset.train) - len(train)}
+    return replace(dataset, train=train, test=test, classes=tuple(names), left_out=left_out)

@@ -63,7 +63,7 @@ class Standardise(InputLayer):
 
 
 class TableInput(InputLayer):
-    """A raw row has a number or NaN for each numeric column, and a position or −1 for each categorical one.
+    """A raw row has a number or NaN for each column of numbers or dates, and a position or −1 for each other.
 
     A number becomes asinh((x − median) / spread), which tames long tails, and a missing one becomes 0.
     Categories become one-hot only here, since a table of them would take many times the memory.
@@ -79,9 +79,9 @@ class TableInput(InputLayer):
     def __init__(self, table: TableForm) -> None:
         super().__init__()
         columns = list(enumerate(table.features))
-        hot = [(index, code) for index, column in columns for code in range(len(column.categories))]
+        hot = [(index, code) for index, column in columns for code in column.codes]
         positions = {
-            "numbers": [index for index, column in columns if column.kind == "number"],
+            "numbers": [index for index, column in columns if column.kind != "category"],
             "gaps": [index for index, column in columns if column.has_gaps],
             "owners": [index for index, _ in hot],
         }

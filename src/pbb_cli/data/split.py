@@ -30,9 +30,11 @@ class Split:
     test: Examples | None
     form: Form
     data_sha256: str
-    sha256: str  # names the data, which rows went into which set, the classes and the columns
+    train_sha256: str
+    sha256: str  # names the training data, which rows went into which set, the classes and the columns
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    left_out: dict[str, int]  # rows of the training data, by reason (V11)
     prints: NDArray[Any]  # a fingerprint of each row of `train`
     owners: NDArray[Any] | None  # and of the name of its group
     origins: NDArray[Any] | None  # of each task of the bound set, as in `RawExamples`
@@ -79,11 +81,13 @@ def split_dataset(
     counts_rows: bool,
     like: Form | None,
     device: torch.device,
+    data_sha256: str | None = None,
 ) -> Split:
     """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
 
     `like` is an earlier run's form, which settles the classes and the encoding without any examples.
     `counts_rows` says that the bound relies on the number of rows in a group, as a meta-bound does.
+    `data_sha256` stands in for the hash of the training and the test set together, if the latter is not at hand.
     """
     if config.group is not None and any(
         part and part.groups is None for part in (dataset.train, dataset.test)
@@ -120,8 +124,10 @@ def split_dataset(
     repeats = warn_of_repeats(encoded, prints, labels, order.units())
     if counts_rows:
         repeats += warn_of_repeats_within_tasks(encoded, prints, order.units())
-    data_sha256 = dataset.sha256()
-    identity = f"{data_sha256} {hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
+    data_sha256, train_sha256 = data_sha256 or dataset.sha256(), dataset.train_sha256()
+    left_out = {**dataset.left_out, "limit": len(dataset.train) - len(order.rows)}
+    identity = data_sha256 if config.reads_as_format1 else train_sha256
+    identity += f" {hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
     if dataset.source:
         identity += f" {encoded.train.shape[1:]}"
     if like and (like.table, like.unit) != (encoded.table, dataset.unit):
@@ -135,9 +141,11 @@ def split_dataset(
         test=test,
         form=Form(tuple(encoded.train.shape[1:]), classes, dataset.unit, encoded.table),
         data_sha256=data_sha256,
+        train_sha256=train_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
         assumptions=dataset.assumptions,
         warnings=(*dataset.warnings, *unlisted, *repeats),
+        left_out={reason: count for reason, count in left_out.items() if count},
         prints=prints,
         owners=raw.owners,
         origins=None

@@ -33,13 +33,15 @@ def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
             f"{count:,} tasks of {size:,} need more than the {len(rows):,} examples, and tasks may not share any. "
             "Lower dataset.task_size, dataset.tasks or dataset.task."
         )
-    test = dataset.test
+    used = size * (config.tasks if config.task is None else 1)
+    test, left_out = dataset.test, {**dataset.left_out, "no_task": len(rows) - used}
     if config.task is not None:
         name = f"new {config.task}"
         train = _changed(
             dataset.train.take(rows[::-1][config.task * size : count * size]), name, dataset.classes, config
         )
-        return replace(dataset, train=train, test=test and _changed(test, name, dataset.classes, config))
+        test = test and _changed(test, name, dataset.classes, config)
+        return replace(dataset, train=train, test=test, left_out=left_out)
 
     def joined(examples: RawExamples, order: NDArray[Any], kind: str, size: int) -> RawExamples:
         parts = [
@@ -58,7 +60,8 @@ def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
         if test and usable
         else None
     )
-    return replace(dataset, train=joined(dataset.train, rows[: count * size], "observed", size), test=fresh)
+    observed = joined(dataset.train, rows[:used], "observed", size)
+    return replace(dataset, train=observed, test=fresh, left_out=left_out)
 
 
 def _changed(

@@ -1,20 +1,20 @@
 """A stored stochastic network, for prediction and export."""
 
+import math
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from pbb_cli.bounds.assembly import single_draw_certificate
-from pbb_cli.bounds.certificate import Measurement, holdout_bound, total_delta
+from pbb_cli.bounds.certificate import Certificate, Holdout, Measurement, holdout_bound, total_delta
 from pbb_cli.certify.checks import check_predictions_are_separate
 from pbb_cli.config.schema import Config
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.devices import exact_float32
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, RunError
 from pbb_cli.methods._network import open_model, require_split
 from pbb_cli.methods._prior import is_learnt
 from pbb_cli.monitor import Progress
@@ -24,6 +24,12 @@ from pbb_cli.stochastic.predictor import StochasticPredictor, ensemble_logits
 from pbb_cli.stochastic.weights import draw_with_log_ratio
 from pbb_cli.store.weights_file import noise_seed
 from pbb_cli.use.trained import Exported, FixedNetwork, Predictor, Trained
+
+# Weights of format 1 take their noise from the run's seed alone, so an earlier export may have had the same (V7).
+_FRESH_NOISE = "The supplied starting weights do not come from an export of a run with the same seed."
+_LEAST_HONEST_LOG_RATIO = math.log(
+    1e-4
+)  # the mean of P/Q is at most 1, so one honest draw in 10,000 is lower
 
 
 class TrainedNetwork(Trained):
@@ -51,36 +57,46 @@ class TrainedNetwork(Trained):
             [sampler.under_own_draws(unit, stream)[0] for unit in inputs.split(sampler.examples_per_unit)]
         )
 
+    def module(self) -> nn.Module:
+        return self._model.network.module
+
     def fixed_network(self, which: Exported, split: Split) -> FixedNetwork:
-        model, config, notes = self._model, self._config, self._notes
-        require_split(notes, split)
+        require_split(self._notes, split)
         # Nothing is estimated, so δ′ is free.
-        delta = total_delta(config.certify.delta, config.certify.delta_mc)
-        if which == "prior":
-            if not is_learnt(config):
-                raise InputError("This run's prior saw no data, so its mean predicts nothing. Export a draw.")
-            bound = partial(
-                holdout_bound, n=split.bound_set.n, delta=delta, grouped=split.bound_set.groups is not None
+        delta = total_delta(self._config.certify.delta, self._config.certify.delta_mc)
+        return self._prior_mean(split, delta) if which == "prior" else self._draw(split, delta)
+
+    def _prior_mean(self, split: Split, delta: float) -> FixedNetwork:
+        if not is_learnt(self._config):
+            raise InputError("This run's prior saw no data, so its mean predicts nothing. Export a draw.")
+
+        def certify(errors: float, n: int, shares: int) -> Holdout:
+            return holdout_bound(
+                errors=errors, n=n, delta=delta / shares, grouped=split.bound_set.groups is not None
             )
-            return FixedNetwork(
-                self._with(model.prior.mean, split), split.bound_set, lambda errors: bound(errors=errors)
-            )
-        # The seed follows from the stored weights, and this stream serves nothing else, so there is only one draw.
-        weights, log_ratio = draw_with_log_ratio(
-            model.posterior, model.chain[-2], Stream(noise_seed(self._weights), "export")
-        )
-        if not torch.tensor(log_ratio).isfinite():
+
+        return FixedNetwork(self._with(self._model.prior.mean, split), split.bound_set, certify)
+
+    def _draw(self, split: Split, delta: float) -> FixedNetwork:
+        """Its noise follows from the stored weights, so there is only one draw."""
+        model, stream = self._model, Stream(noise_seed(self._weights), "export")
+        weights, log_ratio = draw_with_log_ratio(model.posterior, model.chain[-2], stream)
+        if not math.isfinite(log_ratio):
             raise InputError("The stored scales are not all positive and finite. Train again.")
-        examples, price = self._unseen(split.bound_set), 0.0 if model.between else model.log_union
-        return FixedNetwork(
-            self._with(weights, split),
-            examples,
-            lambda errors: single_draw_certificate(
-                Measurement(examples.n, 0.0, price, errors / examples.n, None),
-                log_ratio=log_ratio,
-                delta=delta,
-            ),
-        )
+        may_hold_its_noise = not self._notes.has_own_noise and self._config.architecture.is_supplied
+        if may_hold_its_noise and log_ratio < _LEAST_HONEST_LOG_RATIO:
+            raise RunError(
+                f"This run's one draw has ln(Q/P) = {log_ratio:.1f}, which shows that its starting weights hold the "
+                "same noise, as an export with the same seed does. Its certificate would be too low. Train again."
+            )
+        price = 0.0 if model.between else model.log_union
+
+        def certify(errors: float, n: int, shares: int) -> Certificate:
+            measurement = Measurement(n=n, kl=0.0, log_union=price, empirical=errors / n, monte_carlo=None)
+            return single_draw_certificate(measurement, log_ratio=log_ratio, delta=delta / shares)
+
+        assumptions = (_FRESH_NOISE,) if may_hold_its_noise else ()
+        return FixedNetwork(self._with(weights, split), self._unseen(split.bound_set), certify, assumptions)
 
     def _with(self, weights: Tensor, split: Split) -> nn.Module:
         network = self._model.network

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delta
 from pbb_cli.errors import InputError
-from pbb_cli.report.claims import caveats, new_data, units
+from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells, caveats, named, new_data
 from pbb_cli.report.grid import Grid
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_note
@@ -60,13 +60,20 @@ def render_best(best: Best, form: str) -> str:
         "confidence": repr(best.confidence),
         "certificate": rounded_up(best.certificate.value, 6 if form == "csv" else 4),
     }
-    note = (
-        f"With {confidence_percent(best.confidence)} confidence, this run's "
-        f"{best.certificate.predictor.replace('stochastic', 'stochastic predictor')} has a "
-        f"{best.loss} risk of at most {cells['certificate']} on {new_data(best.run.result)} from "
-        f"the source of which the {units(best.run.result)} are independent draws. "
-        f"δ and δ′ were divided by the {best.candidates} runs launched. That is valid if those are all the runs "
-        "that you tried, and none was chosen after seeing how another did on the bound set."
-        + "".join(f" {text}" for text in caveats(best.run.result))
+    if form == "csv":
+        cells |= zip(CAVEAT_COLUMNS, caveat_cells([best.run.result], pays_for_choice=True), strict=True)
+    return with_note([Grid(tuple(cells), (tuple(cells.values()),), text_columns=2)], _note(best), form)
+
+
+def _note(best: Best) -> str:
+    result, predictor = (
+        best.run.result,
+        best.certificate.predictor.replace("stochastic", "stochastic predictor"),
     )
-    return with_note([Grid(tuple(cells), (tuple(cells.values()),), text_columns=2)], note, form)
+    return (
+        f"With {confidence_percent(best.confidence)} confidence, this run's {predictor} has a {best.loss} risk of at "
+        f"most {rounded_up(best.certificate.value)} on {new_data(result)} from the same source. "
+        f"{named('its weights', result.weights_sha256)} δ and δ′ were divided by the {best.candidates} runs launched. "
+        "That is valid if those are all the runs that you tried, their number was fixed beforehand, and nothing but a "
+        f"posterior's settings was chosen after seeing a certificate. {caveats([result], pays_for_choice=True)}"
+    )

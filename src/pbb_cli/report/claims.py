@@ -1,12 +1,33 @@
-"""The conditions that go with a printed figure (V10), worded once."""
+"""The conditions that go with a printed figure (V10, V12), worded once."""
 
-from pbb_cli.bounds.certificate import Certificate
+import textwrap
+from collections.abc import Sequence
+
+from pbb_cli.bounds.certificate import Certificate, Holdout
+from pbb_cli.report.grid import printable
+from pbb_cli.report.numbers import confidence_percent, percent_up
+from pbb_cli.store.export_folder import Limit
 from pbb_cli.store.result import Result
 
 TUNING = (
     "Validation errors may guide the prior of a run with the same data, dataset.split_seed and dataset.binary, "
     "and a prior.fraction at least as large."
 )
+CAVEAT_COLUMNS = ("weights_sha256", "warnings", "assumptions")
+_WIDTH = 80
+_LEFT_OUT = {
+    "title": "above the table",
+    "skipped": "by dataset.skip_rows",
+    "units": "of units",
+    "note": "of notes",
+    "totals": "of totals",
+    "repeated_header": "repeating the header",
+    "unlabelled": "with no label",
+    "other_class": "of other classes",
+    "other_file": "files that are no class's images",
+    "no_task": "in no task",
+    "limit": "by dataset.limit",
+}
 
 
 def new_data(result: Result) -> str:
@@ -29,24 +50,75 @@ def units(result: Result) -> str:
     return "training examples" if result.data.rows is None else "training groups"
 
 
-def has_source_tasks(result: Result) -> bool:
-    return any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
-
-
-def proviso(result: Result) -> str:
-    if has_source_tasks(result):
-        return " from the target environment"
-    return f", provided that the {units(result)} are independent draws from the same source"
-
-
-def further_assumptions(result: Result) -> tuple[str, ...]:
-    """Beyond the three that every run has."""
-    return tuple(
-        text
-        for text in (*result.assumptions[: has_source_tasks(result)], *result.assumptions[3:])
-        if "dataset.binary" not in text
+def run_claim(result: Result) -> str:
+    certificate = result.certificate["zero_one"]
+    has_source_tasks = any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
+    data = f"{new_data(result)} from the {'target environment' if has_source_tasks else 'same source'}"
+    return (
+        f"With {confidence_percent(certificate.confidence)} confidence, {subject(certificate)} has an error rate of "
+        f"at most {percent_up(certificate.value)} on {data}, if the assumptions below hold. "
+        f"{named('its weights', result.weights_sha256)}"
     )
 
 
-def caveats(result: Result) -> tuple[str, ...]:
-    return *further_assumptions(result), *(f"Warning: {text}" for text in result.warnings)
+def export_claim(limit: Limit, result: Result) -> str:
+    return (
+        f"With {confidence_percent(limit.confidence)} confidence, this fixed network has an error rate of at most "
+        f"{percent_up(limit.value)} on {new_data(result)} from the same source, if its assumptions hold."
+    )
+
+
+def named(file: str, sha256: str) -> str:
+    """A claim is about one predictor (V12)."""
+    return f"The SHA-256 of {file} starts with {sha256[:16]}."
+
+
+def errors_and_n(limit: Limit) -> tuple[float, int]:
+    """Of one fixed network."""
+    if isinstance(limit, Holdout):
+        return limit.errors, limit.n
+    return limit.main_term.empirical * limit.main_term.n, limit.main_term.n
+
+
+def left_out(result: Result) -> str:
+    """Empty if every row of the training data was used."""
+    counts = [f"{count:,} {_LEFT_OUT.get(reason, reason)}" for reason, count in result.data.left_out.items()]
+    return f"Rows left out of the training data: {', '.join(counts)}." if counts else ""
+
+
+def caveats(results: Sequence[Result], *, pays_for_choice: bool = False) -> str:
+    """All that the runs assume and warn of, as one paragraph."""
+    assumed, warned = _assumed(results, pays_for_choice), _warned(results)
+    return " ".join([*(["Assumed:", *assumed] if assumed else []), *(f"Warning: {text}" for text in warned)])
+
+
+def caveat_cells(results: Sequence[Result], *, pays_for_choice: bool = False) -> tuple[str, ...]:
+    """Under `CAVEAT_COLUMNS`, since a CSV file has no room for a note."""
+    hashes = [result.weights_sha256 for result in results]
+    return " ".join(hashes), " ".join(_warned(results)), " ".join(_assumed(results, pays_for_choice))
+
+
+def _assumed(results: Sequence[Result], pays_for_choice: bool) -> list[str]:
+    texts = dict.fromkeys(text for result in results if result.certificate for text in result.assumptions)
+    return [text for text in texts if not (pays_for_choice and "--best" in text)]
+
+
+def _warned(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(text for result in results for text in result.warnings))
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False)
+
+
+def listed(title: str, items: Sequence[str]) -> str:
+    bullet = textwrap.TextWrapper(
+        _WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    return "\n".join([f"{title}:", *(bullet.fill(printable(item)) for item in items)])
+
+
+def conditions(assumptions: Sequence[str], warnings: Sequence[str]) -> list[str]:
+    """The paragraphs that follow a claim in a terminal."""
+    assumed = [listed("Assumed", assumptions)] if assumptions else []
+    return [*assumed, *(paragraph(f"Warning: {text}") for text in warnings)]

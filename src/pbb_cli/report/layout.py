@@ -13,7 +13,13 @@ from pbb_cli.config.validate import flatten
 from pbb_cli.store.collection import Run
 
 GROUPED_BY = ("dataset", "architecture", "prior")
-_NEVER_COLUMNS = {"seed", "objective.name", *WHEREABOUTS, *(f"{section}.name" for section in GROUPED_BY)}
+_NEVER_COLUMNS = {
+    "seed",
+    "objective.name",
+    "dataset.reading",
+    *WHEREABOUTS,
+    *(f"{section}.name" for section in GROUPED_BY),
+}
 _PAPER_ORDER = (
     "fcn",
     "cnn4",
@@ -69,9 +75,9 @@ def _varies(key: str, settings: Sequence[dict[str, Any]]) -> bool:
     """Widths that merely follow from the architecture, for one, are not worth a column."""
     section = key.partition(".")[0]
     first: dict[str, Any] = {}
-    for values in settings:
+    for values in (values for values in settings if key in values):  # an older run lacks newer keys
         owner = values[f"{section}.name"] if section in GROUPED_BY else ""
-        if first.setdefault(owner, values.get(key)) != values.get(key):
+        if first.setdefault(owner, values[key]) != values[key]:
             return True
     return False
 

@@ -3,12 +3,17 @@
 import base64
 from collections.abc import Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
-from pbb_cli.report.figures import Picture
 from pbb_cli.report.grid import Grid, as_html
-from pbb_cli.report.sheet import bullets, certificate_sheet, is_for_a_model
+from pbb_cli.report.sheet import bullets, certificate_sheet, export_sheet, is_for_a_model
 from pbb_cli.report.tables import legend
 from pbb_cli.store.collection import Collection
+from pbb_cli.store.export_folder import Export
+from pbb_cli.store.result import Result
+
+if TYPE_CHECKING:  # matplotlib is slow to import, and an export's page has no figures
+    from pbb_cli.report.figures import Picture
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -44,7 +49,7 @@ details { margin-top: 2rem; }
 <h1>TITLE</h1>"""
 
 
-def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequence[Picture]) -> str:
+def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequence["Picture"]) -> str:
     """A single certified run gets its one-page certificate, with the tables and figures folded away below."""
     parts = [f'<p class="note">{escape(legend(collection.runs))}</p>']
     parts += [f'<div class="scroll">{as_html(table)}</div>' for table in tables]
@@ -54,11 +59,19 @@ def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequenc
             f'<h2>{picture.title}</h2><p class="note">{escape(picture.caption)}</p>'
             f'<img alt="{picture.title}" src="{source}">'
         )
-    assumptions = dict.fromkeys(text for run in collection.runs for text in run.result.assumptions)
     skipped = [f"{item.path}: {item.reason}" for item in (*collection.unreadable_sweeps, *collection.skipped)]
+    assumptions = dict.fromkeys(text for run in collection.runs for text in run.result.assumptions)
     parts += [bullets("What a certificate assumes", list(assumptions)), bullets("Runs left out", skipped)]
     title = "Risk certificates"
     if len(collection.runs) == 1 and not skipped and is_for_a_model(collection.runs[0].result):
         title, sheet = "Risk certificate", f'<div class="sheet">{certificate_sheet(collection.runs[0])}</div>'
         parts = [sheet, "<details><summary>For specialists</summary>", *parts, "</details>"]
+    return _page(title, parts)
+
+
+def export_page(record: Export, result: Result | None) -> str:
+    return _page("Risk certificate", [f'<div class="sheet">{export_sheet(record, result)}</div>'])
+
+
+def _page(title: str, parts: Sequence[str]) -> str:
     return "\n".join([_HEAD.replace("TITLE", title), *parts, "</body>\n</html>\n"])

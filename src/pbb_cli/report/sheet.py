@@ -1,19 +1,27 @@
-"""One run's certificate on one page, for a reader who is no specialist."""
+"""The certificate of one run or one export on one page, for a reader who is no specialist."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import PurePath
 
 from pbb_cli.bounds.certificate import class_key
-from pbb_cli.report.claims import new_data, units
+from pbb_cli.data.form import Form, Kind
+from pbb_cli.errors import InputError
+from pbb_cli.report.claims import errors_and_n, left_out, named, new_data
 from pbb_cli.report.grid import Grid, as_html
 from pbb_cli.report.numbers import confidence_percent, percent_up
 from pbb_cli.store.collection import Run
+from pbb_cli.store.export_folder import DEFAULT_NAME, Export, ExportFolder, Limit
 from pbb_cli.store.result import Result
 from pbb_cli.user_code import named_code
 
 _MOST_CLASSES = 12
+_HASHES = (
+    "A hash changes if what it stands for does. A file's is what sha256sum prints. The data's is taken of the "
+    "examples as pbb reads them, and not of the file's bytes, so only the command above can check it. The split's "
+    "adds which examples the bound was computed on."
+)
 
 
 def bullets(title: str, items: Sequence[str]) -> str:
@@ -26,22 +34,162 @@ def is_for_a_model(result: Result) -> bool:
     return "zero_one" in result.certificate and result.certificate["zero_one"].predictor == "stochastic"
 
 
-def _classes(result: Result) -> Grid:
-    data, by_class = (
-        result.data,
-        {name: result.certificate.get(class_key(name)) for name in result.data.classes},
+def certificate_sheet(run: Run) -> str:
+    result, entry = run.result, run.result.certificate["zero_one"]
+    data = result.data
+    measured = "them" if entry.main_term.n == data.n_bound else f"the last {entry.main_term.n:,} of them"
+    evidence = (
+        f"The bound was computed on {data.n_bound:,} {_noun(result)}. On {measured} the model is wrong "
+        f"{entry.main_term.empirical:.2%} of the time."
     )
+    if result.test:
+        error = result.test["stochastic"]["zero_one"]
+        evidence += f" On {data.n_test:,} separate test {_noun(result)} it was wrong {error:.2%} of the time."
+    by_class = {name: limit for name in data.classes if (limit := result.certificate.get(class_key(name)))}
+    return "\n".join(
+        [
+            _headline(entry, data.form, is_grouped=data.rows is not None),
+            _paragraphs(
+                f"{_task(data.form)} {_meaning(entry, result)}",
+                "The model draws fresh random weights for each prediction, as pbb predict does by default. The claim "
+                "is about its average error. It promises nothing for one prediction, for a subgroup, or for "
+                "changed data.",
+                _mention_of_export(run),
+                _made(result.created, result.environment),
+            ),
+            bullets("Warnings", result.warnings),
+            bullets("What it assumes", result.assumptions),
+            _evidence(evidence, by_class, entry, result),
+            _how_to_check("run's", run.folder.path.absolute().name, result),
+            _hashes({"Model: weights.safetensors": result.weights_sha256} | _data_hashes(result)),
+        ]
+    )
+
+
+def export_sheet(record: Export, result: Result | None) -> str:
+    """`result` is its run's, which an export of format 1 may have been parted from."""
+    limit, (errors, n) = record.certificate, errors_and_n(record.certificate)
+    is_grouped = result.data.rows is not None if result else "groups" in record.claim
+    evidence = (
+        f"The bound was computed on {n:,} {'groups' if is_grouped else 'examples'}. On them the model is wrong "
+        f"{errors / n:.2%} of the time."
+    )
+    sources = {name.capitalize(): digest for name, digest in record.source.items()}
+    return "\n".join(
+        [
+            _headline(limit, record.form, is_grouped=is_grouped),
+            _paragraphs(
+                f"{_task(record.form)} {_meaning(limit, result) if result else record.claim}",
+                f"The model is the one fixed network in {' and '.join(record.files)}, and no other. "
+                f"{named(record.deployed, record.files[record.deployed])} The claim is about its average error. "
+                "It promises nothing for one prediction, for a subgroup, or for changed data.",
+                _made(record.created, record.environment),
+            ),
+            bullets("Warnings", record.warnings),
+            bullets("What it assumes", record.assumptions),
+            _evidence(evidence, record.classes, limit, result),
+            _how_to_check("export's", record.folder, result),
+            _hashes(
+                {f"Model: {name}": digest for name, digest in record.files.items()}
+                | (_data_hashes(result) if result else sources)
+            ),
+        ]
+    )
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n".join(f"<p>{escape(text)}</p>" for text in texts if text)
+
+
+def _noun(result: Result) -> str:
+    return "examples" if result.data.rows is None else "groups"
+
+
+def _source(result: Result) -> str:
+    path = result.config["dataset"].get("path")
+    return PurePath(str(path)).name if path else result.data.name
+
+
+def _column(form: Form | None, kind: Kind) -> str | None:
+    columns = form.table.columns if form and form.table else ()
+    return next((column.name for column in columns if column.kind == kind), None)
+
+
+def _headline(limit: Limit, form: Form | None, *, is_grouped: bool) -> str:
+    claim = f"This model is wrong at most <b>{percent_up(limit.value)}</b> of the time"
+    if not is_grouped:
+        return f'<p class="claim">{claim}.</p>'
+    group = (
+        f"A group is the rows with one value in the column {name}. "
+        if (name := _column(form, "group"))
+        else ""
+    )
+    weights = (
+        "Each group counts equally, whatever its size, so the share of all rows that are wrong may be higher."
+    )
+    return f'<p class="claim">{claim}, as a mean over groups.</p>{_paragraphs(group + weights)}'
+
+
+def _task(form: Form | None) -> str:
+    if form is None:
+        return ""
+    classes = f"one of {len(form.classes):,} classes"
+    if 1 < len(form.classes) <= _MOST_CLASSES:
+        classes = f"{', '.join(form.classes[:-1])} or {form.classes[-1]}"
+    target = _column(form, "target")
+    return f"It predicts {f'the column {target}' if target else 'the class of an example'}, as {classes}."
+
+
+def _meaning(limit: Limit, result: Result) -> str:
+    confidence = confidence_percent(limit.confidence)
+    return (
+        f"The figure limits its error rate on {new_data(result)} from the same source as {_source(result)}, with "
+        f"{confidence} confidence: a method like this makes a true claim for at least {confidence} of the data sets "
+        "that could have been collected. It is a mathematical bound, and it holds if the assumptions below do."
+    )
+
+
+def _made(created: str | None, environment: Mapping[str, str | int]) -> str:
+    version = environment.get("pbb", "0.1.0")
+    if created is None:
+        return f"Certified by pbb {version}, which did not record the date."
+    return f"Certified on {created}, by pbb {version}."
+
+
+def _mention_of_export(run: Run) -> str:
+    folder = ExportFolder(run.folder.path / DEFAULT_NAME)
+    try:
+        record = folder.read()
+    except InputError:
+        return ""
+    return (
+        f"This page is not about the network in the folder {DEFAULT_NAME}. That is another model, with a certificate "
+        f"of its own, of {percent_up(record.certificate.value)}. If it is the one in use, hand over its page: "
+        f"pbb report {shlex.quote(f'{run.folder.path.absolute().name}/{DEFAULT_NAME}')}"
+    )
+
+
+def _evidence(text: str, by_class: Mapping[str, Limit], whole: Limit, result: Result | None) -> str:
+    if by_class:
+        text += f" The limits for the classes hold together, with {confidence_percent(whole.confidence)} confidence."
+    if result is None:
+        return f"<h2>The evidence</h2>{_paragraphs(text)}"
+    return f"<h2>The evidence</h2>{_paragraphs(text, left_out(result))}{as_html(_classes(result, by_class))}"
+
+
+def _classes(result: Result, by_class: Mapping[str, Limit]) -> Grid:
+    data = result.data
     counts = dict(zip(data.classes, data.class_counts, strict=False))
     shown = sorted(counts, key=lambda name: -counts[name])[:_MOST_CLASSES]
-    rest = data.n_bound - sum(counts[name] for name in shown)
     rows = [
-        (name, counts[name], percent_up(entry.value) if (entry := by_class[name]) else "")
+        (name, counts[name], percent_up(by_class[name].value) if name in by_class else "")
         for name in counts
         if name in shown
     ]
-    rows += [("all other labels", rest, "")] * (rest > 0.5)
-    width = 3 + any(by_class.values())
-    header = ("Class", "Examples" if data.rows is None else "Groups", "Share", "Wrong at most")
+    if counts and (rest := data.n_bound - sum(counts[name] for name in shown)) > 0.5:
+        rows.append(("all other labels", rest, ""))
+    width = 4 if by_class else 3
+    header = ("Class", _noun(result).capitalize(), "Share", "Wrong at most")
     return Grid(
         header[:width],
         tuple((name, f"{n:,.0f}", f"{n / data.n_bound:.1%}", limit)[:width] for name, n, limit in rows),
@@ -49,41 +197,26 @@ def _classes(result: Result) -> Grid:
     )
 
 
-def certificate_sheet(run: Run) -> str:
-    result, entry = run.result, run.result.certificate["zero_one"]
-    data, path = result.data, result.config["dataset"].get("path")
-    source = PurePath(str(path)).name if path else data.name
-    command = f"pbb verify {shlex.quote(run.folder.path.absolute().name)}"
-    command += f" {shlex.quote(f'dataset.path={source}')}" * bool(path) + " --allow-code" * bool(
-        named_code(result.config)
+def _how_to_check(whose: str, folder: str, result: Result | None) -> str:
+    command = ["pbb", "verify", folder]
+    if result and result.config["dataset"].get("path"):
+        command.append(f"dataset.path={_source(result)}")
+    if result and named_code(result.config):
+        command.append("--allow-code")
+    needs = f"the {whose} folder" if result else f"the {whose} folder, its run's folder"
+    return (
+        f"<h2>How to check it</h2><p>Put {needs} and the training data side by side, and there run "
+        f"<code>{escape(shlex.join(command))}</code></p>"
     )
-    noun, confidence = "examples" if data.rows is None else "groups", confidence_percent(entry.confidence)
-    facts = {"Data": data.sha256, "Split": data.split_sha256, "Model": result.weights_sha256}
-    paragraphs = [
-        f"That is its error rate on {new_data(result)} from the same source as {source}, with {confidence} confidence: "
-        f"a method like this makes a true claim for at least {confidence} of the data sets that could have been "
-        f"collected. It is a mathematical bound, and it holds if the {units(result)} were drawn independently.",
-        "The model draws fresh random weights for each prediction, as pbb predict does by default. The claim is "
-        "about its average error. It promises nothing for one prediction, for a subgroup, or for changed data.",
-    ]
-    measured = "them" if entry.main_term.n == data.n_bound else f"the last {entry.main_term.n:,} of them"
-    evidence = (
-        f"The bound was computed on {data.n_bound:,} {noun}. On {measured} the model is wrong "
-        f"{entry.main_term.empirical:.2%} of the time."
-    )
-    if result.test:
-        error = result.test["stochastic"]["zero_one"]
-        evidence += f" On {data.n_test:,} separate test {noun} it was wrong {error:.2%} of the time."
-    if any(key.startswith(class_key("")) for key in result.certificate):
-        evidence += f" The limits for the classes hold together, with {confidence} confidence."
-    return "\n".join(
-        [
-            f'<p class="claim">This model is wrong at most <b>{percent_up(entry.value)}</b> of the time.</p>',
-            *(f"<p>{escape(text)}</p>" for text in paragraphs),
-            bullets("Warnings", result.warnings),
-            bullets("What it assumes", result.assumptions),
-            f"<h2>The evidence</h2><p>{escape(evidence)}</p>{as_html(_classes(result))}",
-            f"<h2>How to check it</h2><p>With the run folder and the data, run <code>{escape(command)}</code></p>",
-            as_html(Grid(("", "SHA-256"), tuple(facts.items()), 2)),
-        ]
-    )
+
+
+def _data_hashes(result: Result) -> dict[str, str]:
+    data = result.data
+    hashes = {"Training data": data.train_sha256} if data.train_sha256 else {}
+    if data.sha256 != data.train_sha256:
+        hashes["Data as it is spelt, with any test set"] = data.sha256
+    return hashes | {"Split": data.split_sha256}
+
+
+def _hashes(hashes: Mapping[str, str]) -> str:
+    return f'{as_html(Grid(("", "SHA-256"), tuple(hashes.items()), 2))}<p class="note">{escape(_HASHES)}</p>'

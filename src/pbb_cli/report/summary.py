@@ -1,15 +1,16 @@
-"""The table and the sentence that end a run."""
+"""The table and the sentence that end a run, or an export."""
 
-import textwrap
 from collections.abc import Callable
 
 from pbb_cli.bounds.certificate import Certificate, Risks, class_key
-from pbb_cli.report.claims import TUNING, further_assumptions, new_data, proviso, subject
-from pbb_cli.report.grid import Grid, as_text, printable
-from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
+from pbb_cli.report.claims import TUNING, conditions, errors_and_n, left_out, named, paragraph, run_claim
+from pbb_cli.report.grid import Grid, as_text
+from pbb_cli.report.numbers import confidence_percent, rounded_up
+from pbb_cli.store.export_folder import Export
 from pbb_cli.store.result import Result
 
 _LOSS_TITLES = {"zero_one": "0-1 error", "cross_entropy": "Cross-entropy"}
+_CLASS_COLUMNS = ("Class", "n", "Empirical error", "Certificate")
 _PREDICTOR_TITLES = {
     "stochastic": "stochastic",
     "mean": "posterior mean",
@@ -17,7 +18,6 @@ _PREDICTOR_TITLES = {
     "prior": "prior mean",
     "cross_validated": "by cross-validation",
 }
-_WIDTH = 80
 
 
 def summarise(result: Result) -> str:
@@ -29,8 +29,8 @@ def summarise(result: Result) -> str:
     title += f"objective {name('objective')}{method}, seed {result.config['seed']}"
     rows = _rows(result)
     table = [as_text(Grid(("", *_LOSS_TITLES.values()), tuple(rows), text_columns=1))] if rows else []
-    remarks = [*_remarks(result), *result.remarks, *(f"Warning: {text}" for text in result.warnings)]
-    paragraphs = [textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False) for text in remarks]
+    paragraphs = [paragraph(text) for text in (left_out(result), *_remarks(result), *result.remarks) if text]
+    paragraphs += conditions(result.assumptions if result.certificate else (), result.warnings)
     return "\n\n".join([title, *table, *map(as_text, class_table(result)), *paragraphs]) + "\n"
 
 
@@ -92,8 +92,7 @@ def _remarks(result: Result) -> list[str]:
         facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
     remarks = [
         f"{facts}, {result.seconds['total']:.0f} s. Each bound holds on its own; the lowest of them does not.",
-        f"With {confidence_percent(certificate.confidence)} confidence, {subject(certificate)} has an error "
-        f"rate of at most {percent_up(certificate.value)} on {new_data(result)}{proviso(result)}.",
+        run_claim(result),
     ]
     if result.config.get("certify", {}).get("per_class"):
         remarks.append(
@@ -103,7 +102,21 @@ def _remarks(result: Result) -> list[str]:
             + " Each is a mean over the groups that hold the class, and not over rows."
             * (result.data.rows is not None)
         )
-    return remarks + [f"Assumed: {text}" for text in further_assumptions(result)]
+    return remarks
+
+
+def summarise_export(record: Export) -> str:
+    claim = f"{record.claim} {named(record.deployed, record.files[record.deployed])}"
+    parts = [paragraph(claim)]
+    if record.classes:
+        rows = []
+        for name, limit in record.classes.items():
+            errors, n = errors_and_n(limit)
+            rows.append((name, f"{n:,}", f"{errors / n:.4f}", rounded_up(limit.value)))
+        confidence = confidence_percent(record.certificate.confidence)
+        together = f"The classes' certificates hold together, with {confidence} confidence."
+        parts += [as_text(Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)), together]
+    return "\n\n".join([*parts, *conditions(record.assumptions, record.warnings)]) + "\n"
 
 
 def class_table(result: Result) -> list[Grid]:
@@ -118,4 +131,4 @@ def class_table(result: Result) -> list[Grid]:
             )
         else:
             rows.append((name, "too few", "", ""))
-    return [Grid(("Class", "n", "Empirical error", "Certificate"), tuple(rows), text_columns=1)]
+    return [Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)]

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from pbb_cli.bounds.certificate import LOSSES
-from pbb_cli.report.claims import TUNING, caveats
+from pbb_cli.report.claims import CAVEAT_COLUMNS, TUNING, caveat_cells, caveats
 from pbb_cli.report.grid import FORMS, Grid, latex_text, markdown_text
 from pbb_cli.report.layout import GROUPED_BY, Layout, arrange
 from pbb_cli.report.measures import COLUMNS, Measure
@@ -54,11 +54,12 @@ def _flat_grid(layout: Layout, published: Published, more: Sequence[Measure]) ->
             str(len(row.runs)),
             *(cell for measure in _columns(more) for cell in measure.cells(row.runs, extra_places=2)),
             *published.cells((*group.names, row.objective)),
+            *caveat_cells([run.result for run in row.runs]),
         )
         for group in layout.groups
         for row in group.rows
     )
-    return Grid((*names, "runs", *numbers, *published.columns), rows, len(names))
+    return Grid((*names, "runs", *numbers, *published.columns, *CAVEAT_COLUMNS), rows, len(names))
 
 
 def legend(runs: Sequence[Run]) -> str:
@@ -70,14 +71,13 @@ def legend(runs: Sequence[Run]) -> str:
         more += " A binary task's figures are about examples of its own classes only."
     if any(run.result.data.rows for run in runs):
         more += " With dataset.group, a figure is a mean over groups, and the groups must be independent."
-    more += "".join(
-        f" {text}" for text in dict.fromkeys(text for run in runs for text in caveats(run.result))
-    )
+    if conditions := caveats([run.result for run in runs]):
+        more += f" {conditions}"
     if not confidences:
         return f"No run was certified. All figures are measured 0-1 errors.{more}"
     return (
         f"Each run's certificate holds on its own, with {' or '.join(map(confidence_percent, confidences))} "
-        "confidence, for the stochastic predictor on independent draws from the training source. The lowest of "
+        "confidence, for the stochastic predictor on new data from the training source. The lowest of "
         "several, or their mean, does not: use pbb table --best. Empirical is the 0-1 risk on the bound set, "
         "and Hold-out bounds the prior's mean. Test columns are 0-1 errors of the stochastic predictor, the "
         f"posterior mean, the ensemble and the prior's mean.{more}"

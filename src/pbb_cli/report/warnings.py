@@ -3,7 +3,7 @@
 import math
 
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.store.result import Result
+from pbb_cli.store.result import DataSummary, Result
 
 _FALSE_ALARM = 0.01
 
@@ -20,12 +20,19 @@ def warnings_about(result: Result) -> list[str]:
                 "another source, or the training examples are not independent. Train on a random sample of the data "
                 "that the model will meet, and set dataset.group if rows are related."
             )
-    if data.class_counts and result.certificate["zero_one"].predictor == "stochastic":
-        count, name = max(zip(data.class_counts, data.classes, strict=True))
-        if value >= (guess := 1 - count / data.n_bound):
-            found.append(
-                f"The certificate is no better than always guessing the commonest class, {name}, which is wrong "
-                f"{guess:.1%} of the time. Try more data or another prior; for a rare class, use "
-                "certify.per_class=true with train.class_weights=balanced."
-            )
+    if result.certificate["zero_one"].predictor == "stochastic":
+        found += no_better_than_guessing(value, data)
     return found
+
+
+def no_better_than_guessing(certificate: float, data: DataSummary) -> list[str]:
+    if not data.class_counts:
+        return []
+    count, name = max(zip(data.class_counts, data.classes, strict=True))
+    if certificate < (guess := 1 - count / data.n_bound):
+        return []
+    return [
+        f"The certificate is no better than always guessing the commonest class, {name}, which is wrong "
+        f"{guess:.1%} of the time. Try more data or another prior; for a rare class, use "
+        "certify.per_class=true with train.class_weights=balanced."
+    ]

@@ -21,6 +21,12 @@ class FolderCheckpoints(Checkpoints):
         self._folder = folder
         self._key = key
 
+    def are_own(self) -> bool:
+        """Whether every one that is there was made under this key."""
+        remedy = "Delete it, and resume to redo that stage."
+        states = (read_state(path, remedy=remedy) for path in self._folder.glob("*.safetensors"))
+        return all(state.values.get("key") == self._key for state in states)
+
     def load(self, stage: str) -> State | None:
         path = self._folder / f"{stage}.safetensors"
         if not path.exists():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pbb_cli.errors import InputError
+from pbb_cli.store.export_folder import ExportFolder
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder
 from pbb_cli.store.sweep_folder import MANIFEST, SweepFolder
@@ -76,6 +77,8 @@ def _launched(path: Path, unreadable: list[Skipped], visited: set[str]) -> Itera
     names = {entry.name for entry in entries}
     if names & {RESULT, CONFIG}:
         yield RunFolder(path)
+    elif ExportFolder(path).exists:  # its copy of a run is no further candidate
+        return
     if MANIFEST in names:
         try:
             yield from (folder for _, folder in SweepFolder(path).jobs())

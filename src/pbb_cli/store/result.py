@@ -5,6 +5,7 @@ from typing import Any
 
 from pbb_cli.bounds.certificate import Certificate, Holdout, Risks
 from pbb_cli.data.form import Form
+from pbb_cli.data.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class DataSummary:
     class_counts: tuple[int | float, ...] = ()  # in the bound set; a group counts once, shared among its rows
     rows: int | None = None  # of training data, if the n count groups
     form: Form | None = None
+    train_sha256: str | None = None  # `sha256` covers the test set too. Format 1 has only that.
+    left_out: dict[str, int] = field(default_factory=dict)  # rows of the training data, by reason (V11)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Result(Findings, _Provenance):
     warnings: tuple[str, ...] = ()
     fingerprints_sha256: str | None = None
     unverified: Risks = field(default_factory=dict)  # the values of the user's own bound
+    created: str | None = None  # the date. Format 1 has none, and no profile.
+    profile: Profile | None = None
 
     def name_of(self, group: str) -> str:
         return self.names.get(group) or str(self.config[group]["name"])
@@ -85,6 +90,8 @@ class Result(Findings, _Provenance):
             raise ValueError("a number of examples is out of range")
         if not all(0 <= count <= self.data.n_bound for count in self.data.class_counts):
             raise ValueError("a class's count is out of range")
+        if self.profile and not (self.data.form and self.profile.fits(self.data.form)):
+            raise ValueError("the profile is not that of the model's inputs")
         if "seed" not in self.config or "total" not in self.seconds or not self.data.classes:
             raise ValueError("the seed, the total time or the classes are missing")
         if self.test is not None and "stochastic" not in self.test:

@@ -43,13 +43,13 @@ def read_weights_file(path: Path) -> tuple[dict[str, Tensor], Notes]:
 def noise_seed(path: Path) -> int:
     """The seed of the draws that certify or export these weights (V7).
 
-    It is a hash of the finished weights and their data, so nothing that shaped them can have known the noise.
+    It is a hash of the finished weights, so nothing that shaped them can have known the noise.
     The run's seed alone would not do: a network that is exported and then trained further holds that noise.
     """
     tensors, notes = read_weights_file(path)
     if not notes.has_own_noise:
         return notes.seed
-    digest = hashlib.sha256(f"{notes.seed} {notes.split_sha256}".encode())
+    digest = hashlib.sha256(str(notes.seed).encode())
     for name in sorted(tensors):
         digest.update(name.encode())
         digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)

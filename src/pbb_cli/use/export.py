@@ -1,42 +1,64 @@
-"""One fixed network, with a guarantee of its own, in files that need no pbb."""
+"""One fixed network, with a guarantee of its own, in a folder that stands alone."""
 
-import re
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import hashlib
+import json
+import logging
+import unicodedata
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from pbb_cli import devices
-from pbb_cli.bounds.certificate import Certificate, Holdout
-from pbb_cli.data.form import Form
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
+from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import zero_one
 from pbb_cli.monitor import Progress
 from pbb_cli.randomness import CPU
-from pbb_cli.report.claims import new_data, units
-from pbb_cli.report.numbers import confidence_percent, percent_up
-from pbb_cli.runner import assumptions_of, load_split
+from pbb_cli.report.claims import export_claim
+from pbb_cli.report.page import export_page
+from pbb_cli.report.warnings import no_better_than_guessing
+from pbb_cli.runner import assumptions_of, environment_of
 from pbb_cli.store.atomic import write_atomically
-from pbb_cli.store.documents import read_document, write_document
-from pbb_cli.store.run_folder import sha256_of
+from pbb_cli.store.documents import write_document
+from pbb_cli.store.export_folder import (
+    EXAMPLES,
+    GRAPH,
+    MANIFEST,
+    PAGE,
+    SCRIPT,
+    TENSORS,
+    Export,
+    ExportFolder,
+    Limit,
+)
+from pbb_cli.store.run_folder import RESULT
 from pbb_cli.use import onnx_file
-from pbb_cli.use.predict import open_trained
-from pbb_cli.use.stored import StoredRun
-from pbb_cli.use.trained import Exported
+from pbb_cli.use.made_up import made_up_examples
+from pbb_cli.use.predict import VALUES_PER_BATCH, open_trained
+from pbb_cli.use.shift import measure_profile
+from pbb_cli.use.stored import StoredRun, file_name
+from pbb_cli.use.trained import Exported, FixedNetwork
+from pbb_cli.use.training_data import reread
 
-MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
-_VALUES_PER_BATCH = 1 << 18
+log = logging.getLogger(__name__)
+
+Runtime = Callable[[Tensor], Tensor]
+
 _TABLE_INPUT = (
-    "A float32 row holds the columns of form.table whose kind is number or category, in order. A number is itself, "
-    "or NaN if missing. A category is trimmed, and is the empty text if `missing` lists it. A whole number loses a "
-    "closing .0, .00, ,0 or ,00. It is then put in lower case, stripped of closing full stops, normalised by NFKC, "
-    "and replaced by its position in `categories`, or by -1. The layer `input` then joins three parts: "
+    "A float32 row holds the columns of form.table whose kind is number, date or category, in order. A number is "
+    "itself, or NaN if missing; if form.table.by_meaning is true, 5% is 0.05. A date is the days since its column's "
+    "`origin`, in UTC, or NaN. A category is trimmed, and is the empty text if `missing` lists it. A whole number "
+    "loses a closing .0, .00, ,0 or ,00. It is then put in lower case, stripped of closing full stops, normalised "
+    "by NFKC, and replaced by its position in `categories`, or by -1. The layer `input` then joins three parts: "
     "asinh((row[numbers] - centre) / spread) with 0 for NaN; isnan(row[gaps]); and row[owners] == codes."
 )
 _ARRAY_INPUT = (
@@ -47,133 +69,148 @@ _ARRAY_INPUT = (
 )
 
 
-@dataclass(frozen=True)
-class Export:
-    predictor: str
-    claim: str
-    certificate: Certificate | Holdout
-    assumptions: tuple[str, ...]
-    warnings: tuple[str, ...]
-    files: dict[str, str]  # with their SHA-256
-    source: dict[str, str]  # the hashes of the run's data, split and weights
-    input: str
-    output: str
-    form: Form
-    layers: dict[str, str]  # in order; their tensors in model.safetensors start with these names
-
-
 def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progress: Progress) -> Export:
     """On the CPU, so that the draw is the same on every machine."""
-    if out.exists() and not (
-        out.is_dir() and {file.name for file in out.iterdir()} <= {MANIFEST, TENSORS, GRAPH}
-    ):
-        raise InputError(f"{out} holds other files. Choose another --out.")
+    folder = ExportFolder(out)
+    folder.require_free()
     for change in run.changed_settings():
         raise InputError(f"{change} Restore the folder from a copy.")
     if as_onnx:
         onnx_file.require_extra()
-    trained, split = open_trained(run, CPU), load_split(run.config, CPU, progress, run.folder)
-    if split.sha256 != run.result.data.split_sha256:
+    trained, data = open_trained(run, CPU), reread(run, CPU, progress)
+    if data.changes:
         raise InputError("This is not the data that the run used. Set dataset.path or dataset.root to that.")
-    fixed = trained.fixed_network(which, split)
-    batches = fixed.examples.inputs.split(max(1, _VALUES_PER_BATCH // fixed.examples.inputs[0].numel()))
-    graph = onnx_file.convert(fixed.module, trained.form.input_shape) if as_onnx else None
-    # Near a tie the two runtimes may disagree. An example counts as an error if either gets it wrong.
-    runtimes: list[Callable[[Tensor], Tensor]] = [fixed.module, *([onnx_file.runner(graph)] if graph else [])]
-    wrong, done = torch.zeros(len(fixed.examples), dtype=torch.bool), 0
-    with devices.exact_float32(CPU), progress.task("export") as show:
-        for batch in batches:
-            show(done / len(wrong))
-            rows, done = slice(done, done + len(batch)), done + len(batch)
-            for runtime in runtimes:
-                wrong[rows] |= zero_one(runtime(batch.float()), fixed.examples.labels[rows])
-    certificate = fixed.certify(float(fixed.examples.total(wrong)))
-
-    out.mkdir(parents=True, exist_ok=True)
-    for name in (MANIFEST, GRAPH):  # of an earlier export, whose claim must not outlive its network
-        (out / name).unlink(missing_ok=True)
-    contents = {TENSORS: safetensors.torch.save(_tensors(fixed.module))} | ({GRAPH: graph} if graph else {})
-    for name, content in contents.items():
-        write_atomically(out / name, content)
-    data = run.result.data
-    record = Export(
-        predictor=certificate.predictor,
-        claim=_claim(run, certificate),
-        certificate=certificate,
-        assumptions=(
-            *assumptions_of(run.config, split),
-            "This export was not picked from several for its certificate.",
-        ),
-        warnings=split.warnings,
-        files={name: sha256_of(out / name) for name in contents},
-        source={"data": data.sha256, "split": data.split_sha256, "weights": run.result.weights_sha256},
-        input=_TABLE_INPUT
-        if trained.form.table
-        else _ARRAY_INPUT.format(run.config.dataset.pixel_range or "0 to 65535, or 0 to 1 for floats,"),
-        output="A logit for each of form.classes. The prediction is the first of the largest.",
-        form=trained.form,
-        layers={name: " ".join(repr(layer).split()) for name, layer in fixed.module.named_children()},
+    fixed = trained.fixed_network(which, data.split)
+    networks, runtimes = (
+        {TENSORS: safetensors.torch.save(tensors_of(fixed.module))},
+        list[Runtime]([fixed.module]),
     )
-    write_document(out / MANIFEST, record)
+    if as_onnx:
+        networks[GRAPH] = onnx_file.convert(fixed.module, trained.form.input_shape)
+        runtimes.append(onnx_file.runner(networks[GRAPH]))
+    record = describe(run, data.split, fixed, errors_of(fixed, runtimes, progress), _hashes(networks))
+    record = replace(record, folder=out.resolve().name)
+    companions = {
+        SCRIPT: script(),
+        EXAMPLES: _examples(data.split, fixed.module),
+        PAGE: export_page(record, run.result).encode(errors="backslashreplace"),
+    }
+    record = replace(record, companions=_hashes(companions))
+    _write(folder, record, networks | companions, run)
     return record
 
 
-def _claim(run: StoredRun, certificate: Certificate | Holdout) -> str:
-    return (
-        f"With {confidence_percent(certificate.confidence)} confidence, this fixed network has an error rate of "
-        f"at most {percent_up(certificate.value)} on {new_data(run.result)}, provided that the "
-        f"{units(run.result)} are independent draws from the same source."
+def errors_of(fixed: FixedNetwork, runtimes: Sequence[Runtime], progress: Progress) -> Tensor:
+    """Near a tie two runtimes may disagree. An example counts as an error if either gets it wrong."""
+    inputs, labels = fixed.examples.inputs, fixed.examples.labels
+    size, wrong = max(1, VALUES_PER_BATCH // inputs[0].numel()), torch.zeros(len(labels), dtype=torch.bool)
+    with devices.exact_float32(CPU), progress.task("export") as show:
+        for start in range(0, len(labels), size):
+            show(start / len(labels))
+            rows = slice(start, start + size)
+            for runtime in runtimes:
+                wrong[rows] |= zero_one(runtime(inputs[rows].float()), labels[rows])
+    return wrong
+
+
+def describe(
+    run: StoredRun, split: Split, fixed: FixedNetwork, wrong: Tensor, files: dict[str, str]
+) -> Export:
+    """All that is claimed of a network that gets these examples wrong."""
+    result, form = run.result, split.form
+    certificate = fixed.certify(float(fixed.examples.total(wrong)), fixed.examples.n, 1)
+    warnings = (*split.warnings, *result.warnings, *no_better_than_guessing(certificate.value, result.data))
+    pixel_range = run.config.dataset.pixel_range or "0 to 65535, or 0 to 1 for floats,"
+    return Export(
+        predictor=certificate.predictor,
+        claim=export_claim(certificate, result),
+        certificate=certificate,
+        assumptions=(
+            *assumptions_of(run.config, split),
+            *fixed.assumptions,
+            "This export was not picked from several for its certificate.",
+        ),
+        warnings=tuple(dict.fromkeys(warnings)),
+        files=files,
+        source={
+            "data": result.data.sha256,
+            "split": result.data.split_sha256,
+            "weights": result.weights_sha256,
+        },
+        input=_TABLE_INPUT if form.table else _ARRAY_INPUT.format(pixel_range),
+        output="A logit for each of form.classes. The prediction is the first of the largest.",
+        form=form,
+        layers={name: " ".join(repr(layer).split()) for name, layer in fixed.module.named_children()},
+        classes=_class_limits(fixed, wrong, form.classes) if run.config.certify.per_class else {},
+        created=date.today().isoformat(),
+        environment=environment_of(CPU) | (onnx_file.versions() if onnx_file.has_extra() else {}),
     )
 
 
-def faults_in_export(run: StoredRun, folder: Path, progress: Progress) -> Iterator[str]:
-    """Exports again, and compares. With ONNX's errors counted too, the stored value may be the higher."""
-    stored = read_document(folder / MANIFEST, TypeAdapter(Export))
-    if (
-        stored.predictor not in ("draw", "prior")
-        or not stored.files.keys() <= {TENSORS, GRAPH}
-        or TENSORS not in stored.files
-    ):
-        yield "The export names an unknown predictor or file."
-        return
-    if any(
-        not (folder / name).is_file() or sha256_of(folder / name) != digest
-        for name, digest in stored.files.items()
-    ):
-        yield "An exported file does not have its recorded hash."
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        again = export(
-            run,
-            "draw" if stored.predictor == "draw" else "prior",
-            Path(scratch),
-            as_onnx=False,
-            progress=progress,
-        )
-        try:
-            tensors = [
-                safetensors.torch.load((place / TENSORS).read_bytes()) for place in (folder, Path(scratch))
-            ]
-            torch.testing.assert_close(*tensors, rtol=1e-5, atol=1e-7)
-        except (AssertionError, safetensors.SafetensorError):
-            yield "The exported network is not the one that the run gives."
-    found, due = stored.certificate, again.certificate
-    if not (0 <= found.value <= 1 and 0 < found.confidence < 1):
-        yield "The export's certificate is out of range."
-        return
-    described = [
-        (each.form, each.source, len(each.assumptions), len(each.warnings)) for each in (stored, again)
-    ]
-    if described[0] != described[1] or re.findall(r"[\d.]+%", stored.claim) != re.findall(
-        r"[\d.]+%", _claim(run, found)
-    ):
-        yield "The export's claim, classes, inputs, assumptions or warnings are not those of the run."
-    if not (found.value >= due.value - 1e-6 and found.confidence == due.confidence):
-        yield f"The export claims {found.value:.6g} at {found.confidence:g}, but the run gives {due.value:.6g}."
+def _class_limits(fixed: FixedNetwork, wrong: Tensor, classes: Sequence[str]) -> dict[str, Limit]:
+    """As in `certify.classes`, each has its own n and an equal share of δ (V9)."""
+    limits = {}
+    for label, name in enumerate(classes):
+        own = fixed.examples.of_class(label)
+        if own.n >= MIN_EXAMPLES:
+            errors = float(own.total(wrong[fixed.examples.labels == label]))
+            limits[name] = fixed.certify(errors, own.n, len(classes))
+    return limits
 
 
-def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    named: dict[str, Any] = dict(module.named_parameters(remove_duplicate=False)) | dict(
-        module.named_buffers(remove_duplicate=False)
-    )
+def script() -> bytes:
+    return resources.files("pbb_cli.use").joinpath("standalone.py").read_bytes()
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    named: dict[str, Any] = dict(module.named_parameters(remove_duplicate=False))
+    named |= dict(module.named_buffers(remove_duplicate=False))
     return {name: tensor.detach().contiguous().clone() for name, tensor in named.items()}
+
+
+def _hashes(contents: dict[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+
+
+def _examples(split: Split, module: nn.Module) -> bytes:
+    shown, inputs = made_up_examples(split, measure_profile(split))
+    with devices.exact_float32(CPU):
+        logits = module(torch.from_numpy(inputs))
+    labels = [unicodedata.normalize("NFC", split.form.classes[winner]) for winner in logits.argmax(-1)]
+    parts = {"inputs": shown, "labels": labels, "logits": logits.tolist()}
+    return json.dumps(parts, indent=2 if split.form.table else None).encode() + b"\n"
+
+
+def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run: StoredRun) -> None:
+    """`export.json` comes last, so that its presence means "finished"."""
+    with suppress(InputError):
+        if (earlier := folder.read()).files[TENSORS] != record.files[TENSORS]:
+            log.warning(
+                "This replaces an export of another network (%s). If you choose between the two by their "
+                "certificates, the chances that each is wrong add up.",
+                earlier.predictor,
+            )
+    copies = {folder.run.weights: run.folder.weights.read_bytes()}
+    if run.config.dataset.reads_as_format1 and run.folder.read_config().dataset.test_path:
+        copies[folder.run.fingerprints] = run.folder.fingerprints.read_bytes()  # `reread` needs them
+    # An earlier export's claim must not outlive its network.
+    for stale in (*(folder.path / name for name in (MANIFEST, PAGE, GRAPH)), *folder.files_of_run()):
+        stale.unlink(missing_ok=True)
+    for path, content in (
+        {folder.path / name: content for name, content in contents.items()} | copies
+    ).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    config = _without_folders(run.result.config)
+    folder.run.write_config(config)
+    write_document(folder.run.path / RESULT, replace(run.result, config=config))
+    write_document(folder.path / MANIFEST, record)
+
+
+def _without_folders(config: dict[str, Any]) -> dict[str, Any]:
+    """An export is sent to others, who have no use for its author's paths."""
+    config = config | {"dataset": config["dataset"] | {"root": None}}
+    for section, key in (("dataset", "path"), ("dataset", "test_path"), ("prior", "path")):
+        if config[section].get(key):
+            config[section] = config[section] | {key: file_name(config[section][key])}
+    return config

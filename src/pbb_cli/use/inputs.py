@@ -1,23 +1,28 @@
 """New examples to predict, read with the preprocessing that a run stored."""
 
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
+from torch import Tensor
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.form import Form, TableForm
 from pbb_cli.data.image_files import SUFFIXES, decode, images_under
 from pbb_cli.data.sources import arrays
 from pbb_cli.data.sources.images import listed_files
-from pbb_cli.data.table.cells import as_text
-from pbb_cli.data.table.files import read_table
+from pbb_cli.data.table.cells import as_text, codes
+from pbb_cli.data.table.files import from_arrow, read_table
 from pbb_cli.data.table.labelled import blaming
-from pbb_cli.data.table.matching import inputs_for
+from pbb_cli.data.table.layout import Expectation
+from pbb_cli.data.table.matching import holding_any, inputs_for
 from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError
 
@@ -30,6 +35,10 @@ _VALUES_PER_BATCH = 1 << 24
 class NewExamples:
     keys: dict[str, list[str]]  # columns that say which example is which
     batches: Iterator[NDArray[Any]]
+    groups: NDArray[Any] | None = None  # a number for each row's group, if all have one
+
+    def __len__(self) -> int:
+        return len(next(iter(self.keys.values())))
 
 
 def read_examples(path: Path, form: Form, config: DatasetConfig) -> NewExamples:
@@ -39,9 +48,10 @@ def read_examples(path: Path, form: Form, config: DatasetConfig) -> NewExamples:
             raise InputError("there is no such file. Check the path.")
         if form.table:
             names = [column.name for column in form.table.columns] if form.table.has_header else []
-            table = read_table(path, config, names, cautious=True)
+            known = [*form.classes, *(text for column in form.table.features for text in column.categories)]
+            table = read_table(path, config, Expectation(names, cautious=True, is_example=holding_any(known)))
             log.info("Read %s: %s; %d rows", path.name, table.understood, len(table))
-            return from_table(table, form.table, config.decimal)
+            return from_table(table, form.table, config)
         if path.suffix.lower() in (".npz", ".npy"):
             return from_array(arrays.read_inputs(path), form, config.channels)
         if len(form.input_shape) != 3 or form.unit == 1:
@@ -51,7 +61,7 @@ def read_examples(path: Path, form: Form, config: DatasetConfig) -> NewExamples:
         if path.is_dir() or path.suffix.lower() in SUFFIXES:
             files = images_under(path)[0] if path.is_dir() else [path]
         else:
-            table = read_table(path, config, cautious=True)
+            table = read_table(path, config, Expectation((), cautious=True))
             files = listed_files(table, path)
             files = files[1:] if files[0].suffix.lower() not in SUFFIXES else files  # a header of one word
         if not files:
@@ -59,14 +69,19 @@ def read_examples(path: Path, form: Form, config: DatasetConfig) -> NewExamples:
     return NewExamples({"file": [str(file) for file in files]}, _decoded(files, form, config))
 
 
-def from_table(table: Table, form: TableForm, decimal: str = "auto") -> NewExamples:
+def from_table(table: Table, form: TableForm, config: DatasetConfig) -> NewExamples:
     if not len(table):
         raise InputError("There are no rows to predict.")
     keys = {"row": [str(row + 1) for row in table.rows]}
     for column in form.columns if form.has_header and table.has_header else ():
         if column.kind in ("id", "group") and (index := table.find(column.name)) is not None:
             keys.setdefault(column.name, as_text(table.columns[index]).fill_null("").to_pylist())
-    return NewExamples(keys, _in_batches(inputs_for(table, form, decimal)))
+    named = (keys.get(column.name) for column in form.columns if column.kind == "group")
+    groups = codes(pa.array(names), form.missing) if (names := next(named, None)) else None
+    inputs = inputs_for(table, form, config, is_new=True)
+    return NewExamples(
+        keys, _in_batches(inputs), groups if groups is not None and groups.min() >= 0 else None
+    )
 
 
 def from_array(array: NDArray[Any], form: Form, channels: str) -> NewExamples:
@@ -103,5 +118,30 @@ def _decoded(files: list[Path], form: Form, config: DatasetConfig) -> Iterator[N
 def as_guessed(config: DatasetConfig) -> DatasetConfig:
     """Without what was said about the training file's own layout."""
     return replace(
-        config, header="auto", skip_rows=None, separator=None, encoding=None, sheet=None, decimal="auto"
+        config,
+        header="auto",
+        skip_rows=None,
+        separator=None,
+        encoding=None,
+        sheet=None,
+        decimal="auto",
+        dates="auto",
+        reading="format2",
     )
+
+
+def read_any(data: Any, form: Form, config: DatasetConfig) -> NewExamples:
+    """A path, a DataFrame, a tensor or an array."""
+    if isinstance(data, str | os.PathLike):
+        return read_examples(Path(data), form, config)
+    if isinstance(data, pd.DataFrame) and form.table:
+        cells = {
+            str(name): pa.array(column if column.dtype.kind in "iuf" else column.astype("string"))
+            for name, column in data.items()
+        }
+        return from_table(from_arrow(pa.table(cells)), form.table, config)
+    return from_array(as_array(data), form, config.channels)
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)

@@ -1,10 +1,13 @@
 """A network as an ONNX graph. It needs the `onnx` extra."""
 
+import importlib.metadata
 import importlib.util
 import logging
 import warnings
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,8 +16,18 @@ from pbb_cli.errors import InputError, RunError
 INPUT, OUTPUT = "inputs", "logits"
 
 
+def has_extra() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript", "onnxruntime"))
+
+
+def versions() -> dict[str, str]:
+    """Of all that decides which graph a network becomes."""
+    names = ("onnx", "onnxscript", "onnx_ir")
+    return {"torch": str(torch.__version__)} | {name: importlib.metadata.version(name) for name in names}
+
+
 def require_extra() -> None:
-    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript", "onnxruntime")):
+    if not has_extra():
         raise InputError("--onnx needs an extra. In the pbb checkout, run `pip install '.[onnx]'`.")
 
 
@@ -44,6 +57,29 @@ def convert(module: nn.Module, input_shape: tuple[int, ...]) -> bytes:
     return graph.SerializeToString()
 
 
+def are_alike(first: bytes, second: bytes) -> bool:
+    """The same operations on the same constants, to within another processor's rounding."""
+    import onnx
+
+    models: list[Any] = [onnx.load_from_string(graph) for graph in (first, second)]
+    one, other = (
+        {each.name: onnx.numpy_helper.to_array(each) for each in m.graph.initializer} for m in models
+    )
+    for model in models:
+        del model.graph.initializer[:]
+        for part in (model, model.graph, *model.graph.input, *model.graph.output, *model.graph.value_info):
+            del part.metadata_props[:]
+    return (
+        models[0] == models[1]
+        and one.keys() == other.keys()
+        and all(
+            (one[name].shape, one[name].dtype) == (other[name].shape, other[name].dtype)
+            and np.allclose(one[name], other[name], rtol=1e-6, atol=1e-9, equal_nan=True)
+            for name in one
+        )
+    )
+
+
 def runner(graph: bytes) -> Callable[[Tensor], Tensor]:
     import onnxruntime
 
@@ -55,4 +91,13 @@ def runner(graph: bytes) -> Callable[[Tensor], Tensor]:
         raise RunError(
             f"onnxruntime cannot run this network ({str(error).splitlines()[0][:200]}). Export it without --onnx."
         ) from None
-    return lambda inputs: torch.from_numpy(session.run([OUTPUT], {INPUT: inputs.numpy()})[0])
+
+    def run(inputs: Tensor) -> Tensor:
+        try:
+            return torch.from_numpy(session.run([OUTPUT], {INPUT: inputs.numpy()})[0])
+        except Exception as error:
+            raise RunError(
+                f"onnxruntime cannot run model.onnx ({str(error).splitlines()[0][:200]})."
+            ) from None
+
+    return run

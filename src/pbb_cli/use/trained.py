@@ -17,6 +17,10 @@ from pbb_cli.randomness import Stream
 Predictor = Literal["stochastic", "mean", "ensemble"]
 Exported = Literal["draw", "prior"]
 
+_NO_NETWORK = (
+    "This method's predictor is not a network of weights, so it cannot be exported. Use `pbb predict`."
+)
+
 
 @dataclass(frozen=True)
 class FixedNetwork:
@@ -24,7 +28,9 @@ class FixedNetwork:
 
     module: nn.Module
     examples: Examples
-    certify: Callable[[float], Certificate | Holdout]  # from the total of its errors
+    # From the total of its errors on n of the examples, and the number of limits that share δ.
+    certify: Callable[[float, int, int], Certificate | Holdout]
+    assumptions: tuple[str, ...] = ()
 
 
 class Trained(ABC):
@@ -35,6 +41,8 @@ class Trained(ABC):
         """For raw inputs. `stochastic` must give each example a draw of its own."""
 
     def fixed_network(self, which: Exported, split: Split) -> FixedNetwork:
-        raise InputError(
-            "This method's predictor is not a network of weights, so it cannot be exported. Use `pbb predict`."
-        )
+        raise InputError(_NO_NETWORK)
+
+    def module(self) -> nn.Module:
+        """The network's layers, for an export's tensors to fill."""
+        raise InputError(_NO_NETWORK)

@@ -4,7 +4,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,51 +12,34 @@ import torch
 from pbb_cli import devices
 from pbb_cli.config.schema import Config
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError, PbbError
+from pbb_cli.errors import InputError, PbbError, RunError
+from pbb_cli.methods._inherit import inherits
 from pbb_cli.monitor import Progress
+from pbb_cli.randomness import CPU
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.report.warnings import warnings_about
-from pbb_cli.runner import assumptions_of, find_out, load_split, summarise_data
+from pbb_cli.runner import assumptions_of, find_out
+from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
 from pbb_cli.store.result import Findings
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tensors import read_state
 from pbb_cli.use import comparison
-from pbb_cli.use.export import GRAPH, MANIFEST, faults_in_export
-from pbb_cli.use.stored import StoredRun
+from pbb_cli.use.export_checks import check_export
+from pbb_cli.use.stored import StoredExport, StoredRun
+from pbb_cli.use.training_data import TrainingData, reread
+from pbb_cli.use.verdict import Verdict
 
 # A folder cannot lower the fewest, or it could blind the check.
 _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_TRIALS = 150_000, 1_000_000, 200
-
-
-@dataclass
-class Verdict:
-    established: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
-    open_questions: list[str] = field(default_factory=list)
-    tolerance: float = 1.0  # an empirical 0-1 risk understated by more than this would have been caught
-
-    @property
-    def passed(self) -> bool:
-        return not self.failures
-
-    def check(self, fact: str, faults: Iterable[str]) -> bool:
-        found = list(dict.fromkeys(faults))
-        self.failures.extend(found)
-        self.established.extend([] if found else [fact])
-        return not found
 
 
 def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress) -> Verdict:
     result, verdict = run.result, Verdict()
     if not result.certificate:
         raise InputError(f"{run.folder.path} has no certificate to check. Run `pbb certify` first.")
-    altered = run.folder.weights_sha256() != result.weights_sha256
-    if not verdict.check(
-        "The weights file has its recorded hash.",
-        ["The weights file does not have its recorded hash."] * altered,
-    ):
+    device = devices.resolve_device(run.config.device)
+    if not (data := _check_sources(run, device, verdict, progress)):
         return verdict
-    verdict.check("The result has the settings that the run was launched with.", run.changed_settings())
     verdict.check(
         "Each certificate follows from its own parts.",
         (
@@ -65,15 +48,83 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
             for fault in comparison.faults_in_parts(entry)
         ),
     )
-    config = replace(run.config, dataset=replace(run.config.dataset, test_limit=0))
-    device = devices.resolve_device(config.device)
-    devices.prepare(device, deterministic=config.deterministic)
-    split = load_split(config, device, progress, run.folder)
-    if not verdict.check(
-        "The data and its split have their recorded hashes and sizes.", _changed_data(run, split)
-    ):
+    try:
+        _compare(result, _certify_afresh(run, data, draws, progress), verdict)
+    except PbbError as error:
+        verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
+    assumptions, warnings = (
+        assumptions_of(data.config, data.split),
+        (*data.split.warnings, *warnings_about(result)),
+    )
+    # By their number, since a later release may word them differently.
+    if len(result.assumptions) < len(assumptions) or len(result.warnings) < len(warnings):
+        if run.is_format1:
+            verdict.open_questions.append(
+                "The result states all that it rests on. It lacks some of what follows."
+            )
+        else:
+            verdict.failures.append(
+                "The result leaves out an assumption or a warning that applies to this run."
+            )
+    if verdict.passed and (exported := ExportFolder(run.folder.path / DEFAULT_NAME)).exists:
+        split = data.split if device == CPU else reread(run, CPU, progress).split
+        check_export(exported, run, split, verdict, progress)
+    _check_prior(run, data, verdict, progress, full=full)
+    verdict.open_questions.append(
+        "The test errors, the history, the timings and any unverified bound are as stated."
+    )
+    verdict.open_questions += [*assumptions, *(f"Warning: {text}" for text in warnings)]
+    return verdict
 
+
+def verify_export(export: StoredExport, *, full: bool, progress: Progress) -> Verdict:
+    """Its certificate rests on no estimate, so the errors are simply counted again."""
+    run, verdict = export.run, Verdict(tolerance=0.0)
+    if run is None:
+        raise InputError(
+            f"{export.folder.path} holds no copy of its run, which the check needs. Put the run's folder beside it."
+        )
+    if not (data := _check_sources(run, CPU, verdict, progress)):
+        return verdict
+    if due := check_export(export.folder, run, data.split, verdict, progress):
+        device = devices.resolve_device(run.config.device)
+        _check_prior(
+            run,
+            reread(run, device, progress) if full and device != CPU else data,
+            verdict,
+            progress,
+            full=full,
+        )
+        verdict.open_questions += [*due.assumptions, *(f"Warning: {text}" for text in due.warnings)]
+    return verdict
+
+
+def _check_sources(
+    run: StoredRun, device: torch.device, verdict: Verdict, progress: Progress
+) -> TrainingData | None:
+    """None if the weights or the data are not the run's, so that nothing more can be checked."""
+    if run.folder.weights_sha256() != run.result.weights_sha256:
+        verdict.failures.append("The weights file does not have its recorded hash.")
+        return None
+    verdict.established.append("The weights file has its recorded hash.")
+    verdict.check("The result has the settings that the run was launched with.", run.changed_settings())
+    devices.prepare(device, deterministic=run.config.deterministic)
+    try:
+        data = reread(run, device, progress)
+    except RunError as error:
+        verdict.failures.append(str(error))
+        return None
+    if not verdict.check(
+        "The training data and its split have their recorded hashes and sizes.", data.changes
+    ):
+        return None
+    verdict.open_questions += data.open_questions
+    return data
+
+
+def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progress: Progress) -> Findings:
+    config = data.config
     certify = replace(
         config.certify,
         enabled=True,
@@ -81,60 +132,31 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         block_size=None,
         draws=draws or min(max(config.certify.draws, _FEWEST_DRAWS), _MOST_DRAWS),
     )
-    is_vacuous = result.certificate["zero_one"].value >= 1
+    is_vacuous = run.result.certificate["zero_one"].value >= 1
     trials = draws or max(config.method.draws, 1 if is_vacuous else _FEWEST_TRIALS)  # runs of a base learner
+    config = replace(config, certify=certify, method=replace(config.method, draws=trials))
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.copyfile(run.folder.weights, RunFolder(Path(scratch)).weights)
-        try:
-            fresh = find_out(
-                replace(config, certify=certify, method=replace(config.method, draws=trials)),
-                split,
-                RunFolder(Path(scratch)),
-                progress,
-                fresh_seed=secrets.randbits(128),
-            )
-        except PbbError as error:
-            verdict.failures.append(f"The weights cannot be certified again. {error}")
-            return verdict
-    _compare(run.result, fresh, verdict)
-    # By their number, since a later release may word them differently.
-    due = len(split.warnings) + len(warnings_about(result))
-    if len(result.assumptions) < len(assumptions_of(config, split)) or len(result.warnings) < due:
-        verdict.failures.append("The result leaves out an assumption or a warning that applies to this run.")
-    if verdict.passed and (exported := run.folder.path / "export" / MANIFEST).exists():
-        verdict.check(
-            "The exported safetensors and their certificate follow from the run.",
-            faults_in_export(run, exported.parent, progress),
-        )
-        verdict.open_questions.extend(
-            ["model.onnx is the same network."] * (exported.parent / GRAPH).exists()
-        )
+        folder = RunFolder(Path(scratch))
+        shutil.copyfile(run.folder.weights, folder.weights)
+        return find_out(config, data.split, folder, progress, fresh_seed=secrets.randbits(128))
+
+
+def _check_prior(
+    run: StoredRun, data: TrainingData, verdict: Verdict, progress: Progress, *, full: bool
+) -> None:
+    """Training again shows how the prior was made, but not what shaped the settings or the weights it began with."""
     if full:
         verdict.check(
-            "Training again gave the same prior, so the bound set did not shape it.",
-            _changed_prior(run, config, split, progress),
+            "Training again gave the same prior, so it was made as the settings say.",
+            _changed_prior(run, data.config, data.split, progress),
         )
     else:
-        verdict.open_questions.append("The prior was made from the prior set alone. --full trains it again.")
-    verdict.open_questions.append(
-        "The test errors, the history, the timings and any unverified bound are as stated."
-    )
-    verdict.open_questions.extend(
-        (*assumptions_of(config, split), *(f"Warning: {text}" for text in split.warnings))
-    )
-    return verdict
-
-
-def _changed_data(run: StoredRun, split: Split) -> Iterator[str]:
-    stored, found = run.result.data, summarise_data(run.config, split)
-    if stored.sha256 != found.sha256:
-        yield "The data does not have its recorded hash: it was altered, or it is another file."
-        return
-    for name in ("split_sha256", "classes", "n_train", "n_prior", "n_bound", "class_counts", "rows", "form"):
-        if getattr(stored, name) != getattr(found, name):
-            yield f"The result's data.{name} is not what the data and the settings give."
-    if run.result.method != run.config.method.name or stored.name != found.name:
-        yield "The result names another method or data set than its settings do."
+        verdict.open_questions.append("The prior was made as the settings say. --full trains it again.")
+    if data.config.architecture.is_supplied or inherits(data.config):
+        verdict.open_questions.append(
+            "The bound set did not shape the weights or the code that training began with. They were made "
+            "elsewhere, so not even --full can show that. If it did, the certificate may be far too low."
+        )
 
 
 def _compare(stored: Findings, fresh: Findings, verdict: Verdict) -> None:

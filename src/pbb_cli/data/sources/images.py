@@ -18,7 +18,7 @@ from pbb_cli.data.image_files import SUFFIXES, images_under, is_hidden, shape_of
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.locations import data_roots
 from pbb_cli.data.table import cells
-from pbb_cli.data.table.labelled import blaming, read_training_table
+from pbb_cli.data.table.labelled import LabelledTable, blaming, read_training_table
 from pbb_cli.data.table.table import Table
 from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError
@@ -41,6 +41,7 @@ class _Listing:
     ids: dict[str, NDArray[Any]]
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    left_out: dict[str, int]
 
 
 def load(config: DatasetConfig, progress: Progress) -> Dataset:
@@ -57,6 +58,15 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
                 examples=replace(test.examples, labels=spelt_as(test.examples.labels, train.examples.labels)),
             )
     source = _Images(train, test, config, progress)
+    dataset = Dataset(
+        train.examples,
+        test.examples if test else None,
+        unit=255.0,
+        source=source,
+        assumptions=train.assumptions,
+        warnings=train.warnings,
+        left_out=train.left_out,
+    )
     # Tasks are made from pixels, so nothing may be left to the prior set.
     if config.family and config.image_size:
         rows, shape = (
@@ -65,23 +75,18 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
         )
         pixels = source.encode(*rows, prior=rows[0][:0], like=Form(shape, ()))
         fresh = replace(test.examples, inputs=pixels.test) if test and pixels.test is not None else None
-        return Dataset(replace(train.examples, inputs=pixels.train), fresh, unit=255.0)
-    return Dataset(
-        train.examples,
-        test.examples if test else None,
-        unit=255.0,
-        source=source,
-        assumptions=train.assumptions,
-        warnings=train.warnings,
-    )
+        return replace(dataset, train=replace(train.examples, inputs=pixels.train), test=fresh, source=None)
+    return dataset
 
 
 def _list(path: Path, config: DatasetConfig, progress: Progress) -> _Listing:
     listed, ids = None, {}
     if path.is_dir():
-        files, examples = _from_folders(path, config)
+        files, examples, others = _from_folders(path, config)
+        left_out = {"other_file": others}
     else:
-        listed = read_training_table(path, config)
+        listed = _read_list(path, config)
+        left_out = listed.left_out
         with blaming(path):
             paths = listed_files(listed.table, path, besides=(listed.target, listed.group))
         files = [paths[row] for row in listed.examples.inputs]
@@ -106,10 +111,20 @@ def _list(path: Path, config: DatasetConfig, progress: Progress) -> _Listing:
         ids,
         listed.assumptions if listed else (),
         listed.warnings if listed else (),
+        left_out,
     )
 
 
-def _from_folders(path: Path, config: DatasetConfig) -> tuple[list[Path], RawExamples]:
+def _read_list(path: Path, config: DatasetConfig) -> LabelledTable:
+    listed = read_training_table(path, config)
+    names_an_image = any(Path(cell).suffix.lower() in SUFFIXES for cell in listed.table.header)
+    if names_an_image and config.header == "auto" and not config.reads_as_format1:
+        return read_training_table(path, replace(config, header=False))
+    return listed
+
+
+def _from_folders(path: Path, config: DatasetConfig) -> tuple[list[Path], RawExamples, int]:
+    """Last comes the number of files that are no images, or are in no class's folder."""
     if config.group is not None:
         raise InputError("dataset.group needs a column. Give dataset.path a CSV of paths, labels and groups.")
     folders = [entry for entry in path.iterdir() if entry.is_dir() and not is_hidden(entry.name)]
@@ -133,14 +148,15 @@ def _from_folders(path: Path, config: DatasetConfig) -> tuple[list[Path], RawExa
         raise InputError(
             f"{path} has no folders of images. Put each class in one, or name a CSV of paths and labels."
         )
+    others = strays + len(images) - len(files)
     log.info(
         "Read %s: %d images in %d folders; %d other files are ignored",
         path.name,
         len(files),
         len(names),
-        strays + len(images) - len(files),
+        others,
     )
-    return files, RawExamples(np.arange(len(files)), np.array(labels))
+    return files, RawExamples(np.arange(len(files)), np.array(labels)), others
 
 
 def listed_files(table: Table, path: Path, besides: tuple[str | None, ...] = ()) -> list[Path]:
@@ -164,6 +180,9 @@ class _Images:
 
     def sha256(self) -> str:
         return hash_arrays(*(listing.digests for listing in (self.train, self.test) if listing))
+
+    def train_sha256(self) -> str:
+        return hash_arrays(self.train.digests)
 
     def encode(
         self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: Form | None

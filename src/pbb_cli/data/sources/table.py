@@ -14,6 +14,7 @@ from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.dataset import Dataset, Encoded
 from pbb_cli.data.form import Form, Kind, TableForm
 from pbb_cli.data.table import cells, columns
+from pbb_cli.data.table.encoding import to_inputs
 from pbb_cli.data.table.labelled import LabelledTable, blaming, read_test_table, read_training_table
 from pbb_cli.data.table.matching import inputs_for
 from pbb_cli.data.table.table import list_some
@@ -27,10 +28,11 @@ _ROWS_FOR_TYPES = 20_000
 _ROWS_PER_HASH = 1 << 16
 _HEADINGS = {
     "number": "Numeric (dataset.numeric)",
+    "date": "Dates (dataset.dates)",
     "category": "Categorical (dataset.categorical)",
     "group": "Groups",
     "id": "Dropped as ids",
-    "free text": "Dropped as free text or dates",
+    "free text": "Dropped as free text",
     "constant": "Dropped as constant in the prior set",
     "excluded": "Dropped by dataset.drop",
     "target": "Target (dataset.target)",
@@ -49,6 +51,7 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
         source=source,
         assumptions=train.assumptions,
         warnings=train.warnings,
+        left_out=train.left_out,
     )
 
 
@@ -73,20 +76,26 @@ class _Tables:
                     digest.update(b"\0")
         return digest.hexdigest()
 
+    def train_sha256(self) -> str:
+        """Of the cells' values, so the kind of file does not matter either."""
+        table = self.train.table
+        digest = hashlib.sha256(repr((table.names, len(table))).encode())
+        for column in table.columns:
+            digest.update(hashlib.sha256(cells.as_values(column)).digest())
+        return digest.hexdigest()
+
     def encode(
         self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: Form | None
     ) -> Encoded:
         by_name = dict(zip(self.train.table.names, self.train.table.columns, strict=True))
         with blaming(self.train.path):
             if like and like.table:
-                form, inputs = (
-                    like.table,
-                    inputs_for(self.train.table, like.table, self.config.decimal, guess=False)[train],
-                )
+                form = like.table
+                inputs = inputs_for(self.train.table, form, self.config, is_new=False)[train]
             else:
                 form = self._form(prior[:_ROWS_FOR_TYPES])
-                inputs = columns.to_inputs(
-                    [by_name[column.name] for column in form.features], form.features, train, form.missing
+                inputs = to_inputs(
+                    [by_name[column.name] for column in form.features], form, train, is_new=False
                 )
             if any(column.is_feature and column.name == self.train.target for column in form.columns):
                 raise InputError(
@@ -95,7 +104,7 @@ class _Tables:
         test_inputs = None
         if self.test and test is not None:
             with blaming(self.test.path):
-                test_inputs = inputs_for(self.test.table, form, self.config.decimal)[test]
+                test_inputs = inputs_for(self.test.table, form, self.config, is_new=True)[test]
         texts = [
             cells.codes(by_name[c.name], form.missing)[train]
             for c in form.columns
@@ -118,13 +127,13 @@ class _Tables:
                 if declared.setdefault(name, kind) != kind:
                     raise InputError(f"column {name} is given two roles. Remove it from dataset.{key}.")
         sample = {name: column.take(prior) for name, column in zip(table.names, table.columns, strict=True)}
-        found = columns.describe(sample, prior, declared, missing, columns.DECIMALS.get(config.decimal))
+        found = columns.describe(sample, prior, declared, missing, config)
         for role, heading in _HEADINGS.items():
             if names := [column.name for column in found if column.kind == role]:
                 log.info("  %s: %s", heading, list_some(names, 30))
         if commas := [column.name for column in found if column.decimal == ","]:
             log.info("  Decimal commas (dataset.decimal): %s", list_some(commas))
-        form = TableForm(tuple(found), table.has_header, missing)
+        form = TableForm(tuple(found), table.has_header, missing, by_meaning=not config.reads_as_format1)
         if not form.features:
             raise InputError(
                 "no column is left to learn from. Name some in dataset.numeric or dataset.categorical."

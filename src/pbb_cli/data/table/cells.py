@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,11 @@ _PATTERN = (
 )
 _NUMBER = {mark: _PATTERN.replace("D", mark).replace("T", other) for mark, other in ((".", ","), (",", "."))}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
+_SPELLINGS_OF_ONE_VALUE = (
+    (r"^(\d{4}-\d\d-\d\d)t", r"\1 "),
+    (r"^(-?\d+|.*:\d\d)(?:\.0*|(\.\d*[1-9])0*)$", r"\1\2"),  # closing zeros
+    (r" 00:00:00$", ""),
+)
 
 
 def looks_numeric(cell: str) -> bool:
@@ -33,28 +38,45 @@ def as_text(cells: Cells) -> Cells:
     return cells.cast(pa.string())
 
 
-def _present(cells: Cells, missing: Sequence[str]) -> Cells:
+def present_text(cells: Cells, missing: Sequence[str]) -> Cells:
     """Trimmed text, which is null where the cell is missing."""
     text = pc.utf8_trim_whitespace(as_text(cells))
     return pc.if_else(pc.is_in(text, pa.array(missing, pa.string())), None, text)
 
 
 def is_present(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
-    return np.asarray(_present(cells, missing).is_valid())
+    return np.asarray(present_text(cells, missing).is_valid())
 
 
-def words(cells: Cells, missing: Sequence[str]) -> Cells:
+def _normalised(text: Cells, form: Literal["NFC", "NFD", "NFKC", "NFKD"]) -> Cells:
+    """By Python's tables. pyarrow's own function does not compose accents before version 25."""
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    distinct = pc.unique(text).drop_null()
+    spelt = pa.array([unicodedata.normalize(form, cell) for cell in distinct.to_pylist()], pa.string())
+    return pc.take(spelt, pc.index_in(text, distinct))
+
+
+def words(cells: Cells, missing: Sequence[str], *, decomposed: bool = False) -> Cells:
     """Text in one spelling, whichever program saved it: 1.0 is 1. Missing is the empty text."""
-    text = _present(cells, missing)
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.utf8_normalize(text, "NFC")
+    text = _normalised(present_text(cells, missing), "NFD" if decomposed else "NFC")
     return pc.replace_substring_regex(text, r"^(-?\d+)[.,]00?$", r"\1").fill_null("")
 
 
-def categories(cells: Cells, missing: Sequence[str]) -> Cells:
+def categories(cells: Cells, missing: Sequence[str], *, decomposed: bool = False) -> Cells:
     """Capitals, a closing full stop and the width of letters make no new category."""
-    text = pc.utf8_rtrim(pc.utf8_lower(words(cells, missing)), ".")
-    return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, "NFKC")
+    text = pc.utf8_rtrim(pc.utf8_lower(words(cells, missing, decomposed=decomposed)), ".")
+    return _normalised(text, "NFKD" if decomposed else "NFKC")
+
+
+def as_values(cells: Cells) -> bytes:
+    """For a hash that is the same from a workbook, from Parquet and from the text that either is saved as."""
+    if (values := _plain_numbers(cells, MISSING)) is not None:
+        return np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes()
+    text = categories(cells, MISSING)
+    for pattern, plain in _SPELLINGS_OF_ONE_VALUE:
+        text = pc.replace_substring_regex(text, pattern, plain)
+    return "\0".join(text.to_pylist()).encode()
 
 
 def codes(cells: Cells, missing: Sequence[str]) -> NDArray[Any]:
@@ -65,10 +87,12 @@ def codes(cells: Cells, missing: Sequence[str]) -> NDArray[Any]:
 
 
 def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
-    text = pc.replace_substring(pc.replace_substring_regex(_present(cells, missing), _DRESSING, ""), "−", "-")
+    text = pc.replace_substring(
+        pc.replace_substring_regex(present_text(cells, missing), _DRESSING, ""), "−", "-"
+    )
     text = pc.replace_substring_regex(text, _THOUSANDS, r"\1")
     if pc.any(wide := pc.match_substring_regex(text, "[０-９]")).as_py():
-        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+        text = pc.if_else(wide, _normalised(text, "NFKC"), text)
     return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")  # accountants' minus signs
 
 
@@ -98,9 +122,15 @@ def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.fl
     return np.where((np.abs(values) < np.finfo(np.float32).max) & ~np.isin(values, stand_ins), values, np.nan)
 
 
+def is_percentage(cells: Cells) -> NDArray[np.bool_]:
+    if not pa.types.is_string(cells.type):
+        return np.zeros(len(cells), dtype=bool)
+    return np.asarray(pc.match_substring(cells, "%").fill_null(False))
+
+
 def _plain_numbers(cells: Cells, missing: Sequence[str]) -> Any:
     """The usual case, ten times as fast. None if any cell needs more."""
     try:
-        return np.array(_present(cells, missing).cast(pa.float64()), dtype=np.float64)
+        return np.array(present_text(cells, missing).cast(pa.float64()), dtype=np.float64)
     except pa.ArrowInvalid:
         return None

@@ -1,22 +1,20 @@
 """What each column is. `describe` is handed the prior set's cells and nothing else (V2)."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pbb_cli.data.form import Column, Kind
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.form import Column, DateOrder, Kind
 from pbb_cli.data.table import cells as convert
+from pbb_cli.data.table import dates
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.errors import InputError
-
-log = logging.getLogger(__name__)
 
 MAX_CATEGORIES = 200
 DECIMALS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
@@ -57,24 +55,80 @@ def describe(
     positions: NDArray[Any],
     declared: Mapping[str, Kind],
     missing: Sequence[str],
-    decimal: Literal[".", ","] | None,
+    config: DatasetConfig,
 ) -> list[Column]:
     """`positions` says where in the file each row stood."""
+    dated = {
+        name: cells
+        for name, cells in columns.items()
+        if not config.reads_as_format1
+        and declared.get(name, "number") == "number"
+        and _holds_dates(cells, missing)
+    }
+    orders = date_orders(dated, missing, config.dates, stored={})
     found = [
-        _describe(name, cells, positions, declared.get(name), missing) for name, cells in columns.items()
+        _describe_dates(name, cells, missing, orders[name])
+        if name in dated
+        else _describe(name, cells, positions, declared.get(name), missing, config)
+        for name, cells in columns.items()
     ]
     numeric = {column.name: columns[column.name] for column in found if column.kind == "number"}
+    decimal = DECIMALS.get(config.decimal)
     marks = dict.fromkeys(numeric, decimal) if decimal else guess_decimals(numeric, missing, None)
     return [replace(column, decimal=marks.get(column.name, ".")) for column in found]
 
 
+def date_orders(
+    columns: Mapping[str, Cells],
+    missing: Sequence[str],
+    setting: DateOrder | Literal["auto"],
+    *,
+    stored: Mapping[str, DateOrder | None],
+) -> Mapping[str, DateOrder | None]:
+    return (
+        dates.guess_orders(columns, missing, stored) if setting == "auto" else dict.fromkeys(columns, setting)
+    )
+
+
+def _holds_dates(cells: Cells, missing: Sequence[str]) -> bool:
+    present = convert.is_present(cells, missing).sum()
+    return bool(present and dates.are_dates(cells, missing).sum() >= _MOSTLY * present)
+
+
+def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: DateOrder | None) -> Column:
+    """A date is a number. Where dates recur, as months do, each is a category too."""
+    days = dates.days(cells, missing, order)
+    distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
+    if counts.sum() < _MOSTLY * convert.is_present(cells, missing).sum():
+        unread = cells.filter(np.isnan(days) & convert.is_present(cells, missing))[0].as_py()
+        raise InputError(
+            f"{unread!r:.40} in column {name} is no date in the order {order}. Check dataset.dates."
+        )
+    if counts.max() == len(days):
+        return Column(name, "constant")
+    recur = len(distinct) <= min(MAX_CATEGORIES, counts.sum() / 2) and (distinct % 1 == 0).all()
+    return Column(
+        name,
+        "date",
+        has_gaps=bool(np.isnan(days).any()),
+        categories=tuple(map(dates.as_iso, distinct)) if recur else (),
+        origin=dates.as_iso(np.floor(np.nanmedian(days))),
+        order=order,
+    )
+
+
 def _describe(
-    name: str, cells: Cells, positions: NDArray[Any], kind: Kind | None, missing: Sequence[str]
+    name: str,
+    cells: Cells,
+    positions: NDArray[Any],
+    kind: Kind | None,
+    missing: Sequence[str],
+    config: DatasetConfig,
 ) -> Column:
     if kind not in (None, "number", "category"):
         return Column(name, kind)
     values, present = convert.numbers(cells, missing, "."), convert.is_present(cells, missing)
-    counted = pc.value_counts(convert.categories(cells, missing))
+    counted = pc.value_counts(convert.categories(cells, missing, decomposed=config.decomposes_accents))
     kind = kind or _guess_kind(name, values, present, len(counted), positions)
     if kind == "number":
         return Column(name, kind, has_gaps=bool(np.isnan(values).any()))
@@ -110,32 +164,3 @@ def _numbers_the_rows(values: NDArray[Any], positions: NDArray[Any]) -> bool:
         return False
     is_crowded = len(values) ** 2 > 20 * np.ptp(values) and np.ptp(values) < 2 * positions.max()
     return bool(is_crowded or (np.diff(values[np.argsort(positions)]) > 0).all())
-
-
-def to_inputs(
-    columns: Sequence[Cells], features: Sequence[Column], rows: NDArray[Any], missing: Sequence[str]
-) -> NDArray[np.float32]:
-    """The raw inputs of `rows`, as `scaling.TableInput` takes them. It says which cells were no numbers."""
-    inputs = np.empty((len(rows), len(features)), dtype=np.float32)
-    for index, (column, cells) in enumerate(zip(features, columns, strict=True)):
-        if column.kind == "category":
-            codes = pc.index_in(convert.categories(cells, missing), pa.array(column.categories, pa.string()))
-            inputs[:, index] = np.asarray(codes.fill_null(-1))[rows]
-            continue
-        inputs[:, index] = convert.numbers(cells, missing, column.decimal)[rows]
-        if len(gaps := rows[np.isnan(inputs[:, index])]):
-            unread = gaps[convert.is_present(cells.take(gaps), missing)]
-            if len(unread) > max(1, len(rows) / 2):
-                raise InputError(
-                    f"column {column.name} should hold numbers, and holds text such as "
-                    f"{cells[unread[0]].as_py()!r:.40}. "
-                    "Check that the columns are in the right order."
-                )
-            if len(unread):
-                log.warning(
-                    "Column %s: %d cell(s) that are no number, such as %.40r, count as missing",
-                    column.name,
-                    len(unread),
-                    cells[unread[0]].as_py(),
-                )
-    return inputs

@@ -5,7 +5,6 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
@@ -31,10 +30,8 @@ from pbb_cli.errors import InputError
 _MAX_WORKBOOK_BYTES = 4 << 30
 
 
-def read_table(
-    path: Path, config: DatasetConfig, names: Collection[str] = (), *, cautious: bool = False
-) -> Table:
-    """The format is told by the content. `layout.Expectation` explains the hints. Errors omit the path."""
+def read_table(path: Path, config: DatasetConfig, expected: layout.Expectation) -> Table:
+    """The format is told by the content. Errors omit the path."""
     try:
         if not path.is_file():
             raise InputError(
@@ -49,7 +46,7 @@ def read_table(
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError("it is an old or password-protected workbook. Save it as .xlsx or CSV.")
         read = {b"PAR1": _read_parquet, b"PK\x03\x04": _read_workbook}.get(magic, read_text)
-        return tidied(read(path, config, layout.Expectation(names, cautious)))
+        return tidied(read(path, config, expected), expected)
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise InputError("it is truncated or damaged. Restore it from a copy.") from None
     except OSError as error:
@@ -104,8 +101,7 @@ def _read_workbook(path: Path, config: DatasetConfig, expected: layout.Expectati
         raise InputError(f"it has no sheet called {name}. Set dataset.sheet to one of {list_some(sheets)}.")
     sheet = sheets[name].map(_cell_as_text)
     check_size(*sheet.shape)
-    start, names, words = locate_table(
-        sheet.head(HEAD_ROWS + (config.skip_rows or 0)).to_numpy().tolist(), config, expected
-    )
-    columns = [pa.chunked_array([cells.tolist()[start:]], pa.string()) for _, cells in sheet.items()]
-    return assemble(names, columns, f"sheet {name}" + f" of {len(sheets)}" * (len(sheets) > 1) + f", {words}")
+    top = locate_table(sheet.head(HEAD_ROWS + (config.skip_rows or 0)).to_numpy().tolist(), config, expected)
+    columns = [pa.chunked_array([cells.tolist()[top.start :]], pa.string()) for _, cells in sheet.items()]
+    where = f"sheet {name} of {len(sheets)}" if len(sheets) > 1 else f"sheet {name}"
+    return assemble(top.names, columns, f"{where}, {top.understood}", top.aside)

@@ -15,7 +15,9 @@ from pbb_cli.data.dataset import RawExamples
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.data.table.files import read_table
-from pbb_cli.data.table.matching import match_columns
+from pbb_cli.data.table.layout import Expectation
+from pbb_cli.data.table.matching import holding_any, match_columns
+from pbb_cli.data.table.sample import Sample, read_sample, target_of
 from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError
 
@@ -31,6 +33,7 @@ class LabelledTable:
     target: str
     group: str | None
     examples: RawExamples  # its inputs are row numbers
+    assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
 
     def ids(self, missing: Sequence[str], besides_named: Sequence[str] = ()) -> dict[str, NDArray[Any]]:
@@ -43,9 +46,8 @@ class LabelledTable:
         return {name: codes for name, codes in found.items() if codes.max() >= _FEWEST_IDS - 1}
 
     @property
-    def assumptions(self) -> tuple[str, ...]:
-        claim = "Rows without a label were left out, so the model is used on rows like those that have one."
-        return (claim,) if len(self.examples) < len(self.table) else ()
+    def left_out(self) -> dict[str, int]:
+        return self.table.left_out | {"unlabelled": len(self.table) - len(self.examples)}
 
 
 @contextmanager
@@ -58,19 +60,16 @@ def blaming(path: Path) -> Iterator[None]:
 
 def read_training_table(path: Path, config: DatasetConfig) -> LabelledTable:
     with blaming(path):
-        table = read_table(path, config, [str(name) for name in (config.target, config.group) if name])
-        if len(table.names) < 2:
-            raise InputError(
-                f"it was read as one column ({table.understood}). Set dataset.separator, or add columns."
-            )
-        target = table.names[-1 if config.target is None else table.locate(config.target, "dataset.target")]
+        sample = read_sample(path, config)
+        table = sample.table
+        target = table.names[target_of(table, config)]
         group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
         if config.sources and group is None:
             raise InputError("dataset.sources names tasks, so it needs their column. Set dataset.group.")
         if group == target:
             raise InputError(f"column {target} is both the target and the group. Set dataset.target.")
         return _labelled(
-            path, table, dict(zip(table.names, table.columns, strict=True)), target, group, config
+            path, sample, dict(zip(table.names, table.columns, strict=True)), target, group, config
         )
 
 
@@ -78,9 +77,10 @@ def read_test_table(path: Path, train: LabelledTable, config: DatasetConfig) -> 
     names, by_name = list(train.table.names), train.table.has_header
     with blaming(path):
         # The title and the header are guessed afresh, since they often differ between the two files.
-        table = read_table(
-            path, replace(config, skip_rows=None, header="auto"), names if by_name else (), cautious=True
-        )
+        expected = Expectation(names if by_name else (), cautious=True)
+        if not config.reads_as_format1:
+            expected = replace(expected, is_example=holding_any(np.unique(train.examples.labels).tolist()))
+        table = read_table(path, replace(config, skip_rows=None, header="auto"), expected)
         columns = match_columns(table, names, by_name=by_name, target=train.target)
         if train.target not in columns:
             raise InputError(
@@ -88,7 +88,12 @@ def read_test_table(path: Path, train: LabelledTable, config: DatasetConfig) -> 
             )
         config = replace(config, sources=())  # test tasks are of the target environment
         test = _labelled(
-            path, table, columns, train.target, train.group if train.group in columns else None, config
+            path,
+            Sample(table),
+            columns,
+            train.target,
+            train.group if train.group in columns else None,
+            config,
         )
         return replace(
             test,
@@ -100,26 +105,32 @@ def read_test_table(path: Path, train: LabelledTable, config: DatasetConfig) -> 
 
 def _labelled(
     path: Path,
-    table: Table,
+    sample: Sample,
     columns: dict[str, object],
     target: str,
     group: str | None,
     config: DatasetConfig,
 ) -> LabelledTable:
+    table, assumptions = sample.table, sample.assumptions
     log.info("Read %s: %s; %d rows and %d columns", path.name, table.understood, len(table), len(table.names))
     labels = targets.read_labels(columns[target], target, config)
     rows = np.flatnonzero(labels != "")
     warnings = targets.warn_of_gaps(columns[target], target, labels, config)
+    if len(rows) < len(table):
+        assumptions += (
+            "Rows without a label were left out, so the model is used on rows like those that have one.",
+        )
     groups = (
         targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)) if group else None
     )
     owners = targets.read_owners(columns[group], rows) if group else None
     origins = targets.read_origins(columns[group], rows, config) if group and config.sources else None
     return LabelledTable(
-        path,
-        table,
-        target,
-        group,
-        RawExamples(rows, labels[rows], groups, owners=owners, origins=origins),
-        warnings,
+        path=path,
+        table=table,
+        target=target,
+        group=group,
+        examples=RawExamples(rows, labels[rows], groups, owners=owners, origins=origins),
+        assumptions=assumptions,
+        warnings=(*sample.warnings, *warnings),
     )

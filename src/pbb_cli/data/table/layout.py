@@ -5,14 +5,16 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pbb_cli.data.table.cells import MISSING, looks_numeric
 
 Rows = Sequence[Sequence[str]]
 
 WHITESPACE = "whitespace"
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _SEPARATORS = (",", ";", "\t", "|")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -26,6 +28,16 @@ _MARKS = {
 class Expectation:
     names: Collection[str]  # that a header would hold
     cautious: bool  # the file may have very few rows, so only a clear sign takes one of them out of the data
+    # A line of which this is true is never taken for a title, units, a note or totals (V11).
+    is_example: Callable[[Sequence[str]], bool] = lambda cells: False
+
+
+@dataclass(frozen=True)
+class Line:
+    """One that was set aside. It is `skipped` if dataset.skip_rows said so, and the other kinds are guesses."""
+
+    kind: Literal["skipped", "title", "units", "note", "totals"]
+    cells: Sequence[str]
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -83,14 +95,17 @@ def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def count_title_rows(rows: Rows, expected: Expectation) -> int:
+def count_title_rows(rows: Rows, expected: Expectation, *, as_format1: bool) -> int:
     """Rows above the table are comments, or much emptier than its own."""
     counts = sorted(count for row in rows if (count := _filled(row)))
     usual, width = counts[len(counts) // 2] if counts else 0, usual_width(rows)
+    if usual == 1 and counts[-1] > 1 and not as_format1:
+        usual = 2  # sparse rows were sorted to the top, and a title above them is still a title
     for index, row in enumerate(rows):
         is_comment = len(row) != width and bool(row) and row[0].startswith("#")
+        is_lone = len(row) == 1 < width and not as_format1
         is_data = expected.cautious and len(row) == width and any(map(looks_numeric, row))
-        if (_filled(row) > (usual / 2 if usual > 1 else 0) or is_data) and not is_comment:
+        if (_filled(row) > (usual / 2 if usual > 1 else 0) or is_data) and not (is_comment or is_lone):
             return index
     return 0
 

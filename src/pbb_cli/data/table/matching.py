@@ -1,18 +1,28 @@
 """Reads another file with the columns that a model was trained on: a test file, or rows to predict."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.form import TableForm
+from pbb_cli.config.schema import DatasetConfig
+from pbb_cli.data.form import DateOrder, TableForm
 from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.columns import DECIMALS, guess_decimals, to_inputs
+from pbb_cli.data.table.columns import DECIMALS, date_orders, guess_decimals
+from pbb_cli.data.table.encoding import to_inputs
+from pbb_cli.data.table.meaning import meaning
 from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError
 
 _ROWS_FOR_DECIMALS = 5000
+
+
+def holding_any(known: Iterable[str]) -> Callable[[Sequence[str]], bool]:
+    """Tells a row from a title or a note, by a class or a category that the training file had."""
+    meanings = {meaning(text) for text in known} - {""}
+    return lambda cells: len(cells) > 1 and any(meaning(cell) in meanings for cell in cells)
 
 
 def match_columns(table: Table, names: list[str], *, by_name: bool, target: str | None) -> dict[str, Cells]:
@@ -28,9 +38,8 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
     )
 
 
-def inputs_for(
-    table: Table, form: TableForm, decimal: str = "auto", *, guess: bool = True
-) -> NDArray[np.float32]:
+def inputs_for(table: Table, form: TableForm, config: DatasetConfig, *, is_new: bool) -> NDArray[np.float32]:
+    """`is_new` says that the table is not the training file, whose bound set may settle nothing (V2)."""
     names = [column.name for column in form.columns]
     target = next(column.name for column in form.columns if column.kind == "target")
     found = match_columns(table, names, by_name=form.has_header, target=target)
@@ -38,19 +47,35 @@ def inputs_for(
         raise InputError(
             f"it lacks the column{'s' * (len(absent) > 1)} {list_some(absent)}. Add what is missing."
         )
-    # Another program may have saved it, so its cells may overrule a stored decimal mark. Only columns that shared
-    # a mark in training speak for each other.
+    marks = _decimal_marks(found, form) if is_new else {}
+    if config.decimal != "auto":
+        marks = {column.name: DECIMALS[config.decimal] for column in form.features}
+    orders: Mapping[str, DateOrder | None] = {
+        column.name: column.order for column in form.features if column.kind == "date"
+    }
+    if is_new or config.dates != "auto":
+        orders = date_orders(
+            {name: found[name] for name in orders}, form.missing, config.dates, stored=orders
+        )
+    features = tuple(
+        replace(column, decimal=marks.get(column.name, column.decimal), order=orders.get(column.name))
+        for column in form.features
+    )
+    cells = [found[column.name] for column in features]
+    return to_inputs(cells, replace(form, columns=features), np.arange(len(table)), is_new=is_new)
+
+
+def _decimal_marks(found: Mapping[str, Cells], form: TableForm) -> dict[str, Literal[".", ","]]:
+    """Another program may have saved the file, so its cells may overrule a stored mark.
+
+    Only columns that shared a mark in training speak for each other.
+    """
     marks: dict[str, Literal[".", ","]] = {}
-    for stored in ".," * guess:  # a bound set must not guess (V2)
+    for stored in ".,":
         names = [
             column.name for column in form.features if column.kind == "number" and column.decimal == stored
         ]
         marks |= guess_decimals(
             {name: found[name][:_ROWS_FOR_DECIMALS] for name in names}, form.missing, stored
         )
-    if decimal != "auto":
-        marks = {column.name: DECIMALS[decimal] for column in form.features}
-    features = [replace(column, decimal=marks.get(column.name, column.decimal)) for column in form.features]
-    return to_inputs(
-        [found[column.name] for column in features], features, np.arange(len(table)), form.missing
-    )
+    return marks

@@ -3,9 +3,10 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,12 @@ from numpy.typing import NDArray
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.table import layout
-from pbb_cli.data.table.cells import Cells
+from pbb_cli.data.table.cells import Cells, as_text
+from pbb_cli.data.table.meaning import meaning
 from pbb_cli.errors import InputError
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS, MAX_BYTES = 20_000_000, 20_000, 1_000_000_000, 16 << 30
 HEAD_ROWS = 300  # the layout is guessed from this many
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,34 @@ class Table:
     has_header: bool
     understood: str  # the guesses, in words
     rows: NDArray[Any]  # where each stood among the file's rows of data, blank ones included
+    width: int  # of a line of the file, empty columns included
+    positions: Sequence[int]  # of the columns, in such a line
+    header: Sequence[str] = ()  # that line's cells
+    aside: Sequence[layout.Line] = ()
+    dropped: Mapping[str, int] = field(default_factory=dict)  # how many other rows were left out, by reason
+    # By its first line's number, a row whose quotes span lines that would each be a whole row without them.
+    joined: Mapping[int, layout.Rows] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    @property
+    def left_out(self) -> dict[str, int]:
+        return dict(Counter(line.kind for line in self.aside) + Counter(self.dropped))
+
+    def without(self, rows: Mapping[int, str]) -> "Table":
+        """`rows` gives the reason for each."""
+        kept = np.ones(len(self), dtype=bool)
+        kept[list(rows)] = False
+        return replace(
+            self,
+            columns=tuple(cells.filter(kept) for cells in self.columns),
+            rows=self.rows[kept],
+            dropped=Counter(self.dropped) + Counter(rows.values()),
+        )
+
     def find(self, name: str) -> int | None:
-        """The column with this name, or failing that the only one that differs in case and spacing."""
+        """The column with this name, or failing that the only one that is spelt in another way."""
         if name in self.names:
             return self.names.index(name)
         close = [index for index, other in enumerate(self.names) if _loosely(other) == _loosely(name)]
@@ -58,7 +81,7 @@ def list_some(names: Collection[str], most: int = 12) -> str:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+    return meaning(name.replace("_", " "))
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -71,7 +94,7 @@ def check_size(rows: int, columns: int) -> None:
             raise InputError(f"it has more than the limit of {limit:,} {noun}. Use fewer.")
 
 
-def tidied(table: Table) -> Table:
+def tidied(table: Table, expected: layout.Expectation) -> Table:
     """Without empty rows, repeats of the header, a last row of totals, and empty columns that have no name."""
     if not table.columns or not len(table):
         raise InputError("it has no rows of data. Check the file, dataset.skip_rows and dataset.header.")
@@ -92,11 +115,27 @@ def tidied(table: Table) -> Table:
         table.columns[index] if pc.all(wanted).as_py() else table.columns[index].filter(wanted)
         for index in kept
     ]
-    understood, rows = table.understood, np.flatnonzero(np.asarray(wanted))
+    understood, aside, rows = table.understood, list(table.aside), np.flatnonzero(np.asarray(wanted))
+    blank = len(table) - pc.sum(filled).as_py()
+    dropped = {"blank": blank, "repeated_header": len(table) - len(rows) - blank}
     if _ends_in_totals(columns):
-        columns, understood = [cells[:-1] for cells in columns], f"{understood}, a row of totals skipped"
-    names = _distinct([table.names[index] for index in kept]) if table.has_header else _positions(len(kept))
-    return Table(names, tuple(columns), table.has_header, understood, rows[: len(columns[0])])
+        last = [as_text(cells[rows[-1] :])[0].as_py() or "" for cells in table.columns]
+        if not expected.is_example(last):
+            columns, rows = [cells[:-1] for cells in columns], rows[:-1]
+            understood += ", a row of totals skipped"
+            aside.append(layout.Line("totals", last))
+    return replace(
+        table,
+        names=_distinct([table.names[index] for index in kept])
+        if table.has_header
+        else _positions(len(kept)),
+        columns=tuple(columns),
+        understood=understood,
+        rows=rows,
+        positions=tuple(kept),
+        aside=aside,
+        dropped=dropped,
+    )
 
 
 def _ends_in_totals(columns: list[Cells]) -> bool:
@@ -106,7 +145,7 @@ def _ends_in_totals(columns: list[Cells]) -> bool:
     )
     word = str(cells[-1].as_py())
     return (
-        bool(_TOTAL.fullmatch(word.strip()))
+        bool(layout.TOTAL.fullmatch(word.strip()))
         and len(cells) > 10
         and pc.index(cells, word).as_py() == len(cells) - 1
     )
@@ -126,31 +165,58 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
     return tuple(distinct)
 
 
-def locate_table(
-    rows: layout.Rows, config: DatasetConfig, expected: layout.Expectation
-) -> tuple[int, list[str] | None, str]:
-    """The first row of data, the header, and both in words."""
-    skip = layout.count_title_rows(rows, expected) if config.skip_rows is None else config.skip_rows
-    while skip < len(rows) and not any(cell.strip() for cell in rows[skip]):
+@dataclass(frozen=True)
+class Top:
+    """What stands above a table's first row of data."""
+
+    start: int
+    names: list[str] | None
+    aside: list[layout.Line]
+    understood: str
+
+
+def locate_table(rows: layout.Rows, config: DatasetConfig, expected: layout.Expectation) -> Top:
+    skip = config.skip_rows
+    if skip is None:
+        skip = layout.count_title_rows(rows, expected, as_format1=config.reads_as_format1)
+    while skip < len(rows) and _is_blank(rows[skip]):
         skip += 1
     if skip >= len(rows):
         raise InputError("it has no rows of data. Check the file, and dataset.skip_rows.")
     header = layout.has_header(rows[skip:], expected) if config.header == "auto" else config.header
+    if config.skip_rows is None and not header:
+        examples = (index for index, row in enumerate(rows[:skip]) if row and expected.is_example(row))
+        skip = next(examples, skip)
+    kind: Literal["skipped", "title"] = "title" if config.skip_rows is None else "skipped"
+    aside = [layout.Line(kind, row) for row in rows[:skip] if not _is_blank(row)]
+    words = "a header" if header else "no header"
+    if skip:
+        words = f"{skip} {'row' if skip == 1 else 'rows'} above the table, {words}"
+    if not header:
+        return Top(skip, None, aside, words)
     names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in rows[skip]]
-    words = f"{skip} row{'s' * (skip > 1)} above the table, " * bool(skip) + (
-        "a header" if header else "no header"
-    )
-    if header and layout.starts_with_units(rows[skip + 1 :]):
-        return skip + 2, names, f"{words}, a row of units skipped"
-    return skip + header, names if header else None, words
+    if layout.starts_with_units(rows[skip + 1 :]) and not expected.is_example(rows[skip + 1]):
+        aside.append(layout.Line("units", rows[skip + 1]))
+        return Top(skip + 2, names, aside, f"{words}, a row of units skipped")
+    return Top(skip + 1, names, aside, words)
 
 
-def assemble(names: list[str] | None, columns: list[Cells], understood: str) -> Table:
+def _is_blank(row: Sequence[str]) -> bool:
+    return not any(cell.strip() for cell in row)
+
+
+def assemble(
+    names: list[str] | None, columns: list[Cells], understood: str, aside: Sequence[layout.Line] = ()
+) -> Table:
     padded = [*names, *[""] * len(columns)] if names is not None else _positions(len(columns))
     return Table(
-        tuple(padded[: len(columns)]),
-        tuple(columns),
-        names is not None,
-        understood,
-        np.arange(len(columns[0]) if columns else 0),
+        names=tuple(padded[: len(columns)]),
+        columns=tuple(columns),
+        has_header=names is not None,
+        understood=understood,
+        rows=np.arange(len(columns[0]) if columns else 0),
+        width=len(columns),
+        positions=range(len(columns)),
+        header=names or (),
+        aside=aside,
     )

@@ -15,6 +15,7 @@ from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
+from pbb_cli.data.table.meaning import meaning, positions_in
 from pbb_cli.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -34,23 +35,31 @@ def missing_tokens(config: DatasetConfig) -> tuple[str, ...]:
     )
 
 
-def read_labels(cells: Cells, name: str, config: DatasetConfig) -> NDArray[Any]:
-    """Text, which is empty where a row has no label. A declared class, such as NA, is never missing."""
+def declared_labels(config: DatasetConfig) -> list[str]:
     groups = config.binary if isinstance(config.binary, tuple) else ()
-    declared = {str(label) for group in (*groups, config.classes or ()) for label in group}
+    return [str(label) for group in (*groups, config.classes or ()) for label in group]
+
+
+def no_label(config: DatasetConfig) -> list[str]:
+    """The words that stand for a missing label. A declared class, such as NA, is never one."""
+    declared = declared_labels(config)
     # dataset.missing may list a stand-in such as 0 or -1 for the features, which is an ordinary label.
-    tokens = [
+    return [
         token
         for token in missing_tokens(config)
         if token not in declared and not convert.looks_numeric(token)
     ]
-    words = convert.words(cells, tokens)
+
+
+def read_labels(cells: Cells, name: str, config: DatasetConfig) -> NDArray[Any]:
+    """Text, which is empty where a row has no label."""
+    words = convert.words(cells, no_label(config), decomposed=config.decomposes_accents)
     distinct = pc.unique(words)
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > _LONGEST_LABEL:
         raise InputError(
             f"its target, column {name}, holds long text. Set dataset.target to a column of classes."
         )
-    if not declared or len(distinct) > MAX_CLASSES:
+    if not declared_labels(config) or len(distinct) > MAX_CLASSES:
         _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(words))
     return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
 
@@ -104,18 +113,15 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
 
 
 def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
-    """A test file's labels in the training file's spelling, from which a full stop or capitals may differ."""
-    names = set(np.unique(known).tolist())
-    loose = {name.rstrip(".").casefold(): name for name in names}
+    """A test file's labels in the training file's spelling."""
+    names = np.unique(known).tolist()
     distinct, positions = np.unique(labels, return_inverse=True)
-    spelt = [
-        label if label in names else loose.get(label.rstrip(".").casefold(), label)
-        for label in distinct.tolist()
-    ]
+    found = zip(distinct.tolist(), positions_in(names, distinct.tolist()), strict=True)
+    spelt = [names[position] if position >= 0 else label for label, position in found]
     if changed := [(old, new) for old, new in zip(distinct.tolist(), spelt, strict=True) if old != new]:
         log.info("The test file's labels are read in the training file's spelling: %r as %r", *changed[0])
     labels = np.array(spelt, dtype=str)[positions]
-    if np.isin(labels, list(names)).sum() < (labels != "").sum() / 2:
+    if np.isin(labels, names).sum() < (labels != "").sum() / 2:
         stranger = next(label for label in spelt if label and label not in names)
         raise InputError(
             f"its labels, such as {stranger!r:.40}, are not those of "
@@ -135,13 +141,17 @@ def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequen
 
 
 def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
-    """Fingerprints of the groups' names, which mean the same in any file."""
+    """Fingerprints of each row's group's name, in each spelling that another run may have stored it in."""
     names = convert.categories(groups, ()).take(labelled)
+    distinct, positions = pc.unique(names), np.asarray(pc.index_in(names, pc.unique(names)))
+    firsts = labelled[np.unique(positions, return_index=True)[1]]
+    apart = convert.categories(groups.take(firsts), (), decomposed=True)
     digests = (
-        hashlib.blake2b(name.encode(), digest_size=8, person=b"group").digest()
-        for name in pc.unique(names).to_pylist()
+        hashlib.blake2b(spelling.encode(), digest_size=8, person=b"group").digest()
+        for name, decomposed in zip(distinct.to_pylist(), apart.to_pylist(), strict=True)
+        for spelling in (name, decomposed, meaning(name))
     )
-    return np.frombuffer(b"".join(digests), "<u8")[np.asarray(pc.index_in(names, pc.unique(names)))]
+    return np.frombuffer(b"".join(digests), "<u8").reshape(len(distinct), -1)[positions]
 
 
 def read_origins(groups: Cells, labelled: NDArray[Any], config: DatasetConfig) -> NDArray[Any]:

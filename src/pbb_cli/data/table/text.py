@@ -7,6 +7,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, cast
 
@@ -93,7 +94,8 @@ def _parse(
     if separator != layout.WHITESPACE and (len(separator) != 1 or separator in '"\n\r'):
         raise InputError("dataset.separator must be one character, tab or space.")
     rows = layout.split_lines(head, separator)
-    start, names, words = locate_table(rows, config, expected)
+    top = locate_table(rows, config, expected)
+    start, names, words = top.start, top.names, top.understood
     width = max(len(names or ()), layout.usual_width(rows[start:]))
     check_size(lines - HEAD_ROWS, width)
     if (
@@ -110,7 +112,7 @@ def _parse(
             f"its header has {len(names)} cells and its rows have {width}. Check dataset.separator and "
             "dataset.skip_rows, and quote numbers that have commas."
         )
-    notes = _check_widths(_records(text, separator, start), width, separator, start)
+    notes, joined = _check_widths(_records(text, separator, start), width, separator, start, expected)
     text.seek(0)
     parts: list[list[Cells]] = [[] for _ in range(width)]
     try:
@@ -121,7 +123,7 @@ def _parse(
             names=range(width),
             usecols=range(width),
             index_col=False,
-            skiprows=(set(range(start)) | notes),
+            skiprows={*range(start), *notes},
             skipinitialspace=True,
             skip_blank_lines=False,
             dtype=object,
@@ -136,9 +138,13 @@ def _parse(
         cause = "a quote is never closed" if "EOF inside" in str(error) else " ".join(str(error).split())
         raise InputError(f"{cause}. Mend the file, or save it again from a spreadsheet.") from None
     shown = {"\t": "tabs", layout.WHITESPACE: "spaces"}.get(separator, f"'{separator}'")
-    skipped = f", {len(notes)} line{'s' * (len(notes) > 1)} of notes skipped" * bool(notes)
+    if notes:
+        words += f", {len(notes)} {'line' if len(notes) == 1 else 'lines'} of notes skipped"
     columns = [pa.chunked_array(column, pa.string()) for column in parts]
-    return assemble(names, columns, f"{encoding}, separated by {shown}, {words}{skipped}")
+    table = assemble(
+        names, columns, f"{encoding}, separated by {shown}, {words}", [*top.aside, *notes.values()]
+    )
+    return replace(table, joined=joined)
 
 
 def _records(text: IO[str], separator: str, start: int) -> Iterator[tuple[int, int, list[str]]]:
@@ -153,10 +159,19 @@ def _records(text: IO[str], separator: str, start: int) -> Iterator[tuple[int, i
 
 
 def _check_widths(
-    records: Iterator[tuple[int, int, list[str]]], width: int, separator: str, start: int
-) -> set[int]:
-    """The records that are notes. pandas would pad a short row in silence, with its cells in the wrong columns."""
-    notes, previous = set(), start
+    records: Iterator[tuple[int, int, list[str]]],
+    width: int,
+    separator: str,
+    start: int,
+    expected: layout.Expectation,
+) -> tuple[dict[int, layout.Line], dict[int, layout.Rows]]:
+    """The records that are notes, by their number, and `Table.joined`.
+
+    pandas would pad a short row in silence, with its cells in the wrong columns.
+    """
+    notes: dict[int, layout.Line] = {}
+    joined: dict[int, layout.Rows] = {}
+    previous, mark = start, " " if separator == layout.WHITESPACE else separator
     for number, line, cells in records:
         if line - previous > 2 and any(
             part.count(separator) == width - 1 > 1 for cell in cells for part in cell.split("\n")[1:-1]
@@ -164,14 +179,22 @@ def _check_widths(
             raise InputError(
                 f"a stray quote in line {previous + 1:,} swallows the rows up to line {line:,}. Remove or double it."
             )
+        if line - previous > 1:
+            parts = (
+                re.split(" +" if mark == " " else re.escape(mark), part)
+                for part in mark.join(cells).split("\n")
+            )
+            if len(whole := [part for part in parts if len(part) == width]) > 1:
+                joined[previous + 1] = whole
         previous = line
         if len(cells) == width or not any(cell.strip() for cell in cells):
             continue
-        if cells[0].startswith("#") or (len(cells) == 1 and not re.search(r"([,;\t|].*){2}", cells[0])):
-            notes.add(number)
+        is_note = cells[0].startswith("#") or (len(cells) == 1 and not re.search(r"([,;\t|].*){2}", cells[0]))
+        if is_note and not expected.is_example(cells):
+            notes[number] = layout.Line("note", cells)
         elif len(cells) < width or any(cell.strip() for cell in cells[width:]):
             raise InputError(
                 f"line {line:,} has {len(cells)} cells where the table has {width}. Mend that line, "
                 "or set dataset.separator or dataset.skip_rows."
             )
-    return notes
+    return notes, joined

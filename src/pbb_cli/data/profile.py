@@ -1,0 +1,81 @@
+"""What the training inputs were like, so that `predict` can tell when new ones are not (V12).
+
+An input is *strange* if it is a category that the model does not know, or a number outside the usual range. The
+ranges come from one part of the training data and the shares from another, so the shares are those that new data
+from the same source would have. No predictor depends on a profile.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.data.form import Form
+
+_TAIL = 0.005  # of the values that lie beyond each end of a usual range
+_MOST_FEATURES = 2000  # a wider array is summed up as an image is
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each list has an entry for each of `feature_names`."""
+
+    n: int  # the units on which the shares were measured
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    has_zeros: tuple[bool, ...]  # zero often means "none", so it is judged apart from the range
+    strange: tuple[float, ...]
+    missing: tuple[float, ...]
+
+    def fits(self, form: Form) -> bool:
+        sizes = {len(part) for part in (self.low, self.high, self.has_zeros, self.strange, self.missing)}
+        are_shares = all(0 <= share <= 1 for share in (*self.strange, *self.missing))
+        return self.n > 0 and are_shares and sizes == {len(feature_names(form))}
+
+
+def _is_summed_up(form: Form) -> bool:
+    return not form.table and (len(form.input_shape) > 1 or form.input_shape[0] > _MOST_FEATURES)
+
+
+def feature_names(form: Form) -> list[str]:
+    if form.table:
+        return [f"Column {column.name}" for column in form.table.features]
+    if _is_summed_up(form):
+        return ["Each example's mean value", "Each example's spread of values"]
+    return [f"Column {index + 1}" for index in range(form.input_shape[0])]
+
+
+def features_of(inputs: NDArray[Any], form: Form) -> NDArray[np.float32]:
+    """Examples × features, from raw inputs."""
+    if not _is_summed_up(form):
+        return inputs.astype(np.float32)
+    rows = inputs.reshape(len(inputs), -1)
+    return np.stack([rows.mean(1, dtype=np.float64), rows.std(1, dtype=np.float64)], axis=1).astype(
+        np.float32
+    )
+
+
+def usual_ranges(features: NDArray[np.float32]) -> Profile:
+    """A profile whose shares are not measured yet."""
+    low, high = [], []
+    for column in features.T:
+        values = column[np.isfinite(column) & (column != 0)]
+        low.append(float(np.quantile(values, _TAIL, method="lower")) if len(values) else 0.0)
+        high.append(float(np.quantile(values, 1 - _TAIL, method="higher")) if len(values) else 0.0)
+    has_zeros = tuple((features == 0).any(0).tolist())
+    return Profile(n=0, low=tuple(low), high=tuple(high), has_zeros=has_zeros, strange=(), missing=())
+
+
+def strange_and_missing(
+    features: NDArray[np.float32], profile: Profile, form: Form
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Each is examples × features."""
+    is_outside = (features < np.array(profile.low)) | (features > np.array(profile.high))
+    strange, missing = is_outside & ~((features == 0) & np.array(profile.has_zeros)), np.isnan(features)
+    for index, column in enumerate(form.table.features if form.table else ()):
+        if column.kind == "category":
+            strange[:, index] = features[:, index] < 0
+            if "" in column.categories:
+                missing[:, index] = features[:, index] == column.categories.index("")
+    return strange, missing

@@ -1,0 +1,158 @@
+"""Dates, in their usual spellings, as days since 1970. Each cell is converted without regard to any other."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pbb_cli.data.form import DateOrder
+from pbb_cli.data.table.cells import Cells, present_text
+from pbb_cli.errors import InputError
+
+EPOCH = datetime(1970, 1, 1)
+
+_WORD = r"[A-Za-z]{3,9}"
+_MOMENT = (
+    rf"^(?P<day>(?:\d{{1,4}}|{_WORD})[-/. ]+(?:(?:\d\d?|{_WORD})[-/., ]+)?\d{{1,4}})"
+    r"(?:(?:T|,? +)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
+    r" ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+)
+# The shapes of a day. Formats are written with a space for whatever separates the parts.
+_PLAIN = {
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?": ("%Y %m %d",),
+    r"(19|20)\d\d[-/]\d\d": ("%Y %m",),
+    r".*[A-Za-z].*": (
+        "%d %b %Y",
+        "%d %B %Y",
+        "%b %d %Y",
+        "%B %d %Y",
+        "%d %b %y",
+        "%Y %b %d",
+        "%b %Y",
+        "%B %Y",
+    ),
+}
+_BY_ORDER: dict[str, dict[DateOrder, str]] = {
+    r"\d\d?([-/.]) ?\d\d?\1 ?\d{4}": {"day_first": "%d %m %Y", "month_first": "%m %d %Y"},
+    # Not 1.2.10, which is more often a version or a section.
+    r"\d\d?/\d\d?/\d\d|\d\d([-.])\d\d\1\d\d": {
+        "day_first": "%d %m %y",
+        "month_first": "%m %d %y",
+        "year_first": "%y %m %d",
+    },
+}
+
+
+def _parsed(text: str, formats: Sequence[str]) -> float:
+    parts = re.sub(r"(?i)\bsept\b", "Sep", re.sub(r"[-/., ]+", " ", text))
+    for pattern in formats:
+        try:
+            moment = datetime.strptime(parts, pattern)
+        except ValueError:
+            continue
+        # 0001-01-01 and 9999-12-31 stand for "never", and a time of day could carry them out of the calendar.
+        return float((moment - EPOCH).days) if 1 < moment.year < 9999 else np.nan
+    return np.nan
+
+
+def _day(text: str, order: DateOrder | None) -> float:
+    for shape, formats in _PLAIN.items():
+        if re.fullmatch(shape, text):
+            return _parsed(text, formats)
+    for shape, by_order in _BY_ORDER.items():
+        if re.fullmatch(shape, text):
+            if order:
+                return _parsed(text, [by_order[order]] if order in by_order else [])
+            one, other = _day(text, "day_first"), _day(text, "month_first")
+            return one if one == other else np.nan
+    return np.nan
+
+
+def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
+    """NaN where a cell is missing or no date, or needs an `order` and has none. A time zone is turned to UTC."""
+    parts = pc.extract_regex(present_text(cells, missing), _MOMENT)
+
+    def text(name: str) -> Cells:
+        return pc.struct_field(parts, name).fill_null("")
+
+    def number(name: str) -> NDArray[np.float64]:
+        return np.asarray(pc.utf8_lpad(text(name), 1, "0").cast(pa.float64()))
+
+    def spelt(name: str, value: str) -> NDArray[np.bool_]:
+        return np.asarray(pc.equal(pc.utf8_lower(text(name)), value))
+
+    distinct = pc.unique(text("day"))
+    whole = np.array([_day(day, order) for day in distinct.to_pylist()], dtype=np.float64)
+    hour = np.where(spelt("half", ""), number("hour"), number("hour") % 12 + 12 * spelt("half", "pm"))
+    zone = np.where(spelt("sign", "-"), -1, 1) * (60 * number("zone_hour") + number("zone_minute"))
+    seconds = 60 * (60 * hour + number("minute") - zone) + number("second")
+    return whole[np.asarray(pc.index_in(text("day"), distinct))] + seconds / 86_400
+
+
+def are_dates(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
+    """In one order or another."""
+    orders: tuple[DateOrder, ...] = ("day_first", "month_first", "year_first")
+    return np.any([~np.isnan(days(cells, missing, order)) for order in orders], axis=0)
+
+
+def as_iso(day: float) -> str:
+    return (
+        (EPOCH + timedelta(seconds=round(day * 86_400))).isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    )
+
+
+def iso_spelling(text: str) -> str | None:
+    """None unless the text is a date that can be read in only one way."""
+    if not re.match(_MOMENT, text, re.ASCII):
+        return None
+    cells = pa.array([text])
+    readings = {days(cells, (), order)[0] for order in ("day_first", "month_first")}
+    readings = {day for day in readings if not np.isnan(day)}
+    return as_iso(readings.pop()) if len(readings) == 1 else None
+
+
+def from_iso(text: str) -> float:
+    return (datetime.fromisoformat(text) - EPOCH) / timedelta(days=1)
+
+
+def guess_orders(
+    columns: Mapping[str, Cells], missing: Sequence[str], fallbacks: Mapping[str, DateOrder | None]
+) -> dict[str, DateOrder | None]:
+    """Each column's order: by its own cells, else by the other columns', else its fallback. It never just picks."""
+    shown: dict[str, set[DateOrder]] = {}
+    doubtful: dict[str, Any] = {}
+    for name, cells in columns.items():
+        cells = pc.unique(cells)
+        by_day, by_month = days(cells, missing, "day_first"), days(cells, missing, "month_first")
+        only: dict[DateOrder, NDArray[np.bool_]] = {
+            "day_first": np.isnan(by_month) & ~np.isnan(by_day),
+            "month_first": np.isnan(by_day) & ~np.isnan(by_month),
+        }
+        shown[name] = {order for order, rows in only.items() if rows.any()}
+        if len(shown[name]) > 1:
+            one, other = (cells.filter(rows)[0].as_py() for rows in only.values())
+            raise InputError(
+                f"column {name} has both {one} and {other}, so its dates are written in two ways. "
+                "Write them alike, as in 2024-12-31."
+            )
+        if (unread := are_dates(cells, missing) & np.isnan(days(cells, missing, None))).any():
+            doubtful[name] = cells.filter(unread)[0].as_py()
+    overall = set().union(*shown.values())
+    orders: dict[str, DateOrder | None] = {}
+    for name in columns:
+        evidence = shown[name] or overall
+        if fallbacks.get(name) == "year_first":  # its cells often pass for one of the other orders too
+            orders[name] = "year_first"
+        else:
+            orders[name] = next(iter(evidence)) if len(evidence) == 1 else fallbacks.get(name)
+        if name in doubtful and orders[name] is None:
+            raise InputError(
+                f"{doubtful[name]} in column {name} could have the day or the month first. "
+                "Set dataset.dates=day_first or dataset.dates=month_first."
+            )
+    return orders

@@ -1,0 +1,116 @@
+"""The files of one export. Nothing here imports torch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from pbb_cli.bounds.certificate import Certificate, Holdout
+from pbb_cli.data.form import Form
+from pbb_cli.errors import InputError
+from pbb_cli.store.atomic import PARTIAL_FILES
+from pbb_cli.store.documents import read_document
+from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder, sha256_of
+
+MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
+PAGE, SCRIPT, EXAMPLES = "certificate.html", "predict.py", "examples.json"
+DEFAULT_NAME = "export"  # inside its run's folder
+
+Limit = Certificate | Holdout
+
+
+@dataclass(frozen=True)
+class Export:
+    predictor: str
+    claim: str
+    certificate: Limit
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
+    files: dict[str, str]  # that hold the network, with their SHA-256
+    source: dict[str, str]  # the hashes of the run's data, split and weights
+    input: str
+    output: str
+    form: Form
+    layers: dict[str, str]  # in order; their tensors in model.safetensors start with these names
+    # Format 1 has none of the rest.
+    classes: dict[str, Limit] = field(default_factory=dict)  # they hold together
+    companions: dict[str, str] = field(default_factory=dict)  # the other files, with their SHA-256
+    created: str | None = None
+    folder: str = DEFAULT_NAME  # its name when it was written, which the page's command uses
+    environment: dict[str, str | int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.predictor not in ("draw", "prior"):
+            raise ValueError("it names an unknown predictor")
+        are_known = self.files.keys() <= {TENSORS, GRAPH} and self.companions.keys() <= {
+            PAGE,
+            SCRIPT,
+            EXAMPLES,
+        }
+        if not are_known or TENSORS not in self.files:
+            raise ValueError("it names an unknown file, or no network")
+        for limit in (self.certificate, *self.classes.values()):
+            is_whole = len(limit.terms) == 1 if isinstance(limit, Certificate) else limit.n > 0
+            if not (0 <= limit.value <= 1 and 0 < limit.confidence < 1 and is_whole):
+                raise ValueError("a certificate is out of range")
+
+    @property
+    def deployed(self) -> str:
+        """The file that most programs will run."""
+        return GRAPH if GRAPH in self.files else TENSORS
+
+
+class ExportFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.run = RunFolder(path / "run")  # what `pbb verify` needs of the run
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def read(self) -> Export:
+        return read_document(self.path / MANIFEST, TypeAdapter(Export))
+
+    def changed_files(self, hashes: dict[str, str]) -> Iterator[str]:
+        for name, digest in hashes.items():
+            if not (self.path / name).is_file():
+                yield f"The export's {name} is missing."
+            elif sha256_of(self.path / name) != digest:
+                yield f"The export's {name} does not have its recorded hash."
+
+    def read_intact(self) -> Export:
+        record = self.read()
+        for change in self.changed_files(record.files):
+            raise InputError(f"{change} Restore {self.path} from a copy, or export again.")
+        return record
+
+    def runs_of(self, record: Export) -> list[RunFolder]:
+        """Its own copy of its run, and the run itself if that is around it or beside it."""
+        parent = self.path.resolve().parent
+        beside = [] if self.run.finished else sorted(parent.glob(f"*/{RESULT}"))
+        found = []
+        for folder in (self.run, RunFolder(parent), *(RunFolder(file.parent) for file in beside)):
+            try:
+                if folder.finished and folder.read_result().weights_sha256 == record.source.get("weights"):
+                    found.append(folder)
+            except InputError:  # a damaged neighbour is no concern of this export
+                if folder is self.run:
+                    raise
+        return found
+
+    def require_free(self) -> None:
+        """Nothing but an earlier export may be overwritten. Its network is the first file that it wrote."""
+        if not self.path.exists():
+            return
+        own = {self.path / name for name in (MANIFEST, TENSORS, GRAPH)}
+        if (self.path / TENSORS).exists():
+            own |= {self.path / name for name in (PAGE, SCRIPT, EXAMPLES)}
+            own |= {self.run.path, *self.files_of_run()}
+        entries = (entry for entry in self.path.rglob("*") if not entry.match(PARTIAL_FILES))
+        if not self.path.is_dir() or any(entry not in own for entry in entries):
+            raise InputError(f"{self.path} holds other files. Choose another --out.")
+
+    def files_of_run(self) -> tuple[Path, ...]:
+        return self.run.path / RESULT, self.run.path / CONFIG, self.run.weights, self.run.fingerprints

@@ -1,0 +1,156 @@
+"""Runs the network in this folder, without pbb.
+
+    python predict.py             checks this script and the network against examples.json
+    python predict.py FILE...     prints a label for each example
+
+FILE is what the network was trained on: a UTF-8 CSV, an .npy array, or 8-bit images. The script needs numpy,
+safetensors or (with model.onnx) onnxruntime, and Pillow for images. It stops at a number or a date that it cannot
+read. Unlike `pbb predict`, it does not notice inputs that are unlike the training data, for which the certificate
+in certificate.html does not hold.
+"""
+
+import csv
+import json
+import re
+import sys
+import unicodedata
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Json = dict[str, Any]
+DATE_FORMATS = {"day_first": "%d %m %Y", "month_first": "%m %d %Y", "year_first": "%y %m %d"}
+
+
+def read_moment(text: str, order: str | None = None) -> datetime:
+    if order and re.fullmatch(r"\d\d?[-/.]\d\d?[-/.]\d+", text):
+        pattern = DATE_FORMATS[order] if text[-4:].isdigit() else DATE_FORMATS[order].replace("Y", "y")
+        return datetime.strptime(re.sub(r"\D", " ", text), pattern)
+    moment = datetime.fromisoformat(text)
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+def read_number(text: str, decimal: str) -> float:
+    if (".,".replace(decimal, "")) in text:
+        raise ValueError(f"{text!r} should have {decimal!r} as its decimal mark, and no thousands separator")
+    return float(text.removesuffix("%").replace(",", "."))
+
+
+def spelling(text: str) -> str:
+    text = re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
+    text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).lower().replace("i\u0307", "i"))
+    return text.rstrip(".").removesuffix(" 00:00:00")
+
+
+def read_cell(cell: str, column: Json, table: Json) -> float:
+    text = "" if cell.strip() in table["missing"] else cell.strip()
+    if column["kind"] == "category":
+        known = [spelling(category) for category in column["categories"]]
+        return known.index(spelling(text)) if spelling(text) in known else -1
+    if not text:
+        return np.nan
+    if column["kind"] == "date":
+        return (read_moment(text, column["order"]) - read_moment(column["origin"])) / timedelta(days=1)
+    number = read_number(text, column["decimal"])
+    if f"{number:.15g}" in table["missing"] or not np.isfinite(number):
+        return np.nan
+    return number / 100 if text.endswith("%") and table.get("by_meaning") else number
+
+
+def from_rows(rows: list[dict[str, str]], table: Json) -> Any:
+    features = [column for column in table["columns"] if column["kind"] in ("number", "date", "category")]
+    return np.array([[read_cell(row[column["name"]], column, table) for column in features] for row in rows])
+
+
+def from_csv(path: Path, table: Json) -> Any:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        delimiter = max(",;\t|", key=file.readline().count)
+        file.seek(0)
+        lines = [line for line in csv.reader(file, delimiter=delimiter, skipinitialspace=True) if line]
+    if table["has_header"]:
+        names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in lines.pop(0)]
+    else:  # by position, with or without the target
+        is_whole = len(lines[0]) == len(table["columns"])
+        names = [column["name"] for column in table["columns"] if is_whole or column["kind"] != "target"]
+    return from_rows([dict(zip(names, line, strict=True)) for line in lines], table)
+
+
+def from_image(path: Path, form: Json) -> Any:
+    from PIL import Image, ImageOps
+
+    channels, height, width = form["input_shape"]
+    with Image.open(path) as opened:
+        opened.draft(None, (2 * max(height, width),) * 2)
+        image = ImageOps.exif_transpose(opened)
+    if image.mode.startswith(("I", "F")):
+        raise ValueError(f"{path} is deeper than 8 bits")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, (128, 128, 128)), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(image).reshape(1, height, width, channels).transpose(0, 3, 1, 2) * (form["unit"] / 255)
+
+
+def from_file(path: Path, form: Json) -> Any:
+    if form["table"]:
+        return from_csv(path, form["table"])
+    if path.suffix.lower() != ".npy":
+        return from_image(path, form)
+    array = np.load(path, allow_pickle=False)
+    if [size for size in array.shape[1:] if size > 1] != [size for size in form["input_shape"] if size > 1]:
+        raise ValueError(f"each example must have the shape {form['input_shape']}")
+    return array.reshape(-1, *form["input_shape"])
+
+
+def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
+    """From raw inputs, as export.json describes them."""
+    x = np.asarray(inputs, np.float32)
+    if (folder / "model.onnx").exists():
+        import onnxruntime
+
+        return onnxruntime.InferenceSession((folder / "model.onnx").read_bytes()).run(None, {"inputs": x})[0]
+    from safetensors.numpy import load_file
+
+    tensors = load_file(folder / "model.safetensors")
+    for name, layer in layers.items():
+        own = {key.removeprefix(f"{name}."): value for key, value in tensors.items()}
+        if layer.startswith("TableInput("):
+            numbers = np.arcsinh(((x[:, own["numbers"]] - own["centre"]) / own["spread"]).clip(-1e18, 1e18))
+            x = np.hstack(
+                [np.nan_to_num(numbers), np.isnan(x[:, own["gaps"]]), x[:, own["owners"]] == own["codes"]]
+            )
+        elif layer.startswith("Standardise("):
+            x = (x - own["mean"]) / own["std"]
+        elif layer.startswith("Linear("):
+            x = x @ own["weight"].T + own.get("bias", 0)
+        elif layer.startswith("ReLU("):
+            x = np.maximum(x, 0)
+        elif layer.startswith("Flatten("):
+            x = x.reshape(len(x), -1)
+        elif not layer.startswith(("Dropout(", "Identity(")):
+            raise ValueError(f"the layer {name} needs model.onnx, so export the run again with --onnx")
+    return x
+
+
+def main(folder: Path, files: list[str]) -> None:
+    manifest = json.loads((folder / "export.json").read_bytes())
+    form, layers = manifest["form"], manifest["layers"]
+    for file in files:
+        winners = logits_of(from_file(Path(file), form), folder, layers).argmax(1)
+        print(*(form["classes"][winner] for winner in winners), sep="\n")
+    if not files:
+        examples = json.loads((folder / "examples.json").read_bytes())
+        inputs = from_rows(examples["inputs"], form["table"]) if form["table"] else examples["inputs"]
+        if not np.allclose(logits_of(inputs, folder, layers), examples["logits"], rtol=1e-3, atol=1e-3):
+            raise ValueError("the outputs are not those in examples.json")
+        print(f"The outputs are those of all {len(inputs)} examples in examples.json.")
+
+
+if __name__ == "__main__":
+    try:
+        main(Path(__file__).parent, sys.argv[1:])
+    except KeyError as error:
+        sys.exit(f"Cannot predict: the column {error} is missing.")
+    except (ValueError, IndexError, OSError, ImportError, csv.Error) as error:
+        sys.exit(f"Cannot predict: {error}.")

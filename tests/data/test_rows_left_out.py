@@ -1,0 +1,126 @@
+"""V11: the order of a file's rows never decides which are used, and those that are not are counted."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from support import customers, read_table_split
+
+from pbb_cli.errors import InputError
+
+ROWS = "".join(f"{index % 7}.5,{index % 5},{'yes' if index % 3 else 'no'}\n" for index in range(40))
+LABELS = (["yes", "no"], ["0", "1"], ["#1", "#2"], ["total", "part"], ["a b", "c"], ["1", "2", "3"])
+
+
+def awkward_table(generator):
+    """Rows that look like titles, units, notes, totals or a header, all with ordinary labels."""
+    count, width = int(generator.choice([30, 90, 700])), int(generator.integers(1, 7))
+    pools = (
+        [f"{value:.2f}" for value in generator.normal(size=50)],
+        [str(value) for value in range(9)],
+        ["red", "green", "Total", "mean", "#3", "kg"],
+    )
+    columns = [generator.choice(pools[generator.integers(3)], count) for _ in range(width)]
+    cells = np.array(columns, dtype=object).T
+    cells[generator.random(cells.shape) < generator.choice([0, 0.3])] = ""
+    cells[generator.random(count) < generator.choice([0, 0.2, 0.5])] = ""
+    # One word and a label could be a header, as x,y is above the classes y and n. That gets a warning.
+    for row in generator.integers(count, size=generator.integers(3) if width > 1 else 0):
+        cells[row] = generator.choice(["unknown", "Total", "# none", "Sum"])
+    target = int(generator.choice([0, width]))
+    labels = generator.permutation(np.resize(LABELS[generator.integers(len(LABELS))], count))
+    return np.insert(cells, target, labels, axis=1).tolist(), target
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed):
+    generator = np.random.default_rng(seed)
+    rows, target = awkward_table(generator)
+    width, separator = len(rows[0]), str(generator.choice([",", ";", "\t"]))
+    top = [[f"column {chr(65 + index)}" for index in range(width)]] if generator.random() < 0.5 else []
+    if generator.random() < 0.3:
+        top = [["The figures for last year"], [], *top]
+    keys = [
+        lambda row: generator.random(),
+        lambda row: sum(map(bool, row)),
+        lambda row: sum(cell[:1].isalpha() for cell in row),
+        lambda row: row[-1],
+        lambda row: row,
+    ]
+    features = [position + 1 for position in range(width) if position != target]
+    settings = [f"dataset.target={target + 1}", f"dataset.categorical={features}"]
+    for key in keys:
+        for reverse in (False, True):
+            text = io.StringIO()
+            csv.writer(text, delimiter=separator).writerows([*top, *sorted(rows, key=key, reverse=reverse)])
+            assert len(read_table_split(text.getvalue(), *settings).train) == len(rows), text.getvalue()[:300]
+
+
+def test_a_sorted_workbook_keeps_its_sparse_rows():
+    frame = pd.read_csv(io.StringIO(",,no\n,,yes\n" * 5 + ROWS), header=None)
+    frame.to_excel("a.xlsx", index=False, header=False)
+    assert len(read_table_split(Path("a.xlsx").read_bytes()).train) == 50
+
+
+@pytest.mark.parametrize("place", [0, 20, 40])
+@pytest.mark.parametrize(("line", "kind"), [("mm,deg,verdict\n", "units"), ("Total,80,27\n", "totals")])
+def test_units_and_totals_are_left_out_and_stated_wherever_they_stand(place, line, kind):
+    lines = ROWS.splitlines(keepends=True)
+    split = read_table_split("".join(["a,b,ok\n", *lines[:place], line, *lines[place:]]))
+    assert (len(split.train), split.left_out, split.form.classes) == (40, {kind: 1}, ("no", "yes"))
+    assert line.strip().split(",")[-1] in split.assumptions[0]
+
+
+def test_every_row_that_is_left_out_is_counted_in_the_result(train):
+    Path("a.csv").write_text(
+        f"Parts\na,b,ok\n{ROWS}\n1,2,\na,b,ok\n{ROWS}" + "1,2,maybe\n" * 3 + "See the notes\n"
+    )
+    result = train("dataset=table", "dataset.path=a.csv", "dataset.binary=[[yes],[no]]", "dataset.limit=70")
+    reasons = {"title": 1, "blank": 1, "unlabelled": 1, "repeated_header": 1, "note": 1, "other_class": 3}
+    assert result["data"]["left_out"] == reasons | {"limit": 10} and result["data"]["n_train"] == 70
+    assert "3 of other classes" in " ".join(result["out"].split())
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (f"a,b,ok\n{ROWS}yes\n", "line 42 has 1 cells"),
+        (f"a,b,ok\n#7,yes\n{ROWS}", "line 2 has 2 cells"),
+        (f",,no\na,b,ok\n{ROWS}", "has a label"),
+        (f'a,b,ok\n{ROWS}1,"2,no\n3,4",yes\n', "stray quote in line 42"),
+    ],
+    ids=["a label alone", "like a comment", "above the header", "joined by a quote"],
+)
+def test_a_labelled_line_that_cannot_be_read_is_refused_and_not_skipped(content, words):
+    with pytest.raises(InputError, match=words):
+        read_table_split(content)
+
+
+def test_a_header_that_could_be_an_example_is_warned_of():
+    content = "x,y\n" + "".join(f"{index % 30}.5,{'yn'[index % 2]}\n" for index in range(30))
+    assert "dataset.header=true" in read_table_split(content).warnings[0]
+    assert read_table_split(content, "dataset.header=true").warnings == ()
+
+
+def test_skipping_labelled_rows_on_request_is_warned_of():
+    split = read_table_split(ROWS, "dataset.skip_rows=3")
+    assert split.left_out == {"skipped": 3} and "leaves out 3 line(s) with a label" in split.warnings[0]
+
+
+def test_sparse_rows_at_the_top_of_a_test_file_or_of_new_rows_are_kept(pbb, train):
+    customers(200).to_csv("a.csv", index=False)
+    Path("b.csv").write_text(",,,,Oslo,no\n" * 5 + customers(50, seed=1).to_csv(index=False, header=False))
+    result = train("dataset=table", "dataset.path=a.csv", "dataset.test_path=b.csv")
+    assert result["data"]["n_test"] == 55
+    assert len(pbb("predict", result["folder"], "b.csv").out.splitlines()) == 56
+
+
+def test_the_first_line_of_a_list_of_images_is_no_header_even_if_its_class_is_rare(train):
+    for index in range(30):
+        Image.new("L", (2, 2), 100 + index).save(f"{index}.png")
+    Path("a.csv").write_text("".join(f"{i}.png,{'ab'[i % 2] if i else 'rare'}\n" for i in range(30)))
+    assert train("dataset=images", "dataset.path=a.csv", "architecture=fcn")["data"]["n_train"] == 30
