@@ -14,11 +14,13 @@ from scripts import holdout_study, meta, tables
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 
 _RECORDS = {
-    "fmnist_best": "0.101",
-    "mnist_best": "0.014",
-    "cifar10_best": "0.166",
-    "fmnist_datafree": "0.328",
-    "mnist_datafree": "0.116",
+    "fmnist_best": "0.101†",
+    "mnist_best": "0.014†",
+    "cifar10_best": "0.1595†",
+    "fmnist_datafree": "",
+    "fmnist_datafree_pixels": "0.328",
+    "mnist_datafree": "",
+    "mnist_datafree_pixels": "0.116",
     "fmnist_recursive": "0.242",
     "cifar10_pretrained": "0.351",
 }

@@ -1,5 +1,6 @@
 # @package _global_
-# Developed on the test split.
+# The settings were developed on the test split. The Gabor design came from a probe that printed certificates on
+# the training set: see docs/records.md.
 defaults:
   - _data_free
   - override /dataset: fmnist

@@ -99,10 +99,13 @@ def test_each_idx_file_has_a_checksum_and_several_mirrors():
         assert len(mirrors) >= 2 and set(checksums) == {f"{name}.gz" for name in FILES}
 
 
-def test_the_real_mnist_is_read_and_recognised():
-    folder = ROOT.parent / "shared" / "data" / "mnist"
-    if not folder.is_dir():
+def test_the_real_mnist_is_read_and_recognised(tmp_path):
+    real, folder = ROOT.parent / "shared" / "data" / "mnist", tmp_path / "links"
+    if not real.is_dir():
         pytest.skip("the real MNIST files are not beside the checkout")
+    folder.mkdir()  # a failed download writes into its root, which must not be the real data's folder
+    for file in real.glob("*.gz"):
+        (folder / file.name).symlink_to(file)
     dataset = load("mnist", f"dataset.root={folder}")
     assert (len(dataset.train), len(dataset.test)) == (60_000, 10_000)
     assert dataset.train.inputs.mean() / 255 == pytest.approx(0.1307, abs=1e-4)
