@@ -36,7 +36,7 @@ def awkward_table(generator):
     return np.insert(cells, target, labels, axis=1).tolist(), target
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 294])
 def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed):
     generator = np.random.default_rng(seed)
     rows, target = awkward_table(generator)

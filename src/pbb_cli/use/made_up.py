@@ -23,7 +23,7 @@ def made_up_examples(split: Split, profile: Profile) -> tuple[list[Any], NDArray
         inputs = _arrays(split, generator)
         return inputs.tolist(), inputs
     cells = {
-        column.name: _cells(column, generator.uniform(low, high, _COUNT), generator)
+        column.name: _cells(column, low, high, generator)
         for column, low, high in zip(form.table.features, profile.low, profile.high, strict=True)
     }
     rows = [{name: column[row] for name, column in cells.items()} for row in range(_COUNT)]
@@ -39,7 +39,10 @@ def _table_inputs(rows: list[dict[str, str]], table: TableForm) -> NDArray[np.fl
     return to_inputs(columns, table, np.arange(len(rows)), is_new=True)
 
 
-def _cells(column: Column, values: NDArray[Any], generator: np.random.Generator) -> list[str]:
+def _cells(column: Column, low: float, high: float, generator: np.random.Generator) -> list[str]:
+    values = generator.uniform(low, high, _COUNT)
+    if low % 1 == high % 1 == 0:
+        values = values.round()
     if column.categories:
         texts = [
             column.categories[index] for index in generator.integers(len(column.categories), size=_COUNT)

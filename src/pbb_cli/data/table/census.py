@@ -118,7 +118,8 @@ class Census:
             for index, cell in filled.items()
         )
         if recurs:  # a column may be called after one of its classes, as y is after y and n
-            return bool(fitting) or not names or not are_distinct
+            has_gaps = len(filled) < len(cells) - 2  # beyond the index, which pandas leaves unnamed
+            return bool(fitting) or not names or not are_distinct or has_gaps
         return not filled or (fitting > 0 and names <= fitting)
 
     def _is_series(self, cells: dict[int, str], *, is_new: bool) -> bool:
