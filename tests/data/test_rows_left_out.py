@@ -124,3 +124,67 @@ def test_the_first_line_of_a_list_of_images_is_no_header_even_if_its_class_is_ra
         Image.new("L", (2, 2), 100 + index).save(f"{index}.png")
     Path("a.csv").write_text("".join(f"{i}.png,{'ab'[i % 2] if i else 'rare'}\n" for i in range(30)))
     assert train("dataset=images", "dataset.path=a.csv", "architecture=fcn")["data"]["n_train"] == 30
+
+
+@pytest.mark.parametrize("sparse", [",,,rare", "unknown,,,rare"])
+@pytest.mark.parametrize("full", ["teal,oak,3.5,rare", "teal,ash,3.5,rare"])
+def test_a_class_that_is_sorted_to_the_top_is_no_title_above_a_header(sparse, full):
+    rest = [
+        f"{['red', 'blue'][i % 2]},{['ash', 'elm'][i % 3 > 0]},{i % 7}.5,{'ab'[i % 2]}" for i in range(90)
+    ]
+    rows = [*[sparse] * 30, full, *rest]
+    for order in (rows, rows[::-1]):
+        assert len(read_table_split("\n".join(order)).train) == 121
+    with pytest.raises(InputError, match="has a label"):
+        read_table_split("\n".join([*[sparse] * 30, "colour,wood,size,kind", *rest]))
+
+
+DIGITS = "".join(f"{index % 7}.5,{index % 5},{'ab'[index % 2]},{index % 4}\n" for index in range(40))
+
+
+@pytest.mark.parametrize(
+    ("content", "left_out", "warnings"),
+    [
+        (f"w,x,y,z\n{DIGITS}Page 1 of 1\n", {"note": 1}, 0),
+        (f"Data set number 1\n{DIGITS}", {"title": 1}, 0),
+        (DIGITS.replace("a,0\n", "a,0\n#next\n"), {"note": 10}, 0),
+        (DIGITS.replace("a,0\n", "a,0\n-- cut --\n"), {"note": 10}, 0),
+        (ROWS.replace("no\n", "no\nEND\n"), {"note": 14}, 0),
+        (f"3\n{DIGITS}", {"title": 1}, 1),
+        (f",,Sheet,1\nw,x,y,z\n{DIGITS}", {"title": 1}, 1),
+    ],
+    ids=["a footer", "a title", "comments", "dividers", "a word", "a count", "a title with a number"],
+)
+def test_notes_that_hold_something_like_a_label_are_still_notes(content, left_out, warnings):
+    split = read_table_split(content)
+    assert (len(split.train), split.left_out) == (40, left_out)
+    assert sum("taken for a title" in text for text in split.warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b,ok\n" + ROWS.replace("no\n", "no\na,b,ok\n"),
+        f"3,1,label\n{ROWS}",
+        f"age,2,ok\n{ROWS}",
+        "3,1,grade\n" + ROWS.replace("yes", "1").replace("no", "0"),
+        f"size,2,letter,ok\n{DIGITS}",
+    ],
+    ids=["small files joined", "numbers", "a number", "above numeric labels", "mostly names"],
+)
+def test_a_header_that_is_partly_like_a_row_is_still_a_header(content):
+    split = read_table_split(content)
+    assert len(split.train) == 40 and split.form.table.has_header
+
+
+def test_a_class_whose_rows_are_all_alike_is_no_repeated_header():
+    split = read_table_split("none,unknown,rare\n" * 20 + ROWS)
+    assert len(split.train) == 60 and "taken for an example" in split.warnings[0]
+
+
+def test_a_text_of_several_lines_that_end_like_labels_is_one_row():
+    rows = "".join(
+        f"{['good', 'bad', 'fair'][index % 3]},{['yes', 'no'][index % 2]}\n" for index in range(40)
+    )
+    split = read_table_split(f'text,ok\n{rows}"well, no\nor rather",yes\n')
+    assert len(split.train) == 41 and "line 42 spans lines" in split.warnings[0]

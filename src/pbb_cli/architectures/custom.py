@@ -17,7 +17,10 @@ from pbb_cli.user_code import import_target
 
 log = logging.getLogger(__name__)
 
-ASSUMPTIONS = (ASSUMPTION,)
+ASSUMPTIONS = (
+    "The supplied code keeps no memory of its inputs. It was probed for one, which is no proof.",
+    ASSUMPTION,
+)
 
 
 def build(

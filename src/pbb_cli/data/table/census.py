@@ -9,6 +9,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,13 @@ from pbb_cli.data.table.table import Table
 
 _MOST_STRAYS = 10  # beyond this many, lines that each have a label of their own are rare classes
 _MOSTLY = 0.9
+_NAMES_OF_TARGETS = ("y", "label", "class", "target", "outcome", "result", "category")
+
+
+@dataclass(frozen=True)
+class Header:
+    is_example: bool
+    is_doubtful: bool = False
 
 
 class Census:
@@ -30,6 +38,7 @@ class Census:
         self._table, self._target, self._no_label = table, target, no_label
         self._numbers = functools.cache(self._measure_numbers)
         self._as_label = functools.cache(self._spell_label)
+        self._count = functools.cache(self._count_cell)
         self._labels = labels = convert.words(table.columns[target], no_label)
         counted = pc.value_counts(labels)
         self._in_table = Counter(dict(zip(*(part.to_pylist() for part in counted.flatten()), strict=True)))
@@ -61,25 +70,37 @@ class Census:
         label = self._label(cells)
         if len(cells) >= self._table.width:
             return bool(label) and label not in self.strays
-        return self._recurs(label) and not re.match(r"#+(\s|$)", cells[0])
+        return self._recurs(label, cells) and not re.match(r"#+(\s|$)", cells[0])
 
     def missed_examples(self) -> list[Line]:
         return [
             line
             for line in self._table.aside
-            if not self._is_above_header(line) and self.is_example(line.cells)
+            if not self._is_above_header(line) and self.is_example(line.cells) and not self._is_a_count(line)
         ]
 
     def examples_above_header(self) -> list[Line]:
-        """A title may hold anything, so only a line that is just like a row counts."""
-        return [
-            line
-            for line in self._table.aside
-            if self._is_above_header(line)
-            and self._label(line.cells) in self._in_table
-            and len(line.cells) >= self._table.width
-            and not self._words_for_numbers(self._own_cells(line.cells))
-        ]
+        """A title may hold anything, so a line counts only if it is just like a row, or has company."""
+        lines = self._labelled_above_header()
+        counts = Counter(self._label(line.cells) for line in lines)
+        # Titles stand in the first column, so it is no surprise that they have a cell there.
+        is_first = self._table.positions[self._target] == self._table.positions[0]
+
+        def is_example(cells: Sequence[str]) -> bool:
+            label = self._label(cells)
+            if label in self._in_table:
+                return counts[label] > 1 or not self._misfits(self._own_cells(cells))
+            if is_first and self._is_unlike_a_class(label):
+                return False
+            is_shared = counts[label] > 1 and any(map(str.isalnum, label))
+            return is_shared or (len(lines) > _MOST_STRAYS and not is_first)
+
+        return [line for line in lines if is_example(line.cells)]
+
+    def doubtful_titles(self) -> list[Line]:
+        """They hold a class, but are otherwise unlike a row."""
+        lines = [*self._labelled_above_header(), *filter(self._is_a_count, self._table.aside)]
+        return [line for line in lines if line.kind == "title" and self._label(line.cells) in self._in_table]
 
     def swallowed_example(self) -> int | None:
         """The line at which a stray quote makes one row of several."""
@@ -92,35 +113,44 @@ class Census:
         return None
 
     def has_a_common_label(self, line: Line) -> bool:
-        return self._recurs(self._label(line.cells))
+        return self._recurs(self._label(line.cells), line.cells)
 
-    def header_has_a_label(self) -> bool:
-        return self._label(self._table.header) in self._in_table
-
-    def header_is_an_example(self) -> bool:
+    def judge_header(self) -> Header:
+        """Whether the row that was taken for a header is one."""
         cells, label = self._own_cells(self._table.header), self._label(self._table.header)
         if not label:
-            return False
-        recurs = self.header_has_a_label()
+            return Header(is_example=False)
+        above = {self._label(line.cells) for line in self.examples_above_header() if line.kind == "title"}
+        recurs = label in self._in_table or label in above
         filled = {index: cell for index, cell in self._filled(cells).items() if index != self._target}
         are_distinct = len(set(filled.values())) == len(filled)
-        # Files that were joined repeat their header, but far apart.
-        if (repeats := self._table.dropped.get("repeated_header", 0)) and (
-            recurs or not are_distinct or repeats > max(3, len(self._table) / 20)
-        ):
-            return True
+        copies = self._table.header_copies
+        if copies and (recurs or not are_distinct):
+            return Header(is_example=True)
+        if not recurs and self._names_a_target(label):
+            return Header(is_example=False)
+        if len(copies) > max(3, len(self._table) / 20):
+            # Files that were joined repeat their header too, but with rows in between.
+            return Header(is_example=bool((np.diff([-1, *copies]) == 1).any()), is_doubtful=True)
+
         numbers = {index: cell for index, cell in filled.items() if convert.looks_numeric(cell)}
         if self._is_series(numbers | ({self._target: label} if recurs else {}), is_new=not recurs):
-            return False
+            return Header(is_example=False, is_doubtful=recurs)
         fitting = sum(index in numbers or self._occurs(index, cell) for index, cell in filled.items())
-        names = sum(
-            index not in numbers and not self._occurs(index, cell) and not self._is_free_text(index)
-            for index, cell in filled.items()
+        names = len(self._misfits(cells) - numbers.keys())
+        if not recurs:
+            is_example = not filled or (fitting > 0 and not names)
+            return Header(is_example, is_doubtful=is_example)
+        # A column may be called after one of its classes, as y is after y and n.
+        has_gaps = len(filled) < len(cells) - 2  # beyond the index, which pandas leaves unnamed
+        if not names or not are_distinct or has_gaps or (fitting and label in above):
+            return Header(is_example=True)
+        return Header(is_example=fitting >= names, is_doubtful=True)
+
+    def _names_a_target(self, label: str) -> bool:
+        return label.casefold() in _NAMES_OF_TARGETS or (
+            self._is_numeric(self._target) and not convert.looks_numeric(label)
         )
-        if recurs:  # a column may be called after one of its classes, as y is after y and n
-            has_gaps = len(filled) < len(cells) - 2  # beyond the index, which pandas leaves unnamed
-            return bool(fitting) or not names or not are_distinct or has_gaps
-        return not filled or (fitting > 0 and names <= fitting)
 
     def _is_series(self, cells: dict[int, str], *, is_new: bool) -> bool:
         """Whether numbers are names, as years, wavelengths and the positions that pandas writes are."""
@@ -150,7 +180,7 @@ class Census:
         return None
 
     def _is_unlike_a_class(self, text: str) -> bool:
-        classes = [label for label, count in self._counts.items() if label and count > 1]
+        classes = [label for label in self._in_table if self._counts[label] > 1]
         if all(map(convert.looks_numeric, classes)):
             return not convert.looks_numeric(text)
         return text.startswith("#") or len(text.split()) > max(len(label.split()) for label in classes)
@@ -166,7 +196,8 @@ class Census:
 
     def _label(self, cells: Sequence[str]) -> str:
         """A short line may have lost its empty cells, or have another separator."""
-        if len(cells) == 1 and len(parts := re.split(r"[,;|\s]+", cells[0].strip())) == self._table.width:
+        parts = re.split(r"[,;|\s]+", cells[0].strip()) if len(cells) == 1 else []
+        if len(parts) == self._table.width and not self._misfits(self._own_cells(parts)):
             cells = parts
         position = self._table.positions[self._target]
         is_last = self._target == len(self._table.positions) - 1
@@ -177,8 +208,44 @@ class Census:
     def _spell_label(self, cell: str) -> str:
         return convert.words(pa.array([cell], pa.string()), self._no_label)[0].as_py()
 
-    def _recurs(self, label: str) -> bool:
-        return label in self._in_table or (self._counts[label] > 2 and any(map(str.isalnum, label)))
+    def _recurs(self, label: str, cells: Sequence[str]) -> bool:
+        """A whole class may have been set aside. Lines that part a file's sections recur too, and are none."""
+        if label in self._in_table:
+            return True
+        if len(cells) < self._table.width:
+            may_be_a_label = self._target == 0 or self._table.is_spaced
+            if not may_be_a_label or self._is_unlike_a_class(label):
+                return False
+        return self._counts[label] > 2 and any(map(str.isalnum, label))
+
+    def _labelled_above_header(self) -> list[Line]:
+        return [
+            line
+            for line in self._table.aside
+            if self._is_above_header(line)
+            and len(line.cells) >= self._table.width
+            and self._label(line.cells)
+        ]
+
+    def _is_a_count(self, line: Line) -> bool:
+        """Some files begin with the number of their rows or classes, which may happen to be a label."""
+        return (
+            line.kind == "title"
+            and len(line.cells) == 1
+            and line.cells[0].strip().isdigit()
+            and sum(other.kind == "title" for other in self._table.aside) == 1
+        )
+
+    def _misfits(self, cells: Sequence[str]) -> set[int]:
+        """The features whose cell is unlike the others of its column."""
+        return {
+            index
+            for index, cell in self._filled(cells).items()
+            if index != self._target
+            and not (self._is_numeric(index) and convert.looks_numeric(cell))
+            and not self._occurs(index, cell)
+            and not self._is_free_text(index)
+        }
 
     @staticmethod
     def _filled(cells: Sequence[str]) -> dict[int, str]:
@@ -192,7 +259,7 @@ class Census:
             for index, cell in self._filled(cells).items()
         )
 
-    def _count(self, index: int, cell: str) -> int:
+    def _count_cell(self, index: int, cell: str) -> int:
         text = convert.words(self._table.columns[index], ())
         return pc.sum(pc.equal(text, convert.words(pa.array([cell]), ())[0]), min_count=0).as_py()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.table import targets
-from pbb_cli.data.table.census import Census
+from pbb_cli.data.table.census import Census, Header
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.layout import Expectation, Line
 from pbb_cli.data.table.table import Table, list_some
@@ -41,16 +41,21 @@ def read_sample(path: Path, config: DatasetConfig) -> Sample:
         return Sample(table)
 
     is_named = any(not name.isdigit() and table.find(name) is not None for name in expected.names)
-    may_be_example = table.has_header and config.header == "auto" and not is_named
-    if may_be_example and census.header_is_an_example():
+    header = Header(is_example=False)
+    if table.has_header and config.header == "auto" and not is_named:
+        header = census.judge_header()
+    if header.is_example:
         table = read_table(path, replace(config, header=False), expected)
         census = census_of(table)
     if census.missed_examples():
         expected = replace(expected, is_example=census.is_example)
         table = read_table(path, replace(config, header=table.has_header), expected)
         census = census_of(table)
-    if number := census.swallowed_example():
-        raise InputError(f"a stray quote in line {number:,} makes one row of several. Remove or double it.")
+    swallowed = census.swallowed_example()
+    if swallowed and table.width > 2:  # two columns may be a text of several lines and its label
+        raise InputError(
+            f"a stray quote in line {swallowed:,} makes one row of several. Remove or double it."
+        )
     above = census.examples_above_header()
     for line in census.missed_examples() + (above if config.skip_rows is None else []):
         raise InputError(
@@ -64,10 +69,21 @@ def read_sample(path: Path, config: DatasetConfig) -> Sample:
             f"dataset.skip_rows leaves out {len(above):,} line(s) with a label, such as {_shown(above[0])}. If they "
             "are examples and the file is sorted, the certificate is too low: lower dataset.skip_rows."
         )
-    if may_be_example and table.has_header and census.header_has_a_label():
+    for line in census.doubtful_titles():
         warnings.append(
-            "The first row was taken for a header, though its cell in the target column is a label. "
+            f"The line {_shown(line)} was taken for a title, though it holds a label. If it is an example, move it "
+            "among the rows, and otherwise set dataset.skip_rows."
+        )
+    if header.is_doubtful:
+        taken, other = ("an example", "a header") if header.is_example else ("a header", "an example")
+        warnings.append(
+            f"The first row was taken for {taken}, though it could be {other}. "
             "Set dataset.header=true or dataset.header=false."
+        )
+    if swallowed:
+        warnings.append(
+            f"A quoted cell in line {swallowed:,} spans lines that look like rows. If they are, its quote is a stray "
+            "one: remove or double it."
         )
     if census.strays:
         assumptions.append(
@@ -82,10 +98,12 @@ def read_sample(path: Path, config: DatasetConfig) -> Sample:
 
 
 def _refuse_lost_examples(path: Path, census: Census) -> None:
-    if lost := [line for line in census.missed_examples() if census.has_a_common_label(line)]:
+    lost = [line for line in census.missed_examples() if census.has_a_common_label(line)]
+    lost += [line for line in census.examples_above_header() if line.kind == "title"]
+    if lost:
         raise RunError(
             f"This run left out {len(lost):,} labelled row(s) of {path}, such as {_shown(lost[0])}, so its "
-            "certificate may be too low. Train again: they are now kept."
+            "certificate may be too low. Train again."
         )
 
 

@@ -35,6 +35,8 @@ class Table:
     header: Sequence[str] = ()  # that line's cells
     aside: Sequence[layout.Line] = ()
     dropped: Mapping[str, int] = field(default_factory=dict)  # how many other rows were left out, by reason
+    header_copies: Sequence[int] = ()  # where they stood, counted as `rows` is
+    is_spaced: bool = False  # its cells are separated by spaces, so that an empty one leaves no trace
     # By its first line's number, a row whose quotes span lines that would each be a whole row without them.
     joined: Mapping[int, layout.Rows] = field(default_factory=dict)
 
@@ -135,6 +137,7 @@ def tidied(table: Table, expected: layout.Expectation) -> Table:
         positions=tuple(kept),
         aside=aside,
         dropped=dropped,
+        header_copies=np.flatnonzero(np.asarray(pc.and_(filled, is_header))).tolist(),
     )
 
 

@@ -144,7 +144,7 @@ def _parse(
     table = assemble(
         names, columns, f"{encoding}, separated by {shown}, {words}", [*top.aside, *notes.values()]
     )
-    return replace(table, joined=joined)
+    return replace(table, joined=joined, is_spaced=separator == layout.WHITESPACE)
 
 
 def _records(text: IO[str], separator: str, start: int) -> Iterator[tuple[int, int, list[str]]]:
