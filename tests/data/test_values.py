@@ -95,6 +95,24 @@ def test_v2_the_bound_set_does_not_settle_the_order_of_a_date():
         read_table_split(pd.DataFrame({"day": days, "y": np.arange(40) % 2}).to_csv(index=False))
 
 
+def test_a_year_of_two_digits_that_may_come_first_is_asked_for():
+    frame = pd.DataFrame({"day": pd.date_range("2024-03-01", periods=60), "y": np.arange(60) % 2})
+    short = frame.to_csv(index=False, date_format="%y-%m-%d")
+    with pytest.raises(InputError, match="year first or last"):
+        read_table_split(short)
+    due = read_table_split(frame.to_csv(index=False)).train.inputs
+    assert read_table_split(short, "dataset.dates=year_first").train.inputs.equal(due)
+    assert read_table_split(frame.to_csv(index=False, date_format="%d-%m-%y")).train.inputs.equal(due)
+
+
+def test_new_dates_that_are_read_in_the_order_of_training_get_a_notice(pbb, train):
+    visits()[["day", "y"]].to_csv("a.csv", index=False, date_format="%d/%m/%Y")
+    Path("b.csv").write_text("day,y\n01/02/2024,late\n")
+    folder = train("dataset=table", "dataset.path=a.csv")["folder"]
+    assert "01/02/2024 are read as day_first" in pbb("predict", folder, "b.csv").err
+    assert "are read as" not in pbb("predict", folder, "a.csv").err
+
+
 def test_dates_that_are_written_in_two_ways_are_refused():
     with pytest.raises(InputError, match="written in two ways"):
         read_table_split("day,y\n" + "25/02/2024,a\n02/26/2024,b\n" * 20)
@@ -107,6 +125,7 @@ def test_dates_that_are_written_in_two_ways_are_refused():
         ("2024-03-05 01:00:00+02:00", "2024-03-04 23:00:00"),
         ("March 5, 2024 12:30 AM", "2024-03-05 00:30:00"),
         ("5-Mar-24", "2024-03-05"),
+        ("5-Mar-55", "1955-03-05"),
         ("2024-03", "2024-03-01"),
         ("25.3.2024", "2024-03-25"),
         ("05/03/2024", None),

@@ -177,3 +177,7 @@ def test_the_two_false_certificates_of_the_release_no_longer_check_out(pbb):
     assert_refused(pbb("export", "false/rows"), "left out 30 labelled row(s)", status=1)
     for command, folder in (("verify", "false/noise/export"), ("export", "false/noise")):
         assert_refused(pbb(command, folder, "--allow-code"), "the same noise", status=1)
+    assert_refused(pbb("report", "false/noise/export"), "the same noise", status=1)
+    outcome = pbb("predict", "false/noise/export", "second.npz", "--allow-code")
+    assert "the same noise" in outcome.err and "(not certified)" in outcome.out
+    assert "`pbb verify` checks" in pbb("predict", "backprop", "shop.csv").err

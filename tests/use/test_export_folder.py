@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict
 from html import unescape
 from pathlib import Path
 
@@ -18,10 +19,13 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from scipy import stats
-from support import ROOT, TINY, assert_refused, blobs, customers, save_table
+from support import ROOT, TINY, assert_refused, blobs, customers, read_table_split, save_table
 
+from pbb_cli import __version__
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.split import shuffled_rows
+from pbb_cli.use import standalone
+from pbb_cli.use.made_up import inputs_of
 
 
 def flat(text):
@@ -170,11 +174,50 @@ def test_an_altered_file_is_caught_with_or_without_its_new_hash(pbb, exported):
     assert_fails(pbb, exported, "not the one that the run gives")
 
 
-def test_a_script_in_the_folder_is_never_run_or_vouched_for(pbb, exported):
-    (exported / "predict.py").write_text("open('ran', 'w')")
-    forge(exported)
-    assert "predict.py" in succeed(pbb, "verify", exported).out.partition("Not established")[2]
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("predict.py", "import csv", "open('ran', 'w')"),
+        ("certificate.html", "Risk certificate", "Proof of safety"),
+        ("export.json", "if its assumptions hold", "whatever the data"),
+        ("export.json", "are independent draws", "need not be independent draws"),
+    ],
+)
+def test_other_words_or_code_fail_unless_another_version_wrote_them(pbb, exported, name, old, new):
+    def alter(version):
+        forge(exported, lambda manifest: manifest["environment"].update(pbb=version))
+        manifest = exported / "export.json"
+        manifest.write_text(manifest.read_text().replace(old, new))
+        succeed(pbb, "report", exported)  # a page to match
+        shutil.copy("report.html", exported / "certificate.html")
+        (exported / name).write_text((exported / name).read_text().replace(old, new))
+        forge(exported)
+
+    alter(__version__)
+    assert_fails(pbb, exported, "is not what pbb")
+    alter("9.0")
+    doubts = flat(succeed(pbb, "verify", exported).out.partition("Not established")[2])
+    assert "check it with pbb 9.0" in doubts and "are independent draws" in doubts
     assert labels(pbb, exported, "a.csv") and not Path("ran").exists()
+
+
+def test_a_profile_that_would_never_warn_is_caught(pbb, shop, exported):
+    for folder, run in ((exported, exported / "run"), (shop["folder"], shop["folder"])):
+        result = json.loads((run / "result.json").read_text())
+        for profile in (None, result["profile"] | {"strange": [1] * len(result["profile"]["low"])}):
+            (run / "result.json").write_text(json.dumps(result | {"profile": profile}))
+            assert_fails(pbb, folder, "The profile that `predict`")
+        (run / "result.json").write_text(json.dumps(result))
+
+
+def test_swapped_labels_are_caught(pbb, exported):
+    examples = json.loads((exported / "examples.json").read_text())
+    examples["labels"] = [{"yes": "no", "no": "yes"}[label] for label in examples["labels"]]
+    (exported / "examples.json").write_text(json.dumps(examples))
+    forge(exported)
+    assert_fails(pbb, exported, "examples.json does not hold")
+    forge(exported, lambda manifest: manifest["form"].update(classes=["yes", "no"]))
+    assert_refused(pbb("predict", exported, "a.csv"), "other columns or classes")
 
 
 def test_model_onnx_must_be_the_certified_network(pbb, shop):
@@ -225,6 +268,32 @@ def test_the_script_predicts_from_raw_rows_as_pbb_does(pbb, train, header):
     assert "not those in examples.json" in run_script("out").stderr
     forge("out")
     assert_fails(pbb, "out", "examples.json does not hold")
+
+
+def test_the_script_reads_each_cell_as_pbb_does(capsys):
+    known = ["0.1", "06:30:00", "İzmir", "ΟΔΟΣ", "Straße", "2024-03-01", "Ａ1", "n.a.", "007", "7"]
+    new = [
+        "0.10",
+        "10%",
+        "0,1",
+        "6:30",
+        "İZMİR",
+        "οδος",
+        "STRASSE",
+        "2024-03-01 00:00:00",
+        "a1",
+        "7.0",
+        "Lima",
+    ]
+    days = ["25/03/24", "25/03/55", "01/02/39", "31/12/9999", "0001-01-01", "2024-03-25T10:00:00+02:00", ""]
+    rows = pd.DataFrame(
+        {"kind": np.resize(known, 200), "day": np.resize(days[:3], 200), "y": np.arange(200) % 2}
+    )
+    form = read_table_split(rows.to_csv(index=False), "dataset.categorical=[kind]").form
+    cells = [{"kind": kind, "day": day} for kind in known + new for day in days]
+    expected = inputs_of(cells, form)
+    np.testing.assert_allclose(standalone.from_rows(cells, asdict(form.table)), expected, rtol=1e-6)
+    assert (expected[:, 0] < 0).sum() == len(days) and "Column kind: 7 of 147" in capsys.readouterr().err
 
 
 def test_the_script_takes_arrays_and_images(pbb, train, data):

@@ -47,6 +47,24 @@ def test_a_changed_column_is_named_and_no_other(change, words):
         assert model.predict(rows).certified
 
 
+def test_a_larger_unit_is_noticed_where_the_usual_range_takes_in_zero():
+    def accounts(count, seed):
+        return customers(count, seed).assign(income=np.random.default_rng(seed).normal(0, 900, count))
+
+    run, rows = trained_on(accounts(600, 0)), accounts(200, 1)
+    (warning,) = run.predict(rows.assign(income=rows.income / 1000)).warnings
+    assert "Column income: 100% of the values are nearer to zero" in warning and run.predict(rows).certified
+
+
+def test_a_few_rows_are_enough_only_if_they_are_far_out_and_otherwise_it_says_so(pbb):
+    run, rows = trained_on(customers(400)), customers(3, seed=1)
+    assert not run.predict(rows.assign(income=1e9)).certified
+    rows.to_csv("few.csv", index=False)
+    customers(50, seed=1).to_csv("many.csv", index=False)
+    few, many = (pbb("predict", run.folder, name).err for name in ("few.csv", "many.csv"))
+    assert "too few" in few and "too few" not in many
+
+
 def test_the_command_does_not_say_certified_of_them(pbb):
     run, rows = trained_on(customers(400)), customers(200, seed=1)
     rows.to_csv("same.csv", index=False)

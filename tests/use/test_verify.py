@@ -170,7 +170,7 @@ def test_every_term_must_pay_for_its_estimate_and_every_warning_must_stay(pbb, t
             term["monte_carlo"] = None
 
     edit(folder, forge, consistently=True)
-    for words in ("pays δ′ = 0", "leaves out an assumption or a warning"):
+    for words in ("pays δ′ = 0", "list of assumptions and warnings is not"):
         assert_fails(pbb("verify", folder, "--draws=500"), words)
 
 

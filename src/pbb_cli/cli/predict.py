@@ -96,13 +96,17 @@ def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Pa
     if predictions.warnings:
         advice = (
             "These inputs are unlike the training data, so no certificate applies to them. Check their units and "
-            "their spelling, or train on data like them."
+            "their spelling, or train on data like them. A column that always moves on, as a date does, belongs in "
+            "dataset.drop."
         )
         warnings = conditions((), predictions.warnings)
         return [*warnings, paragraph(advice), f"{made}, which are not certified{where}."]
     if not predictions.certified:
         return [f"{made} by the {predictions.predictor} predictor, which is not certified{where}."]
     closing = f"{made} by the certified predictor{where}."
+    run = stored.run if isinstance(stored, StoredExport) else stored
+    if run and run.is_format1 and run.config.dataset.name == "table":
+        closing = f"The version that made this run could lose rows of a sorted table. `pbb verify` checks.\n\n{closing}"
     if isinstance(stored, StoredExport):
         return [summarise_export(stored.record).rstrip(), closing]
     notes = [

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.table import add_sources, gather
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, RunError
 from pbb_cli.history import Epoch
 from pbb_cli.report.layout import arrange
 from pbb_cli.report.page import build_page, export_page
@@ -32,6 +32,8 @@ def _history(run: Run) -> list[Epoch]:
 
 def _report_export(folder: ExportFolder, page: Path) -> int:
     record = folder.read_intact()
+    if record.flaw:
+        raise RunError(record.flaw)
     if page.resolve() == (folder.path / PAGE).resolve():
         raise InputError(f"--out {page} is one of the export's own files. Choose another name.")
     result = next((run.read_result() for run in folder.runs_of(record)), None)

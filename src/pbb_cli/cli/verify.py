@@ -11,7 +11,7 @@ from pbb_cli.errors import InputError, RunError
 from pbb_cli.report.claims import listed, named, paragraph
 from pbb_cli.report.grid import printable
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
-from pbb_cli.store.export_folder import Limit
+from pbb_cli.store.export_folder import GRAPH, TENSORS, Limit
 from pbb_cli.use.stored import StoredExport, open_either
 
 
@@ -47,8 +47,8 @@ def main(arguments: Sequence[str]) -> int:
     if not verdict.passed:
         raise RunError(f"The certificate does not check out. {printable(verdict.failures[0])}")
     if isinstance(stored, StoredExport):
-        record = stored.record
-        closing = f"{_checks_out(record.certificate)} {named(record.deployed, record.files[record.deployed])}"
+        record, file = stored.record, GRAPH if verdict.covers_graph else TENSORS
+        closing = f"{_checks_out(record.certificate)} {named(file, record.files[file])}"
     else:
         result = stored.result
         closing = (

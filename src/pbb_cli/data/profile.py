@@ -1,6 +1,7 @@
 """What the training inputs were like, so that `predict` can tell when new ones are not (V12).
 
-An input is *strange* if it is a category that the model does not know, or a number outside the usual range. The
+An input is *strange* if it is a category that the model does not know, or a number outside the usual range. It is
+*tiny* if it is nearer to zero than is usual, as a number in a larger unit is even where the range takes in zero. The
 ranges come from one part of the training data and the shares from another, so the shares are those that new data
 from the same source would have. No predictor depends on a profile.
 """
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from pbb_cli.data.form import Form
 
 _TAIL = 0.005  # of the values that lie beyond each end of a usual range
+_SMALLEST = 0.1  # the share of the values other than zero that are tiny
 _MOST_FEATURES = 2000  # a wider array is summed up as an image is
 
 
@@ -25,12 +27,15 @@ class Profile:
     low: tuple[float, ...]
     high: tuple[float, ...]
     has_zeros: tuple[bool, ...]  # zero often means "none", so it is judged apart from the range
-    strange: tuple[float, ...]
-    missing: tuple[float, ...]
+    small: tuple[float, ...]  # a number is tiny if its size is below this
+    strange: tuple[float, ...] = ()
+    tiny: tuple[float, ...] = ()
+    missing: tuple[float, ...] = ()
 
     def fits(self, form: Form) -> bool:
-        sizes = {len(part) for part in (self.low, self.high, self.has_zeros, self.strange, self.missing)}
-        are_shares = all(0 <= share <= 1 for share in (*self.strange, *self.missing))
+        shares = (self.strange, self.tiny, self.missing)
+        sizes = {len(part) for part in (self.low, self.high, self.has_zeros, self.small, *shares)}
+        are_shares = all(0 <= share <= 1 for part in shares for share in part)
         return self.n > 0 and are_shares and sizes == {len(feature_names(form))}
 
 
@@ -58,19 +63,18 @@ def features_of(inputs: NDArray[Any], form: Form) -> NDArray[np.float32]:
 
 def usual_ranges(features: NDArray[np.float32]) -> Profile:
     """A profile whose shares are not measured yet."""
-    low, high = [], []
+    low, high, small = [], [], []
     for column in features.T:
         values = column[np.isfinite(column) & (column != 0)]
         low.append(float(np.quantile(values, _TAIL, method="lower")) if len(values) else 0.0)
         high.append(float(np.quantile(values, 1 - _TAIL, method="higher")) if len(values) else 0.0)
+        small.append(float(np.quantile(np.abs(values), _SMALLEST, method="lower")) if len(values) else 0.0)
     has_zeros = tuple((features == 0).any(0).tolist())
-    return Profile(n=0, low=tuple(low), high=tuple(high), has_zeros=has_zeros, strange=(), missing=())
+    return Profile(n=0, low=tuple(low), high=tuple(high), has_zeros=has_zeros, small=tuple(small))
 
 
-def strange_and_missing(
-    features: NDArray[np.float32], profile: Profile, form: Form
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Each is examples × features."""
+def flags_of(features: NDArray[np.float32], profile: Profile, form: Form) -> dict[str, NDArray[np.bool_]]:
+    """Examples × features, for each of a profile's shares."""
     is_outside = (features < np.array(profile.low)) | (features > np.array(profile.high))
     strange, missing = is_outside & ~((features == 0) & np.array(profile.has_zeros)), np.isnan(features)
     for index, column in enumerate(form.table.features if form.table else ()):
@@ -78,4 +82,12 @@ def strange_and_missing(
             strange[:, index] = features[:, index] < 0
             if "" in column.categories:
                 missing[:, index] = features[:, index] == column.categories.index("")
-    return strange, missing
+    tiny = (np.abs(features) < np.array(profile.small)) & have_a_unit(form)
+    return {"strange": strange, "tiny": tiny, "missing": missing}
+
+
+def have_a_unit(form: Form) -> NDArray[np.bool_]:
+    """Which features are quantities. The size of a category's position, or of a date, means nothing."""
+    if form.table:
+        return np.array([column.kind == "number" for column in form.table.features])
+    return np.ones(len(feature_names(form)), dtype=bool)

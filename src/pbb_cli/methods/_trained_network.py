@@ -22,14 +22,12 @@ from pbb_cli.randomness import Stream
 from pbb_cli.stochastic.front import FeatureStore, Front
 from pbb_cli.stochastic.predictor import StochasticPredictor, ensemble_logits
 from pbb_cli.stochastic.weights import draw_with_log_ratio
+from pbb_cli.store.export_folder import LEAST_HONEST_LOG_RATIO
 from pbb_cli.store.weights_file import noise_seed
 from pbb_cli.use.trained import Exported, FixedNetwork, Predictor, Trained
 
 # Weights of format 1 take their noise from the run's seed alone, so an earlier export may have had the same (V7).
 _FRESH_NOISE = "The supplied starting weights do not come from an export of a run with the same seed."
-_LEAST_HONEST_LOG_RATIO = math.log(
-    1e-4
-)  # the mean of P/Q is at most 1, so one honest draw in 10,000 is lower
 
 
 class TrainedNetwork(Trained):
@@ -84,7 +82,7 @@ class TrainedNetwork(Trained):
         if not math.isfinite(log_ratio):
             raise InputError("The stored scales are not all positive and finite. Train again.")
         may_hold_its_noise = not self._notes.has_own_noise and self._config.architecture.is_supplied
-        if may_hold_its_noise and log_ratio < _LEAST_HONEST_LOG_RATIO:
+        if may_hold_its_noise and log_ratio < LEAST_HONEST_LOG_RATIO:
             raise RunError(
                 f"This run's one draw has ln(Q/P) = {log_ratio:.1f}, which shows that its starting weights hold the "
                 "same noise, as an export with the same seed does. Its certificate would be too low. Train again."

@@ -1,5 +1,6 @@
 """The files of one export. Nothing here imports torch."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,9 @@ from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder, sha256_of
 MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
 PAGE, SCRIPT, EXAMPLES = "certificate.html", "predict.py", "examples.json"
 DEFAULT_NAME = "export"  # inside its run's folder
+
+# The mean of P/Q is at most 1, so at most one honest draw in 10,000 has a lower ln(Q/P).
+LEAST_HONEST_LOG_RATIO = math.log(1e-4)
 
 Limit = Certificate | Holdout
 
@@ -59,6 +63,18 @@ class Export:
     def deployed(self) -> str:
         """The file that most programs will run."""
         return GRAPH if GRAPH in self.files else TENSORS
+
+    @property
+    def flaw(self) -> str | None:
+        """Why its certificate does not hold. Format 1 took a draw's noise from the run's seed alone (V7)."""
+        if self.created or not isinstance(self.certificate, Certificate):
+            return None
+        if (log_ratio := self.certificate.parameters.get("log_ratio", 0.0)) >= LEAST_HONEST_LOG_RATIO:
+            return None
+        return (
+            f"This export has ln(Q/P) = {log_ratio:.1f}, which shows that its starting weights held the same noise "
+            "as its draw. Its certificate is too low. Train again."
+        )
 
 
 class ExportFolder:

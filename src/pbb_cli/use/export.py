@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from pbb_cli import devices
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
+from pbb_cli.data.form import Form
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import zero_one
@@ -172,12 +173,15 @@ def _hashes(contents: dict[str, bytes]) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
 
 
+def labels_of(logits: Tensor, form: Form) -> list[str]:
+    return [unicodedata.normalize("NFC", form.classes[winner]) for winner in logits.argmax(-1)]
+
+
 def _examples(split: Split, module: nn.Module) -> bytes:
     shown, inputs = made_up_examples(split, measure_profile(split))
     with devices.exact_float32(CPU):
         logits = module(torch.from_numpy(inputs))
-    labels = [unicodedata.normalize("NFC", split.form.classes[winner]) for winner in logits.argmax(-1)]
-    parts = {"inputs": shown, "labels": labels, "logits": logits.tolist()}
+    parts = {"inputs": shown, "labels": labels_of(logits, split.form), "logits": logits.tolist()}
     return json.dumps(parts, indent=2 if split.form.table else None).encode() + b"\n"
 
 

@@ -19,7 +19,7 @@ from pbb_cli.report.claims import errors_and_n, export_claim
 from pbb_cli.report.page import export_page
 from pbb_cli.store.export_folder import EXAMPLES, GRAPH, PAGE, SCRIPT, TENSORS, Export, ExportFolder, Limit
 from pbb_cli.use import onnx_file
-from pbb_cli.use.export import Runtime, describe, errors_of, script, tensors_of
+from pbb_cli.use.export import Runtime, describe, errors_of, labels_of, script, tensors_of
 from pbb_cli.use.made_up import inputs_of
 from pbb_cli.use.predict import fill, open_trained
 from pbb_cli.use.stored import StoredRun
@@ -56,7 +56,11 @@ def check_export(
         "The exported safetensors and their certificate follow from the run.",
         _faults_in_claims(stored, due, run, fixed),
     )
-    if stored.companions:
+    if not _is_format1(stored, run):
+        if not _wording(due) <= _wording(stored):
+            verdict.found_different(
+                "The wording of the claim, the assumptions and the warnings", stored.environment
+            )
         _check_companions(folder, stored, run, fixed.module, verdict)
     return due
 
@@ -89,6 +93,7 @@ def _check_graph(graph: bytes, stored: Export, fixed: FixedNetwork, verdict: Ver
         verdict.failures.append("model.onnx is not the certified network: it gives other outputs.")
         return []
     if onnx_file.are_alike(graph, onnx_file.convert(fixed.module, stored.form.input_shape)):
+        verdict.covers_graph = True
         verdict.established.append(
             "model.onnx is the certified network: converting that again gives its graph."
         )
@@ -119,9 +124,19 @@ def _are_close(found: Tensor, due: Tensor) -> bool:
     return found.shape == due.shape and torch.allclose(found.float(), due, 0, 1e-3 * scale, equal_nan=True)
 
 
+def _is_format1(stored: Export, run: StoredRun) -> bool:
+    return run.is_format1 and stored.created is None and not stored.companions
+
+
+def _wording(record: Export) -> set[str]:
+    """With the claim's figures left out, since a near tie may move them."""
+    claim = re.sub(r"[\d.]+%", "", record.claim)
+    return {claim, record.input, record.output, *record.assumptions, *record.warnings}
+
+
 def _faults_in_claims(stored: Export, due: Export, run: StoredRun, fixed: FixedNetwork) -> Iterator[str]:
-    """Assumptions and warnings go by their number, since a later release may word them differently."""
-    is_format1 = run.is_format1 and stored.created is None  # it had fewer of both, and no limits for classes
+    """What holds under any version. Assumptions and warnings go by their number, since their words may differ."""
+    is_format1 = _is_format1(stored, run)  # it had fewer of both, and no limits for classes
     stated, wanted = (
         re.findall(r"[\d.]+%", text) for text in (stored.claim, export_claim(stored.certificate, run.result))
     )
@@ -170,23 +185,20 @@ def _check_companions(
     if page == due:
         verdict.established.append(f"{PAGE} states that certificate.")
     elif _figures(page) != _figures(due) or any(
-        escape(text).encode() not in page for text in stored.warnings
+        escape(text).encode() not in page for text in (*stored.assumptions, *stored.warnings)
     ):
-        verdict.failures.append(f"{PAGE} has other figures, hashes or warnings than the export.")
+        verdict.failures.append(f"{PAGE} has other figures, hashes, assumptions or warnings than the export.")
     else:
-        verdict.open_questions.append(
-            f"The wording of {PAGE} is true. Its figures are. `pbb report` writes it afresh."
-        )
+        verdict.found_different(f"The wording of {PAGE}", stored.environment)
     if (folder.path / SCRIPT).read_bytes() == script():
         verdict.established.append(f"{SCRIPT} is pbb's own script.")
     else:
-        verdict.open_questions.append(
-            f"{SCRIPT} is right, and safe to run. It is not the script of this version of pbb."
-        )
+        verdict.found_different(SCRIPT, stored.environment)
 
 
-def _figures(page: bytes) -> set[bytes]:
-    return set(re.findall(rb"[\d.]+%|[0-9a-f]{64}", page.partition(b"<body>")[2]))
+def _figures(page: bytes) -> list[bytes]:
+    """In the order in which each first appears."""
+    return list(dict.fromkeys(re.findall(rb"[\d.]+%|[0-9a-f]{64}", page.partition(b"<body>")[2])))
 
 
 def _faults_in_examples(folder: ExportFolder, stored: Export, module: nn.Module) -> Iterator[str]:
@@ -194,7 +206,8 @@ def _faults_in_examples(folder: ExportFolder, stored: Export, module: nn.Module)
         examples = json.loads((folder.path / EXAMPLES).read_bytes())
         with devices.exact_float32(CPU):
             logits = module(torch.from_numpy(inputs_of(examples["inputs"], stored.form)))
-        agrees = _are_close(torch.tensor(examples["logits"]), logits)
+        stated = torch.tensor(examples["logits"])
+        agrees = _are_close(stated, logits) and examples["labels"] == labels_of(stated, stored.form)
     except (ValueError, KeyError, TypeError, IndexError, RuntimeError, PbbError):
         agrees = False
     if not agrees:

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import logging
 import secrets
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -21,12 +22,14 @@ from pbb_cli.errors import InputError
 from pbb_cli.monitor import Progress
 from pbb_cli.randomness import CPU, Stream
 from pbb_cli.report.grid import spreadsheet_text
-from pbb_cli.store.export_folder import GRAPH, TENSORS
+from pbb_cli.store.export_folder import GRAPH, MANIFEST, TENSORS
 from pbb_cli.use import standalone
 from pbb_cli.use.inputs import NewExamples
 from pbb_cli.use.shift import ShiftWatch, rough_profile
 from pbb_cli.use.stored import StoredExport, StoredRun
 from pbb_cli.use.trained import Predictor, Trained
+
+log = logging.getLogger(__name__)
 
 VALUES_PER_BATCH = 1 << 18  # that a fixed network takes at once
 
@@ -81,10 +84,15 @@ def deploy_run(run: StoredRun, trained: Trained, predictor: Predictor, *, seed: 
 def deploy_export(export: StoredExport) -> Deployed:
     """On the CPU, where its errors were counted."""
     record, path = export.folder.read_intact(), export.folder.path
-    name = f"exported {record.predictor}"
+    name, holds = f"exported {record.predictor}", record.flaw is None
+    if not holds:
+        log.warning("%s", record.flaw)
     if export.run is None:
-        return Deployed(name, record.form, _without_run(export), CPU, has_certificate=True)
-    module = open_trained(export.run, CPU).module()
+        return Deployed(name, record.form, _without_run(export), CPU, has_certificate=holds)
+    trained = open_trained(export.run, CPU)
+    if trained.form != record.form:
+        raise InputError(f"{path / MANIFEST} has other columns or classes than its network. Export again.")
+    module = trained.module()
     try:
         fill(module, safetensors.torch.load_file(path / TENSORS))
     except (safetensors.SafetensorError, KeyError, RuntimeError):
@@ -92,7 +100,7 @@ def deploy_export(export: StoredExport) -> Deployed:
             f"{path / TENSORS} is not this export's network. Restore it, or export again."
         ) from None
     return _with_profile(
-        Deployed(name, record.form, _in_chunks(module), CPU, has_certificate=True), export.run
+        Deployed(name, record.form, _in_chunks(module), CPU, has_certificate=holds), export.run
     )
 
 
@@ -150,6 +158,9 @@ def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Pr
             winners[rows] = torch.where(logits.isfinite().all(-1), logits.argmax(-1), -1).cpu().numpy()
             done += len(batch)
     warnings = watch.warnings() if watch else ()
+    if deployed.has_certificate and not warnings and not (watch and watch.sees_enough):
+        reason = "there are too few" if watch else "this folder holds no profile of that"
+        log.warning("The inputs may be unlike the training data without a warning, since %s.", reason)
     return Predictions(
         labels=[classes[winner] if winner >= 0 else "" for winner in winners.tolist()],
         probabilities=probabilities,

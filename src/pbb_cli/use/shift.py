@@ -1,6 +1,7 @@
 """Measures a run's `Profile`, and warns when new inputs are plainly unlike it (V12)."""
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,20 @@ from numpy.typing import NDArray
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.form import Column, Form
-from pbb_cli.data.profile import Profile, feature_names, features_of, strange_and_missing, usual_ranges
+from pbb_cli.data.profile import Profile, feature_names, features_of, flags_of, have_a_unit, usual_ranges
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.columns import MAX_CATEGORIES
 from pbb_cli.store.weights_file import read_weights_file
 
 FALSE_ALARM = 1e-3  # the chance of any warning, for inputs from the training source
-_MARGIN = 0.05  # by which a share must have grown, beyond what chance explains
+_FEWEST_UNITS = 10  # fewer can hardly show a change
+# By how much a share must have grown, beyond what chance explains.
+_MARGINS = {"strange": 0.05, "tiny": 0.3, "missing": 0.05}
+_FAR, _FEWEST_FAR = (
+    30,
+    3,
+)  # if most of this many units lie so many times beyond the usual range, that is enough
 _MOST_UNITS, _MOST_VALUES, _VALUES_AT_ONCE = 20_000, 1 << 26, 1 << 22
 _MOST_WARNINGS = 10
 _SPREADS = 10
@@ -32,11 +39,11 @@ def measure_profile(split: Split) -> Profile:
     n = min(most, split.bound_set.n, train.n // 2)
     first, last = train.units(0, min(most, train.n - n)), train.units(train.n - n)
     ranges, weights = usual_ranges(_features(first, form)), last.row_weights().cpu().numpy()
-    strange, missing = (
-        tuple(np.average(flags, axis=0, weights=weights).round(6).tolist())
-        for flags in strange_and_missing(_features(last, form), ranges, form)
-    )
-    return replace(ranges, n=n, strange=strange, missing=missing)
+    shares = {
+        kind: tuple(np.average(flags, axis=0, weights=weights).round(6).tolist())
+        for kind, flags in flags_of(_features(last, form), ranges, form).items()
+    }
+    return replace(ranges, n=n, strange=shares["strange"], tiny=shares["tiny"], missing=shares["missing"])
 
 
 def _features(examples: Examples, form: Form) -> NDArray[np.float32]:
@@ -65,6 +72,8 @@ def rough_profile(weights: Path, form: Form, n_prior: int) -> Profile | None:
         low=tuple(centre - _SPREADS * spread for centre, spread in scaled),
         high=tuple(centre + _SPREADS * spread for centre, spread in scaled),
         has_zeros=(False,) * len(columns),
+        small=(0.0,) * len(columns),
+        tiny=(0.0,) * len(columns),
         strange=tuple(_unseen_share(column, n) if column.categories else 1 / _SPREADS for column in columns),
         missing=tuple(float(column.has_gaps or "" in column.categories) for column in columns),
     )
@@ -76,44 +85,58 @@ def _unseen_share(column: Column, n: int) -> float:
 
 
 class ShiftWatch:
-    """Counts the strange and the missing values among new inputs, batch by batch."""
+    """Counts the strange, the tiny and the missing values among new inputs, batch by batch."""
 
     def __init__(self, profile: Profile, form: Form, row_weights: NDArray[Any], units: float) -> None:
         """`units` counts the independent draws among the rows, and `row_weights` is each row's part in its own."""
         self._profile, self._form, self._units = profile, form, units
         self._weights, self._done = row_weights / row_weights.sum(), 0
-        self._shares = np.zeros((2, len(profile.low)))
+        self._shares: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(len(profile.low)))
+        extreme = np.maximum(np.abs(profile.low), np.abs(profile.high))
+        self._far = np.where(have_a_unit(form) & (extreme > 0), _FAR * extreme, np.inf)
 
     def add(self, inputs: NDArray[Any]) -> None:
         weights, self._done = self._weights[self._done : self._done + len(inputs)], self._done + len(inputs)
-        flags = strange_and_missing(features_of(inputs, self._form), self._profile, self._form)
-        self._shares += [weights @ each for each in flags]
+        features = features_of(inputs, self._form)
+        flags = flags_of(features, self._profile, self._form) | {"far": np.abs(features) > self._far}
+        for kind, each in flags.items():
+            self._shares[kind] += weights @ each
 
     def warnings(self) -> tuple[str, ...]:
-        found, profile = [], self._profile
+        found = []
         for index, name in enumerate(feature_names(self._form)):
-            strange, missing = self._shares[:, index].clip(0, 1).tolist()
-            for what, share, usual in (
-                (self._strangeness(index), strange, profile.strange[index]),
-                ("are missing", missing, profile.missing[index]),
-            ):
-                if self._has_grown(share, usual):
-                    found.append(
-                        f"{name}: {share:.0%} of the values {what}, where about {usual:.0%} were expected."
-                    )
+            is_far = self._units >= _FEWEST_FAR and self._shares["far"][index] > 0.5
+            changes = {}
+            if is_far or self._has_grown("strange", index):
+                changes["strange"] = self._strangeness(index)
+            elif self._has_grown("tiny", index):
+                changes["tiny"] = f"are nearer to zero than {self._profile.small[index]:.4g}"
+            if self._has_grown("missing", index):
+                changes["missing"] = "are missing"
+            for kind, what in changes.items():
+                share, usual = self._new_and_usual(kind, index)
+                found.append(
+                    f"{name}: {share:.0%} of the values {what}, where about {usual:.0%} were expected."
+                )
         if len(found) > _MOST_WARNINGS:
             found[_MOST_WARNINGS:] = [f"{len(found) - _MOST_WARNINGS:,} more columns differ in such ways."]
         return tuple(found)
 
-    def _has_grown(self, share: float, usual: float) -> bool:
-        """Hoeffding's limits on both shares. Each feature has two kinds of share, so four limits."""
-        if share <= usual + _MARGIN:
+    @property
+    def sees_enough(self) -> bool:
+        return self._units >= _FEWEST_UNITS
+
+    def _new_and_usual(self, kind: str, index: int) -> tuple[float, float]:
+        return min(1.0, float(self._shares[kind][index])), getattr(self._profile, kind)[index]
+
+    def _has_grown(self, kind: str, index: int) -> bool:
+        """Hoeffding's limits, on the new and on the usual share of each kind, for each feature."""
+        (share, usual), margin = self._new_and_usual(kind, index), _MARGINS[kind]
+        if share <= usual + margin:
             return False
-        nats = math.log(4 * len(self._profile.low) / FALSE_ALARM)
-        return (
-            1 - kl_inverse(1 - share, nats / self._units)
-            > kl_inverse(usual, nats / self._profile.n) + _MARGIN
-        )
+        nats = math.log(2 * len(_MARGINS) * len(self._profile.low) / FALSE_ALARM)
+        least = 1 - kl_inverse(1 - share, nats / self._units)
+        return least > kl_inverse(usual, nats / self._profile.n) + margin
 
     def _strangeness(self, index: int) -> str:
         column = self._form.table.features[index] if self._form.table else None

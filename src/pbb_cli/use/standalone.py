@@ -5,16 +5,18 @@
 
 FILE is what the network was trained on: a UTF-8 CSV, an .npy array, or 8-bit images. The script needs numpy,
 safetensors or (with model.onnx) onnxruntime, and Pillow for images. It stops at a number or a date that it cannot
-read. Unlike `pbb predict`, it does not notice inputs that are unlike the training data, for which the certificate
-in certificate.html does not hold.
+read, and counts the categories that the network does not know. Unlike `pbb predict`, it notices nothing else that
+is unlike the training data, for which the certificate in certificate.html does not hold.
 """
 
 import csv
+import functools
 import json
 import re
 import sys
 import unicodedata
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,8 @@ DATE_FORMATS = {"day_first": "%d %m %Y", "month_first": "%m %d %Y", "year_first"
 def read_moment(text: str, order: str | None = None) -> datetime:
     if order and re.fullmatch(r"\d\d?[-/.]\d\d?[-/.]\d+", text):
         pattern = DATE_FORMATS[order] if text[-4:].isdigit() else DATE_FORMATS[order].replace("Y", "y")
-        return datetime.strptime(re.sub(r"\D", " ", text), pattern)
+        moment = datetime.strptime(re.sub(r"\D", " ", text), pattern)
+        return moment.replace(year=moment.year - 100) if "y" in pattern and moment.year > 2039 else moment
     moment = datetime.fromisoformat(text)
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
@@ -39,19 +42,42 @@ def read_number(text: str, decimal: str) -> float:
 
 
 def spelling(text: str) -> str:
-    text = re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
-    text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).lower().replace("i\u0307", "i"))
-    return text.rstrip(".").removesuffix(" 00:00:00")
+    """As the categories in export.json are spelt."""
+    text = re.sub(r"^(-?\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", text))
+    return unicodedata.normalize("NFKC", text.replace("İ", "i").replace("Σ", "σ").lower().rstrip("."))
+
+
+@functools.cache
+def meaning(text: str) -> object:
+    """Equal for 0.50 and 50%, for 6:30 and 06:30:00, and for a day and its midnight."""
+    text = " ".join(unicodedata.normalize("NFKC", text.casefold().replace("i\u0307", "i")).split())
+    if number := re.fullmatch(
+        r"([-+]?(?:\d+(?:\.\d*|,(?!\d{3}\b)\d+)?|\.\d+)(?:e[-+]?\d{1,3})?) ?(%?)", text
+    ):
+        return Decimal(number[1].replace(",", ".")) / (100 if number[2] else 1)
+    if time := re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d)(?:\.0+)?)?", text):
+        return tuple(int(part or 0) for part in time.groups())
+    return re.sub(r"[t ]00:00(:00)?$", "", text)
+
+
+@functools.cache
+def read_category(text: str, known: tuple[str, ...]) -> int:
+    """The position of the text itself, or else of the only one that means the same, or else -1."""
+    if spelling(text) in known:
+        return known.index(spelling(text))
+    alike = [position for position, other in enumerate(known) if meaning(other) == meaning(spelling(text))]
+    return alike[0] if len(alike) == 1 else -1
 
 
 def read_cell(cell: str, column: Json, table: Json) -> float:
     text = "" if cell.strip() in table["missing"] else cell.strip()
     if column["kind"] == "category":
-        known = [spelling(category) for category in column["categories"]]
-        return known.index(spelling(text)) if spelling(text) in known else -1
+        return read_category(text, tuple(column["categories"]))
     if not text:
         return np.nan
     if column["kind"] == "date":
+        if re.search(r"\b(0001|9999)\b", re.split("[T ]", text)[0]):  # years that stand for "never"
+            return np.nan
         return (read_moment(text, column["order"]) - read_moment(column["origin"])) / timedelta(days=1)
     number = read_number(text, column["decimal"])
     if f"{number:.15g}" in table["missing"] or not np.isfinite(number):
@@ -61,7 +87,13 @@ def read_cell(cell: str, column: Json, table: Json) -> float:
 
 def from_rows(rows: list[dict[str, str]], table: Json) -> Any:
     features = [column for column in table["columns"] if column["kind"] in ("number", "date", "category")]
-    return np.array([[read_cell(row[column["name"]], column, table) for column in features] for row in rows])
+    inputs = np.array(
+        [[read_cell(row[column["name"]], column, table) for column in features] for row in rows]
+    )
+    for column, values in zip(features, inputs.T, strict=True):
+        if column["kind"] == "category" and (unknown := (values < 0).sum()):
+            print(f"Column {column['name']}: {unknown} of {len(rows)} values are unknown.", file=sys.stderr)
+    return inputs
 
 
 def from_csv(path: Path, table: Json) -> Any:

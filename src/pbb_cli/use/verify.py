@@ -4,13 +4,15 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from pbb_cli import devices
 from pbb_cli.config.schema import Config
+from pbb_cli.data.profile import Profile
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, PbbError, RunError
 from pbb_cli.methods._inherit import inherits
@@ -25,6 +27,7 @@ from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tensors import read_state
 from pbb_cli.use import comparison
 from pbb_cli.use.export_checks import check_export
+from pbb_cli.use.shift import measure_profile
 from pbb_cli.use.stored import StoredExport, StoredRun
 from pbb_cli.use.training_data import TrainingData, reread
 from pbb_cli.use.verdict import Verdict
@@ -57,16 +60,13 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         assumptions_of(data.config, data.split),
         (*data.split.warnings, *warnings_about(result)),
     )
-    # By their number, since a later release may word them differently.
-    if len(result.assumptions) < len(assumptions) or len(result.warnings) < len(warnings):
+    if not {*assumptions, *warnings} <= {*result.assumptions, *result.warnings}:
         if run.is_format1:
             verdict.open_questions.append(
                 "The result states all that it rests on. It lacks some of what follows."
             )
         else:
-            verdict.failures.append(
-                "The result leaves out an assumption or a warning that applies to this run."
-            )
+            verdict.found_different("The result's list of assumptions and warnings", result.environment)
     if verdict.passed and (exported := ExportFolder(run.folder.path / DEFAULT_NAME)).exists:
         split = data.split if device == CPU else reread(run, CPU, progress).split
         check_export(exported, run, split, verdict, progress)
@@ -120,7 +120,21 @@ def _check_sources(
     ):
         return None
     verdict.open_questions += data.open_questions
+    profile = run.result.profile
+    may_lack_it = profile is None and (run.is_format1 or run.config.tunes_prior)
+    if not may_lack_it and not _are_alike(profile, measure_profile(data.split)):
+        verdict.found_different("The profile that `predict` compares inputs with", run.result.environment)
     return data
+
+
+def _are_alike(stored: Profile | None, due: Profile) -> bool:
+    """To within the rounding of a table that was saved again in another kind of file."""
+    if stored is None:
+        return False
+    return all(
+        np.shape(one) == np.shape(other) and np.allclose(one, other, rtol=1e-4, atol=1e-3)
+        for one, other in zip(astuple(stored), astuple(due), strict=True)
+    )
 
 
 def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progress: Progress) -> Findings:

@@ -131,6 +131,10 @@ class _Tables:
         for role, heading in _HEADINGS.items():
             if names := [column.name for column in found if column.kind == role]:
                 log.info("  %s: %s", heading, list_some(names, 30))
+        if any(column.kind == "date" for column in found):
+            log.info(
+                "  No certificate covers later dates than these. If new rows will have them, use dataset.drop"
+            )
         if commas := [column.name for column in found if column.decimal == ","]:
             log.info("  Decimal commas (dataset.decimal): %s", list_some(commas))
         form = TableForm(tuple(found), table.has_header, missing, by_meaning=not config.reads_as_format1)

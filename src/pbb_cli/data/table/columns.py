@@ -102,7 +102,8 @@ def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: Date
     if counts.sum() < _MOSTLY * convert.is_present(cells, missing).sum():
         unread = cells.filter(np.isnan(days) & convert.is_present(cells, missing))[0].as_py()
         raise InputError(
-            f"{unread!r:.40} in column {name} is no date in the order {order}. Check dataset.dates."
+            f"{unread!r:.40} in column {name} is no date in the order {order}. Check dataset.dates, or list the "
+            "column in dataset.drop."
         )
     if counts.max() == len(days):
         return Column(name, "constant")

@@ -1,5 +1,6 @@
 """Dates, in their usual spellings, as days since 1970. Each cell is converted without regard to any other."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -14,7 +15,10 @@ from pbb_cli.data.form import DateOrder
 from pbb_cli.data.table.cells import Cells, present_text
 from pbb_cli.errors import InputError
 
+log = logging.getLogger(__name__)
+
 EPOCH = datetime(1970, 1, 1)
+_LAST_SHORT_YEAR = 2039  # so 40 is 1940, as a year of birth is more likely to be
 
 _WORD = r"[A-Za-z]{3,9}"
 _MOMENT = (
@@ -55,6 +59,8 @@ def _parsed(text: str, formats: Sequence[str]) -> float:
             moment = datetime.strptime(parts, pattern)
         except ValueError:
             continue
+        if "%y" in pattern and moment.year > _LAST_SHORT_YEAR:
+            moment = moment.replace(year=moment.year - 100)
         # 0001-01-01 and 9999-12-31 stand for "never", and a time of day could carry them out of the calendar.
         return float((moment - EPOCH).days) if 1 < moment.year < 9999 else np.nan
     return np.nan
@@ -138,7 +144,7 @@ def guess_orders(
             one, other = (cells.filter(rows)[0].as_py() for rows in only.values())
             raise InputError(
                 f"column {name} has both {one} and {other}, so its dates are written in two ways. "
-                "Write them alike, as in 2024-12-31."
+                "Write them alike, as in 2024-12-31, or list the column in dataset.drop."
             )
         if (unread := are_dates(cells, missing) & np.isnan(days(cells, missing, None))).any():
             doubtful[name] = cells.filter(unread)[0].as_py()
@@ -150,9 +156,33 @@ def guess_orders(
             orders[name] = "year_first"
         else:
             orders[name] = next(iter(evidence)) if len(evidence) == 1 else fallbacks.get(name)
-        if name in doubtful and orders[name] is None:
+        if name not in doubtful:
+            continue
+        if orders[name] is None:
             raise InputError(
-                f"{doubtful[name]} in column {name} could have the day or the month first. "
-                "Set dataset.dates=day_first or dataset.dates=month_first."
+                f"{doubtful[name]} in column {name} could have the day or the month first. Set "
+                "dataset.dates=day_first or dataset.dates=month_first, or list the column in dataset.drop."
+            )
+        if not fallbacks.get(name) and _fits_year_first(columns[name], missing, orders[name]):
+            raise InputError(
+                f"{doubtful[name]} in column {name} could have the year first or last. Set "
+                f"dataset.dates=year_first or dataset.dates={orders[name]}, or list the column in dataset.drop."
+            )
+        if len(evidence) != 1:
+            log.warning(
+                "Column %s: dates such as %s are read as %s, as in training. If that is wrong, set dataset.dates.",
+                name,
+                doubtful[name],
+                orders[name],
             )
     return orders
+
+
+def _fits_year_first(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> bool:
+    """Read with the day first, 24-03-05 and 24-03-28 lie decades apart, which is the less likely."""
+    cells = pc.unique(cells)
+    cells = cells.filter(are_dates(cells, missing))
+    by_year, by_order = days(cells, missing, "year_first"), days(cells, missing, order)
+    if np.isnan(by_year).any():
+        return False
+    return bool(np.isnan(by_order).any() or np.ptp(by_year) < np.ptp(by_order))
