@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from support import customers, read_table_split
 
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, RunError
 
 ROWS = "".join(f"{index % 7}.5,{index % 5},{'yes' if index % 3 else 'no'}\n" for index in range(40))
 LABELS = (["yes", "no"], ["0", "1"], ["#1", "#2"], ["total", "part"], ["a b", "c"], ["1", "2", "3"])
@@ -90,10 +90,21 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
     [
         (f"a,b,ok\n{ROWS}yes\n", "line 42 has 1 cells"),
         (f"a,b,ok\n#7,yes\n{ROWS}", "line 2 has 2 cells"),
+        ("a,ok\n" + "x,yes\nz,no\n" * 20 + "paris;yes\n", "line 42 has 1 cells"),
+        (f"a,b,ok\n{ROWS}" + "1.5 2 rare\n" * 11, "line 42 has 1 cells"),
+        ('a,ok\n1,no\n2,yes\n"' + "3,no\n" * 11 + '4",yes\n', "stray quote in line 4"),
         (f",,no\na,b,ok\n{ROWS}", "has a label"),
         (f'a,b,ok\n{ROWS}1,"2,no\n3,4",yes\n', "stray quote in line 42"),
     ],
-    ids=["a label alone", "like a comment", "above the header", "joined by a quote"],
+    ids=[
+        "a label alone",
+        "like a comment",
+        "another separator",
+        "a new class",
+        "two columns joined",
+        "above the header",
+        "joined by a quote",
+    ],
 )
 def test_a_labelled_line_that_cannot_be_read_is_refused_and_not_skipped(content, words):
     with pytest.raises(InputError, match=words):
@@ -147,18 +158,33 @@ DIGITS = "".join(f"{index % 7}.5,{index % 5},{'ab'[index % 2]},{index % 4}\n" fo
     [
         (f"w,x,y,z\n{DIGITS}Page 1 of 1\n", {"note": 1}, 0),
         (f"Data set number 1\n{DIGITS}", {"title": 1}, 0),
-        (DIGITS.replace("a,0\n", "a,0\n#next\n"), {"note": 10}, 0),
-        (DIGITS.replace("a,0\n", "a,0\n-- cut --\n"), {"note": 10}, 0),
-        (ROWS.replace("no\n", "no\nEND\n"), {"note": 14}, 0),
+        (DIGITS.replace("a,0\n", "a,0\n#next\n"), {"note": 10}, 1),
+        (DIGITS.replace("a,0\n", "a,0\n-- cut --\n"), {"note": 10}, 1),
+        (ROWS.replace("no\n", "no\nEND\n"), {"note": 14}, 1),
         (f"3\n{DIGITS}", {"title": 1}, 1),
         (f",,Sheet,1\nw,x,y,z\n{DIGITS}", {"title": 1}, 1),
+        (f"Seen,,,1\nSent,,,1\nw,x,y,z\n{DIGITS}", {"title": 2}, 1),
+        (
+            "".join(f"Key {index},,,v{index}\n" for index in range(12)) + f"w,x,y,z\n{DIGITS}",
+            {"title": 12},
+            1,
+        ),
+        ("# A comment\n" * 12 + DIGITS, {"title": 12}, 0),
     ],
-    ids=["a footer", "a title", "comments", "dividers", "a word", "a count", "a title with a number"],
+    ids=lambda value: repr(value)[:20],
 )
 def test_notes_that_hold_something_like_a_label_are_still_notes(content, left_out, warnings):
     split = read_table_split(content)
     assert (len(split.train), split.left_out) == (40, left_out)
-    assert sum("taken for a title" in text for text in split.warnings) == warnings
+    assert sum("taken for titles" in text for text in split.warnings) == warnings
+
+
+def test_a_run_of_format_1_is_refused_only_if_it_plainly_lost_rows():
+    assert (
+        len(read_table_split(f"Seen,,,9\nSent,,,9\nw,x,y,z\n{DIGITS}", "dataset.reading=format1").train) == 40
+    )
+    with pytest.raises(RunError, match="left out 30 labelled"):
+        read_table_split(",,,9\n" * 30 + f"w,x,y,z\n{DIGITS}", "dataset.reading=format1")
 
 
 @pytest.mark.parametrize(
@@ -177,9 +203,19 @@ def test_a_header_that_is_partly_like_a_row_is_still_a_header(content):
     assert len(split.train) == 40 and split.form.table.has_header
 
 
-def test_a_class_whose_rows_are_all_alike_is_no_repeated_header():
-    split = read_table_split("none,unknown,rare\n" * 20 + ROWS)
-    assert len(split.train) == 60 and "taken for an example" in split.warnings[0]
+@pytest.mark.parametrize(("row", "copies"), [("none,unknown,rare", 20), ("none,unknown,y", 5)])
+def test_a_class_whose_rows_are_all_alike_is_no_repeated_header(row, copies):
+    split = read_table_split(f"{row}\n" * copies + ROWS * 5)
+    assert len(split.train) == 200 + copies and "taken for an example" in split.warnings[0]
+
+
+@pytest.mark.parametrize("rare", ["no show", "-"])
+def test_a_class_in_the_first_column_is_no_title_however_it_is_spelt(rare):
+    rest = "".join(f"{['came', 'late'][i % 2]},{i % 7}.5,{i % 5},{i % 3},{i % 4}\n" for i in range(90))
+    content = f"{rare},,,,\n" * 30 + f"{rare},none,none,none,none\n" + rest
+    assert len(read_table_split(content, "dataset.target=1").train) == 121
+    with pytest.raises(InputError, match="line 91 has 1 cells"):
+        read_table_split(rest + f"{rare}\n" * 30, "dataset.target=1")
 
 
 def test_a_text_of_several_lines_that_end_like_labels_is_one_row():

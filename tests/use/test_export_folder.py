@@ -296,6 +296,28 @@ def test_the_script_reads_each_cell_as_pbb_does(capsys):
     assert (expected[:, 0] < 0).sum() == len(days) and "Column kind: 7 of 147" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "content", ["a,b,a,y\n1,2,3,0\n,,,\n4,5,6,1\n", "y,,y,z\n1,2,3,0\n4,5,6,1\n", "1,2,3,\n4,5,6,\n"]
+)
+def test_the_script_finds_the_columns_and_the_rows_that_pbb_does(content):
+    header = content.partition("\n")[0] + "\n" if "y" in content else ""
+    rows = "".join(f"{index % 5}.5,{index % 7}.5,{index % 3}.5,{index % 2}\n" for index in range(40))
+    table = read_table_split(header + rows).form.table
+    Path("new.csv").write_text(content)
+    assert standalone.from_csv(Path("new.csv"), asdict(table)).tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_a_copy_may_raise_doubts_that_the_runs_own_file_did_not(pbb, train):
+    texts = ["well, no\nor rather", *["good", "bad", "fair"] * 30]
+    frame = pd.DataFrame({"text": texts, "ok": np.resize(["yes", "no"], len(texts))})
+    frame.to_excel("a.xlsx", index=False)
+    frame.to_csv("a.csv", index=False)
+    folder = train("dataset=table", "dataset.path=a.xlsx")["folder"]
+    succeed(pbb, "export", folder)
+    for each in (folder, folder / "export"):
+        assert "Of this copy of the data: A quoted" in succeed(pbb, "verify", each, "dataset.path=a.csv").out
+
+
 def test_the_script_takes_arrays_and_images(pbb, train, data):
     np.save("x.npy", blobs(50, seed=2)[0])
     succeed(pbb, "export", train(*data)["folder"], "--out=arrays")

@@ -65,6 +65,7 @@ class Dataset:
     source: Source | None = None
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    of_layout: tuple[str, ...] = ()  # those of both that a copy in another kind of file need not share
     left_out: Mapping[str, int] = field(default_factory=dict)  # rows of the training data, by reason (V11)
 
     def sha256(self) -> str:

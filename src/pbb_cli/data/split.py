@@ -34,6 +34,7 @@ class Split:
     sha256: str  # names the training data, which rows went into which set, the classes and the columns
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    of_layout: tuple[str, ...]  # those of both that a copy in another kind of file need not share
     left_out: dict[str, int]  # rows of the training data, by reason (V11)
     prints: NDArray[Any]  # a fingerprint of each row of `train`
     owners: NDArray[Any] | None  # and of the name of its group
@@ -145,6 +146,7 @@ def split_dataset(
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
         assumptions=dataset.assumptions,
         warnings=(*dataset.warnings, *unlisted, *repeats),
+        of_layout=dataset.of_layout,
         left_out={reason: count for reason, count in left_out.items() if count},
         prints=prints,
         owners=raw.owners,

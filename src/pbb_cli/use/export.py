@@ -121,13 +121,15 @@ def describe(
     result, form = run.result, split.form
     certificate = fixed.certify(float(fixed.examples.total(wrong)), fixed.examples.n, 1)
     warnings = (*split.warnings, *result.warnings, *no_better_than_guessing(certificate.value, result.data))
+    # The run's own may include some about the layout of its file, which this copy need not share.
+    assumptions = (*assumptions_of(run.config, split), *(() if run.is_format1 else result.assumptions))
     pixel_range = run.config.dataset.pixel_range or "0 to 65535, or 0 to 1 for floats,"
     return Export(
         predictor=certificate.predictor,
         claim=export_claim(certificate, result),
         certificate=certificate,
         assumptions=(
-            *assumptions_of(run.config, split),
+            *dict.fromkeys(assumptions),
             *fixed.assumptions,
             "This export was not picked from several for its certificate.",
         ),

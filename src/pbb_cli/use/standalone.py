@@ -3,10 +3,11 @@
     python predict.py             checks this script and the network against examples.json
     python predict.py FILE...     prints a label for each example
 
-FILE is what the network was trained on: a UTF-8 CSV, an .npy array, or 8-bit images. The script needs numpy,
-safetensors or (with model.onnx) onnxruntime, and Pillow for images. It stops at a number or a date that it cannot
-read, and counts the categories that the network does not know. Unlike `pbb predict`, it notices nothing else that
-is unlike the training data, for which the certificate in certificate.html does not hold.
+FILE is what the network was trained on: a UTF-8 CSV with no titles or totals, an .npy array with its channels first,
+or 8-bit images. Blank rows are skipped. The script needs numpy, safetensors or (with model.onnx) onnxruntime, and
+Pillow for images. It stops at a number or a date that it cannot read, and counts the categories that the network does
+not know. Unlike `pbb predict`, it notices nothing else that is unlike the training data, for which the certificate in
+certificate.html does not hold.
 """
 
 import csv
@@ -100,13 +101,29 @@ def from_csv(path: Path, table: Json) -> Any:
     with path.open(encoding="utf-8-sig", newline="") as file:
         delimiter = max(",;\t|", key=file.readline().count)
         file.seek(0)
-        lines = [line for line in csv.reader(file, delimiter=delimiter, skipinitialspace=True) if line]
+        lines = list(csv.reader(file, delimiter=delimiter, skipinitialspace=True))
+    lines = [line for line in lines if "".join(line).strip()]
     if table["has_header"]:
-        names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in lines.pop(0)]
-    else:  # by position, with or without the target
+        names = distinct_names(lines.pop(0))
+    else:  # by position, with or without the target, and without empty columns at either side
+        used = [index for index, cells in enumerate(zip(*lines, strict=True)) if "".join(cells).strip()]
+        lines = [line[used[0] : used[-1] + 1] for line in lines]
         is_whole = len(lines[0]) == len(table["columns"])
         names = [column["name"] for column in table["columns"] if is_whole or column["kind"] != "target"]
+    if any(len(line) != len(names) for line in lines):
+        raise ValueError(f"each row must have {len(names)} cells")
     return from_rows([dict(zip(names, line, strict=True)) for line in lines], table)
+
+
+def distinct_names(header: list[str]) -> list[str]:
+    """As the columns in export.json are named."""
+    names: list[str] = []
+    for position, cell in enumerate(header, 1):
+        name = unicodedata.normalize("NFC", " ".join(cell.split())) or f"Unnamed: {position}"
+        while name in names:
+            name = f"{name} ({position})"
+        names.append(name)
+    return names
 
 
 def from_image(path: Path, form: Json) -> Any:

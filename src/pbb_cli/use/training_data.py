@@ -32,7 +32,7 @@ def reread(run: StoredRun, device: torch.device, progress: Progress) -> Training
     config = replace(run.config, dataset=replace(dataset, test_path=None))
     if not (dataset.reads_as_format1 and run.folder.read_config().dataset.test_path):
         split = load_split(config, device, progress, run.folder)
-        return TrainingData(config, split, list(_changes(run, split)), [])
+        return _without_new_doubts(TrainingData(config, split, list(_changes(run, split)), []), run)
 
     # Format 1 has one hash for the training file and the test file together.
     try:
@@ -49,6 +49,18 @@ def reread(run: StoredRun, device: torch.device, progress: Progress) -> Training
         "run has one hash for its training and its test file together, and that test file is not at hand."
     )
     return TrainingData(config, split, changes, [doubt])
+
+
+def _without_new_doubts(data: TrainingData, run: StoredRun) -> TrainingData:
+    """The hash is of the cells, so a copy may be laid out in a way of which the run could not have warned."""
+    stated = {*run.result.assumptions, *run.result.warnings}
+    new = [text for text in data.split.of_layout if text not in stated]
+    split = replace(
+        data.split,
+        assumptions=tuple(text for text in data.split.assumptions if text not in new),
+        warnings=tuple(text for text in data.split.warnings if text not in new),
+    )
+    return replace(data, split=split, open_questions=[f"Of this copy of the data: {text}" for text in new])
 
 
 def _changes(run: StoredRun, split: Split) -> Iterator[str]:

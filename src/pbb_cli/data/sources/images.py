@@ -41,6 +41,7 @@ class _Listing:
     ids: dict[str, NDArray[Any]]
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    of_layout: tuple[str, ...]
     left_out: dict[str, int]
 
 
@@ -65,6 +66,7 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
         source=source,
         assumptions=train.assumptions,
         warnings=train.warnings,
+        of_layout=train.of_layout,
         left_out=train.left_out,
     )
     # Tasks are made from pixels, so nothing may be left to the prior set.
@@ -111,6 +113,7 @@ def _list(path: Path, config: DatasetConfig, progress: Progress) -> _Listing:
         ids,
         listed.assumptions if listed else (),
         listed.warnings if listed else (),
+        listed.of_layout if listed else (),
         left_out,
     )
 

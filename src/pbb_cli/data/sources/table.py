@@ -51,6 +51,7 @@ def load(config: DatasetConfig, progress: Progress) -> Dataset:
         source=source,
         assumptions=train.assumptions,
         warnings=train.warnings,
+        of_layout=train.of_layout,
         left_out=train.left_out,
     )
 

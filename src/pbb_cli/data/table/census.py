@@ -11,221 +11,195 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.table import cells as convert
+from pbb_cli.data.table.contents import Contents, filled
 from pbb_cli.data.table.layout import TOTAL, Line
 from pbb_cli.data.table.table import Table
 
-_MOST_STRAYS = 10  # beyond this many, lines that each have a label of their own are rare classes
-_MOSTLY = 0.9
-_NAMES_OF_TARGETS = ("y", "label", "class", "target", "outcome", "result", "category")
+_FEW = 10  # lines; an ordinary file has no more notes, units and totals than this
 
 
 @dataclass(frozen=True)
-class Header:
-    is_example: bool
-    is_doubtful: bool = False
+class Swallowed:
+    line: int
+    is_certain: bool
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    """Or a rule that is drawn across the file."""
+    return bool(re.match(r"#+(\s|$)|[-=_]{3}", cells[0]))
 
 
 class Census:
-    """What a whole table holds. `no_label` lists the words that stand for a missing label."""
+    """The labels of a whole file. `no_label` lists the words that stand for a missing one."""
 
     def __init__(self, table: Table, target: int, no_label: Sequence[str], declared: Sequence[str]) -> None:
-        self._table, self._target, self._no_label = table, target, no_label
-        self._numbers = functools.cache(self._measure_numbers)
+        self.table, self.target, self.contents, self._no_label = table, target, Contents(table), no_label
         self._as_label = functools.cache(self._spell_label)
-        self._count = functools.cache(self._count_cell)
-        self._labels = labels = convert.words(table.columns[target], no_label)
-        counted = pc.value_counts(labels)
+        self._labels = convert.words(table.columns[target], no_label)
+        counted = pc.value_counts(self._labels)
         self._in_table = Counter(dict(zip(*(part.to_pylist() for part in counted.flatten()), strict=True)))
         self._in_table.update(dict.fromkeys(declared, 2))
         del self._in_table[""]
-        aside = [line for line in table.aside if not self._is_above_header(line)]
-        self._counts = self._in_table + Counter(self._label(line.cells) for line in aside)
+        self._others = [line for line in table.aside if not self._is_above_header(line)]
+        self._counts = self._in_table + Counter(self.label(line.cells) for line in self._others)
+        self._above = [
+            line for line in table.aside if self._is_above_header(line) and len(line.cells) >= table.width
+        ]
+        self._counts_above = Counter(
+            self.label(line.cells) for line in self._above if not _is_comment(line.cells)
+        )
+        del self._counts_above[""]
+        self.strays = self._find_strays()
 
-        lines = [self._own_cells(line.cells) for line in aside if len(line.cells) >= table.width]
-        once = [label for label in self._in_table if self._counts[label] == 1]
-        if len(once) <= MAX_CLASSES:  # a target with more is refused
-            rows = pc.is_in(labels, pa.array(once, pa.string()))
-            taken = (
-                convert.as_text(column.filter(rows)).fill_null("").to_pylist() for column in table.columns
-            )
-            lines += map(list, zip(*taken, strict=True))
-        kinds = {self._as_label(cells[target]): self._kind_of_stray(cells) for cells in lines}
-        strays = {label: kind for label, kind in kinds.items() if kind and self._counts[label] == 1}
-        # By the one cell that each has in the target column.
-        self.strays: dict[str, str] = strays if len(strays) <= _MOST_STRAYS else {}
+    def label(self, cells: Sequence[str]) -> str:
+        """Of a line's cells as the file has them. A short line may have lost its empty cells."""
+        cells = self._split_again(cells[0]) if len(cells) == 1 else cells
+        position = self.table.positions[self.target]
+        is_last = self.target == len(self.table.positions) - 1
+        if position >= len(cells) and not (cells and (is_last or len(cells) == 1)):
+            return ""
+        return self._as_label(cells[min(position, len(cells) - 1)])
+
+    def own_cells(self, cells: Sequence[str]) -> list[str]:
+        """Those in the table's columns."""
+        return [cells[position].strip() if position < len(cells) else "" for position in self.table.positions]
+
+    def misfits(self, own_cells: Sequence[str]) -> set[int]:
+        """The features whose cell is unlike the others of its column."""
+        return {
+            index
+            for index, cell in filled(own_cells).items()
+            if index != self.target and not self.contents.fits(index, cell)
+        }
+
+    def is_a_class(self, label: str) -> bool:
+        return label in self._in_table
+
+    def classes_above_header(self) -> set[str]:
+        """Labels that several titles share, as they do if a class was sorted to the top."""
+        if any(line.kind == "skipped" for line in self._above):
+            return set()
+        return {label for label, count in self._counts_above.items() if count > 1}
+
+    def is_example(self, cells: Sequence[str]) -> bool:
+        """Of a line that is not above a header."""
+        label = self.label(cells)
+        if len(cells) >= self.table.width:
+            return bool(label) and label not in self.strays
+        if _is_comment(cells) or not label:
+            return False
+        if self.is_a_class(label):
+            return True
+        # A whole class may have been set aside. But a lone word that recurs is more often a divider.
+        is_lone_word = len(cells) == 1 == len(self._split_again(cells[0])) and not convert.looks_numeric(
+            label
+        )
+        may_stand_alone = self.target == 0 or self.table.is_spaced
+        return self._counts[label] > _FEW and (may_stand_alone or not is_lone_word)
+
+    def missed_examples(self) -> list[Line]:
+        return [line for line in self._others if self.is_example(line.cells) and not self._is_a_count(line)]
+
+    def examples_above_header(self) -> list[Line]:
+        """A title may hold anything, so a line counts only if it is just like a row, or many share its label."""
+        return [
+            line
+            for line in self._above
+            if self._counts_above[label := self.label(line.cells)] > _FEW
+            or (self.is_a_class(label) and not self.misfits(self.own_cells(line.cells)))
+        ]
+
+    def plainly_lost(self) -> list[Line]:
+        """The lines that were set aside by a guess, and that nobody would take for notes."""
+        missed = [
+            line
+            for line in self.missed_examples()
+            if self.is_a_class(label := self.label(line.cells))
+            or (self._counts[label] > 2 and any(map(str.isalnum, label)))
+        ]
+        return missed + [line for line in self.examples_above_header() if line.kind == "title"]
+
+    def doubtful_lines(self) -> list[Line]:
+        """Of those that stay aside, the ones that could be examples: all of them, if they are many."""
+        guessed = [
+            line
+            for line in self.table.aside
+            if line.kind != "skipped" and self.label(line.cells) and not _is_comment(line.cells)
+        ]
+        counts = Counter(self.label(line.cells) for line in guessed)
+        return [
+            line
+            for line in guessed
+            if len(guessed) > _FEW or self.is_a_class(label := self.label(line.cells)) or counts[label] > 1
+        ]
+
+    def swallowed_example(self) -> Swallowed | None:
+        """The row in which a quote, which may be a stray one, spans the most lines with a label."""
+        counts = {
+            number: sum(self.is_a_class(self.label(part)) for part in parts)
+            for number, parts in self.table.joined.items()
+        }
+        number = max(counts, key=lambda number: counts[number], default=None)
+        if number is None or counts[number] < 2:
+            return None
+        # Two columns may well be a text of a few lines, and its label.
+        return Swallowed(number, is_certain=self.table.width > 2 or counts[number] > _FEW)
 
     def stray_rows(self) -> dict[int, str]:
         """What each of the table's own rows is that is no example."""
         rows = {pc.index(self._labels, label).as_py(): kind for label, kind in self.strays.items()}
         return {row: kind for row, kind in rows.items() if row >= 0}
 
-    def is_example(self, cells: Sequence[str]) -> bool:
-        """Of a line's cells as the file has them, if the line is not above a header."""
-        label = self._label(cells)
-        if len(cells) >= self._table.width:
-            return bool(label) and label not in self.strays
-        return self._recurs(label, cells) and not re.match(r"#+(\s|$)", cells[0])
+    def _find_strays(self) -> dict[str, str]:
+        """What each whole line is that is no example, by the cell that it alone has in the target column."""
+        lines = [self.own_cells(line.cells) for line in self._others if len(line.cells) >= self.table.width]
+        once = [label for label in self._in_table if self._counts[label] == 1]
+        if len(once) <= MAX_CLASSES:  # a target with more is refused
+            rows = pc.is_in(self._labels, pa.array(once, pa.string()))
+            taken = (
+                convert.as_text(column.filter(rows)).fill_null("").to_pylist()
+                for column in self.table.columns
+            )
+            lines += map(list, zip(*taken, strict=True))
+        kinds = {self._as_label(cells[self.target]): self._kind_of_stray(cells) for cells in lines}
+        strays = {label: kind for label, kind in kinds.items() if kind and self._counts[label] == 1}
+        return strays if len(strays) <= _FEW else {}  # more of them are rare classes
 
-    def missed_examples(self) -> list[Line]:
-        return [
-            line
-            for line in self._table.aside
-            if not self._is_above_header(line) and self.is_example(line.cells) and not self._is_a_count(line)
-        ]
-
-    def examples_above_header(self) -> list[Line]:
-        """A title may hold anything, so a line counts only if it is just like a row, or has company."""
-        lines = self._labelled_above_header()
-        counts = Counter(self._label(line.cells) for line in lines)
-        # Titles stand in the first column, so it is no surprise that they have a cell there.
-        is_first = self._table.positions[self._target] == self._table.positions[0]
-
-        def is_example(cells: Sequence[str]) -> bool:
-            label = self._label(cells)
-            if label in self._in_table:
-                return counts[label] > 1 or not self._misfits(self._own_cells(cells))
-            if is_first and self._is_unlike_a_class(label):
-                return False
-            is_shared = counts[label] > 1 and any(map(str.isalnum, label))
-            return is_shared or (len(lines) > _MOST_STRAYS and not is_first)
-
-        return [line for line in lines if is_example(line.cells)]
-
-    def doubtful_titles(self) -> list[Line]:
-        """They hold a class, but are otherwise unlike a row."""
-        lines = [*self._labelled_above_header(), *filter(self._is_a_count, self._table.aside)]
-        return [line for line in lines if line.kind == "title" and self._label(line.cells) in self._in_table]
-
-    def swallowed_example(self) -> int | None:
-        """The line at which a stray quote makes one row of several."""
-        for number, parts in self._table.joined.items():
-            if (
-                sum(len(part) == self._table.width and self._label(part) in self._in_table for part in parts)
-                > 1
-            ):
-                return number
-        return None
-
-    def has_a_common_label(self, line: Line) -> bool:
-        return self._recurs(self._label(line.cells), line.cells)
-
-    def judge_header(self) -> Header:
-        """Whether the row that was taken for a header is one."""
-        cells, label = self._own_cells(self._table.header), self._label(self._table.header)
-        if not label:
-            return Header(is_example=False)
-        above = {self._label(line.cells) for line in self.examples_above_header() if line.kind == "title"}
-        recurs = label in self._in_table or label in above
-        filled = {index: cell for index, cell in self._filled(cells).items() if index != self._target}
-        are_distinct = len(set(filled.values())) == len(filled)
-        copies = self._table.header_copies
-        if copies and (recurs or not are_distinct):
-            return Header(is_example=True)
-        if not recurs and self._names_a_target(label):
-            return Header(is_example=False)
-        if len(copies) > max(3, len(self._table) / 20):
-            # Files that were joined repeat their header too, but with rows in between.
-            return Header(is_example=bool((np.diff([-1, *copies]) == 1).any()), is_doubtful=True)
-
-        numbers = {index: cell for index, cell in filled.items() if convert.looks_numeric(cell)}
-        if self._is_series(numbers | ({self._target: label} if recurs else {}), is_new=not recurs):
-            return Header(is_example=False, is_doubtful=recurs)
-        fitting = sum(index in numbers or self._occurs(index, cell) for index, cell in filled.items())
-        names = len(self._misfits(cells) - numbers.keys())
-        if not recurs:
-            is_example = not filled or (fitting > 0 and not names)
-            return Header(is_example, is_doubtful=is_example)
-        # A column may be called after one of its classes, as y is after y and n.
-        has_gaps = len(filled) < len(cells) - 2  # beyond the index, which pandas leaves unnamed
-        if not names or not are_distinct or has_gaps or (fitting and label in above):
-            return Header(is_example=True)
-        return Header(is_example=fitting >= names, is_doubtful=True)
-
-    def _names_a_target(self, label: str) -> bool:
-        return label.casefold() in _NAMES_OF_TARGETS or (
-            self._is_numeric(self._target) and not convert.looks_numeric(label)
-        )
-
-    def _is_series(self, cells: dict[int, str], *, is_new: bool) -> bool:
-        """Whether numbers are names, as years, wavelengths and the positions that pandas writes are."""
-        values = convert.numbers(pa.array(cells.values(), pa.string()), (), ".")
-        if not len(values) or np.isnan(values).any():
-            return False
-        if all(self._is_far(index, value) for index, value in zip(cells, values, strict=True)):
-            return True
-        steps = np.diff(values)
-        if len(steps) == 0 or steps[0] <= 0 or not np.allclose(steps, steps[0] if len(steps) > 1 else 1):
-            return False
-        return (is_new and values[0] == 0) or not all(self._occurs(*item) for item in cells.items())
-
-    def _kind_of_stray(self, cells: Sequence[str]) -> str | None:
+    def _kind_of_stray(self, own_cells: Sequence[str]) -> str | None:
         """What a line is, if not an example, given that no other line has its label."""
-        filled, label = self._filled(cells), self._as_label(cells[self._target])
-        if not label or not filled:
+        cells, label = filled(own_cells), self._as_label(own_cells[self.target])
+        if not label or not cells:
             return None
-        first, word = next(iter(filled.items()))
+        first, word = next(iter(cells.items()))
         is_wordless = not any(map(str.isalpha, label))
-        if TOTAL.fullmatch(word) and (first == self._target or is_wordless) and self._count(first, word) <= 1:
+        if (
+            TOTAL.fullmatch(word)
+            and (first == self.target or is_wordless)
+            and self.contents.count(first, word) <= 1
+        ):
             return "totals"
-        if list(filled) == [0] and self._is_unlike_a_class(label):
+        if list(cells) == [0] and self._is_unlike_a_class(label):
             return "note"
-        if not any(map(convert.looks_numeric, filled.values())) and self._words_for_numbers(cells) > 1:
+        if (
+            not any(map(convert.looks_numeric, cells.values()))
+            and sum(map(self.contents.is_numeric, cells)) > 1
+        ):
             return "units"
         return None
 
     def _is_unlike_a_class(self, text: str) -> bool:
-        classes = [label for label in self._in_table if self._counts[label] > 1]
+        classes = [label for label, count in self._counts.items() if label and count > 1]
         if all(map(convert.looks_numeric, classes)):
             return not convert.looks_numeric(text)
         return text.startswith("#") or len(text.split()) > max(len(label.split()) for label in classes)
 
     def _is_above_header(self, line: Line) -> bool:
-        return line.kind == "skipped" or (line.kind == "title" and self._table.has_header)
-
-    def _own_cells(self, cells: Sequence[str]) -> list[str]:
-        """Those in the table's columns."""
-        return [
-            cells[position].strip() if position < len(cells) else "" for position in self._table.positions
-        ]
-
-    def _label(self, cells: Sequence[str]) -> str:
-        """A short line may have lost its empty cells, or have another separator."""
-        parts = re.split(r"[,;|\s]+", cells[0].strip()) if len(cells) == 1 else []
-        if len(parts) == self._table.width and not self._misfits(self._own_cells(parts)):
-            cells = parts
-        position = self._table.positions[self._target]
-        is_last = self._target == len(self._table.positions) - 1
-        if position >= len(cells) and not (cells and (is_last or len(cells) == 1)):
-            return ""
-        return self._as_label(cells[min(position, len(cells) - 1)])
-
-    def _spell_label(self, cell: str) -> str:
-        return convert.words(pa.array([cell], pa.string()), self._no_label)[0].as_py()
-
-    def _recurs(self, label: str, cells: Sequence[str]) -> bool:
-        """A whole class may have been set aside. Lines that part a file's sections recur too, and are none."""
-        if label in self._in_table:
-            return True
-        if len(cells) < self._table.width:
-            may_be_a_label = self._target == 0 or self._table.is_spaced
-            if not may_be_a_label or self._is_unlike_a_class(label):
-                return False
-        return self._counts[label] > 2 and any(map(str.isalnum, label))
-
-    def _labelled_above_header(self) -> list[Line]:
-        return [
-            line
-            for line in self._table.aside
-            if self._is_above_header(line)
-            and len(line.cells) >= self._table.width
-            and self._label(line.cells)
-        ]
+        return line.kind == "skipped" or (line.kind == "title" and self.table.has_header)
 
     def _is_a_count(self, line: Line) -> bool:
         """Some files begin with the number of their rows or classes, which may happen to be a label."""
@@ -233,55 +207,18 @@ class Census:
             line.kind == "title"
             and len(line.cells) == 1
             and line.cells[0].strip().isdigit()
-            and sum(other.kind == "title" for other in self._table.aside) == 1
+            and sum(other.kind == "title" for other in self.table.aside) == 1
         )
 
-    def _misfits(self, cells: Sequence[str]) -> set[int]:
-        """The features whose cell is unlike the others of its column."""
-        return {
-            index
-            for index, cell in self._filled(cells).items()
-            if index != self._target
-            and not (self._is_numeric(index) and convert.looks_numeric(cell))
-            and not self._occurs(index, cell)
-            and not self._is_free_text(index)
-        }
+    def _split_again(self, line: str) -> list[str]:
+        """A row may have another separator. But a sentence, such as "Page 1 of 1", has spaces too."""
+        parts = re.split(r"[,;|\t]", line.strip())
+        if len(parts) == self.table.width:
+            return parts
+        parts = re.split(r"[,;|\s]+", line.strip())
+        if len(parts) == self.table.width and 2 * len(self.misfits(self.own_cells(parts))) < len(parts):
+            return parts
+        return [line]
 
-    @staticmethod
-    def _filled(cells: Sequence[str]) -> dict[int, str]:
-        return {
-            index: cell.strip() for index, cell in enumerate(cells) if cell.strip() not in convert.MISSING
-        }
-
-    def _words_for_numbers(self, cells: Sequence[str]) -> int:
-        return sum(
-            not convert.looks_numeric(cell) and self._is_numeric(index)
-            for index, cell in self._filled(cells).items()
-        )
-
-    def _count_cell(self, index: int, cell: str) -> int:
-        text = convert.words(self._table.columns[index], ())
-        return pc.sum(pc.equal(text, convert.words(pa.array([cell]), ())[0]), min_count=0).as_py()
-
-    def _occurs(self, index: int, cell: str) -> bool:
-        return self._count(index, cell) > 0
-
-    def _is_far(self, index: int, value: float) -> bool:
-        low, high, _ = self._numbers(index)
-        return not 2 * low - high <= value <= 2 * high - low
-
-    def _is_numeric(self, index: int) -> bool:
-        return self._numbers(index)[2] >= _MOSTLY
-
-    def _is_free_text(self, index: int) -> bool:
-        column = self._table.columns[index]
-        return not self._is_numeric(index) and len(pc.unique(column)) > len(column) / 2
-
-    def _measure_numbers(self, index: int) -> tuple[float, float, float]:
-        """The least and the greatest, and their share of the column's cells."""
-        column = self._table.columns[index]
-        values = convert.numbers(column, convert.MISSING, ".")
-        values = values[~np.isnan(values)]
-        if not len(values):
-            return np.nan, np.nan, 0.0
-        return values.min(), values.max(), len(values) / convert.is_present(column, convert.MISSING).sum()
+    def _spell_label(self, cell: str) -> str:
+        return convert.words(pa.array([cell], pa.string()), self._no_label)[0].as_py()

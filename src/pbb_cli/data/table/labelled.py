@@ -35,6 +35,7 @@ class LabelledTable:
     examples: RawExamples  # its inputs are row numbers
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    of_layout: tuple[str, ...]
 
     def ids(self, missing: Sequence[str], besides_named: Sequence[str] = ()) -> dict[str, NDArray[Any]]:
         """The columns that look like ids, whether or not they are used, with a number for each value."""
@@ -133,4 +134,5 @@ def _labelled(
         examples=RawExamples(rows, labels[rows], groups, owners=owners, origins=origins),
         assumptions=assumptions,
         warnings=(*sample.warnings, *warnings),
+        of_layout=(*sample.assumptions, *sample.warnings),
     )

@@ -1,12 +1,14 @@
 """Reads a training file so that no guess about its layout can take an example out of the sample (V11)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pbb_cli.config.schema import DatasetConfig
 from pbb_cli.data.table import targets
-from pbb_cli.data.table.census import Census, Header
+from pbb_cli.data.table.census import Census
 from pbb_cli.data.table.files import read_table
+from pbb_cli.data.table.header import Header, judge_header
 from pbb_cli.data.table.layout import Expectation, Line
 from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError, RunError
@@ -43,7 +45,7 @@ def read_sample(path: Path, config: DatasetConfig) -> Sample:
     is_named = any(not name.isdigit() and table.find(name) is not None for name in expected.names)
     header = Header(is_example=False)
     if table.has_header and config.header == "auto" and not is_named:
-        header = census.judge_header()
+        header = judge_header(census)
     if header.is_example:
         table = read_table(path, replace(config, header=False), expected)
         census = census_of(table)
@@ -51,40 +53,9 @@ def read_sample(path: Path, config: DatasetConfig) -> Sample:
         expected = replace(expected, is_example=census.is_example)
         table = read_table(path, replace(config, header=table.has_header), expected)
         census = census_of(table)
-    swallowed = census.swallowed_example()
-    if swallowed and table.width > 2:  # two columns may be a text of several lines and its label
-        raise InputError(
-            f"a stray quote in line {swallowed:,} makes one row of several. Remove or double it."
-        )
-    above = census.examples_above_header()
-    for line in census.missed_examples() + (above if config.skip_rows is None else []):
-        raise InputError(
-            f"the line {_shown(line)} has a label, but does not stand among the table's rows. Move it there, or "
-            "set dataset.skip_rows and dataset.header."
-        )
+    _refuse_misplaced_examples(census, config)
 
-    assumptions, warnings = [], []
-    if above:
-        warnings.append(
-            f"dataset.skip_rows leaves out {len(above):,} line(s) with a label, such as {_shown(above[0])}. If they "
-            "are examples and the file is sorted, the certificate is too low: lower dataset.skip_rows."
-        )
-    for line in census.doubtful_titles():
-        warnings.append(
-            f"The line {_shown(line)} was taken for a title, though it holds a label. If it is an example, move it "
-            "among the rows, and otherwise set dataset.skip_rows."
-        )
-    if header.is_doubtful:
-        taken, other = ("an example", "a header") if header.is_example else ("a header", "an example")
-        warnings.append(
-            f"The first row was taken for {taken}, though it could be {other}. "
-            "Set dataset.header=true or dataset.header=false."
-        )
-    if swallowed:
-        warnings.append(
-            f"A quoted cell in line {swallowed:,} spans lines that look like rows. If they are, its quote is a stray "
-            "one: remove or double it."
-        )
+    assumptions = []
     if census.strays:
         assumptions.append(
             "A line is a note, units or totals, and no example, if its cell in the target column is "
@@ -94,13 +65,47 @@ def read_sample(path: Path, config: DatasetConfig) -> Sample:
         table = table.without(strays)
         if not len(table):
             raise InputError("it has no rows of data. Check the file.")
-    return Sample(table, tuple(assumptions), tuple(warnings))
+    return Sample(table, tuple(assumptions), tuple(_doubts(census, header)))
+
+
+def _refuse_misplaced_examples(census: Census, config: DatasetConfig) -> None:
+    if (row := census.swallowed_example()) and row.is_certain:
+        raise InputError(f"a stray quote in line {row.line:,} makes one row of several. Remove or double it.")
+    above = census.examples_above_header() if config.skip_rows is None else []
+    for line in census.missed_examples() + above:
+        raise InputError(
+            f"the line {_shown(line)} has a label, but does not stand among the table's rows. Move it there, or "
+            "set dataset.skip_rows and dataset.header."
+        )
+
+
+def _doubts(census: Census, header: Header) -> Iterator[str]:
+    if skipped := census.examples_above_header():
+        yield (
+            f"dataset.skip_rows leaves out {len(skipped):,} line(s) with a label, such as {_shown(skipped[0])}. If "
+            "they are examples and the file is sorted, the certificate is too low: lower dataset.skip_rows."
+        )
+    if lines := census.doubtful_lines():
+        yield (
+            f"{len(lines):,} line(s) that could hold a label, such as {_shown(lines[0])}, were taken for titles or "
+            "notes. If they are examples, the certificate may be too low: write them as the other rows are written. "
+            "If not, remove them, or set dataset.skip_rows for those at the top."
+        )
+    if header.is_doubtful:
+        taken, other = ("an example", "a header") if header.is_example else ("a header", "an example")
+        yield (
+            f"The first row was taken for {taken}, though it could be {other}. "
+            "Set dataset.header=true or dataset.header=false."
+        )
+    if row := census.swallowed_example():
+        yield (
+            f"A quoted cell in line {row.line:,} spans lines that look like rows. If they are, the certificate may be "
+            "too low: remove or double its quote."
+        )
 
 
 def _refuse_lost_examples(path: Path, census: Census) -> None:
-    lost = [line for line in census.missed_examples() if census.has_a_common_label(line)]
-    lost += [line for line in census.examples_above_header() if line.kind == "title"]
-    if lost:
+    if lost := census.plainly_lost():
         raise RunError(
             f"This run left out {len(lost):,} labelled row(s) of {path}, such as {_shown(lost[0])}, so its "
             "certificate may be too low. Train again."
