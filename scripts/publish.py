@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from benchmarks.tables import as_markdown
 from pbb_cli.report.best import pick_best, render_best
@@ -13,6 +13,7 @@ from pbb_cli.report.published import read_published
 from pbb_cli.report.tables import render
 from pbb_cli.store.collection import collect
 from pbb_cli.store.documents import write_document
+from pbb_cli.use.stored import without_folders
 from scripts import doc_tables
 from scripts.doc_tables import RESULTS
 from scripts.jobs import RUNS
@@ -25,10 +26,7 @@ _SECTION = re.compile(r"(<!-- generated ?(\w*) -->\n).*?(<!-- /generated -->)", 
 def copy_results(study: str) -> None:
     """Paths are cut to their last part, since the rest describes one machine."""
     for run in collect([RUNS / study]).runs if (RUNS / study).exists() else []:
-        config, name = json.loads(json.dumps(run.result.config)), run.folder.path.name
-        for section, key in (("dataset", "path"), ("dataset", "test_path"), ("prior", "path")):
-            if config[section].get(key):
-                config[section][key] = PurePath(config[section][key]).name
+        config, name = without_folders(run.result.config), run.folder.path.name
         if name.isdigit():  # a job of a sweep
             name = "-".join(config[group]["name"] for group in ("architecture", "prior", "objective"))
         (target := RESULTS / study / name).mkdir(parents=True, exist_ok=True)

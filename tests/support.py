@@ -80,6 +80,21 @@ def read_table_split(content, *overrides):
     return load_split(config, CPU, Progress())
 
 
+def flat(text):
+    return " ".join(text.split())
+
+
+def succeed(pbb, *arguments):
+    outcome = pbb(*arguments)
+    assert outcome.status == 0, (arguments, outcome)
+    return outcome
+
+
+def assert_fails(outcome, words):
+    """Of `pbb verify`."""
+    assert outcome.status == 1 and words in flat(outcome.out.partition("FAILED")[2]), outcome
+
+
 def read_result(folder):
     return json.loads((folder / "result.json").read_text())
 

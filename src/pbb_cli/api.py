@@ -130,9 +130,7 @@ class ExportedModel:
     def __init__(self, stored: StoredExport, module: nn.Module | None) -> None:
         self._stored, self._module = stored, module
         self._deployed: Deployed | None = None
-        self._reading = inputs.as_guessed(
-            (stored.run.config if stored.run else plan([]).jobs[0].config).dataset
-        )
+        self._reading = inputs.as_guessed(stored.config.dataset)
         self.folder: Path = stored.folder.path
         self.record: Export = stored.record
 

@@ -17,6 +17,7 @@ from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
 from pbb_cli.errors import InputError
 from pbb_cli.methods._inherit import inherited_form, inherits
+from pbb_cli.methods._network import is_own_split
 from pbb_cli.monitor import Monitor, Progress
 from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.summary import summarise
@@ -70,8 +71,7 @@ def load_split(
 
 def _was_trained_on(split: Split, config: Config, folder: RunFolder) -> bool:
     if folder.weights.exists():
-        notes = read_weights_file(folder.weights)[1]
-        return (notes.split_sha256, notes.form) == (split.sha256, split.form)
+        return is_own_split(read_weights_file(folder.weights)[1], split)
     return _checkpoints(config, split, folder).are_own()
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, assert_refused, read_result
+from support import ROOT, assert_refused, read_result, succeed
 
 RELEASED = ROOT / "tests" / "released"
 PREDICTIONS = json.loads((RELEASED / "47cb102" / "predictions.json").read_text())
@@ -23,14 +23,8 @@ def copy(isolated, tmp_path):
     shutil.copytree(RELEASED / "47cb102", tmp_path, dirs_exist_ok=True)
 
 
-def succeed(pbb, *arguments):
-    outcome = pbb(*arguments)
-    assert outcome.status == 0, (arguments, outcome)
-    return outcome.out
-
-
 def predicted(pbb, *arguments):
-    return pd.read_csv(io.StringIO(succeed(pbb, "predict", *arguments)), dtype={"label": str})
+    return pd.read_csv(io.StringIO(succeed(pbb, "predict", *arguments).out), dtype={"label": str})
 
 
 def certificates(folder):
@@ -50,12 +44,12 @@ def test_every_released_method_has_a_folder():
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb, name):
     before = {file: file.read_bytes() for file in Path(name).rglob("*.*")}
-    assert "Risk certificate" in succeed(pbb, "resume", name)
-    assert "Cert. 0-1" in succeed(pbb, "table", name)
-    assert "checks out" in succeed(pbb, "verify", name, "--draws=200")
+    assert "Risk certificate" in succeed(pbb, "resume", name).out
+    assert "Cert. 0-1" in succeed(pbb, "table", name).out
+    assert "checks out" in succeed(pbb, "verify", name, "--draws=200").out
     succeed(pbb, "certify", name, "hydra.run.dir=again")
     assert certificates("again") == pytest.approx(certificates(name), abs=1e-3)
-    assert "checks out" in succeed(pbb, "verify", "again", "--draws=20")
+    assert "checks out" in succeed(pbb, "verify", "again", "--draws=20").out
     assert before == {file: file.read_bytes() for file in Path(name).rglob("*.*")}
 
 
@@ -107,14 +101,14 @@ def test_an_interrupted_run_goes_on_from_where_it_was(pbb, name, work_left):
     assert_same_tensors(folder / "weights.safetensors", "backprop/weights.safetensors")
     # Weights that are stored only now get draws of their own.
     assert certificates(folder) == pytest.approx(certificates("backprop"), abs=0.02 if work_left else 1e-3)
-    assert "checks out" in succeed(pbb, "verify", folder, "--draws=200")
+    assert "checks out" in succeed(pbb, "verify", folder, "--draws=200").out
 
 
 def test_an_interrupted_sweep_runs_the_job_that_is_left(pbb):
     before = Path("interrupted/sweep/0/result.json").read_bytes()
     succeed(pbb, "resume", "interrupted/sweep")
     assert Path("interrupted/sweep/0/result.json").read_bytes() == before
-    table = pd.read_csv(io.StringIO(succeed(pbb, "table", "interrupted/sweep", "--format=csv")))
+    table = pd.read_csv(io.StringIO(succeed(pbb, "table", "interrupted/sweep", "--format=csv").out))
     assert table.runs.tolist() == [2]
 
 
@@ -129,7 +123,7 @@ def test_a_run_that_was_interrupted_under_pyarrow_24_goes_on(pbb):
     outcome = pbb("resume", "interrupted/pyarrow24")
     assert outcome.status == 0 and outcome.err.count(" epoch ") == 3, outcome
     assert_same_tensors("interrupted/pyarrow24/weights.safetensors", "pyarrow24/weights.safetensors")
-    assert "checks out" in succeed(pbb, "verify", "interrupted/pyarrow24", "--draws=200")
+    assert "checks out" in succeed(pbb, "verify", "interrupted/pyarrow24", "--draws=200").out
 
 
 def test_dates_that_were_stored_by_a_workbooks_spelling_are_found_in_a_csv(pbb):
@@ -148,7 +142,7 @@ def test_inputs_unlike_a_runs_own_are_not_called_certified(pbb):
 def test_an_export_is_verified_and_predicts_the_same_with_or_without_its_run(pbb, name):
     file = "points.npz" if "recursive" in name else "shop.xlsx"
     value = json.loads(Path(name, "export.json").read_text())["certificate"]["value"]
-    assert "checks out" in succeed(pbb, "verify", name)
+    assert "checks out" in succeed(pbb, "verify", name).out
     shutil.copytree(name, "sent/alone")
     for folder in (name, "sent/alone"):
         succeed(pbb, "report", folder)
@@ -163,9 +157,9 @@ def test_a_run_is_verified_and_exported_without_its_test_file(pbb, test_file):
     Path("shop_test.csv").unlink()
     if test_file == "different":
         Path("shop_test.csv").write_text("".join(lines[:20]))
-    assert "not at hand" in " ".join(succeed(pbb, "verify", "backprop", "--draws=200").split())
+    assert "not at hand" in " ".join(succeed(pbb, "verify", "backprop", "--draws=200").out.split())
     succeed(pbb, "export", "backprop", "--out=sent/new")
-    assert "checks out" in succeed(pbb, "verify", "sent/new")
+    assert "checks out" in succeed(pbb, "verify", "sent/new").out
     rows = pd.read_excel("shop.xlsx")
     rows.loc[3, "income"] += 1
     rows.to_excel("shop.xlsx", index=False)

@@ -9,14 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 from safetensors.torch import load_file
-from support import blobs, customers, save_table
+from support import blobs, customers, flat, save_table
 from torch import nn
 
 from pbb_cli import api
-
-
-def flat(text):
-    return " ".join(text.split())
 
 
 def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditions(pbb, train, tmp_path):

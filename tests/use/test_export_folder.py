@@ -19,23 +19,24 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from scipy import stats
-from support import ROOT, TINY, assert_refused, blobs, customers, read_table_split, save_table
+from support import (
+    ROOT,
+    TINY,
+    assert_fails,
+    assert_refused,
+    blobs,
+    customers,
+    flat,
+    read_table_split,
+    save_table,
+    succeed,
+)
 
 from pbb_cli import __version__
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.split import shuffled_rows
 from pbb_cli.use import standalone
 from pbb_cli.use.made_up import inputs_of
-
-
-def flat(text):
-    return " ".join(text.split())
-
-
-def succeed(pbb, *arguments):
-    outcome = pbb(*arguments)
-    assert outcome.status == 0, (arguments, outcome)
-    return outcome
 
 
 def manifest_of(folder):
@@ -63,11 +64,6 @@ def forge(folder, change=None):
     if change:
         change(manifest)
     Path(folder, "export.json").write_text(json.dumps(manifest))
-
-
-def assert_fails(pbb, folder, words):
-    outcome = pbb("verify", folder)
-    assert outcome.status == 1 and words in flat(outcome.out.partition("FAILED")[2]), outcome
 
 
 @pytest.fixture
@@ -156,22 +152,22 @@ def test_v9_each_class_has_its_own_n_and_a_share_of_delta_and_the_runs_warnings_
 )
 def test_an_altered_claim_is_caught(pbb, exported, change, words):
     forge(exported, change)
-    assert_fails(pbb, exported, words)
+    assert_fails(pbb("verify", exported), words)
 
 
 def test_an_altered_file_is_caught_with_or_without_its_new_hash(pbb, exported):
     page = exported / "certificate.html"
     page.write_text(re.sub(r"<b>[\d.]+%", "<b>1.00%", page.read_text()))
-    assert_fails(pbb, exported, "certificate.html does not have its recorded hash")
+    assert_fails(pbb("verify", exported), "certificate.html does not have its recorded hash")
     forge(exported)
-    assert_fails(pbb, exported, "certificate.html has other figures")
+    assert_fails(pbb("verify", exported), "certificate.html has other figures")
 
     tensors = load_file(exported / "model.safetensors")
     save_file(tensors | {"output.bias": tensors["output.bias"] + 0.01}, exported / "model.safetensors")
     for command in (["predict", exported, "a.csv"], ["report", exported]):
         assert_refused(pbb(*command), "recorded hash")
     forge(exported)
-    assert_fails(pbb, exported, "not the one that the run gives")
+    assert_fails(pbb("verify", exported), "not the one that the run gives")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +190,7 @@ def test_other_words_or_code_fail_unless_another_version_wrote_them(pbb, exporte
         forge(exported)
 
     alter(__version__)
-    assert_fails(pbb, exported, "is not what pbb")
+    assert_fails(pbb("verify", exported), "is not what pbb")
     alter("9.0")
     doubts = flat(succeed(pbb, "verify", exported).out.partition("Not established")[2])
     assert "check it with pbb 9.0" in doubts and "are independent draws" in doubts
@@ -206,7 +202,7 @@ def test_a_profile_that_would_never_warn_is_caught(pbb, shop, exported):
         result = json.loads((run / "result.json").read_text())
         for profile in (None, result["profile"] | {"strange": [1] * len(result["profile"]["low"])}):
             (run / "result.json").write_text(json.dumps(result | {"profile": profile}))
-            assert_fails(pbb, folder, "The profile that `predict`")
+            assert_fails(pbb("verify", folder), "The profile that `predict`")
         (run / "result.json").write_text(json.dumps(result))
 
 
@@ -215,7 +211,7 @@ def test_swapped_labels_are_caught(pbb, exported):
     examples["labels"] = [{"yes": "no", "no": "yes"}[label] for label in examples["labels"]]
     (exported / "examples.json").write_text(json.dumps(examples))
     forge(exported)
-    assert_fails(pbb, exported, "examples.json does not hold")
+    assert_fails(pbb("verify", exported), "examples.json does not hold")
     forge(exported, lambda manifest: manifest["form"].update(classes=["yes", "no"]))
     assert_refused(pbb("predict", exported, "a.csv"), "other columns or classes")
 
@@ -230,7 +226,7 @@ def test_model_onnx_must_be_the_certified_network(pbb, shop):
     succeed(pbb, "export", shop["folder"], "--onnx", "--predictor=prior", "--out=other")
     shutil.copy("other/model.onnx", graph)
     forge("out")
-    assert_fails(pbb, "out", "it gives other outputs")
+    assert_fails(pbb("verify", "out"), "it gives other outputs")
 
     # This one differs only on inputs that no probe will meet.
     model = onnx.load_from_string(honest)
@@ -238,10 +234,10 @@ def test_model_onnx_must_be_the_certified_network(pbb, shop):
     limit.CopyFrom(onnx.numpy_helper.from_array(np.array(1e9, np.float32), limit.name))
     onnx.save(model, graph)
     forge("out")
-    assert_fails(pbb, "out", "gives another graph")
+    assert_fails(pbb("verify", "out"), "gives another graph")
 
     forge("out", lambda manifest: manifest["files"].pop("model.onnx"))
-    assert_fails(pbb, "out", "model.onnx is not listed")
+    assert_fails(pbb("verify", "out"), "model.onnx is not listed")
 
 
 @pytest.mark.parametrize("header", [True, False])
@@ -267,7 +263,7 @@ def test_the_script_predicts_from_raw_rows_as_pbb_does(pbb, train, header):
     Path("out/examples.json").write_text(json.dumps(shipped))
     assert "not those in examples.json" in run_script("out").stderr
     forge("out")
-    assert_fails(pbb, "out", "examples.json does not hold")
+    assert_fails(pbb("verify", "out"), "examples.json does not hold")
 
 
 def test_the_script_reads_each_cell_as_pbb_does(capsys):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter
-from support import assert_refused, blobs, customers, read_result, save_arrays, save_table
+from support import assert_fails, assert_refused, blobs, customers, read_result, save_arrays, save_table
 
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate
@@ -50,10 +50,6 @@ def alter_tensor(folder, name, *, rehash, by=1e-3):
     write_state(folder / "weights.safetensors", state)
     digest = hashlib.sha256((folder / "weights.safetensors").read_bytes()).hexdigest()
     edit(folder, lambda result, *_: result.update(weights_sha256=digest) if rehash else None)
-
-
-def assert_fails(outcome, words):
-    assert outcome.status == 1 and words in " ".join(outcome.out.partition("FAILED")[2].split()), outcome
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.config.amend import amend
-from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
 from pbb_cli.report.claims import conditions, paragraph, run_claim
 from pbb_cli.report.summary import summarise_export
@@ -62,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
     from pbb_cli.use.inputs import as_guessed, read_examples
     from pbb_cli.use.predict import deploy_export, deploy_run, open_trained, predict, write_csv
 
-    base = run.config if run else plan([]).jobs[0].config
+    base = stored.config
     guessed = replace(base, dataset=as_guessed(base.dataset))
     config = amend(guessed, options.overrides, allowed=("device", *_READING))[0]
     with showing_progress() as progress:

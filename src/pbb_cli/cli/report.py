@@ -30,6 +30,13 @@ def _history(run: Run) -> list[Epoch]:
         return []
 
 
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
+
+
 def _report_export(folder: ExportFolder, page: Path) -> int:
     record = folder.read_intact()
     if record.flaw:
@@ -37,10 +44,7 @@ def _report_export(folder: ExportFolder, page: Path) -> int:
     if page.resolve() == (folder.path / PAGE).resolve():
         raise InputError(f"--out {page} is one of the export's own files. Choose another name.")
     result = next((run.read_result() for run in folder.runs_of(record)), None)
-    try:
-        page.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {page.parent}: {error.strerror}. Choose another --out.") from None
+    _make_folder(page.parent)
     write_atomically(page, export_page(replace(record, folder=folder.path.resolve().name), result))
     print(f"Report: {page}")
     return 0
@@ -61,10 +65,7 @@ def main(arguments: Sequence[str]) -> int:
         return _report_export(ExportFolder(exports[0]), page)
     collection, published = gather(options.paths), read_published(options.beside)
     figures = page.with_name(f"{page.stem}-figures")
-    try:
-        figures.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {figures}: {error.strerror}. Choose another --out.") from None
+    _make_folder(figures)
 
     from pbb_cli.report.figures import draw  # matplotlib is slow to import
 

@@ -89,8 +89,12 @@ def made_up_inputs(config: Config, form: Form) -> torch.Tensor:
     return bits * (1.0 if config.architecture.inputs == "integers" else float(form.unit))
 
 
+def is_own_split(notes: Notes, split: Split) -> bool:
+    return (notes.split_sha256, notes.form) == (split.sha256, split.form)
+
+
 def require_split(notes: Notes, split: Split) -> None:
-    if (notes.split_sha256, notes.form) != (split.sha256, split.form):
+    if not is_own_split(notes, split):
         raise InputError(
             "The stored weights were trained on other data, or on another split of it, so their prior may "
             "have seen this bound set. Use the original data, or train again."

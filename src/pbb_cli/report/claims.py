@@ -45,11 +45,6 @@ def subject(certificate: Certificate) -> str:
     return f"the {certificate.predictor}"
 
 
-def units(result: Result) -> str:
-    """What must be independent."""
-    return "training examples" if result.data.rows is None else "training groups"
-
-
 def run_claim(result: Result) -> str:
     certificate = result.certificate["zero_one"]
     has_source_tasks = any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))

@@ -59,8 +59,8 @@ def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequenc
             f'<h2>{picture.title}</h2><p class="note">{escape(picture.caption)}</p>'
             f'<img alt="{picture.title}" src="{source}">'
         )
-    skipped = [f"{item.path}: {item.reason}" for item in (*collection.unreadable_sweeps, *collection.skipped)]
     assumptions = dict.fromkeys(text for run in collection.runs for text in run.result.assumptions)
+    skipped = [f"{item.path}: {item.reason}" for item in (*collection.unreadable_sweeps, *collection.skipped)]
     parts += [bullets("What a certificate assumes", list(assumptions)), bullets("Runs left out", skipped)]
     title = "Risk certificates"
     if len(collection.runs) == 1 and not skipped and is_for_a_model(collection.runs[0].result):

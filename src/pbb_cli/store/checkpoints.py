@@ -8,6 +8,8 @@ from pbb_cli.errors import InputError
 from pbb_cli.monitor import Checkpoints, State
 from pbb_cli.store.tensors import read_state, write_state
 
+_REMEDY = "Delete it, and resume to redo that stage."
+
 
 def fingerprint(*ingredients: object) -> str:
     return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()
@@ -23,15 +25,14 @@ class FolderCheckpoints(Checkpoints):
 
     def are_own(self) -> bool:
         """Whether every one that is there was made under this key."""
-        remedy = "Delete it, and resume to redo that stage."
-        states = (read_state(path, remedy=remedy) for path in self._folder.glob("*.safetensors"))
+        states = (read_state(path, remedy=_REMEDY) for path in self._folder.glob("*.safetensors"))
         return all(state.values.get("key") == self._key for state in states)
 
     def load(self, stage: str) -> State | None:
         path = self._folder / f"{stage}.safetensors"
         if not path.exists():
             return None
-        state = read_state(path, remedy="Delete it, and resume to redo that stage.")
+        state = read_state(path, remedy=_REMEDY)
         if state.values.get("key") != self._key:
             raise InputError(
                 f"The data or the settings have changed since {path} was written. "

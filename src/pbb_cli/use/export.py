@@ -45,8 +45,7 @@ from pbb_cli.store.run_folder import RESULT
 from pbb_cli.use import onnx_file
 from pbb_cli.use.made_up import made_up_examples
 from pbb_cli.use.predict import VALUES_PER_BATCH, open_trained
-from pbb_cli.use.shift import measure_profile
-from pbb_cli.use.stored import StoredRun, file_name
+from pbb_cli.use.stored import StoredRun, without_folders
 from pbb_cli.use.trained import Exported, FixedNetwork
 from pbb_cli.use.training_data import reread
 
@@ -180,7 +179,7 @@ def labels_of(logits: Tensor, form: Form) -> list[str]:
 
 
 def _examples(split: Split, module: nn.Module) -> bytes:
-    shown, inputs = made_up_examples(split, measure_profile(split))
+    shown, inputs = made_up_examples(split)
     with devices.exact_float32(CPU):
         logits = module(torch.from_numpy(inputs))
     parts = {"inputs": shown, "labels": labels_of(logits, split.form), "logits": logits.tolist()}
@@ -197,7 +196,7 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
                 earlier.predictor,
             )
     copies = {folder.run.weights: run.folder.weights.read_bytes()}
-    if run.config.dataset.reads_as_format1 and run.folder.read_config().dataset.test_path:
+    if run.needs_its_test_file():
         copies[folder.run.fingerprints] = run.folder.fingerprints.read_bytes()  # `reread` needs them
     # An earlier export's claim must not outlive its network.
     for stale in (*(folder.path / name for name in (MANIFEST, PAGE, GRAPH)), *folder.files_of_run()):
@@ -207,16 +206,9 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
     ).items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
-    config = _without_folders(run.result.config)
+    # An export is sent to others, who have no use for its author's paths.
+    config = without_folders(run.result.config)
+    config["dataset"] = config["dataset"] | {"root": None}
     folder.run.write_config(config)
     write_document(folder.run.path / RESULT, replace(run.result, config=config))
     write_document(folder.path / MANIFEST, record)
-
-
-def _without_folders(config: dict[str, Any]) -> dict[str, Any]:
-    """An export is sent to others, who have no use for its author's paths."""
-    config = config | {"dataset": config["dataset"] | {"root": None}}
-    for section, key in (("dataset", "path"), ("dataset", "test_path"), ("prior", "path")):
-        if config[section].get(key):
-            config[section] = config[section] | {key: file_name(config[section][key])}
-    return config

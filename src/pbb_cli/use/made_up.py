@@ -8,20 +8,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pbb_cli.data.form import Column, Form, TableForm
-from pbb_cli.data.profile import Profile
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.encoding import to_inputs
+from pbb_cli.use.shift import measure_profile
 
 _COUNT, _MOST_VALUES = 5, 20_000
 
 
-def made_up_examples(split: Split, profile: Profile) -> tuple[list[Any], NDArray[np.float32]]:
+def made_up_examples(split: Split) -> tuple[list[Any], NDArray[np.float32]]:
     """As JSON holds them, and as the network takes them. A table's are rows of text, and the last has gaps."""
     form, generator = split.form, np.random.default_rng(0)
     if not form.table:
         inputs = _arrays(split, generator)
         return inputs.tolist(), inputs
+    profile = measure_profile(split)
     cells = {
         column.name: _cells(column, low, high, generator)
         for column, low, high in zip(form.table.features, profile.low, profile.high, strict=True)

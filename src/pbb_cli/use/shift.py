@@ -22,10 +22,8 @@ FALSE_ALARM = 1e-3  # the chance of any warning, for inputs from the training so
 _FEWEST_UNITS = 10  # fewer can hardly show a change
 # By how much a share must have grown, beyond what chance explains.
 _MARGINS = {"strange": 0.05, "tiny": 0.3, "missing": 0.05}
-_FAR, _FEWEST_FAR = (
-    30,
-    3,
-)  # if most of this many units lie so many times beyond the usual range, that is enough
+# Most of the new values lying this many times beyond the usual range is enough, even among a few units.
+_FAR, _FEWEST_FAR = 30, 3
 _MOST_UNITS, _MOST_VALUES, _VALUES_AT_ONCE = 20_000, 1 << 26, 1 << 22
 _MOST_WARNINGS = 10
 _SPREADS = 10
@@ -57,12 +55,14 @@ def rough_profile(weights: Path, form: Form, n_prior: int) -> Profile | None:
     By Markov's inequality, a tenth of the values at most lie over ten mean distances from the median. By Good and
     Turing's estimate, unseen categories are no commoner than the seen ones are numerous.
     """
+    if not form.table:
+        return None
     tensors = read_weights_file(weights)[0]
     centres, spreads = (
         next((value.tolist() for name, value in tensors.items() if name.endswith(f"input.{part}")), None)
         for part in ("centre", "spread")
     )
-    if not form.table or centres is None or spreads is None:
+    if centres is None or spreads is None:
         return None
     columns, scales = form.table.features, zip(centres, spreads, strict=True)
     scaled = [next(scales) if column.kind == "number" else (0.0, 0.0) for column in columns]

@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from pbb_cli.config.amend import amend
+from pbb_cli.config.compose import plan
 from pbb_cli.config.schema import WHEREABOUTS, Config
 from pbb_cli.config.validate import flatten
 from pbb_cli.errors import InputError
@@ -25,6 +27,10 @@ class StoredRun:
     @property
     def is_format1(self) -> bool:
         return self.result.created is None and self.config.dataset.reads_as_format1
+
+    def needs_its_test_file(self) -> bool:
+        """To check its data's hash. Format 1 has one hash for the training file and the test file together."""
+        return self.config.dataset.reads_as_format1 and bool(self.folder.read_config().dataset.test_path)
 
     def changed_settings(self) -> Iterator[str]:
         launched, stored = (
@@ -47,6 +53,11 @@ class StoredExport:
     folder: ExportFolder
     record: Export
     run: StoredRun | None  # an export of format 1 holds no copy of its run, and may have been parted from it
+
+    @property
+    def config(self) -> Config:
+        """Its run's, or else the defaults."""
+        return self.run.config if self.run else plan([]).jobs[0].config
 
 
 def open_run(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> StoredRun:
@@ -76,7 +87,9 @@ def open_export(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) 
         return StoredExport(folder, record, None)
     run = open_run(runs[0].path, allow_code=allow_code)
     # The copy keeps only the data's name. The run itself knows where that is, or else it may lie further up.
-    origin = open_run(runs[-1].path, allow_code=True).config  # of which only paths are taken
+    origin = run.config  # of which only paths are taken
+    if len(runs) > 1:
+        origin = open_run(runs[-1].path, allow_code=True).config
     data = origin.dataset.path
     if data and not os.path.exists(data):  # noqa: PTH110
         places = (place / file_name(data) for place in path.resolve().parents)
@@ -103,6 +116,15 @@ def is_export(path: Path) -> bool:
 def file_name(stored: str) -> str:
     """Of a path from any system."""
     return PurePosixPath(stored.replace("\\", "/")).name
+
+
+def without_folders(config: dict[str, Any]) -> dict[str, Any]:
+    """A copy of stored settings, with each path cut to its last part."""
+    config = dict(config)
+    for section, key in (("dataset", "path"), ("dataset", "test_path"), ("prior", "path")):
+        if config[section].get(key):
+            config[section] = config[section] | {key: file_name(config[section][key])}
+    return config
 
 
 def _follow(stored: str | None, folder: Path) -> str | None:

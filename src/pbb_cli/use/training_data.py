@@ -30,11 +30,10 @@ class TrainingData:
 def reread(run: StoredRun, device: torch.device, progress: Progress) -> TrainingData:
     stored, dataset = run.result.data, replace(run.config.dataset, test_limit=0)
     config = replace(run.config, dataset=replace(dataset, test_path=None))
-    if not (dataset.reads_as_format1 and run.folder.read_config().dataset.test_path):
+    if not run.needs_its_test_file():
         split = load_split(config, device, progress, run.folder)
         return _without_new_doubts(TrainingData(config, split, list(_changes(run, split)), []), run)
 
-    # Format 1 has one hash for the training file and the test file together.
     try:
         split = load_split(replace(config, dataset=dataset), device, progress, run.folder)
         if split.data_sha256 == stored.sha256:

@@ -79,6 +79,12 @@ def _day(text: str, order: DateOrder | None) -> float:
     return np.nan
 
 
+def _whole_days(texts: Cells, order: DateOrder | None) -> NDArray[np.float64]:
+    distinct = pc.unique(texts)
+    found = np.array([_day(text, order) for text in distinct.to_pylist()], dtype=np.float64)
+    return found[np.asarray(pc.index_in(texts, distinct))]
+
+
 def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
     """NaN where a cell is missing or no date, or needs an `order` and has none. A time zone is turned to UTC."""
     parts = pc.extract_regex(present_text(cells, missing), _MOMENT)
@@ -92,18 +98,17 @@ def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArr
     def spelt(name: str, value: str) -> NDArray[np.bool_]:
         return np.asarray(pc.equal(pc.utf8_lower(text(name)), value))
 
-    distinct = pc.unique(text("day"))
-    whole = np.array([_day(day, order) for day in distinct.to_pylist()], dtype=np.float64)
     hour = np.where(spelt("half", ""), number("hour"), number("hour") % 12 + 12 * spelt("half", "pm"))
     zone = np.where(spelt("sign", "-"), -1, 1) * (60 * number("zone_hour") + number("zone_minute"))
     seconds = 60 * (60 * hour + number("minute") - zone) + number("second")
-    return whole[np.asarray(pc.index_in(text("day"), distinct))] + seconds / 86_400
+    return _whole_days(text("day"), order) + seconds / 86_400
 
 
 def are_dates(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
     """In one order or another."""
     orders: tuple[DateOrder, ...] = ("day_first", "month_first", "year_first")
-    return np.any([~np.isnan(days(cells, missing, order)) for order in orders], axis=0)
+    texts = pc.struct_field(pc.extract_regex(present_text(cells, missing), _MOMENT), "day").fill_null("")
+    return np.any([~np.isnan(_whole_days(texts, order)) for order in orders], axis=0)
 
 
 def as_iso(day: float) -> str:

@@ -91,6 +91,10 @@ def guess_separator(text: str) -> str:
     return max((*_SEPARATORS, WHITESPACE), key=score)
 
 
+def is_blank(row: Sequence[str]) -> bool:
+    return not any(cell.strip() for cell in row)
+
+
 def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 

@@ -118,8 +118,8 @@ def tidied(table: Table, expected: layout.Expectation) -> Table:
         for index in kept
     ]
     understood, aside, rows = table.understood, list(table.aside), np.flatnonzero(np.asarray(wanted))
-    blank = len(table) - pc.sum(filled).as_py()
-    dropped = {"blank": blank, "repeated_header": len(table) - len(rows) - blank}
+    header_copies = np.flatnonzero(np.asarray(pc.and_(filled, is_header))).tolist()
+    dropped = {"blank": len(table) - pc.sum(filled).as_py(), "repeated_header": len(header_copies)}
     if _ends_in_totals(columns):
         last = [as_text(cells[rows[-1] :])[0].as_py() or "" for cells in table.columns]
         if not expected.is_example(last):
@@ -137,7 +137,7 @@ def tidied(table: Table, expected: layout.Expectation) -> Table:
         positions=tuple(kept),
         aside=aside,
         dropped=dropped,
-        header_copies=np.flatnonzero(np.asarray(pc.and_(filled, is_header))).tolist(),
+        header_copies=header_copies,
     )
 
 
@@ -182,7 +182,7 @@ def locate_table(rows: layout.Rows, config: DatasetConfig, expected: layout.Expe
     skip = config.skip_rows
     if skip is None:
         skip = layout.count_title_rows(rows, expected, as_format1=config.reads_as_format1)
-    while skip < len(rows) and _is_blank(rows[skip]):
+    while skip < len(rows) and layout.is_blank(rows[skip]):
         skip += 1
     if skip >= len(rows):
         raise InputError("it has no rows of data. Check the file, and dataset.skip_rows.")
@@ -191,7 +191,7 @@ def locate_table(rows: layout.Rows, config: DatasetConfig, expected: layout.Expe
         examples = (index for index, row in enumerate(rows[:skip]) if row and expected.is_example(row))
         skip = next(examples, skip)
     kind: Literal["skipped", "title"] = "title" if config.skip_rows is None else "skipped"
-    aside = [layout.Line(kind, row) for row in rows[:skip] if not _is_blank(row)]
+    aside = [layout.Line(kind, row) for row in rows[:skip] if not layout.is_blank(row)]
     words = "a header" if header else "no header"
     if skip:
         words = f"{skip} {'row' if skip == 1 else 'rows'} above the table, {words}"
@@ -202,10 +202,6 @@ def locate_table(rows: layout.Rows, config: DatasetConfig, expected: layout.Expe
         aside.append(layout.Line("units", rows[skip + 1]))
         return Top(skip + 2, names, aside, f"{words}, a row of units skipped")
     return Top(skip + 1, names, aside, words)
-
-
-def _is_blank(row: Sequence[str]) -> bool:
-    return not any(cell.strip() for cell in row)
 
 
 def assemble(

@@ -143,7 +143,8 @@ def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequen
 def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
     """Fingerprints of each row's group's name, in each spelling that another run may have stored it in."""
     names = convert.categories(groups, ()).take(labelled)
-    distinct, positions = pc.unique(names), np.asarray(pc.index_in(names, pc.unique(names)))
+    distinct = pc.unique(names)
+    positions = np.asarray(pc.index_in(names, distinct))
     firsts = labelled[np.unique(positions, return_index=True)[1]]
     apart = convert.categories(groups.take(firsts), (), decomposed=True)
     digests = (

@@ -187,7 +187,7 @@ def _check_widths(
             if len(whole := [part for part in parts if len(part) == width]) > 1:
                 joined[previous + 1] = whole
         previous = line
-        if len(cells) == width or not any(cell.strip() for cell in cells):
+        if len(cells) == width or layout.is_blank(cells):
             continue
         is_note = cells[0].startswith("#") or (len(cells) == 1 and not re.search(r"([,;\t|].*){2}", cells[0]))
         if is_note and not expected.is_example(cells):
