@@ -19,6 +19,7 @@ from pbb_cli.losses import LOSSES, ZERO_ONE
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.weights import Family, WeightDistribution, kl_divergence
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.initialise import initial_weights
 from pbb_cli.networks.training.loop import Learner, Trainer, TrainingPlan
 from pbb_cli.networks.training.posterior import PosteriorLearner
@@ -55,7 +56,7 @@ def _trainer(
         )
         learner = PosteriorLearner(network, _distribution(case, start, 0.03), objective, config)
     else:
-        learner = OrdinaryLearner(network, start, "float32")
+        learner = OrdinaryLearner(network, start, Arithmetic())
     optimizer = OptimizerConfig(name="sgd", lr=1e-3, momentum=0.95)
     plan = TrainingPlan(
         stage="", epochs=1, batch_size=BATCH_SIZE, schedule="constant", optimizer=optimizer, remedy=""

@@ -71,7 +71,8 @@ train:
   epochs: 5
   batch_size: 250
   schedule: cosine
-  precision: float32
+  precision: auto
+  kernels: fast
   fresh_noise: false
   cuda_graph: false
   basis: weights

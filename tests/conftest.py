@@ -1,6 +1,7 @@
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the networks here are tiny, and spare threads only spin
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # so that train.precision=auto is float32 on every processor
 
 import gc
 from dataclasses import dataclass

@@ -30,6 +30,7 @@ prior:
 
 train:
   batch_size: auto
+  precision: float32  # bfloat16 would keep under three digits of a column, and these networks are small
 
 certify:
   bound: catoni  # on a small table, the ln(2√n) that it saves is half of the slack

@@ -19,6 +19,8 @@ train:
   epochs: 100
   batch_size: 250
   schedule: constant
+  precision: float32
+  kernels: plain
 
 certify:
   draws: 150000

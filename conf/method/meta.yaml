@@ -35,6 +35,7 @@ train:
   epochs: 100
   batch_size: 500
   max_kl: 500.0
+  precision: float32  # the base learner is a part of what is certified
 
 certify:
   bound: kl

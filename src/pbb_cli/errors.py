@@ -35,4 +35,7 @@ def as_pbb_error(error: BaseException) -> PbbError | None:
         and any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
     ):
         return RunError("Out of memory. Use a smaller architecture, train.batch_size or dataset.limit.")
+    if isinstance(error, RuntimeError) and "does not have a deterministic implementation" in str(error):
+        kernel = str(error).partition(" does not have")[0]
+        return RunError(f"torch has no repeatable GPU kernel for {kernel}. Use deterministic=false.")
     return None

@@ -4,16 +4,15 @@ The validity rules that concern the order of these steps are enforced here, so t
 """
 
 import logging
-import platform
 import time
 from dataclasses import asdict, replace
 from datetime import date
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from pbb_cli import __version__, components
+from pbb_cli import components
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.checks import check_predictions_are_separate, staying_frozen
@@ -29,6 +28,8 @@ from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.warnings import warnings_about
 from pbb_cli.runtime import devices
+from pbb_cli.runtime.crowding import yielding_when_crowded
+from pbb_cli.runtime.environment import RESUMED, Environment, environment_of, training_environment
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import Stream
@@ -57,9 +58,12 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
 
     target = config.certify.target if config.method.HAS_BOUND else None
     own = own_bound(target, "certify.target") if target else None
-    monitor = Monitor(progress, checkpoints_of(folder, split.sha256))
+    environment = environment_for(config, device)
+    monitor = Monitor(progress, checkpoints_of(folder, split.sha256, environment))
     sweep = SweepFolder(folder.path.absolute().parent)
-    context = RunContext(config, split.schema, device, monitor, sweep if sweep.exists else None)
+    context = RunContext(
+        config, split.schema, device, monitor, sweep if sweep.exists else None, environment=environment
+    )
     findings = run_method(context, split, folder)
 
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
@@ -88,12 +92,19 @@ def run_method(
     context: RunContext, split: Split, folder: RunFolder, *, fresh_seed: int | None = None
 ) -> Findings:
     """Trains unless the folder has weights, and then certifies and tests them. `pbb verify` gives a `fresh_seed`."""
-    config, started = context.config, time.perf_counter()
+    started = time.perf_counter()
     _check(context, split)
-    if not folder.weights.exists():
-        _train(context, split, folder)
-    seconds = _training_seconds(folder.read_history(), time.perf_counter() - started) | {"certify": 0.0}
+    with yielding_when_crowded():
+        if not folder.weights.exists():
+            _train(context, split, folder)
+        seconds = _training_seconds(folder.read_history(), time.perf_counter() - started)
+        return _examine(context, split, folder, seconds, fresh_seed)
 
+
+def _examine(
+    context: RunContext, split: Split, folder: RunFolder, seconds: dict[str, float], fresh_seed: int | None
+) -> Findings:
+    config, seconds = context.config, seconds | {"certify": 0.0}
     # From here on there is only the file, so the certificate belongs to it (V6).
     stored = read_weights_file(folder.weights)
     require_own_split(stored.header, split)
@@ -118,6 +129,7 @@ def run_method(
         names=description.names,
         remarks=description.remarks,
         has_bound=config.method.HAS_BOUND,
+        trained_with=stored.header.trained_with,
     )
 
 
@@ -139,15 +151,40 @@ def _check(context: RunContext, split: Split) -> None:
     _new_method(context).check(split)
 
 
+def _precision_for(config: Config, device: torch.device) -> Literal["float32", "bfloat16"]:
+    """That training uses. A user's own `forward` may not work in mixed precision, so `auto` does not try it."""
+    if not config.is_read_by_method("train.precision"):
+        return "float32"
+    if config.train.precision != "auto":
+        return config.train.precision
+    return "bfloat16" if devices.has_bfloat16(device) and not config.architecture.is_foreign else "float32"
+
+
+def environment_for(config: Config, device: torch.device) -> Environment:
+    return training_environment(
+        device, precision=_precision_for(config, device), kernels=config.train.kernels
+    )
+
+
 def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
-    config, method = context.config, _new_method(context)
+    config, environment = context.config, context.environment
+    config = replace(config, train=replace(config.train, precision=_precision_for(config, context.device)))
+    method = _new_method(replace(context, config=config))
     if config.prior.IS_INHERITED:
         refuse_overlap(config, split, folder)
     prior = method.build_prior(split.prior_set)  # and it is handed nothing else (V2)
     with staying_frozen(prior.frozen, split.bound_set, is_foreign=config.architecture.is_foreign) as fixed:
         learnt = method.fit(prior, replace(split, test=None))
     tensors = learnt.tensors | {f"fixed.{name}": tensor for name, tensor in fixed.items()}
-    header = replace(learnt.header, split_sha256=split.sha256, form=split.schema, seed=config.seed)
+    if context.monitor.checkpoints.came_from_elsewhere:
+        environment = environment | {RESUMED: "another environment"}
+    header = replace(
+        learnt.header,
+        split_sha256=split.sha256,
+        form=split.schema,
+        seed=config.seed,
+        trained_with=environment,
+    )
     folder.write_history(learnt.history)
     write_weights_file(folder.weights, Artifact(tensors, header=header))
 
@@ -221,14 +258,3 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
         *config.architecture.ASSUMPTIONS,
         *split.caveats.assumptions,
     )
-
-
-def environment_of(device: torch.device) -> dict[str, str | int]:
-    return {
-        "pbb": __version__,
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "numpy": np.__version__,
-        "device": devices.describe(device),
-        "threads": torch.get_num_threads(),
-    }

@@ -11,6 +11,8 @@ import pytest
 from support import TINY, assert_refused, blobs, read_result, run_process, save_arrays
 
 from pbb_cli.certify import monte_carlo
+from pbb_cli.networks.training import loop
+from pbb_cli.store.checkpoints import FolderCheckpoints
 
 OUTCOME = ("weights_sha256", "certificate", "holdout", "test")
 
@@ -36,6 +38,7 @@ def test_a_full_disk_at_any_write_is_reported_and_resuming_gives_the_same_result
     pbb, train, data, tmp_path, monkeypatch, settings
 ):
     monkeypatch.setattr(monte_carlo, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     expected = train(*data, *settings)
     for number in itertools.count(1):
         folder = tmp_path / f"cut{number}"
@@ -66,6 +69,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_certificate(train, da
     expected, generator = train(*settings), random.Random(0)
     script = (
         "import sys; from pbb_cli.certify import monte_carlo; monte_carlo.CHECKPOINT_SECONDS = 0\n"
+        "from pbb_cli.networks.training import loop; loop.CHECKPOINT_SECONDS = 0.01\n"
         "from pbb_cli.cli.main import main; sys.exit(main())"
     )
     arguments = ["train", *TINY, *settings, "hydra.run.dir=killed"]
@@ -120,3 +124,18 @@ def test_a_moved_run_resumes_and_a_finished_one_is_left_alone(pbb, interrupted, 
 def test_a_mistyped_path_does_not_replace_the_stored_one(pbb, interrupted):
     assert_refused(pbb("resume", interrupted, "dataset.path=typo.npz"), "typo.npz")
     assert pbb("resume", interrupted).status == 0
+
+
+@pytest.mark.parametrize(("interval", "saved"), [(1e9, [1, 5]), (0, [1, 2, 3, 4, 5])])
+def test_checkpoints_go_by_the_clock_but_for_the_first_and_the_last(
+    train, data, monkeypatch, interval, saved
+):
+    epochs = []
+
+    def save(self, stage, state):
+        epochs.extend([len(state.values["history"])] if stage == "prior" else [])
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", interval)
+    monkeypatch.setattr(FolderCheckpoints, "save", save)
+    train(*data, "prior.epochs=5")
+    assert epochs == saved

@@ -94,9 +94,10 @@ def test_parallel_jobs_share_the_prior_and_survive_a_failure(train, data, tmp_pa
 
 
 def test_launchers_get_safe_defaults_and_keep_the_users_choices(monkeypatch):
-    def shared_out(*overrides, jobs=10):
+    def shared_out(*overrides, wants_gpus=True):
         composed = plan(overrides).hydra_config
-        return launch.Launcher(composed)._share_out(composed.hydra.launcher, jobs), composed.hydra.launcher
+        settings = composed.hydra.launcher
+        return launch.Launcher(composed)._share_out(settings, 10, wants_gpus=wants_gpus), settings
 
     monkeypatch.setattr(launch, "_cores", lambda: 16)
     for gpus, overrides, expected in [
@@ -104,12 +105,36 @@ def test_launchers_get_safe_defaults_and_keep_the_users_choices(monkeypatch):
         (2, [], (8, 2)),
         (2, ["hydra.launcher.n_jobs=8"], (2, 8)),
     ]:
-        monkeypatch.setattr(launch, "_gpus", lambda gpus=gpus: gpus)
+        monkeypatch.setattr(launch, "_gpus", lambda gpus=gpus: list(range(gpus)))
         threads, settings = shared_out("hydra/launcher=joblib", *overrides)
         assert (threads, settings.n_jobs) == expected
+    assert shared_out("hydra/launcher=joblib", wants_gpus=False)[1].n_jobs == 4
     threads, settings = shared_out("hydra/launcher=submitit_slurm")
     assert (threads, settings.timeout_min, settings.max_num_timeout) == (None, 1440, 20)
     assert shared_out("hydra/launcher=submitit_slurm", "hydra.launcher.timeout_min=60")[1].timeout_min == 60
+
+
+@pytest.mark.parametrize(
+    ("visible", "extra", "expected"),
+    [(None, [], "0,1"), ("5,7", [], "5,7"), (None, ["hydra.launcher.gpus_per_node=1"], "0")],
+)
+def test_submitits_local_jobs_see_the_gpus(pbb, data, tmp_path, monkeypatch, visible, extra, expected):
+    interpreter = tmp_path / "python"
+    interpreter.write_text("#!/bin/sh\necho $CUDA_VISIBLE_DEVICES > $4/seen\n")
+    interpreter.chmod(0o755)
+
+    def launch_as_submitit_would(self, context, task, config):
+        monkeypatch.setattr(sys, "executable", str(interpreter))
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0" if extra else "")
+        return SimpleNamespace(launch=lambda jobs, initial_job_idx: task(SimpleNamespace(job_number=0)))
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr(launch, "_gpus", lambda: [0, 1])
+    monkeypatch.setattr(launch.Plugins, "instantiate_launcher", launch_as_submitit_would)
+    pbb("train", "-m", *data, "seed=0,1", "hydra/launcher=submitit_local", *extra, "hydra.sweep.dir=s")
+    assert (tmp_path / "s" / "0" / "seen").read_text().strip() == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the job's process in /proc")

@@ -1,5 +1,9 @@
 """The GPU path. Meta tensors have no values, so any wait for the device, or any stray CPU tensor, raises."""
 
+import importlib
+import sys
+from dataclasses import replace
+
 import pytest
 import torch
 from support import (
@@ -10,44 +14,66 @@ from support import (
     conv_net,
     dense_net,
     read_result,
-    same_tensors,
     sampled,
     small_model,
     stored_tensors,
     train_config,
 )
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pbb_cli import components
 from pbb_cli.certify.monte_carlo import build_estimator
-from pbb_cli.errors import InputError
+from pbb_cli.data.examples import Examples
+from pbb_cli.errors import InputError, as_pbb_error
+from pbb_cli.losses.cross_entropy import cross_entropy
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
+from pbb_cli.networks.training.arithmetic import Arithmetic
+from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
+from pbb_cli.networks.training.optimizers import adam, sgd
 from pbb_cli.networks.training.posterior import PosteriorLearner
 from pbb_cli.networks.training.priors.learnt import OrdinaryLearner
+from pbb_cli.networks.training.risk_gradient import RiskGradient
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.chunking import Chunker
-from pbb_cli.runtime.randomness import Stream
+from pbb_cli.runtime.monitor import Monitor
+from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.settings.schema import OptimizerConfig
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = [torch.device("meta"), pytest.param(torch.device("cuda", 0), marks=gpu)]
 
 
-class StaysOnDevice(TorchDispatchMode):
+class Recording(TorchDispatchMode):
+    """Lists each operation with its arguments, of which a tensor shows only its shape."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        leaves = tree_leaves((arguments, options))
+        if function.namespace != "profiler":
+            self.calls.append((function, [getattr(leaf, "shape", leaf) for leaf in leaves]))
+        if function.__name__.startswith("_fused_") and leaves[0].is_meta:  # they work in place
+            return None
+        return function(*arguments, **(options or {}))
+
+
+class StaysOnDevice(Recording):
     """Fails on a CPU tensor other than a scalar, and on a real GPU on any synchronisation."""
 
     def __init__(self, device):
         super().__init__()
-        self.real, self.calls = device.type == "cuda", 0
+        self.real = device.type == "cuda"
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        self.calls += 1
         if self.real:
             torch.cuda.set_sync_debug_mode("error")
         try:
-            result = function(*arguments, **(options or {}))
+            result = super().__torch_dispatch__(function, types, arguments, options)
         finally:
             if self.real:
                 torch.cuda.set_sync_debug_mode("default")
@@ -65,29 +91,87 @@ def test_the_watch_catches_host_tensors_and_waits():
             on_device.sum().item()
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(
-    ("objective", "family", "optimizer"),
-    [
-        ("quad", "gaussian", "sgd"),
-        ("lambda", "laplace", "adam"),
-        ("classic", "laplace", "sgd"),
-        ("bbb", "gaussian", "adam"),
-        (None, "gaussian", "adam"),
-    ],
-)
-def test_a_training_step_stays_on_the_device(device, objective, family, optimizer):
+STEPS = [
+    ("quad", "gaussian", "sgd"),
+    ("lambda", "laplace", "adam"),
+    ("classic", "laplace", "sgld"),
+    ("bbb", "gaussian", "suzuki"),
+    ("kl", "gaussian", "adam"),
+    (None, "gaussian", "adam"),
+    (None, "gaussian", "muon"),
+]
+
+
+@pytest.fixture
+def fused_on_meta(monkeypatch):
+    """The optimisers that a GPU gets."""
+    for module in (adam, sgd):
+        monkeypatch.setattr(module, "can_fuse", lambda parameters: True)
+    kinds = ["cpu", "cuda", "meta"]
+    monkeypatch.setattr(
+        sys.modules["torch.optim.optimizer"], "_get_fused_kernels_supported_devices", lambda: kinds
+    )
+
+
+def trainer_on(device, objective, family, optimizer):
+    """A prior's, if there is no objective."""
     model = small_model(conv_net(), family, device=device)
-    learner = OrdinaryLearner(model.network, model.prior.mean, "float32")
+    plan = TrainingPlan(
+        stage="",
+        epochs=3,
+        batch_size=8,
+        schedule="cosine",
+        optimizer=OptimizerConfig(name=optimizer, lr=0.01, momentum=0.9),
+        remedy="",
+    )
     if objective:
         objective = components.load("objective", objective).build(n=20, kl_penalty=1, delta=0.025)
         learner = PosteriorLearner(model.network, model.prior, objective, train_config())
-    optimizer = OptimizerConfig(name=optimizer, lr=0.01, momentum=0.9)
-    plan = TrainingPlan(stage="", epochs=1, batch_size=8, schedule="cosine", optimizer=optimizer, remedy="")
-    trainer = Trainer(learner, agreeable_examples(model, 20), plan, Stream(0, "test", device))
+    else:
+        learner = OrdinaryLearner(model.network, model.prior.mean, Arithmetic())
+        plan = replace(plan, weight_decay=0.5, augmentation=Augmentation(True, 1, 5.0, 2))
+    return Trainer(learner, agreeable_examples(model, 20), plan, Stream(0, "test", device))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("settings", STEPS)
+def test_a_training_step_stays_on_the_device(device, settings, fused_on_meta):
+    trainer = trainer_on(device, *settings)
     with StaysOnDevice(device) as watch:
         metrics = [trainer.step(rows, step) for step, rows in enumerate(trainer.begin_epoch())]
-    assert watch.calls > 100 and [it.device for it in metrics] == [device] * 3
+    assert len(watch.calls) > 100 and [it.device for it in metrics] == [device] * 3
+
+
+@pytest.mark.parametrize("settings", STEPS)
+def test_steps_differ_only_in_their_tensors_so_a_graph_can_replay_them(settings, fused_on_meta):
+    trainer, calls = trainer_on(DEVICES[0], *settings), []
+    rows = trainer.begin_epoch()[0]
+    for step in (0, 1, 4):
+        with Recording() as seen:
+            trainer.step(rows, step)
+        calls.append(seen.calls)
+    assert calls[1][:2] != calls[2][:2]  # the learning rate and the epoch are written outside the graph
+    assert calls[1][2:] == calls[2][2:]
+
+
+@pytest.mark.parametrize("optimizer", components.names("optimizer"))
+def test_a_learning_rate_in_a_tensor_gives_the_same_steps(optimizer):
+    weights = []
+    for as_on_a_gpu in (False, True):
+        trainer = trainer_on(CPU, None, "gaussian", optimizer)
+        if as_on_a_gpu:
+            trainer._learning_rate, trainer._epoch = torch.zeros(()), torch.tensor(0)
+        trainer.fit(Monitor())
+        weights.append(trainer._learner.weights)
+    torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
+
+
+def test_the_kl_objective_takes_few_operations():
+    objective = components.load("objective", "kl").build(n=20, kl_penalty=1, delta=0.025)
+    risk, kl = torch.tensor(0.1), torch.tensor(2.0)
+    with Recording() as seen:
+        objective(risk, kl)
+    assert len(seen.calls) < 90
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -106,24 +190,37 @@ def test_a_monte_carlo_round_stays_on_the_device(device, method, build, family):
     with devices.exact_float32(device), StaysOnDevice(device) as watch:
         estimator.advance()
         assert estimator.share_done() >= 0
-    assert watch.calls > 10 and estimator.tally.device == device
+    assert len(watch.calls) > 10 and estimator.tally.device == device
+
+
+def pretend_gpus(monkeypatch, *cards):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(cards))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", cards.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: f"card {index}")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90a", "compute_120"])
 
 
 def test_devices_are_resolved_and_shared_out(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    pretend_gpus(monkeypatch)
     assert devices.resolve_device("auto").type == "cpu"
     with pytest.raises(InputError, match="no CUDA GPU"):
         devices.resolve_device("cuda")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    pretend_gpus(monkeypatch, (9, 0), (9, 0))
     monkeypatch.setenv("PBB_SLOT", "3")
-    assert [str(devices.resolve_device(name)) for name in ("auto", "cuda:0", "cpu")] == [
-        "cuda:1",
-        "cuda:0",
-        "cpu",
-    ]
+    found = [str(devices.resolve_device(name)) for name in ("auto", "cuda:0", "cpu")]
+    assert found == ["cuda:1", "cuda:0", "cpu"]
     with pytest.raises(InputError, match="cuda:0 to cuda:1"):
         devices.resolve_device("cuda:2")
+
+
+def test_a_card_that_torch_has_no_kernels_for_is_passed_over(monkeypatch, caplog):
+    pretend_gpus(monkeypatch, (6, 1), (8, 0), (8, 9), (10, 0), (13, 0))
+    assert devices.usable_gpus() == [2, 4] and str(devices.resolve_device("auto")) == "cuda:2"
+    with pytest.raises(InputError, match="no kernels for the card 1"):
+        devices.resolve_device("cuda:1")
+    pretend_gpus(monkeypatch, (6, 1))
+    assert devices.resolve_device("auto") == CPU and "no kernels for the card 0" in caplog.text
 
 
 def test_gpu_chunks_follow_the_free_memory_and_give_up_at_one_example(monkeypatch):
@@ -139,13 +236,74 @@ def test_gpu_chunks_follow_the_free_memory_and_give_up_at_one_example(monkeypatc
     assert tried == [100, 50, 25, 12, 6, 3, 1]
 
 
-def test_mixed_precision_changes_training_and_stores_float32(train, data):
-    exact, mixed = train(*data), train(*data, "train.precision=bfloat16")
-    assert not same_tensors(stored_tensors(exact), stored_tensors(mixed))
-    assert {tensor.dtype for tensor in stored_tensors(mixed).values()} == {torch.float32}
-    assert mixed["certificate"]["zero_one"]["value"] == pytest.approx(
-        exact["certificate"]["zero_one"]["value"], abs=0.05
-    )
+def test_batchnorm_trains_on_the_same_chunks_on_any_device():
+    network = small_model(nn.Sequential(nn.Flatten(), nn.BatchNorm1d(36), nn.Linear(36, 3))).network
+    network.activations, sizes = 1 << 20, []
+    network.chunker.size = 1000  # as on a GPU
+    network.module[1].register_forward_pre_hook(lambda layer, arguments: sizes.append(len(arguments[0])))
+    learner = OrdinaryLearner(network, network.own_weights(), Arithmetic())
+    for is_training in (True, False):
+        network.module.train(is_training)
+        learner.set_gradients(Examples(torch.ones(128, 1, 6, 6), torch.arange(128) % 3), Stream(0, "test"))
+    assert sizes == [64, 64, 128]
+
+
+def test_chunks_that_must_not_change_are_not_halved():
+    def never_fits(chunks):
+        raise torch.OutOfMemoryError
+
+    chunker = Chunker.on_any_device(1 << 20)
+    with pytest.raises(torch.OutOfMemoryError):
+        chunker.run(1000, never_fits)
+    assert chunker.size == 100
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.memory, self.output = nn.LSTM(6, 4, batch_first=True), nn.Linear(4, 3)
+
+    def forward(self, inputs):
+        self.had_cudnn = torch.backends.cudnn.enabled
+        self.memory.flatten_parameters()
+        return self.output(self.memory(inputs[:, 0])[0][:, -1])
+
+
+@pytest.mark.parametrize("device", [CPU, DEVICES[1]])
+def test_a_recurrent_network_trains_in_eval_mode_and_follows_its_flat_weights(device):
+    importlib.import_module("torch.backends.cudnn.rnn")  # as cuDNN's layers do
+    model = small_model(Recurrent(), device=device)
+    network, examples = model.network, agreeable_examples(model, 9)
+    risk = RiskGradient(network, cross_entropy, Arithmetic())
+    for weights in (model.prior.mean, 3 * model.posterior.mean):
+        risk.weights.copy_(weights)
+        with devices.exact_float32(device):
+            expected = cross_entropy(network.outputs(weights, examples.inputs), examples.labels).mean()
+        assert float(risk(examples)[0]) == pytest.approx(float(expected), rel=1e-3)
+    assert network.unflatten(risk.gradient)["memory.weight_hh_l0"].any()
+    assert not network.module.had_cudnn and torch.backends.cudnn.enabled
+
+
+def test_a_run_uses_no_operation_that_a_gpu_cannot_repeat(train):
+    """The list is from the documentation of `torch.use_deterministic_algorithms`."""
+    forbidden = {"bincount", "histc", "kthvalue", "put_", "nll_loss2d_forward", "grid_sampler_2d_backward"}
+    forbidden |= {
+        "adaptive_max_pool2d_backward",
+        "_adaptive_avg_pool2d_backward",
+        "reflection_pad2d_backward",
+    }
+    settings = ["dataset=digits", "dataset.limit=120", "architecture=compact", "architecture.whiten=true"]
+    with Recording() as seen:
+        train(
+            *settings, "prior.epochs=1", "prior.shift=1", "train.class_weights=balanced", "certify.draws=20"
+        )
+    names = {function.overloadpacket.__name__ for function, _ in seen.calls}
+    assert "convolution_backward" in names and not names & forbidden
+
+
+def test_a_kernel_that_cannot_repeat_is_named():
+    error = RuntimeError("histc_cuda does not have a deterministic implementation, but you set ...")
+    assert str(as_pbb_error(error)).endswith("for histc_cuda. Use deterministic=false.")
 
 
 @gpu
@@ -159,12 +317,19 @@ def test_gpu_noise_has_its_distribution(name, law):
 
 @gpu
 @pytest.mark.parametrize(
-    "extra", [[], ["train.precision=bfloat16"], ["distribution=laplace", "objective=lambda"]]
+    "extra",
+    [
+        ["train.precision=float32"],
+        ["train.precision=bfloat16"],
+        ["distribution=laplace", "objective=lambda", "optimizer=sgld"],
+        ["architecture=compact", "prior.optimizer=muon", "prior.shift=1", "prior.flip=true", "objective=kl"],
+    ],
 )
 def test_a_gpu_run_repeats_with_and_without_a_graph_and_opens_on_a_cpu(pbb, train, tmp_path, extra):
     settings = [
         "dataset=digits",
-        "architecture=cnn4",
+        *([] if "architecture=compact" in extra else ["architecture=cnn4"]),
+        "train.class_weights=balanced",
         "device=cuda",
         "deterministic=true",
         "train.batch_size=200",

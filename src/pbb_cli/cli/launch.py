@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -25,6 +25,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.store.run_folder import RunFolder
 
 _KILL_SECONDS = 5
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _THREADS_PER_JOB = 4  # a small network gains little from more
 
 # What Hydra's defaults would do: start one job on every core, each using every core, and kill it in an hour.
@@ -71,6 +72,7 @@ class _Task:
 
     sweep: Path
     threads: int | None  # None where the scheduler hands out cores and GPUs
+    environment: dict[str, str] = field(default_factory=dict)
 
     def __call__(self, config: DictConfig) -> None:
         folder = RunFolder(self.sweep / str(config.job_number))
@@ -79,7 +81,8 @@ class _Task:
             return
         with self._slot() as slot:
             threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
-            run_in_process_of_its_own(folder, quiet=True, environment=threads | {"PBB_SLOT": str(slot)})
+            environment = self.environment | threads | {"PBB_SLOT": str(slot)}
+            run_in_process_of_its_own(folder, quiet=True, environment=environment)
 
     @contextmanager
     def _slot(self) -> Iterator[int]:
@@ -122,15 +125,25 @@ class Launcher:
             config = compose.compose([])
             with open_dict(config):
                 config.hydra.launcher = self._settings
-            threads = self._share_out(config.hydra.launcher, total)
+            wants_gpus = any(folder.read_settings()["device"] != "cpu" for folder in folders)
+            threads = self._share_out(config.hydra.launcher, total, wants_gpus=wants_gpus)
+            task = _Task(sweep, threads, self._environment() if wants_gpus else {})
             scratch = overrides.quote(str(sweep / ".launcher"))
             config.hydra.sweep.dir = str(sweep / ".launcher")
             context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
-            launcher = Plugins.instance().instantiate_launcher(context, _Task(sweep, threads), config)
+            launcher = Plugins.instance().instantiate_launcher(context, task, config)
             jobs = [[f"+job_number={folder.path.name}", f"hydra.sweep.dir={scratch}"] for folder in folders]
             launcher.launch(jobs, initial_job_idx=0)
 
-    def _share_out(self, settings: DictConfig, jobs: int) -> int | None:
+    def _environment(self) -> dict[str, str]:
+        """Submitit's local mode hides every GPU unless it is told how many to show. Our jobs take them in turn."""
+        if self.name != "submitit_local" or self._settings.gpus_per_node is not None:
+            return {}
+        if (visible := os.environ.get(_VISIBLE_GPUS)) is None:
+            visible = ",".join(map(str, _gpus()))
+        return {_VISIBLE_GPUS: visible}
+
+    def _share_out(self, settings: DictConfig, jobs: int, *, wants_gpus: bool) -> int | None:
         """Replaces the defaults that do not suit us, and returns the threads for each job."""
         defaults = {"submitit_slurm": _SLURM, "submitit_local": _SUBMITIT}.get(self.name, {})
         for key, value in defaults.items():
@@ -138,7 +151,8 @@ class Launcher:
                 settings[key] = value
         if self.name == "joblib":
             if "hydra.launcher.n_jobs" not in self._given and settings.n_jobs < 0:
-                settings.n_jobs = _gpus() or min(_cores(), max(2, _cores() // _THREADS_PER_JOB))
+                gpus = len(_gpus()) if wants_gpus else 0
+                settings.n_jobs = gpus or min(_cores(), max(2, _cores() // _THREADS_PER_JOB))
             elif settings.n_jobs < 0:  # joblib's own meaning: all cores, all but one, and so on
                 settings.n_jobs = max(1, _cores() + 1 + settings.n_jobs)
             settings.batch_size = 1
@@ -146,7 +160,7 @@ class Launcher:
         return max(1, _cores() // jobs) if self.name == "submitit_local" else None
 
 
-def _gpus() -> int:
-    import torch
+def _gpus() -> list[int]:
+    from pbb_cli.runtime.devices import usable_gpus  # torch takes seconds to import
 
-    return torch.cuda.device_count()
+    return usable_gpus()

@@ -30,12 +30,13 @@ from pbb_cli.errors import InputError
 from pbb_cli.loading import require_own_split
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exported, Fitted, FixedNetwork
-from pbb_cli.pipeline import assumptions_of, environment_of
+from pbb_cli.pipeline import assumptions_of
 from pbb_cli.report.claims import export_claim
 from pbb_cli.report.page import export_page
 from pbb_cli.report.warnings import no_better_than_guessing
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.atomic import write_atomically
+from pbb_cli.runtime.environment import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.store.documents import write_document

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from pbb_cli import __version__
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.certify.claims import Function
 from pbb_cli.commands import onnx_file
@@ -113,7 +114,7 @@ def _check_graph(
         verdict.established.append(
             "model.onnx is the certified network: converting that again gives its graph."
         )
-    elif onnx_file.versions().items() <= stored.environment.items():
+    elif (onnx_file.versions() | {"pbb": __version__}).items() <= stored.environment.items():
         verdict.failures.append(
             "model.onnx is not the certified network: converting that gives another graph."
         )
@@ -121,7 +122,7 @@ def _check_graph(
         verdict.established.append("model.onnx gives the certified network's outputs, on fresh inputs too.")
         verdict.open_questions.append(
             "model.onnx agrees on every other input. Converting the network again gives another graph, as other "
-            "versions of torch and onnx may. To be sure, export the run again and deploy that."
+            "versions of pbb, torch and onnx may. To be sure, export the run again and deploy that."
         )
     return runtime
 

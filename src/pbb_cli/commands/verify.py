@@ -3,7 +3,6 @@
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -13,12 +12,12 @@ import torch
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.commands import comparison
 from pbb_cli.commands.export_checks import check_export
+from pbb_cli.commands.retrain import PRIOR_IS_HONEST, check_by_training_again
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.commands.training_data import TrainingData, reread
 from pbb_cli.commands.verdict import Verdict
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.profiling import measure_profile
-from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, PbbError, RunError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.pipeline import assumptions_of, run_method
@@ -27,12 +26,10 @@ from pbb_cli.report.warnings import warnings_about
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU
-from pbb_cli.settings.schema import Config
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
 from pbb_cli.store.result import Findings
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.store.tensors import read_state
 
 _FEWEST_DRAWS = 150_000  # a folder cannot lower this, or it could blind the check
 _MOST_DRAWS = 1_000_000
@@ -55,10 +52,13 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         ),
     )
     try:
-        _compare(result.certificates, _certify_afresh(run, data, draws, progress).certificates, verdict)
+        fresh = _certify_afresh(run, data, draws, progress)
+        _compare(result.certificates, fresh.certificates, verdict)
     except PbbError as error:
         verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
+    if result.trained_with != fresh.trained_with:
+        verdict.failures.append("The result's trained_with is not what the weights file says.")
     assumptions = assumptions_of(data.config, data.split)
     warnings = (*data.split.caveats.warnings, *warnings_about(result))
     if not {*assumptions, *warnings} <= {*result.assumptions, *result.warnings}:
@@ -89,9 +89,6 @@ def verify_export(export: StoredExport, *, full: bool, progress: Progress) -> Ve
     if not (data := _check_sources(run, CPU, verdict, progress)):
         return verdict
     if due := check_export(export.folder, run, data.split, verdict, progress):
-        device = devices.resolve_device(run.config.device)
-        if full and device != CPU:
-            data = reread(run, device, progress)
         _check_prior(run, data, verdict, progress, full=full)
         verdict.open_questions += [*due.assumptions, *(f"Warning: {text}" for text in due.warnings)]
     return verdict
@@ -139,15 +136,12 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
     enough = min(max(config.certify.draws, _FEWEST_DRAWS), _MOST_DRAWS)
     certify = replace(config.certify, enabled=True, method="auto", block_size=None, draws=draws or enough)
     method = config.method.for_verifying(draws=draws, is_vacuous=run.result.error_certificate.value >= 1)
-    context = _context(replace(config, certify=certify, method=method), data.split, progress)
+    config, device = replace(config, certify=certify, method=method), data.split.train.labels.device
+    context = RunContext(config, data.split.schema, device, Monitor(progress))
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
         shutil.copyfile(run.folder.weights, folder.weights)
         return run_method(context, data.split, folder, fresh_seed=secrets.randbits(128))
-
-
-def _context(config: Config, split: Split, progress: Progress) -> RunContext:
-    return RunContext(config, split.schema, split.train.labels.device, Monitor(progress))
 
 
 def _check_prior(
@@ -155,12 +149,9 @@ def _check_prior(
 ) -> None:
     """Training again shows how the prior was made, but not what shaped the settings or the weights it began with."""
     if full:
-        verdict.check(
-            "Training again gave the same prior, so it was made as the settings say.",
-            _changed_prior(run, data.config, data.split, progress),
-        )
+        check_by_training_again(run, data, verdict, progress)
     else:
-        verdict.open_questions.append("The prior was made as the settings say. --full trains it again.")
+        verdict.open_questions.append(f"{PRIOR_IS_HONEST} --full trains it again.")
     if data.config.architecture.is_supplied or data.config.prior.IS_INHERITED:
         verdict.open_questions.append(
             "The bound set did not shape the weights or the code that training began with. They were made "
@@ -195,26 +186,3 @@ def _compare(stored: dict[str, Certificate], fresh: dict[str, Certificate], verd
             if (fault := comparison.understatement(*pair))
         ),
     )
-
-
-def _changed_prior(run: StoredRun, config: Config, split: Split, progress: Progress) -> Iterator[str]:
-    """The posterior is trained too, since a grid's choice or a stage's prior may come from that step."""
-    threads, stated = torch.get_num_threads(), run.result.environment.get("threads")
-    # The order of a sum follows the number of threads.
-    torch.set_num_threads(stated if isinstance(stated, int) and 0 < stated <= 256 else threads)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            again = RunFolder(Path(scratch))
-            uncertified = replace(config, certify=replace(config.certify, enabled=False))
-            run_method(_context(uncertified, split, progress), split, again)
-            stored, found = (read_state(folder.weights, remedy="").tensors for folder in (run.folder, again))
-    finally:
-        torch.set_num_threads(threads)
-    for name in sorted(name for name in stored.keys() | found.keys() if not name.startswith("posterior.")):
-        if name not in stored or name not in found or not torch.equal(stored[name], found[name]):
-            made_on = ", ".join(f"{key} {value}" for key, value in run.result.environment.items())
-            yield (
-                f"Training again gave another {name}. The prior was altered, or this machine rounds differently "
-                f"from the run's ({made_on}), and training magnifies that."
-            )
-            return

@@ -95,7 +95,9 @@ class Examples:
     def class_totals(self, classes: int) -> Tensor:
         """How many units each class fills."""
         listed = self.labels != UNLISTED
-        return torch.bincount(self.labels[listed], self.row_weights()[listed], minlength=classes)
+        weights = self.row_weights()[listed]
+        # `bincount` with weights has no repeatable GPU kernel.
+        return weights.new_zeros(classes).index_add_(0, self.labels[listed], weights)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.training.class_weights import check_class_weights
 from pbb_cli.networks.training.initialise import initial_weights
-from pbb_cli.settings.schema import Config, MethodConfig
+from pbb_cli.settings.schema import ARITHMETIC_KEYS, Config, MethodConfig
 from pbb_cli.settings.section import setting
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
@@ -37,7 +37,8 @@ _NOTHING_FROZEN = Frozen(nn.Identity(), nn.Identity())
 class Settings(MethodConfig):
     READS = (
         *("architecture", "optimizer", "prior.trains"),
-        *("train.epochs", "train.batch_size", "train.schedule", "train.precision", "train.class_weights"),
+        *("train.epochs", "train.batch_size", "train.schedule", "train.class_weights"),
+        *ARITHMETIC_KEYS,
     )
     IGNORES = ("architecture.stochastic",)
     HAS_BOUND = False

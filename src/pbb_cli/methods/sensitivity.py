@@ -29,7 +29,7 @@ from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergenc
 from pbb_cli.networks.training.initialise import initial_weights
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import MethodConfig
+from pbb_cli.settings.schema import ARITHMETIC_KEYS, MethodConfig
 from pbb_cli.settings.section import setting
 
 MAX_WEIGHTS = 5000
@@ -44,7 +44,7 @@ class Settings(MethodConfig):
         "architecture",
         "prior",
         "distribution",
-        "train.precision",
+        *ARITHMETIC_KEYS,
         "train.class_weights",
         "certify",
         "test",

@@ -1,9 +1,12 @@
 """An ordinary network, trained on the cross-entropy."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from pbb_cli.data.examples import Examples
 from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.class_weights import for_training
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.priors.learnt import OrdinaryLearner
@@ -30,7 +33,8 @@ def train_ordinarily(
 ) -> tuple[Tensor, list[Epoch]]:
     """The module stays in eval mode, unless the caller has changed that: no dropout, and no batch statistics."""
     config = context.config
-    learner = OrdinaryLearner(network, start, config.train.precision)
+    plan = replace(plan, arithmetic=Arithmetic.of(config.train))
+    learner = OrdinaryLearner(network, start, plan.arithmetic)
     examples = for_training(examples, config.train.class_weights, len(context.schema.classes))
     history = Trainer(learner, examples, plan, Stream(config.seed, plan.stage, network.device)).fit(
         context.monitor

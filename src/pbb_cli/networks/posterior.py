@@ -12,6 +12,7 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence, within_kl
 from pbb_cli.networks.training import principal
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.class_weights import for_training
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan, diverged
 from pbb_cli.networks.training.objectives import Objective
@@ -94,6 +95,7 @@ def fit_posterior(
         )
         learner.tensors["log_factor"].detach().fill_(start.log_factor)
     plan = posterior_plan(config, stage, remedy=", or a prior.sigma nearer 0.02")
+    plan = replace(plan, arithmetic=Arithmetic.of(config.train))
     history = Trainer(learner, examples, plan, Stream(config.seed, stage, network.device)).fit(monitor)
     prior, posterior = replace(prior, scale=learner.prior().scale), learner.posterior()
     if basis:

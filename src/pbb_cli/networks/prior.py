@@ -19,6 +19,7 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import one_draw_of
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix, architecture_key
 from pbb_cli.networks.stochastic.weights import WeightDistribution
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.networks.training.class_weights import check_class_weights, for_training
 from pbb_cli.networks.training.initialise import initial_weights, with_supplied
@@ -142,7 +143,7 @@ def _prior_training(config: Config, stochastic: list[str]) -> PriorTraining:
         batch_size=settings.batch_size,
         schedule=settings.schedule,
         optimizer=settings.optimizer_config,
-        precision=config.train.precision,
+        arithmetic=Arithmetic.of(config.train),
         weight_decay=settings.weight_decay,
         label_smoothing=settings.label_smoothing,
         augmentation=_augmentation(config),

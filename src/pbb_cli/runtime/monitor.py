@@ -29,6 +29,9 @@ class State:
 class Checkpoints:
     """Keeps nothing. `store/checkpoints.py` has the subclass that keeps states on disk."""
 
+    # Whether any work that was loaded had been done with other software or hardware, which rounds differently.
+    came_from_elsewhere = False
+
     def load(self, stage: str) -> State | None:
         return None
 

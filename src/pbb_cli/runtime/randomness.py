@@ -35,6 +35,12 @@ class Stream:
         if device.type == "cuda":
             self._generator = torch.Generator(device).manual_seed(self.host_integer(2**63))
 
+    @property
+    def device_generator(self) -> torch.Generator:
+        """On a GPU."""
+        assert self._generator is not None
+        return self._generator
+
     def host_integer(self, high: int) -> int:
         """Uniform on 0 … high − 1, without touching the device."""
         return int(self._host.integers(high))

@@ -26,6 +26,7 @@ NETWORK_SECTIONS = (
     "certify",
     "test",
 )
+ARITHMETIC_KEYS = ("train.precision", "train.kernels", "train.cuda_graph")
 CONFIDENCE_KEYS = ("certify.enabled", "certify.delta", "certify.delta_mc")
 
 _BATCH_SIZE = "auto, or a whole number from 1 to 1e9"
@@ -332,13 +333,19 @@ class TrainConfig(Section):
     schedule: Schedule = setting(
         "How the learning rate falls. `cosine` and `linear` first warm up, over 5% of the steps."
     )
-    precision: Literal["float32", "bfloat16"] = setting(
-        "`bfloat16` trains the prior and the posterior in mixed precision. Certification is always in float32."
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "`bfloat16` trains the prior and the posterior in mixed precision. `auto` does so where the hardware has "
+        "it, unless the network is your own code. Certification is always in float32."
+    )
+    kernels: Literal["fast", "plain"] = setting(
+        "`fast` trains with quicker dropout, convolutions and matrix products, which round differently. `plain` "
+        "uses torch's own, as a run of format 1 did.",
+        default="plain",
     )
     fresh_noise: bool = setting(
         "On a CPU, draw new weight noise for each step, instead of reading it from a pool."
     )
-    cuda_graph: bool = setting("On a GPU, replay the posterior's step as a CUDA graph.")
+    cuda_graph: bool = setting("On a GPU, replay each whole training step as a CUDA graph.")
     relative: bool = setting(
         "Measure steps in prior scales, with the objective in nats and the gradient cut to length 10. It suits a "
         "prior whose scales differ.",

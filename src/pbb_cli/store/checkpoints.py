@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from pbb_cli.errors import InputError
@@ -22,9 +23,10 @@ class FolderCheckpoints(Checkpoints):
     """A checkpoint is refused unless it was made under the same `key`. With other data or another split,
     the prior in it might have seen today's bound set (V2)."""
 
-    def __init__(self, folder: Path, key: str) -> None:
+    def __init__(self, folder: Path, key: str, environment: Mapping[str, str | int] | None = None) -> None:
         self._folder = folder
         self._key = key
+        self._environment = environment
 
     def are_own(self) -> bool:
         """Whether every one that is there was made under this key."""
@@ -41,18 +43,23 @@ class FolderCheckpoints(Checkpoints):
                 f"The data or the settings have changed since {path} was written. "
                 "Put them back, or start a new run."
             )
+        self.came_from_elsewhere |= state.values.get("environment") != self._environment
         return state
 
     def save(self, stage: str, state: State) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        write_state(
-            self._folder / f"{stage}.safetensors", State(state.tensors, state.values | {"key": self._key})
-        )
+        stamp = {
+            "key": self._key,
+            "environment": "several" if self.came_from_elsewhere else self._environment,
+        }
+        write_state(self._folder / f"{stage}.safetensors", State(state.tensors, state.values | stamp))
 
 
-def checkpoints_of(folder: RunFolder, split_sha256: str) -> FolderCheckpoints:
+def checkpoints_of(
+    folder: RunFolder, split_sha256: str, environment: Mapping[str, str | int] | None = None
+) -> FolderCheckpoints:
     """Their key is of the settings as they were stored, so a setting that is added later leaves it alone."""
     settings = {
         key: value for key, value in flatten(folder.read_settings()).items() if key not in WHEREABOUTS
     }
-    return FolderCheckpoints(folder.checkpoints, fingerprint(settings, split_sha256))
+    return FolderCheckpoints(folder.checkpoints, fingerprint(settings, split_sha256), environment)

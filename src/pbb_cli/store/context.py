@@ -25,6 +25,7 @@ class RunContext:
     sweep: SweepFolder | None = None  # that the run is a job of
     # A cache, by a hash of all that made them.
     features: dict[str, torch.Tensor] = field(default_factory=dict)
+    environment: dict[str, str | int] = field(default_factory=dict)  # that it trains in
 
     @contextmanager
     def shared(self, key: str) -> Iterator[Monitor]:
@@ -37,5 +38,7 @@ class RunContext:
             return
         folder = self.sweep.shared / key[:32]
         folder.mkdir(parents=True, exist_ok=True)
+        checkpoints = FolderCheckpoints(folder, key, self.environment)
         with locked(folder):
-            yield Monitor(self.monitor.progress, FolderCheckpoints(folder, key))
+            yield Monitor(self.monitor.progress, checkpoints)
+        self.monitor.checkpoints.came_from_elsewhere |= checkpoints.came_from_elsewhere

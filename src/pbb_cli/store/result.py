@@ -108,6 +108,7 @@ class Findings:
     names: dict[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
     has_bound: bool = True  # false if the method has no bound
+    trained_with: dict[str, str | int] = field(default_factory=dict)  # as the weights file says
 
     @property
     def certificates(self) -> dict[str, Certificate]:

@@ -29,6 +29,7 @@ class WeightsHeader:
     kappa: float = 0.0  # if the posterior is the centre of a hyper-posterior, that one's deviation
     signature: tuple[float, ...] = ()  # of the prior's mean, on made-up inputs
     has_own_noise: bool = False  # false in format 1, whose draws follow from `seed` alone
+    trained_with: dict[str, str | int] = field(default_factory=dict)  # format 1 does not say
 
 
 @dataclass(frozen=True)

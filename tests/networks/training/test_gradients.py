@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from pbb_cli import components
 from pbb_cli.data.examples import Examples
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.noise import TrainingNoise
 from pbb_cli.networks.training.posterior import PosteriorLearner
 from pbb_cli.networks.training.priors.learnt import OrdinaryLearner
@@ -71,7 +72,7 @@ def test_the_priors_gradient_is_autograds_even_after_running_out_of_memory():
             raise torch.OutOfMemoryError
 
     network.module.register_forward_pre_hook(scarce_memory)
-    learner = OrdinaryLearner(network, model.prior.mean, "float32")
+    learner = OrdinaryLearner(network, model.prior.mean, Arithmetic())
     learner.set_gradients(Examples(INPUTS, LABELS), Stream(0, "test"))
     assert sizes[:3] == [11, 3, 4]  # one attempt failed after it had added to the gradient
     torch.testing.assert_close(learner.weights.grad, weights.grad)

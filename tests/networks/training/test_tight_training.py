@@ -12,6 +12,7 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.losses.cross_entropy import cross_entropy
 from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.networks.training.optimizers.muon import orthogonalise
 from pbb_cli.networks.training.posterior import PosteriorLearner
@@ -100,7 +101,7 @@ def test_the_priors_noise_reaches_the_stochastic_weights_and_leaves_the_mean_alo
         lambda net, _: seen.append((net[0].weight.clone(), net[6].weight.clone()))
     )
     learner = OrdinaryLearner(
-        model.network, model.prior.mean, "float32", noise=WeightNoise("gaussian", 0.2, ("6.weight",))
+        model.network, model.prior.mean, Arithmetic(), noise=WeightNoise("gaussian", 0.2, ("6.weight",))
     )
     learner.begin_epoch(stream)
     for _ in range(30):

@@ -49,6 +49,13 @@ class Whiten(MeasuredLayer):
         return functional.conv2d(images, self.filters.to(memory_format=torch.channels_last))
 
 
+class Largest(nn.Module):
+    """Each channel's largest response. `AdaptiveMaxPool2d` has no repeatable GPU gradient, and trips ONNX export."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.amax((2, 3), keepdim=True)
+
+
 class BothSides(LayerStack):
     """In eval mode, the mean of its layers' outputs for an image and for its mirror image.
 
@@ -79,7 +86,7 @@ def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout:
         layers[f"norm{index + 1}"] = nn.BatchNorm2d(width)
         layers[f"gelu{index + 1}"] = nn.GELU()
         channels = width
-    layers["largest"] = nn.AdaptiveMaxPool2d(1)
+    layers["largest"] = Largest()
     body = BothSides(layers) if config.mirror else nn.Sequential(layers)
     head = {"flatten": nn.Flatten(), "dropout": nn.Dropout(dropout), "output": nn.Linear(channels, classes)}
     vars(head["output"])["initial_gain"] = 0.25  # maxima are large, and the first logits should not be

@@ -1,13 +1,19 @@
 """Any `nn.Module`, as a function of one flat vector that holds all of its parameters."""
 
 import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from pbb_cli.certify.checks import copy_buffers
+from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.runtime.chunking import Chunker
+
+_PLAIN = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,18 @@ def _takes_any_format(part: nn.Module) -> bool:
     return type(part) is nn.Sequential or isinstance(part, LayerStack) or not list(part.children())
 
 
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """cuDNN's recurrent layers have no gradient in eval mode. They also move their weights into a buffer of their
+    own, after which those would no longer be views of the flat vector.
+    """
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
 class Network:
     """The module's own parameter values are never run, so no weight can escape the KL (V3)."""
 
@@ -50,15 +68,22 @@ class Network:
         self.sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.size = sum(self.sizes)
         # Channels-last kernels are faster, but a hand-written forward may call .view() on their output.
-        self._channels_last = (
-            all(map(_takes_any_format, module.modules())) if channels_last is None else channels_last
-        )
+        self.is_layer_stack = all(map(_takes_any_format, module.modules()))
+        self._channels_last = self.is_layer_stack if channels_last is None else channels_last
+        self._is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+        self._batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         self.activations = self._count_activations()
         self.chunker = Chunker.for_device(device, 4 * self.activations)
 
     def with_module(self, module: nn.Module, input_shape: tuple[int, ...]) -> "Network":
         """A part of this network, whose parameters lie in the flat vector as they do here."""
         return Network(module, input_shape, self.device, channels_last=self._channels_last)
+
+    def training_chunker(self) -> Chunker:
+        """BatchNorm takes its statistics from a chunk, so while it trains, every device must cut a batch alike."""
+        if any(layer.training for layer in self._batch_norms):
+            return Chunker.on_any_device(4 * self.activations)
+        return self.chunker
 
     def hidden_matrices(self) -> list[Matrix]:
         """The weights of the convolutions and dense layers, but for the last."""
@@ -95,22 +120,26 @@ class Network:
             self.module.get_parameter(name).detach().copy_(value)
         return self.module
 
-    def call(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        return torch.func.functional_call(self.module, parameters, (inputs.to(self.device),))
+    def call(
+        self, parameters: dict[str, Tensor], inputs: Tensor, kernels: AbstractContextManager[object] = _PLAIN
+    ) -> Tensor:
+        inputs = inputs.to(self.device)
+        with _without_cudnn() if self._is_recurrent else _PLAIN, kernels:
+            return torch.func.functional_call(self.module, parameters, (inputs,))
 
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """The outputs of one fixed network, computed in chunks."""
-        parameters = self.unflatten(weights)
+        parameters, kernels = self.unflatten(weights), for_prediction(self.device)
 
         def work(chunks: list[slice]) -> Tensor:
-            first = self.call(parameters, inputs[chunks[0]])
+            first = self.call(parameters, inputs[chunks[0]], kernels)
             if len(chunks) == 1:
                 return first
             # Filled in place. A list of small results would pin the memory freed between them.
             outputs = first.new_empty((len(inputs), *first.shape[1:]))
             outputs[chunks[0]] = first
             for rows in chunks[1:]:
-                outputs[rows] = self.call(parameters, inputs[rows])
+                outputs[rows] = self.call(parameters, inputs[rows], kernels)
             return outputs
 
         return self.chunker.run(len(inputs), work)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pbb_cli.certify.checks import Frozen
+from pbb_cli.networks.kernels import dense
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.runtime.randomness import Stream
@@ -36,9 +36,9 @@ class _DenseLayer:
 
     def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
         """`repeats` independent outputs for each input, one whole repeat after another."""
-        mean = functional.linear(inputs, self.weight_mean, self.bias_mean)
+        mean = dense.linear(inputs, self.weight_mean, self.bias_mean)
         along = inputs if self.axes is None else inputs @ self.axes
-        deviation = functional.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
+        deviation = dense.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
         # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
         deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
         # x² underflows too, which would leave the mean network (V6). That counts as an error.

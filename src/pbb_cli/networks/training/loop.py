@@ -3,6 +3,8 @@
 import logging
 import math
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
@@ -13,7 +15,9 @@ from pbb_cli import components
 from pbb_cli.data.examples import Examples
 from pbb_cli.errors import RunError
 from pbb_cli.networks.stochastic.network import Matrix
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
+from pbb_cli.networks.training.cuda_graph import Graphed
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import Monitor, State
 from pbb_cli.runtime.randomness import Stream
@@ -21,6 +25,7 @@ from pbb_cli.settings.schema import BatchSize, OptimizerConfig, Schedule
 
 log = logging.getLogger(__name__)
 
+CHECKPOINT_SECONDS = 30.0
 _DIVERGED_ABOVE = 1e3  # every objective starts near 1, or at a few nats
 _WARM_UP_SHARE = 0.05
 _AUTOMATIC_STEPS = 40  # in an epoch
@@ -47,6 +52,7 @@ class TrainingPlan:
     optimizer: OptimizerConfig
     weight_decay: float = 0.0  # hidden layers shrink by this times the learning rate in each step
     augmentation: Augmentation = field(default_factory=Augmentation)
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
     remedy: str  # what to try if it diverges
 
 
@@ -67,10 +73,22 @@ class Trainer:
         self._steps_per_epoch = max(1, -(-(len(examples) - (self._batch_size > 1)) // self._batch_size))
         self._steps = self._steps_per_epoch * plan.epochs
         self._history: list[Epoch] = []
+        # What changes from step to step. Off the CPU they are tensors, which a CUDA graph reads afresh.
+        self._learning_rate: float | Tensor = 0.0
+        self._epoch: int | Tensor = 0
+        self._take_step: Callable[[Tensor], Tensor] = self._update
+        if stream.device.type != "cpu":
+            self._learning_rate = torch.zeros((), device=stream.device)
+            self._epoch = torch.zeros((), dtype=torch.int64, device=stream.device)
+        if plan.arithmetic.cuda_graph and examples.inputs.is_cuda:
+            self._take_step = Graphed(self._update, stream)
 
     def fit(self, monitor: Monitor) -> list[Epoch]:
-        """Trains from the last checkpoint, if there is one, and saves another after every epoch."""
-        stage = self._plan.stage
+        """Trains from the last checkpoint, if there is one, and saves another when one is due.
+
+        The first epoch's shows early whether there is room on the disk, and the last one's is the finished stage.
+        """
+        stage, saved = self._plan.stage, time.perf_counter()
         if state := monitor.checkpoints.load(stage):
             self._restore(state)
             log.info("%s: %d of %d epochs are already done", stage, len(self._history), self._plan.epochs)
@@ -86,7 +104,9 @@ class Trainer:
                 self._record(
                     Epoch(stage, epoch + 1, objective, loss, error, kl, time.perf_counter() - started)
                 )
-                monitor.checkpoints.save(stage, self._state())
+                if epoch in (0, self._plan.epochs - 1) or time.perf_counter() - saved >= CHECKPOINT_SECONDS:
+                    monitor.checkpoints.save(stage, self._state())
+                    saved = time.perf_counter()
         return self._history
 
     def begin_epoch(self) -> tuple[Tensor, ...]:
@@ -97,15 +117,31 @@ class Trainer:
 
     def step(self, rows: Tensor, step: int) -> Tensor:
         """One update. It never waits for the device."""
-        batch, augmentation = self._examples.take(rows), self._plan.augmentation
-        if augmentation.is_active:
-            turns = rows + step // self._steps_per_epoch
-            batch = replace(batch, inputs=augmentation.apply(batch.inputs, turns, self._stream))
+        rate, epoch = self._plan.optimizer.lr * self._rate(step), step // self._steps_per_epoch
+        if isinstance(self._learning_rate, Tensor) and isinstance(self._epoch, Tensor):
+            self._learning_rate.fill_(rate)
+            self._epoch.fill_(epoch)
+        else:
+            self._learning_rate, self._epoch = rate, epoch
+        return self._take_step(rows)
+
+    def _update(self, rows: Tensor) -> Tensor:
+        plan, batch = self._plan, self._examples.take(rows)
+        if plan.augmentation.is_active:
+            inputs = plan.augmentation.apply(batch.inputs, rows + self._epoch, self._stream)
+            batch = replace(batch, inputs=inputs)
         metrics = self._learner.set_gradients(batch, self._stream)
-        self._optimizer.param_groups[0]["lr"] = rate = self._plan.optimizer.lr * self._rate(step)
-        for weights in self._decaying:
-            weights.mul_(1 - rate * self._plan.weight_decay)
-        self._optimizer.step()
+        if self._decaying:
+            kept = 1 - self._learning_rate * plan.weight_decay
+            for weights in self._decaying:
+                weights.mul_(kept)
+        (settings,) = self._optimizer.param_groups
+        settings["lr"] = self._learning_rate
+        # torch's Adam wants this set while a graph is recorded, and warns if it is set at any other time.
+        settings["capturable"] = rows.is_cuda and torch.cuda.is_current_stream_capturing()
+        # Only Muon multiplies matrices, and it needs few digits.
+        with plan.arithmetic.autocast(rows.device) if plan.arithmetic.fast_kernels else nullcontext():
+            self._optimizer.step()
         return metrics
 
     def _rate(self, step: int) -> float:

@@ -1,7 +1,6 @@
 """Fits the posterior by PAC-Bayes with backprop."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution
-from pbb_cli.networks.training.cuda_graph import Graphed
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.noise import TrainingNoise
 from pbb_cli.networks.training.objectives import Objective
 from pbb_cli.networks.training.risk_gradient import RiskGradient
@@ -40,13 +39,13 @@ class PosteriorLearner:
         grid: ScaleGrid | None = None,
     ) -> None:
         network.module.eval()  # normalisation layers stay as the prior left them (V3)
-        on_gpu = network.device.type != "cpu"
+        on_gpu, arithmetic = network.device.type != "cpu", Arithmetic.of(config)
         self._prior = prior
         self._relative = config.relative
         self._grid, self._sizes = grid, grid.sizes(network) if grid else []
         self._objective = objective.to(network.device)
-        self._smooth = SmoothErrorGradient(network, config.precision) if loss == "zero_one" else None
-        self._risk = self._smooth or RiskGradient(network, objective.loss, config.precision)
+        self._smooth = SmoothErrorGradient(network, arithmetic) if loss == "zero_one" else None
+        self._risk = self._smooth or RiskGradient(network, objective.loss, arithmetic)
         self._noise = TrainingNoise(prior.family, network.size, fresh=config.fresh_noise or on_gpu)
         self._offset = torch.zeros_like(prior.mean, requires_grad=True)
         self._log_ratio = torch.zeros_like(prior.mean, requires_grad=True)
@@ -62,9 +61,6 @@ class PosteriorLearner:
         for name, parameter in objective.named_parameters():
             parameter.grad = torch.zeros_like(parameter)
             self.tensors[f"objective.{name}"] = parameter
-        self._compute: Callable[..., Tensor] = self.gradients_under
-        if config.cuda_graph and network.device.type == "cuda":
-            self._compute = Graphed(self.gradients_under)
 
     def prior(self) -> WeightDistribution:
         """The prior that was given or, with a grid, its point nearest to the one that was learnt."""
@@ -84,8 +80,7 @@ class PosteriorLearner:
         self._noise.begin_epoch(stream)
 
     def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:
-        weights = () if batch.weights is None else (batch.weights,)
-        return self._compute(batch.inputs, batch.labels, self._noise.draw(stream), *weights)
+        return self.gradients_under(batch.inputs, batch.labels, self._noise.draw(stream), batch.weights)
 
     def gradients_under(
         self, inputs: Tensor, labels: Tensor, noise: Tensor, row_weights: Tensor | None = None

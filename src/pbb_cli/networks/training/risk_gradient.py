@@ -1,53 +1,88 @@
 """A batch's mean loss, and its gradient with respect to a network's flat weights."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pbb_cli.data.examples import Examples
+from pbb_cli.networks import kernels
 from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.training.arithmetic import Arithmetic
 
 
 class RiskGradient:
     """Write `weights`, call it on a batch, and read `gradient`. Both tensors keep their addresses."""
 
-    def __init__(self, network: Network, loss: Callable[[Tensor, Tensor], Tensor], precision: str) -> None:
+    def __init__(
+        self, network: Network, loss: Callable[[Tensor, Tensor], Tensor], arithmetic: Arithmetic
+    ) -> None:
         self._network = network
         self._loss = loss
-        self._mixed_precision = precision == "bfloat16"
+        self._arithmetic = arithmetic
+        self._kernels = kernels.for_training(network.device) if arithmetic.fast_kernels else nullcontext()
         self.weights = torch.zeros(network.size, device=network.device)
         self.gradient = torch.zeros_like(self.weights)
-        # Autograd sees each parameter as a leaf whose gradient is a view of the flat one.
-        self._leaves = {name: view.detach() for name, view in network.unflatten(self.weights).items()}
-        for name, view in network.unflatten(self.gradient).items():
-            self._leaves[name].requires_grad_().grad = view
+        # Autocast would round these again for each chunk, and make a float32 copy of each of their gradients.
+        self._rounded: list[str] = []
+        if arithmetic.in_bfloat16 and arithmetic.fast_kernels and network.is_layer_stack:
+            self._rounded = [name for name, shape in network.shapes.items() if len(shape) > 1][:-1]
+        self._views, gradients = network.unflatten(self.weights), network.unflatten(self.gradient)
+        self._totals: dict[int, Tensor] = {}  # by the id of the leaf
+        self._unwritten: set[int] = set()
+        self._leaves = {
+            name: self._leaf(view.bfloat16() if name in self._rounded else view, gradients[name])
+            for name, view in self._views.items()
+        }
+
+    def _leaf(self, values: Tensor, total: Tensor) -> Tensor:
+        """`values` as autograd sees them. Their gradient goes into `total`."""
+        leaf = values.detach().requires_grad_()
+        leaf.register_post_accumulate_grad_hook(partial(_collect, total, self._unwritten))
+        self._totals[id(leaf)] = total
+        return leaf
 
     def __call__(self, batch: Examples) -> tuple[Tensor, Tensor]:
         """The mean loss and the error rate."""
+        for name in self._rounded:
+            self._leaves[name].detach().copy_(self._views[name])
 
         def work(chunks: list[slice]) -> Tensor:
-            self._reset()
-            return torch.stack([self._accumulate(batch.take(rows), len(batch)) for rows in chunks]).sum(0)
+            self._unwritten.update(self._totals)
+            parts = [self._accumulate(batch.take(rows), len(batch)) for rows in chunks]
+            for unused in self._unwritten:
+                self._totals[unused].zero_()
+            return parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
 
-        risk, error = self._network.chunker.run(len(batch), work)
+        risk, error = self._network.training_chunker().run(len(batch), work)
         return risk, error
 
-    def _reset(self) -> None:
-        self.gradient.zero_()
-
-    def _autocast(self) -> torch.autocast:
-        device_type = "cuda" if self._network.device.type == "cuda" else "cpu"
-        return torch.autocast(device_type, torch.bfloat16, enabled=self._mixed_precision, cache_enabled=False)
+    def _outputs(self, network: Network, inputs: Tensor) -> Tensor:
+        """Of the whole network, or of its first layers."""
+        with self._arithmetic.autocast(network.device):
+            leaves = {name: self._leaves[name] for name in network.shapes}
+            return network.call(leaves, inputs, self._kernels).float()
 
     def _losses(self, chunk: Examples) -> tuple[Tensor, Tensor]:
         """The loss and the error of each example."""
-        with self._autocast():
-            logits = self._network.call(self._leaves, chunk.inputs)
-        return self._loss(logits.float(), chunk.labels), logits.argmax(-1) != chunk.labels
+        logits = self._outputs(self._network, chunk.inputs)
+        return self._loss(logits, chunk.labels), logits.argmax(-1) != chunk.labels
 
     def _accumulate(self, chunk: Examples, batch_size: int) -> Tensor:
         losses, errors = self._losses(chunk)
         risk = (losses if chunk.weights is None else losses * chunk.weights).sum() / batch_size
         risk.backward()
         return torch.stack([risk.detach(), errors.sum() / batch_size])
+
+
+def _collect(total: Tensor, unwritten: set[int], leaf: Tensor) -> None:
+    """Moves a gradient into the flat one as soon as autograd has it, so that they are never all held at once."""
+    assert leaf.grad is not None
+    gradient, leaf.grad = leaf.grad.to_dense(), None  # an embedding's may be sparse
+    if id(leaf) in unwritten:  # overwriting saves two passes over the weights
+        unwritten.remove(id(leaf))
+        total.copy_(gradient)
+    else:
+        total.add_(gradient)

@@ -8,16 +8,22 @@ from torch import Tensor
 
 from pbb_cli.networks.training.objectives import Objective
 
-_NEWTON_STEPS = 20
+_NEWTON_STEPS = 4
 
 
 def _limit_in_nats(q: Tensor, c: Tensor) -> Tensor:
-    """u = −ln(1 − kl⁺(q, c)). kl is convex in u, so Newton's steps come down to it from above."""
-    level = c - torch.xlogy(q, q) - torch.xlogy(1 - q, 1 - q)
-    u = level / (1 - q)
+    """u = −ln(1 − kl⁺(q, c)), by Newton's method on kl, which is convex in u.
+
+    Each operation is a kernel launch on a GPU, so the start matters. To u at c = 0, it adds how u grows with a small
+    c and how it grows with a large one. Four steps from there reach the precision of float64.
+    """
+    rest = 1 - q
+    level = c - torch.xlogy(q, q) - torch.xlogy(rest, rest)
+    u = (c + (2 * c * q * rest).sqrt()) / rest - rest.log()
     for _ in range(_NEWTON_STEPS):
         p = -(-u).expm1()
-        u = u - ((1 - q) * u - q * p.log() - level) / (1 - q / p)
+        excess = torch.addcmul(torch.xlogy(q, p) + level, rest, u, value=-1)
+        u = torch.addcdiv(u, excess * p, p - q)
     return u
 
 

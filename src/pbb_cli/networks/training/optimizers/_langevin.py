@@ -1,12 +1,12 @@
 """Gradient descent with Gaussian noise. A finite chain is no Gibbs posterior, so it is used only to optimise."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.optim import SGD
 
+from pbb_cli.networks.training.optimizers import add_scaled_
 from pbb_cli.settings.schema import OptimizerConfig
 
 
@@ -16,7 +16,8 @@ class Langevin(SGD):
     def __init__(
         self, parameters: list[Tensor], config: OptimizerConfig, stiffness: Sequence[Tensor | float] = ()
     ) -> None:
-        super().__init__(parameters, lr=config.lr, momentum=config.momentum)
+        # Only the fused update reads its learning rate on the GPU.
+        super().__init__(parameters, lr=config.lr, momentum=config.momentum, fused=not parameters[0].is_cpu)
         self._config, self._stiffness = config, stiffness
 
     @torch.no_grad()
@@ -25,6 +26,6 @@ class Langevin(SGD):
         (group,) = self.param_groups
         step = group["lr"] / (1 - self._config.momentum)
         for parameter in group["params"]:  # the loop seeds torch's generator from the stage's stream
-            parameter.add_(torch.randn_like(parameter), alpha=math.sqrt(2 * step / self._config.beta))
+            add_scaled_(parameter, torch.randn_like(parameter), (2 * step / self._config.beta) ** 0.5)
         for parameter, stiffness in zip(group["params"], self._stiffness, strict=False):
             parameter.div_(1 + step * stiffness)

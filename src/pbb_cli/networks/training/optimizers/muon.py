@@ -3,7 +3,6 @@
 It needs about half of SGD's epochs on a convolutional network. Everything else takes smaller Adam steps.
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from pbb_cli.networks.stochastic.network import Matrix
+from pbb_cli.networks.training.optimizers import add_scaled_
 from pbb_cli.settings.schema import OptimizerConfig
 
 _ADAM_SHARE = 0.03  # of the learning rate
@@ -19,7 +19,7 @@ _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """A Newton–Schulz iteration. torch's own runs in bfloat16, which most CPUs only emulate."""
+    """A Newton–Schulz iteration. torch's own always runs in bfloat16, which many CPUs only emulate."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalise(matrix.T).T
     linear, cubic, quintic = _QUINTIC
@@ -45,15 +45,16 @@ class Muon(Optimizer):
                 state.update(
                     step=torch.zeros(()), mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient)
                 )
-            steps = float(state["step"].add_(1))
+            state["step"] = state["step"].to(parameter.device).add_(1)  # a checkpoint leaves it on the CPU
+            steps = float(state["step"]) if parameter.is_cpu else state["step"].double()
             mean = state["mean"].lerp_(gradient, 1 - self._decay)
             square = state["square"].lerp_(gradient.square(), 1 - _ADAM_DECAY)
-            unbiased = math.sqrt(1 - _ADAM_DECAY**steps) / (1 - self._decay**steps)
+            unbiased = (1 - _ADAM_DECAY**steps) ** 0.5 / (1 - self._decay**steps)
             update = (mean / square.sqrt().add_(1e-10)).mul_(_ADAM_SHARE * unbiased)
             for matrix in self._matrices if index == 0 else ():
                 ahead = matrix.within(gradient).lerp(matrix.within(mean), self._decay)  # Nesterov's
                 matrix.within(update).copy_(orthogonalise(ahead))
-            parameter.sub_(update, alpha=group["lr"])
+            add_scaled_(parameter, update, -group["lr"])
 
 
 build = Muon

@@ -6,6 +6,7 @@ Its `Settings` set `IS_LEARNT` if it needs one. An inherited prior has no `build
 
 from dataclasses import dataclass
 
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.settings.schema import BatchSize, OptimizerConfig, Schedule
 
@@ -27,7 +28,7 @@ class PriorTraining:
     batch_size: BatchSize
     schedule: Schedule
     optimizer: OptimizerConfig
-    precision: str
+    arithmetic: Arithmetic
     weight_decay: float
     label_smoothing: float
     augmentation: Augmentation

@@ -12,6 +12,7 @@ from pbb_cli.data.examples import Examples, PriorSet
 from pbb_cli.losses.cross_entropy import cross_entropy
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import Family
+from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.initialise import initial_weights
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.noise import TrainingNoise
@@ -41,12 +42,12 @@ class OrdinaryLearner:
         self,
         network: Network,
         start: Tensor,
-        precision: str,
+        arithmetic: Arithmetic,
         *,
         smoothing: float = 0.0,
         noise: WeightNoise | None = None,
     ) -> None:
-        self._risk = RiskGradient(network, partial(cross_entropy, smoothing=smoothing), precision)
+        self._risk = RiskGradient(network, partial(cross_entropy, smoothing=smoothing), arithmetic)
         self._noise: TrainingNoise | None = None
         if noise:
             family = cast(Family, components.load("distribution", noise.family))
@@ -79,7 +80,7 @@ def build(
     # He's gain keeps the signal alive through the 15 ReLU layers of the deepest network.
     start = initial_weights(network, training.seed, gain=math.sqrt(2))
     learner = OrdinaryLearner(
-        network, start, training.precision, smoothing=training.label_smoothing, noise=training.noise
+        network, start, training.arithmetic, smoothing=training.label_smoothing, noise=training.noise
     )
     plan = TrainingPlan(
         stage="prior",
@@ -89,6 +90,7 @@ def build(
         optimizer=training.optimizer,
         weight_decay=training.weight_decay,
         augmentation=training.augmentation,
+        arithmetic=training.arithmetic,
         remedy=f"Try a lower prior.lr than {training.optimizer.lr:g}.",
     )
     trainer = Trainer(learner, prior_set, plan, Stream(training.seed, "prior", network.device))

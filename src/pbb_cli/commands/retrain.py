@@ -1,0 +1,123 @@
+"""`verify --full`: trains a run again, to see whether its prior was made as its settings say.
+
+Training magnifies any difference in rounding, so the comparison needs identical bits. Equal priors settle the
+matter wherever they were trained. Unequal ones show an alteration only if both trainings rounded alike.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from pbb_cli.commands.stored import StoredRun
+from pbb_cli.commands.training_data import TrainingData, reread
+from pbb_cli.commands.verdict import Verdict
+from pbb_cli.data.split import Split
+from pbb_cli.pipeline import environment_for, run_method
+from pbb_cli.runtime import devices
+from pbb_cli.runtime.environment import RESUMED, Environment
+from pbb_cli.runtime.monitor import Monitor, Progress
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.settings.schema import Config
+from pbb_cli.store.context import RunContext
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.weights_file import read_weights_file
+
+PRIOR_IS_HONEST = "The prior was made as the settings say."
+_MOST_THREADS = 256
+_NO_BEARING_ON_ROUNDING = ("python",)
+
+
+def check_by_training_again(run: StoredRun, data: TrainingData, verdict: Verdict, progress: Progress) -> None:
+    stored = read_weights_file(run.folder.weights)
+    recorded = stored.header.trained_with
+    stated = recorded or run.result.environment  # format 1 has only that
+    device = CPU if stated.get("device") == "cpu" else devices.resolve_device(run.config.device)
+    config = _as_it_was_trained(data.config, recorded)
+    with _threads(stated.get("threads")):
+        here = environment_for(config, device)
+        doubt = _why_rounding_may_differ(recorded, here)
+        if doubt and _is_hopeless(config, device, stated, here):
+            verdict.open_questions.append(f"{PRIOR_IS_HONEST} Its training cannot be repeated here. {doubt}")
+            return
+        split = (
+            data.split if data.split.train.labels.device == device else reread(run, device, progress).split
+        )
+        devices.prepare(device, deterministic=config.deterministic)
+        found = _train(RunContext(config, split.schema, device, Monitor(progress), environment=here), split)
+
+    changed = _first_difference(stored.tensors, found)
+    if changed is None:
+        verdict.established.append("Training again gave the same prior, so it was made as the settings say.")
+    elif doubt:
+        verdict.open_questions.append(
+            f"{PRIOR_IS_HONEST} Training again gave another {changed}, as other rounding would. {doubt}"
+        )
+    else:
+        verdict.failures.append(
+            f"Training again gave another {changed}, with the run's own software, processor and threads. "
+            "The prior was altered, or it was not made with these settings."
+        )
+
+
+def _as_it_was_trained(config: Config, recorded: Environment) -> Config:
+    """Only `auto` leaves the precision to the record. Any other setting must hold as it stands."""
+    train = config.train
+    if train.precision == "auto":
+        in_bfloat16 = recorded.get("precision") == "bfloat16"
+        train = replace(train, precision="bfloat16" if in_bfloat16 else "float32")
+    return replace(config, train=train, certify=replace(config.certify, enabled=False))
+
+
+@contextmanager
+def _threads(stated: object) -> Iterator[None]:
+    """The order of a sum follows the number of threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(stated if isinstance(stated, int) and 0 < stated <= _MOST_THREADS else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _why_rounding_may_differ(recorded: Environment, here: Environment) -> str | None:
+    if not recorded:
+        return "The run does not record the processor that trained it."
+    if RESUMED in recorded:
+        return "Parts of the run were trained with different software, hardware or threads."
+    differences = [
+        f"{key} {recorded.get(key, 'unknown')} (here {value})"
+        for key, value in here.items()
+        if recorded.get(key) != value and key not in _NO_BEARING_ON_ROUNDING
+    ]
+    if differences:
+        return f"The run says that it was trained with {', '.join(differences)}."
+    if here["device"] != "cpu":
+        return "On a GPU, the kernels and the chunks may change from run to run."
+    return None
+
+
+def _is_hopeless(config: Config, device: torch.device, stated: Environment, here: Environment) -> bool:
+    """Whether a learnt prior is sure to differ. Emulating bfloat16 to find that out could take days."""
+    is_other_device = (stated.get("device") == "cpu") != (device == CPU)
+    would_emulate = here["precision"] == "bfloat16" and not devices.has_bfloat16(device)
+    is_other_processor = stated.get("processor", here["processor"]) != here["processor"]
+    return config.prior.IS_LEARNT and (is_other_device or (would_emulate and is_other_processor))
+
+
+def _train(context: RunContext, split: Split) -> dict[str, torch.Tensor]:
+    """The posterior is trained too, since a grid's choice or a stage's prior may come from that step."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = RunFolder(Path(scratch))
+        run_method(context, split, folder)
+        return read_weights_file(folder.weights).tensors
+
+
+def _first_difference(stored: dict[str, torch.Tensor], found: dict[str, torch.Tensor]) -> str | None:
+    for name in sorted(name for name in stored.keys() | found.keys() if not name.startswith("posterior.")):
+        if name not in stored or name not in found or not torch.equal(stored[name], found[name]):
+            return name
+    return None

@@ -1,0 +1,39 @@
+"""The software and the hardware of a run, as its files record them."""
+
+import importlib.metadata
+import platform
+
+import numpy as np
+import torch
+
+from pbb_cli import __version__
+from pbb_cli.runtime import devices, processor
+
+Environment = dict[str, str | int]
+
+# In a record of training, if some of the work was done in another environment, before a resumption.
+RESUMED = "resumed_from"
+
+
+def environment_of(device: torch.device) -> Environment:
+    return {
+        "pbb": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "device": devices.describe(device),
+        "threads": torch.get_num_threads(),
+    }
+
+
+def training_environment(device: torch.device, *, precision: str, kernels: str) -> Environment:
+    """All that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
+    return environment_of(device) | {
+        **{name: importlib.metadata.version(name) for name in ("scipy", "scikit-learn")},
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "processor": processor.name(),
+        "rounding": processor.rounding(),
+        "precision": precision,
+        "kernels": kernels,
+        "float32_products": "oneDNN" if device.type == "cpu" and processor.prefers_onednn() else "default",
+    }
