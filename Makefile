@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench reproduce reproduce-classics reproduce-meta
+.PHONY: run test lint bench gpu-check reproduce reproduce-classics reproduce-meta
 
 # Train and certify on Fashion-MNIST. ARGS adds overrides: make run ARGS="architecture=cnn4".
 run: $(VENV)/.installed
@@ -22,6 +22,13 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The GPU path, from end to end. It installs nothing, so it needs no network: it uses the environment of `make test`
+# if there is one, and otherwise $(PYTHON). `make gpu-check device=cpu` rehearses it.
+device = cuda
+gpu-check:
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(VENV)/.installed-dev),$(BIN)/python,$(PYTHON)) \
+		-m scripts.gpu_check --device $(device) $(ARGS)
 
 # The 16 runs of the Fashion-MNIST study. QUICK=1 runs them on a small slice.
 reproduce: $(VENV)/.installed

@@ -1,4 +1,4 @@
-"""Times a research-style baseline, pbb and the deterministic limit side by side."""
+"""Times a research-style baseline, pbb and the limit of the hardware side by side."""
 
 import argparse
 import importlib.util
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import ROOT, commands
+from benchmarks import ROOT, commands, versions
 from benchmarks.tables import as_markdown
 
 
@@ -26,15 +26,17 @@ def main() -> None:
     ):
         parser.add_argument(f"--{option}", nargs="+", choices=choices, default=choices)
     parser.add_argument("--no-commands", action="store_true", help="skip the timings of whole commands")
+    parser.add_argument(
+        "--against", metavar="COMMIT", help="also time whole runs beside those of this commit"
+    )
     parser.add_argument("--quick", action="store_true", help="tiny sizes, whose timings mean nothing")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "benchmark.json")
     options = parser.parse_args()
 
     machine = _worker("machine", options.device)
-    device = machine.pop("device_name")
+    device, has_bfloat16 = machine.pop("device_name"), machine["bfloat16"]
     cases: dict[str, Any] = {}
     for architecture in options.architectures:
-        limit_memory = _worker("contenders.limit_memory", (architecture, "gaussian", device, options.quick))
         for distribution in options.distributions:
             print(f"Timing {architecture}, {distribution}", file=sys.stderr, flush=True)
             case = (architecture, distribution, device, options.quick)
@@ -42,16 +44,18 @@ def main() -> None:
             like = cases.get(f"cnn4, {distribution}") if (architecture, device) == ("cnn15", "cpu") else None
             figures = {"baseline": _worker("baseline.measure", case)}
             figures |= _worker("contenders.pbb_and_limit", case, like and like["pbb"]["terms"])
-            figures["limit"] |= limit_memory
             cases[f"{architecture}, {distribution}"] = figures
 
     installed = all(importlib.util.find_spec(name) for name in ("hydra", "pydantic", "safetensors"))
     whole = commands.measure(device) if installed and not (options.quick or options.no_commands) else None
+    against = versions.measure(options.against, has_bfloat16=has_bfloat16) if options.against else None
     results = {
         "machine": machine,
         "draws": 500 if options.quick else 150_000,
+        "kernels": _worker("limit.kernel_speeds", ("fcn", "gaussian", device, options.quick)),
         "cases": cases,
         "commands": whole,
+        "against": against,
     }
     options.out.parent.mkdir(parents=True, exist_ok=True)
     options.out.write_text(json.dumps(results, indent=2) + "\n")

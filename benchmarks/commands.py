@@ -7,16 +7,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks import resident_gib
+from benchmarks import ROOT, resident_gib
 
 
-def _run(*arguments: str, expect: int = 0) -> dict[str, float]:
+def run(*arguments: str, expect: int = 0, environment: Mapping[str, str] | None = None) -> dict[str, float]:
     started = time.perf_counter()
     command = [sys.executable, "-m", "pbb_cli", *arguments]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    variables = {**os.environ, "PYTHONPATH": str(ROOT / "src"), **(environment or {})}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=variables)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != expect:
@@ -24,28 +26,34 @@ def _run(*arguments: str, expect: int = 0) -> dict[str, float]:
     return {"seconds": time.perf_counter() - started, "peak_gib": resident_gib(usage.ru_maxrss)}
 
 
+def random_images(path: Path, examples: int, shape: tuple[int, ...]) -> list[str]:
+    """Writes them, and returns the overrides that read them."""
+    # A child starts with its parent's peak memory, so the images are not made in this process.
+    make = (
+        "import sys, numpy; r = numpy.random.default_rng(0); "
+        f"numpy.savez(sys.argv[1], x=r.integers(256, size={(examples, *shape)}, dtype='uint8'), "
+        f"y=r.integers(10, size={examples}))"
+    )
+    subprocess.run([sys.executable, "-c", make, path], check=True)
+    return ["dataset=arrays", f"dataset.path={path}"]
+
+
 def _train(examples: int, shape: tuple[int, ...], *overrides: str) -> dict[str, float]:
     """One epoch each for the prior and the posterior, then the certificate, on random images."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "data.npz"
-        # A child starts with its parent's peak memory, so the images are not made in this process.
-        make = (
-            "import sys, numpy; r = numpy.random.default_rng(0); "
-            f"numpy.savez(sys.argv[1], x=r.integers(256, size={(examples, *shape)}, dtype='uint8'), "
-            f"y=r.integers(10, size={examples}))"
+        data = random_images(Path(folder) / "data.npz", examples, shape)
+        figures = run(
+            "train", *data, f"hydra.run.dir={folder}/run", "prior.epochs=1", "train.epochs=1", *overrides
         )
-        subprocess.run([sys.executable, "-c", make, path], check=True)
-        data = ["dataset=arrays", f"dataset.path={path}", f"hydra.run.dir={folder}/run"]
-        figures = _run("train", *data, "prior.epochs=1", "train.epochs=1", *overrides)
     return figures | {"data_gib": examples * math.prod(shape) / 2**30}
 
 
 def measure(device: str) -> dict[str, Any]:
     grey, colour, on = (1, 28, 28), (3, 32, 32), f"device={device}"
     return {
-        "help_seconds": statistics.median(_run("--help")["seconds"] for _ in range(7)),
+        "help_seconds": statistics.median(run("--help")["seconds"] for _ in range(7)),
         "config_error_seconds": statistics.median(
-            _run("train", "objectve=quad", expect=2)["seconds"] for _ in range(7)
+            run("train", "objectve=quad", expect=2)["seconds"] for _ in range(7)
         ),
         "runs": {
             "fcn, 60,000 examples, 150,000 draws": _train(60_000, grey, on),

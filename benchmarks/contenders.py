@@ -1,4 +1,4 @@
-"""pbb itself, and the limit: the same network, with the same tuning, trained and run deterministically."""
+"""pbb itself, timed in turns with the limit."""
 
 import itertools
 import statistics
@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from torch import Tensor
 
+from benchmarks.limit import Limit
 from benchmarks.problem import BATCH_SIZE, SIGMA, Case, teacher
 from pbb_cli import components
 from pbb_cli.bounds.certificate import Certificate
@@ -21,9 +22,8 @@ from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.weights import Family, WeightDistribution, kl_divergence
 from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.initialise import initial_weights
-from pbb_cli.networks.training.loop import Learner, Trainer, TrainingPlan
+from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.posterior import PosteriorLearner
-from pbb_cli.networks.training.priors.learnt import OrdinaryLearner
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import Stream
@@ -39,28 +39,29 @@ def _examples(case: Case, count: int) -> Examples:
     return Examples(*(tensor.to(case.device) for tensor in case.random_examples(count)))
 
 
-def _trainer(
-    case: Case, network: Network, examples: Examples, *, stochastic: bool, graph: bool = False
-) -> Trainer:
-    start = initial_weights(network, 0)
-    learner: Learner
-    if stochastic:
-        objective = components.load("objective", "quad").build(n=case.n_train, kl_penalty=1.0, delta=0.025)
-        config = TrainConfig(
-            epochs=1,
-            batch_size=BATCH_SIZE,
-            schedule="constant",
-            precision="float32",
-            fresh_noise=False,
-            cuda_graph=graph,
-        )
-        learner = PosteriorLearner(network, _distribution(case, start, 0.03), objective, config)
-    else:
-        learner = OrdinaryLearner(network, start, Arithmetic())
-    optimizer = OptimizerConfig(name="sgd", lr=1e-3, momentum=0.95)
-    plan = TrainingPlan(
-        stage="", epochs=1, batch_size=BATCH_SIZE, schedule="constant", optimizer=optimizer, remedy=""
+def _trainer(case: Case, network: Network, examples: Examples, *, graph: bool = False) -> Trainer:
+    """Of a posterior, with the default settings."""
+    config = TrainConfig(
+        epochs=1,
+        batch_size=BATCH_SIZE,
+        schedule="constant",
+        precision="bfloat16" if devices.has_bfloat16(case.device) else "float32",
+        kernels="fast",
+        fresh_noise=False,
+        cuda_graph=graph,
     )
+    objective = components.load("objective", "quad").build(n=case.n_train, kl_penalty=1.0, delta=0.025)
+    prior = _distribution(case, initial_weights(network, 0), 0.03)
+    plan = TrainingPlan(
+        stage="",
+        epochs=1,
+        batch_size=BATCH_SIZE,
+        schedule="constant",
+        optimizer=OptimizerConfig(name="sgd", lr=1e-3, momentum=0.95),
+        arithmetic=Arithmetic.of(config),
+        remedy="",
+    )
+    learner = PosteriorLearner(network, prior, objective, config)
     return Trainer(learner, examples, plan, Stream(0, "benchmark", case.device))
 
 
@@ -69,21 +70,6 @@ def _stepper(trainer: Trainer) -> Callable[[], object]:
     batches = itertools.cycle(trainer.begin_epoch())
     trainer.step(next(batches), 0)
     return lambda: trainer.step(next(batches), 0)
-
-
-def _prediction_seconds(case: Case, network: Network, weights: Tensor, inputs: Tensor) -> list[float]:
-    """Timings of `case.draws` deterministic predictions, each scaled up from a sample."""
-    sample = inputs[: case.repeats(fcn=30_000, cnn4=5000, cnn15=250) if not case.quick else 50]
-    with devices.exact_float32(case.device):
-        timings = [case.seconds(lambda: network.outputs(weights, sample)) for _ in range(3)]
-    return [seconds * case.draws / len(sample) for seconds in timings]
-
-
-def limit_memory(case: Case) -> dict[str, Any]:
-    devices.prepare(case.device, deterministic=False)
-    network, examples = case.network(), _examples(case, case.n_train)
-    _stepper(_trainer(case, network, examples, stochastic=False))
-    return {"peak_gib": case.peak_gib()}
 
 
 def _certification(case: Case, network: Network, inputs: Tensor, blocks: list[int] | None) -> dict[str, Any]:
@@ -97,7 +83,6 @@ def _certification(case: Case, network: Network, inputs: Tensor, blocks: list[in
     evaluation = Sampled(
         StochasticPredictor(network, distribution), case.draws, examples=bound_set, losses=LOSSES
     )
-    predictions = _prediction_seconds(case, network, mean, inputs)
     if blocks:
         with devices.exact_float32(case.device):
             stream = Stream(0, "benchmark", case.device)
@@ -126,8 +111,7 @@ def _certification(case: Case, network: Network, inputs: Tensor, blocks: list[in
             "empirical": term.empirical,
             "slack": term.empirical_upper - term.empirical,
         }
-    predictions += _prediction_seconds(case, network, mean, inputs)
-    return found | {"predictions": statistics.median(predictions)}
+    return found
 
 
 def pbb_and_limit(case: Case, blocks: list[int] | None) -> dict[str, Any]:
@@ -135,28 +119,37 @@ def pbb_and_limit(case: Case, blocks: list[int] | None) -> dict[str, Any]:
     devices.prepare(case.device, deterministic=False)
     network, examples = case.network(), _examples(case, case.n_train)
     certification = _certification(case, network, examples.inputs, blocks)
-    our_step = _stepper(_trainer(case, network, examples, stochastic=True))
-    peak = case.peak_gib()
-    plain_step = _stepper(_trainer(case, network, examples, stochastic=False))
+    our_step = _stepper(_trainer(case, network, examples))
+    ours: dict[str, Any] = {"peak_gib": case.peak_gib(), "extrapolated": ["certificate"] if blocks else []}
+
+    with devices.exact_float32(case.device):
+        predicting = Limit(case, training=False)
+        repeats = range(case.repeats(fcn=50, cnn4=25, cnn15=3))
+        prediction = statistics.median(predicting.seconds_per_example() for _ in repeats)
+    stepping = Limit(case, training=True)
     pairs = [
-        (case.seconds(our_step), case.seconds(plain_step))
+        (case.seconds(our_step), stepping.seconds_per_example() * BATCH_SIZE)
         for _ in range(case.repeats(fcn=200, cnn4=25, cnn15=5))
     ]
-
-    ours: dict[str, Any] = {"step": statistics.median(pair[0] for pair in pairs), "peak_gib": peak}
-    limit: dict[str, Any] = {"step": statistics.median(pair[1] for pair in pairs)}
-    for figures, stochastic in ((ours, True), (limit, False)):
-        if case.architecture == "fcn" or case.device.type == "cuda":
-            (epoch,) = _trainer(case, network, examples, stochastic=stochastic).fit(Monitor())
-            figures |= {"epoch": epoch.seconds, "extrapolated": []}
-        else:
-            figures |= {"epoch": figures["step"] * case.n_train / BATCH_SIZE, "extrapolated": ["epoch"]}
-    if case.device.type == "cuda":
-        graphed = _stepper(_trainer(case, network, examples, stochastic=True, graph=True))
-        ours["step_with_cuda_graph"] = statistics.median(case.seconds(graphed) for _ in range(25))
-    limit["certificate"] = certification.pop("predictions")
-    limit["extrapolated"].append("certificate")
-    if blocks:
-        ours["extrapolated"].append("certificate")
+    ours["step"], least = map(statistics.median, zip(*pairs, strict=True))
     ours["step_over_limit"] = statistics.median(first / second for first, second in pairs)
-    return {"pbb": ours | certification, "limit": limit}
+    limit = {
+        "step": least,
+        "epoch": least * case.n_train / BATCH_SIZE,
+        "certificate": prediction * case.draws,
+        "extrapolated": ["epoch", "certificate"],
+    }
+
+    if case.architecture == "fcn" or case.device.type == "cuda":
+        ours["epoch"] = _trainer(case, network, examples).fit(Monitor())[0].seconds
+    else:
+        ours["epoch"] = ours["step"] * case.n_train / BATCH_SIZE
+        ours["extrapolated"].append("epoch")
+    if case.device.type == "cuda":
+        graphed = _stepper(_trainer(case, network, examples, graph=True))
+        ours["step_with_cuda_graph"] = statistics.median(case.seconds(graphed) for _ in range(25))
+    gflop = {
+        "step": stepping.flops_per_example * BATCH_SIZE / 1e9,
+        "certificate": predicting.flops_per_example * case.draws / 1e9,
+    }
+    return {"pbb": ours | certification, "limit": limit, "gflop": gflop}

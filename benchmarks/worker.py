@@ -2,24 +2,21 @@
 
 import importlib
 import json
-import platform
 import sys
-from pathlib import Path
 
 import torch
 
 from benchmarks.problem import Case
-from pbb_cli.runtime.devices import describe, resolve_device
+from pbb_cli.runtime import processor
+from pbb_cli.runtime.devices import describe, has_bfloat16, resolve_device
 
 
 def machine(name: str) -> dict[str, object]:
     device = resolve_device(name)
-    info = Path("/proc/cpuinfo")
-    models = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
-    processor = models[0].partition(": ")[2] if models else platform.processor()
     return {
         "device_name": str(device),
-        "device": processor if device.type == "cpu" else describe(device),
+        "device": processor.name() if device.type == "cpu" else describe(device),
+        "bfloat16": has_bfloat16(device),
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
     }

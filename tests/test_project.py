@@ -9,6 +9,8 @@ import zipfile
 import pytest
 from support import ROOT, TINY, read_result
 
+from scripts import gpu_check
+
 
 def test_the_wheel_trains_without_the_checkout(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
@@ -72,3 +74,21 @@ def test_the_benchmark_runs_with_torch_and_torchvision_alone(tmp_path):
     subprocess.run([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, env=environment, check=True)
     figures = json.loads((tmp_path / "b.json").read_text())["cases"]["fcn, gaussian"]
     assert figures["pbb"]["terms"] == [500, 1] and 0.05 < figures["pbb"]["empirical"] < 0.2
+    assert figures["gflop"]["certificate"] == pytest.approx(500 * 2 * 600 * (784 + 600 + 600 + 10) / 1e9)
+
+
+def test_the_gpu_check_records_a_failed_step_and_goes_on(tmp_path, monkeypatch, data):
+    def steps(check, device):
+        check.train("broken", "objectve=quad")
+        check.train("sound", *TINY, *data)
+
+    monkeypatch.setattr(gpu_check, "_run_steps", steps)
+    monkeypatch.setattr(gpu_check, "ROOT", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["gpu_check", "--device=cpu", "--out=gpu.json"])
+    (tmp_path / "gpu.json").write_text('{"rehearsal": false}')
+    assert gpu_check.main() == 1
+    assert (tmp_path / "gpu.json").read_text() == '{"rehearsal": false}'  # a rehearsal must not replace it
+    record = json.loads((tmp_path / "runs" / "gpu-rehearsal.json").read_text())
+    broken, sound = record["steps"].values()
+    assert record["rehearsal"] and not record["passed"] and "objectve" in broken["output"][-1]
+    assert sound["passed"] and 0 < sound["certificate"] < 0.5

@@ -46,7 +46,7 @@ def load_idx_dataset(source: IdxSource, config: DatasetConfig, progress: Progres
             f"dataset.mean={config.mean} is {source.name}'s own mean, measured on the bound set too, so it "
             "would leak into the prior. Use dataset.mean=null dataset.std=null to measure it on the prior set."
         )
-    files = _find(source, config.root) or _download(source, config.root, progress)
+    files = find_files(source, config.root) or _download(source, config.root, progress)
     log.info("Reading %s from %s", source.name, files[0].parent)
     return Dataset(_read(*files[:2]), _read(*files[2:]), DIGIT_CLASSES, unit=255.0)
 
@@ -61,7 +61,7 @@ def _present(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _find(source: IdxSource, root: str | None) -> list[Path] | None:
+def find_files(source: IdxSource, root: str | None) -> list[Path] | None:
     roots = locations.data_roots(root)
     locations.require_folder(roots[0])
     names = (source.name, source.torchvision_name, *source.folders, "")

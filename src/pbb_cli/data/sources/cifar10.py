@@ -30,7 +30,7 @@ class Settings(DatasetConfig):
 
 
 def load(config: DatasetConfig, progress: Progress) -> Dataset:
-    source = _find(config.root) or _download(config.root, progress)
+    source = find_files(config.root) or _download(config.root, progress)
     log.info("Reading cifar10 from %s", source)
     try:
         batches = _read_folder(source) if source.is_dir() else _read_archive(source)
@@ -51,7 +51,7 @@ def _batch_files(folder: Path) -> list[Path]:
     return list(filter(os.path.isfile, paths))
 
 
-def _find(root: str | None) -> Path | None:
+def find_files(root: str | None) -> Path | None:
     for base in locations.data_roots(root):
         homes = [base / name for name in ("", "cifar10", "cifar-10", "CIFAR10")]
         folders = (home / name for home in homes for name in _FOLDERS)

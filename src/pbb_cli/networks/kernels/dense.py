@@ -30,8 +30,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     ):
         return functional.linear(input, weight, bias)
     if input.dim() == 2:
-        return _Linear.apply(input, weight, bias)
-    outputs = _Linear.apply(input.reshape(-1, input.shape[-1]), weight, bias)
+        return OneDnnLinear.apply(input, weight, bias)
+    outputs = OneDnnLinear.apply(input.reshape(-1, input.shape[-1]), weight, bias)
     return outputs.view(*input.shape[:-1], len(weight))
 
 
@@ -54,7 +54,7 @@ def _times_transposed(left: Tensor, right: Tensor, bias: Tensor | None = None) -
     return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
 
 
-class _Linear(torch.autograd.Function):
+class OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(inputs, weight)

@@ -28,12 +28,12 @@ _POINTS_AT_ONCE, _FILTERS_AT_ONCE = 6, 128
 def conv2d(*arguments: Any, **options: Any) -> Tensor:
     """`functional.conv2d`. Only a call as `nn.Conv2d` makes it is changed."""
     match arguments:
-        case (images, weight, bias, (1, 1), (1, 1), (1, 1), 1) if _suits(images, weight, bias):
+        case (images, weight, bias, (1, 1), (1, 1), (1, 1), 1) if suits(images, weight, bias):
             return _Convolution.apply(images, weight, bias)
     return functional.conv2d(*arguments, **options)
 
 
-def _suits(images: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def suits(images: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
         images.dim() == 4
         and weight.shape[1:] == (images.shape[1], 3, 3)
