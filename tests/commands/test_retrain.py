@@ -8,7 +8,6 @@ import torch
 from support import ROOT, TINY, assert_fails, flat, read_result, rewrite_weights, succeed
 
 from pbb_cli import pipeline
-from pbb_cli.networks.kernels import dropout
 from pbb_cli.networks.training import loop
 from pbb_cli.runtime import processor
 from pbb_cli.store.documents import write_document
@@ -24,7 +23,8 @@ def not_established(outcome):
 
 def move_to_another_machine(monkeypatch):
     monkeypatch.setattr(processor, "rounding", lambda: "other")
-    monkeypatch.setattr(dropout, "_OFFSETS", 1000)  # which stands in for other rounding
+    rate = loop.Trainer._rate
+    monkeypatch.setattr(loop.Trainer, "_rate", lambda *arguments: rate(*arguments) * (1 + 1e-5))
 
 
 def test_another_processor_is_no_alteration(pbb, train, data, monkeypatch):

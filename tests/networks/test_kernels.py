@@ -1,8 +1,10 @@
 """The fast kernels give torch's results. oneDNN's path is forced, so that every processor tests it."""
 
+from pathlib import Path
+
 import pytest
 import torch
-from support import small_model
+from support import TINY, read_result, same_tensors, small_model, stored_tensors, succeed
 from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,6 +18,7 @@ from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.risk_gradient import RiskGradient
 from pbb_cli.runtime import devices, processor
 from pbb_cli.runtime.randomness import CPU, Stream
+from pbb_cli.store.checkpoints import FolderCheckpoints
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 
@@ -113,6 +116,22 @@ def test_a_dropout_mask_does_not_depend_on_those_before_it():
         with Stream(0, "test").driving_torch():
             masks.append(dropout(torch.ones(999), 0.5))
     assert masks[0].equal(masks[1])
+
+
+def test_fast_kernels_change_training_and_resume_to_the_same_bits(pbb, train, data, monkeypatch):
+    settings = [*data, "architecture.widths=[400]"]
+    fast, plain = train(*settings), train(*settings, "train.kernels=plain")
+    assert not same_tensors(stored_tensors(fast, "prior."), stored_tensors(plain, "prior."))
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderCheckpoints, "save", save_and_interrupt)
+        assert pbb("train", *TINY, *settings, "hydra.run.dir=cut").status == 130
+    assert " epoch 1/3" not in succeed(pbb, "resume", "cut").err
+    assert read_result(Path("cut"))["weights_sha256"] == fast["weights_sha256"]
+
+
+def save_and_interrupt(checkpoints, stage, state, save=FolderCheckpoints.save):
+    save(checkpoints, stage, state)
+    raise KeyboardInterrupt
 
 
 @pytest.mark.parametrize(("in_bfloat16", "tolerance"), [(False, 1e-4), (True, 0.1)])

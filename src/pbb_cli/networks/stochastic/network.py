@@ -14,6 +14,7 @@ from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.runtime.chunking import Chunker
 
 _PLAIN = nullcontext()
+_FEWEST_ACTIVATIONS = 1 << 15  # in a batch. With fewer, swapping kernels costs more than it saves.
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Network:
         self.is_layer_stack = all(map(_takes_any_format, module.modules()))
         self._channels_last = self.is_layer_stack if channels_last is None else channels_last
         self._is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+        self._has_ties = len(list(module.named_parameters(remove_duplicate=False))) > len(self.shapes)
         self._batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         self.activations = self._count_activations()
         self.chunker = Chunker.for_device(device, 4 * self.activations)
@@ -124,8 +126,10 @@ class Network:
         self, parameters: dict[str, Tensor], inputs: Tensor, kernels: AbstractContextManager[object] = _PLAIN
     ) -> Tensor:
         inputs = inputs.to(self.device)
+        if len(inputs) * self.activations < _FEWEST_ACTIVATIONS:
+            kernels = _PLAIN
         with _without_cudnn() if self._is_recurrent else _PLAIN, kernels:
-            return torch.func.functional_call(self.module, parameters, (inputs,))
+            return torch.func.functional_call(self.module, parameters, (inputs,), tie_weights=self._has_ties)
 
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """The outputs of one fixed network, computed in chunks."""
