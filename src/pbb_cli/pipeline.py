@@ -184,6 +184,7 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
         form=split.schema,
         seed=config.seed,
         trained_with=environment,
+        trained_for=config.certify.aim,
     )
     folder.write_history(learnt.history)
     write_weights_file(folder.weights, Artifact(tensors, header=header))

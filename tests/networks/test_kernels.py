@@ -8,6 +8,7 @@ from support import TINY, read_result, same_tensors, small_model, stored_tensors
 from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from pbb_cli.data.examples import Examples
 from pbb_cli.losses.cross_entropy import cross_entropy
@@ -166,3 +167,22 @@ def test_a_parameter_that_a_step_does_not_use_gets_no_gradient():
         gradients = network.unflatten(risk.gradient)
         assert gradients["table.weight"][1].tolist() == pytest.approx([-2 / 3, 1 / 3, 1 / 3])
         assert bool(gradients["extra.weight"].any()) == (count == 3)
+
+
+def test_a_hand_written_forward_trains_with_torchs_own_kernels():
+    class Recomputes(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.output = nn.Linear(6, 600), nn.Linear(600, 3)
+
+        def forward(self, inputs):
+            return self.output(checkpoint(functional.dropout, self.first(inputs), use_reentrant=False))
+
+    model, gradients = small_model(Recomputes(), shape=(6,)), []
+    for fast in (False, True):
+        risk = RiskGradient(model.network, cross_entropy, Arithmetic(fast_kernels=fast))
+        risk.weights.copy_(model.prior.mean)
+        with Stream(0, "test").driving_torch():
+            risk(Examples(random(64, 6), torch.arange(64) % 3))
+        gradients.append(risk.gradient)
+    assert gradients[0].equal(gradients[1])

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -164,6 +165,14 @@ def test_a_learning_rate_in_a_tensor_gives_the_same_steps(optimizer):
         trainer.fit(Monitor())
         weights.append(trainer._learner.weights)
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
+
+
+def test_a_finished_trainer_frees_its_memory_without_the_garbage_collector():
+    trainer = trainer_on(CPU, "quad", "gaussian", "sgd")
+    trainer.fit(Monitor())
+    learner = weakref.ref(trainer._learner)
+    del trainer
+    assert learner() is None
 
 
 def test_the_kl_objective_takes_few_operations():

@@ -1,6 +1,7 @@
 """What is chosen for a CPU, and how that is recorded."""
 
 import json
+import os
 import sys
 import threading
 from types import SimpleNamespace
@@ -10,7 +11,9 @@ import torch
 from support import same_tensors, stored_tensors
 
 from pbb_cli.config.compose import plan
+from pbb_cli.errors import InputError
 from pbb_cli.runtime import crowding, devices, processor
+from pbb_cli.runtime.randomness import CPU
 
 
 @pytest.fixture
@@ -96,3 +99,11 @@ def test_idle_teams_are_kept_only_while_others_use_the_cores_that_we_need(monkey
     monkeypatch.setattr(crowding, "_loads_of_others", loads)
     crowding._watch(2, threading.Event())
     assert keepers == [0, 0, 3, 3, 0, 3] and threading.active_count() == before
+
+
+def test_v5_onednn_may_not_be_told_to_round_to_bfloat16(train, data, monkeypatch):
+    monkeypatch.setenv("DNNL_DEFAULT_FPMATH_MODE", "BF16")
+    with pytest.raises(InputError, match="DNNL_DEFAULT_FPMATH_MODE"), devices.exact_float32(CPU):
+        pass
+    train(*data)  # the command is in time to unset it
+    assert "DNNL_DEFAULT_FPMATH_MODE" not in os.environ

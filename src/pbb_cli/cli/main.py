@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from pbb_cli import __version__
 from pbb_cli.errors import InputError, as_pbb_error
+from pbb_cli.runtime import ONEDNN_MATH_VARIABLES
 
 COMMANDS = {
     "train": "train a stochastic network and certify it; -m runs a sweep",
@@ -52,6 +53,8 @@ def guarded(command: Callable[[], int]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    for variable in ONEDNN_MATH_VARIABLES:  # before torch loads (V5)
+        os.environ.pop(variable, None)
     try:
         return command()
     except KeyboardInterrupt as interruption:

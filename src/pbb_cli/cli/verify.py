@@ -55,6 +55,8 @@ def main(arguments: Sequence[str]) -> int:
             f"{_checks_out(result.error_certificate)} {named('its weights', result.weights_sha256)} "
             f"The tolerance on its empirical risk was {rounded_up(verdict.tolerance)}."
         )
+    if verdict.retrained_in_vain:
+        closing += " --full did not confirm the prior."
     print(paragraph(closing))
     return 0
 

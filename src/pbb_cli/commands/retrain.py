@@ -24,7 +24,7 @@ from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.store.weights_file import read_weights_file
+from pbb_cli.store.weights_file import WeightsHeader, read_weights_file
 
 PRIOR_IS_HONEST = "The prior was made as the settings say."
 _MOST_THREADS = 256
@@ -39,9 +39,9 @@ def check_by_training_again(run: StoredRun, data: TrainingData, verdict: Verdict
     config = _as_it_was_trained(data.config, recorded)
     with _threads(stated.get("threads")):
         here = environment_for(config, device)
-        doubt = _why_rounding_may_differ(recorded, here)
+        doubt = _why_rounding_may_differ(recorded, here) or _why_training_may_differ(stored.header, config)
         if doubt and _is_hopeless(config, device, stated, here):
-            verdict.open_questions.append(f"{PRIOR_IS_HONEST} Its training cannot be repeated here. {doubt}")
+            _leave_open(verdict, f"Its training cannot be repeated here. {doubt}")
             return
         split = (
             data.split if data.split.train.labels.device == device else reread(run, device, progress).split
@@ -53,14 +53,17 @@ def check_by_training_again(run: StoredRun, data: TrainingData, verdict: Verdict
     if changed is None:
         verdict.established.append("Training again gave the same prior, so it was made as the settings say.")
     elif doubt:
-        verdict.open_questions.append(
-            f"{PRIOR_IS_HONEST} Training again gave another {changed}, as other rounding would. {doubt}"
-        )
+        _leave_open(verdict, f"Training again gave another {changed}, but that may be innocent. {doubt}")
     else:
         verdict.failures.append(
             f"Training again gave another {changed}, with the run's own software, processor and threads. "
             "The prior was altered, or it was not made with these settings."
         )
+
+
+def _leave_open(verdict: Verdict, reason: str) -> None:
+    verdict.open_questions.append(f"{PRIOR_IS_HONEST} {reason}")
+    verdict.retrained_in_vain = True
 
 
 def _as_it_was_trained(config: Config, recorded: Environment) -> Config:
@@ -97,6 +100,14 @@ def _why_rounding_may_differ(recorded: Environment, here: Environment) -> str | 
         return f"The run says that it was trained with {', '.join(differences)}."
     if here["device"] != "cpu":
         return "On a GPU, the kernels and the chunks may change from run to run."
+    return None
+
+
+def _why_training_may_differ(header: WeightsHeader, config: Config) -> str | None:
+    if header.trained_for != config.certify.aim:
+        return f"The run was trained for {header.trained_for}, and certified again with other settings."
+    if config.architecture.is_foreign or config.objective.target:
+        return "The run uses supplied code, which may draw random numbers that the seed does not decide."
     return None
 
 

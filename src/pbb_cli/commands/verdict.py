@@ -13,6 +13,7 @@ class Verdict:
     open_questions: list[str] = field(default_factory=list)
     tolerance: float = 1.0  # an empirical 0-1 risk understated by more than this would have been caught
     covers_graph: bool = False  # an export's model.onnx was shown to be the certified network
+    retrained_in_vain: bool = False  # `--full` could neither confirm the prior nor show that it was altered
 
     @property
     def passed(self) -> bool:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import torch
 
 from pbb_cli.errors import InputError
-from pbb_cli.runtime import processor
+from pbb_cli.runtime import ONEDNN_MATH_VARIABLES, processor
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +94,11 @@ def _keep_freed_memory() -> None:
 @contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
     """No gradients, no autocast, and no TF32 or bfloat16 inside float32 kernels (V5)."""
+    for variable in ONEDNN_MATH_VARIABLES:  # oneDNN reads it once, and no flag of torch's overrules it
+        if os.environ.get(variable, "strict").lower() not in ("strict", ""):
+            raise InputError(
+                f"{variable} would take certification out of float32. Unset it, and start again."
+            )
     # These are `torch.backends.….fp32_precision`. In torch 2.9, a recurrent layer's import hides one of those.
     before = {kernel: torch._C._get_fp32_precision_getter(*kernel) for kernel in _FLOAT32_KERNELS}
     try:

@@ -393,6 +393,11 @@ class CertifyConfig(Section):
         default=None,
     )
 
+    @property
+    def aim(self) -> str:
+        """The settings that an objective reads."""
+        return f"certify.bound={self.bound} certify.delta={self.delta}"
+
 
 class EvaluationConfig(Section):
     ensemble: int = setting("The number of draws whose probabilities the ensemble averages.", ge=1, le=10_000)

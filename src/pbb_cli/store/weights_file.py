@@ -30,6 +30,7 @@ class WeightsHeader:
     signature: tuple[float, ...] = ()  # of the prior's mean, on made-up inputs
     has_own_noise: bool = False  # false in format 1, whose draws follow from `seed` alone
     trained_with: dict[str, str | int] = field(default_factory=dict)  # format 1 does not say
+    trained_for: str = ""  # the certificate that training aimed at. `pbb certify` may ask for another.
 
 
 @dataclass(frozen=True)

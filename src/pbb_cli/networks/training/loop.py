@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
@@ -76,12 +75,10 @@ class Trainer:
         # What changes from step to step. Off the CPU they are tensors, which a CUDA graph reads afresh.
         self._learning_rate: float | Tensor = 0.0
         self._epoch: int | Tensor = 0
-        self._take_step: Callable[[Tensor], Tensor] = self._update
         if stream.device.type != "cpu":
             self._learning_rate = torch.zeros((), device=stream.device)
             self._epoch = torch.zeros((), dtype=torch.int64, device=stream.device)
-        if plan.arithmetic.cuda_graph and examples.inputs.is_cuda:
-            self._take_step = Graphed(self._update, stream)
+        self._graph = Graphed(stream) if plan.arithmetic.cuda_graph and examples.inputs.is_cuda else None
 
     def fit(self, monitor: Monitor) -> list[Epoch]:
         """Trains from the last checkpoint, if there is one, and saves another when one is due.
@@ -123,7 +120,7 @@ class Trainer:
             self._epoch.fill_(epoch)
         else:
             self._learning_rate, self._epoch = rate, epoch
-        return self._take_step(rows)
+        return self._graph.run(self._update, rows) if self._graph else self._update(rows)
 
     def _update(self, rows: Tensor) -> Tensor:
         plan, batch = self._plan, self._examples.take(rows)
