@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
-_HALF_RANGE = 2.0**31
-_WORDS_IN_CACHE = 1 << 17
+_STEP = 2.0**-31
+_HALF_STEP = torch.tensor(_STEP / 2, dtype=torch.float32, device=CPU)
+_WORDS_IN_CACHE = 1 << 18
 
 
 def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
@@ -97,17 +98,20 @@ class Stream:
             self._generator.set_state(torch.tensor(state["device"], dtype=torch.uint8))
 
 
-def _log_uniform(centred_words: Tensor) -> Tensor:
-    """ln U for U uniform on (0, 1]. Floats are dense near 0, so the tail keeps all 31 bits."""
-    return centred_words.abs().mul_(1 / _HALF_RANGE).log_()
+def _centred_(words: Tensor) -> Tensor:
+    """From words as floats to (word + ½) / 2³¹, which is uniform on [−1, 1] and never 0, in one pass.
+
+    Floats are dense near 0, so the logarithm of its size keeps all 31 bits in the tail.
+    """
+    return torch.add(_HALF_STEP, words, alpha=_STEP, out=words)
 
 
 def normal_from_words(words: Tensor) -> Tensor:
     """Box and Muller's transform: a standard normal for each of an even number of int32 words."""
-    values = words.to(torch.float32).add_(0.5)
+    values = _centred_(words.to(torch.float32))
     first, second = values.view(2, -1)
-    radius = _log_uniform(first).mul_(-2).sqrt_()
-    angle = second.mul_(math.pi / _HALF_RANGE)
+    radius = first.abs().log_().mul_(-2).sqrt_()
+    angle = second.mul_(math.pi)
     torch.cos(angle, out=first).mul_(radius)
     angle.sin_().mul_(radius)
     return values
@@ -115,5 +119,5 @@ def normal_from_words(words: Tensor) -> Tensor:
 
 def laplace_from_words(words: Tensor, *, out: Tensor) -> Tensor:
     """A standard Laplace variable for each int32 word: an exponential with the word's sign."""
-    values = out.copy_(words).add_(0.5)
-    return torch.copysign(_log_uniform(values), values, out=out)
+    values = _centred_(out.copy_(words))
+    return torch.copysign(values.abs().log_(), values, out=out)
