@@ -1,7 +1,6 @@
 """The GPU path. Meta tensors have no values, so any wait for the device, or any stray CPU tensor, raises."""
 
 import importlib
-import sys
 import weakref
 from dataclasses import replace
 
@@ -108,10 +107,6 @@ def fused_on_meta(monkeypatch):
     """The optimisers that a GPU gets."""
     for module in (adam, sgd):
         monkeypatch.setattr(module, "can_fuse", lambda parameters: True)
-    kinds = ["cpu", "cuda", "meta"]
-    monkeypatch.setattr(
-        sys.modules["torch.optim.optimizer"], "_get_fused_kernels_supported_devices", lambda: kinds
-    )
 
 
 def trainer_on(device, objective, family, optimizer):

@@ -35,6 +35,13 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return outputs.view(*input.shape[:-1], len(weight))
 
 
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left · rightᵀ + bias, for CPU matrices of one type. Autograd cannot follow it."""
+    if left.dtype == torch.float32 and processor.prefers_onednn() and _suits(left, right, bias):
+        return _times_transposed(left, right, bias)
+    return functional.linear(left, right, bias)
+
+
 def _suits(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
         weight.dim() == 2
@@ -50,6 +57,7 @@ def _times_transposed(left: Tensor, right: Tensor, bias: Tensor | None = None) -
     """left · rightᵀ + bias. oneDNN is fast only for a matrix that is whole, by rows or by columns."""
     if not right.T.is_contiguous():
         right = right.contiguous()
+    left = left[None].contiguous()[0]  # torch transposes a matrix on one thread, and a batch of them on all
     bias = None if bias is None else bias.contiguous()
     return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
 

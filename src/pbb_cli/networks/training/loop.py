@@ -132,10 +132,8 @@ class Trainer:
             kept = 1 - self._learning_rate * plan.weight_decay
             for weights in self._decaying:
                 weights.mul_(kept)
-        (settings,) = self._optimizer.param_groups
-        settings["lr"] = self._learning_rate
-        # torch's Adam wants this set while a graph is recorded, and warns if it is set at any other time.
-        settings["capturable"] = rows.is_cuda and torch.cuda.is_current_stream_capturing()
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._learning_rate
         # Only Muon multiplies matrices, and it needs few digits.
         with plan.arithmetic.autocast(rows.device) if plan.arithmetic.fast_kernels else nullcontext():
             self._optimizer.step()

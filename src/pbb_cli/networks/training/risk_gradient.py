@@ -11,6 +11,7 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.networks import kernels
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.training.arithmetic import Arithmetic
+from pbb_cli.networks.training.dense_stack import DenseStack
 
 
 class RiskGradient:
@@ -25,6 +26,7 @@ class RiskGradient:
         # A hand-written forward may do what these kernels cannot, such as run a layer again for its gradient.
         is_fast = arithmetic.fast_kernels and network.is_layer_stack
         self._kernels = kernels.for_training(network.device) if is_fast else nullcontext()
+        self._dense = DenseStack.of(network) if is_fast else None
         self.weights = torch.zeros(network.size, device=network.device)
         self.gradient = torch.zeros_like(self.weights)
         # Autocast would round these again for each chunk, and make a float32 copy of each of their gradients.
@@ -63,6 +65,9 @@ class RiskGradient:
 
     def _outputs(self, network: Network, inputs: Tensor) -> Tensor:
         """Of the whole network, or of its first layers."""
+        if self._dense and network is self._network:
+            dtype = torch.bfloat16 if self._arithmetic.in_bfloat16 else torch.float32
+            return self._dense.logits(list(self._leaves.values()), inputs, dtype)
         with self._arithmetic.autocast(network.device):
             leaves = {name: self._leaves[name] for name in network.shapes}
             return network.call(leaves, inputs, self._kernels).float()

@@ -2,13 +2,42 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
-from torch.optim import Adam, Optimizer
+from torch.optim.adam import adam
 
 from pbb_cli.networks.stochastic.network import Matrix
-from pbb_cli.networks.training.optimizers import can_fuse
+from pbb_cli.networks.training.optimizers import Optimizer, can_fuse
 from pbb_cli.settings.schema import OptimizerConfig
 
 
-def build(parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> Optimizer:
-    return Adam(parameters, lr=config.lr, betas=(config.momentum, 0.999), fused=can_fuse(parameters))
+class Adam(Optimizer):
+    def __init__(self, parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> None:
+        super().__init__(parameters, config.lr)
+        self._decay = config.momentum
+        self._slots = [
+            {"step": it.new_zeros(()), "exp_avg": torch.zeros_like(it), "exp_avg_sq": torch.zeros_like(it)}
+            for it in parameters
+        ]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        adam(
+            self._parameters,
+            self._gradients(),
+            exp_avgs=[slots["exp_avg"] for slots in self._slots],
+            exp_avg_sqs=[slots["exp_avg_sq"] for slots in self._slots],
+            max_exp_avg_sqs=[],
+            state_steps=[slots["step"] for slots in self._slots],
+            lr=self._lr,
+            beta1=self._decay,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0,
+            amsgrad=False,
+            maximize=False,
+            fused=can_fuse(self._parameters),
+        )
+
+
+build = Adam

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
 from pbb_cli.networks.stochastic.network import Matrix
-from pbb_cli.networks.training.optimizers import add_scaled_
+from pbb_cli.networks.training.optimizers import Optimizer, add_scaled_
 from pbb_cli.settings.schema import OptimizerConfig
 
 _ADAM_SHARE = 0.03  # of the learning rate
@@ -32,20 +31,19 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 class Muon(Optimizer):
     def __init__(self, parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> None:
-        super().__init__(parameters, {"lr": config.lr})
+        super().__init__(parameters, config.lr)
         self._decay = config.momentum
         self._matrices = matrices
+        self._slots = [
+            {"step": it.new_zeros(()), "mean": torch.zeros_like(it), "square": torch.zeros_like(it)}
+            for it in parameters
+        ]
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        for index, parameter in enumerate(group["params"]):
-            gradient, state = parameter.grad, self.state[parameter]
-            if not state:
-                state.update(
-                    step=torch.zeros(()), mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient)
-                )
-            state["step"] = state["step"].to(parameter.device).add_(1)  # a checkpoint leaves it on the CPU
+    def step(self) -> None:
+        for index, gradient in enumerate(self._gradients()):
+            parameter, state = self._parameters[index], self._slots[index]
+            state["step"].add_(1)
             steps = float(state["step"]) if parameter.is_cpu else state["step"].double()
             mean = state["mean"].lerp_(gradient, 1 - self._decay)
             square = state["square"].lerp_(gradient.square(), 1 - _ADAM_DECAY)
@@ -54,7 +52,7 @@ class Muon(Optimizer):
             for matrix in self._matrices if index == 0 else ():
                 ahead = matrix.within(gradient).lerp(matrix.within(mean), self._decay)  # Nesterov's
                 matrix.within(update).copy_(orthogonalise(ahead))
-            add_scaled_(parameter, update, -group["lr"])
+            add_scaled_(parameter, update, -self._lr)
 
 
 build = Muon

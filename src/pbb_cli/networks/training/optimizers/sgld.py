@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from torch import Tensor
-from torch.optim import Optimizer
 
 from pbb_cli.networks.stochastic.network import Matrix
+from pbb_cli.networks.training.optimizers import Optimizer
 from pbb_cli.networks.training.optimizers._langevin import Langevin
 from pbb_cli.settings.schema import OptimizerConfig
 
