@@ -94,8 +94,9 @@ class PosteriorLearner:
             smooth.deviation.detach().copy_(ratio[output] * prior_scale[output] * math.sqrt(family.VARIANCE))
             deviation[output] = 0
         torch.add(self._prior.mean, offset, out=self._risk.weights).add_(deviation)
-        kl, kl_by_shift, kl_by_log_ratio = family.kl_and_gradient(offset / prior_scale, ratio, log_ratio)
         risk, error = self._risk(Examples(inputs, labels, weights=row_weights))
+        shift = torch.div(offset, prior_scale, out=self._risk.weights)  # the next step writes them afresh
+        kl, kl_by_shift, kl_by_log_ratio = family.kl_and_gradient(shift, ratio, log_ratio)
         value, by_risk, by_kl = self._differentiate_objective(risk, kl.clamp_min(0))
 
         # ∂weights/∂offset = 1, ∂weights/∂log_ratio = deviation and ∂shift/∂offset = 1 / prior scale.
