@@ -16,6 +16,7 @@ from pbb_cli.networks.kernels import dense, winograd
 from pbb_cli.networks.kernels.dropout import PooledDropout
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.training.arithmetic import Arithmetic
+from pbb_cli.networks.training.dense_stack import DenseStack
 from pbb_cli.networks.training.risk_gradient import RiskGradient
 from pbb_cli.runtime import devices, processor
 from pbb_cli.runtime.randomness import CPU, Stream
@@ -149,6 +150,47 @@ def test_the_fast_gradient_is_the_plain_one(in_bfloat16, tolerance):
         gradients.append(risk.gradient)
     plain, fast = gradients
     assert 0 < (fast - plain).norm() < tolerance * plain.norm()
+
+
+def dense_layers(rates):
+    hidden = [(nn.Linear(200, 200), nn.ReLU(), nn.Dropout(rate)) for rate in rates]
+    return nn.Sequential(nn.Flatten(), *(layer for three in hidden for layer in three), nn.Linear(200, 3))
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+@pytest.mark.parametrize("kernel", ["torch's", pytest.param("oneDNN", marks=needs_onednn), "bfloat16"])
+def test_the_written_backward_pass_is_autograds(monkeypatch, kernel, is_training):
+    monkeypatch.setattr(processor, "prefers_onednn", lambda: kernel == "oneDNN")
+    model = small_model(dense_layers([0.5, 0.0, 0.2]), shape=(200,))
+    model.network.chunker.size = 130
+    batch, found = Examples(random(260, 200), torch.arange(260) % 3), []
+    for is_written in (True, False):
+        risk = RiskGradient(model.network, cross_entropy, Arithmetic(kernel == "bfloat16", fast_kernels=True))
+        assert risk._dense
+        if not is_written:
+            risk._dense = None
+        model.network.module.train(is_training)
+        risk.weights.copy_(model.prior.mean)
+        with Stream(0, "test").driving_torch():
+            found.append((risk(batch), model.network.unflatten(risk.gradient)))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers: layers.__setitem__(2, nn.Tanh()),
+        lambda layers: layers.__setitem__(1, nn.Linear(200, 200, bias=False)),
+        lambda layers: layers.__delitem__(2),
+        lambda layers: layers.insert(0, nn.Linear(200, 200)),
+        lambda layers: layers.append(nn.ReLU()),
+        lambda layers: layers[1].register_forward_hook(lambda layer, inputs, outputs: 2 * outputs),
+    ],
+)
+def test_any_other_network_is_left_to_autograd(change):
+    layers = dense_layers([0.5])
+    change(layers)
+    assert DenseStack.of(small_model(layers, shape=(200,)).network) is None
 
 
 def test_a_parameter_that_a_step_does_not_use_gets_no_gradient():

@@ -240,23 +240,24 @@ def test_gpu_chunks_follow_the_free_memory_and_give_up_at_one_example(monkeypatc
     assert tried == [100, 50, 25, 12, 6, 3, 1]
 
 
-def test_batchnorm_trains_on_the_same_chunks_on_any_device():
+@pytest.mark.parametrize(("fast", "in_training"), [(False, [83, 83, 84]), (True, [125, 125])])
+def test_batchnorm_trains_on_the_same_chunks_on_any_device(fast, in_training):
     network = small_model(nn.Sequential(nn.Flatten(), nn.BatchNorm1d(36), nn.Linear(36, 3))).network
     network.activations, sizes = 1 << 20, []
     network.chunker.size = 1000  # as on a GPU
     network.module[1].register_forward_pre_hook(lambda layer, arguments: sizes.append(len(arguments[0])))
-    learner = OrdinaryLearner(network, network.own_weights(), Arithmetic())
+    learner = OrdinaryLearner(network, network.own_weights(), Arithmetic(fast_kernels=fast))
     for is_training in (True, False):
         network.module.train(is_training)
-        learner.set_gradients(Examples(torch.ones(128, 1, 6, 6), torch.arange(128) % 3), Stream(0, "test"))
-    assert sizes == [64, 64, 128]
+        learner.set_gradients(Examples(torch.ones(250, 1, 6, 6), torch.arange(250) % 3), Stream(0, "test"))
+    assert sizes == [*in_training, 250]
 
 
 def test_chunks_that_must_not_change_are_not_halved():
     def never_fits(chunks):
         raise torch.OutOfMemoryError
 
-    chunker = Chunker.on_any_device(1 << 20)
+    chunker = Chunker.on_any_device(1 << 20, fast=False)
     with pytest.raises(torch.OutOfMemoryError):
         chunker.run(1000, never_fits)
     assert chunker.size == 100

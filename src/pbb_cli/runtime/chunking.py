@@ -9,11 +9,12 @@ T = TypeVar("T")
 
 _CACHE_BYTES = 24 << 20
 _FEWEST_ON_CPU = 100  # below this, reading the weights again costs more than the cache saves
+_USUAL_BATCH = 128  # cutting one in two would add a sixth to a step of `compact`
 _MOST = 8192
 
 
-def _size_for_cache(bytes_per_example: int) -> int:
-    fewest = min(_FEWEST_ON_CPU, (512 << 20) // bytes_per_example)
+def _size_for_cache(bytes_per_example: int, fewest: int = _FEWEST_ON_CPU) -> int:
+    fewest = min(fewest, (512 << 20) // bytes_per_example)
     return max(1, min(max(fewest, _CACHE_BYTES // bytes_per_example), _MOST))
 
 
@@ -32,9 +33,11 @@ class Chunker:
         return cls(max(1, min(torch.cuda.mem_get_info(device)[0] // (4 * bytes_per_example), _MOST)))
 
     @classmethod
-    def on_any_device(cls, bytes_per_example: int) -> "Chunker":
-        """For work whose result depends on the chunks. They are the CPU's, and are never halved."""
-        return cls(_size_for_cache(bytes_per_example), may_shrink=False)
+    def on_any_device(cls, bytes_per_example: int, *, fast: bool) -> "Chunker":
+        """For work whose result depends on the chunks. They suit a CPU, and are never halved."""
+        return cls(
+            _size_for_cache(bytes_per_example, _USUAL_BATCH if fast else _FEWEST_ON_CPU), may_shrink=False
+        )
 
     def run(self, count: int, work: Callable[[list[slice]], T]) -> T:
         """Calls `work` with near-equal slices that cover `count` examples. It must be safe to repeat."""

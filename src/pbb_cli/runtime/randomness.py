@@ -12,7 +12,6 @@ from torch import Tensor
 
 CPU = torch.device("cpu")
 _STEP = 2.0**-31
-_HALF_STEP = torch.tensor(_STEP / 2, dtype=torch.float32, device=CPU)
 _WORDS_IN_CACHE = 1 << 18
 
 
@@ -103,7 +102,7 @@ def _centred_(words: Tensor) -> Tensor:
 
     Floats are dense near 0, so the logarithm of its size keeps all 31 bits in the tail.
     """
-    return torch.add(_HALF_STEP, words, alpha=_STEP, out=words)
+    return torch.add(words.new_full((), _STEP / 2), words, alpha=_STEP, out=words)
 
 
 def normal_from_words(words: Tensor) -> Tensor:

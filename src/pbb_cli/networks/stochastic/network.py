@@ -81,10 +81,10 @@ class Network:
         """A part of this network, whose parameters lie in the flat vector as they do here."""
         return Network(module, input_shape, self.device, channels_last=self._channels_last)
 
-    def training_chunker(self) -> Chunker:
+    def training_chunker(self, *, fast: bool) -> Chunker:
         """BatchNorm takes its statistics from a chunk, so while it trains, every device must cut a batch alike."""
         if any(layer.training for layer in self._batch_norms):
-            return Chunker.on_any_device(4 * self.activations)
+            return Chunker.on_any_device(4 * self.activations, fast=fast)
         return self.chunker
 
     def hidden_matrices(self) -> list[Matrix]:

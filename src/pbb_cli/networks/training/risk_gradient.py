@@ -24,7 +24,7 @@ class RiskGradient:
         self._loss = loss
         self._arithmetic = arithmetic
         # A hand-written forward may do what these kernels cannot, such as run a layer again for its gradient.
-        is_fast = arithmetic.fast_kernels and network.is_layer_stack
+        self._is_fast = is_fast = arithmetic.fast_kernels and network.is_layer_stack
         self._kernels = kernels.for_training(network.device) if is_fast else nullcontext()
         self._dense = DenseStack.of(network) if is_fast else None
         self.weights = torch.zeros(network.size, device=network.device)
@@ -60,7 +60,7 @@ class RiskGradient:
                 self._totals[unused].zero_()
             return parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
 
-        risk, error = self._network.training_chunker().run(len(batch), work)
+        risk, error = self._network.training_chunker(fast=self._is_fast).run(len(batch), work)
         return risk, error
 
     def _outputs(self, network: Network, inputs: Tensor) -> Tensor:
