@@ -9,7 +9,7 @@ from support import ROOT, TINY, assert_fails, flat, read_result, rewrite_weights
 
 from pbb_cli import pipeline
 from pbb_cli.networks.training import loop
-from pbb_cli.runtime import processor
+from pbb_cli.runtime import environment, processor
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.run_folder import RunFolder
 
@@ -32,6 +32,16 @@ def test_another_processor_is_no_alteration(pbb, train, data, monkeypatch):
     folder = train(*data)["folder"]
     move_to_another_machine(monkeypatch)
     assert "(here other)" in not_established(pbb("verify", folder, "--full", "--draws=200"))
+
+
+def test_other_code_under_the_same_version_number_is_no_alteration(pbb, train, data, monkeypatch, tmp_path):
+    folder = train(*data)["folder"]
+    edited = shutil.copytree(ROOT / "src" / "pbb_cli", tmp_path / "edited")
+    (edited / "networks" / "training" / "loop.py").write_text("")
+    monkeypatch.setattr(environment, "__file__", str(edited / "runtime" / "environment.py"))
+    monkeypatch.setattr(environment, "_source_hash", environment._source_hash.__wrapped__)
+    monkeypatch.setattr(loop.Trainer, "_rate", lambda *arguments: 0.5)
+    assert "trained with source" in not_established(pbb("verify", folder, "--full", "--draws=200"))
 
 
 def test_equal_priors_settle_it_on_any_processor(pbb, train, data, monkeypatch):

@@ -159,9 +159,10 @@ def dense_layers(rates):
 
 @pytest.mark.parametrize("is_training", [True, False])
 @pytest.mark.parametrize("kernel", ["torch's", pytest.param("oneDNN", marks=needs_onednn), "bfloat16"])
-def test_the_written_backward_pass_is_autograds(monkeypatch, kernel, is_training):
+@pytest.mark.parametrize("rates", [[0.5, 0.0, 0.3], [1.0]])
+def test_the_written_backward_pass_is_autograds(monkeypatch, rates, kernel, is_training):
     monkeypatch.setattr(processor, "prefers_onednn", lambda: kernel == "oneDNN")
-    model = small_model(dense_layers([0.5, 0.0, 0.2]), shape=(200,))
+    model = small_model(dense_layers(rates), shape=(200,))
     model.network.chunker.size = 130
     batch, found = Examples(random(260, 200), torch.arange(260) % 3), []
     for is_written in (True, False):

@@ -1,7 +1,10 @@
 """The software and the hardware of a run, as its files record them."""
 
+import functools
+import hashlib
 import importlib.metadata
 import platform
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,6 +33,7 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
     """All that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
     return environment_of(device) | {
         **{name: importlib.metadata.version(name) for name in ("scipy", "scikit-learn")},
+        "source": _source_hash(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processor": processor.name(),
         "rounding": processor.rounding(),
@@ -37,3 +41,11 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
         "kernels": kernels,
         "float32_products": "oneDNN" if device.type == "cpu" and processor.prefers_onednn() else "default",
     }
+
+
+@functools.cache
+def _source_hash() -> str:
+    """Two checkouts of pbb may train differently under one version number."""
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"), key=Path.as_posix)
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+    return hashlib.sha256(source.encode()).hexdigest()[:12]

@@ -1,6 +1,6 @@
 """A network of dense layers alone, with its backward pass written out.
 
-Its step is so short that autograd's and autocast's work for each layer would be a sixth of it.
+Its step is so short that autograd's and autocast's work for each layer is a twentieth of it.
 """
 
 import re
@@ -66,6 +66,6 @@ class _Layers(torch.autograd.Function):
                 # An input is 0 wherever ReLU or dropout cut it, so one mask serves for both.
                 by_inputs = dense.product(by_outputs, weights[layer].T)
                 by_outputs = torch.ops.aten.threshold_backward(by_inputs, inputs[layer], 0)
-                if rate := context.rates[layer - 1]:
-                    by_outputs.mul_(1 / (1 - rate))
+                if 0 < (rate := context.rates[layer - 1]) < 1:
+                    by_outputs.mul_(by_outputs.new_tensor(1 / (1 - rate)))  # rounded as the mask is
         return None, None, None, *reversed(by_parameters)
