@@ -15,7 +15,7 @@ from benchmarks import ROOT
 from benchmarks.commands import random_images, run
 
 DEFAULT_RUN = ("dataset=fmnist", "objective=quad")
-_ROUNDS = 2
+_ROUNDS = 3
 _TRAINING_ONLY = ("certify.enabled=false", "dataset.test_limit=0")
 
 
@@ -39,15 +39,16 @@ class _Contender:
 
 
 def _in_turns(contenders: Mapping[str, _Contender], *overrides: str) -> dict[str, dict[str, float]]:
-    """The mean of each figure. Every other round is in reverse, so a steady drift in speed favours nobody."""
+    """The median of each figure. Every other round is in reverse, since a shared machine's speed drifts."""
     print(f"Timing {' '.join(overrides)}", file=sys.stderr, flush=True)
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     for turn in range(_ROUNDS):
         for name in reversed(list(contenders)) if turn % 2 else contenders:
             runs[name].append(contenders[name].train(overrides))
     return {
-        name: {key: statistics.mean(one[key] for one in each) for key in each[0]}
+        name: {key: statistics.median(one[key] for one in each) for key in each[0]}
         | {"fastest_seconds": min(one["seconds"] for one in each)}
+        | {"slowest_seconds": max(one["seconds"] for one in each)}
         for name, each in runs.items()
     }
 
