@@ -166,7 +166,7 @@ def test_costly_draws_get_larger_blocks_and_bolder_bets_and_so_fewer_are_needed(
         usual, estimate(predictor, examples, certify_config("blocks", 20_000)), strict=True
     ):
         plan = found.monte_carlo
-        assert plan.block_size == 3 * before.monte_carlo.block_size
+        assert plan.block_size == math.ceil(1.5 * before.monte_carlo.block_size)
         assert plan.bets.count(0.999) == len(plan.bets) / 2 and set(plan.bets) == set(before.monte_carlo.bets)
         assert plan.draws < before.monte_carlo.draws
         assert empirical_upper(found.mean, plan) <= chernoff_limit(mean=found.mean, draws=20_000, delta=0.01)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 CPU = torch.device("cpu")
 _STEP = 2.0**-31
-_WORDS_IN_CACHE = 1 << 18
+_WORDS_AT_ONCE = 1 << 21
 
 
 def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
@@ -65,8 +65,9 @@ class Stream:
 
     def laplace(self, count: int) -> Tensor:
         noise = torch.empty(count, device=self.device)
-        # One core makes the words and all transform them, which is faster in pieces that stay in the cache.
-        for piece in noise.split(_WORDS_IN_CACHE) if self.device.type == "cpu" else [noise]:
+        # One core makes the words and all transform them, in pieces that fit the cache that they share.
+        # Smaller pieces are slower where the cores lie far apart, since each must be handed over.
+        for piece in noise.split(_WORDS_AT_ONCE) if self.device.type == "cpu" else [noise]:
             laplace_from_words(self._words(len(piece)), out=piece)
         return noise
 

@@ -28,7 +28,7 @@ class Blocks(Estimator):
         if self.config.block_size is None and is_costly:
             # Examples are nearly free beside a draw. Larger blocks vary so little that the boldest bet
             # should win, so it starts with half of the wealth, and fewer blocks are needed.
-            self.block_size, self._bets = 3 * self.block_size, BETS[:1] * (len(BETS) - 2) + BETS
+            self.block_size, self._bets = math.ceil(1.5 * self.block_size), BETS[:1] * (len(BETS) - 2) + BETS
         # A multiple of the block size, so that 0-1 terms need no rounding.
         self._levels_per_loss = -(-_RESOLUTION // self.block_size)
         self._resolution = self._levels_per_loss * self.block_size
