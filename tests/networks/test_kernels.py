@@ -172,8 +172,9 @@ def test_the_written_backward_pass_is_autograds(monkeypatch, rates, kernel, is_t
             risk._dense = None
         model.network.module.train(is_training)
         risk.weights.copy_(model.prior.mean)
-        with Stream(0, "test").driving_torch():
+        with Stream(0, "test").driving_torch(), Operations() as seen:
             found.append((risk(batch), model.network.unflatten(risk.gradient)))
+        assert ("_linear_pointwise" in seen.names) == (kernel == "oneDNN")
     torch.testing.assert_close(*found)
 
 

@@ -25,9 +25,7 @@ def is_plain_float32(*tensors: Tensor | None) -> bool:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`."""
-    if not (
-        processor.prefers_onednn() and is_plain_float32(input, weight, bias) and _suits(input, weight, bias)
-    ):
+    if not _suits_onednn(input, weight, bias):
         return functional.linear(input, weight, bias)
     if input.dim() == 2:
         return OneDnnLinear.apply(input, weight, bias)
@@ -36,15 +34,17 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left · rightᵀ + bias, for CPU matrices of one type. Autograd cannot follow it."""
-    if left.dtype == torch.float32 and processor.prefers_onednn() and _suits(left, right, bias):
+    """left · rightᵀ + bias, for matrices of one type. Autograd cannot follow it."""
+    if _suits_onednn(left, right, bias):
         return _times_transposed(left, right, bias)
     return functional.linear(left, right, bias)
 
 
-def _suits(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def _suits_onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
-        weight.dim() == 2
+        processor.prefers_onednn()
+        and is_plain_float32(inputs, weight, bias)
+        and weight.dim() == 2
         and inputs.shape[-1:] == weight.shape[1:]
         and (bias is None or bias.shape == weight.shape[:1])
         and min(weight.shape) >= _NARROWEST

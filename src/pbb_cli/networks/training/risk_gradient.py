@@ -24,14 +24,14 @@ class RiskGradient:
         self._loss = loss
         self._arithmetic = arithmetic
         # A hand-written forward may do what these kernels cannot, such as run a layer again for its gradient.
-        self._is_fast = is_fast = arithmetic.fast_kernels and network.is_layer_stack
-        self._kernels = kernels.for_training(network.device) if is_fast else nullcontext()
-        self._dense = DenseStack.of(network) if is_fast else None
+        self._is_fast = arithmetic.fast_kernels and network.is_layer_stack
+        self._kernels = kernels.for_training(network.device) if self._is_fast else nullcontext()
+        self._dense = DenseStack.of(network) if self._is_fast else None
         self.weights = torch.zeros(network.size, device=network.device)
         self.gradient = torch.zeros_like(self.weights)
         # Autocast would round these again for each chunk, and make a float32 copy of each of their gradients.
         self._rounded: list[str] = []
-        if is_fast and arithmetic.in_bfloat16:
+        if self._is_fast and arithmetic.in_bfloat16:
             self._rounded = [name for name, shape in network.shapes.items() if len(shape) > 1][:-1]
         self._views, gradients = network.unflatten(self.weights), network.unflatten(self.gradient)
         self._totals: dict[int, Tensor] = {}  # by the id of the leaf
