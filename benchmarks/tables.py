@@ -49,6 +49,10 @@ def _speeds(figures: dict[str, Any]) -> list[str]:
     ]
 
 
+def _spread(runs: dict[str, float]) -> str:
+    return f"from {_duration(runs['fastest_seconds'])} to {_duration(runs['slowest_seconds'])}"
+
+
 def _against(against: dict[str, Any]) -> str:
     def row(name: str, runs: dict[str, Any], *keys: str, now: str = "now") -> list[str]:
         earlier, later = (sum(runs[who][key] for key in keys) for who in ("earlier", now))
@@ -66,11 +70,12 @@ def _against(against: dict[str, Any]) -> str:
     rows.append(row("`fcn` training beside a busy process", busy, "prior", "posterior"))
     header = ["", against["commit"], "now", "gain", f"peak GiB, {against['commit']}", "peak GiB, now"]
     crowded, alone = (busy[who]["prior"] + busy[who]["posterior"] for who in ("now", "one_thread"))
+    earlier, now = default["earlier"], default["now"]
     return (
         f"{_table('Beside an earlier commit', header, rows)}\n\n"
-        f"The default run's certificate was {default['earlier']['certificate']:.4f}, and is "
-        f"{default['now']['certificate']:.4f}. Beside the busy process, training takes {crowded / alone:.2f} times "
-        "as long as it does there on one thread."
+        f"The default run took {_spread(earlier)} at {against['commit']}, and takes {_spread(now)} now. "
+        f"Its certificate was {earlier['certificate']:.4f}, and is {now['certificate']:.4f}. "
+        f"Beside the busy process, training takes {crowded / alone:.2f} times as long as it does there on one thread."
     )
 
 
