@@ -5,9 +5,10 @@ defaults:
   - distribution: gaussian
   - objective: quad
   - optimizer: sgd
-  - prior: learnt
   - dataset: fmnist  # after the groups whose defaults a data set may change
+  - prior: learnt
   - optional _pairs: ${prior}_${optimizer}
+  - optional _families: ${distribution}_${optimizer}
   - optional _sizes: ${dataset}_${architecture}
   - method: backprop
   - experiment: null
@@ -43,7 +44,8 @@ prior:
   fraction: 0.5
   scale_grid: false
   epochs: 30
-  batch_size: 250
+  batch_size: auto
+  largest_batch: 250
   trains: all
   optimizer: adam
   lr: 0.001
@@ -70,13 +72,16 @@ objective:
 train:
   epochs: 5
   batch_size: 250
+  largest_batch: 2048
   schedule: cosine
   precision: auto
   kernels: fast
   fresh_noise: false
   cuda_graph: false
   basis: weights
+  sampling: weights
   relative: false
+  longest_gradient: 10.0
   max_kl: null
   class_weights: null
 
@@ -93,6 +98,7 @@ certify:
 
 test:
   ensemble: 10
+  vote: probabilities
 
 hydra:
   output_subdir: null

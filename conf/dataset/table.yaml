@@ -24,7 +24,7 @@ dataset:
 
 prior:
   epochs: 20
-  batch_size: auto
+  largest_batch: 2048
   lr: 0.003
   weight_decay: 0.3
 

@@ -1,5 +1,9 @@
 # @package _global_
 # The settings of Pérez-Ortiz et al.'s program, which the other presets build on.
+defaults:
+  - override /optimizer: sgd
+  - _self_
+
 prior:
   fraction: 0.5
   sigma: 0.03

@@ -2,6 +2,7 @@
 defaults:
   - override /architecture: linear
   - override /prior: zero
+  - override /optimizer: sgd
   - _self_
 
 method:

@@ -2,6 +2,7 @@
 defaults:
   - override /prior: random
   - override /objective: kl
+  - override /optimizer: sgd
   - _self_
 
 method:

@@ -4,5 +4,8 @@ method:
   stages: 8
   gamma: 0.5
 
+train:
+  basis: weights
+
 certify:
   bound: kl

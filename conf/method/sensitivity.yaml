@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /prior: zero
+  - override /optimizer: sgd
   - _self_
 
 method:

@@ -1,4 +1,8 @@
 # @package _global_
+defaults:
+  - override /optimizer: damped
+  - _self_
+
 prior:
   name: random
   sigma: 0.03

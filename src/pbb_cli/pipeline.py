@@ -25,6 +25,7 @@ from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Fitted, Method
 from pbb_cli.report.claims import NOT_PICKED
 from pbb_cli.report.other_bounds import facts_of
+from pbb_cli.report.stalls import stalled_stage
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.warnings import warnings_about
 from pbb_cli.runtime import devices
@@ -81,11 +82,19 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         profile=None if config.tunes_prior else measure_profile(split),
         **vars(replace(findings, seconds=seconds)),
     )
-    result = replace(result, warnings=(*split.caveats.warnings, *warnings_about(result)))
+    stalls = stalled_stage(config, result, folder.read_history(), _error_of_guessing(split))
+    result = replace(result, warnings=(*split.caveats.warnings, *warnings_about(result), *stalls))
     if own and (facts := facts_of(result)):
         result = replace(result, unverified={ZERO_ONE.name: own(facts.q, facts["kl"], facts.n, facts.delta)})
     folder.finish(result, summarise(result))
     return result
+
+
+def _error_of_guessing(split: Split) -> float:
+    """Of always guessing the commonest class, on the prior set."""
+    if not split.prior_set.n:
+        return 0.0
+    return 1 - float(split.prior_set.class_totals(len(split.schema.classes)).max()) / split.prior_set.n
 
 
 def run_method(

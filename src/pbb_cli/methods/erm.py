@@ -37,7 +37,7 @@ _NOTHING_FROZEN = Frozen(nn.Identity(), nn.Identity())
 class Settings(MethodConfig):
     READS = (
         *("architecture", "optimizer", "prior.trains"),
-        *("train.epochs", "train.batch_size", "train.schedule", "train.class_weights"),
+        *("train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "train.class_weights"),
         *ARITHMETIC_KEYS,
     )
     IGNORES = ("architecture.stochastic",)

@@ -10,6 +10,7 @@ from pbb_cli.networks.stochastic.hyper import draw_prior
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.networks.training.initialise import initial_weights
+from pbb_cli.networks.training.prior_scale import scales_for
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import earlier_run
@@ -29,15 +30,13 @@ def inherit_prior(context: RunContext) -> tuple[Network, WeightDistribution]:
     posterior = earlier.posterior
     if stored.header.kappa:
         posterior = draw_prior(posterior, stored.header.kappa, Stream(config.seed, "inherit", context.device))
-    scale = posterior.scale.clone()
-    if basis := posterior.basis:  # a prior's weights are independent, so each keeps its own deviation
-        basis.layer(scale).copy_((basis.layer(posterior.scale).square() @ basis.axes.square().T).sqrt())
+    posterior = posterior.independent()  # as a prior's weights are
 
     network = build_network(context, None)
     network, mean = with_stochastic_part(config, network, initial_weights(network, config.seed))
-    prior = WeightDistribution(family_of(config), mean, torch.full_like(mean, float(config.prior.sigma)))
+    prior = WeightDistribution(family_of(config), mean, scales_for(network, config.prior.sigma).clone())
     # A last layer for another number of classes starts afresh.
-    for own, theirs in ((prior.mean, posterior.mean), (prior.scale, scale)):
+    for own, theirs in ((prior.mean, posterior.mean), (prior.scale, posterior.scale)):
         _copy_what_fits(network.unflatten(own), earlier.network.unflatten(theirs))
     _copy_what_fits(dict(network.module.named_buffers()), earlier.network.fixed_tensors())
     return network, prior

@@ -8,6 +8,7 @@ from torch import Tensor
 from pbb_cli import components
 from pbb_cli.bounds.pac_bayes import confidence_cost
 from pbb_cli.data.examples import Examples
+from pbb_cli.networks.stochastic.basis import NO_BASIS
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence, within_kl
@@ -62,6 +63,7 @@ def posterior_plan(config: Config, stage: str = "posterior", *, remedy: str = ""
         stage=stage,
         epochs=config.train.epochs,
         batch_size=config.train.batch_size,
+        largest_batch=config.train.largest_batch,
         schedule=config.train.schedule,
         optimizer=config.optimizer,
         remedy=f"Try a lower optimizer.lr than {config.optimizer.lr:g}{remedy}.",
@@ -80,22 +82,17 @@ def fit_posterior(
     start: Start | None = None,
 ) -> Fit:
     config, monitor = context.config, context.monitor
-    turned, basis = prior, None
+    turned, basis = prior, NO_BASIS
     examples = for_training(examples, config.train.class_weights, len(context.schema.classes))
     if config.train.basis == "principal":
-        rows = next(iter(network.shapes.values()))[0]
-        basis = principal.principal_basis(examples.inputs, rows, monitor.checkpoints)
-        turned, examples = principal.along_axes(basis, prior, examples)
+        basis, turned, examples = principal.along_axes(network, prior, examples, monitor.checkpoints)
     learner = PosteriorLearner(
-        network, turned, objective, config.train, loss=config.objective.loss, grid=grid
+        network, turned, objective, config.train, loss=config.objective.loss, grid=grid, examples=examples
     )
     if start:
-        learner.tensors["offset"].detach().copy_(
-            start.offset / prior.scale if config.train.relative else start.offset
-        )
-        learner.tensors["log_factor"].detach().fill_(start.log_factor)
+        learner.start_at(start.offset, start.log_factor)
     plan = posterior_plan(config, stage, remedy=", or a prior.sigma nearer 0.02")
-    plan = replace(plan, arithmetic=Arithmetic.of(config.train))
+    plan = replace(plan, arithmetic=Arithmetic.of(config.train), fresh_starts=learner.turning_epochs)
     history = Trainer(learner, examples, plan, Stream(config.seed, stage, network.device)).fit(monitor)
     prior, posterior = replace(prior, scale=learner.prior().scale), learner.posterior()
     if basis:

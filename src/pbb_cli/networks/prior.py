@@ -24,7 +24,7 @@ from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.networks.training.class_weights import check_class_weights, for_training
 from pbb_cli.networks.training.initialise import initial_weights, with_supplied
 from pbb_cli.networks.training.principal import check_first_layer
-from pbb_cli.networks.training.prior_scale import choose_scale
+from pbb_cli.networks.training.prior_scale import choose_scale, scales_for
 from pbb_cli.networks.training.priors import PriorTraining, WeightNoise
 from pbb_cli.networks.training.smooth_error import check_output_layer
 from pbb_cli.runtime.history import Epoch
@@ -86,7 +86,8 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
         assert validation_set is not None
         prefix = FrozenPrefix(network, context, even_if_cheap=config.train.basis == "principal")
         sigma = choose_scale(prefix.tail, family, mean, prefix.features(validation_set), config.seed)
-    return NetworkPrior(network, WeightDistribution.around(mean, family, sigma), history, sigma)
+    distribution = WeightDistribution(family, mean, scales_for(network, sigma))
+    return NetworkPrior(network, distribution, history, 0.0 if sigma == "fan_in" else sigma)
 
 
 def _check_options(config: Config, network: Network, stochastic: list[str], schema: DataSchema) -> None:
@@ -103,6 +104,11 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
         check_output_layer(network, stochastic)
     if config.train.basis == "principal":
         check_first_layer(network, stochastic, family_of(config))
+    if config.train.basis == "all" and (config.prior.IS_INHERITED or not family_of(config).SUMS_ARE_GAUSSIAN):
+        raise InputError(
+            "train.basis=all needs Gaussian weights, and a prior with one scale for each layer, which "
+            "prior=from_run lacks. Use train.basis=weights."
+        )
     check_class_weights(config.train.class_weights, schema.classes)
 
 
@@ -141,6 +147,7 @@ def _prior_training(config: Config, stochastic: list[str]) -> PriorTraining:
         seed=config.seed,
         epochs=settings.epochs,
         batch_size=settings.batch_size,
+        largest_batch=settings.largest_batch,
         schedule=settings.schedule,
         optimizer=settings.optimizer_config,
         arithmetic=Arithmetic.of(config.train),

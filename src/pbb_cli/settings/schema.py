@@ -10,7 +10,9 @@ from pbb_cli.settings.section import Section, setting
 Label = int | str
 Schedule = Literal["constant", "cosine", "linear"]
 BatchSize = int | Literal["auto"]
-TrainingLoss = Literal["cross_entropy", "zero_one"]
+TrainingLoss = Literal["cross_entropy", "zero_one", "scale_free"]
+
+LARGEST_BATCH = 2048
 
 # These keys say where a run happens, not what it is, so they may change before it is resumed or certified.
 WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path")
@@ -203,10 +205,11 @@ class PriorConfig(Section):
     IS_INHERITED: ClassVar[bool] = False  # from an earlier run
 
     name: str = setting("Where the prior's mean comes from.")
-    sigma: float | Literal["auto"] = setting(
-        "The prior's scale: σ for Gaussian weights, and b for Laplace. `auto` takes the largest power of √2 whose "
-        "noise changes at most a tenth as many validation predictions as the prior gets wrong.",
-        must_be="auto, or a number from 1e-8 to 100",
+    sigma: float | Literal["auto", "fan_in"] = setting(
+        "The prior's scale: σ for Gaussian weights, and b for Laplace. `fan_in` gives each layer 0.3/√fan_in. `auto` "
+        "takes the largest power of √2 whose noise changes at most a tenth as many validation predictions as the "
+        "prior gets wrong.",
+        must_be="fan_in, auto, or a number from 1e-8 to 100",
     )
     scale_grid: bool = setting(
         "Learn a scale for each tensor, starting from `prior.sigma`. The certificate pays for it.",
@@ -234,6 +237,9 @@ class PriorConfig(Section):
     epochs: int = setting("Passes over the prior set.", optional=True, ge=0, le=10**9)
     batch_size: BatchSize = setting(
         "As `train.batch_size`, for the prior.", optional=True, must_be=_BATCH_SIZE
+    )
+    largest_batch: int = setting(
+        "As `train.largest_batch`, for the prior.", default=LARGEST_BATCH, optional=True, ge=1, le=10**9
     )
     optimizer: str = setting("As `optimizer`, for the prior.", optional=True)
     lr: float = setting("The prior's learning rate.", optional=True, gt=0, le=1e30)
@@ -297,8 +303,9 @@ class ObjectiveConfig(Section):
         "η, a factor on the KL in training. A certificate counts the whole KL.", ge=0, le=1e6
     )
     loss: TrainingLoss = setting(
-        "`zero_one` trains on the chance of an error, integrated over the last layer's noise. Its gradient vanishes "
-        "when that noise is tiny, so keep an Adam step well below `prior.sigma`.",
+        "`scale_free` is a smooth 0-1 loss that ignores the size of the logits. `zero_one` is the chance of an error, "
+        "integrated over the last layer's noise. Its gradient vanishes when that noise is tiny, so keep an Adam step "
+        "well below `prior.sigma`.",
         default="cross_entropy",
     )
     target: str | None = setting(
@@ -311,6 +318,13 @@ class OptimizerConfig(Section):
     name: str = setting("The optimiser of the posterior.")
     lr: float = setting("The learning rate. A smaller `prior.sigma` needs a smaller one.", gt=0, le=1e30)
     momentum: float = setting("The momentum, which is β₁ for Adam.", ge=0, lt=1)
+    damping: float = setting(
+        "A gradient of fewer nats than this takes a shorter step than Adam's.",
+        default=30.0,
+        optional=True,
+        gt=0,
+        le=1e30,
+    )
     beta: float = setting(
         "The inverse temperature of the Langevin noise.", default=1e11, optional=True, gt=0, le=1e30
     )
@@ -327,8 +341,14 @@ class TrainConfig(Section):
         "Passes over the training data. 0 leaves the posterior at the prior.", ge=0, le=10**9
     )
     batch_size: BatchSize = setting(
-        "Examples in a step. `auto` makes 40 steps an epoch, of 8 to 2,048 examples each.",
+        "Examples in a step. `auto` makes 40 steps an epoch, of at least 8 examples each.",
         must_be=_BATCH_SIZE,
+    )
+    largest_batch: int = setting(
+        "The most examples that `train.batch_size=auto` puts in a step.",
+        default=LARGEST_BATCH,
+        ge=1,
+        le=10**9,
     )
     schedule: Schedule = setting(
         "How the learning rate falls. `cosine` and `linear` first warm up, over 5% of the steps."
@@ -347,9 +367,16 @@ class TrainConfig(Section):
     )
     cuda_graph: bool = setting("On a GPU, replay each whole training step as a CUDA graph.")
     relative: bool = setting(
-        "Measure steps in prior scales, with the objective in nats and the gradient cut to length 10. It suits a "
-        "prior whose scales differ.",
+        "Measure steps in prior scales, with the objective in nats. It suits a prior whose scales differ.",
         default=False,
+    )
+    longest_gradient: float | None = setting(
+        "With `train.relative`, cut the gradient to this length. SGD needs that.", default=10.0, gt=0, le=1e30
+    )
+    sampling: Literal["weights", "activations"] = setting(
+        "`activations` draws the outputs of the last dense layers in place of their weights, so that each example in "
+        "a step has noise of its own.",
+        default="weights",
     )
     max_kl: float | None = setting(
         "After training, pull the posterior towards the prior until its KL is at most this.",
@@ -357,8 +384,10 @@ class TrainConfig(Section):
         gt=0,
         le=1e12,
     )
-    basis: Literal["weights", "principal"] = setting(
-        "`principal` lays the first layer's noise along the principal axes of its inputs.", default="weights"
+    basis: Literal["weights", "principal", "all"] = setting(
+        "`principal` lays the first layer's noise along the principal axes of its inputs. `all` does so for every "
+        "dense and convolutional layer, for its outputs too, and measures the axes again as the network learns.",
+        default="weights",
     )
     class_weights: Literal["balanced"] | tuple[float, ...] | None = setting(
         "How much each class counts in training. A certificate is never weighted.",
@@ -400,7 +429,11 @@ class CertifyConfig(Section):
 
 
 class EvaluationConfig(Section):
-    ensemble: int = setting("The number of draws whose probabilities the ensemble averages.", ge=1, le=10_000)
+    ensemble: int = setting("The number of draws in the ensemble.", ge=1, le=10_000)
+    vote: Literal["probabilities", "majority"] = setting(
+        "Whether a network's ensemble averages its draws' probabilities, or counts their votes.",
+        default="probabilities",
+    )
 
 
 class Config(Section):

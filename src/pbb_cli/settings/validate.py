@@ -132,15 +132,17 @@ def check_device(name: str) -> None:
 
 
 def _check_prior(prior: PriorConfig) -> None:
-    if prior.sigma != "auto" and not _SCALES[0] <= prior.sigma <= _SCALES[1]:
+    if not isinstance(prior.sigma, str) and not _SCALES[0] <= prior.sigma <= _SCALES[1]:
         raise InputError(f"prior.sigma={prior.sigma:g} is not allowed: it must be {_must_be('prior.sigma')}.")
     if not 0 <= prior.noise <= _SCALES[1]:
         raise InputError(f"prior.noise must be {_must_be('prior.noise')}.")
-    if prior.sigma == "auto" and prior.noise is True:
+    if isinstance(prior.sigma, str) and prior.noise is True:
         raise InputError(
-            "prior.sigma=auto is chosen after the prior is trained, so prior.noise needs a scale of its own, "
-            "such as prior.noise=0.01."
+            f"prior.sigma={prior.sigma} is not one number that is known beforehand, so prior.noise needs a scale of "
+            "its own, such as prior.noise=0.01."
         )
+    if prior.optimizer == "damped":
+        raise InputError("prior.optimizer=damped is made for a posterior. Use prior.optimizer=adam.")
     if prior.sigma == "auto" and prior.validation == 0:
         raise InputError("prior.sigma=auto needs a validation slice. Remove prior.validation=0.")
     if prior.lr * prior.weight_decay >= 1:
@@ -159,6 +161,13 @@ def _check_combinations(config: Config) -> None:
         if size != "auto" and not 1 <= size <= 10**9:
             raise InputError(f"{key} must be {_must_be(key)}.")
     _check_prior(config.prior)
+    if config.optimizer.name == "damped" and config.is_read_by_method("optimizer.name"):
+        in_nats = config.train.relative and config.train.longest_gradient is None
+        if not (in_nats and config.is_read_by_method("train.relative")):
+            raise InputError(
+                "optimizer=damped needs a method that takes train.relative=true, and train.longest_gradient=null. "
+                "Use optimizer=adam."
+            )
     dataset = config.dataset
     if (dataset.mean is None) != (dataset.std is None):
         raise InputError("Set both dataset.mean and dataset.std, or set both to null to measure them.")

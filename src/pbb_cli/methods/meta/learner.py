@@ -49,7 +49,7 @@ class MetaLearner:
             self._first.family, self.tensors["mean"].detach(), self._log_scale().detach().exp()
         )
 
-    def begin_epoch(self, stream: Stream) -> None:
+    def begin_epoch(self, stream: Stream, epoch: int) -> None:
         pass
 
     def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:

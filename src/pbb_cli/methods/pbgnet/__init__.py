@@ -63,12 +63,13 @@ class Settings(VectorMethodConfig):
             "optimizer",
             "test",
         ]
-        keys += ["train.epochs", "train.batch_size", "train.schedule", "certify.draws"]
+        keys += ["train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "certify.draws"]
         if config.prior.IS_LEARNT:
             names = (
                 "fraction",
                 "epochs",
                 "batch_size",
+                "largest_batch",
                 "schedule",
                 "optimizer",
                 "lr",
@@ -103,7 +104,7 @@ class _Learner:
         self.tensors = {str(index): weights for index, weights in enumerate(self.layers)}
         self.matrices: list[Matrix] = []
 
-    def begin_epoch(self, stream: Stream) -> None:
+    def begin_epoch(self, stream: Stream, epoch: int) -> None:
         pass
 
     def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:
@@ -193,6 +194,7 @@ class PbgNet(VectorMethod):
             stage="prior",
             epochs=config.prior.epochs if config.prior.IS_LEARNT else 0,
             batch_size=config.prior.batch_size,
+            largest_batch=config.prior.largest_batch,
             schedule=config.prior.schedule,
             optimizer=config.prior.optimizer_config,
             remedy=f"Try a lower prior.lr than {config.prior.lr:g}.",

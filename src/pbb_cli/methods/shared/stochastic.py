@@ -32,10 +32,16 @@ from pbb_cli.networks.build import open_model, signature
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.prior import NetworkPrior, hold_back, make_prior
 from pbb_cli.networks.stochastic.model import Model
-from pbb_cli.networks.stochastic.predictor import StochasticPredictor, ensemble_logits, one_draw_of
+from pbb_cli.networks.stochastic.predictor import (
+    StochasticPredictor,
+    ensemble_logits,
+    majority_logits,
+    one_draw_of,
+)
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio, kl_divergence
+from pbb_cli.networks.training.prior_scale import scales_for
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.export_folder import LEAST_HONEST_LOG_RATIO
 from pbb_cli.store.result import Risks, Validation
@@ -88,11 +94,12 @@ class StochasticNetwork(Fitted):
         self.method, self.context, self.model, self.header = method, method.context, model, header
         self.prefix = FrozenPrefix(model.network, self.context)
         self.frozen = one_draw_of(model.network, model.posterior)
-        tail, posterior, draws = self.prefix.tail, model.posterior, self.context.config.test.ensemble
+        tail, posterior, settings = self.prefix.tail, model.posterior, self.context.config.test
+        vote = majority_logits if settings.vote == "majority" else ensemble_logits
         self._on_features: Mapping[str, Predictor] = {
             "stochastic": lambda features, stream: StochasticPredictor(tail, posterior)(features, stream),
             "mean": lambda features, stream: tail.outputs(posterior.mean, features),
-            "ensemble": lambda features, stream: ensemble_logits(tail, posterior, features, stream, draws),
+            "ensemble": lambda features, stream: vote(tail, posterior, features, stream, settings.ensemble),
         }
         self.predictors = {name: self._on_inputs(predictor) for name, predictor in self._on_features.items()}
 
@@ -132,12 +139,13 @@ class StochasticNetwork(Fitted):
         examples = self.prefix.features(held_back)
         stream = Stream(self.header.seed, "validation", self.context.device)
         # Not `model.prior`, whose scales the bound set may have picked: these figures must be safe to tune on.
-        prior = WeightDistribution.around(self.model.prior.mean, self.model.prior.family, self.header.sigma)
+        sigma = self.header.sigma or self.context.config.prior.sigma
+        prior = replace(self.model.prior, scale=scales_for(self.model.network, sigma))
         return Validation(
             n=examples.n,
             mean=risks_of(self._prior_mean(examples.inputs), examples),
             stochastic=risks_of(self._in_blocks(prior, examples.inputs, stream), examples),
-            sigma=self.header.sigma,
+            sigma=self.header.sigma or None,
         )
 
     def test(self, examples: Examples, bound_set: BoundSet, stream: Stream) -> dict[str, Risks]:

@@ -100,7 +100,7 @@ class TaskMethod(Method[NetworkPrior]):
             raise InputError(
                 f"A task has {int(sizes.min())} examples, and each needs {MIN_EXAMPLES}. Remove the small tasks."
             )
-        if config.prior.sigma == "auto" or config.train.max_kl is None:
+        if isinstance(config.prior.sigma, str) or config.train.max_kl is None:
             raise InputError(f"method={name} needs numbers for prior.sigma and train.max_kl. Give them.")
         weigh(split.bound_set, self.settings.alpha)  # which refuses too few tasks of either kind
 

@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import pairwise
 
 from torch import nn
 
@@ -29,6 +30,20 @@ def require_images(name: str, input_shape: tuple[int, ...], *, smallest: int) ->
             f"architecture={name} needs images of at least {smallest}×{smallest}, and these are "
             f"{height}×{width}. Use a shallower architecture, such as fcn."
         )
+
+
+def dense_layers(
+    config: ArchitectureConfig, features: int, classes: int, dropout: float
+) -> dict[str, nn.Module]:
+    """For an architecture that makes its own features. The last layer has no bias."""
+    sizes = [features, *config.widths, classes]
+    check_weights(config.name, sum(a * b for a, b in pairwise(sizes)))
+    layers: dict[str, nn.Module] = {}
+    for index, size in enumerate(config.widths):
+        layers[f"dense{index + 1}"] = nn.Linear(sizes[index], size)
+        layers[f"relu{index + 1}"] = nn.ReLU(inplace=True)
+        layers[f"dropout{index + 1}"] = nn.Dropout(dropout)
+    return layers | {"output": nn.Linear(sizes[-2], classes, bias=False)}
 
 
 def build_stack(

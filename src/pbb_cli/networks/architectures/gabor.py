@@ -1,26 +1,18 @@
-"""Fixed Gabor features, which use no data, under a few dense weights. It is made for data-free priors.
-
-A weight's noise reaches the output through everything that its features have in common, so the features
-are compressed, freed of what neighbours share, and scaled to one length.
-"""
+"""Fixed Gabor features, which use no data, under a few dense weights. It is made for data-free priors."""
 
 import math
 from collections import OrderedDict
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pbb_cli.networks.architectures._stack import check_weights, require_images
+from pbb_cli.networks.architectures._cells import cell_averages, contrasts, nearby_averages
+from pbb_cli.networks.architectures._stack import dense_layers, require_images
 from pbb_cli.settings.schema import ArchitectureConfig
 from pbb_cli.settings.section import setting
 
-_POWER = 1 / 3
 _FLOOR = 1e-4  # a response below this is rounding error, which the root would blow up
-_LOCAL_CONTRAST = 0.3  # a cell's energy is padded with this share of the image's mean energy
-_SHARED = 0.7  # how much of the mean over orientations, and then over nearby cells, is removed
-_NEARBY = 1.5  # in cells
 _LENGTH = 8.0  # it sets the temperature of the logits, and has no bearing on the 0-1 loss
 _SPREAD = (0.3, 0.43)  # of an upright image's ink across and down, where the image runs from −1 to 1
 
@@ -32,12 +24,6 @@ class Settings(ArchitectureConfig):
     upright: bool = setting(
         "Centre, straighten and resize each image by its own moments. It suits handwriting.", default=False
     )
-
-
-def _averages(size: int, cells: int, deviation: float) -> Tensor:
-    """Gaussian weights over `size` positions, for each of `cells` evenly spaced centres."""
-    centres = (torch.arange(cells) + 0.5) * size / cells - 0.5
-    return (-((torch.arange(size) - centres[:, None]) / deviation).square() / 2).softmax(1)
 
 
 class Ink(nn.Module):
@@ -89,9 +75,9 @@ class GaborFeatures(nn.Module):
         envelope /= envelope.sum()
         filters = envelope * torch.cat([phase.cos(), phase.sin()])
         self.register_buffer("filters", (filters - envelope * filters.sum((1, 2), keepdim=True))[:, None])
-        self.register_buffer("down", _averages(height, config.cells, height / config.cells / 2))
-        self.register_buffer("across", _averages(width, config.cells, width / config.cells / 2))
-        self.register_buffer("nearby", _averages(config.cells, config.cells, _NEARBY))
+        self.register_buffer("down", cell_averages(height, config.cells))
+        self.register_buffer("across", cell_averages(width, config.cells))
+        self.register_buffer("nearby", nearby_averages(config.cells))
 
     def forward(self, images: Tensor) -> Tensor:
         planes = images.flatten(0, 1)[:, None]
@@ -99,25 +85,15 @@ class GaborFeatures(nn.Module):
         pooled = [self.down @ signed.relu() @ self.across.T for signed in (responses, -responses)]
         # Each plane's bars, and its edges, form a group: groups × signs and orientations × cells × cells.
         groups = torch.cat([each.unflatten(1, (2, -1)) for each in pooled], dim=2).flatten(0, 1)
-        groups = (groups + _FLOOR).pow(_POWER)
-        energy = groups.square().mean(1, keepdim=True)
-        groups = groups * (energy + _LOCAL_CONTRAST * energy.mean((2, 3), keepdim=True)).rsqrt()
-        groups = groups - _SHARED * groups.mean(1, keepdim=True)
-        groups = groups - _SHARED * self.nearby @ groups @ self.nearby.T
+        groups = contrasts(groups + _FLOOR, self.nearby)
         return _LENGTH * functional.normalize(groups.reshape(images.shape[0], -1))
 
 
 def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
     require_images(config.name, input_shape, smallest=config.cells)
     channels, height, width = input_shape
-    sizes = [channels * 4 * config.orientations * config.cells**2, *config.widths, classes]
-    check_weights(config.name, sum(a * b for a, b in pairwise(sizes)))
+    head = dense_layers(config, channels * 4 * config.orientations * config.cells**2, classes, dropout)
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         ink=Ink(upright=config.upright), gabor=GaborFeatures(config, height, width), flatten=nn.Flatten()
     )
-    for index, size in enumerate(config.widths):
-        layers[f"dense{index + 1}"] = nn.Linear(sizes[index], size)
-        layers[f"relu{index + 1}"] = nn.ReLU(inplace=True)
-        layers[f"dropout{index + 1}"] = nn.Dropout(dropout)
-    layers["output"] = nn.Linear(sizes[-2], classes, bias=False)
-    return nn.Sequential(layers)
+    return nn.Sequential(layers | head)

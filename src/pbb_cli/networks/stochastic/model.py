@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from pbb_cli.errors import InputError
+from pbb_cli.networks.stochastic.basis import NO_BASIS
+from pbb_cli.networks.stochastic.basis_tensors import basis_in, tensors_of
 from pbb_cli.networks.stochastic.network import Network
-from pbb_cli.networks.stochastic.weights import Basis, Family, WeightDistribution
+from pbb_cli.networks.stochastic.weights import Family, WeightDistribution
 
 
 def _roles(between: int) -> list[str]:
@@ -31,21 +33,17 @@ class Model:
             for part, flat in (("mean", distribution.mean), ("scale", distribution.scale)):
                 views = self.network.unflatten(flat)
                 named |= {f"{role}.{part}.{name}": view for name, view in views.items()}
-        if self.posterior.basis:
-            named[f"posterior.basis.{next(iter(self.network.shapes))}"] = self.posterior.basis.axes
-        return named
+        return named | tensors_of(self.posterior.basis, self.network)
 
     @classmethod
     def from_tensors(cls, network: Network, family: Family, tensors: dict[str, Tensor]) -> "Model":
         buffers = network.fixed_tensors()
-        first, first_shape = next(iter(network.shapes.items()))
         roles = _roles(len({name.partition(".")[0] for name in tensors if name.startswith("stage")}))
         parts = [f"{role}.{part}" for role in roles for part in ("mean", "scale")]
         shapes = {f"{part}.{name}": tuple(shape) for part in parts for name, shape in network.shapes.items()}
         shapes |= {f"fixed.{name}": tuple(buffer.shape) for name, buffer in buffers.items()}
-        axes = tensors.get(f"posterior.basis.{first}")
-        if axes is not None and len(first_shape) == 2 and family.SUMS_ARE_GAUSSIAN:
-            shapes[f"posterior.basis.{first}"] = (first_shape[1], first_shape[1])
+        basis = basis_in(tensors, network) if family.SUMS_ARE_GAUSSIAN else NO_BASIS
+        shapes |= {name: tuple(axes.shape) for name, axes in tensors_of(basis, network).items()}
         if shapes != {name: tuple(tensor.shape) for name, tensor in tensors.items()}:
             raise InputError("The stored weights do not fit the run's architecture. Train the run again.")
 
@@ -55,7 +53,5 @@ class Model:
         prior, *between, posterior = (
             WeightDistribution(family, flat(f"{role}.mean"), flat(f"{role}.scale")) for role in roles
         )
-        if axes is not None:
-            posterior = replace(posterior, basis=Basis(first_shape[0], axes.to(posterior.mean)))
         network.set_fixed_tensors({name: tensors[f"fixed.{name}"] for name in buffers})
-        return cls(network, prior, posterior, tuple(between))
+        return cls(network, prior, replace(posterior, basis=basis), tuple(between))

@@ -25,6 +25,10 @@ class Matrix:
     rows: int
     columns: int
 
+    @property
+    def end(self) -> int:
+        return self.start + self.rows * self.columns
+
     def within(self, weights: Tensor) -> Tensor:
         return weights.narrow(-1, self.start, self.rows * self.columns).unflatten(
             -1, (self.rows, self.columns)
@@ -70,7 +74,7 @@ class Network:
         self.size = sum(self.sizes)
         # Channels-last kernels are faster, but a hand-written forward may call .view() on their output.
         self.is_layer_stack = all(map(_takes_any_format, module.modules()))
-        self._channels_last = self.is_layer_stack if channels_last is None else channels_last
+        self.has_channels_last = self.is_layer_stack if channels_last is None else channels_last
         self._is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._has_ties = len(list(module.named_parameters(remove_duplicate=False))) > len(self.shapes)
         self._batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
@@ -79,7 +83,7 @@ class Network:
 
     def with_module(self, module: nn.Module, input_shape: tuple[int, ...]) -> "Network":
         """A part of this network, whose parameters lie in the flat vector as they do here."""
-        return Network(module, input_shape, self.device, channels_last=self._channels_last)
+        return Network(module, input_shape, self.device, channels_last=self.has_channels_last)
 
     def training_chunker(self, *, fast: bool) -> Chunker:
         """BatchNorm takes its statistics from a chunk, so while it trains, every device must cut a batch alike."""
@@ -87,13 +91,14 @@ class Network:
             return Chunker.on_any_device(4 * self.activations, fast=fast)
         return self.chunker
 
+    def matrix(self, name: str) -> Matrix:
+        """A bias has one column."""
+        shape, start = self.shapes[name], sum(self.sizes[: list(self.shapes).index(name)])
+        return Matrix(start, shape[0], math.prod(shape[1:]))
+
     def hidden_matrices(self) -> list[Matrix]:
         """The weights of the convolutions and dense layers, but for the last."""
-        starts = [sum(self.sizes[:index]) for index in range(len(self.sizes))]
-        layers = zip(starts, self.shapes.values(), strict=True)
-        return [Matrix(start, shape[0], math.prod(shape[1:])) for start, shape in layers if len(shape) > 1][
-            :-1
-        ]
+        return [self.matrix(name) for name, shape in self.shapes.items() if len(shape) > 1][:-1]
 
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `weights`, by parameter name. Leading dimensions are kept."""
@@ -101,7 +106,7 @@ class Network:
         pieces = weights.split(self.sizes, dim=-1)
         views = {}
         for (name, shape), piece in zip(self.shapes.items(), pieces, strict=False):
-            if len(shape) == 4 and self._channels_last:
+            if len(shape) == 4 and self.has_channels_last:
                 views[name] = piece.view(*leading, shape[0], *shape[2:], shape[1]).movedim(-1, -3)
             else:
                 views[name] = piece.view((*leading, *shape))

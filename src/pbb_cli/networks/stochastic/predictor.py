@@ -4,6 +4,8 @@ A network is cut into a *trunk*, which needs real draws of its weights, and a *h
 layers. Given its input x, a head layer's outputs are independent Gaussians with mean W·x + b and variance
 σ_W²·x² + σ_b², so drawing those is exactly a fresh draw of its weights for that example. That fails for a
 layer that uses a weight twice, such as a convolution, and for Laplace weights. They stay in the trunk.
+
+If a head layer has axes, that holds for its inputs and outputs as measured along them.
 """
 
 import functools
@@ -14,9 +16,12 @@ from torch import Tensor, nn
 
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.networks.kernels import dense
+from pbb_cli.networks.stochastic.basis import LayerAxes
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.runtime.randomness import Stream
+
+_NO_VOTES = 1e-9  # as a share of all the votes. The logarithm of 0 would count as an error.
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class _DenseLayer:
     bias_mean: Tensor | None
     weight_variance: Tensor
     bias_variance: Tensor | None
-    axes: Tensor | None  # the directions that the variances belong to, if they are not the inputs
+    axes: LayerAxes  # the directions that the variances belong to
     is_noisy: bool  # whether the weights, as opposed to the bias, are stochastic
 
     @functools.cached_property
@@ -37,15 +42,18 @@ class _DenseLayer:
     def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
         """`repeats` independent outputs for each input, one whole repeat after another."""
         mean = dense.linear(inputs, self.weight_mean, self.bias_mean)
-        along = inputs if self.axes is None else inputs @ self.axes
+        along = self.axes.inputs.along(inputs) if self.axes.inputs else inputs
         deviation = dense.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
         # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
         deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
         # x² underflows too, which would leave the mean network (V6). That counts as an error.
         if self.may_underflow:
-            lost = (deviation < 1e-18) & (mean.abs() < 1e-9) & inputs.any(-1, keepdim=True)
+            size = mean.abs().amin(-1, keepdim=True) if self.axes.outputs else mean.abs()
+            lost = (deviation < 1e-18) & (size < 1e-9) & inputs.any(-1, keepdim=True)
             deviation.masked_fill_(lost, torch.nan)
         noise = stream.normal(repeats * mean.numel()).view(repeats, *mean.shape)
+        if self.axes.outputs:
+            return self.axes.outputs.back(noise.mul_(deviation)).add_(mean).flatten(0, 1)
         return torch.addcmul(mean, deviation, noise, out=noise).flatten(0, 1)
 
 
@@ -74,6 +82,20 @@ def ensemble_logits(
     """The logarithm of several draws' summed probabilities."""
     each = (network.outputs(distribution.sample(stream)[0], inputs).log_softmax(-1) for _ in range(draws))
     return functools.reduce(torch.logaddexp, each)
+
+
+def majority_logits(
+    network: Network, distribution: WeightDistribution, inputs: Tensor, stream: Stream, draws: int
+) -> Tensor:
+    """The logarithm of each class's votes among several draws. A draw whose outputs are not finite casts none."""
+
+    def ballots() -> Tensor:
+        logits = network.outputs(distribution.sample(stream)[0], inputs)
+        chosen = torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
+        return chosen * logits.isfinite().all(-1, keepdim=True)
+
+    votes = functools.reduce(torch.add, (ballots() for _ in range(draws)))
+    return (votes + _NO_VOTES * votes.sum(-1, keepdim=True)).log()
 
 
 def one_draw_of(network: Network, distribution: WeightDistribution) -> Frozen:
@@ -108,8 +130,6 @@ class StochasticPredictor:
         mean = frozen | self.network.unflatten(self.distribution.mean)
         variance = {name: torch.zeros_like(value) for name, value in frozen.items()}
         variance |= self.network.unflatten(self.distribution.scale.square())
-        basis = self.distribution.basis
-        axes = {next(iter(self.network.shapes)): basis.axes} if basis else {}
         layers: list[_DenseLayer | nn.ReLU] = []
         for name, layer in head._modules.items():  # named_children() would skip a ReLU that is used twice
             weight, bias = f"{name}.weight", f"{name}.bias"
@@ -120,7 +140,7 @@ class StochasticPredictor:
                         mean.get(bias),
                         variance[weight],
                         variance.get(bias),
-                        axes.get(weight),
+                        self.distribution.basis.layers.get(weight, LayerAxes()),
                         weight not in frozen,
                     )
                 )
@@ -130,8 +150,7 @@ class StochasticPredictor:
 
     def numbers(self) -> list[Tensor]:
         weights = self.distribution
-        axes = [weights.basis.axes] if weights.basis else []
-        return [weights.mean, weights.scale, *axes, *self.network.fixed_tensors().values()]
+        return [weights.mean, weights.scale, *weights.basis.numbers(), *self.network.fixed_tensors().values()]
 
     def __call__(self, inputs: Tensor, stream: Stream) -> Tensor:
         return torch.cat(

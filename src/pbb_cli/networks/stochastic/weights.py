@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from pbb_cli.networks.stochastic.basis import NO_BASIS, Basis, LayerAxes
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.runtime.randomness import Stream
 
@@ -36,24 +37,9 @@ class Family(Protocol):
 
 
 @dataclass(frozen=True)
-class Basis:
-    """The first layer is dense and Gaussian, and each of its `rows` has the noise `axes` · (scale ⊙ ε)."""
-
-    rows: int
-    axes: Tensor  # one in each column
-
-    def layer(self, weights: Tensor) -> Tensor:
-        return Matrix(0, self.rows, len(self.axes)).within(weights)
-
-    def turn_(self, weights: Tensor) -> Tensor:
-        """From coordinates along the axes to the layer's own, in place."""
-        self.layer(weights).copy_(self.layer(weights) @ self.axes.T)
-        return weights
-
-
-@dataclass(frozen=True)
 class WeightDistribution:
-    """Weights that are independent, unless a `basis` correlates the first layer's.
+    """Weights that are independent, unless a `basis` correlates those of a layer. That layer's scales then belong to
+    the axes, and its means to the weights.
 
     `mean` and `scale` are flat, in the order of `Network.unflatten`.
     """
@@ -61,7 +47,7 @@ class WeightDistribution:
     family: Family
     mean: Tensor
     scale: Tensor
-    basis: Basis | None = None
+    basis: Basis = NO_BASIS
 
     @classmethod
     def around(cls, mean: Tensor, family: Family, scale: float) -> "WeightDistribution":
@@ -71,14 +57,19 @@ class WeightDistribution:
         """`draws` rows of weights."""
         noise = self.family.noise(stream, draws * len(self.mean)).view(draws, len(self.mean))
         if self.basis:
-            return self.basis.turn_(noise.mul_(self.scale)).add_(self.mean)
+            return self.basis.back_(noise.mul_(self.scale)).add_(self.mean)
         return torch.addcmul(self.mean, self.scale, noise, out=noise)
 
     def first(self, count: int) -> "WeightDistribution":
         """The distribution of the first `count` weights."""
-        return WeightDistribution(
-            self.family, self.mean[:count], self.scale[:count], self.basis if count else None
-        )
+        return WeightDistribution(self.family, self.mean[:count], self.scale[:count], self.basis.first(count))
+
+    def independent(self) -> "WeightDistribution":
+        """Without its correlations. Each weight keeps its own deviation, or that of its layer's row if that is wide."""
+        scale = self.scale.clone()
+        for matrix, axes in self.basis.blocks:
+            matrix.within(scale).copy_(axes.spread(matrix.within(scale).square()).sqrt())
+        return WeightDistribution(self.family, self.mean, scale)
 
 
 def within_kl(posterior: WeightDistribution, prior: WeightDistribution, most: float) -> WeightDistribution:
@@ -100,25 +91,29 @@ def draw_with_log_ratio(
     """One draw w, and ln(Q(w)/P(w)). Both are of w in float64, and the network is that w's rounding."""
     family, noise = posterior.family, posterior.family.noise(stream, len(posterior.mean)).double()
     deviation, log_volume = noise * posterior.scale, (posterior.scale.double() / prior.scale).log().sum()
-    if basis := posterior.basis:
-        deviation = Basis(basis.rows, basis.axes.double()).turn_(deviation)
-        log_volume += basis.rows * torch.linalg.slogdet(basis.axes.double()).logabsdet
+    basis = posterior.basis.double()
+    deviation = basis.back_(deviation)
+    log_volume += sum(axes.log_volume(matrix) for matrix, axes in basis.blocks)
     shift = (posterior.mean.double() - prior.mean + deviation) / prior.scale
     log_ratio = (family.log_density(noise) - family.log_density(shift)).sum() - log_volume
     return (posterior.mean + deviation).float(), float(log_ratio)
 
 
 def _kl_along_axes(
-    axes: Tensor, mean: Tensor, scale: Tensor, prior_mean: Tensor, prior_scale: Tensor
+    matrix: Matrix, axes: LayerAxes, posterior: WeightDistribution, prior: WeightDistribution
 ) -> float:
-    """The sum over rows of KL(N(mean, A·diag(scale²)·Aᵀ) ‖ N(prior mean, diag(prior scale²))).
+    """KL(N(mean, A·diag(scale²)·Aᵀ) ‖ N(prior mean, diag(prior scale²))) for one block, where A is its axes' map.
 
-    It is exact for the stored axes A, whether or not rounding has left them orthonormal.
+    It is exact for the stored axes, whether or not rounding has left them orthonormal.
     """
-    variance = scale.square() @ axes.square().T
-    spread = ((variance + (mean - prior_mean).square()) / prior_scale.square() - 1).sum() / 2
-    log_volume = (scale.log() - prior_scale.log()).sum() + len(mean) * torch.linalg.slogdet(axes).logabsdet
-    return float((spread - log_volume).clamp_min(0))
+    tensors = (posterior.mean, posterior.scale, prior.mean, prior.scale)
+    mean, scale, prior_mean, prior_scale = (matrix.within(tensor).double() for tensor in tensors)
+    # If only the variances' sum is known, this is exact for a prior of one scale, and too high for any other.
+    divisor = prior_scale if axes.spreads_exactly else prior_scale.min()
+    trace = (axes.spread(scale.square()) / divisor.square() - 1).sum()
+    distance = ((mean - prior_mean) / prior_scale).square().sum()
+    log_volume = (scale.log() - prior_scale.log()).sum() + axes.log_volume(matrix)
+    return float(((trace + distance) / 2 - log_volume).clamp_min(0))
 
 
 def kl_divergence(posterior: WeightDistribution, prior: WeightDistribution) -> float:
@@ -127,13 +122,12 @@ def kl_divergence(posterior: WeightDistribution, prior: WeightDistribution) -> f
         raise ValueError("the posterior and the prior must be of one family, over the same weights")
     if prior.basis or (posterior.basis and not posterior.family.SUMS_ARE_GAUSSIAN):
         raise ValueError("only a Gaussian posterior can have a basis")
+    basis = posterior.basis.double()
+    total = sum((_kl_along_axes(matrix, axes, posterior, prior) for matrix, axes in basis.blocks), 0.0)
     tensors = (posterior.mean, posterior.scale, prior.mean, prior.scale)
-    total = 0.0
-    if basis := posterior.basis:
-        total = _kl_along_axes(basis.axes.double(), *(basis.layer(tensor).double() for tensor in tensors))
-        tensors = tuple(tensor[basis.rows * len(basis.axes) :] for tensor in tensors)  # type: ignore[assignment]
-    for part in zip(*(tensor.split(_WEIGHTS_PER_SUM) for tensor in tensors), strict=True):
-        mean, scale, prior_mean, prior_scale = (tensor.double() for tensor in part)
-        each = prior.family.kl_divergence((mean - prior_mean) / prior_scale, scale / prior_scale)
-        total += float(each.clamp_min(0).sum())  # rounding may take a tiny term below zero
+    for stretch in basis.untouched(len(prior.mean)):
+        for part in zip(*(tensor[stretch].split(_WEIGHTS_PER_SUM) for tensor in tensors), strict=True):
+            mean, scale, prior_mean, prior_scale = (tensor.double() for tensor in part)
+            each = prior.family.kl_divergence((mean - prior_mean) / prior_scale, scale / prior_scale)
+            total += float(each.clamp_min(0).sum())  # rounding may take a tiny term below zero
     return total if math.isfinite(total) else math.inf

@@ -20,7 +20,7 @@ from pbb_cli.networks.training.cuda_graph import Graphed
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import Monitor, State
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import BatchSize, OptimizerConfig, Schedule
+from pbb_cli.settings.schema import LARGEST_BATCH, BatchSize, OptimizerConfig, Schedule
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,8 @@ class Learner(Protocol):
     tensors: dict[str, Tensor]  # all that training changes; those that require a gradient are optimised
     matrices: list[Matrix]  # the hidden layers in the first of them
 
-    def begin_epoch(self, stream: Stream) -> None: ...
+    def begin_epoch(self, stream: Stream, epoch: int) -> None:
+        """`epoch` counts from 0. After a checkpoint, the first call may be for any epoch."""
 
     def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:
         """Sets `.grad` on the optimised tensors. Returns the objective, loss, error and KL, on the device."""
@@ -47,11 +48,13 @@ class TrainingPlan:
     stage: str  # "prior" or "posterior", and a number if there are several
     epochs: int
     batch_size: BatchSize
+    largest_batch: int = LARGEST_BATCH  # that `auto` picks
     schedule: Schedule
     optimizer: OptimizerConfig
     weight_decay: float = 0.0  # hidden layers shrink by this times the learning rate in each step
     augmentation: Augmentation = field(default_factory=Augmentation)
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    fresh_starts: frozenset[int] = frozenset()  # epochs in whose coordinates the earlier steps mean nothing
     remedy: str  # what to try if it diverges
 
 
@@ -61,12 +64,12 @@ class Trainer:
         self._examples = examples
         self._plan = plan
         self._stream = stream
-        parameters = [tensor for tensor in learner.tensors.values() if tensor.requires_grad]
-        self._optimizer = components.load("optimizer", plan.optimizer.name).build(
-            parameters, plan.optimizer, learner.matrices
-        )
-        self._decaying = [m.within(parameters[0].detach()) for m in learner.matrices if plan.weight_decay]
-        automatic = min(max(len(examples) // _AUTOMATIC_STEPS, 8), 2048)
+        self._parameters = [tensor for tensor in learner.tensors.values() if tensor.requires_grad]
+        self._start_afresh()
+        self._decaying = [
+            m.within(self._parameters[0].detach()) for m in learner.matrices if plan.weight_decay
+        ]
+        automatic = min(max(len(examples) // _AUTOMATIC_STEPS, 8), plan.largest_batch)
         self._batch_size = automatic if plan.batch_size == "auto" else plan.batch_size
         # A last batch of one example joins the one before it, since BatchNorm cannot train on it.
         self._steps_per_epoch = max(1, -(-(len(examples) - (self._batch_size > 1)) // self._batch_size))
@@ -78,7 +81,14 @@ class Trainer:
         if stream.device.type != "cpu":
             self._learning_rate = torch.zeros((), device=stream.device)
             self._epoch = torch.zeros((), dtype=torch.int64, device=stream.device)
-        self._graph = Graphed(stream) if plan.arithmetic.cuda_graph and examples.inputs.is_cuda else None
+
+    def _start_afresh(self) -> None:
+        plan = self._plan
+        self._optimizer = components.load("optimizer", plan.optimizer.name).build(
+            self._parameters, plan.optimizer, self._learner.matrices
+        )
+        is_graphed = plan.arithmetic.cuda_graph and self._examples.inputs.is_cuda
+        self._graph = Graphed(self._stream) if is_graphed else None
 
     def fit(self, monitor: Monitor) -> list[Epoch]:
         """Trains from the last checkpoint, if there is one, and saves another when one is due.
@@ -108,7 +118,10 @@ class Trainer:
 
     def begin_epoch(self) -> tuple[Tensor, ...]:
         """The rows of each batch."""
-        self._learner.begin_epoch(self._stream)
+        epoch = len(self._history)
+        self._learner.begin_epoch(self._stream, epoch)
+        if epoch in self._plan.fresh_starts:
+            self._start_afresh()
         edges = [step * self._batch_size for step in range(1, self._steps_per_epoch)]
         return self._stream.permutation(len(self._examples)).tensor_split(edges)
 

@@ -1,4 +1,4 @@
-"""Training the first layer's noise along the principal axes of its inputs.
+"""`train.basis=principal`: training the first layer's noise along the principal axes of its inputs.
 
 Neighbouring features move together, so a few directions carry most of the noise in the outputs. Along the
 axes the posterior can be narrow in those few, and as wide as the prior in the rest, for little KL. The axes
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError
+from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
 from pbb_cli.networks.stochastic.network import Network
-from pbb_cli.networks.stochastic.weights import Basis, Family, WeightDistribution
+from pbb_cli.networks.stochastic.weights import Family, WeightDistribution
 from pbb_cli.runtime.monitor import Checkpoints, State
 
 MAX_INPUTS = 8192
@@ -36,32 +37,31 @@ def check_first_layer(network: Network, stochastic: Sequence[str], family: Famil
         )
 
 
-def principal_basis(features: Tensor, rows: int, checkpoints: Checkpoints) -> Basis:
+def principal_axes(features: Tensor, checkpoints: Checkpoints) -> Tensor:
     """The eigenvectors of the features' second moments. They are kept, since their signs are arbitrary."""
     if state := checkpoints.load("basis"):
-        return Basis(rows, state.tensors["axes"].to(features.device))
+        return state.tensors["axes"].to(features.device)
     width = features.shape[1]
     moments = features.new_zeros((width, width), dtype=torch.float64)
     for chunk in features.split(_ROWS_PER_SUM):
         moments += (chunk.T @ chunk).nan_to_num_(0, 0, 0)
     axes = torch.linalg.eigh(moments).eigenvectors.float().contiguous()
     checkpoints.save("basis", State({"axes": axes}, {}))
-    return Basis(rows, axes)
+    return axes
 
 
 def along_axes(
-    basis: Basis, prior: WeightDistribution, examples: Examples
-) -> tuple[WeightDistribution, Examples]:
+    network: Network, prior: WeightDistribution, examples: Examples, checkpoints: Checkpoints
+) -> tuple[Basis, WeightDistribution, Examples]:
     """The same problem in turned coordinates. The layer's prior has one scale, which turning leaves alone."""
-    mean = prior.mean.clone()
-    basis.layer(mean).copy_(basis.layer(prior.mean) @ basis.axes)
-    return WeightDistribution(prior.family, mean, prior.scale), replace(
-        examples, inputs=examples.inputs @ basis.axes
-    )
+    axes = Columns(principal_axes(examples.inputs, checkpoints))
+    basis = Basis.of(network, {next(iter(network.shapes)): LayerAxes(axes)})
+    turned = replace(prior, mean=basis.along_(prior.mean.clone()))
+    return basis, turned, replace(examples, inputs=axes.along(examples.inputs))
 
 
 def turned_back(
     basis: Basis, prior_mean: Tensor, offset: Tensor, turned: WeightDistribution
 ) -> WeightDistribution:
     """The posterior over the network's own weights, from the `offset` that was learnt along the axes."""
-    return WeightDistribution(turned.family, prior_mean + basis.turn_(offset.clone()), turned.scale, basis)
+    return WeightDistribution(turned.family, prior_mean + basis.back_(offset.clone()), turned.scale, basis)

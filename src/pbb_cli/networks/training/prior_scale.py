@@ -1,4 +1,6 @@
-"""`prior.sigma=auto`: a scale chosen on the validation slice of the prior set, and on nothing else (V2).
+"""The prior's scales, if `prior.sigma` is not a number.
+
+`fan_in` follows the layers' shapes. `auto` is chosen on the validation slice of the prior set alone (V2).
 
 Noise lets the posterior move for little KL, but it costs errors. It changes predictions near the boundary,
 which were nearly as likely to be wrong as right, so the cost grows with the square of their number. Changing
@@ -8,6 +10,7 @@ a tenth as many predictions as the network gets wrong adds about half a per cent
 import logging
 import math
 
+import torch
 from torch import Tensor
 
 from pbb_cli.data.examples import Examples
@@ -20,8 +23,21 @@ from pbb_cli.runtime.randomness import Stream
 log = logging.getLogger(__name__)
 
 SCALES = tuple(2 ** (step / 2) for step in range(-28, 1))  # from 0.00006 to 1
+PER_FAN_IN = 0.3  # of 1/√fan_in, which is the size of the initial weights
 CHANGES_PER_ERROR = 0.1
 _FEWEST_DRAWS, _MOST_DRAWS, _CHANGES_TO_COUNT = 4, 64, 60
+
+
+def scales_for(network: Network, sigma: float | str) -> Tensor:
+    """For each weight. With `fan_in`, a bias gets the scale of its layer's weights."""
+    if sigma != "fan_in":
+        return torch.tensor(float(sigma), device=network.device).expand(network.size)
+    scales = {}
+    for name, shape in network.shapes.items():
+        weight = getattr(network.module.get_submodule(name.rpartition(".")[0]), "weight", None)
+        matrix = weight.shape if len(shape) < 2 and isinstance(weight, Tensor) else shape
+        scales[name] = torch.tensor(PER_FAN_IN / math.sqrt(math.prod(matrix[1:])))
+    return network.flatten(scales)
 
 
 def choose_scale(

@@ -17,9 +17,7 @@ from pbb_cli.networks.training.dense_stack import DenseStack
 class RiskGradient:
     """Write `weights`, call it on a batch, and read `gradient`. Both tensors keep their addresses."""
 
-    def __init__(
-        self, network: Network, loss: Callable[[Tensor, Tensor], Tensor], arithmetic: Arithmetic
-    ) -> None:
+    def __init__(self, network: Network, loss: Callable[..., Tensor], arithmetic: Arithmetic) -> None:
         self._network = network
         self._loss = loss
         self._arithmetic = arithmetic

@@ -10,14 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from pbb_cli.data.examples import Examples
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.errors import InputError
 from pbb_cli.networks.stochastic.network import Network
-from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.risk_gradient import RiskGradient
 
 _NODES = 9
 
@@ -52,29 +48,3 @@ def check_output_layer(network: Network, stochastic: Sequence[str]) -> None:
             "objective.loss=zero_one needs a network that ends in a stochastic dense layer. "
             "Add all of that layer to architecture.stochastic, or use objective.loss=cross_entropy."
         )
-
-
-class SmoothErrorGradient(RiskGradient):
-    """The last `len(deviation)` weights belong to the output layer, and are integrated over, not sampled.
-
-    Write their means into `weights` and their standard deviations into `deviation`.
-    """
-
-    def __init__(self, network: Network, arithmetic: Arithmetic) -> None:
-        module = network.module
-        assert isinstance(module, nn.Sequential)
-        self._probability = ErrorProbability().to(network.device)
-        super().__init__(network, self._probability, arithmetic)
-        self._body = network.with_module(module[:-1], network.input_shape)
-        self._output = [name for name in network.shapes if name not in self._body.shapes]
-        self.deviation_gradient = torch.zeros(network.size - self._body.size, device=network.device)
-        self.deviation = self._leaf(torch.ones_like(self.deviation_gradient), self.deviation_gradient)
-
-    def _losses(self, chunk: Examples) -> tuple[Tensor, Tensor]:
-        hidden = self._outputs(self._body, chunk.inputs)
-        means = [self._leaves[name] for name in self._output]
-        pieces = self.deviation.square().split([mean.numel() for mean in means])
-        variances = [piece.view_as(mean) for piece, mean in zip(pieces, means, strict=True)]
-        deviation = (functional.linear(hidden.square(), *variances) + 1e-20).sqrt()
-        errors = self._probability(functional.linear(hidden, *means), deviation, chunk.labels)
-        return errors, errors.detach()

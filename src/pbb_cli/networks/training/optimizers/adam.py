@@ -12,9 +12,18 @@ from pbb_cli.settings.schema import OptimizerConfig
 
 
 class Adam(Optimizer):
-    def __init__(self, parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> None:
+    def __init__(
+        self,
+        parameters: list[Tensor],
+        config: OptimizerConfig,
+        matrices: Sequence[Matrix],
+        *,
+        damping: float = 1e-8,
+        memory: float = 0.999,
+    ) -> None:
+        """`damping` is ε, and `memory` is β₂."""
         super().__init__(parameters, config.lr)
-        self._decay = config.momentum
+        self._decay, self._damping, self._memory = config.momentum, damping, memory
         self._slots = [
             {"step": it.new_zeros(()), "exp_avg": torch.zeros_like(it), "exp_avg_sq": torch.zeros_like(it)}
             for it in parameters
@@ -31,8 +40,8 @@ class Adam(Optimizer):
             state_steps=[slots["step"] for slots in self._slots],
             lr=self._lr,
             beta1=self._decay,
-            beta2=0.999,
-            eps=1e-8,
+            beta2=self._memory,
+            eps=self._damping,
             weight_decay=0,
             amsgrad=False,
             maximize=False,

@@ -26,6 +26,7 @@ class PriorTraining:
     seed: int
     epochs: int
     batch_size: BatchSize
+    largest_batch: int
     schedule: Schedule
     optimizer: OptimizerConfig
     arithmetic: Arithmetic

@@ -29,7 +29,8 @@ class Settings(PriorConfig):
     IS_LEARNT = True
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        names = ["fraction", "validation", "epochs", "batch_size", "optimizer", "lr", "momentum", "schedule"]
+        names = ["fraction", "validation", "epochs", "batch_size", "largest_batch", "optimizer", "lr"]
+        names += ["momentum", "schedule"]
         names += ["dropout", "weight_decay", "label_smoothing", "noise", "flip", "shift", "warp", "erase"]
         names += [key.removeprefix("optimizer.") for key in settings_class("optimizer", self.optimizer).READS]
         return tuple(f"prior.{name}" for name in names)
@@ -61,7 +62,7 @@ class OrdinaryLearner:
         self.tensors = {"weights": self.weights}
         self.tensors |= {f"fixed.{name}": buffer for name, buffer in network.module.named_buffers()}
 
-    def begin_epoch(self, stream: Stream) -> None:
+    def begin_epoch(self, stream: Stream, epoch: int) -> None:
         if self._noise:
             self._noise.begin_epoch(stream)
 
@@ -86,6 +87,7 @@ def build(
         stage="prior",
         epochs=training.epochs,
         batch_size=training.batch_size,
+        largest_batch=training.largest_batch,
         schedule=training.schedule,
         optimizer=training.optimizer,
         weight_decay=training.weight_decay,

@@ -1,0 +1,5 @@
+name: lean
+widths: []
+filters: 8
+kernel: 3
+cells: 6

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - _deep_prior
+  - override /architecture: cnn9
+  - _self_

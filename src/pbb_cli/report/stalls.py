@@ -1,0 +1,80 @@
+"""Says which stage of a run learnt nothing, and which setting to change.
+
+A prior is judged on the prior set alone, so acting on that advice leaks nothing (V9). Advice that follows from the
+bound set changes the posterior's settings, or leaves the choice to the prior set or to a paid grid.
+"""
+
+from collections.abc import Sequence
+
+from pbb_cli.runtime.history import Epoch
+from pbb_cli.settings.schema import Config
+from pbb_cli.store.result import Result
+
+_NEAR = 0.9  # an error above this share of guessing's counts as no better
+
+
+def stalled_stage(config: Config, result: Result, history: Sequence[Epoch], prior_guess: float) -> list[str]:
+    """At most one warning. `prior_guess` is the error of always guessing the prior set's commonest class."""
+    if not config.is_read_by_method("train.relative") or config.method.LEARNS_FROM_TASKS:
+        return []  # the advice is about networks that are trained by gradients, on one task
+    errors = [epoch.error for epoch in history if epoch.stage == "prior"]
+    if errors and errors[-1] >= _NEAR * prior_guess > 0:
+        return [_about_the_prior(config, errors[-1], prior_guess)]
+    if not (result.certificate and result.data.class_counts and config.train.epochs):
+        return []
+    certificate, guess = result.error_certificate, 1 - max(result.data.class_counts) / result.data.n_bound
+    if certificate.value < guess or guess <= 0 or len(certificate.terms) > 1:
+        return []
+    term = certificate.main_term
+    if term.empirical < _NEAR * guess:
+        return [_about_the_slack(config, term.empirical, term.kl, term.n)] if term.kl > 0.01 * term.n else []
+    start = f"The posterior stalled: its error on the bound set is {term.empirical:.1%}, and guessing gets {guess:.1%}."
+    return [f"{start} {_remedy_for_the_posterior(config, result, prior_guess)}"]
+
+
+def _about_the_prior(config: Config, error: float, guess: float) -> str:
+    prior = config.prior
+    smaller = f"prior.lr={prior.lr / 5:.2g}{' prior.dropout=0' if prior.dropout else ''}"
+    return (
+        f"The prior stalled: its training error ended at {error:.1%}, and guessing gets {guess:.1%}. Try {smaller}, "
+        f"or prior.epochs={4 * prior.epochs} if the error was still falling. Add train.epochs=0 certify.enabled=false "
+        "while you search, so that the bound set stays unseen."
+    )
+
+
+def _about_the_slack(config: Config, error: float, kl: float, n: int) -> str:
+    if config.objective.kl_penalty < 1 or config.objective.name == "bbb":
+        remedy = "Train on the certificate itself, with objective=kl objective.kl_penalty=1."
+    elif config.prior.IS_LEARNT or config.prior.IS_INHERITED or config.optimizer.name == "damped":
+        remedy = f"Try objective.kl_penalty={2 * config.objective.kl_penalty:g}, or more data."
+    else:
+        remedy = _other_optimizer(config)
+    return (
+        f"The posterior learnt, to an error of {error:.1%}, but its KL of {kl:,.0f} is too much for {n:,} examples. "
+        f"{remedy}"
+    )
+
+
+def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float) -> str:
+    prior = config.prior
+    if prior.IS_LEARNT:
+        if result.holdout and result.holdout.errors / result.holdout.n >= _NEAR * prior_guess:
+            return (
+                "The prior's mean does no better, though it fits the prior set. It has memorised those examples, so "
+                "check that the inputs can predict the label, or use more data."
+            )
+        if prior.sigma != "auto" and not prior.scale_grid:
+            return "The prior had learnt, so its noise or the steps are too large. Try prior.sigma=auto."
+        return f"The prior had learnt, so try a shorter step: optimizer.lr={config.optimizer.lr / 10:.2g}."
+    if prior.name == "zero" and config.architecture.name not in ("linear", "gabor"):
+        return "Hidden units that all start at zero cannot tell themselves apart. Try prior=random."
+    if config.optimizer.name != "damped" and not prior.IS_INHERITED:
+        return _other_optimizer(config)
+    return (
+        f"Try train.epochs={4 * config.train.epochs} objective.kl_penalty={config.objective.kl_penalty / 2:g}. "
+        "If that stalls too, this network needs more data."
+    )
+
+
+def _other_optimizer(config: Config) -> str:
+    return f"Try optimizer=damped in place of optimizer={config.optimizer.name}, and leave optimizer.lr to it."
