@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench gpu-check reproduce reproduce-classics reproduce-meta
+.PHONY: run test lint bench gpu-check reproduce reproduce-paper reproduce-classics reproduce-meta
 
 # Train and certify on Fashion-MNIST. ARGS adds overrides: make run ARGS="architecture=cnn4".
 run: $(VENV)/.installed
@@ -33,6 +33,11 @@ gpu-check:
 # The 16 runs of the Fashion-MNIST study. QUICK=1 runs them on a small slice.
 reproduce: $(VENV)/.installed
 	@$(BIN)/python scripts/reproduce.py $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)
+
+# Table 1 of Pérez-Ortiz et al., on MNIST, beside their figures. TABLE=4 and TABLE=5 need a GPU.
+TABLE = 1
+reproduce-paper: $(VENV)/.installed
+	@$(BIN)/python -m scripts.paper --table $(TABLE) $(ARGS)
 
 # The classic learners beside their published figures. ARGS picks some: make reproduce-classics ARGS=svm.
 reproduce-classics: $(VENV)/.installed

@@ -9,6 +9,7 @@ defaults:
   - prior: learnt
   - optional _pairs: ${prior}_${optimizer}
   - optional _families: ${distribution}_${optimizer}
+  - optional _networks: ${architecture}_${optimizer}
   - optional _sizes: ${dataset}_${architecture}
   - method: backprop
   - experiment: null
@@ -80,6 +81,7 @@ train:
   cuda_graph: false
   basis: weights
   sampling: weights
+  last_scale: 1.0
   relative: false
   longest_gradient: 10.0
   max_kl: null

@@ -18,6 +18,7 @@ BASELINES = {
         "objective=kl",
         "objective.kl_penalty=0.35",
         "train.relative=true",
+        "optimizer=sgd",
         "optimizer.lr=0.03",
         "optimizer.momentum=0.9",
         "train.epochs=100",

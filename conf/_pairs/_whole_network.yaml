@@ -13,3 +13,4 @@ train:
   schedule: linear
   basis: all
   sampling: activations
+  last_scale: 30.0  # the last layer's random start is worth nothing

@@ -3,3 +3,4 @@ widths: []
 filters: 8
 kernel: 3
 cells: 6
+power: 0.33

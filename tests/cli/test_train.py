@@ -78,10 +78,13 @@ def test_each_architecture_trains_and_certifies(train, tmp_path, architecture):
 @pytest.mark.parametrize("preset", groups()["experiment"])
 def test_each_preset_composes_and_runs_briefly(train, preset):
     configs = {job.config for job in plan([f"experiment={preset}"], sweep=True).jobs}
-    assert len(configs) == {"study": 16, "paper_mnist": 16, "paper_cifar10": 24}.get(preset, 1)
-    if len(configs) > 1:
+    with_published_settings = {"study": 16, "paper_mnist": 16, "paper_cifar10": 24}
+    tables = {"paper_table1": 8, "paper_table4": 4, "paper_table5": 24}
+    assert len(configs) == with_published_settings.get(preset, tables.get(preset[:12], 1))
+    if preset in with_published_settings:
+        assert {(config.optimizer.name, config.train.relative) for config in configs} == {("sgd", False)}
         assert {(config.prior.sigma, config.optimizer.lr) for config in configs} == {(0.03, 0.001)}
-    smaller = ["architecture=fcn"] if len(configs) > 1 else []
+    smaller = ["architecture=fcn"] if len(configs) > 1 or "cnn" in preset else []
     if preset == "cifar10_pretrained":
         save_file(pytest.importorskip("timm").create_model("test_resnet").state_dict(), "w.safetensors")
         smaller = [

@@ -18,7 +18,9 @@ from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.pac_bayes import single_draw_bound
 from pbb_cli.data.split import shuffled_rows
-from pbb_cli.networks.stochastic.weights import Basis, WeightDistribution, draw_with_log_ratio
+from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
+from pbb_cli.networks.stochastic.network import Matrix
+from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio
 from pbb_cli.runtime.randomness import Stream
 
 
@@ -189,7 +191,12 @@ def test_v4_v9_an_exported_draw_pays_for_a_grid_and_keeps_to_unseen_examples(pbb
 def test_the_log_ratio_of_a_correlated_draw_is_that_of_the_full_covariance():
     family, axes = components.load("distribution", "gaussian"), torch.tensor([[1.0, 0.5], [-0.2, 2.0]])
     prior = WeightDistribution(family, torch.tensor([0.1, 0.2, 0.3]), torch.tensor([1.0, 2.0, 0.5]))
-    posterior = WeightDistribution(family, torch.ones(3), torch.tensor([0.3, 0.6, 0.4]), Basis(1, axes))
+    posterior = WeightDistribution(
+        family,
+        torch.ones(3),
+        torch.tensor([0.3, 0.6, 0.4]),
+        Basis({}, ((Matrix(0, 1, len(axes)), LayerAxes(Columns(axes))),)),
+    )
     weights, log_ratio = draw_with_log_ratio(posterior, prior, Stream(0, "test"))
     root = torch.block_diag(axes, torch.ones(1, 1)) * posterior.scale
     expected = distributions.MultivariateNormal(posterior.mean, root @ root.T).log_prob(weights)

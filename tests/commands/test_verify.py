@@ -37,6 +37,7 @@ KINDS = {
         "certify.method=full",
         "certify.draws=50",
     ],
+    "axes in every layer": ["prior=random"],
     "recursive": ["method=recursive", "method.stages=3"],
 }
 

@@ -25,6 +25,10 @@ STRONG_PRIOR = [
     *("prior.weight_decay=0.01", "prior.schedule=linear", "prior.fraction=0.6"),
 ]
 CERTIFICATE_AS_OBJECTIVE = ["objective=kl", "objective.loss=zero_one", "certify.bound=catoni"]
+WHOLE_NETWORK = [
+    *("optimizer=damped", "train.basis=all", "train.sampling=activations", "objective.loss=scale_free"),
+    *("prior.sigma=fan_in", "prior.scale_grid=true"),
+]
 # Between them, these use every option that shapes a prior or a bound.
 OPTIONS = [
     ((2, 7, 7), [*STRONG_PRIOR, "prior.noise=true"]),
@@ -60,6 +64,11 @@ OPTIONS = [
         ],
     ),
     ((60,), ["prior.sigma=auto", "prior.noise=0.01", "train.basis=principal", "certify.bound=catoni"]),
+    ((1, 7, 7), ["architecture=lean", "architecture.cells=3", "prior=random", "objective=kl"]),
+    ((2, 7, 7), ["architecture=cnn4", "prior=random", "objective.loss=zero_one"]),
+    ((1100,), ["prior=random", "train.sampling=weights"]),  # too wide for its axes to be written out
+    ((60,), ["prior=random", "distribution=laplace"]),
+    ((60,), [*WHOLE_NETWORK, "prior.validation=0.2"]),
     ((60,), ["method=recursive", "method.stages=3"]),
     ((60,), ["method=recursive", "method.stages=3", "prior=random", "distribution=laplace", "objective=kl"]),
 ]
@@ -101,6 +110,17 @@ def test_v1_a_limit_takes_a_random_subset_of_a_sorted_file(tmp_path):
     assert set(prior + bound) <= set(rows_of(path, labels)[0])  # so a small run is safe to tune on
 
 
+def assert_scales_are_fixed_or_paid_for(first, second):
+    scales, others = (stored_tensors(run, "prior.scale.") for run in (first, second))
+    if not first["config"]["prior"]["scale_grid"]:
+        assert same_tensors(scales, others)
+        return
+    assert first["certificate"]["zero_one"]["terms"][0]["log_union"] > len(scales) * np.log(1001) - 1e-9
+    for name, scale in scales.items():
+        (steps,) = (100 * (scale.double() / others[name]).log()).unique().tolist()
+        assert steps == pytest.approx(round(steps), abs=1e-3) and abs(steps) <= 1000
+
+
 @pytest.mark.parametrize(
     ("shape", "overrides"),
     [
@@ -117,7 +137,8 @@ def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, sh
     prior_rows, bound_rows = np.split(shuffled_rows(200, 0, "split"), [first["data"]["n_prior"]])
     x[bound_rows], y[bound_rows] = 5 - 3 * x[bound_rows], y[bound_rows] + 1  # and a class that is new
     second = train(*save_arrays(tmp_path / "b.npz", x, y, test=blobs(30, 2, shape)), *overrides)
-    assert same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, second)))
+    assert same_tensors(*(stored_tensors(run, "prior.mean.", "fixed.") for run in (first, second)))
+    assert_scales_are_fixed_or_paid_for(first, second)
     assert first["data"]["classes"] == second["data"]["classes"]
     assert first["validation"] == second["validation"]
     for one, other in zip(first["certificate"].values(), second["certificate"].values(), strict=True):
@@ -126,7 +147,7 @@ def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, sh
     assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))
     x[prior_rows[-1]] += 1
     third = train(*save_arrays(tmp_path / "c.npz", x, y), *overrides)
-    assert not same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, third)))
+    assert not same_tensors(*(stored_tensors(run, "prior.mean.", "fixed.") for run in (first, third)))
 
 
 def test_v2_v4_random_labels_are_certified_at_chance_though_the_prior_memorises_its_half(train, tmp_path):
@@ -154,13 +175,9 @@ def test_v2_v4_random_labels_are_certified_at_chance_under_every_option(train, t
     data = save_arrays(
         tmp_path / "a.npz", generator.normal(size=(240, *shape)) ** 3, generator.integers(2, size=240)
     )
-    memorise = [
-        "prior.epochs=15",
-        "optimizer=adam",
-        "optimizer.lr=0.03",
-        "objective.kl_penalty=0",
-        "train.epochs=40",
-    ]
+    memorise = ["prior.epochs=15", "objective.kl_penalty=0", "train.epochs=40", "train.batch_size=120"]
+    is_damped = plan(overrides).jobs[0].config.optimizer.name == "damped"
+    memorise += ["optimizer.damping=0.01"] if is_damped else ["optimizer=adam", "optimizer.lr=0.03"]
     entry = train(*data, *overrides, *memorise)["certificate"]["zero_one"]
     assert entry["terms"][-2 if entry["bound"] == "recursive" else 0]["empirical"] < 0.42  # it did overfit
     assert entry["value"] >= 0.5

@@ -1,7 +1,7 @@
 """Says which stage of a run learnt nothing, and which setting to change.
 
-A prior is judged on the prior set alone, so acting on that advice leaks nothing (V9). Advice that follows from the
-bound set changes the posterior's settings, or leaves the choice to the prior set or to a paid grid.
+A prior is judged on the prior set alone, so acting on that advice leaks nothing. Advice that follows from the bound set
+changes the posterior's settings, which is free, or names one other prior and says how to pay for it (V9).
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from pbb_cli.settings.schema import Config
 from pbb_cli.store.result import Result
 
 _NEAR = 0.9  # an error above this share of guessing's counts as no better
+_SECOND_PRIOR = "That is a second prior, so name both runs to `pbb table --best`."
 
 
 def stalled_stage(config: Config, result: Result, history: Sequence[Epoch], prior_guess: float) -> list[str]:
@@ -64,10 +65,16 @@ def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float
                 "check that the inputs can predict the label, or use more data."
             )
         if prior.sigma != "auto" and not prior.scale_grid:
-            return "The prior had learnt, so its noise or the steps are too large. Try prior.sigma=auto."
+            return (
+                "The prior had learnt, so its noise or the steps are too large. Try prior.sigma=auto. "
+                + _SECOND_PRIOR
+            )
         return f"The prior had learnt, so try a shorter step: optimizer.lr={config.optimizer.lr / 10:.2g}."
     if prior.name == "zero" and config.architecture.name not in ("linear", "gabor"):
-        return "Hidden units that all start at zero cannot tell themselves apart. Try prior=random."
+        return (
+            "Hidden units that all start at zero cannot tell themselves apart. Try prior=random. "
+            + _SECOND_PRIOR
+        )
     if config.optimizer.name != "damped" and not prior.IS_INHERITED:
         return _other_optimizer(config)
     return (
@@ -77,4 +84,7 @@ def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float
 
 
 def _other_optimizer(config: Config) -> str:
-    return f"Try optimizer=damped in place of optimizer={config.optimizer.name}, and leave optimizer.lr to it."
+    return (
+        f"Try optimizer=damped in place of optimizer={config.optimizer.name}, with its own optimizer.lr and "
+        f"prior.sigma. {_SECOND_PRIOR}"
+    )

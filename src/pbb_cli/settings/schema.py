@@ -373,6 +373,12 @@ class TrainConfig(Section):
     longest_gradient: float | None = setting(
         "With `train.relative`, cut the gradient to this length. SGD needs that.", default=10.0, gt=0, le=1e30
     )
+    last_scale: float = setting(
+        "With `prior.scale_grid`, the search for the last layer's scale starts at this multiple of `prior.sigma`.",
+        default=1.0,
+        ge=0.01,
+        le=100,
+    )
     sampling: Literal["weights", "activations"] = setting(
         "`activations` draws the outputs of the last dense layers in place of their weights, so that each example in "
         "a step has noise of its own.",

@@ -7,19 +7,24 @@ from torch import distributions, nn
 
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.recursive.pair import EXCESS_INDICATORS, PredictorPair
+from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
 from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.stochastic.weights import Basis, WeightDistribution, kl_divergence
+from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence
 from pbb_cli.runtime.randomness import CPU, Stream
+
+
+def basis_of(model, axes):
+    return Basis.of(model.network, {"1.weight": LayerAxes(Columns(axes))})
 
 
 def correlated_model():
     """Its axes are far from orthonormal, so that nothing can pass by assuming that they are."""
     model = small_model(nn.Sequential(nn.Flatten(), nn.Linear(4, 3)), shape=(4,), sigma=0.5)
     axes = torch.randn(4, 4, generator=torch.Generator().manual_seed(2))
-    posterior = replace(model.posterior, basis=Basis(3, axes))
+    posterior = replace(model.posterior, basis=basis_of(model, axes))
     covariances = axes @ torch.diag_embed(posterior.scale[:12].view(3, 4).square()) @ axes.T
     return replace(model, posterior=posterior), torch.block_diag(
         *covariances, posterior.scale[12:].square().diag()
@@ -34,7 +39,9 @@ def test_v6_the_kl_with_a_basis_is_that_of_the_full_covariance():
         distributions.MultivariateNormal(prior.mean.double(), prior.scale.double().square().diag()),
     )
     assert kl_divergence(model.posterior, prior) == pytest.approx(float(expected), rel=1e-4)
-    assert kl_divergence(replace(model.posterior, basis=Basis(3, torch.ones(4, 4))), prior) == float("inf")
+    assert kl_divergence(replace(model.posterior, basis=basis_of(model, torch.ones(4, 4))), prior) == float(
+        "inf"
+    )
 
 
 def test_v6_weights_and_activations_are_drawn_from_that_covariance():

@@ -103,7 +103,7 @@ def test_the_priors_noise_reaches_the_stochastic_weights_and_leaves_the_mean_alo
     learner = OrdinaryLearner(
         model.network, model.prior.mean, Arithmetic(), noise=WeightNoise("gaussian", 0.2, ("6.weight",))
     )
-    learner.begin_epoch(stream)
+    learner.begin_epoch(stream, 0)
     for _ in range(30):
         learner.set_gradients(Examples(INPUTS, LABELS), stream)
     frozen, noisy = (torch.stack(each).std(0).mean().item() for each in zip(*seen, strict=True))

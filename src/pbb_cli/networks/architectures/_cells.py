@@ -7,7 +7,6 @@ averaged in cells, compressed, and freed of what neighbours share.
 import torch
 from torch import Tensor
 
-_POWER = 1 / 3
 _LOCAL_CONTRAST = 0.3  # a cell's energy is padded with this share of the image's mean energy
 _SHARED = 0.7  # how much of the mean over channels, and then over nearby cells, is removed
 _NEARBY = 1.5  # in cells
@@ -28,9 +27,9 @@ def nearby_averages(cells: int) -> Tensor:
     return _averages(cells, cells, _NEARBY)
 
 
-def contrasts(pooled: Tensor, nearby: Tensor) -> Tensor:
+def contrasts(pooled: Tensor, nearby: Tensor, power: float) -> Tensor:
     """Of positive responses, laid out as examples × channels × cells × cells."""
-    values = pooled.pow(_POWER)
+    values = pooled.pow(power)
     energy = values.square().mean(1, keepdim=True)
     values = values * (energy + _LOCAL_CONTRAST * energy.mean((2, 3), keepdim=True)).rsqrt()
     values = values - _SHARED * values.mean(1, keepdim=True)

@@ -12,6 +12,7 @@ from pbb_cli.networks.architectures._stack import dense_layers, require_images
 from pbb_cli.settings.schema import ArchitectureConfig
 from pbb_cli.settings.section import setting
 
+_POWER = 1 / 3
 _FLOOR = 1e-4  # a response below this is rounding error, which the root would blow up
 _LENGTH = 8.0  # it sets the temperature of the logits, and has no bearing on the 0-1 loss
 _SPREAD = (0.3, 0.43)  # of an upright image's ink across and down, where the image runs from −1 to 1
@@ -85,7 +86,7 @@ class GaborFeatures(nn.Module):
         pooled = [self.down @ signed.relu() @ self.across.T for signed in (responses, -responses)]
         # Each plane's bars, and its edges, form a group: groups × signs and orientations × cells × cells.
         groups = torch.cat([each.unflatten(1, (2, -1)) for each in pooled], dim=2).flatten(0, 1)
-        groups = contrasts(groups + _FLOOR, self.nearby)
+        groups = contrasts(groups + _FLOOR, self.nearby, _POWER)
         return _LENGTH * functional.normalize(groups.reshape(images.shape[0], -1))
 
 

@@ -21,6 +21,7 @@ class Settings(ArchitectureConfig):
     filters: int = setting("The number of filters.", default=8, ge=1, le=1024)
     kernel: int = setting("The side of a filter, in pixels.", default=3, ge=1, le=31)
     cells: int = setting("Responses are averaged in this many cells along each side.", default=6, ge=1, le=64)
+    power: float = setting("Those averages are raised to this power.", default=0.33, ge=0.1, le=1)
 
 
 class Cells(nn.Module):
@@ -30,8 +31,9 @@ class Cells(nn.Module):
     across: Tensor
     nearby: Tensor
 
-    def __init__(self, height: int, width: int, cells: int) -> None:
+    def __init__(self, height: int, width: int, cells: int, power: float) -> None:
         super().__init__()
+        self.power = power
         self.register_buffer("down", cell_averages(height, cells))
         self.register_buffer("across", cell_averages(width, cells))
         self.register_buffer("nearby", nearby_averages(cells))
@@ -40,7 +42,7 @@ class Cells(nn.Module):
         responses = responses.permute(0, 2, 3, 1)  # as they lie in memory
         pooled = torch.cat([self._pooled(signed.relu()) for signed in (responses, -responses)], dim=-1)
         with torch.autocast(pooled.device.type, enabled=False):  # small differences are all that is kept
-            features = contrasts(pooled.float().permute(0, 3, 1, 2) + _FLOOR, self.nearby)
+            features = contrasts(pooled.float().permute(0, 3, 1, 2) + _FLOOR, self.nearby, self.power)
         return features * (features.square().mean((1, 2, 3), keepdim=True) + 1e-12).rsqrt()
 
     def _pooled(self, responses: Tensor) -> Tensor:
@@ -55,7 +57,7 @@ def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout:
     growth = 1 - config.kernel % 2  # of the image, under a filter that has no middle pixel
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         conv=nn.Conv2d(channels, config.filters, config.kernel, padding=config.kernel // 2, bias=False),
-        cells=Cells(height + growth, width + growth, config.cells),
+        cells=Cells(height + growth, width + growth, config.cells, config.power),
         flatten=nn.Flatten(),
     )
     return nn.Sequential(

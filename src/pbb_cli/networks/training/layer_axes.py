@@ -25,7 +25,7 @@ from pbb_cli.runtime.randomness import Stream
 WIDEST_IN_FULL = 1024  # a wider side gets only its leading axes
 LEADING_AXES = 256
 _MEASUREMENTS, _LAST_MEASUREMENT = 7, 0.6  # as a share of training, which leaves the scales time to settle
-_EXAMPLES, _EXAMPLES_PER_DRAW = 4000, 250
+_EXAMPLES, _PASSES, _EXAMPLES_PER_DRAW = 4000, 4, 250  # a small set gets a few passes
 _MOST_ROWS, _MOST_VALUES = 16_384, 1 << 25  # that are kept of one side of a layer
 
 
@@ -75,7 +75,7 @@ class MovingAxes:
     ) -> None:
         """On random examples, under several draws of the weights."""
         network = self._network
-        batches = stream.integers(len(examples), _EXAMPLES).split(
+        batches = stream.integers(len(examples), min(_EXAMPLES, _PASSES * len(examples))).split(
             min(_EXAMPLES_PER_DRAW, network.chunker.size)
         )
         samples = {key: _Sample(len(numbers), len(batches), stream) for key, numbers in self.tensors.items()}

@@ -1,0 +1,14 @@
+# @package _global_
+# The posterior's settings were developed on the training set.
+defaults:
+  - _from_pixels
+  - override /dataset: mnist
+  - override /architecture: cnn4
+  - _self_
+
+train:
+  epochs: 12
+  batch_size: 125
+
+certify:
+  draws: 300000

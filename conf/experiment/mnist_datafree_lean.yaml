@@ -1,0 +1,10 @@
+# @package _global_
+# The network was developed on the test split, and the posterior's settings on the training set.
+defaults:
+  - _from_pixels
+  - override /dataset: mnist
+  - override /architecture: lean
+  - _self_
+
+architecture:
+  cells: 5

@@ -1,0 +1,11 @@
+# @package _global_
+# With -m, the 8 rows of Pérez-Ortiz et al.'s Table 1 that have a random prior.
+defaults:
+  - _paper_random
+  - override /dataset: mnist
+  - _self_
+
+hydra:
+  sweeper:
+    params:
+      architecture: fcn,cnn4

@@ -1,0 +1,3 @@
+# With the KL penalty of Pérez-Ortiz et al.'s program.
+name: bbb
+kl_penalty: 0.1

@@ -1,0 +1,158 @@
+"""Whole runs from a data-free prior."""
+
+import pytest
+from support import (
+    ROOT,
+    TINY,
+    assert_refused,
+    blobs,
+    read_result,
+    same_tensors,
+    save_arrays,
+    stored_tensors,
+    succeed,
+)
+
+from pbb_cli.config.compose import plan
+from pbb_cli.networks.training import layer_axes, loop
+from pbb_cli.store.collection import collect
+from scripts import paper
+
+
+@pytest.mark.parametrize(
+    ("overrides", "most"),
+    [
+        (["architecture=linear", "prior=zero"], 0.35),
+        (["architecture=linear"], 0.15),
+        (["prior=random", "architecture.widths=[40]", "train.epochs=8"], 0.55),
+    ],
+)
+def test_the_defaults_learn_from_a_small_data_set(pbb, tmp_path, overrides, most):
+    succeed(pbb, "train", "dataset=digits", *overrides, "hydra.run.dir=run")
+    assert read_result(tmp_path / "run")["certificate"]["zero_one"]["value"] <= most
+
+
+def test_two_classes_are_learnt_too(train, data):
+    result = train(*data, "prior=random", "dataset.binary=[[0],[1,2]]", "train.epochs=10")
+    assert result["certificate"]["zero_one"]["terms"][0]["empirical"] < 0.1
+
+
+@pytest.mark.parametrize("prior", ["random", "zero"])
+@pytest.mark.parametrize(("optimizer", "lr"), [("sgd", 0.01), ("adam", 0.0003)])
+def test_another_optimiser_keeps_its_plain_settings(prior, optimizer, lr):
+    config = plan([f"prior={prior}", f"optimizer={optimizer}"]).jobs[0].config
+    assert (config.prior.sigma, config.prior.scale_grid, config.objective.loss) == (
+        0.03,
+        False,
+        "cross_entropy",
+    )
+    assert (config.train.relative, config.train.basis, config.train.batch_size) == (False, "weights", 250)
+    assert prior == "zero" or config.optimizer.lr == lr
+
+
+@pytest.mark.parametrize("architecture", ["cnn4", "lean", "compact"])
+def test_a_run_with_axes_verifies_predicts_exports_and_is_inherited(
+    pbb, train, tmp_path, monkeypatch, architecture
+):
+    monkeypatch.setattr(layer_axes, "WIDEST_IN_FULL", 40)
+    monkeypatch.setattr(layer_axes, "LEADING_AXES", 8)
+    x, y = blobs(300, shape=(1, 8, 8))
+    network = [f"architecture={architecture}", "architecture.widths=[8]"]
+    result = train(*save_arrays(tmp_path / "a.npz", x, y), *network, "prior=random", "test.vote=majority")
+    folder, parts = result["folder"], {name.split(".")[1] for name in stored_tensors(result, "posterior.")}
+    assert parts >= {"basis", "output_basis", "reflections"}
+    succeed(pbb, "verify", folder, "--full", "--draws=1000")
+    succeed(pbb, "export", folder)
+    succeed(pbb, "verify", folder / "export")
+    for predictor in ("stochastic", "ensemble"):
+        assert (
+            len(succeed(pbb, "predict", folder, tmp_path / "a.npz", "--predictor", predictor).out.split("\n"))
+            > 300
+        )
+    later = save_arrays(tmp_path / "b.npz", *blobs(100, seed=5, shape=(1, 8, 8)))
+    assert train(*later, *network, "prior=from_run", f"prior.path={folder}")["data"]["n_bound"] == 100
+
+
+@pytest.mark.parametrize("epochs_done", [2, 4, 6])
+def test_training_resumes_to_the_same_bits_between_measurements_of_the_axes(
+    pbb, train, data, tmp_path, monkeypatch, epochs_done
+):
+    settings = [*data, "prior=random", "train.epochs=8"]
+    assert {2, 4} <= layer_axes.measuring_epochs(8) < {0, 1, 2, 3, 4, 5, 7}
+    whole, record = train(*settings), loop.Trainer._record
+
+    def interrupted(trainer, epoch):
+        if epoch.epoch > epochs_done:
+            raise KeyboardInterrupt
+        record(trainer, epoch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(loop.Trainer, "_record", interrupted)
+        assert pbb("train", *TINY, *settings, "hydra.run.dir=cut").status
+    assert f"{epochs_done} of 8 epochs are already done" in succeed(pbb, "resume", "cut").err
+    assert same_tensors(stored_tensors(whole), stored_tensors({"folder": tmp_path / "cut"}))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["train.basis=all", "distribution=laplace"], "needs Gaussian weights"),
+        (["prior=random", "train.relative=false"], "optimizer=adam"),
+        (["method=erm", "optimizer=damped"], "optimizer=adam"),
+        (["prior.optimizer=damped"], "made for a posterior"),
+        (["prior.sigma=fan_in", "prior.noise=true"], "scale of its own"),
+        (["method=recursive", "train.basis=all"], "later chunks"),
+    ],
+)
+def test_options_that_do_not_combine_are_refused(pbb, data, overrides, words):
+    assert_refused(pbb("train", *TINY, *data, *overrides), words)
+
+
+def test_the_papers_table_runs_resumes_and_sets_their_figures_beside_ours(
+    in_process, monkeypatch, tmp_path, capfd
+):
+    small = [
+        "dataset.limit=60",
+        "dataset.test_limit=10",
+        "certify.draws=20",
+        "prior.epochs=1",
+        "train.epochs=1",
+    ]
+    sweeps = {
+        name: [word for word in words if not word.startswith(("dataset=", "architecture="))]
+        for name, words in paper.SWEEPS["1"].items()
+    }
+    monkeypatch.setattr(paper, "SWEEPS", {"1": sweeps})
+    monkeypatch.setattr(paper, "RUNS", tmp_path)
+    monkeypatch.setattr(
+        "sys.argv", ["paper", "dataset=digits", "architecture=fcn", "architecture.widths=[8]", *small]
+    )
+    assert paper.main() == 0
+    folder = tmp_path / "paper-trial" / "table1"
+    before = {
+        run.result.weights_sha256: run.folder.weights.stat().st_mtime_ns for run in collect([folder]).runs
+    }
+    assert paper.main() == 0
+    runs = collect([folder]).runs
+    assert len(runs) == 9 and all(
+        before[run.result.weights_sha256] == run.folder.weights.stat().st_mtime_ns for run in runs
+    )
+    rows = [line.split(",") for line in (folder / "table.csv").read_text().splitlines() if line]
+    assert len(rows) == 19 and rows[1][:3] == ["fcn", "random", "quad"] and rows[1][4] == "0.3155"
+    assert [bool(row[3]) for row in rows[1:]] == [True] * 8 + [False] * 10 and rows[9][9]
+    assert "0 of these 8 certificates" in capfd.readouterr().out
+
+
+def test_the_papers_presets_keep_its_priors_and_objectives():
+    for preset in (ROOT / "conf" / "experiment").glob("paper_table*.yaml"):
+        for job in plan([f"experiment={preset.stem}"], sweep=True).jobs:
+            config = job.config
+            assert config.prior.sigma in (0.03, 0.005) and not config.prior.scale_grid
+            assert (config.train.basis, config.objective.loss, config.certify.bound) == (
+                "weights",
+                "cross_entropy",
+                "kl",
+            )
+            assert config.objective.kl_penalty == (0.1 if config.objective.name == "bbb" else 1)
+            assert not (config.prior.flip or config.prior.shift or config.prior.warp)

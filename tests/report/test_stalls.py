@@ -1,0 +1,50 @@
+"""A run that learns nothing names the stage, and its advice works when pasted."""
+
+import re
+
+import numpy as np
+import pytest
+from support import save_arrays
+
+
+def stall_of(result):
+    return " ".join(text for text in result["warnings"] if text.startswith(("The prior st", "The posterior")))
+
+
+def advice_in(warning):
+    sentence = re.search(r"(?:[Tt]ry|with) (.*?)(?:, or|, with| in place|\. |\.$)", warning)[1]
+    return re.findall(r"[\w.]+=[\w.-]+", sentence)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["prior.sigma=50"], "The prior had learnt"),
+        (["prior=zero", "architecture.widths=[8,8,8,8,8,8]", "prior.sigma=1e-8"], "start at zero"),
+        (["prior=random", "optimizer=adam", "prior.scale_grid=true", "train.epochs=8"], "optimizer=damped"),
+        (["prior=random", "objective.kl_penalty=0", "optimizer.lr=2", "train.epochs=6"], "KL of"),
+    ],
+)
+def test_a_stalled_posterior_is_named_and_the_advice_helps(train, data, overrides, words):
+    stalled = train(*data, *overrides)
+    assert words in stall_of(stalled) and stall_of(stalled).startswith("The posterior")
+    mended = train(*data, *overrides, *advice_in(stall_of(stalled)))
+    assert mended["certificate"]["zero_one"]["value"] < stalled["certificate"]["zero_one"]["value"]
+
+
+def test_a_stalled_prior_is_named_without_the_bound_set(train, data):
+    tuning = [*data, "train.epochs=0", "certify.enabled=false", "prior.dropout=0.99", "prior.lr=0.05"]
+    stalled = train(*tuning)
+    assert stall_of(stalled).startswith("The prior stalled") and "The prior stalled" in stalled["out"]
+    assert advice_in(stall_of(stalled)) == ["prior.lr=0.01", "prior.dropout=0"]
+    assert not stall_of(train(*tuning, "prior.lr=0.01", "prior.dropout=0"))
+
+
+def test_a_prior_that_memorises_noise_is_told_from_one_that_stalls(train, tmp_path):
+    generator = np.random.default_rng(0)
+    data = save_arrays(tmp_path / "a.npz", generator.normal(size=(400, 80)), generator.integers(2, size=400))
+    assert "memorised" in stall_of(train(*data, "prior.epochs=20"))
+
+
+def test_a_run_that_learns_is_not_warned(train, data):
+    assert not stall_of(train(*data)) and not stall_of(train(*data, "prior=random"))
