@@ -6,8 +6,11 @@ defaults:
   - override /architecture: cnn4
   - _self_
 
+optimizer:
+  lr: 0.1
+
 train:
-  epochs: 12
+  epochs: 13
   batch_size: 125
 
 certify:

@@ -6,5 +6,8 @@ defaults:
   - override /architecture: fcn
   - _self_
 
+optimizer:
+  lr: 0.1
+
 train:
-  epochs: 25
+  epochs: 40

@@ -20,8 +20,14 @@ def advice_in(warning):
     ("overrides", "words"),
     [
         (["prior.sigma=50"], "The prior had learnt"),
-        (["prior=zero", "architecture.widths=[8,8,8,8,8,8]", "prior.sigma=1e-8"], "start at zero"),
-        (["prior=random", "optimizer=adam", "prior.scale_grid=true", "train.epochs=8"], "optimizer=damped"),
+        (
+            ["prior=zero", "architecture.widths=[30,30,30,30]", "optimizer.lr=0.02", "train.epochs=5"],
+            "start at zero",
+        ),
+        (
+            ["prior=random", "optimizer=adam", "objective.kl_penalty=100", "train.epochs=3"],
+            "optimizer=damped",
+        ),
         (["prior=random", "objective.kl_penalty=0", "optimizer.lr=2", "train.epochs=6"], "KL of"),
     ],
 )

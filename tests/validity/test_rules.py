@@ -50,6 +50,7 @@ OPTIONS = [
             "architecture.upright=true",
             "architecture.cells=3",
             "prior=zero",
+            "optimizer=adam",
             "train.basis=principal",
         ],
     ),
@@ -208,8 +209,11 @@ def test_v2_tuning_the_prior_reports_nothing_from_the_bound_set_or_the_test_set(
     ("overrides", "n"),
     [
         (["prior.fraction=0.7"], 120),
-        (["prior=random"], 380),
-        (["prior=random", "dataset.classes=[0,1,2]", "dataset.mean=0", "dataset.std=1"], 400),
+        (["prior=random", "optimizer=sgd"], 380),
+        (
+            ["prior=random", "optimizer=sgd", "dataset.classes=[0,1,2]", "dataset.mean=0", "dataset.std=1"],
+            400,
+        ),
     ],
 )
 def test_v4_v6_v9_the_certificate_follows_from_the_stored_weights(train, data, overrides, n):

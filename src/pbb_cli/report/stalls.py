@@ -70,7 +70,8 @@ def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float
                 + _SECOND_PRIOR
             )
         return f"The prior had learnt, so try a shorter step: optimizer.lr={config.optimizer.lr / 10:.2g}."
-    if prior.name == "zero" and config.architecture.name not in ("linear", "gabor"):
+    is_one_layer = config.architecture.name in ("fcn", "linear", "gabor") and not config.architecture.widths
+    if prior.name == "zero" and not is_one_layer:
         return (
             "Hidden units that all start at zero cannot tell themselves apart. Try prior=random. "
             + _SECOND_PRIOR
