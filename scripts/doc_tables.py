@@ -2,7 +2,7 @@
 
 import csv
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pbb_cli.bounds.meta import FORMS
@@ -10,7 +10,7 @@ from pbb_cli.report.grid import Grid, as_markdown
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
-from scripts import classics, holdout_study, meta, tables
+from scripts import classics, defaults, holdout_study, meta, tables
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 NEW_TASKS = RESULTS / "meta" / "new_tasks.csv"
@@ -20,12 +20,21 @@ _RECORDS = {
     "mnist_best": "0.014†",
     "cifar10_best": "0.1595†",
     "fmnist_datafree": "",
-    "fmnist_datafree_pixels": "0.328",
+    "fmnist_datafree_pixels": "",
     "mnist_datafree": "",
-    "mnist_datafree_pixels": "0.116",
+    "mnist_datafree_pixels": "",
+    "cifar10_datafree": "",
     "fmnist_recursive": "0.242",
     "cifar10_pretrained": "0.351",
 }
+_FROM_PIXELS = {
+    "mnist_datafree_fcn": "0.3155",
+    "mnist_datafree_cnn4": "0.2165",
+    "mnist_datafree_lean": "0.116",
+    "fmnist_datafree_lean": "0.328",
+    "cifar10_datafree_lean": "0.582",
+}
+_DEEP = {"cifar10_cnn9": "0.2377", "cifar10_cnn15": "0.1667"}
 _SVM_BOUNDS = ("pac", "prpac", "eta_prpac", "tau_prpac")
 _SVM_PUBLISHED = {
     "digits": (0.175, 0.107, 0.050, 0.047),
@@ -80,13 +89,39 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1)
     return as_markdown(Grid(tuple(header), tuple(map(tuple, rows)), names))
 
 
-def records() -> str:
-    runs = {name: _read("records", name) for name in _RECORDS}
+def _records(published: Mapping[str, str]) -> str:
+    runs = {name: _read("records", name) for name in published}
     rows = (
-        (name, _RECORDS[name], *_figures(run), f"{run.seconds['total'] / 60:.0f}")
+        (name, published[name], *_figures(run), f"{run.seconds['total'] / 60:.0f}")
         for name, run in runs.items()
     )
     return _table(("experiment=", "Published", *_FIGURES, "Minutes"), rows)
+
+
+def records() -> str:
+    return _records(_RECORDS)
+
+
+def from_pixels() -> str:
+    return _records(_FROM_PIXELS)
+
+
+def deep() -> str:
+    return _records(_DEEP)
+
+
+def small_defaults() -> str:
+    rows = []
+    for name, overrides in defaults.RUNS.items():
+        run = _read("defaults", name)
+        guess = 1 - max(run.data.class_counts) / run.data.n_bound
+        figures = (
+            f"{guess:.2f}",
+            rounded_up(_value(run)),
+            f"{run.error_certificate.main_term.empirical:.4f}",
+        )
+        rows.append((" ".join(overrides), *figures, f"{run.data.n_bound:,}", f"{run.seconds['total']:.0f}"))
+    return _table(("pbb train …", "Guessing", "Certificate", "Empirical", "n", "Seconds"), rows)
 
 
 def holdout() -> str:

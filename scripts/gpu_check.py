@@ -113,7 +113,9 @@ def _run_steps(check: Check, device: str) -> None:
         colour = _made_up_images(check.scratch / "colour.npz", 50_000, (3, 32, 32))
     default = [*grey, "objective=quad", f"device={device}"]
     deep = [*colour, "architecture=cnn15", "prior.epochs=1", "train.epochs=1", f"device={device}"]
+    data_free = [*grey, "architecture=cnn4", "prior=random", "train.epochs=2", f"device={device}"]
     if check.record["rehearsal"]:
+        data_free += ["dataset.limit=200", "dataset.test_limit=0", "certify.draws=200"]
         default += ["dataset.limit=3000", "certify.draws=10000"]
         deep += ["dataset.limit=200", "dataset.test_limit=0", "certify.draws=200"]
 
@@ -121,6 +123,7 @@ def _run_steps(check: Check, device: str) -> None:
     folder = check.train("default_run", *default)
     check.run("verify_on_cpu", "pbb_cli", "verify", folder, "device=cpu", "--full")
     check.train("cnn15", *deep)
+    check.train("data_free", *data_free)
     check.train("default_run_with_cuda_graph", *default, "train.cuda_graph=true")
 
 

@@ -25,7 +25,7 @@ def advice_in(warning):
             "start at zero",
         ),
         (
-            ["prior=random", "optimizer=adam", "objective.kl_penalty=100", "train.epochs=3"],
+            ["prior=random", "optimizer=adam", "prior.sigma=3", "train.epochs=5"],
             "optimizer=damped",
         ),
         (["prior=random", "objective.kl_penalty=0", "optimizer.lr=2", "train.epochs=6"], "KL of"),

@@ -29,6 +29,7 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.losses.cross_entropy import cross_entropy
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
+from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
@@ -97,6 +98,7 @@ STEPS = [
     ("classic", "laplace", "sgld"),
     ("bbb", "gaussian", "suzuki"),
     ("kl", "gaussian", "adam"),
+    ("kl", "gaussian", "damped"),  # with the rest of the defaults of a data-free prior
     (None, "gaussian", "adam"),
     (None, "gaussian", "muon"),
 ]
@@ -122,7 +124,12 @@ def trainer_on(device, objective, family, optimizer):
     )
     if objective:
         objective = components.load("objective", objective).build(n=20, kl_penalty=1, delta=0.025)
-        learner = PosteriorLearner(model.network, model.prior, objective, train_config())
+        config, options = train_config(), {}
+        if optimizer == "damped":
+            config = train_config(relative=True, longest_gradient=None, basis="all", sampling="activations")
+            options = {"loss": "scale_free", "grid": PER_TENSOR}
+        learner = PosteriorLearner(model.network, model.prior, objective, config, **options)
+        learner.turning_epochs = frozenset()  # measuring the axes is no part of a step
     else:
         learner = OrdinaryLearner(model.network, model.prior.mean, Arithmetic())
         plan = replace(plan, weight_decay=0.5, augmentation=Augmentation(True, 1, 5.0, 2))
