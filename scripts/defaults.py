@@ -24,7 +24,7 @@ def jobs() -> Iterator[Job]:
     for name, overrides in RUNS.items():
         if name.startswith("penguins"):
             path = find_table("penguins.csv")
-            yield name, path and [*overrides, f"dataset.path={path}"]
+            yield name, [*overrides, f"dataset.path={path}"] if path else None
         else:
             yield name, overrides
 

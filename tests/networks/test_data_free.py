@@ -50,6 +50,41 @@ def test_another_optimiser_keeps_its_plain_settings(prior, optimizer, lr):
     assert prior == "zero" or config.optimizer.lr == lr
 
 
+@pytest.mark.parametrize(
+    "override", ["train.relative=false", "optimizer.name=adam", "distribution.name=laplace"]
+)
+def test_the_default_optimiser_gives_way_to_a_setting_that_it_cannot_work_with(override):
+    assert plan(["prior=random", override]).jobs == plan(["prior=random", "optimizer=sgd", override]).jobs
+
+
+UNUSUAL_LAYERS = """
+import torch
+from torch import nn
+
+class Halves(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(1)).view(len(x), 2, -1).amax(1)
+
+class Unusual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.sparse, self.clipped = nn.Embedding(2, 1, sparse=True), nn.Embedding(2, 1, max_norm=1)
+        self.same, self.idle, self.halves = nn.Conv2d(1, 2, 3, padding="same"), nn.Linear(8, 8), Halves(8, 6)
+
+    def forward(self, x):
+        x = self.same(x + (self.sparse((x > 0).long()) + self.clipped((x > 1).long()))[..., 0])
+        return self.halves(x) + self.idle(x.flatten(1)[:0]).sum()
+"""
+
+
+def test_the_axes_are_measured_for_the_layers_of_a_supplied_module_that_have_them(train, tmp_path):
+    (tmp_path / "unusual.py").write_text(UNUSUAL_LAYERS)
+    data = [*save_arrays(tmp_path / "a.npz", *blobs(100, shape=(1, 2, 2))), "dataset.channels=first"]
+    result = train(*data, "prior=random", "architecture=custom", "architecture.target=unusual.py:Unusual")
+    axes = {name.split(".")[-2]: axes for name, axes in stored_tensors(result, "posterior.basis.").items()}
+    assert axes.keys() == {"same", "idle"} and axes["idle"].trace() == 8 and axes["same"].trace() < 8
+
+
 @pytest.mark.parametrize("architecture", ["cnn4", "lean", "compact"])
 def test_a_run_with_axes_verifies_predicts_exports_and_is_inherited(
     pbb, train, tmp_path, monkeypatch, architecture
@@ -98,7 +133,7 @@ def test_training_resumes_to_the_same_bits_between_measurements_of_the_axes(
     ("overrides", "words"),
     [
         (["train.basis=all", "distribution=laplace"], "needs Gaussian weights"),
-        (["prior=random", "train.relative=false"], "optimizer=adam"),
+        (["optimizer=damped", "train.relative=false"], "optimizer=adam"),
         (["method=erm", "optimizer=damped"], "optimizer=adam"),
         (["prior.optimizer=damped"], "made for a posterior"),
         (["prior.sigma=fan_in", "prior.noise=true"], "scale of its own"),

@@ -54,3 +54,10 @@ def test_a_prior_that_memorises_noise_is_told_from_one_that_stalls(train, tmp_pa
 
 def test_a_run_that_learns_is_not_warned(train, data):
     assert not stall_of(train(*data)) and not stall_of(train(*data, "prior=random"))
+
+
+def test_a_method_that_would_refuse_the_damped_optimiser_is_not_told_to_try_it(train, data):
+    stalled = train(
+        *data, "method=dziugaite_roy", "method.sgd_epochs=0", "objective.kl_penalty=300", "seed=1"
+    )
+    assert advice_in(stall_of(stalled)) == ["train.epochs=8", "objective.kl_penalty=150"]

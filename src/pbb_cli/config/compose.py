@@ -25,6 +25,7 @@ from pbb_cli.settings.validate import unknown_key, validate
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/ inside the package; a checkout has it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
+_RENAMED = ("optimizer", "distribution")  # groups that may be chosen by their `name` key alone
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,23 @@ def hydra_context() -> Iterator[None]:
 def compose(arguments: Sequence[str]) -> DictConfig:
     """Hydra's composition, its own `hydra` node included. Call it inside `hydra_context`."""
     try:
-        return hydra.compose("config", list(arguments), return_hydra_config=True)
+        composed = hydra.compose("config", list(arguments), return_hydra_config=True)
+        if plain := _plain_optimizer(composed, arguments):
+            return hydra.compose("config", [*arguments, f"optimizer={plain}"], return_hydra_config=True)
+        return composed
     except (HydraException, MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
         raise InputError(_explain(error, arguments)) from None
+
+
+def _plain_optimizer(composed: DictConfig, arguments: Sequence[str]) -> str | None:
+    """A data-free prior brings `optimizer=damped`. That default gives way to settings that it cannot work with."""
+    choices = composed.hydra.runtime.choices
+    if choices.get("optimizer") != "damped" or "optimizer" in map(overrides.key_of, arguments):
+        return None
+    is_renamed = any(OmegaConf.select(composed, f"{group}.name") != choices.get(group) for group in _RENAMED)
+    if not is_renamed and OmegaConf.select(composed, "train.relative"):
+        return None
+    return "adam" if choices.get("dataset") == "table" else "sgd"
 
 
 def plan(arguments: Sequence[str], *, sweep: bool = False, config_dir: Path | None = None) -> Plan:

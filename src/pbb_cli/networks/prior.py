@@ -104,10 +104,14 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
         check_output_layer(network, stochastic)
     if config.train.basis == "principal":
         check_first_layer(network, stochastic, family_of(config))
-    if config.train.basis == "all" and (config.prior.IS_INHERITED or not family_of(config).SUMS_ARE_GAUSSIAN):
+    if config.train.basis == "all" and not family_of(config).SUMS_ARE_GAUSSIAN:
         raise InputError(
-            "train.basis=all needs Gaussian weights, and a prior with one scale for each layer, which "
-            "prior=from_run lacks. Use train.basis=weights."
+            "train.basis=all needs Gaussian weights. Use distribution=gaussian or train.basis=weights."
+        )
+    if config.train.basis == "all" and config.prior.IS_INHERITED:
+        raise InputError(
+            "train.basis=all needs a prior with one scale for each layer, and prior=from_run has one for each weight. "
+            "Use train.basis=weights."
         )
     check_class_weights(config.train.class_weights, schema.classes)
 

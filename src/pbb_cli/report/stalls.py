@@ -46,7 +46,7 @@ def _about_the_prior(config: Config, error: float, guess: float) -> str:
 def _about_the_slack(config: Config, error: float, kl: float, n: int) -> str:
     if config.objective.kl_penalty < 1 or config.objective.name == "bbb":
         remedy = "Train on the certificate itself, with objective=kl objective.kl_penalty=1."
-    elif config.prior.IS_LEARNT or config.prior.IS_INHERITED or config.optimizer.name == "damped":
+    elif not _may_try_damped(config):
         remedy = f"Try objective.kl_penalty={2 * config.objective.kl_penalty:g}, or more data."
     else:
         remedy = _other_optimizer(config)
@@ -76,7 +76,7 @@ def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float
             "Hidden units that all start at zero cannot tell themselves apart. Try prior=random. "
             + _SECOND_PRIOR
         )
-    if config.optimizer.name != "damped" and not prior.IS_INHERITED:
+    if _may_try_damped(config):
         return _other_optimizer(config)
     return (
         f"Try train.epochs={4 * config.train.epochs} objective.kl_penalty={config.objective.kl_penalty / 2:g}. "
@@ -84,8 +84,15 @@ def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float
     )
 
 
+def _may_try_damped(config: Config) -> bool:
+    is_data_free = not (config.prior.IS_LEARNT or config.prior.IS_INHERITED)
+    return (
+        is_data_free and config.optimizer.name != "damped" and "prior.scale_grid" not in config.method.REFUSES
+    )
+
+
 def _other_optimizer(config: Config) -> str:
     return (
-        f"Try optimizer=damped in place of optimizer={config.optimizer.name}, with its own optimizer.lr and "
+        f"Try optimizer=damped in place of optimizer={config.optimizer.name}, and remove any optimizer.lr and "
         f"prior.sigma. {_SECOND_PRIOR}"
     )

@@ -9,6 +9,7 @@ from torch.nn import functional
 from pbb_cli import components
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.schema import UNLISTED
+from pbb_cli.networks.stochastic.freeze import freeze_others
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor, majority_logits
 from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
@@ -184,6 +185,21 @@ def test_fan_in_gives_a_layer_and_its_bias_one_scale():
         name: view.unique().item() for name, view in network.unflatten(scales_for(network, "fan_in")).items()
     }
     assert list(scales.values()) == pytest.approx([0.3 / 4] * 2 + [0.3] * 2 + [0.3 / 2**0.5] * 2)
+
+
+def test_only_the_last_layers_scale_starts_wide_and_only_if_it_is_stochastic():
+    objective, config = (
+        components.load("objective", "kl").build(n=9, kl_penalty=1, delta=0.1),
+        train_config(last_scale=20),
+    )
+    for stochastic, expected in ((["6.weight", "8.weight", "8.bias"], [1, 20, 1]), (["6.weight"], [1])):
+        model = small_model(conv_net())
+        network, mean = freeze_others(model.network, model.prior.mean, stochastic)
+        prior = WeightDistribution.around(mean, model.prior.family, 1.0)
+        scale = PosteriorLearner(network, prior, objective, config, grid=PER_TENSOR).prior().scale
+        assert [view.max().item() for view in network.unflatten(scale).values()] == pytest.approx(
+            expected, rel=0.01
+        )
 
 
 def test_a_majority_vote_counts_each_draw_once_however_sure_it_is():

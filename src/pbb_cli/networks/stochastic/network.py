@@ -100,6 +100,14 @@ class Network:
         """The weights of the convolutions and dense layers, but for the last."""
         return [self.matrix(name) for name, shape in self.shapes.items() if len(shape) > 1][:-1]
 
+    def last_matrix(self) -> str | None:
+        """The name of the last layer's weights, unless they are frozen."""
+        layers = [(name, getattr(layer, "weight", None)) for name, layer in self.module.named_modules()]
+        names = [
+            f"{name}.weight" for name, weight in layers if isinstance(weight, Tensor) and weight.dim() > 1
+        ]
+        return names[-1] if names and names[-1] in self.shapes else None
+
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `weights`, by parameter name. Leading dimensions are kept."""
         leading = weights.shape[:-1]

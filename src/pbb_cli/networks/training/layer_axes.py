@@ -47,11 +47,10 @@ class MovingAxes:
         owners = {name: network.module.get_submodule(name.rpartition(".")[0]) for name in network.shapes}
         self._layers = {name: layer for name, layer in owners.items() if _can_turn(name, layer)}
         self.tensors: dict[str, Tensor] = {}
-        last = [name for name, shape in network.shapes.items() if len(shape) > 1][-1:]
         for name in self._layers:
             matrix = network.matrix(name)
             self.tensors[f"inputs.{name}"] = self._unturned(matrix.columns)
-            if turns_logits or name not in last:
+            if turns_logits or name != network.last_matrix():
                 self.tensors[f"outputs.{name}"] = self._unturned(matrix.rows)
 
     def _unturned(self, width: int) -> Tensor:
@@ -81,8 +80,9 @@ class MovingAxes:
         samples = {key: _Sample(len(numbers), len(batches), stream) for key, numbers in self.tensors.items()}
         with self._recording(samples):
             for batch in map(examples.take, batches):
-                weights = draw_weights().requires_grad_()
-                loss(network.call(network.unflatten(weights), batch.inputs), batch.labels).sum().backward()
+                views = network.unflatten(draw_weights())
+                leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
+                loss(network.call(leaves, batch.inputs), batch.labels).sum().backward()
         for key, numbers in self.tensors.items():
             if samples[key].rows:  # a module may use a layer's weights without calling the layer
                 numbers.copy_(_principal_axes(torch.cat(samples[key].rows), numbers.shape[1]))
@@ -90,7 +90,7 @@ class MovingAxes:
     @contextmanager
     def _recording(self, samples: dict[str, "_Sample"]) -> Iterator[None]:
         def record(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
-            if inputs:
+            if inputs and inputs[0].numel():
                 samples[f"inputs.{name}"].add(self._input_vectors(layer, inputs[0].detach()))
             if (sample := samples.get(f"outputs.{name}")) and outputs.requires_grad:
                 channels = -3 if isinstance(layer, nn.Conv2d) else -1
@@ -107,7 +107,13 @@ class MovingAxes:
         """What each row of the layer's matrix is multiplied by, in the order of the flat vector."""
         if not isinstance(layer, nn.Conv2d):
             return inputs
-        padding = (0, 0) if isinstance(layer.padding, str) else layer.padding
+        padding = layer.padding
+        if isinstance(padding, str):
+            reach = (
+                dilation * (size // 2)
+                for dilation, size in zip(layer.dilation, layer.kernel_size, strict=True)
+            )
+            padding = tuple(reach) if padding == "same" else (0, 0)
         images = inputs.reshape(-1, *inputs.shape[-3:])
         enough = math.ceil(_MOST_ROWS / 4 / math.prod(images.shape[2:]))  # every patch of a few images
         patches = functional.unfold(
@@ -119,8 +125,9 @@ class MovingAxes:
 
 
 def _can_turn(name: str, layer: nn.Module) -> bool:
-    is_whole_convolution = isinstance(layer, nn.Conv2d) and layer.groups == 1
-    return name.rpartition(".")[2] == "weight" and (is_whole_convolution or isinstance(layer, nn.Linear))
+    """A subclass may do anything with its weights."""
+    is_whole_convolution = type(layer) is nn.Conv2d and layer.groups == 1
+    return name.rpartition(".")[2] == "weight" and (is_whole_convolution or type(layer) is nn.Linear)
 
 
 class _Sample:
@@ -129,10 +136,12 @@ class _Sample:
     def __init__(self, width: int, batches: int, stream: Stream) -> None:
         self.rows: list[Tensor] = []
         self._per_batch = math.ceil(min(_MOST_ROWS, _MOST_VALUES // width) / batches)
-        self._stream = stream
+        self._width, self._stream = width, stream
 
     def add(self, vectors: Tensor) -> None:
-        vectors = vectors.reshape(-1, vectors.shape[-1])
+        if not vectors.numel() or vectors.shape[-1] != self._width:  # a hook may have reshaped them
+            return
+        vectors = vectors.reshape(-1, self._width)
         if len(vectors) > self._per_batch:
             vectors = vectors[self._stream.integers(len(vectors), self._per_batch)]
         self.rows.append(vectors.float().nan_to_num(0, 0, 0))

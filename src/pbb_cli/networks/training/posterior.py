@@ -74,9 +74,9 @@ class PosteriorLearner:
             self._log_factor = prior.mean.new_zeros(len(self._sizes), requires_grad=True)
             self._log_factor.grad = self._factor_gradient = torch.zeros_like(self._log_factor)
             self.tensors["log_factor"] = self._log_factor
-            matrices = [index for index, shape in enumerate(network.shapes.values()) if len(shape) > 1]
-            if grid.per_tensor and matrices:
-                self._log_factor.detach()[matrices[-1]] = math.log(config.last_scale) / self._pace
+            if grid.per_tensor and (last := network.last_matrix()):
+                index = list(network.shapes).index(last)
+                self._log_factor.detach()[index] = math.log(config.last_scale) / self._pace
         for name, parameter in objective.named_parameters():
             parameter.grad = torch.zeros_like(parameter)
             self.tensors[f"objective.{name}"] = parameter
