@@ -6,6 +6,9 @@ defaults:
   - override /architecture: lean
   - _self_
 
+train:
+  epochs: 20
+
 architecture:
   filters: 16
   kernel: 5

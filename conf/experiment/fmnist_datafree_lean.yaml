@@ -10,5 +10,8 @@ dataset:
   mean: 0.0
   std: 0.25
 
+train:
+  epochs: 20
+
 architecture:
   cells: 7

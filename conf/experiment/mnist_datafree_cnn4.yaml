@@ -6,6 +6,9 @@ defaults:
   - override /architecture: cnn4
   - _self_
 
+objective:
+  kl_penalty: 1.3  # the smooth loss falls faster than the error does
+
 optimizer:
   lr: 0.1
 

@@ -6,8 +6,11 @@ defaults:
   - override /architecture: fcn
   - _self_
 
+objective:
+  kl_penalty: 1.4  # the smooth loss falls faster than the error does
+
 optimizer:
   lr: 0.1
 
 train:
-  epochs: 40
+  epochs: 18

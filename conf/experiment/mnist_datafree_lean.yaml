@@ -6,5 +6,8 @@ defaults:
   - override /architecture: lean
   - _self_
 
+train:
+  epochs: 20
+
 architecture:
   cells: 5

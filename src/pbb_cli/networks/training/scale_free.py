@@ -15,7 +15,7 @@ from pbb_cli.data.schema import UNLISTED
 from pbb_cli.losses.cross_entropy import cross_entropy
 
 _FIRST_SHARPNESS, _LAST_SHARPNESS = 3.0, 12.0
-_FIRST_POWER, _POWER_RISES_UNTIL = 0.1, 0.5
+_FIRST_POWER, _POWER_RISES_UNTIL = 0.1, 0.25
 
 
 class ScaleFreeError(nn.Module):
