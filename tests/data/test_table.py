@@ -237,7 +237,12 @@ def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "overrides", [[], ["prior=random", "dataset.classes=[no,yes]"], ["train.class_weights=balanced"]]
+    "overrides",
+    [
+        [],
+        ["prior=random", "prior.scale_grid=false", "dataset.classes=[no,yes]"],
+        ["train.class_weights=balanced"],
+    ],
 )
 def test_v2_types_categories_imputation_and_scaling_ignore_the_bound_set(train, tmp_path, overrides):
     frame = customers(400).astype(object).assign(spare="same")

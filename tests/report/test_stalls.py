@@ -61,3 +61,8 @@ def test_a_method_that_would_refuse_the_damped_optimiser_is_not_told_to_try_it(t
         *data, "method=dziugaite_roy", "method.sgd_epochs=0", "objective.kl_penalty=300", "seed=1"
     )
     assert advice_in(stall_of(stalled)) == ["train.epochs=8", "objective.kl_penalty=150"]
+
+
+def test_a_weighted_run_is_not_held_to_the_error_of_guessing(train, data):
+    stalling = [*data, "prior.dropout=0.99", "prior.lr=0.05"]
+    assert stall_of(train(*stalling)) and not stall_of(train(*stalling, "train.class_weights=balanced"))

@@ -11,6 +11,7 @@ from pbb_cli.settings.schema import Config
 from pbb_cli.store.result import Result
 
 _NEAR = 0.9  # an error above this share of guessing's counts as no better
+_LOWEST_GUESS = 0.2  # if guessing errs less, the other classes are rare, and healthy training may not beat it
 _SECOND_PRIOR = "That is a second prior, so name both runs to `pbb table --best`."
 
 
@@ -18,13 +19,15 @@ def stalled_stage(config: Config, result: Result, history: Sequence[Epoch], prio
     """At most one warning. `prior_guess` is the error of always guessing the prior set's commonest class."""
     if not config.is_read_by_method("train.relative") or config.method.LEARNS_FROM_TASKS:
         return []  # the advice is about networks that are trained by gradients, on one task
+    if config.train.class_weights is not None:
+        return []  # such a run does not aim at the fewest errors
     errors = [epoch.error for epoch in history if epoch.stage == "prior"]
-    if errors and errors[-1] >= _NEAR * prior_guess > 0:
+    if errors and errors[-1] >= _NEAR * prior_guess and prior_guess >= _LOWEST_GUESS:
         return [_about_the_prior(config, errors[-1], prior_guess)]
     if not (result.certificate and result.data.class_counts and config.train.epochs):
         return []
     certificate, guess = result.error_certificate, 1 - max(result.data.class_counts) / result.data.n_bound
-    if certificate.value < guess or guess <= 0 or len(certificate.terms) > 1:
+    if certificate.value < guess or guess < _LOWEST_GUESS or len(certificate.terms) > 1:
         return []
     term = certificate.main_term
     if term.empirical < _NEAR * guess:
