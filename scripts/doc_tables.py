@@ -34,7 +34,7 @@ _FROM_PIXELS = {
     "fmnist_datafree_lean": "0.328",
     "cifar10_datafree_lean": "0.582",
 }
-_DEEP = {"cifar10_cnn9": "0.2377", "cifar10_cnn15": "0.1667"}
+_DEEP = {"cifar10_cnn15": "0.1667"}
 _SVM_BOUNDS = ("pac", "prpac", "eta_prpac", "tau_prpac")
 _SVM_PUBLISHED = {
     "digits": (0.175, 0.107, 0.050, 0.047),

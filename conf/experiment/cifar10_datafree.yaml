@@ -7,3 +7,4 @@ defaults:
 
 architecture:
   cells: 4
+  wavelength: 3.0
