@@ -114,9 +114,8 @@ def small_defaults() -> str:
     rows = []
     for name, overrides in defaults.RUNS.items():
         run = _read("defaults", name)
-        guess = 1 - max(run.data.class_counts) / run.data.n_bound
         figures = (
-            f"{guess:.2f}",
+            f"{run.data.error_of_guessing:.2f}",
             rounded_up(_value(run)),
             f"{run.error_certificate.main_term.empirical:.4f}",
         )

@@ -75,9 +75,8 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     verdict.open_questions.append(
         "The test errors, the history, the timings and any unverified bound are as stated."
     )
-    if (
-        not run.is_format1
-    ):  # a stalled stage is told from the history, so that warning is taken as it is stated
+    # A stalled stage is told from the history, so that warning is taken as it is stated.
+    if not run.is_format1:
         warnings = tuple(dict.fromkeys([*warnings, *result.warnings]))
     verdict.open_questions += [*assumptions, *(f"Warning: {text}" for text in warnings)]
     return verdict

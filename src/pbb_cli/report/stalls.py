@@ -26,7 +26,7 @@ def stalled_stage(config: Config, result: Result, history: Sequence[Epoch], prio
         return [_about_the_prior(config, errors[-1], prior_guess)]
     if not (result.certificate and result.data.class_counts and config.train.epochs):
         return []
-    certificate, guess = result.error_certificate, 1 - max(result.data.class_counts) / result.data.n_bound
+    certificate, guess = result.error_certificate, result.data.error_of_guessing
     if certificate.value < guess or guess < _LOWEST_GUESS or len(certificate.terms) > 1:
         return []
     term = certificate.main_term

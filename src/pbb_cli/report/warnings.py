@@ -27,8 +27,8 @@ def warnings_about(result: Result) -> list[str]:
 def no_better_than_guessing(certificate: float, data: DataSummary) -> list[str]:
     if not data.class_counts:
         return []
-    count, name = max(zip(data.class_counts, data.classes, strict=True))
-    if certificate < (guess := 1 - count / data.n_bound):
+    _, name = max(zip(data.class_counts, data.classes, strict=True))
+    if certificate < (guess := data.error_of_guessing):
         return []
     return [
         f"The certificate is no better than always guessing the commonest class, {name}, which is wrong "

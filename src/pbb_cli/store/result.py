@@ -83,6 +83,11 @@ class DataSummary:
     train_sha256: str | None = None  # `sha256` covers the test set too. Format 1 has only that.
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the training data, by reason (V11)
 
+    @property
+    def error_of_guessing(self) -> float:
+        """Of always guessing the commonest class, on the bound set. It needs `class_counts`."""
+        return 1 - max(self.class_counts) / self.n_bound
+
 
 @dataclass(frozen=True)
 class Validation:

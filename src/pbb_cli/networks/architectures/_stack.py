@@ -33,17 +33,23 @@ def require_images(name: str, input_shape: tuple[int, ...], *, smallest: int) ->
 
 
 def dense_layers(
-    config: ArchitectureConfig, features: int, classes: int, dropout: float
+    config: ArchitectureConfig,
+    features: int,
+    classes: int,
+    dropout: float,
+    *,
+    first: int = 1,
+    output_bias: bool = False,
 ) -> dict[str, nn.Module]:
-    """For an architecture that makes its own features. The last layer has no bias."""
+    """The hidden layers of `config.widths`, whose names are numbered from `first`, and the output layer."""
     sizes = [features, *config.widths, classes]
     check_weights(config.name, sum(a * b for a, b in pairwise(sizes)))
     layers: dict[str, nn.Module] = {}
-    for index, size in enumerate(config.widths):
-        layers[f"dense{index + 1}"] = nn.Linear(sizes[index], size)
-        layers[f"relu{index + 1}"] = nn.ReLU(inplace=True)
-        layers[f"dropout{index + 1}"] = nn.Dropout(dropout)
-    return layers | {"output": nn.Linear(sizes[-2], classes, bias=False)}
+    for number, shape in enumerate(pairwise(sizes[:-1]), start=first):
+        layers[f"dense{number}"] = nn.Linear(*shape)
+        layers[f"relu{number}"] = nn.ReLU(inplace=True)
+        layers[f"dropout{number}"] = nn.Dropout(dropout)
+    return layers | {"output": nn.Linear(sizes[-2], classes, bias=output_bias)}
 
 
 def build_stack(
@@ -69,15 +75,8 @@ def build_stack(
             channels = width
         layers[f"dropout{depth}"] = nn.Dropout(dropout)
     layers["flatten"] = nn.Flatten()
-    sizes = [math.prod(shape), *config.widths, classes]
-    check_weights(config.name, sum(sizes[index] * sizes[index + 1] for index in range(len(sizes) - 1)))
-    for index, width in enumerate(config.widths):
-        depth += 1
-        layers[f"dense{depth}"] = nn.Linear(sizes[index], width)
-        layers[f"relu{depth}"] = nn.ReLU(inplace=True)
-        layers[f"dropout{depth}"] = nn.Dropout(dropout)
-    layers["output"] = nn.Linear(sizes[-2], classes)
-    return nn.Sequential(layers)
+    head = dense_layers(config, math.prod(shape), classes, dropout, first=depth + 1, output_bias=True)
+    return nn.Sequential(layers | head)
 
 
 def _pooled_shape(

@@ -23,9 +23,8 @@ from pbb_cli.networks.training.scale_free import ScaleFreeError
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import TrainConfig, TrainingLoss
 
-_FACTOR_PACE = (
-    0.3  # with relative steps. A factor moves a whole layer, so it moves more slowly than a weight.
-)
+# With relative steps. A factor moves a whole layer, so it moves more slowly than a weight.
+_FACTOR_PACE = 0.3
 
 
 class PosteriorLearner:
@@ -56,9 +55,8 @@ class PosteriorLearner:
         self._loss = ScaleFreeError().to(network.device) if loss == "scale_free" else objective.loss
         self._head = self._head_of(network, integrates_logits=loss == "zero_one")
         self._risk = self._head or RiskGradient(network, self._loss, Arithmetic.of(config))
-        self._drawn = network.size - (
-            len(self._head.deviation) if self._head else 0
-        )  # the weights before the head
+        # The number of weights before the head.
+        self._drawn = network.size - (len(self._head.deviation) if self._head else 0)
         is_fresh = config.fresh_noise or network.device.type != "cpu"
         self._noise = TrainingNoise(prior.family, network.size, fresh=is_fresh)
 
