@@ -27,6 +27,7 @@ dataset:
   split_seed: 0
   binary: false
   classes: null
+  regression: false
   mean: null
   std: null
   reserve: 0.05
@@ -97,6 +98,14 @@ certify:
   delta: 0.025
   delta_mc: 0.01
   block_size: null
+  metrics: null
+  require: []
+  positive: null
+  threshold: null
+  abstain: null
+  costs: null
+  cap: null
+  tolerance: null
 
 test:
   ensemble: 10

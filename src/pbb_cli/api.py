@@ -1,13 +1,16 @@
-"""The Python interface: train, load a run, predict, verify and export. `docs/guides/python.md` has examples."""
+"""The Python interface: train or assess, load a run, predict, verify, check and export.
+
+`docs/guides/python.md` has examples.
+"""
 
 import copy
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,16 +23,21 @@ from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.bounds.general import general_bound
 from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.commands import inputs
+from pbb_cli.commands.assess import TABLE, as_table, outputs_of
+from pbb_cli.commands.check import Check, check
 from pbb_cli.commands.export import export
 from pbb_cli.commands.predict import Deployed, Predictions, deploy_export, deploy_run, open_fitted, predict
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_export, open_run
 from pbb_cli.commands.verdict import Verdict
 from pbb_cli.commands.verify import verify, verify_export
+from pbb_cli.config.assessment import Assessment
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
 from pbb_cli.errors import InputError, PbbError, RunError
+from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exported, Fitted
 from pbb_cli.pipeline import execute
+from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise, summarise_export
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Progress
@@ -42,6 +50,7 @@ from pbb_cli.user_code import GIVEN, giving
 
 __all__ = [
     "BOUNDS",
+    "Check",
     "Comparison",
     "Export",
     "ExportedModel",
@@ -53,6 +62,7 @@ __all__ = [
     "Run",
     "RunError",
     "Verdict",
+    "assess",
     "catoni_bound",
     "clopper_pearson",
     "compare",
@@ -85,8 +95,27 @@ class Run:
 
     @property
     def certificate(self) -> float | None:
-        """The limit on the stochastic predictor's error rate."""
-        return self.result.error_certificate.value if self.result.certificate else None
+        """The limit on the certified predictor's error rate, if the run has one."""
+        return self.result.error_certificate.value if ZERO_ONE.name in self.result.certificate else None
+
+    @property
+    def limits(self) -> dict[str, float | None]:
+        """By metric. None where nothing is proved."""
+        return Outcome.of_run(self.folder, self.result).limits
+
+    @property
+    def threshold(self) -> float | None:
+        return self.result.scoring.threshold if self.result.scoring else None
+
+    @property
+    def passed(self) -> bool:
+        """Whether the limits meet the requirements that the run was made with."""
+        return Outcome.of_run(self.folder, self.result).passed
+
+    def check(self, path: StrPath) -> Check:
+        """`pbb check`."""
+        with _giving(self._module):
+            return check(self._stored, Path(path), (), Progress())
 
     def predict(
         self,
@@ -137,9 +166,19 @@ class ExportedModel:
         return summarise_export(self.record)
 
     @property
-    def certificate(self) -> float:
-        """The limit on this fixed network's error rate."""
-        return self.record.certificate.value
+    def certificate(self) -> float | None:
+        """The limit on this fixed network's error rate, unless it lists other metrics in its place."""
+        if not self.record.scoring:
+            return self.record.certificate.value
+        return self.record.metrics[ZERO_ONE.name].value if ZERO_ONE.name in self.record.metrics else None
+
+    @property
+    def limits(self) -> dict[str, float | None]:
+        return Outcome.of_export(self.folder, self.record, None).limits
+
+    def check(self, path: StrPath) -> Check:
+        with _giving(self._module):
+            return check(self._stored, Path(path), (), Progress())
 
     def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
         with _giving(self._module):
@@ -193,11 +232,80 @@ def train_on(
     """The examples are saved in the folder, as data.npz. `module` is copied, and must not have seen them."""
     own = {"architecture": "custom", "architecture.target": GIVEN} if module is not None else {}
     launched = _launch({"dataset": "arrays", "dataset.path": "data.npz", **own, **(settings or {})}, folder)
-    config, path = launched.read_config(), launched.path.absolute() / "data.npz"
+    path = _keep_data_in(launched, "data.npz")
     labels = inputs.as_array(y)
     np.savez(path, x=inputs.as_array(x), y=labels.astype(str) if labels.dtype == object else labels)
-    launched.write_config(to_plain(replace(config, dataset=replace(config.dataset, path=str(path)))))
     return _finish(launched, module)
+
+
+def assess(
+    y: Any,
+    predictions: Any = None,
+    *,
+    scores: Any = None,
+    model: Any = None,
+    x: Any = None,
+    metrics: str | Sequence[str] | None = None,
+    require: str | Sequence[str] = (),
+    positive: object = None,
+    threshold: float | Literal["auto"] | None = None,
+    abstain: float | None = None,
+    costs: Any = None,
+    cap: float | None = None,
+    tolerance: float | None = None,
+    groups: Any = None,
+    by: Any = None,
+    confidence: float | None = None,
+    folder: StrPath | None = None,
+) -> Run:
+    """`pbb assess`, on the labels `y` and either `predictions`, `scores`, or a fitted `model` with its inputs `x`.
+
+    The model must never have seen these examples. With a `threshold` or `abstain`, it is asked for scores. The labels
+    and its outputs are saved in the folder, as predictions.parquet.
+    """
+    if sum(each is not None for each in (predictions, scores, model)) != 1 or (model is None) != (x is None):
+        raise InputError("Give one of predictions, scores, or a model together with its inputs x.")
+    positive = None if positive is None else str(positive)
+    if model is not None:
+        wants_scores = threshold is not None or abstain is not None
+        outputs = outputs_of(model, x, wants_scores=wants_scores, positive=positive)
+        predictions, scores = (None, outputs) if wants_scores else (outputs, None)
+    table = as_table(
+        {"label": y, "prediction": predictions, "score": scores, "group": groups, "subgroup": by}
+    )
+    columns = {name: name for name in table.columns}
+    assessment = Assessment(
+        label="label",
+        prediction=columns.get("prediction"),
+        score=columns.get("score"),
+        group=columns.get("group"),
+        by=columns.get("subgroup"),
+        positive=positive,
+        threshold=threshold,
+        metrics=metrics,
+        require=[require] if isinstance(require, str) else require,
+        abstain=abstain,
+        costs=None if costs is None else [list(row) for row in costs],
+        cap=cap,
+        tolerance=tolerance,
+        confidence=confidence,
+    )
+    # A class may be called NA, and an array says for itself what is missing.
+    config = assessment.plan(Path(TABLE), ["dataset.missing=[nan]", "dataset.header=true"]).jobs[0].config
+    launched = RunFolder.create(config, None if folder is None else Path(folder).absolute())
+    table.to_parquet(path := _keep_data_in(launched, TABLE), index=False)
+    try:
+        return _finish(launched, None)
+    except InputError:
+        path.unlink()
+        launched.discard()
+        raise
+
+
+def _keep_data_in(folder: RunFolder, name: str) -> Path:
+    config, path = folder.read_config(), folder.path.absolute() / name
+    folder.write_config(to_plain(replace(config, dataset=replace(config.dataset, path=str(path)))))
+    return path
 
 
 def _overrides(settings: Settings | None) -> list[str]:

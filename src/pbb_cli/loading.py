@@ -51,6 +51,8 @@ def load_split(
         )
 
     split = read(config.dataset)
+    if folder and config.method.IS_FIXED and folder.weights.exists():
+        return split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
     # Format 1 spelt accents as the installed pyarrow did, and did not record how. Only the hashes can tell.
     if folder and config.dataset.reading == "format1" and not _was_trained_on(split, folder):
         other = read(replace(config.dataset, reading="format1_decomposed"))
@@ -97,7 +99,7 @@ def refuse_overlap(config: Config, split: Split, folder: RunFolder) -> None:
 
 def summarise_data(config: Config, split: Split) -> DataSummary:
     counts = []
-    if not config.tunes_prior:  # such a run must show nothing of the bound set
+    if split.schema.classes and not config.tunes_prior:  # such a run must show nothing of the bound set
         counts = split.bound_set.class_totals(len(split.schema.classes)).double().tolist()
     return DataSummary(
         name=config.dataset.name,

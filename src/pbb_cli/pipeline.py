@@ -5,7 +5,7 @@ The validity rules that concern the order of these steps are enforced here, so t
 
 import logging
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any, Literal
 
@@ -16,12 +16,15 @@ from pbb_cli import components
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.checks import check_predictions_are_separate, staying_frozen
-from pbb_cli.data.examples import BoundSet
+from pbb_cli.certify.metrics import measured_metrics, metric_claims, scoring_of
+from pbb_cli.certify.threshold import choose_threshold
+from pbb_cli.data.examples import BoundSet, Examples
 from pbb_cli.data.profiling import measure_profile
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.loading import load_split, refuse_overlap, require_own_split, summarise_data
 from pbb_cli.losses import ZERO_ONE
+from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Fitted, Method
 from pbb_cli.report.claims import NOT_PICKED
 from pbb_cli.report.other_bounds import facts_of
@@ -39,7 +42,7 @@ from pbb_cli.settings.validate import flatten, to_plain
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints
-from pbb_cli.store.result import HOLDOUT, DataSummary, Findings, Holdout, Result, Validation
+from pbb_cli.store.result import HOLDOUT, DataSummary, Findings, Holdout, Result, Risks, Validation
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.weights_file import Artifact, noise_seed, read_weights_file, write_weights_file
@@ -54,8 +57,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
     device = devices.resolve_device(config.device)
     devices.prepare(device, deterministic=config.deterministic)
     split = load_split(config, device, progress, folder)
-    data = summarise_data(config, split)
-    _announce(config, data, split, device)
+    _announce(config, summarise_data(config, split), split, device)
 
     target = config.certify.target if config.method.HAS_BOUND else None
     own = own_bound(target, "certify.target") if target else None
@@ -66,6 +68,8 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
         config, split.schema, device, monitor, sweep if sweep.exists else None, environment=environment
     )
     findings = run_method(context, split, folder)
+    if config.method.IS_FIXED:
+        split = split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
 
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
     total = max(time.perf_counter() - started, sum(findings.seconds.values()))
@@ -74,7 +78,7 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
     result = Result(
         method=config.method.name,
         config=to_plain(config),
-        data=data,
+        data=summarise_data(config, split),
         assumptions=assumptions_of(config, split) if config.method.HAS_BOUND else (),
         fingerprints_sha256=add_fingerprints(folder, prints),
         environment=environment_of(device),
@@ -92,40 +96,57 @@ def execute(folder: RunFolder, progress: Progress) -> Result:
 
 def _error_of_guessing(split: Split) -> float:
     """Of always guessing the commonest class, on the prior set."""
-    if not split.prior_set.n:
+    if not (split.prior_set.n and split.schema.classes):
         return 0.0
     return 1 - float(split.prior_set.class_totals(len(split.schema.classes)).max()) / split.prior_set.n
 
 
+@dataclass(frozen=True)
+class Recheck:
+    """How `pbb verify` has stored weights certified again."""
+
+    seed: int  # of draws that the run's author never saw
+    threshold: float | None  # that the run states. It is paid for again, and not chosen again.
+
+
 def run_method(
-    context: RunContext, split: Split, folder: RunFolder, *, fresh_seed: int | None = None
+    context: RunContext, split: Split, folder: RunFolder, recheck: Recheck | None = None
 ) -> Findings:
-    """Trains unless the folder has weights, and then certifies and tests them. `pbb verify` gives a `fresh_seed`."""
+    """Trains unless the folder has weights, and then certifies and tests them."""
     started = time.perf_counter()
     _check(context, split)
     with yielding_when_crowded():
         if not folder.weights.exists():
             _train(context, split, folder)
         seconds = _training_seconds(folder.read_history(), time.perf_counter() - started)
-        return _examine(context, split, folder, seconds, fresh_seed)
+        return _examine(context, split, folder, seconds, recheck)
 
 
 def _examine(
-    context: RunContext, split: Split, folder: RunFolder, seconds: dict[str, float], fresh_seed: int | None
+    context: RunContext, split: Split, folder: RunFolder, seconds: dict[str, float], recheck: Recheck | None
 ) -> Findings:
     config, seconds = context.config, seconds | {"certify": 0.0}
     # From here on there is only the file, so the certificate belongs to it (V6).
     stored = read_weights_file(folder.weights)
+    if config.method.IS_FIXED:
+        split = split.with_prior_set_of(stored.header.prior_units)
     require_own_split(stored.header, split)
     fitted = reopen(context, stored)
     certificates, test = dict[str, Certificate](), None
+    scoring = scoring_of(config, context.schema) if config.is_scored else None
     with devices.exact_float32(context.device):
         validation = fitted.validate(split.prior_set)
         if config.certify.enabled and config.method.HAS_BOUND:
-            seed = noise_seed(stored) if fresh_seed is None else fresh_seed
-            certificates, seconds["certify"] = certify_fitted(fitted, split.bound_set, validation, seed=seed)
+            seed, threshold = (recheck.seed, recheck.threshold) if recheck else (noise_seed(stored), None)
+            certificates, scoring, seconds["certify"] = certify_fitted(
+                fitted, split.bound_set, validation, seed=seed, threshold=threshold
+            )
         if split.test is not None and not config.tunes_prior:
-            test = fitted.test(split.test, split.bound_set, Stream(config.seed, "test", context.device))
+            stream = Stream(config.seed, "test", context.device)
+            if scoring:
+                test = _test_metrics(fitted, split.test, scoring, stream)
+            else:
+                test = fitted.test(split.test, split.bound_set, stream)
 
     description, holdout = fitted.describe(certificates), certificates.pop(HOLDOUT, None)
     return Findings(
@@ -139,7 +160,14 @@ def _examine(
         remarks=description.remarks,
         has_bound=config.method.HAS_BOUND,
         trained_with=stored.header.trained_with,
+        scoring=scoring,
     )
+
+
+def _test_metrics(fitted: Fitted, examples: Examples, scoring: Scoring, stream: Stream) -> dict[str, Risks]:
+    subject = fitted.subject(BoundSet(**vars(examples)), None)
+    decisions = subject.decider(scoring)(subject.outputs(stream))
+    return {subject.name: measured_metrics(decisions, examples, scoring, subject.schema)}
 
 
 def _new_method(context: RunContext) -> Method[Any]:
@@ -158,6 +186,8 @@ def _check(context: RunContext, split: Split) -> None:
             f"method={settings.name} would count the source tasks in n. Use method=meta or method=lifelong."
         )
     _new_method(context).check(split)
+    if context.config.is_scored:
+        scoring_of(context.config, context.schema)  # which refuses an unknown class, or costs that do not fit
 
 
 def _precision_for(config: Config, device: torch.device) -> Literal["float32", "bfloat16"]:
@@ -181,6 +211,8 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     method = _new_method(replace(context, config=config))
     if config.prior.IS_INHERITED:
         refuse_overlap(config, split, folder)
+    if config.method.IS_FIXED:
+        split = _with_enough_to_learn_from(method, split.first or split)
     prior = method.build_prior(split.prior_set)  # and it is handed nothing else (V2)
     with staying_frozen(prior.frozen, split.bound_set, is_foreign=config.architecture.is_foreign) as fixed:
         learnt = method.fit(prior, replace(split, test=None))
@@ -194,9 +226,22 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
         seed=config.seed,
         trained_with=environment,
         trained_for=config.certify.aim,
+        prior_units=split.prior_set.n if split.first else 0,
     )
     folder.write_history(learnt.history)
     write_weights_file(folder.weights, Artifact(tensors, header=header))
+
+
+def _with_enough_to_learn_from(method: Method[Any], split: Split) -> Split:
+    """The method sees the prior set so far, and the number of units, and nothing else (V2)."""
+    while True:
+        grown = split.with_prior_set_of(method.prior_set_size(split.prior_set, split.train.n))
+        if grown.prior_set.n <= split.prior_set.n:
+            return split
+        split = grown
+        log.info(
+            "The prior set grows to %d, and leaves %d in the bound set", grown.prior_set.n, grown.bound_set.n
+        )
 
 
 def _training_seconds(history: list[Epoch], elapsed: float) -> dict[str, float]:
@@ -216,24 +261,45 @@ def reopen(context: RunContext, stored: Artifact) -> Fitted:
 
 
 def certify_fitted(
-    fitted: Fitted, bound_set: BoundSet, validation: Validation | None, *, seed: int
-) -> tuple[dict[str, Certificate], float]:
-    config = fitted.context.config
+    fitted: Fitted,
+    bound_set: BoundSet,
+    validation: Validation | None,
+    *,
+    seed: int,
+    threshold: float | None = None,
+) -> tuple[dict[str, Certificate], Scoring | None, float]:
+    """The certificates, what they measure if that is a list of metrics, and the seconds that measuring took."""
+    context, config, choice = fitted.context, fitted.context.config, None
     with staying_frozen(fitted.frozen, bound_set, is_foreign=config.architecture.is_foreign):
         check_predictions_are_separate(fitted.frozen, bound_set)
-        claims = fitted.claims(bound_set, validation)
-        return certify(claims, config.certify, seed=seed, monitor=fitted.context.monitor)
+        if config.is_scored:
+            subject, pilot = (
+                fitted.subject(bound_set, validation).run_once(),
+                Stream(seed, "pilot", context.device),
+            )
+            scoring = scoring_of(config, context.schema)
+            choice = choose_threshold(subject, scoring, config.certify, pilot, stored=threshold)
+            claims = metric_claims(subject, choice, per_class=config.certify.per_class)
+        else:
+            claims = fitted.claims(bound_set, validation)
+        certificates, seconds = certify(claims, config.certify, seed=seed, monitor=context.monitor)
+    return certificates, choice.scoring if choice else None, seconds
 
 
 def _announce(config: Config, data: DataSummary, split: Split, device: torch.device) -> None:
     noun = "examples" if data.rows is None else "groups"
-    if config.method.HAS_BOUND:
+    if config.method.TAKES_PREDICTIONS:
+        log.info("%d %s to certify the model on", data.n_bound, noun)
+    elif config.method.HAS_BOUND:
         log.info(
             "%d %s in the prior set and %d in the bound set, on %s", data.n_prior, noun, data.n_bound, device
         )
     else:
         log.info("%d %s to train on, on %s", data.n_train, noun, device)
-    log.info("The classes are %s%s", ", ".join(data.classes[:20]), ", …" if len(data.classes) > 20 else "")
+    if data.classes:
+        log.info(
+            "The classes are %s%s", ", ".join(data.classes[:20]), ", …" if len(data.classes) > 20 else ""
+        )
     for warning in split.caveats.warnings:
         log.warning("Warning: %s", warning)
 
@@ -247,11 +313,16 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
             "The tasks are independent, and the new task comes from the environment of those that are not source "
             "tasks. α was fixed beforehand, and any likelihood ratio that was used is right."
         )
-    assumptions = [
-        independence,
-        "The prior's settings, and any preprocessing, were chosen without looking at the bound set.",
-        NOT_PICKED,
-    ]
+    unseen = "The prior's settings, and any preprocessing, were chosen without looking at the bound set."
+    if config.method.IS_FIXED:
+        unseen = "The settings, and any preprocessing, were chosen without looking at the bound set."
+    assumptions = [independence, unseen, NOT_PICKED]
+    if config.method.TAKES_PREDICTIONS:
+        assumptions = [independence.replace("training ", ""), NOT_PICKED]
+    elif config.certify.has_given_constants:
+        assumptions.append(
+            "Any threshold, cap or cost that was given was chosen without looking at the bound set."
+        )
     if config.dataset.binary:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")
     if config.prior.IS_INHERITED:

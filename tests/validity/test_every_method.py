@@ -1,4 +1,7 @@
-"""The validity rules, for each method that is registered. A new one is covered without being listed."""
+"""The validity rules, for each method that is registered. A new one is covered without being listed.
+
+`assess` learns nothing and reads no inputs, so `tests/cli/test_assess.py` has its rules.
+"""
 
 import hashlib
 import json
@@ -18,7 +21,9 @@ from pbb_cli.data.split import shuffled_rows
 from pbb_cli.runtime import randomness
 from pbb_cli.settings.keys import ignored_by
 
-pytestmark = pytest.mark.parametrize("method", components.names("method"))
+pytestmark = pytest.mark.parametrize(
+    "method", [name for name in components.names("method") if name != "assess"]
+)
 
 GROUPS, ROWS = 40, 8
 # A method ignores the keys of the others.
@@ -52,7 +57,10 @@ def test_v1_v2_v3_only_the_posterior_and_what_is_paid_for_depend_on_the_bound_se
     sample(2).to_csv("test.csv", index=False)
     second = train(*settings(method, changed, "b"), "dataset.test_path=test.csv")
 
-    assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))
+    if plan(settings(method, frame)).jobs[0].config.method.IS_FIXED:
+        assert first["certificate"] != second["certificate"]
+    else:
+        assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))
     assert first["validation"] == second["validation"] and first["data"]["form"] == second["data"]["form"]
     terms = [term for entry in first["certificate"].values() for term in entry["terms"]]
     # A recursive stage is the next one's prior, and test_tight_options.py shows that it sees no later chunk.
@@ -93,11 +101,16 @@ def test_v5_to_v12_a_certificate_follows_from_its_file_and_is_stated_with_its_co
     folder, out = result["folder"], flat(result["out"])
     assert result["data"]["left_out"] == {"unlabelled": 3}  # V11
 
-    if result["certificate"].get("zero_one", {}).get("predictor") != "base learner":  # V5
-        run, rows = api.load(folder), frame.drop(columns="y")
-        together, alone = (run.predict(part, predictor="mean", seed=0) for part in (rows[:40], rows[7:8]))
+    predictor = result["certificate"].get("zero_one", {}).get("predictor")
+    if predictor != "base learner":  # V5
+        run, rows, fixed = (
+            api.load(folder),
+            frame.drop(columns="y"),
+            "model" if predictor == "model" else "mean",
+        )
+        together, alone = (run.predict(part, predictor=fixed, seed=0) for part in (rows[:40], rows[7:8]))
         np.testing.assert_allclose(together.probabilities[7], alone.probabilities[0], atol=1e-5)
-        assert not together.certified
+        assert together.certified == (predictor == fixed)
     if not result["has_bound"]:  # V10
         assert "nothing is guaranteed" in out and "confidence" not in out and not result["certificate"]
         return
@@ -113,7 +126,7 @@ def test_v5_to_v12_a_certificate_follows_from_its_file_and_is_stated_with_its_co
                 or not term["monte_carlo"]
                 or term["empirical"] == 1
             )
-    printed = Decimal(re.search(r"Risk certificate (\S+)", out)[1])
+    printed = Decimal(re.search(r"at most ([\d.]+)%", out)[1]) / 100
     assert 0 <= printed - Decimal(result["certificate"]["zero_one"]["value"]) < Decimal("0.0001")  # V8
     assert all(flat(text) in out for text in (*result["assumptions"], *result["warnings"]))  # V10
     assert hashlib.sha256((folder / "weights.safetensors").read_bytes()).hexdigest()[:16] in out  # V12

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from pbb_cli.bounds.betting import BettingBound
 from pbb_cli.bounds.binomial import HoldoutBound
 from pbb_cli.bounds.catoni import CatoniBound
 from pbb_cli.bounds.certificate import Bound, Certificate, Measurement
+from pbb_cli.bounds.conditional import NoExamples, RatioBound, TestedBound
 from pbb_cli.bounds.meta import MetaBound
 from pbb_cli.bounds.pac_bayes import KlBound, SingleDrawBound
 from pbb_cli.bounds.recursive import RecursiveBound
@@ -19,6 +21,14 @@ def bound_of(certificate: Certificate) -> Bound:
             return CatoniBound([c])
         case "binomial" | "chernoff" as name, _:
             return HoldoutBound(is_binary=name == "binomial")
+        case "betting", _:
+            return BettingBound()
+        case "tested", {"level": level}:
+            return TestedBound(level, is_binary=certificate.main_term.histogram is None)
+        case "ratio", parameters:
+            return RatioBound(parameters.get("log_ratio"))
+        case "no_examples", _:
+            return NoExamples()
         case "single_draw", {"log_ratio": log_ratio}:
             return SingleDrawBound(log_ratio)
         case "stability", {"beta": beta, "sigma": sigma, "off_by": off_by}:
@@ -37,5 +47,7 @@ def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Cer
     measurements = []
     for term in certificate.terms:
         estimate = term.monte_carlo and replace(term.monte_carlo, delta=delta_mc / len(certificate.terms))
-        measurements.append(Measurement(term.n, term.kl, term.log_union, term.empirical, estimate))
+        measurements.append(
+            Measurement(term.n, term.kl, term.log_union, term.empirical, estimate, term.histogram)
+        )
     return replace(bound_of(certificate).certify(measurements, delta=delta), predictor=certificate.predictor)

@@ -38,7 +38,9 @@ class HoldoutBound:
     def certify(self, measurements: Sequence[Measurement], *, delta: float) -> Certificate:
         (term,) = (each.term(delta) for each in measurements)
         if not self.is_binary:
-            value = kl_inverse(round_up(term.empirical_upper), -math.log(delta) / term.n)
+            value = kl_inverse(round_up(term.empirical_upper), (term.log_union - math.log(delta)) / term.n)
             return Certificate.of("chernoff", value, [term])
         errors = count_errors(term.empirical_upper, term.n)
-        return Certificate.of("binomial", clopper_pearson(errors=errors, n=term.n, delta=delta), [term])
+        left = delta * math.exp(-term.log_union)
+        value = clopper_pearson(errors=errors, n=term.n, delta=left) if left > 0 else 1.0
+        return Certificate.of("binomial", value, [term])

@@ -36,6 +36,7 @@ class Measurement:
     log_union: float
     empirical: float
     monte_carlo: MonteCarlo | None
+    histogram: Histogram | None = None  # of the units' losses, if they are known exactly
 
     def term(self, delta: float) -> "Term":
         upper = empirical_upper(self.empirical, self.monte_carlo)
@@ -51,6 +52,7 @@ class Term:
     empirical: float
     empirical_upper: float
     monte_carlo: MonteCarlo | None
+    histogram: Histogram | None = None  # of the units' losses, if the bound bets on them
 
     def __post_init__(self) -> None:
         nats_are_sound = all(0 <= nats < math.inf for nats in (self.kl, self.log_union))

@@ -72,7 +72,12 @@ def betting_limit(*, histogram: Histogram, bets: tuple[float, ...], delta: float
     beforehand. At that expectation W is a non-negative martingale, so by Ville's inequality the limit
     holds at any stopping time. W grows with μ, and rounding a term up only lowers it.
     """
+    return least_mean_ruled_out(histogram, bets, evidence_needed(delta))
+
+
+def least_mean_ruled_out(histogram: Histogram, bets: tuple[float, ...], nats: float) -> float:
+    """The least μ with ln W(μ) ≥ `nats`."""
     if not bets or not all(0 < bet < 1 for bet in bets):
         raise ValueError(f"bets must lie in (0, 1), not {bets}")
-    threshold = evidence_needed(delta) + 1e-9  # covers the rounding in a long sum of logarithms
+    threshold = nats + 1e-9  # covers the rounding in a long sum of logarithms
     return least_excluded(lambda mean: log_wealth(histogram, bets, mean) >= threshold, histogram.mean)

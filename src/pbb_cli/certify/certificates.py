@@ -35,7 +35,9 @@ def certify(
                 measured[evidence.evaluation] = measure(evidence.evaluation, for_each_estimate, seed, monitor)
             found = measured[evidence.evaluation].estimates[evidence.quantity or claim.loss.name]
             paid = found.monte_carlo and replace(found.monte_carlo, delta=for_each_estimate.delta_mc)
-            measurements.append(Measurement(found.n, evidence.kl, evidence.log_union, found.mean, paid))
+            measurements.append(
+                Measurement(found.n, evidence.kl, evidence.log_union, found.mean, paid, found.histogram)
+            )
         certificates[claim.key] = replace(
             claim.bound.certify(measurements, delta=delta), predictor=claim.predictor
         )

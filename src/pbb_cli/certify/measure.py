@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pbb_cli.bounds.betting import histogram_of
 from pbb_cli.bounds.certificate import MonteCarlo
 from pbb_cli.bounds.monte_carlo import BETS, Histogram
 from pbb_cli.certify.claims import KL_SHARE, Drawn, Evaluation, Exact, Learnt, Mixture, Sampled, Trials
@@ -67,8 +68,11 @@ def _exactly(evaluation: Exact) -> dict[str, Estimate]:
     examples, estimates = evaluation.examples, {}
     outputs = evaluation.function(examples.inputs)
     for loss in evaluation.losses:
-        margin = 0.0 if loss.is_binary else _ROUNDING
-        estimates[loss.name] = Estimate(examples.n, min(1.0, mean_loss(loss, outputs, examples) + margin))
+        losses, margin = loss(outputs, examples.labels), 0.0 if loss.is_binary else _ROUNDING
+        mean, histogram = min(1.0, float(examples.total(losses)) / examples.n + margin), None
+        if examples.groups is not None or not loss.is_binary:
+            histogram = histogram_of(examples.unit_means(losses).cpu().numpy())
+        estimates[loss.name] = Estimate(examples.n, mean, histogram=histogram)
     return estimates
 
 

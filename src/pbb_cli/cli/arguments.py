@@ -28,6 +28,9 @@ class Parser(argparse.ArgumentParser):
             "--allow-code", action="store_true", help="import the Python code that the run names"
         )
 
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+
     def add_run_and_data(self, what: str) -> None:
         self.add_argument("run", type=Path, metavar="RUN", help=what)
         self.add_argument(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.job import complete_and_print
+from pbb_cli.cli.requirements import add_require_and_json, as_overrides
 from pbb_cli.commands.stored import open_run
 from pbb_cli.config.amend import amend
 from pbb_cli.errors import InputError
@@ -26,13 +27,16 @@ def main(arguments: Sequence[str]) -> int:
         help="certify.*, hydra.run.dir, and device or the data's paths if those have moved",
     )
     parser.add_allow_code()
+    add_require_and_json(parser)
     options = parser.parse_intermixed_args(arguments)
 
     source = open_run(options.run, allow_code=options.allow_code)
     source.require_bound()
     stored = to_plain(source.config) | {"hydra": {"run": {"dir": None}}}
     values = amend(
-        stored, ["certify.enabled=true", *options.overrides], allowed=("certify", "hydra", *WHEREABOUTS)
+        stored,
+        ["certify.enabled=true", *options.overrides, *as_overrides(options.require)],
+        allowed=("certify", "hydra", *WHEREABOUTS),
     )
     wanted, config = values.pop("hydra")["run"]["dir"], validate(values)
     if not config.certify.enabled:
@@ -53,4 +57,4 @@ def main(arguments: Sequence[str]) -> int:
     folder.write_history(history)
     add_fingerprints(folder, seen)
     write_atomically(folder.weights, source.folder.weights.read_bytes())
-    return complete_and_print(folder, is_new=True)
+    return complete_and_print(folder, is_new=True, as_json=options.json)

@@ -8,10 +8,13 @@ from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
+from pbb_cli.cli.requirements import add_require_and_json, conclude
 from pbb_cli.commands.stored import open_run
 from pbb_cli.report.claims import paragraph
+from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise_export
 from pbb_cli.store.export_folder import DEFAULT_NAME, MANIFEST, PAGE
+from pbb_cli.store.result import MODEL
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -21,10 +24,11 @@ def main(arguments: Sequence[str]) -> int:
         "--predictor",
         choices=("draw", "prior"),
         default="draw",
-        help="one draw from the posterior (the default), or the prior's mean",
+        help="one draw from the posterior (the default), or the prior's mean; method=auto has one model",
     )
     parser.add_argument("--onnx", action="store_true", help="write model.onnx too")
     parser.add_argument("--out", type=Path, metavar="DIR", help="RUN/export by default")
+    add_require_and_json(parser)
     options = parser.parse_intermixed_args(arguments)
     run = open_run(options.run, options.overrides, allow_code=options.allow_code)
     out = options.out or options.run / DEFAULT_NAME
@@ -33,15 +37,11 @@ def main(arguments: Sequence[str]) -> int:
 
     with showing_progress() as progress:
         record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
-    print(summarise_export(record))
-    if run.result.certificate:
-        print(
-            paragraph(
-                "The run's own certificate is about another predictor. For this network, quote this one."
-            )
-            + "\n"
-        )
-    print(
-        f"In {out}: {', '.join([*record.files, MANIFEST, *record.companions, 'run/'])}\nIts page: {out / PAGE}"
-    )
-    return 0
+    parts = [summarise_export(record)]
+    if run.result.certificate and record.predictor != MODEL:
+        notice = "The run's own certificate is about another predictor. For this network, quote this one."
+        parts.append(f"{paragraph(notice)}\n")
+    parts.append(f"In {out}: {', '.join([*record.files, MANIFEST, *record.companions, 'run/'])}")
+    parts.append(f"Its page: {out / PAGE}")
+    outcome = Outcome.of_export(out, record, run.result, options.require)
+    return conclude(outcome, "\n".join(parts), as_json=options.json)

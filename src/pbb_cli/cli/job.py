@@ -8,7 +8,9 @@ from pathlib import Path
 
 from pbb_cli.cli.console import logging_to, showing_progress
 from pbb_cli.cli.main import guarded
+from pbb_cli.cli.requirements import conclude
 from pbb_cli.errors import InputError, as_pbb_error
+from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
@@ -35,7 +37,7 @@ def complete(folder: RunFolder) -> None:
             raise
 
 
-def complete_and_print(folder: RunFolder, *, is_new: bool) -> int:
+def complete_and_print(folder: RunFolder, *, is_new: bool, as_json: bool = False) -> int:
     try:
         complete(folder)
     except KeyboardInterrupt:
@@ -44,8 +46,9 @@ def complete_and_print(folder: RunFolder, *, is_new: bool) -> int:
         if is_new and not folder.checkpoints.exists():
             folder.discard()
         raise
-    print(f"\n{summarise(folder.read_result())}\nRun folder: {folder.path}")
-    return 0
+    result = folder.read_result()
+    text = f"\n{summarise(result)}\nRun folder: {folder.path}"
+    return conclude(Outcome.of_run(folder.path, result), text, as_json=as_json)
 
 
 def _exit_with_parent() -> None:

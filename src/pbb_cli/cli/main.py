@@ -11,14 +11,17 @@ from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.runtime import ONEDNN_MATH_VARIABLES
 
 COMMANDS = {
-    "train": "train a stochastic network and certify it; -m runs a sweep",
+    "train": "train a model and certify it; -m runs a sweep",
+    "assess": "certify any model, from a table of its predictions or scores",
     "certify": "certify a run's stored weights, into a new run folder",
     "resume": "finish an interrupted run or sweep",
     "verify": "check the certificate of a run or an export, against its weights and its data",
+    "check": "test newly labelled data against a certificate",
     "predict": "labels and probabilities for new data",
     "export": "one fixed network, with a certificate and a page of its own",
-    "table": "tables of runs and sweeps, as text, Markdown, CSV or LaTeX",
+    "table": "tables of runs and sweeps, as text, Markdown, CSV, LaTeX or JSON",
     "report": "one HTML file: a one-page certificate, or tables and plots of many",
+    "plan": "how many labelled examples a guarantee needs",
     "bound": "a calculator for every bound",
     "data": "find or download a data set",
 }
@@ -29,7 +32,7 @@ def _usage() -> str:
     commands = "\n".join(f"  {name:9}{job}" for name, job in COMMANDS.items())
     return (
         "usage: pbb COMMAND [arguments]\n\n"
-        "Train a neural network, and prove how often it will be wrong on new data.\n\n"
+        "Train a model, or bring your own, and prove how often it will be wrong on new data.\n\n"
         f"{commands}\n\n"
         "Start with `pbb train dataset=digits`. `pbb COMMAND --help` says more."
     )

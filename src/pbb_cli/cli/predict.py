@@ -20,6 +20,7 @@ from pbb_cli.settings.tables import LAYOUT_KEYS, PredictConfig
 from pbb_cli.settings.validate import check_device, parse
 from pbb_cli.store.collection import is_export
 from pbb_cli.store.export_folder import DEFAULT_NAME
+from pbb_cli.store.result import MODEL
 
 if TYPE_CHECKING:
     from pbb_cli.commands.predict import Predictions
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--out", type=Path, metavar="FILE", help="standard output by default")
     parser.add_argument(
         "--predictor",
-        choices=("stochastic", "mean", "ensemble"),
+        choices=("stochastic", "mean", "ensemble", "model"),
         help="of a run; only the first, which is the default, is certified",
     )
     parser.add_argument(
@@ -94,6 +95,8 @@ def _check_out(out: Path, source: Path, run: StoredRun | None) -> None:
 def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Path | None) -> list[str]:
     """A claim is printed only where it applies, and then with all its conditions (V12)."""
     made, where = f"{len(predictions.labels):,} predictions", f", in {out}" if out else ""
+    if unanswered := predictions.labels.count(""):
+        where = f"{where}; {unanswered:,} have no answer"
     if predictions.warnings:
         advice = (
             "These inputs are unlike the training data, so no certificate applies to them. Check their units and "
@@ -114,6 +117,6 @@ def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Pa
         paragraph(run_claim(stored.result)),
         *conditions(stored.result.assumptions, stored.result.warnings),
     ]
-    if is_export(exported := stored.folder.path / DEFAULT_NAME):
+    if predictions.predictor != MODEL and is_export(exported := stored.folder.path / DEFAULT_NAME):
         notes.append(f"{exported} is another model. Name that folder to predict with it.")
     return [*notes, closing]

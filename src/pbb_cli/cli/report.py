@@ -64,19 +64,20 @@ def main(arguments: Sequence[str]) -> int:
         return _report_export(ExportFolder(exports[0]), page)
     collection, published = gather(options.paths), read_published(options.beside)
     figures = page.with_name(f"{page.stem}-figures")
-    _make_folder(figures)
+    _make_folder(page.parent)
 
     from pbb_cli.report.figures import draw  # matplotlib is slow to import
 
     layout = arrange(collection.runs)
     pictures = draw(layout.groups, _history)
     for picture in pictures:
+        _make_folder(figures)
         for suffix, content in picture.files.items():
             write_atomically(figures / f"{picture.name}.{suffix}", content)
     write_atomically(page, build_page(collection, grids(layout, published), pictures))
-    print(f"Report: {page}\nFigures: {figures}")
+    print(f"Report: {page}\nFigures: {figures}" if pictures else f"Report: {page}")
     for run in collection.runs:
-        if is_export(exported := run.folder.path / DEFAULT_NAME):
+        if run.result.method != "auto" and is_export(exported := run.folder.path / DEFAULT_NAME):
             print(
                 f"{exported} is another model, with a page of its own. Name that folder to get it.",
                 file=sys.stderr,

@@ -10,9 +10,11 @@ from datetime import timedelta
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.job import interrupted
 from pbb_cli.cli.launch import Launcher, run_in_process_of_its_own
+from pbb_cli.cli.requirements import print_json
 from pbb_cli.config import compose, overrides
 from pbb_cli.config.amend import amend
 from pbb_cli.report.grid import printable
+from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.tables import render
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.monitor import Progress
@@ -28,10 +30,10 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
 
 
-def start_sweep(plan: compose.Plan) -> int:
+def start_sweep(plan: compose.Plan, *, as_json: bool) -> int:
     launcher = Launcher(plan.hydra_config)
     sweep = SweepFolder.create([SweepJob(job.swept, to_plain(job.config)) for job in plan.jobs], plan.folder)
-    return _complete(sweep, launcher, moved=[])
+    return _complete(sweep, launcher, moved=[], as_json=as_json)
 
 
 def resume_sweep(sweep: SweepFolder, arguments: Sequence[str]) -> int:
@@ -42,7 +44,7 @@ def resume_sweep(sweep: SweepFolder, arguments: Sequence[str]) -> int:
     return _complete(sweep, launcher, moved=[item for item in arguments if item not in for_hydra])
 
 
-def _complete(sweep: SweepFolder, launcher: Launcher, *, moved: Sequence[str]) -> int:
+def _complete(sweep: SweepFolder, launcher: Launcher, *, moved: Sequence[str], as_json: bool = False) -> int:
     jobs = sweep.jobs()
     try:
         with showing_progress() as progress, locked(sweep.path):
@@ -59,7 +61,7 @@ def _complete(sweep: SweepFolder, launcher: Launcher, *, moved: Sequence[str]) -
             elif waiting:
                 folders = [folder for _, folder in waiting]
                 tracker.watch(lambda: launcher.launch(sweep.path, folders, total=len(jobs)), progress)
-            return _conclude(sweep, jobs)
+            return _conclude(sweep, jobs, as_json=as_json)
     except KeyboardInterrupt:
         raise interrupted(sweep.path) from None
 
@@ -119,12 +121,20 @@ class _Tracker:
         self.look()
 
 
-def _conclude(sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]]) -> int:
+def _conclude(sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]], *, as_json: bool) -> int:
     unfinished = [(job, folder) for job, folder in jobs if not folder.finished]
     table = render(runs, "text") if (runs := collect([sweep.path]).runs) else ""
-    if table:
-        print(f"\n{table}")
-    print(f"\nSweep folder: {sweep.path}")
+    outcomes = [Outcome.of_run(run.folder.path, run.result) for run in runs]
+    passed = not unfinished and all(outcome.passed for outcome in outcomes)
+    if as_json:
+        print_json(
+            {"folder": str(sweep.path), "passed": passed, "runs": [each.as_json() for each in outcomes]}
+        )
+    else:
+        print(f"\n{table}\n\nSweep folder: {sweep.path}" if table else f"\nSweep folder: {sweep.path}")
+    for outcome in outcomes:
+        if unmet := outcome.unmet():
+            print(f"Job {outcome.folder.name}: {' '.join(unmet)}", file=sys.stderr)
     if unfinished:
         print(
             f"\n{len(unfinished)} of {len(jobs)} jobs did not finish. `pbb resume` tries them again.",
@@ -137,4 +147,4 @@ def _conclude(sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]]) ->
         write_atomically(sweep.table, table + "\n")
     if not unfinished:
         sweep.tidy()
-    return 1 if unfinished else 0
+    return 0 if passed else 1

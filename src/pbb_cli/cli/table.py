@@ -3,16 +3,19 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.requirements import print_json
 from pbb_cli.errors import InputError
 from pbb_cli.losses import LOSSES, ZERO_ONE
 from pbb_cli.report.best import pick_best, render_best
 from pbb_cli.report.grid import FORMS, printable
 from pbb_cli.report.other_bounds import bound_columns, split_names
+from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.published import read_published
 from pbb_cli.report.tables import render
-from pbb_cli.store.collection import Collection, collect
+from pbb_cli.store.collection import Collection, Run, collect
 from pbb_cli.store.result import HOLDOUT
 
 
@@ -35,11 +38,16 @@ def gather(paths: Sequence[Path]) -> Collection:
     return collection
 
 
+def _as_json(run: Run) -> dict[str, Any]:
+    result = run.result
+    return Outcome.of_run(run.folder.path, result).as_json() | {"test": result.test, "config": result.config}
+
+
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("table", __doc__)
     add_sources(parser)
     parser.add_argument(
-        "--format", choices=list(FORMS), default="text", help="tex needs the booktabs package"
+        "--format", choices=[*FORMS, "json"], default="text", help="tex needs the booktabs package"
     )
     parser.add_argument("--best", action="store_true", help="the lowest certificate, paying for the choice")
     keys = [*(loss.name for loss in LOSSES), HOLDOUT]
@@ -56,6 +64,10 @@ def main(arguments: Sequence[str]) -> int:
         raise InputError("--best compares the runs' own certificates. Remove --bounds.")
     if options.best:
         print(render_best(pick_best(collection, options.loss), options.format))
+    elif options.format == "json":
+        if options.bounds or options.beside:
+            raise InputError("--format json has each run's own claims. For more columns, use --format csv.")
+        print_json({"runs": [_as_json(run) for run in collection.runs]})
     else:
         names = split_names(options.bounds) if options.bounds else []
         columns, reasons = (

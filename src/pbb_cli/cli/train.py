@@ -1,4 +1,4 @@
-"""Train a stochastic network, certify it, and write a run folder."""
+"""Train a model, certify it, and write a run folder."""
 
 import sys
 import textwrap
@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.requirements import add_require_and_json, as_overrides
 from pbb_cli.config import compose, explain
 from pbb_cli.settings.keys import Key, all_keys
 
@@ -16,6 +17,7 @@ examples:
   pbb train dataset=digits
   pbb train dataset=fmnist architecture=cnn4 objective=lambda train.epochs=10
   pbb train dataset=arrays dataset.path=my_data.npz hydra.run.dir=runs/mine
+  pbb train dataset=table dataset.path=my_data.csv method=auto --require 'error<=0.1'
   pbb train -m objective=quad,bbb prior=random,learnt seed=0,1,2
   pbb train --help prior.sigma method=svm certify"""
 
@@ -54,13 +56,15 @@ def main(arguments: Sequence[str]) -> int:
         "-c", "--cfg", choices=["job"], help="print the settings that apply, instead of running"
     )
     parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own configs")
+    add_require_and_json(parser)
     options = parser.parse_intermixed_args(arguments)
     if options.help:
         keys = [key for topic in options.overrides for key in explain.keys_about(topic)]
         print("\n\n".join(map(_explained, keys)) if keys else f"{parser.format_help()}\n{_overview()}")
         return 0
 
-    plan = compose.plan(options.overrides, sweep=options.multirun, config_dir=options.config_dir)
+    overrides = [*options.overrides, *as_overrides(options.require)]
+    plan = compose.plan(overrides, sweep=options.multirun, config_dir=options.config_dir)
     for warning in plan.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     if options.cfg:
@@ -71,9 +75,11 @@ def main(arguments: Sequence[str]) -> int:
     if options.multirun:
         from pbb_cli.cli.sweep import start_sweep
 
-        return start_sweep(plan)
+        return start_sweep(plan, as_json=options.json)
 
     from pbb_cli.cli.job import complete_and_print
     from pbb_cli.store.run_folder import RunFolder
 
-    return complete_and_print(RunFolder.create(plan.jobs[0].config, plan.folder), is_new=True)
+    return complete_and_print(
+        RunFolder.create(plan.jobs[0].config, plan.folder), is_new=True, as_json=options.json
+    )

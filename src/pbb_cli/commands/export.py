@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import unicodedata
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -17,18 +16,20 @@ from torch import Tensor, nn
 
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.checks import Frozen, check_predictions_are_separate
-from pbb_cli.certify.claims import Claim, Exact, Function, for_each_class
+from pbb_cli.certify.claims import Function
+from pbb_cli.certify.decision import as_decisions
 from pbb_cli.commands import onnx_file
+from pbb_cli.commands.export_claims import deployed_claims, with_last_layer
 from pbb_cli.commands.inputs import input_settings
 from pbb_cli.commands.made_up import made_up_examples
-from pbb_cli.commands.predict import VALUES_PER_BATCH, open_fitted
+from pbb_cli.commands.predict import answers_in_words, open_fitted
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.loading import require_own_split
-from pbb_cli.losses import ZERO_ONE
+from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Exported, Fitted, FixedNetwork
 from pbb_cli.pipeline import assumptions_of
 from pbb_cli.report.claims import export_claim
@@ -50,7 +51,7 @@ from pbb_cli.store.export_folder import (
     Export,
     ExportFolder,
 )
-from pbb_cli.store.result import HOLDOUT, Holdout
+from pbb_cli.store.result import HOLDOUT, Holdout, class_key
 from pbb_cli.store.run_folder import RESULT
 from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
@@ -76,6 +77,7 @@ _ARRAY_INPUT = (
 def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progress: Progress) -> Export:
     """On the CPU, so that the draw is the same on every machine."""
     run.require_bound()
+    run.require_model()
     folder = ExportFolder(out)
     folder.require_free()
     for change in run.changed_settings():
@@ -102,33 +104,18 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     return record
 
 
-def fixed_network(run: StoredRun, fitted: Fitted, which: Exported, split: Split) -> FixedNetwork:
-    """A draw's noise follows from the stored weights, so there is only one draw (V7)."""
+def fixed_network(
+    run: StoredRun, fitted: Fitted, which: Exported, split: Split, threshold: float | None = None
+) -> FixedNetwork:
+    """A draw's noise follows from the stored weights, so there is only one draw (V7).
+
+    `threshold` is that of an export which is being checked.
+    """
     stored = read_weights_file(run.folder.weights)
     require_own_split(stored.header, split)
     fixed = fitted.fixed_network(which, split.bound_set, Stream(noise_seed(stored), "export"))
     check_predictions_are_separate(Frozen(fixed.module, fixed.module), split.bound_set)
-    return fixed
-
-
-def _as_deployed(fixed: FixedNetwork, graph: Function | None, progress: Progress) -> Claim:
-    """Near a tie the two files may name different classes. One of them is then wrong, so that counts as an error."""
-
-    def logits(inputs: Tensor) -> Tensor:
-        batches, outputs = inputs.split(max(1, VALUES_PER_BATCH // inputs[0].numel())), []
-        with progress.task("export") as show:
-            for done, batch in enumerate(batches):
-                show(done / len(batches))
-                own = fixed.module(batch.float())
-                if graph:
-                    disagrees = ZERO_ONE(graph(batch.float()), own.argmax(-1)).bool()
-                    own = own.masked_fill(disagrees[:, None], torch.nan)
-                outputs.append(own)
-        return torch.cat(outputs)
-
-    (evidence,) = fixed.claim.evidence
-    evaluation = Exact(logits, examples=evidence.evaluation.examples, losses=[ZERO_ONE])
-    return replace(fixed.claim, evidence=(replace(evidence, evaluation=evaluation),))
+    return with_last_layer(fixed, run, split.schema, threshold) if run.config.is_scored else fixed
 
 
 def describe(
@@ -140,23 +127,22 @@ def describe(
     progress: Progress,
 ) -> Export:
     """All that is claimed of the network, and of its ONNX `graph` if it has one."""
-    result, schema, claim = run.result, split.schema, _as_deployed(fixed, graph, progress)
-    by_class = for_each_class(claim, schema.classes) if run.config.certify.per_class else {}
+    result, schema, scoring = run.result, split.schema, fixed.choice.scoring if fixed.choice else None
+    claims = deployed_claims(fixed, graph, schema, progress, per_class=run.config.certify.per_class)
     # The claims are exact, so no noise is drawn from the seed.
-    found, _ = certify([claim, *by_class.values()], run.config.certify, seed=0, monitor=Monitor())
-    limits = {key: Holdout.of(entry) if claim.key == HOLDOUT else entry for key, entry in found.items()}
-    certificate = limits[claim.key]
-    warnings = (
-        *split.caveats.warnings,
-        *result.warnings,
-        *no_better_than_guessing(certificate.value, result.data),
-    )
+    found, _ = certify(claims, run.config.certify, seed=0, monitor=Monitor())
+    limits = {key: Holdout.of(entry) if claims[0].key == HOLDOUT else entry for key, entry in found.items()}
+    certificate, by_class = limits[claims[0].key], {name: class_key(name) for name in schema.classes}
+    metrics = {key: entry for key, entry in found.items() if scoring and key not in by_class.values()}
+    warnings = [*split.caveats.warnings, *result.warnings]
+    if scoring is None or scoring.metrics == ("error",):
+        warnings += no_better_than_guessing(certificate, result.data)
     # The run's own may include some about the layout of its file, which this copy need not share.
     assumptions = (*assumptions_of(run.config, split), *(() if run.is_format1 else result.assumptions))
     pixel_range = input_settings(run.config.dataset).pixel_range or "0 to 65535, or 0 to 1 for floats,"
     return Export(
         predictor=certificate.predictor,
-        claim=export_claim(certificate, result),
+        claim=export_claim(certificate, result, scoring, metrics),
         certificate=certificate,
         assumptions=(
             *dict.fromkeys(assumptions),
@@ -171,13 +157,28 @@ def describe(
             "weights": result.weights_sha256,
         },
         input=_TABLE_INPUT if schema.table else _ARRAY_INPUT.format(pixel_range),
-        output="A logit for each of form.classes. The prediction is the first of the largest.",
+        output=_output_in_words(schema, scoring),
         form=schema,
         layers={name: " ".join(repr(layer).split()) for name, layer in fixed.module.named_children()},
-        classes={name: limits[each.key] for name, each in by_class.items()},
+        classes={name: limits[key] for name, key in by_class.items() if key in limits},
         created=date.today().isoformat(),
         environment=environment_of(CPU) | (onnx_file.versions() if onnx_file.has_extra() else {}),
+        scoring=scoring,
+        metrics=metrics,
     )
+
+
+def _output_in_words(schema: DataSchema, scoring: Scoring | None) -> str:
+    if schema.target:
+        return "One column, which is the prediction in the target's own units."
+    words = "A logit for each of form.classes. The prediction is the first of the largest."
+    if scoring and scoring.threshold is not None:
+        words += (
+            " The layer `decision` has moved the positive class's logit, so that this follows the threshold."
+        )
+    if scoring and scoring.abstain is not None:
+        words += " One more column follows the classes. Where it is the largest, the model gives no answer."
+    return words
 
 
 def script() -> bytes:
@@ -195,7 +196,7 @@ def _hashes(contents: dict[str, bytes]) -> dict[str, str]:
 
 
 def labels_of(logits: Tensor, schema: DataSchema) -> list[str]:
-    return [unicodedata.normalize("NFC", schema.classes[winner]) for winner in logits.argmax(-1)]
+    return answers_in_words(as_decisions(logits, schema), schema)
 
 
 def _examples(split: Split, module: nn.Module) -> bytes:

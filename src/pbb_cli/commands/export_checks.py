@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pbb_cli import __version__
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.certify.claims import Function
-from pbb_cli.commands import onnx_file
+from pbb_cli.commands import comparison, onnx_file
 from pbb_cli.commands.export import describe, fixed_network, labels_of, script, tensors_of
 from pbb_cli.commands.made_up import inputs_of
 from pbb_cli.commands.predict import fill, open_fitted
@@ -22,6 +22,7 @@ from pbb_cli.commands.stored import StoredRun
 from pbb_cli.commands.verdict import Verdict
 from pbb_cli.data.split import Split
 from pbb_cli.errors import PbbError, RunError
+from pbb_cli.methods.base import Exported
 from pbb_cli.report.claims import errors_and_n, export_claim
 from pbb_cli.report.page import export_page
 from pbb_cli.runtime import devices
@@ -40,6 +41,7 @@ from pbb_cli.store.export_folder import (
 )
 
 _VALUES_TO_PROBE = 1 << 20
+_FIGURE = re.compile(r"\d+(?:[.,]\d+)*(?:e[-+]?\d+)?%?")
 
 
 def check_export(
@@ -54,9 +56,8 @@ def check_export(
     if not verdict.check("The export's files have their recorded hashes.", changed):
         return None
     try:
-        fixed = fixed_network(
-            run, open_fitted(run, CPU), "draw" if stored.predictor == "draw" else "prior", split
-        )
+        which: Exported = "draw" if stored.predictor == "draw" else "prior"
+        fixed = fixed_network(run, open_fitted(run, CPU), which, split, stored.stated_scoring.threshold)
     except RunError as error:
         verdict.failures.append(str(error))
         return None
@@ -147,15 +148,15 @@ def _is_format1(stored: Export, run: StoredRun) -> bool:
 
 def _wording(record: Export) -> set[str]:
     """With the claim's figures left out, since a near tie may move them."""
-    claim = re.sub(r"[\d.]+%", "", record.claim)
+    claim = _FIGURE.sub("", record.claim)
     return {claim, record.input, record.output, *record.assumptions, *record.warnings}
 
 
 def _faults_in_claims(stored: Export, due: Export, run: StoredRun) -> Iterator[str]:
     """What holds under any version. Assumptions and warnings go by their number, since their words may differ."""
     is_format1 = _is_format1(stored, run)  # it had fewer of both, and no limits for classes
-    stated = re.findall(r"[\d.]+%", stored.claim)
-    wanted = re.findall(r"[\d.]+%", export_claim(stored.certificate, run.result))
+    stated = _FIGURE.findall(stored.claim)
+    wanted = _FIGURE.findall(export_claim(stored.certificate, run.result, stored.scoring, stored.metrics))
     is_short = len(stored.assumptions) < len(due.assumptions) or len(stored.warnings) < len(due.warnings)
     if (stored.form, stored.source, stated) != (due.form, due.source, wanted) or (
         is_short and not is_format1
@@ -163,7 +164,18 @@ def _faults_in_claims(stored: Export, due: Export, run: StoredRun) -> Iterator[s
         yield "The export's claim, classes, inputs, assumptions or warnings are not those of the run."
     if _kinds_of_layers(stored) != _kinds_of_layers(due):  # which the script follows
         yield "The export lists other layers than the network has."
-    yield from _understated("", stored.certificate, due.certificate)
+    if (stored.scoring, stored.predictor, stored.metrics.keys()) != (
+        due.scoring,
+        due.predictor,
+        due.metrics.keys(),
+    ):
+        yield "The export names another predictor, or other metrics, costs or thresholds, than the run gives."
+        return
+    for key, entry in stored.metrics.items():
+        faults = (*comparison.faults_in_parts(entry), *comparison.faults_against(entry, due.metrics[key]))
+        yield from (f"{key}: {fault}." for fault in faults)
+    if not stored.scoring:
+        yield from _understated("", stored.certificate, due.certificate)
     if stored.classes.keys() != due.classes.keys() and (stored.classes or not is_format1):
         yield "The export has limits for other classes than the run gives."
         return
@@ -178,7 +190,7 @@ def _kinds_of_layers(record: Export) -> list[tuple[str, str]]:
 def _understated(whose: str, found: Limit, due: Limit) -> Iterator[str]:
     errors, n = errors_and_n(due)
     least = as_certificate(due)
-    if n > 1000:  # another processor may break one near tie the other way
+    if n > 1000 and least.bound != "betting":  # another processor may break one near tie the other way
         term = replace(least.main_term, empirical=max(0.0, errors - 1) / n)
         least = recompute(replace(least, terms=(term,)), delta=least.delta, delta_mc=0.0)
     if not (
@@ -214,7 +226,9 @@ def _check_companions(
 
 def _figures(page: bytes) -> list[bytes]:
     """In the order in which each first appears."""
-    return list(dict.fromkeys(re.findall(rb"[\d.]+%|[0-9a-f]{64}", page.partition(b"<body>")[2])))
+    return list(
+        dict.fromkeys(re.findall(rb"[\d.]+%|[0-9a-f]{64}|(?<=<b>)[^<]+", page.partition(b"<body>")[2]))
+    )
 
 
 def _faults_in_examples(folder: ExportFolder, stored: Export, module: nn.Module) -> Iterator[str]:

@@ -15,6 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
+from pbb_cli.certify.metrics import unchanged
 from pbb_cli.commands import standalone
 from pbb_cli.commands.inputs import NewExamples
 from pbb_cli.commands.shift import ShiftWatch, rough_profile
@@ -39,7 +41,7 @@ VALUES_PER_BATCH = 1 << 18  # that a fixed network takes at once
 
 @dataclass(frozen=True)
 class Predictions:
-    labels: list[str]  # empty where the network's output is not finite
+    labels: list[str]  # empty where the model abstains, or its output is not finite
     # Examples × classes; a certificate says nothing of how well they are calibrated.
     probabilities: NDArray[Any]
     classes: tuple[str, ...]
@@ -47,6 +49,7 @@ class Predictions:
     certified: bool
     keys: dict[str, list[str]]
     warnings: tuple[str, ...] = ()  # of inputs that are unlike the training data, and so are not certified
+    values: NDArray[Any] | None = None  # in regression, where the labels are these numbers as text
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,13 @@ class Deployed:
     logits: Callable[[Tensor], Tensor]
     device: torch.device
     has_certificate: bool
+    last_layer: Callable[[Tensor], Tensor] = unchanged  # any threshold, or the scale of a numeric target
     profile: Profile | None = None
     rows_per_unit: float = 1.0  # in training
 
 
 def open_fitted(run: StoredRun, device: torch.device) -> Fitted:
+    run.require_model()
     run.folder.require_weights()
     devices.prepare(device, deterministic=run.config.deterministic)
     stored = read_weights_file(run.folder.weights)
@@ -86,7 +91,8 @@ def deploy_run(run: StoredRun, fitted: Fitted, name: str | None, *, seed: int | 
         schema=fitted.context.schema,
         logits=lambda inputs: fitted.predictors[name](inputs, stream),
         device=device,
-        has_certificate=bool(run.result.certificate) and name == run.result.error_certificate.predictor,
+        has_certificate=bool(run.result.certificate) and name == run.result.main_certificate.predictor,
+        last_layer=(last_layer(run.result.scoring, fitted.context.schema) or nn.Identity()).to(device),
     )
     return _with_profile(deployed, run)
 
@@ -97,21 +103,27 @@ def deploy_export(export: StoredExport) -> Deployed:
     name, holds = f"exported {record.predictor}", record.flaw is None
     if not holds:
         log.warning("%s", record.flaw)
+    if export.run is None and record.scoring:
+        raise InputError(f"{path} has lost its folder run. Restore it from a copy, or export again.")
     if export.run is None:
         return Deployed(name, record.form, _without_run(export), CPU, has_certificate=holds)
     fitted = open_fitted(export.run, CPU)
     if fitted.context.schema != record.form:
         raise InputError(f"{path / MANIFEST} has other columns or classes than its network. Export again.")
-    module = fitted.frozen.module
+    module, layer = fitted.frozen.module, last_layer(record.scoring, record.form) or nn.Identity()
     try:
-        fill(module, safetensors.torch.load_file(path / TENSORS))
-    except (safetensors.SafetensorError, KeyError, RuntimeError):
+        fill(module, tensors := safetensors.torch.load_file(path / TENSORS))
+        prefix = f"{LAST_LAYER}."
+        stored = {
+            name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
+        }
+        torch.testing.assert_close(stored if record.scoring else {}, dict(layer.named_buffers()))
+    except (safetensors.SafetensorError, KeyError, RuntimeError, AssertionError):
         raise InputError(
             f"{path / TENSORS} is not this export's network. Restore it, or export again."
         ) from None
-    return _with_profile(
-        Deployed(name, record.form, _in_chunks(module), CPU, has_certificate=holds), export.run
-    )
+    deployed = Deployed(name, record.form, in_chunks(module), CPU, has_certificate=holds, last_layer=layer)
+    return _with_profile(deployed, export.run)
 
 
 def _without_run(export: StoredExport) -> Callable[[Tensor], Tensor]:
@@ -130,10 +142,10 @@ def _without_run(export: StoredExport) -> Callable[[Tensor], Tensor]:
 
     if (export.folder.path / GRAPH).exists() and GRAPH not in export.record.files:
         raise InputError(f"{export.folder.path / GRAPH} is no part of this export. Remove it.")
-    return _in_chunks(logits)
+    return in_chunks(logits)
 
 
-def _in_chunks(network: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def in_chunks(network: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return lambda inputs: torch.cat(
         [network(chunk.float()) for chunk in inputs.split(max(1, VALUES_PER_BATCH // inputs[0].numel()))]
     )
@@ -154,7 +166,7 @@ def _with_profile(deployed: Deployed, run: StoredRun) -> Deployed:
 def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Predictions:
     classes = tuple(unicodedata.normalize("NFC", name) for name in deployed.schema.classes)
     count, watch = len(examples), _watch(deployed, examples)
-    probabilities, winners, done = np.empty((count, len(classes)), np.float32), np.empty(count, np.int64), 0
+    probabilities, decisions, done = np.empty((count, len(classes)), np.float32), torch.empty(count, 1), 0
     with devices.exact_float32(deployed.device), progress.task("predict") as show:
         for batch in examples.batches:
             show(done / count)
@@ -162,22 +174,32 @@ def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Pr
                 watch.add(batch)
             logits = deployed.logits(torch.from_numpy(batch).to(deployed.device))
             rows = slice(done, done + len(batch))
-            probabilities[rows] = logits.softmax(-1).cpu().numpy()
-            winners[rows] = torch.where(logits.isfinite().all(-1), logits.argmax(-1), -1).cpu().numpy()
+            probabilities[rows] = logits.softmax(-1)[:, : len(classes)].cpu().numpy()
+            decisions[rows] = as_decisions(deployed.last_layer(logits), deployed.schema)
             done += len(batch)
     warnings = watch.warnings() if watch else ()
     if deployed.has_certificate and not warnings and not (watch and watch.sees_enough):
         reason = "there are too few" if watch else "this folder holds no profile of that"
         log.warning("The inputs may be unlike the training data without a warning, since %s.", reason)
     return Predictions(
-        labels=[classes[winner] if winner >= 0 else "" for winner in winners.tolist()],
+        labels=answers_in_words(decisions, deployed.schema),
         probabilities=probabilities,
         classes=classes,
         predictor=deployed.name,
         certified=deployed.has_certificate and not warnings,
         keys=examples.keys,
         warnings=warnings,
+        values=decisions[:, 0].numpy() if deployed.schema.target else None,
     )
+
+
+def answers_in_words(decisions: Tensor, schema: DataSchema) -> list[str]:
+    """Empty where there is no answer. A number has all the digits of its float32."""
+    column = decisions[:, 0].float().numpy()
+    if schema.target:
+        return [str(value) if np.isfinite(value) else "" for value in column]
+    classes = [unicodedata.normalize("NFC", name) for name in schema.classes]
+    return [classes[int(number)] if number >= 0 else "" for number in column.tolist()]
 
 
 def _watch(deployed: Deployed, examples: NewExamples) -> ShiftWatch | None:
@@ -195,7 +217,12 @@ def _watch(deployed: Deployed, examples: NewExamples) -> ShiftWatch | None:
 def write_csv(predictions: Predictions, file: IO[str] | codecs.StreamWriter) -> None:
     writer = csv.writer(file, lineterminator="\n")
     marker = predictions.predictor if predictions.certified else f"{predictions.predictor} (not certified)"
-    header = (*predictions.keys, "label", *(f"p({name})" for name in predictions.classes), "predictor")
+    header = (
+        *predictions.keys,
+        "label" if predictions.values is None else "prediction",
+        *(f"p({name})" for name in predictions.classes),
+        "predictor",
+    )
     writer.writerow(map(spreadsheet_text, header))
     for *texts, chances in zip(
         *predictions.keys.values(), predictions.labels, predictions.probabilities, strict=True

@@ -1,7 +1,7 @@
 """Runs the network in this folder, without pbb.
 
     python predict.py             checks this script and the network against examples.json
-    python predict.py FILE...     prints a label for each example
+    python predict.py FILE...     prints a label or a number for each example, or an empty line for no answer
 
 FILE is what the network was trained on: a UTF-8 CSV with no titles or totals, an .npy array with its channels first,
 or 8-bit images. Blank rows are skipped. The script needs numpy, safetensors or (with model.onnx) onnxruntime, and
@@ -152,6 +152,19 @@ def from_file(path: Path, form: Json) -> Any:
     return array.reshape(-1, *form["input_shape"])
 
 
+def decide(logits: Any, own: Json) -> Any:
+    """Makes the largest column follow the threshold. One more column, if there is one, stands for no answer."""
+    scores = logits - logits.max(1, keepdims=True)
+    likeliest = 1 / np.exp(scores).sum(1, keepdims=True)
+    if "log_odds" in own:
+        others = scores[:, ~own["is_positive"]]
+        crowd = np.log(np.exp(others - others.max(1, keepdims=True)).sum(1, keepdims=True))
+        scores = np.where(own["is_positive"], scores - crowd - own["log_odds"], scores)
+    if "least" in own:
+        scores = np.hstack([scores, scores.max(1, keepdims=True) + (own["least"] - likeliest)])
+    return scores
+
+
 def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
     """From raw inputs, as export.json describes them."""
     x = np.asarray(inputs, np.float32)
@@ -163,7 +176,11 @@ def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
 
     tensors = load_file(folder / "model.safetensors")
     for name, layer in layers.items():
-        own = {key.removeprefix(f"{name}."): value for key, value in tensors.items()}
+        own = {
+            key.removeprefix(f"{name}."): value
+            for key, value in tensors.items()
+            if key.startswith(f"{name}.")
+        }
         if layer.startswith("TableInput("):
             numbers = np.arcsinh(((x[:, own["numbers"]] - own["centre"]) / own["spread"]).clip(-1e18, 1e18))
             x = np.hstack(
@@ -175,6 +192,10 @@ def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
             x = x @ own["weight"].T + own.get("bias", 0)
         elif layer.startswith("ReLU("):
             x = np.maximum(x, 0)
+        elif layer.startswith("Rescale("):
+            x = own["centre"] + own["spread"] * x
+        elif layer.startswith("Decision("):
+            x = decide(x, own)
         elif layer.startswith("Flatten("):
             x = x.reshape(len(x), -1)
         elif not layer.startswith(("Dropout(", "Identity(")):
@@ -186,12 +207,15 @@ def main(folder: Path, files: list[str]) -> None:
     manifest = json.loads((folder / "export.json").read_bytes())
     form, layers = manifest["form"], manifest["layers"]
     for file in files:
-        winners = logits_of(from_file(Path(file), form), folder, layers).argmax(1)
-        print(*(form["classes"][winner] for winner in winners), sep="\n")
+        outputs, names = logits_of(from_file(Path(file), form), folder, layers), [*form["classes"], ""]
+        print(
+            *(outputs[:, 0] if form.get("target") else (names[each] for each in outputs.argmax(1))), sep="\n"
+        )
     if not files:
         examples = json.loads((folder / "examples.json").read_bytes())
         inputs = from_rows(examples["inputs"], form["table"]) if form["table"] else examples["inputs"]
-        if not np.allclose(logits_of(inputs, folder, layers), examples["logits"], rtol=1e-3, atol=1e-3):
+        slack = 1e-3 * (form["target"]["spread"] if form.get("target") else 1)
+        if not np.allclose(logits_of(inputs, folder, layers), examples["logits"], rtol=1e-3, atol=slack):
             raise ValueError("the outputs are not those in examples.json")
         print(f"The outputs are those of all {len(inputs)} examples in examples.json.")
 

@@ -38,6 +38,13 @@ class StoredRun:
                 f"method={self.config.method.name} has no bound, so its runs have no certificate. Train with another."
             )
 
+    def require_model(self) -> None:
+        if self.config.method.TAKES_PREDICTIONS:
+            raise InputError(
+                f"{self.folder.path} holds a certificate of predictions, and not the model that made them. Use that "
+                "model itself, with any threshold that the certificate states."
+            )
+
     def changed_settings(self) -> Iterator[str]:
         launched = flatten(asdict(self.folder.read_launched_config()))
         for key, value in flatten(asdict(self.folder.read_config())).items():

@@ -20,7 +20,7 @@ from pbb_cli.data.profile import Profile
 from pbb_cli.data.profiling import measure_profile
 from pbb_cli.errors import InputError, PbbError, RunError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.pipeline import assumptions_of, run_method
+from pbb_cli.pipeline import Recheck, assumptions_of, run_method
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.report.warnings import warnings_about
 from pbb_cli.runtime import devices
@@ -28,7 +28,7 @@ from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
-from pbb_cli.store.result import Findings
+from pbb_cli.store.result import MODEL, Findings
 from pbb_cli.store.run_folder import RunFolder
 
 _FEWEST_DRAWS = 150_000  # a folder cannot lower this, or it could blind the check
@@ -57,6 +57,12 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     except PbbError as error:
         verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
+    if result.scoring != fresh.scoring:
+        verdict.failures.append(
+            "The result's metrics, confidence or threshold are not what the settings give."
+        )
+    if result.scoring and result.remarks != fresh.remarks:
+        verdict.failures.append("The result's remarks are not what the weights file says.")
     if result.trained_with != fresh.trained_with:
         verdict.failures.append("The result's trained_with is not what the weights file says.")
     assumptions = assumptions_of(data.config, data.split)
@@ -138,19 +144,22 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
     config = data.config
     enough = min(max(config.certify.draws, _FEWEST_DRAWS), _MOST_DRAWS)
     certify = replace(config.certify, enabled=True, method="auto", block_size=None, draws=draws or enough)
-    method = config.method.for_verifying(draws=draws, is_vacuous=run.result.error_certificate.value >= 1)
+    method = config.method.for_verifying(draws=draws, is_vacuous=run.result.main_certificate.value >= 1)
     config, device = replace(config, certify=certify, method=method), data.split.train.labels.device
     context = RunContext(config, data.split.schema, device, Monitor(progress))
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
         shutil.copyfile(run.folder.weights, folder.weights)
-        return run_method(context, data.split, folder, fresh_seed=secrets.randbits(128))
+        recheck = Recheck(seed=secrets.randbits(128), threshold=run.result.stated_scoring.threshold)
+        return run_method(context, data.split, folder, recheck)
 
 
 def _check_prior(
     run: StoredRun, data: TrainingData, verdict: Verdict, progress: Progress, *, full: bool
 ) -> None:
     """Training again shows how the prior was made, but not what shaped the settings or the weights it began with."""
+    if data.config.method.TAKES_PREDICTIONS:
+        return  # nothing was trained, and its assumptions say what is left open
     if full:
         check_by_training_again(run, data, verdict, progress)
     else:
@@ -178,10 +187,13 @@ def _compare(stored: dict[str, Certificate], fresh: dict[str, Certificate], verd
         return
     pairs = {key: list(zip(stored[key].terms, fresh[key].terms, strict=True)) for key in stored}
     tolerances = {key: max(comparison.tolerance(*pair) for pair in pairs[key]) for key in stored}
-    verdict.tolerance = tolerances[ZERO_ONE.name]
+    verdict.tolerance = tolerances.get(ZERO_ONE.name, max(tolerances.values()))
     listed = ", ".join(f"{key} {rounded_up(tolerance)}" for key, tolerance in tolerances.items())
+    fact = f"Fresh draws show no empirical risk to be understated by more than its tolerance: {listed}."
+    if all(entry.predictor == MODEL for entry in stored.values()):
+        fact = "Counting the errors again gives the same limits."
     verdict.check(
-        f"Fresh draws show no empirical risk to be understated by more than its tolerance: {listed}.",
+        fact,
         (
             f"{key}: {fault}."
             for key in stored

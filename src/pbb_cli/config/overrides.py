@@ -24,6 +24,10 @@ PATH_KEYS = (
 _TEXT_KEYS = (
     "dataset.target",
     "dataset.group",
+    "dataset.prediction",
+    "dataset.score",
+    "dataset.by",
+    "certify.positive",
     "dataset.separator",
     "dataset.sheet",
     "architecture.target",

@@ -7,26 +7,28 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.schema import DataSchema, TableSchema
+from pbb_cli.data.schema import DataSchema, NumericTarget, TableSchema
 
 
 @dataclass(frozen=True)
 class RawExamples:
     # uint8 or float32; examples × features, or examples × channels × height × width. With a `Source`, row numbers.
     inputs: NDArray[Any]
-    labels: NDArray[Any]  # integers or text
+    labels: NDArray[Any]  # integers or text or, in regression, float64
     groups: NDArray[Any] | None = None  # examples with one value here are not independent
     prints: NDArray[Any] | None = None  # fingerprints, if `inputs` are no longer the original examples
     owners: NDArray[Any] | None = None  # fingerprints of the name of each row's group
     # With tasks from two environments: 1 for a source task, and ln(source density / target density) or NaN.
     origins: NDArray[Any] | None = None
+    subgroups: NDArray[Any] | None = None  # the name of each row's, if each is to get its own limits
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def arrays(self) -> list[NDArray[Any]]:
         """Those that say what the examples are."""
-        return [array for array in (self.inputs, self.labels, self.groups, self.origins) if array is not None]
+        parts = (self.inputs, self.labels, self.groups, self.origins, self.subgroups)
+        return [array for array in parts if array is not None]
 
     def take(self, rows: NDArray[Any]) -> "RawExamples":
         return RawExamples(*(None if array is None else array[rows] for array in vars(self).values()))  # type: ignore[arg-type]
@@ -78,6 +80,7 @@ class Dataset:
     unit: float = 1.0  # the raw value that `dataset.mean` and `dataset.std` call 1
     source: Source | None = None
     caveats: Caveats = field(default_factory=Caveats)
+    target: NumericTarget | None = None  # if no examples are needed to scale a numeric one
 
     def sha256(self) -> str:
         """Depends on the examples alone, not on how they were packed."""

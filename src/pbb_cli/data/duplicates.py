@@ -1,6 +1,7 @@
 """Counts the examples that repeat another. Copies make a certificate look better than it is."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,15 +57,19 @@ def warn_of_repeats_within_tasks(encoded: Encoded, prints: NDArray[Any], tasks: 
     return warnings
 
 
+def warn_of_repeated_ids(ids: Mapping[str, NDArray[Any]], units: NDArray[Any]) -> list[str]:
+    return [
+        f"Column {name} looks like an id, and its values repeat. If rows that share one are related, the "
+        f"certificate is too low: set dataset.group={name}."
+        for name, codes in ids.items()
+        if count_repeats(codes[codes >= 0].astype(np.uint64), units[codes >= 0])
+    ]
+
+
 def warn_of_repeats(
     encoded: Encoded, prints: NDArray[Any], labels: NDArray[Any], units: NDArray[Any]
 ) -> list[str]:
-    warnings = [
-        f"Column {name} looks like an id, and its values repeat. If rows that share one are related, the "
-        f"certificate is too low: set dataset.group={name}."
-        for name, codes in encoded.ids.items()
-        if count_repeats(codes[codes >= 0].astype(np.uint64), units[codes >= 0])
-    ]
+    warnings = warn_of_repeated_ids(encoded.ids, units)
     if repeats := count_repeats(prints + _ODD * fingerprints(labels, *encoded.identities), units):
         warnings.append(
             f"{repeats:,} of {len(labels):,} examples repeat another exactly. Equal values by chance do no harm, but "

@@ -1,6 +1,7 @@
 """Examples as tensors. The types say which code may see which examples."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 from pbb_cli.data.dataset import hash_arrays
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.runtime.randomness import Stream
+
+MAX_SUBGROUPS = 50
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Examples:
     """
 
     inputs: Tensor  # raw values; the network's first layer scales them. Too many for the device stay on disk.
-    labels: Tensor
+    labels: Tensor  # a class's number or, in regression, the target in float64
     groups: Tensor | None = None  # the number of rows in each
     weights: Tensor | None = None  # of each row's loss, in training
 
@@ -53,14 +56,16 @@ class Examples:
         return self.units(unit, unit + 1).take(slice(None))
 
     def unit_sizes(self) -> Tensor:
-        return torch.ones_like(self.labels) if self.groups is None else self.groups
+        return torch.ones_like(self.labels, dtype=torch.int64) if self.groups is None else self.groups
 
     def unit_of_each_row(self) -> Tensor:
         return torch.repeat_interleave(self.unit_sizes())
 
     def of_class(self, label: int) -> Self:
-        """Its units are those that hold the class."""
-        chosen = self.labels == label
+        return self.where(self.labels == label)
+
+    def where(self, chosen: Tensor) -> Self:
+        """These rows. Its units are those that hold any of them."""
         groups = None
         if self.groups is not None:
             groups = self.unit_of_each_row()[chosen].unique_consecutive(return_counts=True)[1]
@@ -82,6 +87,12 @@ class Examples:
     def total(self, losses: Tensor) -> Tensor:
         """The sum over units of the mean loss in each. The last dimension of `losses` runs over the rows."""
         return (losses * self.row_weights()).sum(-1).clamp_max(self.n)
+
+    def unit_means(self, values: Tensor) -> Tensor:
+        """The mean in each unit, of a value for each row."""
+        if self.groups is None:
+            return values
+        return values.new_zeros(self.n).index_add_(0, self.unit_of_each_row(), values) / self.groups
 
     def weighted(self, class_weights: Tensor | None) -> Self:
         """For training: with row weights of mean 1 that follow the units and the classes."""
@@ -110,6 +121,7 @@ class BoundSet(Examples):
     """The examples on which the empirical risk is measured. The number of its units is the bound's n (V4)."""
 
     origins: Tensor | None = None  # of each task, as in `RawExamples`
+    subgroups: Mapping[str, Tensor] = field(default_factory=dict)  # which rows each has, if they get limits
 
 
 SomeExamples = TypeVar("SomeExamples", bound=Examples)

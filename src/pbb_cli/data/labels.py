@@ -1,5 +1,6 @@
 """Which classes a task has, and how labels become class numbers."""
 
+import math
 import re
 import unicodedata
 from dataclasses import replace
@@ -9,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
-from pbb_cli.data.schema import UNLISTED
+from pbb_cli.data.schema import UNLISTED, NumericTarget
+from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import DatasetConfig
+from pbb_cli.settings.schema import DatasetConfig, Label
 
 MAX_CLASSES = 10_000
+MAX_TARGET = 1e30
+_NEGATIVE_AND_POSITIVE = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"))
 
 
 def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:
@@ -47,8 +51,41 @@ def classes_seen(prior_labels: NDArray[Any]) -> tuple[str, ...]:
     return classes
 
 
-def define_task(dataset: Dataset, config: DatasetConfig) -> Dataset:
-    """Applies `dataset.classes` and `dataset.binary`. A binary task drops the classes outside its groups."""
+def target_seen(prior_targets: NDArray[Any]) -> NumericTarget:
+    """Only the prior set's targets may be passed (V2). The cap is rounded up to two digits."""
+    low, centre, high = np.quantile(prior_targets, [0.01, 0.5, 0.99]).tolist()
+    spread = float(np.abs(prior_targets - centre).mean())
+    width = high - low or float(np.ptp(prior_targets))
+    if not min(width, spread) > 1e-30:
+        raise InputError(
+            f"All {len(prior_targets):,} targets of the prior set are {centre:g}. Check the target."
+        )
+    step = 10.0 ** (math.floor(math.log10(width)) - 1)
+    return NumericTarget(centre, spread, cap=float(f"{math.ceil(width / step) * step:.2g}"))
+
+
+def usual_positive(classes: tuple[str, ...]) -> str | None:
+    """Where the classes' names leave no doubt."""
+    by_spelling = {name.casefold(): name for name in classes}
+    pairs = (pair for pair in _NEGATIVE_AND_POSITIVE if by_spelling.keys() <= set(pair))
+    return next((by_spelling.get(positive, positive) for _, positive in pairs), None)
+
+
+def find_positive(classes: tuple[str, ...], wanted: Label | None) -> str:
+    name = usual_positive(classes) if wanted is None else str(wanted)
+    if name is not None and (position := positions_in(classes, [name])[0]) >= 0:
+        return classes[position]
+    cause = "No class is named as the positive one" if wanted is None else f"There is no class {name!r:.40}"
+    raise InputError(
+        f"{cause}. Set certify.positive to one of {', '.join(each[:40] for each in classes[:12])}."
+    )
+
+
+def define_task(dataset: Dataset, config: DatasetConfig, *, is_new: bool = False) -> Dataset:
+    """Applies `dataset.classes` and `dataset.binary`. A binary task drops the classes outside its groups.
+
+    Data that `is_new` to a trained model need not have every class.
+    """
     if config.classes is not None:
         return replace(dataset, classes=tuple(str(label) for label in config.classes))
     if config.binary is False:
@@ -57,7 +94,7 @@ def define_task(dataset: Dataset, config: DatasetConfig) -> Dataset:
     groups = [[str(label) for label in group] for group in listed]
     sides = {label: side for side, group in enumerate(groups) for label in group}
     present = dataset.classes or [str(label) for label in np.unique(dataset.train.labels)]
-    if absent := [label for label in sides if label not in present]:
+    if not is_new and (absent := [label for label in sides if label not in present]):
         raise InputError(
             f"dataset.binary needs the label {absent[0]} (true means 0-4 against 5-9), which the data lacks. "
             f"Choose from {', '.join(present[:20])}, as in 'dataset.binary=[[a,b],[c]]'."

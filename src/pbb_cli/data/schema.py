@@ -5,6 +5,7 @@ from datetime import date
 from typing import Literal
 
 UNLISTED = -1  # the label of an example whose class is not listed; it always scores the worst loss (V2)
+ABSTAINS = -1  # the decision to name no class
 
 Kind = Literal["number", "date", "category", "target", "group", "id", "free text", "constant", "excluded"]
 DateOrder = Literal["day_first", "month_first", "year_first"]
@@ -46,8 +47,22 @@ class TableSchema:
 
 
 @dataclass(frozen=True)
+class NumericTarget:
+    """A network predicts (target − centre) / spread."""
+
+    centre: float
+    spread: float
+    cap: float  # of an error, unless `certify.cap` declares one
+
+
+@dataclass(frozen=True)
 class DataSchema:
     input_shape: tuple[int, ...]  # of one raw example
     classes: tuple[str, ...]
     unit: float = 1.0  # the raw value of a white pixel
     table: TableSchema | None = None
+    target: NumericTarget | None = None  # in regression, which has no classes
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.target else len(self.classes)

@@ -13,8 +13,8 @@ from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.data.dataset import Caveats, Dataset, Encoded, RawExamples, hash_arrays
 from pbb_cli.data.duplicates import fingerprints_of_inputs, warn_of_repeats, warn_of_repeats_within_tasks
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
-from pbb_cli.data.labels import classes_seen, encode
-from pbb_cli.data.schema import UNLISTED, DataSchema
+from pbb_cli.data.labels import classes_seen, encode, target_seen
+from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.randomness import seed_sequence
 from pbb_cli.settings.schema import DatasetConfig
@@ -35,6 +35,21 @@ class Split:
     caveats: Caveats
     prints: NDArray[Any]  # a fingerprint of each row of `train`
     owners: NDArray[Any] | None  # and of the name of its group
+    first: "Split | None" = None  # the split that it began as, if a method has grown the prior set
+
+    def with_prior_set_of(self, units: int) -> "Split":
+        """The prior set grows along the shuffled order. The columns and classes stay as they first were."""
+        first = self.first or self
+        if units <= first.prior_set.n:
+            return first
+        units = min(units, first.train.n - MIN_EXAMPLES)
+        return replace(
+            first,
+            prior_set=PriorSet(**vars(first.train.units(0, units))),
+            bound_set=BoundSet(**vars(first.train.units(units))),
+            sha256=hashlib.sha256(f"{first.sha256} {units}".encode()).hexdigest(),
+            first=first,
+        )
 
 
 @dataclass(frozen=True)
@@ -106,9 +121,9 @@ def split_dataset(
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
         test_order = _shuffle(dataset.test, config.split_seed, "test", config.test_limit)
         raw_test = dataset.test.take(test_order.rows)
-    classes = dataset.classes or (like.classes if like else None) or classes_seen(raw.labels[:cut])
-    labels = encode(raw.labels, classes)
-    unlisted = _warn_of_unlisted(labels, raw)
+    classes, target = _task(dataset, config, raw.labels[:cut], like)
+    labels = raw.labels if target else encode(raw.labels, classes)
+    unlisted = [] if target else _warn_of_unlisted(labels, raw)
     test_inputs = None if raw_test is None else raw_test.inputs
     encoded = Encoded(raw.inputs, test_inputs, [])
     if dataset.source:
@@ -116,7 +131,8 @@ def split_dataset(
 
     train, test = _examples(encoded.train, labels, order, device), None
     if raw_test and test_order and encoded.test is not None:
-        test = _examples(encoded.test, encode(raw_test.labels, classes), test_order, device)
+        test_labels = raw_test.labels if target else encode(raw_test.labels, classes)
+        test = _examples(encoded.test, test_labels, test_order, device)
     prints = fingerprints_of_inputs(encoded.train) if raw.prints is None else raw.prints
     repeats = warn_of_repeats(encoded, prints, labels, order.units())
     if counts_rows:
@@ -135,12 +151,16 @@ def split_dataset(
     if raw.origins is not None:
         is_first_of_task = np.diff(order.units(), prepend=-1) > 0
         origins = torch.from_numpy(raw.origins[is_first_of_task][n_prior:])
+    subgroups = {}
+    if raw.subgroups is not None:
+        names = raw.subgroups[cut:]
+        subgroups = {str(name): torch.from_numpy(names == name).to(device) for name in np.unique(names)}
     return Split(
         train=train,
         prior_set=PriorSet(**vars(train.units(0, n_prior))),
-        bound_set=BoundSet(**vars(train.units(n_prior)), origins=origins),
+        bound_set=BoundSet(**vars(train.units(n_prior)), origins=origins, subgroups=subgroups),
         test=test,
-        schema=DataSchema(tuple(encoded.train.shape[1:]), classes, dataset.unit, encoded.table),
+        schema=DataSchema(tuple(encoded.train.shape[1:]), classes, dataset.unit, encoded.table, target),
         data_sha256=data_sha256,
         train_sha256=train_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
@@ -148,6 +168,17 @@ def split_dataset(
         prints=prints,
         owners=raw.owners,
     )
+
+
+def _task(
+    dataset: Dataset, config: DatasetConfig, prior_labels: NDArray[Any], like: DataSchema | None
+) -> tuple[tuple[str, ...], NumericTarget | None]:
+    """The classes, or else the scale of a numeric target."""
+    if like and bool(like.target) != config.regression:
+        raise InputError("The earlier run had another kind of target. Set dataset.regression as it had it.")
+    if config.regression:
+        return (), dataset.target or (like.target if like else None) or target_seen(prior_labels)
+    return dataset.classes or (like.classes if like else None) or classes_seen(prior_labels), None
 
 
 def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device: torch.device) -> Examples:

@@ -42,5 +42,8 @@ class ExampleLoss:
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """A label that is not listed (V2), or an output that is not finite (V5), scores the worst loss."""
         targets = targets.expand(outputs.shape[:-1])
-        values = self.formula(outputs, targets.clamp_min(0)).double() / self.scale
-        return values.clamp(0, 1).where(outputs.isfinite().all(-1) & (targets != UNLISTED), 1.0)
+        is_sound = outputs.isfinite().all(-1)
+        if not targets.is_floating_point():  # a numeric target may well be −1
+            is_sound, targets = is_sound & (targets != UNLISTED), targets.clamp_min(0)
+        values = self.formula(outputs, targets).double() / self.scale
+        return values.clamp(0, 1).where(is_sound, 1.0)

@@ -19,6 +19,8 @@ from pbb_cli.settings.schema import NETWORK_SECTIONS, MethodConfig
 
 class Settings(MethodConfig):
     READS = NETWORK_SECTIONS
+    CERTIFIES_METRICS = True
+    REGRESSES = True
 
 
 @final

@@ -13,6 +13,7 @@ from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.certify.claims import Claim
 from pbb_cli.certify.measure import risks_of
+from pbb_cli.certify.metrics import Choice, Subject
 from pbb_cli.certify.predictors import Predictor
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
@@ -39,6 +40,7 @@ class FixedNetwork:
     module: nn.Module
     claim: Claim  # whose one evaluation is `Exact`
     assumptions: tuple[str, ...] = ()
+    choice: Choice | None = None  # the export fills this in, if it certifies a list of metrics
 
 
 class Prior(Protocol):
@@ -60,6 +62,10 @@ class Fitted(Protocol):
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
         """`validation` is from the prior set, so it may guide a bound's constants."""
+
+    def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
+        """Its predictor, for a list of metrics. A method that has one sets `CERTIFIES_METRICS`."""
+        raise InputError("This method certifies the error rate alone. Use method=auto or method=backprop.")
 
     def validate(self, prior_set: PriorSet) -> Validation | None:
         """The prior's risks on a part of the prior set that it did not train on."""
@@ -92,6 +98,13 @@ class Method(Protocol[SomePrior]):
     def check(self, split: Split) -> None:
         """Refuses, before any training, data that the method cannot take."""
         return
+
+    def prior_set_size(self, prior_set: PriorSet, units: int) -> int:
+        """How many of all the `units` the prior set should have. It grows, and this is asked again, until it is enough.
+
+        Only a method that `IS_FIXED` is asked. The rest of the examples are still unseen, so the bound holds on them.
+        """
+        return prior_set.n
 
     def build_prior(self, prior_set: PriorSet) -> SomePrior: ...
 

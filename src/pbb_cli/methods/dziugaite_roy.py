@@ -32,6 +32,7 @@ class Settings(MethodConfig):
     READS = NETWORK_SECTIONS
     REFUSES = {"prior.scale_grid": False, "train.basis": "weights", "prior.path": None}
     WHY_IT_REFUSES = "it has a grid and a start of its own"
+    CERTIFIES_METRICS = True
 
     sgd_epochs: int = setting(
         "Passes of ordinary training, before the bound is minimised.", default=5, ge=0, le=10**9

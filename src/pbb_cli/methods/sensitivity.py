@@ -51,6 +51,7 @@ class Settings(MethodConfig):
     )
     REFUSES = {"prior.scale_grid": False}
     WHY_IT_REFUSES = "it has a grid of its own"
+    CERTIFIES_METRICS = True
 
     sgd_epochs: int = setting(
         "Passes of ordinary training, before noise is added.", default=30, ge=0, le=10**9

@@ -48,7 +48,7 @@ def build_network(
     scaling, dropout = input_layer(config, schema), config.prior.dropout if dropout is None else dropout
     # A module may draw constants, and must draw them again.
     with Stream(config.seed, "build").driving_torch():
-        layers = architecture.build(settings, scaling.output_shape, len(schema.classes), dropout)
+        layers = architecture.build(settings, scaling.output_shape, schema.outputs, dropout)
         if prior_set is not None and settings.is_supplied:
             architecture.supply(layers, settings)
     module = scaling.before(layers).to(device)

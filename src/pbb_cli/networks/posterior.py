@@ -18,6 +18,7 @@ from pbb_cli.networks.training.class_weights import for_training
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan, diverged
 from pbb_cli.networks.training.objectives import Objective
 from pbb_cli.networks.training.posterior import PosteriorLearner
+from pbb_cli.networks.training.regression import regression_loss
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import Config
@@ -86,8 +87,9 @@ def fit_posterior(
     examples = for_training(examples, config.train.class_weights, len(context.schema.classes))
     if config.train.basis == "principal":
         basis, turned, examples = principal.along_axes(network, prior, examples, monitor.checkpoints)
+    loss = regression_loss(config, context.schema, is_capped=True) or config.objective.loss
     learner = PosteriorLearner(
-        network, turned, objective, config.train, loss=config.objective.loss, grid=grid, examples=examples
+        network, turned, objective, config.train, loss=loss, grid=grid, examples=examples
     )
     if start:
         learner.start_at(start.offset, start.log_factor)

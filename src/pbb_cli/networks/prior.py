@@ -26,6 +26,7 @@ from pbb_cli.networks.training.initialise import initial_weights, with_supplied
 from pbb_cli.networks.training.principal import check_first_layer
 from pbb_cli.networks.training.prior_scale import choose_scale, scales_for
 from pbb_cli.networks.training.priors import PriorTraining, WeightNoise
+from pbb_cli.networks.training.regression import regression_loss
 from pbb_cli.networks.training.smooth_error import check_output_layer
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import State
@@ -68,7 +69,7 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
     network = build_network(context, prior_set)
     stochastic = stochastic_names(network, config.architecture.stochastic)
     _check_options(config, network, stochastic, context.schema)
-    training = _prior_training(config, stochastic)
+    training = _prior_training(config, stochastic, context.schema)
     if config.prior.trains == "stochastic" and len(stochastic) < len(network.shapes):
         network, _ = freeze_others(network, initial_weights(network, config.seed), stochastic)
 
@@ -100,7 +101,7 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
         raise InputError(
             "prior.flip, shift, warp and erase need images, and this data is a table. Remove them."
         )
-    if config.objective.loss == "zero_one":
+    if config.objective.loss == "zero_one" and not schema.target:
         check_output_layer(network, stochastic)
     if config.train.basis == "principal":
         check_first_layer(network, stochastic, family_of(config))
@@ -143,7 +144,7 @@ def _augmentation(config: Config) -> Augmentation:
     return Augmentation(config.prior.flip, config.prior.shift, config.prior.warp, config.prior.erase)
 
 
-def _prior_training(config: Config, stochastic: list[str]) -> PriorTraining:
+def _prior_training(config: Config, stochastic: list[str], schema: DataSchema) -> PriorTraining:
     settings = config.prior
     scale = settings.sigma if settings.noise is True else settings.noise
     return PriorTraining(
@@ -159,4 +160,5 @@ def _prior_training(config: Config, stochastic: list[str]) -> PriorTraining:
         label_smoothing=settings.label_smoothing,
         augmentation=_augmentation(config),
         noise=WeightNoise(config.distribution.name, float(scale), tuple(stochastic)) if scale else None,
+        regression=regression_loss(config, schema, is_capped=False),
     )

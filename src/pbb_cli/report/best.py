@@ -1,17 +1,18 @@
 """The lowest of several certificates, with the union bound that makes it one (V9)."""
 
+import json
 from dataclasses import dataclass
 
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delta
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells, caveats, named, new_data
+from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells, caveats, defined, new_data, predictor_named
 from pbb_cli.report.grid import Grid
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_note
 from pbb_cli.store.collection import Collection, Run, count_launched
-from pbb_cli.store.result import HOLDOUT
+from pbb_cli.store.result import HOLDOUT, MODEL
 
 _PREDICTORS = {"stochastic": "stochastic predictor", "prior": "prior's mean"}
 
@@ -59,6 +60,14 @@ def pick_best(collection: Collection, loss: str) -> Best:
 
 
 def render_best(best: Best, form: str) -> str:
+    if form == "json":
+        facts = {
+            "folder": str(best.run.folder.path.absolute()),
+            "loss": best.loss,
+            "candidates": best.candidates,
+        }
+        facts |= {"confidence": best.confidence, "at_most": best.certificate.value, "statement": _note(best)}
+        return json.dumps(facts, indent=2)
     cells = {
         "run": str(best.run.folder.path),
         "loss": best.loss,
@@ -75,11 +84,13 @@ def _note(best: Best) -> str:
     result, loss = best.run.result, ZERO_ONE.name if best.loss == HOLDOUT else best.loss
     predictor = _PREDICTORS.get(best.certificate.predictor, best.certificate.predictor)
     # A hold-out bound is about a prior, and no prior may be tuned on the bound set (V9).
-    free_to_choose = "nothing" if best.loss == HOLDOUT else "nothing but a posterior's settings"
+    is_holdout = best.loss == HOLDOUT or best.certificate.predictor == MODEL
+    free_to_choose = "nothing" if is_holdout else "nothing but a posterior's settings"
+    rule = "".join(f"{text} " for text in defined([], result.scoring, result)) if result.scoring else ""
     return (
         f"With {confidence_percent(best.confidence)} confidence, this run's {predictor} has a {loss} risk of at "
-        f"most {rounded_up(best.certificate.value)} on {new_data(result)} from the same source. "
-        f"{named('its weights', result.weights_sha256)} δ and δ′ were divided by the {best.candidates} runs launched. "
+        f"most {rounded_up(best.certificate.value)} on {new_data(result)} from the same source. {rule}"
+        f"{predictor_named(result)} δ and δ′ were divided by the {best.candidates} runs launched. "
         "That is valid if those are all the runs that you tried, their number was fixed beforehand, and "
         f"{free_to_choose} was chosen after seeing a certificate. {caveats([result], pays_for_choice=True)}"
     )

@@ -1,10 +1,13 @@
 """The conditions that go with a printed figure (V10, V12), worded once."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pbb_cli.bounds.certificate import Certificate
+from pbb_cli.losses.guarantees import Guarantee, guarantees_of
+from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.grid import printable
+from pbb_cli.report.metrics import definitions, joined, phrases
 from pbb_cli.report.numbers import confidence_percent, percent_up
 from pbb_cli.store.export_folder import Limit, as_certificate
 from pbb_cli.store.result import Result
@@ -46,7 +49,45 @@ def subject(certificate: Certificate) -> str:
     return f"the {certificate.predictor}"
 
 
+def is_assessment(result: Result) -> bool:
+    return result.method == "assess"
+
+
+def predictor_sha256(result: Result) -> str:
+    """Of a model from elsewhere, only its predictions are at hand."""
+    return result.data.sha256 if is_assessment(result) else result.weights_sha256
+
+
+def predictor_named(result: Result) -> str:
+    return named(
+        "its labels and predictions" if is_assessment(result) else "its weights", predictor_sha256(result)
+    )
+
+
+def defined(guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -> list[str]:
+    is_grouped = result.data.rows is not None
+    texts = definitions(guarantees, scoring, has_raw_scores=is_assessment(result), is_grouped=is_grouped)
+    if scoring.costs:
+        texts.append(f"The classes are in the order {', '.join(result.data.classes)}.")
+    return texts
+
+
+def metrics_claim(who: str, guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -> str:
+    """All the limits on the whole of the source, which hold together."""
+    sentences = defined(guarantees, scoring, result)
+    if proved := phrases(guarantees, scoring):
+        sentences.insert(
+            0,
+            f"With {confidence_percent(scoring.confidence)} confidence, {who} {joined(proved)}, on {new_data(result)} "
+            "from the same source, if its assumptions hold.",
+        )
+    return " ".join(sentences)
+
+
 def run_claim(result: Result) -> str:
+    if result.scoring:
+        claim = metrics_claim(subject(result.main_certificate), result.guarantees, result.scoring, result)
+        return f"{claim} {predictor_named(result)}"
     certificate = result.error_certificate
     has_source_tasks = any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
     data = f"{new_data(result)} from the {'target environment' if has_source_tasks else 'same source'}"
@@ -57,7 +98,11 @@ def run_claim(result: Result) -> str:
     )
 
 
-def export_claim(limit: Limit, result: Result) -> str:
+def export_claim(
+    limit: Limit, result: Result, scoring: Scoring | None, metrics: Mapping[str, Certificate]
+) -> str:
+    if scoring:
+        return metrics_claim("this fixed model", guarantees_of(metrics, scoring), scoring, result)
     return (
         f"With {confidence_percent(limit.confidence)} confidence, this fixed network has an error rate of at most "
         f"{percent_up(limit.value)} on {new_data(result)} from the same source, if its assumptions hold."
@@ -93,7 +138,7 @@ def caveats(results: Sequence[Result], *, pays_for_choice: bool = False) -> str:
 
 def caveat_cells(results: Sequence[Result], *, pays_for_choice: bool = False) -> tuple[str, ...]:
     """Under `CAVEAT_COLUMNS`, since a CSV file has no room for a note."""
-    hashes = [result.weights_sha256 for result in results]
+    hashes = [predictor_sha256(result) for result in results]
     return " ".join(hashes), " ".join(_warned(results)), " ".join(_assumed(results, pays_for_choice))
 
 

@@ -16,6 +16,7 @@ from pbb_cli.report.layout import Group, Row
 from pbb_cli.report.measures import CERTIFICATE, EMPIRICAL, EMPIRICAL_UPPER, TEST_ERROR
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.store.collection import Run
+from pbb_cli.store.result import MODEL
 
 MAX_GROUPS, MAX_ROWS, MAX_CURVES = 12, 10, 10
 
@@ -105,7 +106,7 @@ def _certificates(groups: Sequence[Group]) -> Figure:
         holdouts: dict[str, Any] = {}
         for colour, row in enumerate(group.rows):
             for result in (run.result for run in row.runs):
-                if (error := TEST_ERROR.read(result)) is None or not result.certificate:
+                if (error := TEST_ERROR.read(result)) is None or CERTIFICATE.read(result) is None:
                     continue
                 errors.append(error)
                 entries[_label(row)] = panel.scatter([error], [CERTIFICATE.read(result) or 0], c=f"C{colour}")
@@ -153,7 +154,9 @@ def _files(figure: Figure) -> dict[str, bytes]:
 
 def draw(all_groups: Sequence[Group], histories: Histories) -> list[Picture]:
     groups = [Group(group.names, group.rows[:MAX_ROWS]) for group in all_groups[:MAX_GROUPS]]
-    cut = ""
+    results, cut = [run.result for group in groups for row in group.rows for run in row.runs], ""
+    if all(result.certificate and result.main_certificate.predictor == MODEL for result in results):
+        return []  # the figures are about posteriors
     if groups != list(all_groups):
         cut = f" Only the first {MAX_GROUPS} groups and {MAX_ROWS} rows are drawn."
 
@@ -163,7 +166,7 @@ def draw(all_groups: Sequence[Group], histories: Histories) -> list[Picture]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names in full
         curves = picture("learning-curves", _learning_curves(groups, histories), "Learning curves", _CURVES)
-        if not any(run.result.has_bound for group in groups for row in group.rows for run in row.runs):
+        if not any(result.has_bound and not result.scoring for result in results):
             return [curves]
         return [
             picture("certificates", _certificates(groups), "Certificate against test error", _CERTIFICATES),

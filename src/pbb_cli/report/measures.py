@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pbb_cli.losses import CROSS_ENTROPY, ZERO_ONE
-from pbb_cli.report.numbers import rounded_up
+from pbb_cli.losses.guarantees import in_own_units
+from pbb_cli.losses.scoring import ANSWERED_ERROR
+from pbb_cli.report.numbers import amount, amount_up, rounded_down, rounded_up
+from pbb_cli.settings.metrics import METRICS, Metric
 from pbb_cli.store.collection import Run
-from pbb_cli.store.result import Result
+from pbb_cli.store.result import MODEL, Result
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Measure:
     read: Callable[[Result], float | None]
     is_limit: bool = False  # an upper limit, which must be rounded up
     places: int = 4
+    is_lower_limit: bool = False  # which must be rounded down
+    is_amount: bool = False  # in the user's own units, so `places` counts its significant digits
 
     def values(self, runs: Sequence[Run]) -> list[float]:
         return [value for run in runs if (value := self.read(run.result)) is not None]
@@ -31,6 +36,12 @@ class Measure:
             return "", ""
         mean = statistics.mean(values)
         deviation = f"{statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
+        if self.is_amount:
+            spread = amount(statistics.stdev(values), digits=2) if deviation else ""
+            text = amount_up(mean, places) if self.is_limit else amount(mean, digits=places)
+            return text.replace(",", ""), spread.replace(",", "")
+        if self.is_lower_limit:
+            return rounded_down(mean, places), deviation
         return rounded_up(mean, places) if self.is_limit else f"{mean:.{places}f}", deviation
 
 
@@ -39,20 +50,26 @@ def _certificate(loss: str) -> Callable[[Result], float | None]:
 
 
 def _term(name: str) -> Callable[[Result], float | None]:
-    return lambda result: getattr(result.error_certificate.main_term, name) if result.certificate else None
+    def read(result: Result) -> float | None:
+        entry = result.certificate.get(ZERO_ONE.name)
+        return getattr(entry.main_term, name) if entry else None
+
+    return read
 
 
 def _kl_per_example(result: Result) -> float | None:
-    term = result.error_certificate.main_term if result.certificate else None
-    return term.kl / term.n if term else None
+    term = result.main_certificate.main_term if result.certificate else None
+    return term.kl / term.n if term and result.main_certificate.predictor != MODEL else None
 
 
-def _test_error(predictor: str) -> Callable[[Result], float | None]:
+def _test_error(predictor: str | None) -> Callable[[Result], float | None]:
     return lambda result: result.test_error(predictor)
 
 
 def _validation_error(predictor: str) -> Callable[[Result], float | None]:
-    return lambda result: getattr(result.validation, predictor)[ZERO_ONE.name] if result.validation else None
+    return lambda result: (
+        getattr(result.validation, predictor).get(ZERO_ONE.name) if result.validation else None
+    )
 
 
 CERTIFICATE = Measure("certificate_zero_one", "Cert. 0-1", _certificate(ZERO_ONE.name), is_limit=True)
@@ -65,7 +82,7 @@ CROSS_ENTROPY_CERTIFICATE = Measure(
     "certificate_cross_entropy", "Cert. CE", _certificate(CROSS_ENTROPY.name), is_limit=True
 )
 KL_PER_EXAMPLE = Measure("kl_over_n", "KL/n", _kl_per_example, places=5)
-TEST_ERROR = Measure("test_stochastic", "Test", _test_error("stochastic"))
+TEST_ERROR = Measure("test_stochastic", "Test", _test_error(None))
 TEST_MEAN = Measure("test_mean", "Test mean", _test_error("mean"))
 TEST_ENSEMBLE = Measure("test_ensemble", "Test ens.", _test_error("ensemble"))
 
@@ -89,3 +106,36 @@ COLUMNS = (
     Measure("validation_mean", "Valid. mean", _validation_error("mean")),
     Measure("validation_stochastic", "Valid. stoch.", _validation_error("stochastic")),
 )
+
+
+def metric_columns(runs: Sequence[Run]) -> list[Measure]:
+    """For the metrics that any of the runs lists, other than the plain error rate, and for what defines them."""
+    scorings = [run.result.scoring for run in runs if run.result.scoring]
+    listed = {scoring.loss_name(name): METRICS[name] for scoring in scorings for name in scoring.metrics}
+    columns = [_metric_column(metric, loss) for loss, metric in listed.items() if loss != ZERO_ONE.name]
+    for name in ("threshold", "cap", "tolerance"):
+        if any(getattr(scoring, name) is not None for scoring in scorings):
+            columns.append(Measure(name, name.capitalize(), _constant(name), is_amount=True))
+    return columns
+
+
+def _constant(name: str) -> Callable[[Result], float | None]:
+    return lambda result: getattr(result.scoring, name, None)
+
+
+def _metric_column(metric: Metric, loss: str) -> Measure:
+    def read(result: Result) -> float | None:
+        """Where nothing is proved, the limit is the worst value, so that a mean over runs does not skip it."""
+        if not (result.scoring and loss in result.certificate):
+            return None
+        return in_own_units(metric.name, result.certificate[loss].value, result.scoring)
+
+    name = loss if loss == ANSWERED_ERROR else metric.name
+    return Measure(
+        f"certificate_{name}",
+        f"Cert. {name.replace('_', ' ')}",
+        read,
+        is_limit=not metric.higher_is_better,
+        is_lower_limit=metric.higher_is_better,
+        is_amount=not metric.is_share,
+    )

@@ -1,6 +1,6 @@
 """Printing numbers so that a claim is never stronger on paper than it was in memory (V8)."""
 
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 
 def rounded_up(value: float, places: int = 4) -> str:
@@ -9,6 +9,24 @@ def rounded_up(value: float, places: int = 4) -> str:
 
 def percent_up(value: float) -> str:
     return f"{Decimal(rounded_up(value)).scaleb(2):f}%"
+
+
+def rounded_down(value: float, places: int = 4) -> str:
+    return f"{Decimal(repr(value)).quantize(Decimal(10) ** -places, ROUND_FLOOR):f}"
+
+
+def percent_down(value: float) -> str:
+    return f"{Decimal(rounded_down(value)).scaleb(2):f}%"
+
+
+def amount(value: float, *, digits: int = 4, rounding: str = ROUND_HALF_EVEN) -> str:
+    """In the user's own units, which may be of any size."""
+    rounded = Context(digits, rounding).create_decimal(repr(value))
+    return f"{rounded:,f}" if not rounded or -6 <= rounded.adjusted() <= 12 else f"{rounded:e}"
+
+
+def amount_up(value: float, digits: int = 4) -> str:
+    return amount(value, digits=digits, rounding=ROUND_CEILING)
 
 
 def confidence_percent(confidence: float) -> str:

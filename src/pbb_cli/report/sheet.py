@@ -7,12 +7,15 @@ from pathlib import PurePath
 
 from pbb_cli.data.schema import DataSchema, Kind
 from pbb_cli.errors import InputError
-from pbb_cli.report.claims import errors_and_n, left_out, named, new_data
+from pbb_cli.losses.guarantees import Guarantee
+from pbb_cli.losses.scoring import Scoring
+from pbb_cli.report.claims import defined, errors_and_n, is_assessment, left_out, named, new_data
 from pbb_cli.report.grid import Grid, as_html
+from pbb_cli.report.metrics import joined, metrics_table, phrases, test_column
 from pbb_cli.report.numbers import confidence_percent, percent_up
 from pbb_cli.store.collection import Run
 from pbb_cli.store.export_folder import DEFAULT_NAME, Export, ExportFolder, Limit
-from pbb_cli.store.result import Result, class_key
+from pbb_cli.store.result import MODEL, Result, class_key
 from pbb_cli.user_code import named_code
 
 _MOST_CLASSES = 12
@@ -30,12 +33,12 @@ def bullets(title: str, items: Sequence[str]) -> str:
 
 
 def is_for_a_model(result: Result) -> bool:
-    return bool(result.certificate) and result.error_certificate.predictor == "stochastic"
+    return bool(result.certificate) and result.main_certificate.predictor in ("stochastic", MODEL)
 
 
 def certificate_sheet(run: Run) -> str:
-    result, entry = run.result, run.result.error_certificate
-    data = result.data
+    result, entry = run.result, run.result.main_certificate
+    data, scoring = result.data, result.stated_scoring
     measured = "them" if entry.main_term.n == data.n_bound else f"the last {entry.main_term.n:,} of them"
     evidence = (
         f"The bound was computed on {data.n_bound:,} {_noun(result)}. On {measured} the model is wrong "
@@ -44,48 +47,60 @@ def certificate_sheet(run: Run) -> str:
     if (error := result.test_error()) is not None:
         evidence += f" On {data.n_test:,} separate test {_noun(result)} it was wrong {error:.2%} of the time."
     by_class = {name: limit for name in data.classes if (limit := result.certificate.get(class_key(name)))}
+    table, model = "", {"Model: weights.safetensors": result.weights_sha256}
+    if result.scoring:
+        evidence = f"The bound was computed on {data.n_bound:,} {_noun(result)}."
+        table = _metrics(result.guarantees, scoring, test_column(result))
+    which = "The model draws fresh random weights for each prediction, as pbb predict does by default."
+    if is_assessment(result):
+        which = f"The model was made elsewhere. It is the one whose predictions are in {_source(result)}."
+        model = {}
+    elif entry.predictor == MODEL:
+        which = " ".join(["The model is the one fixed predictor in weights.safetensors.", *result.remarks])
     return "\n".join(
         [
-            _headline(entry, data.form, is_grouped=data.rows is not None),
+            _headline(result.guarantees, scoring, data.form, is_grouped=data.rows is not None),
             _paragraphs(
-                f"{_task(data.form)} {_meaning(entry, result)}",
-                "The model draws fresh random weights for each prediction, as pbb predict does by default. The claim "
-                "is about its average error. It promises nothing for one prediction, for a subgroup, or for "
-                "changed data.",
+                " ".join(defined(result.guarantees, scoring, result)),
+                f"{_task(data.form)} {_meaning(scoring, result)}",
+                f"{which} {_scope(result.guarantees)}",
                 _mention_of_export(run),
                 _made(result.created, result.environment),
             ),
             bullets("Warnings", result.warnings),
             bullets("What it assumes", result.assumptions),
-            _evidence(evidence, by_class, entry, result),
+            _evidence(evidence, table, by_class, scoring, result),
             _how_to_check("run's", run.folder.path.absolute().name, result),
-            _hashes({"Model: weights.safetensors": result.weights_sha256} | _data_hashes(result)),
+            _hashes(model | _data_hashes(result)),
         ]
     )
 
 
 def export_sheet(record: Export, result: Result | None) -> str:
     """`result` is its run's, which an export of format 1 may have been parted from."""
-    limit, (errors, n) = record.certificate, errors_and_n(record.certificate)
+    scoring, (errors, n), table = record.stated_scoring, errors_and_n(record.certificate), ""
     is_grouped = result.data.rows is not None if result else "groups" in record.claim
     evidence = (
         f"The bound was computed on {n:,} {'groups' if is_grouped else 'examples'}. On them the model is wrong "
         f"{errors / n:.2%} of the time."
     )
+    if record.scoring:
+        evidence = "The bound was computed on the examples that the table counts."
+        table = _metrics(record.guarantees, scoring, {})
     sources = {name.capitalize(): digest for name, digest in record.source.items()}
     return "\n".join(
         [
-            _headline(limit, record.form, is_grouped=is_grouped),
+            _headline(record.guarantees, scoring, record.form, is_grouped=is_grouped),
             _paragraphs(
-                f"{_task(record.form)} {_meaning(limit, result) if result else record.claim}",
+                " ".join(defined(record.guarantees, scoring, result)) if result else "",
+                f"{_task(record.form)} {_meaning(scoring, result) if result else record.claim}",
                 f"The model is the one fixed network in {' and '.join(record.files)}, and no other. "
-                f"{named(record.deployed, record.files[record.deployed])} The claim is about its average error. "
-                "It promises nothing for one prediction, for a subgroup, or for changed data.",
+                f"{named(record.deployed, record.files[record.deployed])} {_scope(record.guarantees)}",
                 _made(record.created, record.environment),
             ),
             bullets("Warnings", record.warnings),
             bullets("What it assumes", record.assumptions),
-            _evidence(evidence, record.classes, limit, result),
+            _evidence(evidence, table, record.classes, scoring, result),
             _how_to_check("export's", record.folder, result),
             _hashes(
                 {f"Model: {name}": digest for name, digest in record.files.items()}
@@ -113,8 +128,29 @@ def _column(schema: DataSchema | None, kind: Kind) -> str | None:
     return next((column.name for column in columns if column.kind == kind), None)
 
 
-def _headline(limit: Limit, schema: DataSchema | None, *, is_grouped: bool) -> str:
-    claim = f"This model is wrong at most <b>{percent_up(limit.value)}</b> of the time"
+def _scope(guarantees: Sequence[Guarantee]) -> str:
+    subgroup = "a subgroup that is not listed" if guarantees[-1].subgroup is not None else "a subgroup"
+    return (
+        f"The claim is about its average error. It promises nothing for one prediction, for {subgroup}, or for "
+        "changed data."
+    )
+
+
+def _metrics(
+    guarantees: Sequence[Guarantee], scoring: Scoring, others: Mapping[str, Mapping[str, float]]
+) -> str:
+    together = f"All the limits in this table hold together, with {confidence_percent(scoring.confidence)} confidence."
+    return as_html(metrics_table(guarantees, scoring, others)) + _paragraphs(
+        together if len(guarantees) > 1 else ""
+    )
+
+
+def _headline(
+    guarantees: Sequence[Guarantee], scoring: Scoring, schema: DataSchema | None, *, is_grouped: bool
+) -> str:
+    if not (proved := phrases(guarantees, scoring, emphasis="<b>{}</b>")):
+        return '<p class="claim">Nothing could be proved of this model.</p>'
+    claim = f"This model {joined(proved)}"
     if not is_grouped:
         return f'<p class="claim">{claim}.</p>'
     group = (
@@ -131,6 +167,9 @@ def _headline(limit: Limit, schema: DataSchema | None, *, is_grouped: bool) -> s
 def _task(schema: DataSchema | None) -> str:
     if schema is None:
         return ""
+    if schema.target:
+        target = _column(schema, "target")
+        return f"It predicts {f'the number in the column {target}' if target else 'a number'}."
     classes = f"one of {len(schema.classes):,} classes"
     if 1 < len(schema.classes) <= _MOST_CLASSES:
         classes = f"{', '.join(schema.classes[:-1])} or {schema.classes[-1]}"
@@ -138,10 +177,15 @@ def _task(schema: DataSchema | None) -> str:
     return f"It predicts {f'the column {target}' if target else 'the class of an example'}, as {classes}."
 
 
-def _meaning(limit: Limit, result: Result) -> str:
-    confidence = confidence_percent(limit.confidence)
+def _meaning(scoring: Scoring, result: Result) -> str:
+    confidence = confidence_percent(scoring.confidence)
+    start = (
+        "The figure limits its error rate"
+        if scoring.metrics == ("error",)
+        else "The claim is about how it does"
+    )
     return (
-        f"The figure limits its error rate on {new_data(result)} from the same source as {_source(result)}, with "
+        f"{start} on {new_data(result)} from the same source as {_source(result)}, with "
         f"{confidence} confidence: a method like this makes a true claim for at least {confidence} of the data sets "
         "that could have been collected. It is a mathematical bound, and it holds if the assumptions below do."
     )
@@ -160,19 +204,25 @@ def _mention_of_export(run: Run) -> str:
         record = folder.read()
     except InputError:
         return ""
+    if record.predictor == MODEL:
+        return ""
+    limit = "" if record.scoring else f", of {percent_up(record.certificate.value)}"
     return (
         f"This page is not about the network in the folder {DEFAULT_NAME}. That is another model, with a certificate "
-        f"of its own, of {percent_up(record.certificate.value)}. If it is the one in use, hand over its page: "
+        f"of its own{limit}. If it is the one in use, hand over its page: "
         f"pbb report {shlex.quote(f'{run.folder.path.absolute().name}/{DEFAULT_NAME}')}"
     )
 
 
-def _evidence(text: str, by_class: Mapping[str, Limit], whole: Limit, result: Result | None) -> str:
+def _evidence(
+    text: str, table: str, by_class: Mapping[str, Limit], whole: Scoring, result: Result | None
+) -> str:
     if by_class:
         text += f" The limits for the classes hold together, with {confidence_percent(whole.confidence)} confidence."
     if result is None:
-        return f"<h2>The evidence</h2>{_paragraphs(text)}"
-    return f"<h2>The evidence</h2>{_paragraphs(text, left_out(result))}{as_html(_classes(result, by_class))}"
+        return f"<h2>The evidence</h2>{_paragraphs(text)}{table}"
+    classes = as_html(_classes(result, by_class)) if result.data.classes else ""
+    return f"<h2>The evidence</h2>{_paragraphs(text, left_out(result))}{table}{classes}"
 
 
 def _classes(result: Result, by_class: Mapping[str, Limit]) -> Grid:
@@ -202,14 +252,17 @@ def _how_to_check(whose: str, folder: str, result: Result | None) -> str:
     if result and named_code(result.config):
         command.append("--allow-code")
     needs = f"the {whose} folder" if result else f"the {whose} folder, its run's folder"
+    data = "the table" if result and is_assessment(result) else "the training data"
     return (
-        f"<h2>How to check it</h2><p>Put {needs} and the training data side by side, and there run "
+        f"<h2>How to check it</h2><p>Put {needs} and {data} side by side, and there run "
         f"<code>{escape(shlex.join(command))}</code></p>"
     )
 
 
 def _data_hashes(result: Result) -> dict[str, str]:
     data = result.data
+    if is_assessment(result):
+        return {"Labels and predictions": data.sha256}
     hashes = {"Training data": data.train_sha256} if data.train_sha256 else {}
     if data.sha256 != data.train_sha256:
         hashes["Data as it is spelt, with any test set"] = data.sha256

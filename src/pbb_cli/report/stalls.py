@@ -19,7 +19,7 @@ def stalled_stage(config: Config, result: Result, history: Sequence[Epoch], prio
     """At most one warning. `prior_guess` is the error of always guessing the prior set's commonest class."""
     if not config.is_read_by_method("train.relative") or config.method.LEARNS_FROM_TASKS:
         return []  # the advice is about networks that are trained by gradients, on one task
-    if config.train.class_weights is not None:
+    if config.train.class_weights is not None or config.is_scored:
         return []  # such a run does not aim at the fewest errors
     errors = [epoch.error for epoch in history if epoch.stage == "prior"]
     if errors and errors[-1] >= _NEAR * prior_guess and prior_guess >= _LOWEST_GUESS:

@@ -1,23 +1,28 @@
 """The table and the sentence that end a run, or an export."""
 
 from collections.abc import Callable
+from pathlib import PurePath
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after
 from pbb_cli.losses import LOSSES
+from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import (
     TUNING,
     conditions,
     errors_and_n,
+    is_assessment,
     left_out,
     named,
     paragraph,
     prior_title,
     run_claim,
 )
-from pbb_cli.report.grid import Grid, as_text
+from pbb_cli.report.grid import Grid, as_text, printable
+from pbb_cli.report.metrics import metrics_table, other_text, test_column
 from pbb_cli.report.numbers import confidence_percent, rounded_up
+from pbb_cli.settings.metrics import METRICS
 from pbb_cli.store.export_folder import Export
-from pbb_cli.store.result import Result, Risks, class_key
+from pbb_cli.store.result import MODEL, Result, Risks, class_key
 
 _CLASS_COLUMNS = ("Class", "n", "Empirical error", "Certificate")
 _PREDICTOR_TITLES = {
@@ -38,13 +43,35 @@ def summarise(result: Result) -> str:
     if result.method != "backprop":
         parts.append(f"method {result.method}")
     title = ", ".join([*parts, f"seed {result.config['seed']}"])
-    rows = _rows(result)
-    table = (
-        [as_text(Grid(("", *(loss.title for loss in LOSSES)), tuple(rows), text_columns=1))] if rows else []
-    )
+    if is_assessment(result):
+        title = f"Predictions in {printable(PurePath(str(result.config['dataset']['path'])).name)}"
+    elif result.method == "auto":
+        title = f"{result.data.name}, method auto, seed {result.config['seed']}"
+    if result.scoring:
+        table = [as_text(grid) for grid in _metrics_tables(result, result.scoring)]
+    else:
+        rows = _rows(result)
+        table = (
+            [as_text(Grid(("", *(loss.title for loss in LOSSES)), tuple(rows), text_columns=1))]
+            if rows
+            else []
+        )
     paragraphs = [paragraph(text) for text in (left_out(result), *_remarks(result), *result.remarks) if text]
     paragraphs += conditions(result.assumptions if result.certificate else (), result.warnings)
     return "\n\n".join([title, *table, *map(as_text, class_table(result)), *paragraphs]) + "\n"
+
+
+def _metrics_tables(result: Result, scoring: Scoring) -> list[Grid]:
+    others = test_column(result)
+    if result.validation and not (result.data.classes and result.certificate):
+        others |= {"Validation": result.validation.mean}
+    if result.certificate:
+        return [metrics_table(result.guarantees, scoring, others)]
+    rows = [
+        (name, *(other_text(METRICS[name], scoring, risks) for risks in others.values()))
+        for name in scoring.metrics
+    ]
+    return [Grid(("Metric", *others), tuple(rows), text_columns=1)] if others else []
 
 
 def _rows(result: Result) -> list[tuple[str, ...]]:
@@ -89,7 +116,7 @@ def _remarks(result: Result) -> list[str]:
         if result.validation:
             remark += f" The validation slice is {result.validation.n:,} examples of the prior set. {TUNING}"
         return [remark]
-    certificate = result.error_certificate
+    certificate = result.main_certificate
     term = certificate.main_term
     facts = f"n = {term.n:,}, KL = {term.kl:,.1f}"
     if certificate.bound == "recursive":
@@ -100,7 +127,12 @@ def _remarks(result: Result) -> list[str]:
     facts = f"The {certificate.bound} bound{parameters}: {facts}"
     if term.monte_carlo:
         facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
+    if certificate.predictor == MODEL:
+        noun = "examples" if result.data.rows is None else "groups"
+        facts = f"The hold-out bound, on {result.data.n_bound:,} {noun} that the model has not seen"
     remarks = [f"{facts}. The run took {result.seconds['total']:.0f} s.", run_claim(result)]
+    if any(each.subgroup is not None for each in result.guarantees):
+        remarks.append("The subgroups' limits hold together with those of the whole, at that confidence.")
     if result.holdout:
         both = confidence_after(certificate.delta, certificate.delta_mc, result.holdout.delta)
         remarks.append(
@@ -108,8 +140,9 @@ def _remarks(result: Result) -> list[str]:
             f"before you look at them. If you quote the lower, the confidence is {confidence_percent(max(0.0, both))}."
         )
     if result.config["certify"].get("per_class"):
+        confidence = confidence_percent(result.stated_scoring.confidence)
         by_class = (
-            f"The classes' certificates hold together, with {confidence_percent(certificate.confidence)} confidence. "
+            f"The classes' certificates hold together, with {confidence} confidence. "
             "One minus a class's certificate is a lower limit on its recall: of two classes, the sensitivity and "
             "the specificity."
         )
@@ -122,12 +155,14 @@ def _remarks(result: Result) -> list[str]:
 def summarise_export(record: Export) -> str:
     claim = f"{record.claim} {named(record.deployed, record.files[record.deployed])}"
     parts = [paragraph(claim)]
+    if record.scoring:
+        parts.insert(0, as_text(metrics_table(record.guarantees, record.scoring, {})))
     if record.classes:
         rows = []
         for name, limit in record.classes.items():
             errors, n = errors_and_n(limit)
             rows.append((name, f"{n:,}", f"{errors / n:.4f}", rounded_up(limit.value)))
-        confidence = confidence_percent(record.certificate.confidence)
+        confidence = confidence_percent(record.stated_scoring.confidence)
         together = f"The classes' certificates hold together, with {confidence} confidence."
         parts += [as_text(Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)), together]
     return "\n\n".join([*parts, *conditions(record.assumptions, record.warnings)]) + "\n"

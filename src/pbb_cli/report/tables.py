@@ -6,26 +6,25 @@ from collections.abc import Sequence
 from pbb_cli.report.claims import CAVEAT_COLUMNS, TUNING, caveat_cells, caveats
 from pbb_cli.report.grid import FORMS, Grid, latex_text, markdown_text
 from pbb_cli.report.layout import GROUPED_BY, Layout, arrange
-from pbb_cli.report.measures import COLUMNS, Measure
+from pbb_cli.report.measures import COLUMNS, Measure, metric_columns
 from pbb_cli.report.numbers import confidence_percent
 from pbb_cli.report.other_bounds import NOTE
 from pbb_cli.report.published import Published
 from pbb_cli.store.collection import Run
 
 
-def _columns(more: Sequence[Measure]) -> tuple[Measure, ...]:
-    return COLUMNS[0], *more, *COLUMNS[1:]
+def _columns(layout: Layout, more: Sequence[Measure]) -> tuple[Measure, ...]:
+    runs = [run for group in layout.groups for row in group.rows for run in row.runs]
+    return COLUMNS[0], *metric_columns(runs), *more, *COLUMNS[1:]
 
 
 def grids(layout: Layout, published: Published, more: Sequence[Measure] = ()) -> list[Grid]:
     """One for each group, with the measures that any of its runs has."""
     averaged = any(len(row.runs) > 1 for group in layout.groups for row in group.rows)
     names, count = ("Objective", *layout.columns), ["Runs"] if averaged else []
-    tables = []
+    tables, columns = [], _columns(layout, more)
     for group in layout.groups:
-        measures = [
-            measure for measure in _columns(more) if any(measure.values(row.runs) for row in group.rows)
-        ]
+        measures = [measure for measure in columns if any(measure.values(row.runs) for row in group.rows)]
         header = (*names, *count, *(measure.title for measure in measures), *published.columns)
         rows = tuple(
             (
@@ -44,14 +43,15 @@ def grids(layout: Layout, published: Published, more: Sequence[Measure] = ()) ->
 def _flat_grid(layout: Layout, published: Published, more: Sequence[Measure]) -> Grid:
     """All groups in one table, with one number in each cell."""
     names = (*GROUPED_BY, "objective", *layout.columns)
-    numbers = [name for measure in _columns(more) for name in (measure.key, f"{measure.key}_sd")]
+    columns = _columns(layout, more)
+    numbers = [name for measure in columns for name in (measure.key, f"{measure.key}_sd")]
     rows = tuple(
         (
             *group.names,
             row.objective,
             *row.settings,
             str(len(row.runs)),
-            *(cell for measure in _columns(more) for cell in measure.cells(row.runs, extra_places=2)),
+            *(cell for measure in columns for cell in measure.cells(row.runs, extra_places=2)),
             *published.cells((*group.names, row.objective)),
             *caveat_cells([run.result for run in row.runs]),
         )
@@ -62,12 +62,17 @@ def _flat_grid(layout: Layout, published: Published, more: Sequence[Measure]) ->
 
 
 def legend(runs: Sequence[Run]) -> str:
-    confidences = sorted({run.result.error_certificate.confidence for run in runs if run.result.certificate})
+    confidences = sorted({run.result.stated_scoring.confidence for run in runs if run.result.certificate})
     more = f" {TUNING}" if any(run.result.validation for run in runs) else ""
     if any(run.result.config["dataset"].get("binary") for run in runs):
         more += " A binary task's figures are about examples of its own classes only."
     if any(run.result.data.rows for run in runs):
         more += " With dataset.group, a figure is a mean over groups, and the groups must be independent."
+    if any(run.result.scoring for run in runs):
+        more += (
+            " A run of method=auto or pbb assess is about one fixed model, and not a stochastic predictor. The metrics "
+            "of one run hold together. A recall, specificity, precision, coverage or within is a lower limit."
+        )
     if conditions := caveats([run.result for run in runs]):
         more += f" {conditions}"
     if not confidences:

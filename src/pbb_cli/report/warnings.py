@@ -3,7 +3,12 @@
 import math
 
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.store.result import DataSummary, Result
+from pbb_cli.losses.guarantees import in_own_units
+from pbb_cli.losses.scoring import ANSWERED_ERROR
+from pbb_cli.report.numbers import amount
+from pbb_cli.settings.metrics import METRICS
+from pbb_cli.store.export_folder import Limit
+from pbb_cli.store.result import MODEL, DataSummary, Result
 
 _FALSE_ALARM = 0.01
 
@@ -11,27 +16,48 @@ _FALSE_ALARM = 0.01
 def warnings_about(result: Result) -> list[str]:
     if not result.certificate:
         return []
-    value, data, found = result.error_certificate.value, result.data, []
-    error = result.test_error()
-    if error is not None and 1 - kl_inverse(1 - error, -math.log(_FALSE_ALARM) / data.n_test) > value:
-        found.append(
-            f"The test error, {error:.1%}, is significantly above the certificate. The test data comes from "
-            "another source, or the training examples are not independent. Train on a random sample of the data "
-            "that the model will meet, and set dataset.group if rows are related."
-        )
-    if result.error_certificate.predictor == "stochastic":
-        found += no_better_than_guessing(value, data)
+    found = _contradicted_by_the_test(result)
+    if result.stated_scoring.metrics == ("error",) and result.error_certificate.predictor in (
+        "stochastic",
+        MODEL,
+    ):
+        found += no_better_than_guessing(result.error_certificate, result.data)
     return found
 
 
-def no_better_than_guessing(certificate: float, data: DataSummary) -> list[str]:
+def _contradicted_by_the_test(result: Result) -> list[str]:
+    """Of the metrics that are means over all the examples, since only for those is the test's n known."""
+    tests, scoring = result.test or {}, result.stated_scoring
+    risks = tests.get(MODEL) or tests.get("stochastic", {})
+    for name in scoring.metrics:
+        metric, key = METRICS[name], scoring.loss_name(name)
+        if metric.needs == "a positive class" or key == ANSWERED_ERROR or key not in risks:
+            continue
+        least = 1 - kl_inverse(1 - risks[key], -math.log(_FALSE_ALARM) / result.data.n_test)
+        if least > result.certificate[key].value:
+            value = in_own_units(name, risks[key], scoring)
+            return [
+                f"The test {name}, {f'{value:.1%}' if metric.is_share else amount(value)}, is significantly "
+                f"{'below' if metric.higher_is_better else 'above'} the certificate. The test data comes from "
+                "another source, or the training examples are not independent. Train on a random sample of the data "
+                "that the model will meet, and set dataset.group if rows are related."
+            ]
+    return []
+
+
+def no_better_than_guessing(certificate: Limit, data: DataSummary) -> list[str]:
     if not data.class_counts:
         return []
     _, name = max(zip(data.class_counts, data.classes, strict=True))
-    if certificate < (guess := data.error_of_guessing):
+    if certificate.value < (guess := data.error_of_guessing):
         return []
+    advice = (
+        "Try more data or another prior; for a rare class, use certify.per_class=true with "
+        "train.class_weights=balanced."
+    )
+    if certificate.predictor == MODEL:
+        advice = "Use more data or, for a rare class, certify its recall and precision."
     return [
         f"The certificate is no better than always guessing the commonest class, {name}, which is wrong "
-        f"{guess:.1%} of the time. Try more data or another prior; for a rare class, use "
-        "certify.per_class=true with train.class_weights=balanced."
+        f"{guess:.1%} of the time. {advice}"
     ]

@@ -5,6 +5,7 @@ A method, data set, architecture, prior or optimiser adds its own keys in a clas
 
 from typing import ClassVar, Literal, Self
 
+from pbb_cli.settings.metrics import METRICS, Requirement, parse_requirement
 from pbb_cli.settings.section import Section, setting
 
 Label = int | str
@@ -29,7 +30,11 @@ NETWORK_SECTIONS = (
     "test",
 )
 ARITHMETIC_KEYS = ("train.precision", "train.kernels", "train.cuda_graph")
-CONFIDENCE_KEYS = ("certify.enabled", "certify.delta", "certify.delta_mc")
+CONFIDENCE_KEYS = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
+METRIC_KEYS = tuple(
+    f"certify.{name}"
+    for name in ("metrics", "positive", "threshold", "abstain", "costs", "cap", "tolerance", "per_class")
+)
 
 _BATCH_SIZE = "auto, or a whole number from 1 to 1e9"
 
@@ -40,6 +45,10 @@ class MethodConfig(Section):
     WHY_IT_REFUSES: ClassVar[str] = "it has no such option"
     HAS_BOUND: ClassVar[bool] = True
     LEARNS_FROM_TASKS: ClassVar[bool] = False  # its units are tasks, and its bound counts their rows too
+    CERTIFIES_METRICS: ClassVar[bool] = False  # other than the error rate. Its `Fitted` has a `subject`.
+    REGRESSES: ClassVar[bool] = False
+    IS_FIXED: ClassVar[bool] = False  # it certifies one predictor, which has not seen the bound set
+    TAKES_PREDICTIONS: ClassVar[bool] = False  # of a model from elsewhere
 
     name: str = setting("The learner, and the bound that certifies it.")
 
@@ -73,6 +82,9 @@ class VectorMethodConfig(MethodConfig):
 
 
 class DatasetConfig(Section):
+    HOLDS_NUMBERS: ClassVar[bool] = False  # whether its target may be numeric
+    HOLDS_PREDICTIONS: ClassVar[bool] = False  # of a model from elsewhere, in place of inputs
+
     name: str = setting("The data to train and certify on.")
     root: str | None = setting(
         "A folder to look for the data in, and to download or cache into.", optional=True
@@ -98,6 +110,7 @@ class DatasetConfig(Section):
         must_be="a list of at least two labels; quote those that look like true or null: \"['true','false']\"",
         min_length=2,
     )
+    regression: bool = setting("The target is a number, and not a class.", default=False)
     mean: float | None = setting(
         "Inputs become (x − mean) / std. If both are null, they are measured on the prior set.",
         ge=-1e30,
@@ -135,6 +148,11 @@ class DatasetConfig(Section):
             return self.READS
         keys = (*self.READS, "dataset.tasks", "dataset.task_size", "dataset.task")
         return (*keys, "dataset.moved_pixels") if self.family == "permuted_pixels" else keys
+
+    @property
+    def holds_scores(self) -> bool:
+        """Of a model from elsewhere, which need a threshold to become predictions."""
+        return False
 
     @property
     def reads_as_format1(self) -> bool:
@@ -427,11 +445,76 @@ class CertifyConfig(Section):
         "A bound of your own, which is shown as unverified: `module:function` or `FILE.py:function`.",
         default=None,
     )
+    metrics: tuple[str, ...] | None = setting(
+        "What to certify. The limits hold together. By default it is the metrics that are required, or else `error`, "
+        "or `absolute_error` in regression.",
+        default=None,
+        must_be=f"a list of {', '.join(METRICS)}",
+        min_length=1,
+    )
+    require: tuple[str, ...] = setting(
+        "Requirements that the limits must meet, or the exit status is 1. `--require` sets this.",
+        default=(),
+        must_be="a list such as \"['recall>=0.8']\"",
+    )
+    positive: Label | bool | None = setting(
+        "The class that recall, specificity, precision and a threshold are about. By default it is 1, true or yes.",
+        default=None,
+    )
+    threshold: float | Literal["auto"] | None = setting(
+        "Predict the positive class when its probability reaches this. `auto` chooses it to meet the requirements, "
+        "and the certificate pays for that.",
+        default=None,
+        must_be="auto, or a number",
+    )
+    abstain: float | None = setting(
+        "Give no answer unless the likeliest class has at least this probability.", default=None, gt=0, lt=1
+    )
+    costs: tuple[tuple[float, ...], ...] | None = setting(
+        "The cost of each prediction, with a row for each true class and a column for each predicted one.",
+        default=None,
+        must_be="a matrix such as '[[0,1],[5,0]]'",
+    )
+    cap: float | None = setting(
+        "In regression, a larger error counts as this much. By default it is the range of the prior set's targets, "
+        "without the outer 1% at each end.",
+        default=None,
+        ge=1e-30,
+        le=1e30,
+    )
+    tolerance: float | None = setting(
+        "The error that the metric `within` allows. By default it is `certify.cap`.",
+        default=None,
+        ge=1e-30,
+        le=1e30,
+    )
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [parse_requirement(text) for text in self.require]
+
+    @property
+    def named_metrics(self) -> tuple[str, ...]:
+        """Those that are listed, required or implied by another key."""
+        implied = {"cost": self.costs, "coverage": self.abstain, "within": self.tolerance}
+        names = [*(self.metrics or ()), *(each.metric.name for each in self.requirements)]
+        names += [name for name, value in implied.items() if value is not None]
+        if "coverage" in names:  # either says little without the other
+            names.append("error")
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def has_given_constants(self) -> bool:
+        """Numbers in the loss or the decision that the user chose, and that nothing pays for."""
+        return any((self.cap, self.tolerance, self.costs, self.abstain, isinstance(self.threshold, float)))
 
     @property
     def aim(self) -> str:
         """The settings that an objective reads."""
-        return f"certify.bound={self.bound} certify.delta={self.delta}"
+        aim = f"certify.bound={self.bound} certify.delta={self.delta}"
+        if self.named_metrics[:1] in (("squared_error",), ("within",)):
+            aim += f" certify.metrics=[{self.named_metrics[0]}]"
+        return f"{aim} certify.cap={self.cap}" if self.cap else aim
 
 
 class EvaluationConfig(Section):
@@ -461,6 +544,15 @@ class Config(Section):
 
     def is_read_by_method(self, key: str) -> bool:
         return bool({key, key.partition(".")[0]} & set(self.method.reads(self)))
+
+    @property
+    def stated_metrics(self) -> tuple[str, ...]:
+        return self.certify.named_metrics or ("absolute_error" if self.dataset.regression else "error",)
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether the run certifies a list of metrics, as opposed to the claims that its method makes by itself."""
+        return self.method.IS_FIXED or self.stated_metrics != ("error",) or self.certify.threshold is not None
 
     @property
     def tunes_prior(self) -> bool:

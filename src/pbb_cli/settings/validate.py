@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pbb_cli import components
 from pbb_cli.errors import InputError
+from pbb_cli.settings.check_metrics import check_metrics
 from pbb_cli.settings.keys import all_keys, keys_of
 from pbb_cli.settings.own import GROUPS, SECTIONS, settings_class
 from pbb_cli.settings.schema import Config, PriorConfig
@@ -61,6 +62,7 @@ def validate(values: Mapping[str, Any]) -> Config:
     _check_name("certify.method", config.certify.method, ["auto", *components.names("estimator")])
     check_device(config.device)
     _check_combinations(config)
+    check_metrics(config)
     if config.objective.target:
         config = replace(config, objective=replace(config.objective, name="custom"))
     if config.prior.validation is None:

@@ -10,9 +10,12 @@ from pydantic import TypeAdapter
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
+from pbb_cli.losses import ZERO_ONE
+from pbb_cli.losses.guarantees import Guarantee, check_guarantees, guarantees_of
+from pbb_cli.losses.scoring import Scoring
 from pbb_cli.runtime.atomic import PARTIAL_FILES
 from pbb_cli.store.documents import read_document
-from pbb_cli.store.result import Holdout
+from pbb_cli.store.result import MODEL, Holdout
 from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder, sha256_of
 
 MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
@@ -48,9 +51,12 @@ class Export:
     created: str | None = None
     folder: str = DEFAULT_NAME  # its name when it was written, which the page's command uses
     environment: dict[str, str | int] = field(default_factory=dict)
+    # If it certifies a list of metrics. `certificate` is then that of the first.
+    scoring: Scoring | None = None
+    metrics: dict[str, Certificate] = field(default_factory=dict)  # by the name of the loss
 
     def __post_init__(self) -> None:
-        if self.predictor not in ("draw", "prior"):
+        if self.predictor not in ("draw", "prior", MODEL):
             raise ValueError("it names an unknown predictor")
         are_known = self.files.keys() <= {TENSORS, GRAPH} and self.companions.keys() <= {
             PAGE,
@@ -59,11 +65,27 @@ class Export:
         }
         if not are_known or TENSORS not in self.files:
             raise ValueError("it names an unknown file, or no network")
-        for limit in (self.certificate, *self.classes.values()):
+        for limit in (self.certificate, *self.classes.values(), *self.metrics.values()):
+            terms = 2 if limit.bound == "ratio" else 1
             if not (
-                0 <= limit.value <= 1 and 0 < limit.confidence < 1 and len(as_certificate(limit).terms) == 1
+                0 <= limit.value <= 1
+                and 0 < limit.confidence < 1
+                and len(as_certificate(limit).terms) == terms
             ):
                 raise ValueError("a certificate is out of range")
+        if self.scoring:
+            check_guarantees(self.metrics, self.scoring)
+            if self.certificate != self.guarantees[0].certificate:
+                raise ValueError("its certificate is not that of its first metric")
+
+    @property
+    def stated_scoring(self) -> Scoring:
+        return self.scoring or Scoring(metrics=("error",), confidence=self.certificate.confidence)
+
+    @property
+    def guarantees(self) -> list[Guarantee]:
+        certificates = self.metrics if self.scoring else {ZERO_ONE.name: as_certificate(self.certificate)}
+        return guarantees_of(certificates, self.stated_scoring)
 
     @property
     def deployed(self) -> str:

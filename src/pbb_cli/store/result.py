@@ -7,12 +7,16 @@ from pbb_cli.bounds.certificate import Certificate, Measurement
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.losses import ZERO_ONE
+from pbb_cli.losses.guarantees import Guarantee, check_guarantees, guarantees_of
+from pbb_cli.losses.scoring import Scoring
 
 Risks = dict[str, float]  # by the name of the loss
 
 HOLDOUT = (
     "holdout"  # the key of the certificate of the prior's mean. The stochastic predictor's are named by loss.
 )
+
+MODEL = "model"  # the name of a method's predictor, if it is one fixed model
 
 
 def class_key(name: str) -> str:
@@ -114,6 +118,7 @@ class Findings:
     remarks: tuple[str, ...] = ()
     has_bound: bool = True  # false if the method has no bound
     trained_with: dict[str, str | int] = field(default_factory=dict)  # as the weights file says
+    scoring: Scoring | None = None  # if the certificates are those of a list of metrics
 
     @property
     def certificates(self) -> dict[str, Certificate]:
@@ -122,11 +127,27 @@ class Findings:
 
     @property
     def error_certificate(self) -> Certificate:
-        """The run's main claim, if it has any."""
+        """Of the error rate, which a run has unless it lists other metrics."""
         return self.certificate[ZERO_ONE.name]
 
-    def test_error(self, predictor: str = "stochastic") -> float | None:
-        return self.test[predictor][ZERO_ONE.name] if self.test and predictor in self.test else None
+    @property
+    def main_certificate(self) -> Certificate:
+        """Of the first metric, if the run has any."""
+        return self.guarantees[0].certificate
+
+    @property
+    def stated_scoring(self) -> Scoring:
+        """Of a certified run. One that lists no metrics has the error rate alone."""
+        return self.scoring or Scoring(metrics=("error",), confidence=self.error_certificate.confidence)
+
+    @property
+    def guarantees(self) -> list[Guarantee]:
+        return guarantees_of(self.certificate, self.stated_scoring) if self.certificate else []
+
+    def test_error(self, predictor: str | None = None) -> float | None:
+        """By default, of the predictor that is certified."""
+        tests = self.test or {}
+        return tests.get(predictor or (MODEL if MODEL in tests else "stochastic"), {}).get(ZERO_ONE.name)
 
 
 @dataclass(frozen=True)
@@ -171,26 +192,33 @@ class Result(Findings, _Provenance):
             raise ValueError("a class's count is out of range")
         if self.profile and not (self.data.form and self.profile.fits(self.data.form)):
             raise ValueError("the profile is not that of the model's inputs")
-        if "seed" not in self.config or "total" not in self.seconds or not self.data.classes:
+        is_regression = bool(self.data.form and self.data.form.target)
+        if (
+            "seed" not in self.config
+            or "total" not in self.seconds
+            or not (self.data.classes or is_regression)
+        ):
             raise ValueError("the seed, the total time or the classes are missing")
-        if self.has_bound and self.test is not None and "stochastic" not in self.test:
+        if self.has_bound and not self.scoring and self.test is not None and "stochastic" not in self.test:
             raise ValueError("the stochastic predictor's test error is missing")
         risks = [
             *(self.test or {}).values(),
             *([self.validation.mean, self.validation.stochastic] if self.validation else []),
         ]
-        probabilities = [
-            value for by_loss in risks for value in (by_loss.get(ZERO_ONE.name, -1), *by_loss.values())
-        ]
+        probabilities = [value for by_loss in risks for value in by_loss.values()]
+        if not self.scoring:
+            probabilities += [by_loss.get(ZERO_ONE.name, -1) for by_loss in risks]
         probabilities += self.unverified.values()
         if HOLDOUT in self.certificate:
             raise ValueError("the hold-out bound is not in its place")
         if self.certificate and not self.has_bound:
             raise ValueError("it has a certificate, and says that its method has no bound")
-        if self.certificate and ZERO_ONE.name not in self.certificate:
+        if self.certificate and self.scoring:
+            check_guarantees(self.certificate, self.scoring)
+        elif self.certificate and ZERO_ONE.name not in self.certificate:
             raise ValueError("the certificate of the 0-1 loss is missing")
         for entry in self.certificate.values():
-            if not (entry.confidence < 1 and entry.is_whole):
+            if not (0 < entry.confidence < 1 and entry.is_whole):
                 raise ValueError("a certificate lacks some of its terms, or claims certainty")
             probabilities += [entry.value, entry.confidence]
         probabilities += [self.holdout.value] if self.holdout else []

@@ -31,6 +31,8 @@ class WeightsHeader:
     has_own_noise: bool = False  # false in format 1, whose draws follow from `seed` alone
     trained_with: dict[str, str | int] = field(default_factory=dict)  # format 1 does not say
     trained_for: str = ""  # the certificate that training aimed at. `pbb certify` may ask for another.
+    prior_units: int = 0  # the size of the prior set, if the method grew it
+    remarks: tuple[str, ...] = ()  # on what the method chose, for its `Description`
 
 
 @dataclass(frozen=True)

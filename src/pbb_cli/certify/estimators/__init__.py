@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pbb_cli.bounds.certificate import MonteCarlo
+from pbb_cli.bounds.monte_carlo import Histogram
 from pbb_cli.certify.claims import Sampled
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifyConfig
@@ -17,6 +18,7 @@ class Estimate:
     n: int
     mean: float
     monte_carlo: MonteCarlo | None = None  # if it is not exact
+    histogram: Histogram | None = None  # of the units' losses, if they are exact and not all 0 or 1
 
 
 class Estimator(ABC):

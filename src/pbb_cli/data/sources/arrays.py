@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset, RawExamples
+from pbb_cli.data.labels import MAX_TARGET
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import DatasetConfig
@@ -22,6 +23,7 @@ _MOST_CHANNELS = 4
 
 class Settings(DatasetConfig):
     READS = ("dataset.path",)
+    HOLDS_NUMBERS = True
 
     channels: Literal["auto", "first", "last"] = setting(
         "Which axis of colour images holds the channels.", default="auto"
@@ -34,10 +36,10 @@ def load(config: Settings, progress: Progress) -> Dataset:
     path = Path(config.path)
     try:
         arrays = _read(path)
-        train = _examples(arrays, "x", "y", config.channels)
+        train = _examples(arrays, "x", "y", config)
         if not {"x_test", "y_test"} & arrays.keys():
             return Dataset(train, None)
-        test = _examples(arrays, "x_test", "y_test", config.channels)
+        test = _examples(arrays, "x_test", "y_test", config)
         if test.inputs.shape[1:] != train.inputs.shape[1:]:
             raise InputError("the examples in x and x_test differ in shape. Give them one shape.")
     except InputError as error:
@@ -77,10 +79,13 @@ def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray
         raise InputError(f"{error.strerror}. Check dataset.path.") from None
 
 
-def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, channels: str) -> RawExamples:
+def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: Settings) -> RawExamples:
     if x not in arrays or y not in arrays:
         raise InputError(f"it has only one of {x} and {y}. Save both or neither.")
-    inputs, labels = as_inputs(arrays[x], x, channels), _labels(arrays[y], y)
+    inputs, labels = (
+        as_inputs(arrays[x], x, config.channels),
+        _labels(arrays[y], y, are_numbers=config.regression),
+    )
     if len(inputs) != len(labels):
         raise InputError(f"{x} has {len(inputs)} examples and {y} has {len(labels)}. Give each a label.")
     return RawExamples(inputs, labels)
@@ -110,17 +115,24 @@ def as_inputs(array: NDArray[Any], key: str, channels: str) -> NDArray[Any]:
     return array.transpose(0, 3, 1, 2) if array.ndim == 4 and channels == "last" else array
 
 
-def _labels(array: NDArray[Any], key: str) -> NDArray[Any]:
+def _labels(array: NDArray[Any], key: str, *, are_numbers: bool) -> NDArray[Any]:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
         raise InputError(f"{key} has shape {array.shape}. Give one label for each example (one-hot: argmax).")
+    if are_numbers:
+        if array.dtype.kind not in "buif" or not (np.abs(array.astype(np.float64)) <= MAX_TARGET).all():
+            raise InputError(f"{key} must hold numbers within ±{MAX_TARGET:g}, with none missing.")
+        return array.astype(np.float64)
     if array.dtype.kind == "S":
         return np.char.decode(array, "utf-8", "backslashreplace")
     if array.dtype.kind == "U":
         return array
     if array.dtype.kind not in "buif" or not (np.isfinite(array).all() and (array % 1 == 0).all()):
-        raise InputError(f"{key} has missing or fractional values. Labels must be integers or text.")
+        raise InputError(
+            f"{key} has missing or fractional values. Labels must be integers or text. To predict a number, set "
+            "dataset.regression=true."
+        )
     if not (np.abs(array.astype(np.float64)) < 2.0**63).all():
         raise InputError(f"{key} has values too large for labels. Save {key}.astype(str).")
     return array.astype(np.int64)

@@ -43,6 +43,7 @@ _HEADINGS = {
 
 class Settings(TableSettings):
     READS = ("dataset.path", "dataset.test_path", "dataset.group")
+    HOLDS_NUMBERS = True
 
     numeric: tuple[Label, ...] = setting("Columns to read as numbers, by name or position.", default=())
     categorical: tuple[Label, ...] = setting("Columns to read as categories.", default=())

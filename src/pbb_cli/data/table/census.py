@@ -37,7 +37,17 @@ def _is_comment(cells: Sequence[str]) -> bool:
 class Census:
     """The labels of a whole file. `no_label` lists the words that stand for a missing one."""
 
-    def __init__(self, table: Table, target: int, no_label: Sequence[str], declared: Sequence[str]) -> None:
+    def __init__(
+        self,
+        table: Table,
+        target: int,
+        no_label: Sequence[str],
+        declared: Sequence[str],
+        *,
+        are_numbers: bool = False,
+    ) -> None:
+        """If the labels `are_numbers`, as in regression, few recur, so any number counts as one."""
+        self._are_numbers = are_numbers
         self.table, self.target, self.contents, self._no_label = table, target, Contents(table), no_label
         self._as_label = functools.cache(self._spell_label)
         self._labels = convert.words(table.columns[target], no_label)
@@ -78,7 +88,7 @@ class Census:
         }
 
     def is_a_class(self, label: str) -> bool:
-        return label in self._in_table
+        return label in self._in_table or (self._are_numbers and convert.looks_numeric(label))
 
     def classes_above_header(self) -> set[str]:
         """Labels that several titles share, as they do if a class was sorted to the top."""
@@ -194,7 +204,7 @@ class Census:
 
     def _is_unlike_a_class(self, text: str) -> bool:
         classes = [label for label, count in self._counts.items() if label and count > 1]
-        if all(map(convert.looks_numeric, classes)):
+        if self._are_numbers or all(map(convert.looks_numeric, classes)):
             return not convert.looks_numeric(text)
         return text.startswith("#") or len(text.split()) > max(len(label.split()) for label in classes)
 

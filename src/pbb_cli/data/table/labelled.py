@@ -73,7 +73,7 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
     with blaming(path):
         # The title and the header are guessed afresh, since they often differ between the two files.
         expected = Expectation(names if by_name else (), cautious=True)
-        if not config.reads_as_format1:
+        if not (config.reads_as_format1 or config.regression):
             expected = replace(expected, is_example=holding_any(np.unique(train.examples.labels).tolist()))
         table = read_table(path, replace(config, skip_rows=None, header="auto"), expected)
         columns = match_columns(table, names, by_name=by_name, target=train.target)
@@ -84,6 +84,8 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
         config = replace(config, sources=())  # test tasks are of the target environment
         group = train.group if train.group in columns else None
         test = _labelled(path, Sample(table), columns, train.target, group, config)
+        if config.regression:
+            return test
         labels = targets.spelt_as(test.examples.labels, train.examples.labels)
         return replace(test, examples=replace(test.examples, labels=labels))
 
@@ -98,9 +100,13 @@ def _labelled(
 ) -> LabelledTable:
     table, assumptions = sample.table, sample.assumptions
     log.info("Read %s: %s; %d rows and %d columns", path.name, table.understood, len(table), len(table.names))
-    labels = targets.read_labels(columns[target], target, config)
-    rows = np.flatnonzero(labels != "")
-    warnings = targets.warn_of_gaps(columns[target], target, labels, config)
+    labels = (targets.read_numbers if config.regression else targets.read_labels)(
+        columns[target], target, config
+    )
+    is_gap = np.isnan(labels) if config.regression else labels == ""
+    if not len(rows := np.flatnonzero(~is_gap)):
+        raise InputError(f"its target, column {target}, is empty. Set dataset.target to another column.")
+    warnings = targets.warn_of_gaps(columns[target], target, is_gap, config)
     if len(rows) < len(table):
         assumptions += (
             "Rows without a label were left out, so the model is used on rows like those that have one.",

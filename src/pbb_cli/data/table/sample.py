@@ -32,7 +32,11 @@ def target_of(table: Table, config: TableSettings) -> int:
 def read_sample(path: Path, config: TableSettings) -> Sample:
     def census_of(table: Table) -> Census:
         return Census(
-            table, target_of(table, config), targets.no_label(config), targets.declared_labels(config)
+            table,
+            target_of(table, config),
+            targets.no_label(config),
+            targets.declared_labels(config),
+            are_numbers=config.regression,
         )
 
     expected = Expectation([str(name) for name in (config.target, config.group) if name], cautious=False)

@@ -11,16 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pbb_cli.data.labels import MAX_CLASSES
+from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
+from pbb_cli.data.table.columns import DECIMALS, guess_decimals
 from pbb_cli.data.table.meaning import meaning, positions_in
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
 
-_MOST_FRACTIONS, _MOST_INTEGERS, _LONGEST_LABEL = 12, 30, 500
+LONGEST_LABEL = 500
+_MOST_FRACTIONS, _MOST_INTEGERS = 12, 30
 _RARE = 0.01
 
 
@@ -55,7 +57,7 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     """Text, which is empty where a row has no label."""
     words = convert.words(cells, no_label(config), decomposed=config.decomposes_accents)
     distinct = pc.unique(words)
-    if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > _LONGEST_LABEL:
+    if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > LONGEST_LABEL:
         raise InputError(
             f"its target, column {name}, holds long text. Set dataset.target to a column of classes."
         )
@@ -64,12 +66,28 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
 
 
-def warn_of_gaps(cells: Cells, name: str, labels: NDArray[Any], config: TableSettings) -> tuple[str, ...]:
+def read_numbers(cells: Cells, name: str, config: TableSettings) -> NDArray[np.float64]:
+    """NaN where a cell is missing. Any other cell must be a number, since leaving it out could hide an error."""
+    missing = no_label(config)
+    mark = DECIMALS.get(config.decimal) or guess_decimals({name: cells}, missing, None)[name]
+    values = convert.numbers(cells, missing, mark)
+    unread = np.flatnonzero(~(np.abs(values) <= MAX_TARGET) & convert.is_present(cells, missing))
+    if len(unread):
+        raise InputError(
+            f"column {name} must hold numbers, and data row {unread[0] + 1:,} has "
+            f"{cells[unread[0]].as_py()!r:.40}. Correct that cell, or name another column."
+        )
+    return np.where(convert.is_percentage(cells), values / 100, values)
+
+
+def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSettings) -> tuple[str, ...]:
     """Leaving out a class by mistake would lower the certificate, so a common word such as NA must be confirmed."""
-    gaps = np.flatnonzero(labels == "")
+    gaps = np.flatnonzero(is_gap)
     spelt = Counter(convert.words(cells.take(gaps), ()).to_pylist()) if len(gaps) else Counter()
     word = max((word for word in spelt if word), key=lambda word: spelt[word], default=None)
-    if word and config.missing is None and spelt[word] > max(2, _RARE * len(labels)):
+    if config.regression:  # no word can be a number
+        word = None
+    if word and config.missing is None and spelt[word] > max(2, _RARE * len(is_gap)):
         raise InputError(
             f"{spelt[word]:,} rows have {word!r} in the target, column {name}. If that is a class, list "
             f"dataset.classes. If it means no label, set dataset.missing=\"['{word}']\"."
@@ -92,8 +110,9 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
         )
         if count > most:
             raise InputError(
-                f"its target, column {name}, looks continuous: {count:,} different numbers. pbb certifies "
-                "classification. Set dataset.target to a column of classes, bin this one, or list dataset.classes."
+                f"its target, column {name}, looks continuous: {count:,} different numbers. To predict a "
+                "number, set dataset.regression=true. Otherwise set dataset.target to a column of classes, or list "
+                "dataset.classes."
             )
     if count > MAX_CLASSES or count > max(_MOST_INTEGERS, rows / 2):
         raise InputError(

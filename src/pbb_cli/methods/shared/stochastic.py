@@ -21,12 +21,14 @@ from pbb_cli.certify.claims import (
     holdout_claim,
     simple_claim,
 )
+from pbb_cli.certify.decision import decider
 from pbb_cli.certify.measure import risks_of
+from pbb_cli.certify.metrics import Subject, measured_metrics, scoring_of
 from pbb_cli.certify.predictors import Predictor
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, RunError
-from pbb_cli.losses import LOSSES, ZERO_ONE, Loss
+from pbb_cli.losses import LOSSES, ZERO_ONE
 from pbb_cli.methods.base import Description, Exported, Fitted, FixedNetwork, Method
 from pbb_cli.networks.build import open_model, signature
 from pbb_cli.networks.posterior import Fit
@@ -96,11 +98,13 @@ class StochasticNetwork(Fitted):
         self.frozen = one_draw_of(model.network, model.posterior)
         tail, posterior, settings = self.prefix.tail, model.posterior, self.context.config.test
         vote = majority_logits if settings.vote == "majority" else ensemble_logits
-        self._on_features: Mapping[str, Predictor] = {
+        self._on_features: dict[str, Predictor] = {
             "stochastic": lambda features, stream: StochasticPredictor(tail, posterior)(features, stream),
             "mean": lambda features, stream: tail.outputs(posterior.mean, features),
             "ensemble": lambda features, stream: vote(tail, posterior, features, stream, settings.ensemble),
         }
+        if self.context.schema.target:  # numbers cannot be voted on
+            del self._on_features["ensemble"]
         self.predictors = {name: self._on_inputs(predictor) for name, predictor in self._on_features.items()}
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
@@ -112,23 +116,39 @@ class StochasticNetwork(Fitted):
             kl=kl_divergence(self.model.posterior, self.model.prior),
             log_union=self.header.log_union,
         )
-        claims = [simple_claim(loss, evidence, self._bound(loss, examples.n, validation)) for loss in LOSSES]
+        claims = [
+            simple_claim(loss, evidence, self._bound(loss.name, examples.n, validation)) for loss in LOSSES
+        ]
         if config.per_class:
-            whole = simple_claim(ZERO_ONE, evidence, self._bound(ZERO_ONE, examples.n, None))
+            whole = simple_claim(ZERO_ONE, evidence, self._bound(ZERO_ONE.name, examples.n, None))
             claims += for_each_class(whole, self.context.schema.classes).values()
         return claims + self.holdout_claims(examples)
+
+    def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
+        sampler, features = (
+            StochasticPredictor(self.prefix.tail, self.model.posterior),
+            self.prefix.features(examples),
+        )
+        return Subject(
+            name="stochastic",
+            schema=self.context.schema,
+            evaluation=Sampled(sampler, self.context.config.certify.draws, examples=features, losses=()),
+            bound_for=lambda loss: self._bound(loss, examples.n, validation),
+            kl=kl_divergence(self.model.posterior, self.model.prior),
+            log_union=self.header.log_union,
+        )
 
     def holdout_claims(self, features: BoundSet) -> list[Claim]:
         return [holdout_claim(self._prior_mean, features)] if self.context.config.prior.IS_LEARNT else []
 
-    def _bound(self, loss: Loss, n: int, validation: Validation | None) -> Bound:
+    def _bound(self, loss: str, n: int, validation: Validation | None) -> Bound:
         config = self.context.config.certify
         if config.bound == "kl":
             return KlBound()
-        if validation is None:
+        if validation is None or loss not in validation.mean:
             return CatoniBound()
         # A small slice with no errors must not promise that there will be none.
-        risk = max(validation.mean[loss.name], 1 / (validation.n + 2))
+        risk = max(validation.mean[loss], 1 / (validation.n + 2))
         nats = _EXPECTED_KL + self.header.log_union
         return CatoniBound([best_constant(expected_risk=risk, expected_kl=nats, n=n, delta=config.delta)])
 
@@ -143,8 +163,8 @@ class StochasticNetwork(Fitted):
         prior = replace(self.model.prior, scale=scales_for(self.model.network, sigma))
         return Validation(
             n=examples.n,
-            mean=risks_of(self._prior_mean(examples.inputs), examples),
-            stochastic=risks_of(self._in_blocks(prior, examples.inputs, stream), examples),
+            mean=self._risks(self._prior_mean(examples.inputs), examples),
+            stochastic=self._risks(self._in_blocks(prior, examples.inputs, stream), examples),
             sigma=self.header.sigma or None,
         )
 
@@ -183,6 +203,14 @@ class StochasticNetwork(Fitted):
         evidence = Evidence(Exact(module, examples=unseen, losses=[ZERO_ONE]), log_union=log_union)
         claim = replace(simple_claim(ZERO_ONE, evidence, SingleDrawBound(log_ratio)), predictor="draw")
         return FixedNetwork(module, claim, (_FRESH_NOISE,) if may_hold_its_noise else ())
+
+    def _risks(self, outputs: Tensor, examples: Examples) -> Risks:
+        """For classes they take no threshold, which may be chosen only later, on the bound set."""
+        schema = self.context.schema
+        if not schema.target:
+            return risks_of(outputs, examples)
+        scoring = scoring_of(self.context.config, schema)
+        return measured_metrics(decider(scoring, schema, outputs.device)(outputs), examples, scoring, schema)
 
     def _on_inputs(self, predictor: Predictor) -> Predictor:
         return lambda inputs, stream: predictor(self.prefix.outputs(inputs), stream)

@@ -63,7 +63,7 @@ class HeadGradient(RiskGradient):
             )
             return errors, errors.detach()
         logits = self._through(last_name, last_layer, values.float(), variances)
-        return self._loss(logits, chunk.labels), logits.argmax(-1) != chunk.labels
+        return self._judge(logits, chunk.labels)
 
     def _through(
         self, name: str, layer: nn.Module | None, values: Tensor, variances: dict[str, Tensor]

@@ -18,6 +18,7 @@ from pbb_cli.networks.training.head_gradient import HeadGradient
 from pbb_cli.networks.training.layer_axes import MovingAxes, carry_scales_, measuring_epochs
 from pbb_cli.networks.training.noise import TrainingNoise
 from pbb_cli.networks.training.objectives import Objective
+from pbb_cli.networks.training.regression import RegressionLoss
 from pbb_cli.networks.training.risk_gradient import RiskGradient
 from pbb_cli.networks.training.scale_free import ScaleFreeError
 from pbb_cli.runtime.randomness import Stream
@@ -44,7 +45,7 @@ class PosteriorLearner:
         objective: Objective,
         config: TrainConfig,
         *,
-        loss: TrainingLoss = "cross_entropy",
+        loss: TrainingLoss | RegressionLoss = "cross_entropy",
         grid: ScaleGrid | None = None,
         examples: Examples | None = None,
     ) -> None:
@@ -53,6 +54,8 @@ class PosteriorLearner:
         self._grid, self._sizes = grid, grid.sizes(network) if grid else []
         self._objective = objective.to(network.device)
         self._loss = ScaleFreeError().to(network.device) if loss == "scale_free" else objective.loss
+        if isinstance(loss, RegressionLoss):
+            self._loss = loss
         self._head = self._head_of(network, integrates_logits=loss == "zero_one")
         self._risk = self._head or RiskGradient(network, self._loss, Arithmetic.of(config))
         # The number of weights before the head.

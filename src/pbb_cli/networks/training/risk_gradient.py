@@ -72,8 +72,12 @@ class RiskGradient:
 
     def _losses(self, chunk: Examples) -> tuple[Tensor, Tensor]:
         """The loss and the error of each example."""
-        logits = self._outputs(self._network, chunk.inputs)
-        return self._loss(logits, chunk.labels), logits.argmax(-1) != chunk.labels
+        return self._judge(self._outputs(self._network, chunk.inputs), chunk.labels)
+
+    def _judge(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """A numeric target has no error rate, so its loss stands in."""
+        losses = self._loss(outputs, labels)
+        return losses, losses.detach() if labels.is_floating_point() else outputs.argmax(-1) != labels
 
     def _accumulate(self, chunk: Examples, batch_size: int) -> Tensor:
         losses, errors = self._losses(chunk)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
+from pbb_cli.networks.training.regression import RegressionLoss
 from pbb_cli.settings.schema import BatchSize, OptimizerConfig, Schedule
 
 
@@ -34,3 +35,4 @@ class PriorTraining:
     label_smoothing: float
     augmentation: Augmentation
     noise: WeightNoise | None
+    regression: RegressionLoss | None = None  # in place of the cross-entropy

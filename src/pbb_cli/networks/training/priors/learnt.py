@@ -17,6 +17,7 @@ from pbb_cli.networks.training.initialise import initial_weights
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.noise import TrainingNoise
 from pbb_cli.networks.training.priors import PriorTraining, WeightNoise
+from pbb_cli.networks.training.regression import RegressionLoss
 from pbb_cli.networks.training.risk_gradient import RiskGradient
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import Monitor
@@ -37,7 +38,7 @@ class Settings(PriorConfig):
 
 
 class OrdinaryLearner:
-    """Minimises the cross-entropy of one network or, with `noise`, its mean over noisy copies."""
+    """Minimises the cross-entropy, or a regression's loss, of one network or, with `noise`, of noisy copies."""
 
     def __init__(
         self,
@@ -47,8 +48,11 @@ class OrdinaryLearner:
         *,
         smoothing: float = 0.0,
         noise: WeightNoise | None = None,
+        regression: RegressionLoss | None = None,
     ) -> None:
-        self._risk = RiskGradient(network, partial(cross_entropy, smoothing=smoothing), arithmetic)
+        self._risk = RiskGradient(
+            network, regression or partial(cross_entropy, smoothing=smoothing), arithmetic
+        )
         self._noise: TrainingNoise | None = None
         if noise:
             family = cast(Family, components.load("distribution", noise.family))
@@ -81,7 +85,12 @@ def build(
     # He's gain keeps the signal alive through the 15 ReLU layers of the deepest network.
     start = initial_weights(network, training.seed, gain=math.sqrt(2))
     learner = OrdinaryLearner(
-        network, start, training.arithmetic, smoothing=training.label_smoothing, noise=training.noise
+        network,
+        start,
+        training.arithmetic,
+        smoothing=training.label_smoothing,
+        noise=training.noise,
+        regression=training.regression,
     )
     plan = TrainingPlan(
         stage="prior",

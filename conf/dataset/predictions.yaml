@@ -1,0 +1,20 @@
+name: predictions
+path: ???
+target: null
+prediction: null
+score: null
+positive: ${certify.positive}
+group: null
+by: null
+header: auto
+skip_rows: null
+separator: null
+encoding: null
+decimal: auto
+dates: auto
+sheet: null
+missing: null
+sources: []
+# Nothing is scaled, so no rows are set aside to measure it.
+mean: 0.0
+std: 1.0

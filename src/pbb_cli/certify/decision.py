@@ -1,0 +1,85 @@
+"""The last step of a prediction, from a network's outputs to its answer. An export holds it as its last layer."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pbb_cli.certify.claims import Function
+from pbb_cli.data.schema import ABSTAINS, DataSchema, NumericTarget
+from pbb_cli.losses.scoring import Scoring
+
+LAST_LAYER = "decision"  # its name in an export
+
+
+class Decision(nn.Module):
+    """Changes logits so that the largest is the decision. Abstaining is one more column, after the classes.
+
+    The positive class is put above all the others if its probability exceeds the threshold, and otherwise below the
+    best of them. With two classes, that adds a constant to its logit.
+    """
+
+    is_positive: Tensor
+    log_odds: Tensor  # of the threshold
+    least: Tensor  # probability of the likeliest class, for an answer
+
+    def __init__(self, scoring: Scoring, classes: tuple[str, ...]) -> None:
+        super().__init__()
+        self.has_threshold, self.abstains = scoring.threshold is not None, scoring.abstain is not None
+        if scoring.threshold is not None:
+            self.register_buffer("is_positive", torch.tensor([name == scoring.positive for name in classes]))
+            self.register_buffer(
+                "log_odds", torch.tensor([math.log(scoring.threshold / (1 - scoring.threshold))])
+            )
+        if scoring.abstain is not None:
+            self.register_buffer("least", torch.tensor([scoring.abstain]))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        scores = logits - logits.amax(-1, keepdim=True)
+        likeliest = 1 / scores.exp().sum(-1, keepdim=True)
+        if self.has_threshold:
+            others = scores.masked_fill(self.is_positive, -torch.inf)
+            crowd = (others - others.amax(-1, keepdim=True)).exp().sum(-1, keepdim=True).log()
+            scores = torch.where(self.is_positive, scores - crowd - self.log_odds, scores)
+        if self.abstains:
+            scores = torch.cat([scores, scores.amax(-1, keepdim=True) + (self.least - likeliest)], -1)
+        return scores
+
+
+class Rescale(nn.Module):
+    """From a standardised prediction to the target's own units."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, target: NumericTarget) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.tensor([target.centre]))
+        self.register_buffer("spread", torch.tensor([target.spread]))
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return self.centre + self.spread * outputs
+
+
+def last_layer(scoring: Scoring | None, schema: DataSchema) -> nn.Module | None:
+    """None if the largest logit is the answer as it is."""
+    if schema.target:
+        return Rescale(schema.target)
+    if scoring and (scoring.threshold is not None or scoring.abstain is not None):
+        return Decision(scoring, schema.classes)
+    return None
+
+
+def as_decisions(outputs: Tensor, schema: DataSchema) -> Tensor:
+    """From what the last layer gives, to one column. It is NaN where any output is not finite (V5)."""
+    if schema.target:
+        return outputs
+    winners = outputs.argmax(-1, keepdim=True)
+    winners = winners.masked_fill(winners == len(schema.classes), ABSTAINS).float()
+    return winners.where(outputs.isfinite().all(-1, keepdim=True), torch.nan)
+
+
+def decider(scoring: Scoring, schema: DataSchema, device: torch.device) -> Function:
+    """From a network's outputs to decisions."""
+    layer = (last_layer(scoring, schema) or nn.Identity()).to(device)
+    return lambda outputs: as_decisions(layer(outputs), schema)

@@ -1,0 +1,260 @@
+"""The claims behind a list of metrics. They hold together, so each gets an equal share of δ (V9)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from pbb_cli.bounds.certificate import Bound, confidence_after
+from pbb_cli.bounds.conditional import NoExamples, RatioBound, TestedBound, exact_bound
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, SingleDrawBound
+from pbb_cli.certify.claims import Claim, Evidence, Exact, Function, Sampled, for_each_class
+from pbb_cli.certify.decision import decider
+from pbb_cli.certify.measure import mean_loss
+from pbb_cli.data.examples import MAX_SUBGROUPS, BoundSet, Examples
+from pbb_cli.data.labels import find_positive
+from pbb_cli.data.schema import DataSchema
+from pbb_cli.errors import InputError
+from pbb_cli.losses import Loss
+from pbb_cli.losses.decisions import MetricLoss, loss_of
+from pbb_cli.losses.scoring import Scoring, subgroup_key
+from pbb_cli.runtime.randomness import Stream
+from pbb_cli.settings.metrics import METRICS
+from pbb_cli.settings.schema import Config
+from pbb_cli.store.result import Risks
+
+USUAL_THRESHOLD = 0.5
+_BLOCK_SIZE = 25
+
+
+def scoring_of(config: Config, schema: DataSchema) -> Scoring:
+    """What the settings and the prior set decide. A threshold that is still to be chosen is None."""
+    certify, metrics, classes = config.certify, config.stated_metrics, schema.classes
+    threshold = (
+        USUAL_THRESHOLD if certify.threshold is None and config.dataset.holds_scores else certify.threshold
+    )
+    needs_positive = threshold is not None or any(
+        METRICS[name].needs == "a positive class" for name in metrics
+    )
+    if certify.costs and not (
+        len(certify.costs) == len(classes)
+        and {len(row) - len(classes) for row in certify.costs} in ({0}, {1})
+    ):
+        raise InputError(
+            f"certify.costs needs a row for each true class and a column for each predicted one, in the order "
+            f"{', '.join(classes[:12])}. One more column may give the cost of abstaining."
+        )
+    cap = certify.cap or (schema.target.cap if schema.target else None)
+    return Scoring(
+        metrics=metrics,
+        confidence=confidence_after(certify.delta, certify.delta_mc),
+        positive=find_positive(classes, certify.positive) if needs_positive else None,
+        threshold=None if threshold == "auto" else threshold,
+        abstain=certify.abstain,
+        costs=certify.costs,
+        cap=cap if {"absolute_error", "squared_error"} & set(metrics) else None,
+        tolerance=(certify.tolerance or cap) if "within" in metrics else None,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """A predictor whose metrics are to be claimed."""
+
+    name: str
+    schema: DataSchema
+    evaluation: Exact | Sampled  # its examples, and how it is run. The losses are filled in here.
+    # By the name of the loss. None for a fixed predictor that has not seen the examples.
+    bound_for: Callable[[str], Bound] | None = None
+    kl: float = 0.0
+    log_union: float = 0.0
+    # From its outputs to decisions, if they are not a network's.
+    own_decider: Callable[[Scoring], Function] | None = None
+    has_raw_scores: bool = False  # its outputs are one column, which is compared with the threshold exactly
+
+    @property
+    def examples(self) -> BoundSet:
+        return self.evaluation.examples
+
+    def decider(self, scoring: Scoring) -> Function:
+        if self.own_decider:
+            return self.own_decider(scoring)
+        return decider(scoring, self.schema, self.examples.labels.device)
+
+    def outputs(self, stream: Stream) -> Tensor:
+        """For each example. A few examples share a draw, which leaves a mean loss unbiased."""
+        if isinstance(self.evaluation, Exact):
+            return self.evaluation.function(self.examples.inputs)
+        sampler = self.evaluation.sampler
+        units = self.examples.inputs.split(sampler.examples_per_unit)
+        return torch.cat([sampler.in_blocks(unit, stream, _BLOCK_SIZE) for unit in units])
+
+    def with_outputs(self, examples: BoundSet) -> "Subject":
+        """`examples` have outputs in place of inputs, so that the predictor need not be run again."""
+        return replace(self, evaluation=Exact(unchanged, examples=examples, losses=()))
+
+    def run_once(self) -> "Subject":
+        """If it is fixed."""
+        if isinstance(self.evaluation, Sampled):
+            return self
+        return self.with_outputs(
+            replace(self.examples, inputs=self.evaluation.function(self.examples.inputs))
+        )
+
+
+def unchanged(outputs: Tensor) -> Tensor:
+    return outputs
+
+
+@dataclass(frozen=True)
+class Test:
+    """A requirement that the threshold was chosen to pass."""
+
+    level: float  # of the metric's loss
+    log_union: float = 0.0  # the test has e to the minus this of the metric's share of δ
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A threshold, with what it costs if it was chosen on the bound set."""
+
+    scoring: Scoring
+    log_union: float = 0.0  # paid by every claim that is not a test
+    tests: Mapping[str, Test] = field(default_factory=dict)  # by metric
+
+
+@dataclass(frozen=True)
+class OnOutputs:
+    """A loss of decisions, as a loss of the outputs that they are made from."""
+
+    name: str
+    title: str
+    is_binary: bool
+    of_decisions: Callable[[Tensor, Tensor], Tensor]
+    decide: Function
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.of_decisions(self.decide(outputs), targets)
+
+
+def metric_claims(subject: Subject, choice: Choice, *, per_class: bool) -> list[Claim]:
+    """With subgroups, half of δ is for the whole, and they share the other half.
+
+    Given which subgroup each row is in, a subgroup's rows are independent draws from its own source, so δ may be
+    divided by their number. A group of rows may span subgroups, and then that argument fails: so with groups, δ is
+    divided by the most subgroups that there can be.
+    """
+    subject = subject.run_once()
+    claims, examples = whole_claims(subject, choice), subject.examples
+    count = len(examples.subgroups) if examples.groups is None else MAX_SUBGROUPS
+    for name, rows in examples.subgroups.items():
+        part, untested = subject.with_outputs(examples.where(rows)), replace(choice, tests={})
+        claims += [
+            replace(claim, key=subgroup_key(claim.key, name), among=2 * count * claim.among)
+            for claim in _claims(part, untested)
+        ]
+    if per_class:  # they hold together with each other, and an abstention counts as an error
+        scoring = choice.scoring
+        error = loss_of("error", replace(scoring, metrics=("error",)), subject.schema.classes).loss
+        whole = _claim(subject, _on_outputs(error, subject.decider(scoring)), subject.examples, choice)
+        if subject.bound_for:
+            whole = replace(whole, bound=subject.bound_for("one class"))
+        claims += for_each_class(whole, subject.schema.classes).values()
+    return claims
+
+
+def whole_claims(subject: Subject, choice: Choice) -> list[Claim]:
+    """One for each metric, in their order. A fixed `subject` has been run once."""
+    halves = 2 if subject.examples.subgroups else 1
+    return [replace(claim, among=halves * claim.among) for claim in _claims(subject, choice)]
+
+
+def _claims(subject: Subject, choice: Choice) -> list[Claim]:
+    scoring, examples, claims = choice.scoring, subject.examples, []
+    decide = subject.decider(scoring)
+    for metric in scoring.metrics:
+        own = loss_of(metric, scoring, subject.schema.classes)
+        loss, test = _on_outputs(own.loss, decide), choice.tests.get(metric)
+        if own.by_decision and subject.bound_for:
+            claim = _ratio_claim(subject, own, decide, choice)
+        elif own.by_decision:
+            # Given which units the predictor picks, they are independent draws from the source of such units.
+            picked = examples.where(own.counted(decide(examples.inputs), examples.labels))
+            claim = _claim(subject, loss, picked, choice, test)
+        else:
+            counted = examples.where(own.by_label(examples.labels)) if own.by_label else examples
+            claim = _claim(subject, loss, counted, choice, test)
+        claims.append(replace(claim, among=len(scoring.metrics)))
+    return claims
+
+
+def _stream_name(loss: str, choice: Choice) -> str:
+    """It names the checkpoint too, and a tally is worth nothing at another threshold."""
+    threshold = choice.scoring.threshold
+    return f"certify_{loss}" if threshold is None else f"certify_{loss}_at_{threshold}"
+
+
+def _on_outputs(loss: Loss, decide: Function) -> Loss:
+    return OnOutputs(loss.name, loss.title, loss.is_binary, loss, decide)
+
+
+def _claim(
+    subject: Subject, loss: Loss, examples: BoundSet, choice: Choice, test: Test | None = None
+) -> Claim:
+    is_binary, log_union = loss.is_binary and examples.groups is None, subject.log_union + choice.log_union
+    evaluation = replace(
+        subject.evaluation, examples=examples, losses=[loss], name=_stream_name(loss.name, choice)
+    )
+    bound: Bound
+    if examples.n < (MIN_EXAMPLES if subject.bound_for else 1):
+        bound = NoExamples()
+        labels = subject.examples.labels
+        unknown = replace(
+            subject.examples, inputs=torch.full((len(labels), 1), torch.nan, device=labels.device)
+        )
+        worst = OnOutputs(loss.name, loss.title, True, lambda _, labels: torch.ones_like(labels), unchanged)
+        evaluation = Exact(unchanged, examples=unknown, losses=[worst])
+    elif subject.bound_for:
+        bound = subject.bound_for(loss.name)
+    elif test:
+        bound, log_union = TestedBound(test.level, is_binary), test.log_union
+    else:
+        bound = exact_bound(is_binary=is_binary)
+    evidence = Evidence(evaluation, subject.kl, log_union)
+    return Claim(key=loss.name, predictor=subject.name, loss=loss, evidence=(evidence,), bound=bound)
+
+
+def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Choice) -> Claim:
+    assert own.by_decision and subject.bound_for
+    picks, name = own.by_decision, own.loss.name
+
+    def picked_and_wrong(decisions: Tensor, labels: Tensor) -> Tensor:
+        return picks(decisions[..., 0]) * own.loss(decisions, labels)
+
+    def not_picked_and_right(decisions: Tensor, labels: Tensor) -> Tensor:
+        return 1 - picks(decisions[..., 0]) * (1 - own.loss(decisions, labels))
+
+    parts = [
+        OnOutputs(part.__name__, own.loss.title, True, part, decide)
+        for part in (picked_and_wrong, not_picked_and_right)
+    ]
+    evaluation = replace(subject.evaluation, losses=parts, name=_stream_name(name, choice))
+    log_union, plain = subject.log_union + choice.log_union, subject.bound_for(name)
+    return Claim(
+        key=name,
+        predictor=subject.name,
+        loss=own.loss,
+        evidence=tuple(Evidence(evaluation, subject.kl, log_union, part.name) for part in parts),
+        bound=RatioBound(plain.log_ratio if isinstance(plain, SingleDrawBound) else None),
+    )
+
+
+def measured_metrics(decisions: Tensor, examples: Examples, scoring: Scoring, schema: DataSchema) -> Risks:
+    """The mean of each metric's loss, on test or validation examples. A metric with no cases is left out."""
+    decided, risks = Examples(decisions, examples.labels, examples.groups), {}
+    for metric in scoring.metrics:
+        own = loss_of(metric, scoring, schema.classes)
+        if (counted := decided.where(own.counted(decisions, examples.labels))).n:
+            risks[own.loss.name] = mean_loss(own.loss, counted.inputs, counted)
+    return risks

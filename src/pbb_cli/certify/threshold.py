@@ -1,0 +1,191 @@
+"""Chooses a threshold on the bound set, and says what that choice costs (V9).
+
+There are three ways to pay, and each metric pays from its own share of δ:
+
+- For a fixed predictor, a required recall or specificity costs nothing. Both move one way with the threshold, so if
+  any threshold passes the test wrongly, the one at the edge of those that truly fail does too.
+- For a fixed predictor, a required precision is tested down `GRID` by the fallback procedure (Wiens, 2003). Each
+  threshold has a small part of δ, and one that passes hands all that it has to the next.
+- Every other claim holds for all of `GRID` at once, by a union bound.
+
+Whichever threshold is then taken, all the claims about it hold. So the pick itself is free to follow the data.
+"""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Context
+
+import torch
+
+from pbb_cli.bounds.certificate import Bound, Certificate, Measurement, total_delta
+from pbb_cli.bounds.monte_carlo import chernoff_limit
+from pbb_cli.certify.certificates import certify
+from pbb_cli.certify.claims import Sampled
+from pbb_cli.certify.metrics import USUAL_THRESHOLD, Choice, Subject, Test, whole_claims
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.errors import InputError
+from pbb_cli.losses.guarantees import limit_of
+from pbb_cli.losses.scoring import Scoring
+from pbb_cli.runtime.monitor import Monitor
+from pbb_cli.runtime.randomness import Stream
+from pbb_cli.settings.schema import CertifyConfig
+
+_MIDDLE = tuple(step / 100 for step in range(1, 100))
+_LOW = tuple(step / scale for scale in (10_000, 1000) for step in range(1, 10))
+_HIGH = tuple(round(1 - threshold, 4) for threshold in reversed(_LOW))
+GRID = (*_LOW, *_MIDDLE, *_HIGH)
+# Each threshold's own part of δ in the fallback procedure. They add up to 1. The lowest have only what is handed down.
+_PARTS = dict.fromkeys(_MIDDLE, 0.01) | dict.fromkeys(_HIGH, 0.01 / len(_HIGH))
+_MONOTONE = ("recall", "specificity")
+_NO_PART = 700.0  # in nats: which leaves next to nothing of δ
+
+
+def choose_threshold(
+    subject: Subject,
+    scoring: Scoring,
+    config: CertifyConfig,
+    stream: Stream,
+    *,
+    stored: float | None = None,
+    preferred: float | None = None,
+) -> Choice:
+    """`stored` is an earlier choice, to be paid for again. `preferred` is taken if it meets the requirements."""
+    if config.threshold != "auto":
+        return Choice(scoring)
+    search = _Search(subject, scoring, config, stream)
+    if stored is not None:
+        if not (search.is_free or stored in GRID):
+            raise InputError(f"The threshold {stored:g} is not one of those that the certificate pays for.")
+        return search.choice(stored)
+    if preferred in GRID and preferred is not None and not search.unmet(preferred):
+        return search.choice(preferred)
+    return search.choice(search.among_scores() if search.is_free else search.on_grid())
+
+
+class _Search:
+    def __init__(self, subject: Subject, scoring: Scoring, config: CertifyConfig, stream: Stream) -> None:
+        self._scoring, self._config, self._requirements = scoring, config, config.requirements
+        self._subject, self._passes = subject.run_once(), 0
+        if isinstance(subject.evaluation, Sampled):
+            self._passes = math.ceil(subject.evaluation.draws / subject.examples.n)
+            self._subject = _pilot(subject, self._passes, stream)
+            self._config = replace(config, delta_mc=1e-12)  # the real draws will need it
+        self._tests: dict[str, Test] = {}
+        if not subject.bound_for:
+            for each in sorted(self._requirements, key=lambda each: each.value):  # the strictest comes last
+                if each.metric.name in (*_MONOTONE, "precision"):
+                    self._tests[each.metric.name] = Test(total_delta(1.0, -each.value))
+        is_monotone = all(name in _MONOTONE and name in self._tests for name in scoring.metrics)
+        self.is_free = subject.has_raw_scores and is_monotone and not subject.examples.subgroups
+        if subject.has_raw_scores and not self.is_free:
+            _require_probabilities(self._subject.examples.inputs)
+        self._precision_nats: dict[float, float] = {}
+        self._limits: dict[float, dict[str, float | None]] = {}
+        if "precision" in self._tests:
+            self._test_precision_down_the_grid()
+
+    def choice(self, threshold: float) -> Choice:
+        tests = dict(self._tests)
+        if "precision" in tests:
+            tests["precision"] = replace(tests["precision"], log_union=self._precision_nats[threshold])
+        return Choice(replace(self._scoring, threshold=threshold), math.log(len(GRID)), tests)
+
+    def limits(self, threshold: float) -> dict[str, float | None]:
+        """For a stochastic predictor they are forecasts, and new draws give the certificates."""
+        if threshold not in self._limits:
+            choice = self.choice(threshold)
+            claims = whole_claims(self._subject, choice)
+            if self._passes:
+                claims = [replace(each, bound=_Forecast(each.bound, self._passes)) for each in claims]
+            found, _ = certify(claims, self._config, seed=0, monitor=Monitor())
+            self._limits[threshold] = {
+                name: limit_of(name, found[choice.scoring.loss_name(name)], choice.scoring)
+                for name in choice.scoring.metrics
+            }
+        return self._limits[threshold]
+
+    def unmet(self, threshold: float) -> list[str]:
+        limits = self.limits(threshold)
+        return [
+            each.metric.name for each in self._requirements if not each.is_met_by(limits[each.metric.name])
+        ]
+
+    def _test_precision_down_the_grid(self) -> None:
+        part = 0.0
+        for threshold in reversed(GRID):
+            part += _PARTS.get(threshold, 0.0)
+            self._precision_nats[threshold] = max(0.0, -math.log(part)) if part else _NO_PART
+            if self.limits(threshold)["precision"] is None:
+                part = 0.0
+
+    def on_grid(self) -> float:
+        """Of those that meet the most requirements, the one with the lowest cost or error, if either is listed."""
+        fewest = min(len(self.unmet(threshold)) for threshold in GRID)
+        if self._requirements and fewest == len(self._requirements):
+            return USUAL_THRESHOLD
+        best = [threshold for threshold in GRID if len(self.unmet(threshold)) == fewest]
+        for aim in ("cost", "error"):
+            if aim in self._scoring.metrics:
+                return min(
+                    best, key=lambda each: (self.limits(each)[aim] or math.inf, abs(each - USUAL_THRESHOLD))
+                )
+        return self._most_useful(best)
+
+    def among_scores(self) -> float:
+        """Any number will do for the monotone metrics, so the edges are found among the scores themselves."""
+        scores = self._subject.examples.inputs[:, 0]
+        scores = scores[scores.isfinite()].unique().tolist()
+        start = bisect.bisect_left(scores, True, key=lambda each: "specificity" not in self.unmet(each))
+        stop = bisect.bisect_left(scores, True, key=lambda each: "recall" in self.unmet(each))
+        if start >= stop:
+            return USUAL_THRESHOLD
+        chosen = self._most_useful(scores[start:stop])
+        return _shortened(chosen, above=max((each for each in scores if each < chosen), default=-math.inf))
+
+    def _most_useful(self, passing: Sequence[float]) -> float:
+        """A recall is best met with the fewest alarms, and anything else with the most positives found."""
+        required = {each.metric.name for each in self._requirements} - {"coverage"}
+        if "recall" not in required:
+            return passing[0]
+        return passing[-1] if required == {"recall"} else passing[len(passing) // 2]
+
+
+def _shortened(threshold: float, *, above: float) -> float:
+    """Cut to four digits, or to as many more as it takes to part the examples in the same way."""
+    cuts = (Context(digits, ROUND_FLOOR).create_decimal(repr(threshold)) for digits in range(4, 18))
+    return next(float(cut) for cut in cuts if float(cut) > above)
+
+
+def _require_probabilities(scores: torch.Tensor) -> None:
+    if ((scores < 0) | (scores > 1)).any():
+        raise InputError(
+            "To choose a threshold for these metrics, the scores must lie between 0 and 1. Give probabilities, or "
+            "pass the scores through 1/(1 + exp(−x)). With only a required recall or specificity, any scale works."
+        )
+
+
+def _pilot(subject: Subject, passes: int, stream: Stream) -> Subject:
+    """A unit holds its rows' outputs in every pass. These draws choose the threshold, so they certify nothing (V7)."""
+    examples = subject.examples
+    outputs = torch.stack([subject.outputs(stream) for _ in range(passes)], dim=1).flatten(0, 1)
+    labels = examples.labels.repeat_interleave(passes)
+    return subject.with_outputs(BoundSet(outputs, labels, examples.unit_sizes() * passes))
+
+
+@dataclass(frozen=True)
+class _Forecast:
+    """Adds twice the pilot's Monte Carlo slack: once for the price of the real draws, and once for their luck."""
+
+    bound: Bound
+    passes: int
+
+    def certify(self, measurements: Sequence[Measurement], *, delta: float) -> Certificate:
+        raised = []
+        for each in measurements:
+            draws = math.ceil(self.passes * each.n / 4)
+            raised.append(
+                replace(each, empirical=chernoff_limit(mean=each.empirical, draws=draws, delta=delta))
+            )
+        return self.bound.certify(raised, delta=delta)

@@ -1,0 +1,117 @@
+"""Certify any model from a table of labels and its predictions or scores, into an ordinary run folder.
+
+The model must never have seen these rows.
+"""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.job import complete_and_print
+from pbb_cli.cli.requirements import add_require_and_json
+from pbb_cli.config.assessment import Assessment
+from pbb_cli.errors import InputError
+from pbb_cli.settings.metrics import METRICS
+from pbb_cli.store.run_folder import RunFolder
+
+_EXAMPLES = """\
+examples:
+  pbb assess held_out.csv --label churned --prediction predicted
+  pbb assess held_out.csv --label fraud --score score --threshold auto --require 'recall>=0.9'
+  pbb assess held_out.csv --label price --prediction estimate --cap 50000 --by region"""
+# The messages name settings, and here those have flags.
+_FLAGS = {
+    "dataset.target": "--label",
+    "dataset.regression=true": "--cap",
+    "hydra.run.dir": "--out",
+    **{f"dataset.{name}": f"--{name}" for name in ("prediction", "score", "group", "by")},
+    **{
+        f"certify.{name}": f"--{name}"
+        for name in ("positive", "threshold", "abstain", "costs", "cap", "tolerance")
+    },
+}
+
+
+def _threshold(text: str) -> float | Literal["auto"]:
+    try:
+        return "auto" if text == "auto" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("it must be a number, or auto") from None
+
+
+def _matrix(text: str) -> list[list[float]]:
+    try:
+        return [[float(cost) for cost in row] for row in json.loads(text)]
+    except (ValueError, TypeError, RecursionError):
+        raise argparse.ArgumentTypeError("it must be a matrix such as '[[0,1],[5,0]]'") from None
+
+
+def _parser() -> Parser:
+    parser = Parser("assess", __doc__, _EXAMPLES)
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a CSV, a workbook or a Parquet file")
+    add(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="how the file is read, such as dataset.decimal=comma",
+    )
+    add("--label", required=True, metavar="COLUMN", help="the true class or number")
+    add("--prediction", metavar="COLUMN", help="the model's class or number; an empty cell is no answer")
+    add("--score", metavar="COLUMN", help="or its score for the positive class")
+    add("--positive", metavar="CLASS", help="by default 1, true or yes")
+    add("--threshold", type=_threshold, metavar="T", help="0.5 by default; auto chooses it to meet --require")
+    add("--metrics", metavar="A,B", help=f"from {', '.join(METRICS)}")
+    add("--abstain", type=float, metavar="P", help="no answer unless the score, or 1 minus it, reaches this")
+    add("--costs", type=_matrix, metavar="MATRIX", help="a row for each true class, as in '[[0,1],[5,0]]'")
+    add("--cap", type=float, metavar="C", help="makes it a regression, in which a larger error counts as C")
+    add(
+        "--tolerance",
+        type=float,
+        metavar="T",
+        help="the error that the metric within allows; --cap by default",
+    )
+    add("--group", metavar="COLUMN", help="rows that share its value are related, and count as one example")
+    add("--by", metavar="COLUMN", help="also give each of its values limits of its own")
+    add("--confidence", type=float, metavar="P", help="0.965 by default")
+    add("--out", type=Path, metavar="DIR", help="runs/DATE/TIME by default")
+    add_require_and_json(parser)
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    assessment = Assessment(
+        label=options.label,
+        prediction=options.prediction,
+        score=options.score,
+        group=options.group,
+        by=options.by,
+        positive=options.positive,
+        threshold=options.threshold,
+        metrics=options.metrics,
+        require=list(map(str, options.require)),
+        abstain=options.abstain,
+        costs=options.costs,
+        cap=options.cap,
+        tolerance=options.tolerance,
+        confidence=options.confidence,
+    )
+    try:
+        plan = assessment.plan(options.file, options.overrides)
+        for warning in plan.warnings:
+            print(f"Warning: {warning}", file=sys.stderr)
+        folder = RunFolder.create(plan.jobs[0].config, options.out.absolute() if options.out else plan.folder)
+        return complete_and_print(folder, is_new=True, as_json=options.json)
+    except InputError as error:
+        raise InputError(_with_flags(str(error))) from None
+
+
+def _with_flags(message: str) -> str:
+    keys = "|".join(map(re.escape, _FLAGS))
+    return re.sub(rf"({keys})\b(=?)", lambda match: _FLAGS[match[1]] + (" " if match[2] else ""), message)

@@ -1,0 +1,96 @@
+"""Test newly labelled data against a certificate. The exit status is 1 if the data contradicts it.
+
+The test stays valid when a growing file is checked again and again.
+"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.console import showing_progress
+from pbb_cli.cli.requirements import print_json
+from pbb_cli.commands.stored import open_either
+from pbb_cli.errors import RunError
+from pbb_cli.report.claims import conditions, paragraph
+from pbb_cli.report.grid import Grid, as_text, printable
+from pbb_cli.report.metrics import limit_text, measured_text
+from pbb_cli.report.numbers import confidence_percent
+
+if TYPE_CHECKING:
+    from pbb_cli.commands.check import Check, Finding
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser("check", __doc__, "example:\n  pbb check runs/mine labelled_since_launch.csv")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run or an export")
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="new examples with labels, laid out as the run's were"
+    )
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="how the file is read, as in `pbb predict`"
+    )
+    parser.add_json()
+    parser.add_allow_code()
+    options = parser.parse_intermixed_args(arguments)
+    stored = open_either(options.run, allow_code=options.allow_code)
+
+    from pbb_cli.commands.check import check  # torch takes seconds to import
+
+    with showing_progress() as progress:
+        found = check(stored, options.file, options.overrides, progress)
+    if options.json:
+        print_json(_as_json(found))
+    else:
+        print(_as_text(found))
+    if contradicted := [_name(each) for each in found.findings if each.is_contradicted]:
+        raise RunError(
+            printable(f"The new data contradicts the certificate of {', '.join(contradicted[:5])}. ")
+            + "Its source has changed, or an assumption never held. Certify the model again on recent data."
+        )
+    return 0
+
+
+def _name(finding: "Finding") -> str:
+    metric, subgroup = finding.guarantee.metric.name, finding.guarantee.subgroup
+    return metric if subgroup is None else f"{metric} for {subgroup or '(empty)'}"
+
+
+def _as_text(found: "Check") -> str:
+    rows = []
+    for each in found.findings:
+        metric, limit = each.guarantee.metric, each.guarantee.limit or 0.0
+        state = "CONTRADICTED" if each.is_contradicted else "not contradicted"
+        cells = limit_text(metric, limit), measured_text(metric, each.measured), f"{each.n:,}"
+        rows.append((_name(each), *cells, state if each.n else "no examples"))
+    table = as_text(Grid(("Metric", "Certificate", "New data", "n", ""), tuple(rows), text_columns=1))
+    meaning = (
+        f"While the certificate is true, there is a chance of at least {confidence_percent(found.confidence)} that "
+        "this check never fails, however often it is run on this file as it grows. A check that passes does not "
+        "prove the certificate: a small rise in the errors takes many examples to show."
+    )
+    return "\n\n".join([table, paragraph(meaning), *conditions(found.assumptions, found.warnings)])
+
+
+def _as_json(found: "Check") -> dict[str, Any]:
+    findings = [
+        {
+            "metric": each.guarantee.metric.name,
+            "subgroup": each.guarantee.subgroup,
+            "limit": each.guarantee.limit,
+            "measured": each.measured,
+            "n": each.n,
+            "log10_evidence": each.log_wealth / math.log(10),
+            "contradicted": each.is_contradicted,
+        }
+        for each in found.findings
+    ]
+    own = {
+        "passed": found.passed,
+        "findings": findings,
+        "warnings": found.warnings,
+        "assumptions": found.assumptions,
+    }
+    shared = ("folder", "sha256", "confidence", "claims")
+    return {key: value for key, value in found.certified.as_json().items() if key in shared} | own

@@ -1,0 +1,154 @@
+"""Bets against a certificate on newly labelled data. `log_wealth_against` says why it may be looked at every day."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pbb_cli.bounds.betting import log_wealth_against
+from pbb_cli.certify.decision import as_decisions
+from pbb_cli.commands.labelled import read_labelled
+from pbb_cli.commands.predict import Deployed, deploy_export, deploy_run, open_fitted
+from pbb_cli.commands.stored import StoredExport, StoredRun
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.schema import UNLISTED, DataSchema
+from pbb_cli.errors import InputError, RunError
+from pbb_cli.losses.decisions import loss_of
+from pbb_cli.losses.guarantees import Guarantee, in_own_units
+from pbb_cli.losses.scoring import Scoring
+from pbb_cli.methods.assess import decisions_from_column
+from pbb_cli.report.outcome import Outcome
+from pbb_cli.runtime.devices import exact_float32
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import CPU
+
+_ROWS_PER_DRAW = 256
+_ASSUMPTIONS = (
+    "The new examples are independent draws, and which of them got a label does not depend on the model's errors.",
+    "Between checks the file only grows: new rows, or whole new groups, are added at its end.",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    guarantee: Guarantee
+    n: int
+    measured: float | None
+    log_wealth: float
+    is_contradicted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    certified: Outcome
+    confidence: float  # that no check of this file ever fails, if the certificate is true
+    findings: list[Finding]
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not any(each.is_contradicted for each in self.findings)
+
+
+def check(
+    stored: StoredRun | StoredExport, path: Path, overrides: Sequence[str], progress: Progress
+) -> Check:
+    """The limits share the certificate's own δ equally."""
+    if isinstance(stored, StoredExport):
+        if stored.record.flaw:
+            raise RunError(stored.record.flaw)
+        if stored.run is None:
+            raise InputError(
+                f"{stored.folder.path} holds no copy of its run. Put the run's folder beside it."
+            )
+        certified = Outcome.of_export(stored.folder.path, stored.record, None)
+    else:
+        certified = Outcome.of_run(stored.folder.path, stored.result)
+    scoring, limited = certified.scoring, [each for each in certified.guarantees if each.limit is not None]
+    if scoring is None or not limited:
+        raise InputError(
+            f"{certified.folder} proves no limit, so there is nothing to check. Certify it first."
+        )
+
+    decided, schema, warnings = _decide(stored, scoring, path, overrides, progress)
+    needed = math.log(len(limited) / (1 - scoring.confidence))
+    return Check(
+        certified=certified,
+        confidence=scoring.confidence,
+        findings=[bet_against(each, decided, scoring, schema, needed) for each in limited],
+        assumptions=_ASSUMPTIONS,
+        warnings=warnings,
+    )
+
+
+def _decide(
+    stored: StoredRun | StoredExport,
+    scoring: Scoring,
+    path: Path,
+    overrides: Sequence[str],
+    progress: Progress,
+) -> tuple[BoundSet, DataSchema, tuple[str, ...]]:
+    """The new examples, with the model's decisions in place of their inputs."""
+    if isinstance(stored, StoredRun) and stored.config.dataset.HOLDS_PREDICTIONS:
+        schema = stored.result.data.form or DataSchema((1,), stored.result.data.classes)
+        new = read_labelled(path, stored.config.dataset, schema, overrides, progress)
+        examples, known = new.judged, len(schema.classes)
+        decisions = decisions_from_column(new.inputs, scoring, new.schema)[new.order]
+        if not scoring.costs:
+            return replace(examples, inputs=decisions), new.schema, new.warnings
+        # The matrix has no place for a class that is new, so that gets the worst cost.
+        labels = examples.labels.masked_fill(examples.labels >= known, UNLISTED)
+        decisions = decisions.masked_fill(decisions >= known, torch.nan)
+        return replace(examples, inputs=decisions, labels=labels), schema, new.warnings
+    if isinstance(stored, StoredExport):
+        deployed = deploy_export(stored)
+    else:
+        deployed = deploy_run(
+            stored, open_fitted(stored, CPU), None, seed=int(stored.result.weights_sha256, 16)
+        )
+    new = read_labelled(path, stored.config.dataset, deployed.schema, overrides, progress)
+    decisions = _in_whole_batches(deployed, new.inputs, progress)[new.order]
+    return replace(new.judged, inputs=decisions), deployed.schema, new.warnings
+
+
+def _in_whole_batches(deployed: Deployed, inputs: Tensor, progress: Progress) -> Tensor:
+    """The last batch is filled up, so that a stochastic predictor gives a row the same draw when the file has grown.
+
+    With new draws every day, the checks would be separate tries, and one would fail in the end.
+    """
+    parts, batches = [], inputs.split(_ROWS_PER_DRAW)
+    with exact_float32(CPU), progress.task("check") as show:
+        for done, batch in enumerate(batches):
+            show(done / len(batches))
+            outputs = deployed.last_layer(deployed.logits(batch[torch.arange(_ROWS_PER_DRAW) % len(batch)]))
+            parts.append(as_decisions(outputs, deployed.schema)[: len(batch)])
+    return torch.cat(parts)
+
+
+def bet_against(
+    guarantee: Guarantee, decided: BoundSet, scoring: Scoring, schema: DataSchema, needed: float
+) -> Finding:
+    own, limit = loss_of(guarantee.metric.name, scoring, schema.classes), guarantee.certificate.value
+    rows = torch.ones(len(decided), dtype=torch.bool)
+    if guarantee.subgroup is not None:
+        rows = decided.subgroups.get(guarantee.subgroup, ~rows)
+    counted = rows & own.counted(decided.inputs, decided.labels)
+    if not counted.any():
+        return Finding(guarantee=guarantee, n=0, measured=None, log_wealth=0.0, is_contradicted=False)
+    # A ratio weighs a case by its part in its whole group. Any other limit is a mean over the cases that count.
+    kept = rows if guarantee.certificate.bound == "ratio" else counted
+    examples, weights = decided.where(kept), counted[kept].double()
+    losses = examples.unit_means(weights * own.loss(examples.inputs, examples.labels))
+    shares = examples.unit_means(weights)
+    log_wealth = log_wealth_against((losses / limit - shares).numpy())
+    return Finding(
+        guarantee=guarantee,
+        n=int(shares.count_nonzero()),
+        measured=in_own_units(guarantee.metric.name, float(losses.sum() / shares.sum()), scoring),
+        log_wealth=log_wealth,
+        is_contradicted=log_wealth >= needed,
+    )

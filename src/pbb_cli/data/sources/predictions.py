@@ -1,0 +1,183 @@
+"""A table of labels, with another model's predictions or scores. The one input of a row is that column's value."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pbb_cli.data.dataset import Dataset
+from pbb_cli.data.duplicates import fingerprints, warn_of_repeated_ids
+from pbb_cli.data.examples import MAX_SUBGROUPS
+from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_positive
+from pbb_cli.data.schema import ABSTAINS, NumericTarget
+from pbb_cli.data.table import cells, targets
+from pbb_cli.data.table.cells import Cells
+from pbb_cli.data.table.labelled import LabelledTable, blaming, read_training_table
+from pbb_cli.data.table.meaning import positions_in
+from pbb_cli.errors import InputError
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.settings.schema import Label
+from pbb_cli.settings.section import setting
+from pbb_cli.settings.tables import TableSettings
+
+_UNSCALED = NumericTarget(centre=0.0, spread=1.0, cap=1.0)  # the cap must be declared
+_COLUMNS_TO_TELL_ROWS_APART = 5
+
+
+class Settings(TableSettings):
+    READS = ("dataset.path", "dataset.group")
+    HOLDS_NUMBERS = True
+    HOLDS_PREDICTIONS = True
+
+    prediction: Label | None = setting("The column of predicted classes or numbers.", default=None)
+    score: Label | None = setting("Or the column of scores for the positive class.", default=None)
+    by: Label | None = setting("A column whose values each get limits of their own.", default=None)
+    positive: Label | bool | None = setting(
+        "The class of the scores. It follows `certify.positive`.", default=None
+    )
+
+    @property
+    def holds_scores(self) -> bool:
+        return self.score is not None
+
+
+def load(config: Settings, progress: Progress) -> Dataset:
+    return read_predictions(config, known=())
+
+
+def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
+    """The `known` classes, of an earlier table, come first."""
+    if config.path is None or (config.prediction is None) == (config.score is None):
+        raise InputError("Name the model's column, with either dataset.prediction or dataset.score.")
+    if config.holds_scores and (config.regression or len(config.classes or "01") != 2):
+        raise InputError("dataset.score is for one class against the rest. Use dataset.prediction.")
+    read = read_training_table(Path(config.path), config)
+    table, rows, labels = read.table, read.examples.inputs, read.examples.labels
+    with blaming(read.path):
+        key, wanted = ("score", config.score) if config.holds_scores else ("prediction", config.prediction)
+        index = table.locate(wanted or "", f"dataset.{key}")
+        name, column = table.names[index], table.columns[index]
+        if name == read.target:
+            raise InputError(f"column {name} is both the label and the {key}. Name two columns.")
+        known = tuple(map(str, config.classes or ())) or known
+        classes: tuple[str, ...] = ()
+        if config.regression:
+            values = targets.read_numbers(column, name, config)[rows]
+        elif config.holds_scores:
+            values = targets.read_numbers(column, name, config)[rows]
+            classes, labels = _two_classes(labels, config, known)
+        else:
+            classes, labels, values = _predicted_classes(labels, column.take(rows), name, config, known)
+        subgroups = _subgroups(read, config)
+
+    units = np.arange(len(rows)) if read.examples.groups is None else read.examples.groups
+    warnings = warn_of_repeated_ids(
+        {name: codes[rows] for name, codes in read.ids(cells.MISSING).items()}, units
+    )
+    if unanswered := int(
+        (np.isnan(values) if config.regression else (values == ABSTAINS) & (key != "score")).sum()
+    ):
+        warnings.append(
+            f"{unanswered:,} rows have no prediction. Unless coverage is a metric, each counts as the worst error."
+        )
+    examples = replace(
+        read.examples, inputs=values[:, None], labels=labels, subgroups=subgroups, prints=_prints(read)
+    )
+    caveats = replace(read.caveats, warnings=(*read.caveats.warnings, *warnings))
+    return Dataset(
+        examples, None, classes=classes, caveats=caveats, target=_UNSCALED if config.regression else None
+    )
+
+
+def _distinct(labels: NDArray[Any]) -> tuple[str, ...]:
+    return tuple(np.unique(labels).tolist())
+
+
+def _spelt_as(known: tuple[str, ...], texts: NDArray[Any]) -> NDArray[Any]:
+    distinct, positions = np.unique(texts, return_inverse=True)
+    found = zip(distinct.tolist(), positions_in(known, distinct.tolist()), strict=True)
+    return np.array([known[position] if position >= 0 else text for text, position in found], dtype=str)[
+        positions
+    ]
+
+
+def _with_positive(classes: tuple[str, ...], config: Settings) -> tuple[str, ...]:
+    """A table of one class may simply have no positives. Among several, one that is absent is a misspelling."""
+    positive = usual_positive(classes) if config.positive is None else str(config.positive)
+    if len(classes) > 1 or positive is None or positions_in(classes, [positive])[0] >= 0:
+        return classes
+    return tuple(sorted((*classes, positive)))
+
+
+def _two_classes(
+    labels: NDArray[Any], config: Settings, known: tuple[str, ...]
+) -> tuple[tuple[str, ...], NDArray[Any]]:
+    classes = known or _with_positive(_distinct(labels), config)
+    positive = find_positive(classes, config.positive)
+    if len(classes) != 2:
+        classes = (f"not {positive}", positive)
+    (other,) = set(classes) - {positive}
+    labels = _spelt_as(classes, labels)
+    if other == f"not {positive}":
+        return classes, np.where(labels == positive, positive, other)
+    return classes, labels
+
+
+def _predicted_classes(
+    labels: NDArray[Any], column: Cells, name: str, config: Settings, known: tuple[str, ...]
+) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
+    """The classes, the labels, and each prediction's position among the classes."""
+    words = cells.words(column, targets.no_label(config))
+    distinct = pc.unique(words)
+    labels = _spelt_as(known, labels)
+    seen = tuple(dict.fromkeys((*known, *_distinct(labels))))
+    is_short = (
+        len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) <= targets.LONGEST_LABEL
+    )
+    texts = (
+        _spelt_as(seen, np.array(distinct.to_pylist(), dtype=str)) if is_short else np.array([], dtype=str)
+    )
+    strangers = sorted(set(texts.tolist()) - {"", *seen})
+    if (
+        not is_short
+        or len(strangers) > max(2, len(seen))
+        or (len(seen) > 1 and strangers and not set(texts) & set(seen))
+    ):
+        example = strangers[0] if strangers else distinct[0].as_py()
+        raise InputError(
+            f"column {name} holds predictions such as {example!r:.40}, and the labels are such as {seen[0]!r:.40}. "
+            "Spell them alike or, if those are scores, use dataset.score."
+        )
+    if config.classes:
+        classes = known
+    else:
+        classes = (*seen, *strangers) if known else _with_positive(tuple(sorted((*seen, *strangers))), config)
+    numbers = {text: float(number) for number, text in enumerate(classes)} | {"": float(ABSTAINS)}
+    values = np.array([numbers.get(text, np.nan) for text in texts.tolist()])
+    return classes, labels, values[np.asarray(pc.index_in(words, distinct))]
+
+
+def _subgroups(read: LabelledTable, config: Settings) -> NDArray[Any] | None:
+    """Rows with an empty cell make a subgroup too."""
+    if config.by is None:
+        return None
+    index = read.table.locate(config.by, "dataset.by")
+    words = cells.words(read.table.columns[index], targets.missing_tokens(config)).take(read.examples.inputs)
+    distinct = pc.unique(words)
+    if len(distinct) > MAX_SUBGROUPS or max(pc.utf8_length(distinct).to_pylist()) > targets.LONGEST_LABEL:
+        raise InputError(
+            f"column {read.table.names[index]} has {len(distinct):,} different values, and dataset.by takes at most "
+            f"{MAX_SUBGROUPS} short ones. Put them into bins first."
+        )
+    return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
+
+
+def _prints(read: LabelledTable) -> NDArray[np.uint64]:
+    """Labels and predictions repeat all the time. Only a table with more columns can show that rows are copies."""
+    rows = read.examples.inputs
+    if len(read.table.columns) < _COLUMNS_TO_TELL_ROWS_APART:
+        return rows.astype(np.uint64)
+    return fingerprints(np.stack([cells.codes(column, ())[rows] for column in read.table.columns], axis=1))

@@ -1,0 +1,116 @@
+"""What a command found, for a pipeline: whether the requirements are met, and the object that `--json` prints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pbb_cli.losses.guarantees import Guarantee
+from pbb_cli.losses.scoring import Scoring
+from pbb_cli.report.claims import predictor_sha256
+from pbb_cli.report.metrics import limit_text, why_unproved
+from pbb_cli.settings.metrics import Requirement, parse_requirement
+from pbb_cli.store.export_folder import Export
+from pbb_cli.store.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    folder: Path
+    sha256: str  # of the predictor
+    scoring: Scoring | None  # None if nothing was certified
+    guarantees: Sequence[Guarantee]
+    requirements: Sequence[Requirement]
+    warnings: Sequence[str]
+    assumptions: Sequence[str]
+
+    @classmethod
+    def of_run(cls, folder: Path, result: Result, requirements: Sequence[Requirement] = ()) -> "Outcome":
+        """With the requirements that the run was made with, unless others are given."""
+        return cls(
+            folder=folder,
+            sha256=predictor_sha256(result),
+            scoring=result.stated_scoring if result.certificate else None,
+            guarantees=result.guarantees,
+            requirements=requirements or _stored_requirements(result),
+            warnings=result.warnings,
+            assumptions=result.assumptions if result.certificate else (),
+        )
+
+    @classmethod
+    def of_export(
+        cls, folder: Path, record: Export, result: Result | None, requirements: Sequence[Requirement] = ()
+    ) -> "Outcome":
+        return cls(
+            folder=folder,
+            sha256=record.files[record.deployed],
+            scoring=record.stated_scoring,
+            guarantees=record.guarantees,
+            requirements=requirements or (_stored_requirements(result) if result else ()),
+            warnings=record.warnings,
+            assumptions=record.assumptions,
+        )
+
+    @property
+    def _of_the_whole(self) -> dict[str, Guarantee]:
+        return {each.metric.name: each for each in self.guarantees if each.subgroup is None}
+
+    @property
+    def limits(self) -> dict[str, float | None]:
+        return {name: each.limit for name, each in self._of_the_whole.items()}
+
+    def is_met(self, requirement: Requirement) -> bool:
+        return requirement.is_met_by(self.limits.get(requirement.metric.name))
+
+    @property
+    def passed(self) -> bool:
+        return all(map(self.is_met, self.requirements))
+
+    def verdict_on(self, requirement: Requirement) -> str:
+        metric = requirement.metric
+        guarantee = self._of_the_whole.get(metric.name)
+        if guarantee is None:
+            reason = f"it was not certified. Run `pbb certify` with --require '{requirement}'"
+        elif guarantee.limit is None:
+            reason = why_unproved(guarantee)
+        else:
+            reason = f"the limit is {limit_text(metric, guarantee.limit)}"
+        return (
+            f"The requirement {requirement} is {'met' if self.is_met(requirement) else 'not met'}: {reason}."
+        )
+
+    def unmet(self) -> list[str]:
+        return [self.verdict_on(each) for each in self.requirements if not self.is_met(each)]
+
+    def as_json(self) -> dict[str, Any]:
+        subgroups: dict[str, dict[str, Any]] = {}
+        for each in self.guarantees:
+            if each.subgroup is not None:
+                subgroups.setdefault(each.subgroup, {})[each.metric.name] = _claim(each)
+        rule = {
+            key: getattr(self.scoring, key, None)
+            for key in ("positive", "threshold", "abstain", "cap", "tolerance")
+        }
+        return {
+            "folder": str(self.folder.absolute()),
+            "sha256": self.sha256,
+            "confidence": self.scoring.confidence if self.scoring else None,
+            "passed": self.passed,
+            "claims": {name: _claim(each) for name, each in self._of_the_whole.items()},
+            "measured": {name: each.measured for name, each in self._of_the_whole.items()},
+            "subgroups": subgroups,
+            **rule,
+            "requirements": {str(each): self.is_met(each) for each in self.requirements},
+            "warnings": list(self.warnings),
+            "assumptions": list(self.assumptions),
+        }
+
+
+def _claim(guarantee: Guarantee) -> dict[str, Any]:
+    claim: dict[str, Any] = {"at_least" if guarantee.metric.higher_is_better else "at_most": guarantee.limit}
+    return claim if guarantee.limit is not None else claim | {"reason": why_unproved(guarantee)}
+
+
+def _stored_requirements(result: Result) -> list[Requirement]:
+    stored = result.config["certify"].get("require")
+    return [parse_requirement(str(text)) for text in stored] if isinstance(stored, list) else []

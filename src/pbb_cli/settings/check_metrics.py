@@ -1,0 +1,108 @@
+"""Refuses metrics, thresholds and regression settings that do not go together."""
+
+from pbb_cli.errors import InputError
+from pbb_cli.settings.metrics import METRICS, find_metric
+from pbb_cli.settings.schema import CertifyConfig, Config
+
+_FOR_NUMBERS = ", ".join(name for name, metric in METRICS.items() if metric.needs == "numbers")
+
+
+def check_metrics(config: Config) -> None:
+    certify, method = config.certify, config.method
+    for name in config.stated_metrics:
+        is_for_numbers = find_metric(name).needs == "numbers"
+        if is_for_numbers and not config.dataset.regression:
+            raise InputError(f"The metric {name} is for a numeric target. Set dataset.regression=true.")
+        if config.dataset.regression and not is_for_numbers:
+            raise InputError(f"The metric {name} is for classes. In regression, choose from {_FOR_NUMBERS}.")
+    if config.dataset.regression:
+        _check_regression(config)
+    else:
+        _check_classification(certify, config.stated_metrics)
+    if config.dataset.HOLDS_PREDICTIONS != method.TAKES_PREDICTIONS:
+        raise InputError("method=assess and dataset=predictions go together. `pbb assess` sets both.")
+    if config.dataset.HOLDS_PREDICTIONS:
+        _check_assessment(config)
+    else:
+        _check_own_decisions(certify, config.stated_metrics)
+    if config.is_scored and not method.CERTIFIES_METRICS:
+        raise InputError(
+            f"method={method.name} does not certify other metrics than the error rate, or take a threshold. "
+            "Use method=auto or method=backprop."
+        )
+    if certify.require and not (method.HAS_BOUND and certify.enabled):
+        raise InputError("A requirement needs a certificate, and this run would have none. Remove it.")
+
+
+def _check_regression(config: Config) -> None:
+    certify, dataset = config.certify, config.dataset
+    if not config.method.REGRESSES:
+        raise InputError(
+            f"method={config.method.name} predicts classes only. For regression, use method=auto or method=backprop."
+        )
+    if not dataset.HOLDS_NUMBERS:
+        raise InputError(
+            f"dataset={dataset.name} has classes. For regression, use dataset=table or dataset=arrays."
+        )
+    for_classes = {
+        "dataset.classes": dataset.classes is not None,
+        "dataset.binary": dataset.binary is not False,
+        "dataset.family": dataset.family is not None,
+        "prior.sigma=auto": config.prior.sigma == "auto",
+        "train.class_weights": config.train.class_weights is not None,
+        "certify.per_class": certify.per_class,
+        "certify.positive": certify.positive is not None,
+        "certify.threshold": certify.threshold is not None,
+        "certify.abstain": certify.abstain is not None,
+        "certify.costs": certify.costs is not None,
+    }
+    for key, is_set in for_classes.items():
+        if is_set:
+            raise InputError(f"{key} is for classes, and this is a regression. Remove it.")
+    if "within" in config.stated_metrics and not (certify.tolerance or certify.cap):
+        raise InputError("The metric within needs a tolerance, in the target's units. Set certify.tolerance.")
+
+
+def _check_classification(certify: CertifyConfig, metrics: tuple[str, ...]) -> None:
+    if certify.cap or certify.tolerance:
+        raise InputError(
+            "certify.cap and certify.tolerance are for a numeric target. Set dataset.regression=true."
+        )
+    if "cost" in metrics and certify.costs is None:
+        raise InputError(
+            "The metric cost needs a matrix, with a row for each true class, as in certify.costs='[[0,1],[5,0]]'."
+        )
+    if certify.costs is not None:
+        costs = [cost for row in certify.costs for cost in row]
+        if not (costs and min(costs) >= 0 and max(costs) > 0):
+            raise InputError("certify.costs must have no negative cost, and at least one that is above 0.")
+    if certify.threshold == "auto" and not (certify.require or {"error", "cost"} & set(metrics)):
+        raise InputError(
+            "An automatic threshold needs an aim. Add a requirement such as --require 'recall>=0.9', or list error "
+            "or cost among the metrics."
+        )
+
+
+def _check_assessment(config: Config) -> None:
+    certify = config.certify
+    if not config.dataset.holds_scores and (certify.threshold is not None or certify.abstain is not None):
+        raise InputError(
+            "certify.threshold and certify.abstain need scores. Name their column with dataset.score."
+        )
+    if config.dataset.regression and not certify.cap and config.stated_metrics != ("within",):
+        raise InputError(
+            "A limit on a mean error needs a cap: the most that one error can count for, in the target's units. "
+            "Set certify.cap, without looking at these rows."
+        )
+
+
+def _check_own_decisions(certify: CertifyConfig, metrics: tuple[str, ...]) -> None:
+    """Of a model that pbb trains. Another model's scores may have any scale, and it may abstain by itself."""
+    if isinstance(certify.threshold, float) and not 0 < certify.threshold < 1:
+        raise InputError(
+            f"certify.threshold={certify.threshold:g} is no probability. Give one between 0 and 1."
+        )
+    if "coverage" in metrics and certify.abstain is None:
+        raise InputError(
+            "The metric coverage needs a model that may abstain. Set certify.abstain, such as 0.8."
+        )
