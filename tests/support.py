@@ -76,6 +76,17 @@ def customers(count, seed=0):
     return pd.DataFrame(columns)
 
 
+def scored_cases(count, seed=0):
+    """The labels, scores and guesses of a model that is wrong about a seventh of the time."""
+    generator = np.random.default_rng(seed)
+    is_positive = generator.random(count) < 0.4
+    score = 1 / (1 + np.exp(-2 * (generator.normal(size=count) + 2.2 * is_positive - 1.2)))
+    columns = {"y": is_positive, "guess": score >= 0.5}
+    return pd.DataFrame({name: np.where(each, "yes", "no") for name, each in columns.items()}).assign(
+        score=score
+    )
+
+
 def save_table(path, frame):
     frame.to_csv(path, index=False)
     return ["dataset=table", f"dataset.path={path}"]

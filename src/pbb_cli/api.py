@@ -291,7 +291,7 @@ def assess(
         confidence=confidence,
     )
     # A class may be called NA, and an array says for itself what is missing.
-    config = assessment.plan(Path(TABLE), ["dataset.missing=[nan]", "dataset.header=true"]).jobs[0].config
+    config = assessment.plan(Path(TABLE), ["dataset.missing=['nan']", "dataset.header=true"]).jobs[0].config
     launched = RunFolder.create(config, None if folder is None else Path(folder).absolute())
     table.to_parquet(path := _keep_data_in(launched, TABLE), index=False)
     try:

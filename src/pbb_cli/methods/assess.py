@@ -39,6 +39,7 @@ class Settings(MethodConfig):
         "The model never saw these rows. They had no part in training it, tuning it, or choosing it or any threshold, "
         "cap or cost that was given.",
         "The table holds that model's own predictions, each made from its own row alone.",
+        "This certificate was not picked from several on these rows. To pick from K, divide 1 − confidence by K.",
     )
     CERTIFIES_METRICS = True
     REGRESSES = True

@@ -1,0 +1,261 @@
+"""Counts how often a certificate is false, over seeded trials in which the true value of every metric is known.
+
+Each trial draws its rows from one finite population, so the truth is a plain mean over that population. It is
+computed here with NumPy, apart from pbb's own losses. δ is large, so that a failure is common enough to count.
+"""
+
+import csv
+import functools
+import math
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pbb_cli import api
+from pbb_cli.commands.check import bet_against
+from pbb_cli.config.compose import plan
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.schema import DataSchema, NumericTarget
+from pbb_cli.losses.guarantees import Guarantee, guarantees_of
+from pbb_cli.losses.scoring import Scoring
+from pbb_cli.methods.assess import Assessed, decisions_from_column
+from pbb_cli.pipeline import certify_fitted
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.store.context import RunContext
+
+RECORD = Path(__file__).resolve().parent.parent / "results" / "validity.csv"
+DELTA = 0.2
+_DELTAS = {"certify.delta": DELTA / 2, "certify.delta_mc": DELTA / 2}
+_POPULATION, _ROWS, _SUBGROUPS = 100_000, 400, 3
+_DAYS, _ROWS_A_DAY = 100, 20
+_COSTS = "certify.costs=[[0,1],[5,0]]"
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Population:
+    features: Array
+    labels: Array
+    scores: Array  # of a model that is better in some subgroups than in others
+    subgroups: Array
+    targets: Array
+    estimates: Array  # of the targets, with long-tailed errors
+
+
+@functools.cache
+def population() -> Population:
+    generator = np.random.default_rng(0)
+    labels = (generator.random(_POPULATION) < 0.35).astype(np.int64)
+    subgroups = generator.integers(_SUBGROUPS, size=_POPULATION)
+    features = generator.normal(size=(_POPULATION, 3)).astype(np.float32)
+    features[:, 0] += (1.2 + 0.4 * subgroups) * labels
+    scores = 1 / (1 + np.exp(2 - 1.6 * features[:, 0].astype(np.float64)))
+    targets = 3.0 * features[:, 1] + generator.standard_t(3, _POPULATION)
+    return Population(features, labels, scores, subgroups, targets, 3.0 * features[:, 1].astype(np.float64))
+
+
+def true_value(metric: str, scoring: Scoring, answers: Array, truths: Array) -> float:
+    """`answers` are classes, with −1 for none, or numbers."""
+    is_positive, is_called, is_answered = truths == 1, answers == 1, answers != -1
+    if metric in ("absolute_error", "squared_error"):
+        capped = np.minimum(np.abs(answers - truths), scoring.cap or 0)
+        return float(np.mean(capped if metric == "absolute_error" else capped**2))
+    values = {
+        "error": lambda: (answers != truths)[is_answered],
+        "recall": lambda: is_called[is_positive],
+        "specificity": lambda: (answers == 0)[~is_positive],
+        "precision": lambda: is_positive[is_called],
+        "coverage": lambda: is_answered,
+        "cost": lambda: np.array(scoring.costs)[truths, answers],
+        "within": lambda: np.abs(answers - truths) <= scoring.tolerance,
+    }[metric]()
+    return float(values.mean()) if len(values) else math.nan
+
+
+def is_false(guarantee: Guarantee, scoring: Scoring, answers: Array, truths: Array) -> bool:
+    if guarantee.limit is None:
+        return False
+    rows = slice(None) if guarantee.subgroup is None else population().subgroups == int(guarantee.subgroup)
+    truth = true_value(guarantee.metric.name, scoring, answers[rows], truths[rows])
+    return truth < guarantee.limit if guarantee.metric.higher_is_better else truth > guarantee.limit
+
+
+def _answers(scoring: Scoring) -> Array:
+    scores = population().scores
+    answers = (scores >= (scoring.threshold or 0)).astype(np.int64)
+    return np.where(np.maximum(scores, 1 - scores) < (scoring.abstain or 0), -1, answers)
+
+
+@functools.cache
+def _assessed(overrides: tuple[str, ...]) -> Assessed:
+    is_regression = "dataset.regression=true" in overrides
+    column = "dataset.prediction=p" if is_regression else "dataset.score=p"
+    deltas = [f"{key}={value}" for key, value in _DELTAS.items()]
+    config = plan(["method=assess", "dataset.path=unread", column, *deltas, *overrides]).jobs[0].config
+    schema = (
+        DataSchema((1,), (), target=NumericTarget(0, 1, 1)) if is_regression else DataSchema((1,), ("0", "1"))
+    )
+    return Assessed(RunContext(config, schema, CPU))
+
+
+def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int = 1) -> bool:
+    """Whether any of one assessment's limits is false. With `copies`, each case is a group of equal rows."""
+    fitted, people = _assessed(overrides), population()
+    is_regression = fitted.context.config.dataset.regression
+    column, truths = (people.estimates, people.targets) if is_regression else (people.scores, people.labels)
+    rows = np.random.default_rng([1, seed]).integers(_POPULATION, size=_ROWS).repeat(copies)
+    examples = BoundSet(
+        torch.from_numpy(column[rows, None]),
+        torch.from_numpy(truths[rows]),
+        torch.full((_ROWS,), copies) if copies > 1 else None,
+        subgroups={
+            str(each): torch.from_numpy(people.subgroups[rows] == each) for each in range(_SUBGROUPS) if by
+        },
+    )
+    certificates, scoring, _ = certify_fitted(fitted, examples, None, seed=0)
+    assert scoring is not None
+    answers = column if is_regression else _answers(scoring)
+    return any(is_false(each, scoring, answers, truths) for each in guarantees_of(certificates, scoring))
+
+
+def unpaid_threshold_fails(seed: int) -> bool:
+    """A control, which pbb does not do: it limits the precision at 99 thresholds, as if each were the only one."""
+    people = population()
+    rows = np.random.default_rng([1, seed]).integers(_POPULATION, size=_ROWS)
+
+    def limit(threshold: float) -> float:
+        called = people.labels[rows][people.scores[rows] >= threshold]
+        wrong = int((called == 0).sum())
+        return 1 - api.clopper_pearson(errors=wrong, n=len(called), delta=DELTA) if len(called) else 0.0
+
+    thresholds = (step / 100 for step in range(1, 100))
+    return any(people.labels[people.scores >= each].mean() < limit(each) for each in thresholds)
+
+
+def daily_check_fails(seed: int, *, excess: float = 0.0) -> bool:
+    """Whether any day's check fails. The limit is the true error rate less `excess` of itself: only just true at 0."""
+    fitted, people = _assessed(()), population()
+    rows = np.random.default_rng([2, seed]).integers(_POPULATION, size=_DAYS * _ROWS_A_DAY)
+    examples = BoundSet(torch.from_numpy(people.scores[rows, None]), torch.from_numpy(people.labels[rows]))
+    certificates, scoring, _ = certify_fitted(fitted, examples, None, seed=0)
+    assert scoring is not None
+    (guarantee,), schema = guarantees_of(certificates, scoring), fitted.context.schema
+    limit = true_value("error", scoring, _answers(scoring), people.labels) / (1 + excess)
+    guarantee = replace(guarantee, certificate=replace(guarantee.certificate, value=limit))
+    decided = replace(examples, inputs=decisions_from_column(examples.inputs, scoring, schema))
+    return any(
+        bet_against(
+            guarantee, decided.units(0, day * _ROWS_A_DAY), scoring, schema, -math.log(DELTA)
+        ).is_contradicted
+        for day in range(1, _DAYS + 1)
+    )
+
+
+def training_fails(seed: int, settings: dict[str, Any]) -> bool:
+    """The truth is what `predict` does on the whole population. A stochastic predictor draws afresh for each row."""
+    people = population()
+    truths = people.targets if settings.get("dataset.regression") else people.labels
+    rows = np.random.default_rng([3, seed]).integers(_POPULATION, size=_ROWS)
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = {"device": "cpu", **_DELTAS, **settings}
+        run = api.train_on(people.features[rows], truths[rows], settings, folder=Path(scratch, "run"))
+        predictions = run.predict(people.features, seed=seed)
+    answers = (
+        np.array(predictions.labels, dtype=np.int64) if predictions.values is None else predictions.values
+    )
+    return any(is_false(each, run.result.stated_scoring, answers, truths) for each in run.result.guarantees)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    trials: int
+    fails: Callable[[int], bool]
+
+
+def _assessing(name: str, trials: int, *overrides: str, by: bool = False, copies: int = 1) -> Scenario:
+    return Scenario(name, trials, lambda seed: assessment_fails(seed, *overrides, by=by, copies=copies))
+
+
+def assessments() -> Iterator[Scenario]:
+    for metric in ("error", "recall", "specificity", "precision"):
+        yield _assessing(metric, 2000, f"certify.metrics=[{metric}]")
+    yield _assessing("cost", 2000, _COSTS)
+    yield _assessing("coverage, with the error among the answers", 2000, "certify.abstain=0.75")
+    for metric in ("absolute_error", "squared_error", "within"):
+        yield _assessing(
+            metric, 2000, "dataset.regression=true", "certify.cap=3", f"certify.metrics=[{metric}]"
+        )
+    together = "certify.metrics=[error,recall,specificity,precision]"
+    yield _assessing("five metrics together", 2000, together, _COSTS)
+    yield _assessing("error and recall, by subgroup", 1000, "certify.metrics=[error,recall]", by=True)
+    yield _assessing("precision, in groups of 5 copies", 1000, "certify.metrics=[precision]", copies=5)
+    auto = "certify.threshold=auto"
+    yield _assessing("a threshold for recall", 1000, auto, "certify.require=['recall>=0.8']")
+    yield _assessing("a threshold for specificity", 1000, auto, "certify.require=['specificity>=0.8']")
+    yield _assessing("a threshold for precision", 300, auto, "certify.require=['precision>=0.65']")
+    both = "certify.require=['recall>=0.6','precision>=0.5']"
+    yield _assessing("a threshold for both, with the error", 300, auto, both, "certify.metrics=[error]")
+    yield _assessing("a threshold for the least cost", 300, auto, _COSTS)
+    yield Scenario(f"a check on each of {_DAYS} days", 1000, daily_check_fails)
+
+
+def others() -> Iterator[Scenario]:
+    network = {"architecture.widths": [16], "prior.epochs": 10, "prior.lr": 0.01, "optimizer": "adam"}
+    network |= {"train.epochs": 1, "certify.draws": 20_000, "certify.bound": "catoni"}
+    chosen = {"certify.threshold": "auto", "certify.require": ["recall>=0.6"]}
+    trained: dict[str, dict[str, Any]] = {
+        "method=auto": {"method": "auto"},
+        "method=auto, with a threshold for recall": {"method": "auto", **chosen},
+        "a stochastic network, with a threshold, recall and precision": {
+            **network,
+            **chosen,
+            "certify.metrics": ["precision"],
+        },
+        "a stochastic network, in regression": {**network, "dataset.regression": True},
+    }
+    for name, settings in trained.items():
+        yield Scenario(name, 60, functools.partial(training_fails, settings=settings))
+    yield Scenario("Control: the precision at 99 thresholds, unpaid", 300, unpaid_threshold_fails)
+    yield Scenario(
+        "Control: a daily check, when the error is a quarter above the limit",
+        300,
+        functools.partial(daily_check_fails, excess=0.25),
+    )
+
+
+def main() -> None:
+    """The command line may list parts of the names to run. The record keeps the other rows."""
+    rows = (
+        {row["scenario"]: row for row in csv.DictReader(RECORD.open(encoding="utf-8"))}
+        if RECORD.exists()
+        else {}
+    )
+    scenarios = [*assessments(), *others()]
+    for scenario in scenarios:
+        if not any(part in scenario.name for part in sys.argv[1:] or [""]):
+            continue
+        failures = sum(map(scenario.fails, range(scenario.trials)))
+        rows[scenario.name] = {
+            "scenario": scenario.name,
+            "delta": DELTA,
+            "trials": scenario.trials,
+            "failures": failures,
+        }
+        print(f"{scenario.name}: {failures} of {scenario.trials}", flush=True)
+        with RECORD.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, ["scenario", "delta", "trials", "failures"], lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows[each.name] for each in scenarios if each.name in rows)
+
+
+if __name__ == "__main__":
+    main()
