@@ -46,7 +46,10 @@ def made_small(arguments):
 def follow(pbb, capfd, monkeypatch):
     """Does what a page says, in this process. A Python block that starts with `# NAME.py` is a file to save."""
 
-    def run_command(program, *arguments):
+    def run_command(program, *arguments, fails):
+        if program == "pbb" and fails:
+            assert (outcome := pbb(*made_small(arguments))).status == 1
+            return outcome.err
         if program == "pbb":
             return succeed(pbb, *made_small(arguments)).out
         assert program == "python"
@@ -59,7 +62,9 @@ def follow(pbb, capfd, monkeypatch):
         for language, code in CODE_BLOCK.findall((DOCS / name).read_text()):
             if language == "sh":
                 for line in code.replace("\\\n", "").splitlines():
-                    session.printed.append(run_command(*shlex.split(line, comments=True)))
+                    session.printed.append(
+                        run_command(*shlex.split(line, comments=True), fails=line.endswith("# fails"))
+                    )
             elif file := re.match(r"# (\w+\.py)\n", code):
                 Path(file[1]).write_text(code)
             else:
@@ -112,9 +117,17 @@ def test_guide_your_own_objective(follow, pbb):
 def test_guide_your_own_data(follow):
     follow("guides/your-own-data.md")
     tumours, scans = (read_result(Path("runs", name)) for name in ("tumours", "scans"))
-    assert {"zero_one/benign", "zero_one/malignant"} <= tumours["certificate"].keys()
+    assert tumours["certificate"].keys() == {"zero_one", "miss"} and tumours["method"] == "auto"
     assert tumours["data"]["n_train"] == 569 and error_limit("runs/tumours") < 0.25
     assert scans["data"]["classes"] == ["one", "zero"] and scans["data"]["n_train"] == 360
+
+
+def test_guide_certify_any_model(follow):
+    session = follow("guides/certify-any-model.md")
+    _, verified, refused, assessed, planned = session.printed
+    (limit,) = re.findall(r"finds at least ([\d.]+%)", flat(verified))
+    assert limit in refused and f"finds at least <b>{limit}</b>" in Path("certificate.html").read_text()
+    assert session.variables["run"].passed and "is met" in assessed and "691" in planned
 
 
 def test_guide_your_own_network(follow, pbb):

@@ -60,7 +60,9 @@ def test_a_threshold_goes_into_the_certificate_the_predictions_and_every_file_of
         "certify.abstain=0.5",
         "certify.metrics=[precision]",
     ]
-    result = train(*data, *chosen, "prior.epochs=10", "--require", "recall>=0.4")
+    result = train(
+        *data, *chosen, "prior.epochs=10", "train.class_weights=[1,8,1]", "--require", "recall>=0.4"
+    )
     folder, threshold, entries = result["folder"], result["scoring"]["threshold"], result["certificate"]
     assert threshold != 0.5 and entries.keys() == {"false_discovery", "miss", "abstention", "answered_error"}
     for entry in entries.values():
