@@ -165,22 +165,66 @@ def decide(logits: Any, own: Json) -> Any:
     return scores
 
 
+def within(tensors: Json, name: str) -> Json:
+    return {
+        key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")
+    }
+
+
+def member_scores(name: str, x: Any, own: Json) -> Any:
+    """Of one learner in a blend."""
+    if name == "linear":
+        return x @ own["weight"].T + own["bias"]
+    if name == "network":
+        for layer in "12":
+            x = np.maximum(x @ own[f"weight{layer}"].T + own[f"bias{layer}"], 0)
+        return x @ own["weight3"].T + own["bias3"]
+    if name == "kernel":
+        x, points = x.astype(np.float64), own["points"].astype(np.float64)
+        distances = (x * x).sum(1, keepdims=True) + (points * points).sum(1) - 2 * x @ points.T
+        return np.exp(-own["gamma"] * distances) @ own["coefficients"] + own["bias"]
+    nodes = np.tile(own["roots"], (len(x), 1))
+    for _ in range(int(own["depth"])):  # a leaf is its own child
+        is_above = np.take_along_axis(x, own["features"][nodes], 1) > own["thresholds"][nodes]
+        nodes = np.where(is_above, own["right"][nodes], own["left"][nodes])
+    total = own["values"][nodes].reshape(len(x), -1, len(own["bias"])).sum(1) + own["bias"]
+    return np.log(total + 0.02) if name == "forest" and total.shape[1] > 1 else total
+
+
+def blend(x: Any, own: Json) -> Any:
+    """The model of method=auto: log-probabilities, or a standardised target."""
+    x, total = np.nan_to_num(x).clip(-1e3, 1e3), np.tile(own["bias"], (len(x), 1))
+    members = [
+        (name, tensors)
+        for name in ("linear", "kernel", "boosting", "forest", "network")
+        if (tensors := within(own, f"members.{name}"))
+    ]
+    for weight, (name, tensors) in zip(own["weights"], members, strict=True):
+        total += weight * member_scores(name, x, tensors)
+    if len(own["columns"]) == 1:
+        return total
+    total -= np.logaddexp.reduce(total, axis=1, keepdims=True)
+    return np.hstack([total, np.full((len(x), 1), -25, np.float32)])[:, own["columns"]]
+
+
+def in_batches(function: Any, x: Any) -> Any:
+    """A blend takes thousands of numbers for each row."""
+    return np.concatenate([function(x[start : start + 1024]) for start in range(0, len(x) or 1, 1024)])
+
+
 def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
     """From raw inputs, as export.json describes them."""
     x = np.asarray(inputs, np.float32)
     if (folder / "model.onnx").exists():
         import onnxruntime
 
-        return onnxruntime.InferenceSession((folder / "model.onnx").read_bytes()).run(None, {"inputs": x})[0]
+        session = onnxruntime.InferenceSession((folder / "model.onnx").read_bytes())
+        return in_batches(lambda batch: session.run(None, {"inputs": batch})[0], x)
     from safetensors.numpy import load_file
 
     tensors = load_file(folder / "model.safetensors")
     for name, layer in layers.items():
-        own = {
-            key.removeprefix(f"{name}."): value
-            for key, value in tensors.items()
-            if key.startswith(f"{name}.")
-        }
+        own = within(tensors, name)
         if layer.startswith("TableInput("):
             numbers = np.arcsinh(((x[:, own["numbers"]] - own["centre"]) / own["spread"]).clip(-1e18, 1e18))
             x = np.hstack(
@@ -192,6 +236,8 @@ def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
             x = x @ own["weight"].T + own.get("bias", 0)
         elif layer.startswith("ReLU("):
             x = np.maximum(x, 0)
+        elif layer.startswith("Blend("):
+            x = in_batches(functools.partial(blend, own=own), x)
         elif layer.startswith("Rescale("):
             x = own["centre"] + own["spread"] * x
         elif layer.startswith("Decision("):

@@ -1,0 +1,152 @@
+"""Chooses the split, blends a few standard learners, and certifies that one model by the hold-out bound.
+
+Everything is learnt in `prior_set_size` and `build_prior`, which are handed the prior set alone (V2).
+"""
+
+import logging
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Literal, final
+
+import torch
+from torch import nn
+
+from pbb_cli.certify.checks import Frozen
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.scaling import InputLayer
+from pbb_cli.data.split import Split
+from pbb_cli.errors import InputError
+from pbb_cli.methods.auto.curve import LARGEST_SHARE, measure_curve
+from pbb_cli.methods.auto.layers import Blend
+from pbb_cli.methods.auto.learners import threads_for
+from pbb_cli.methods.auto.preparation import prepare
+from pbb_cli.methods.auto.remark import blend_in_words
+from pbb_cli.methods.auto.sample import Sample
+from pbb_cli.methods.auto.selection import Choice, choose, constant_blend, train_blend
+from pbb_cli.methods.base import Description, Fitted, Method
+from pbb_cli.methods.shared.fixed import FixedModel
+from pbb_cli.networks.build import input_layer
+from pbb_cli.runtime.randomness import Stream
+from pbb_cli.settings.schema import CONFIDENCE_KEYS, METRIC_KEYS, Config, MethodConfig
+from pbb_cli.settings.section import setting
+from pbb_cli.store.context import RunContext
+from pbb_cli.store.weights_file import Artifact, WeightsHeader
+
+log = logging.getLogger(__name__)
+
+_NAMES = {"architecture": "blend", "prior": "none", "objective": "auto"}
+
+
+class Settings(MethodConfig):
+    READS = (*CONFIDENCE_KEYS, *METRIC_KEYS)
+    REFUSES = {"train.class_weights": None, "prior.path": None, "architecture.inputs": "scaled"}
+    WHY_IT_REFUSES = "it trains its own learners afresh, on scaled and unweighted examples"
+    CERTIFIES_METRICS = True
+    REGRESSES = True
+    IS_FIXED = True
+
+    learners: tuple[Literal["linear", "kernel", "boosting", "forest", "network"], ...] = setting(
+        "The learners that may be blended.",
+        default=("linear", "kernel", "boosting", "forest", "network"),
+        must_be="a list of some of linear, kernel, boosting, forest and network",
+        min_length=1,
+    )
+    fraction: float | None = setting(
+        "The share of the training data that the model learns from. By default a learning curve chooses it, from "
+        "0.3 to 0.85.",
+        default=None,
+        gt=0,
+        lt=1,
+    )
+
+    def prior_fraction(self, config: Config) -> float | None:
+        return self.fraction or 0.3
+
+
+@dataclass(frozen=True)
+class Learnt:
+    frozen: Frozen
+    remark: str
+
+
+def _model(layer: InputLayer, blend: Blend) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(input=layer, blend=blend)).eval()
+
+
+@final
+class Auto(Method[Learnt]):
+    settings: Settings
+
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
+        self._seed = Stream(context.config.seed, "auto").host_integer(2**32)  # as scikit-learn takes it
+        self._has_chosen_split = False
+        self._choices: dict[int, Choice] = {}  # by the size of the prior set, which may not grow
+
+    def check(self, split: Split) -> None:
+        if len(split.schema.input_shape) != 1:
+            raise InputError("method=auto is for tables and flat arrays. For images, use method=backprop.")
+
+    def prior_set_size(self, prior_set: PriorSet, units: int) -> int:
+        if self.settings.fraction or self._has_chosen_split:
+            return prior_set.n
+        prepared, certify = prepare(self.context, prior_set), self.context.config.certify
+        sample = prepared.sample
+        if not sample.can_be_cross_validated:  # a rare class may yet turn up
+            return max(prior_set.n, units // 2)
+        log.info("Measuring a learning curve on the first %d rows", len(sample))
+        with threads_for(sample):
+            choice = self._choose(sample, prior_set.n)
+            curve = measure_curve(choice, sample, prior_set.n, self._seed)
+        self._has_chosen_split = True
+        usable_units = prepared.most_rows * prior_set.n // len(prior_set)
+        return curve.best_size(
+            least=prior_set.n,
+            most=min(int(LARGEST_SHARE * units), usable_units),
+            units=units,
+            delta=certify.delta + certify.delta_mc,
+        )
+
+    def build_prior(self, prior_set: PriorSet) -> Learnt:
+        prepared = prepare(self.context, prior_set)
+        sample = prepared.sample
+        if sample.can_be_cross_validated:
+            with threads_for(sample):
+                choice = self._choose(sample, prior_set.n)
+                log.info("Training the chosen learners: %s", ", ".join(each.name for each in choice.chosen))
+                blend = train_blend(choice, sample, prepared.columns, self._seed)
+            what = blend_in_words(choice, self.context.schema)
+        else:
+            blend = constant_blend(sample, prepared.columns)
+            what = "a constant, since they were too few or too alike to compare learners on"
+        noun = "examples" if prior_set.groups is None else "groups"
+        why = ", where its learning curve promised the lowest limit," if self._has_chosen_split else ""
+        model = _model(prepared.layer, blend)
+        return Learnt(Frozen(model, model), f"Auto learnt from {prior_set.n:,} {noun}{why} and chose {what}.")
+
+    def fit(self, prior: Learnt, split: Split) -> Artifact:
+        """The pipeline stores the frozen model, and the bound set adds nothing to it."""
+        return Artifact({}, header=WeightsHeader(remarks=(prior.remark,)))
+
+    def load(self, stored: Artifact) -> Fitted:
+        context, schema = self.context, self.context.schema
+        layer = input_layer(context.config, schema)
+        tensors = {name.removeprefix("fixed.blend."): tensor for name, tensor in stored.tensors.items()}
+        try:
+            layer.load_state_dict({name: tensors.pop(f"fixed.input.{name}") for name in layer.state_dict()})
+            model = _model(layer, Blend.from_tensors(tensors, inputs=layer.output_shape[0]))
+            if model(torch.zeros(1, *schema.input_shape)).shape != (1, schema.outputs):
+                raise ValueError
+        except (KeyError, IndexError, RuntimeError, ValueError):
+            raise InputError(
+                "The stored model is damaged, or does not fit the run's data. Train the run again."
+            ) from None
+        return FixedModel(context, model, Description(_NAMES, stored.header.remarks))
+
+    def _choose(self, sample: Sample, units: int) -> Choice:
+        if units not in self._choices:
+            self._choices[units] = choose(sample, self.settings.learners, self._seed)
+        return self._choices[units]
+
+
+build = Auto
