@@ -76,7 +76,7 @@ class Sample:
 
     def renumbered(self) -> tuple[Self, Array]:
         """Closes the gaps that absent classes leave. Also returns the former number of each output."""
-        if not self.goal.has_classes:
+        if not (self.goal.has_classes and len(self)):
             return self, np.zeros(1, np.int64)
         present, targets = np.unique(self.targets, return_inverse=True)
         return replace(self, targets=targets), present

@@ -1,0 +1,106 @@
+"""Markdown tables of the records that `scripts/auto_study.py` keeps. Run this module to print them."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, geometric_mean
+
+from pbb_cli.report.grid import Grid, as_markdown
+
+RECORDS = Path(__file__).resolve().parent.parent / "results" / "auto"
+TRIAL_DELTA = 0.2  # large, so that a false certificate is common enough to count
+
+_CLASSIFIERS = {"boosting": "Boosting", "forest": "Extra trees", "logistic": "Logistic", "svm": "SVM"}
+
+Records = list[dict[str, str]]
+
+
+def read_records(part: str) -> Records:
+    path = RECORDS / f"{part}.csv"
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
+def _grouped(part: str) -> dict[str, dict[str, Records]]:
+    """By the first and the second part of a job's name. The third is a seed."""
+    groups: dict[str, dict[str, Records]] = defaultdict(lambda: defaultdict(list))
+    for record in read_records(part):
+        first, second, _ = record["job"].split("/")
+        groups[first][second].append(record)
+    return groups
+
+
+def _mean(records: Records, column: str = "limit") -> float:
+    return fmean(float(record[column]) for record in records)
+
+
+def _longest(records: Records) -> str:
+    return f"{max(float(record['seconds']) for record in records):.0f}"
+
+
+def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:
+    return as_markdown(Grid(tuple(header), tuple(map(tuple, rows)), names))
+
+
+def classification() -> str:
+    """The mean limit on the error rate over the splits. The best default is picked in hindsight, for each table."""
+    tables = {name: models for name, models in _grouped("limits").items() if "svm" in models}
+    rows, all_limits = [], []
+    for name, models in tables.items():
+        own, defaults = models["auto"], [_mean(models[model]) for model in _CLASSIFIERS]
+        all_limits.append(limits := [_mean(own), *defaults, min(defaults)])
+        cells = [*(f"{limit:.4f}" for limit in limits), f"{limits[0] / limits[-1]:.3f}"]
+        rows.append([name, str(len(own)), *cells, f"{_mean(own, 'share'):.0%}", _longest(own)])
+    means = [geometric_mean(column) for column in zip(*all_limits, strict=True)]
+    rows.append(
+        ["Geometric mean", "", *(f"{mean:.4f}" for mean in means), f"{means[0] / means[-1]:.3f}", "", ""]
+    )
+    header = ["Table", "Splits", "auto", *_CLASSIFIERS.values(), "Best default", "auto ÷ best"]
+    return _markdown([*header, "Prior set", "Longest, s"], rows)
+
+
+def regression() -> str:
+    """The mean limit on the capped absolute error over the splits, in the target's units."""
+    tables = {name: models for name, models in _grouped("limits").items() if "mlp" in models}
+    rows = []
+    for name, models in tables.items():
+        own, stochastic, boosting, mlp = (
+            _mean(models[each]) for each in ("auto", "backprop", "boosting", "mlp")
+        )
+        limits = [
+            f"{each:,.0f}" if each >= 1000 else f"{each:.3f}" for each in (own, stochastic, boosting, mlp)
+        ]
+        ratios = [f"{own / min(boosting, mlp):.3f}", f"{stochastic / mlp:.3f}"]
+        rows.append([name, str(len(models["auto"])), *limits, *ratios, _longest(models["auto"])])
+    header = ["Table", "Splits", "auto", "Stochastic network", "Boosting", "100-100 MLP"]
+    return _markdown([*header, "auto ÷ better", "Stochastic ÷ MLP", "Longest auto, s"], rows)
+
+
+def validity() -> str:
+    """How often the true risk was above the limit."""
+    rows = []
+    for task, cases in _grouped("validity").items():
+        for learners, trials in cases.items():
+            false = sum(float(trial["risk"]) > float(trial["limit"]) for trial in trials)
+            shares = [f"{false / len(trials):.1%}", f"{TRIAL_DELTA:.0%}"]
+            rows.append([task, learners.replace("+", ", "), str(len(trials)), str(false), *shares])
+    return _markdown(["Task", "Learners", "Trials", "False certificates", "Share", "δ"], rows, names=2)
+
+
+def commands() -> str:
+    """The whole of `pbb train method=auto`, from starting Python to writing the result."""
+    rows = [
+        [
+            each["job"],
+            f"{int(each['rows']):,}",
+            each["cores"],
+            f"{float(each['seconds']):.0f}",
+            each["gibibytes"],
+        ]
+        for each in read_records("commands")
+    ]
+    return _markdown(["Table", "Rows", "Cores", "Seconds", "Peak memory, GiB"], rows)
+
+
+if __name__ == "__main__":
+    print(classification(), regression(), validity(), commands(), sep="\n\n")

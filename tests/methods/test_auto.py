@@ -1,0 +1,308 @@
+"""`method=auto`: what it may see, what it stores, and what it makes of awkward data."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import beta, binom
+from sklearn import ensemble
+from sklearn.kernel_ridge import KernelRidge
+from support import (
+    assert_refused,
+    blobs,
+    customers,
+    same_tensors,
+    save_arrays,
+    save_table,
+    stored_tensors,
+    succeed,
+)
+
+from pbb_cli import api
+from pbb_cli.commands import onnx_file, standalone
+from pbb_cli.config.compose import plan
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.schema import DataSchema, NumericTarget
+from pbb_cli.data.split import shuffled_rows
+from pbb_cli.errors import InputError, RunError
+from pbb_cli.methods.auto import Auto, learners
+from pbb_cli.methods.auto.conversion import from_boosting, from_forest
+from pbb_cli.methods.auto.curve import LearningCurve
+from pbb_cli.methods.auto.layers import MEMBERS, Blend
+from pbb_cli.methods.auto.sample import Goal, Sample
+from pbb_cli.methods.auto.selection import choose
+from pbb_cli.methods.auto.weighing import weigh
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.store.context import RunContext
+from pbb_cli.store.weights_file import Artifact
+
+QUICK = ["method=auto", "method.learners=[linear,kernel]"]
+
+
+@pytest.fixture(autouse=True)
+def small_forests(monkeypatch):
+    monkeypatch.setattr(learners, "_FOREST_TREES", 5)
+
+
+def checkerboard(count, seed=0):
+    """No line separates it, and it is learnt slowly."""
+    x = np.random.default_rng(seed).normal(size=(count, 4)).astype(np.float32)
+    return x, (x[:, 0] * x[:, 1] > 0).astype(np.int64)
+
+
+def sample_of(x, y, units=None):
+    goal = Goal("error" if y.dtype == np.int64 else "absolute_error")
+    return Sample(x, y, np.ones(len(y)), np.arange(len(y)) if units is None else units, goal)
+
+
+def task(outputs, count=120):
+    x, y = blobs(count)
+    return sample_of(x, x[:, 0].astype(np.float64) ** 2 if outputs == 1 else y % outputs)
+
+
+def method_for(*overrides, classes="abc", inputs=6):
+    schema = DataSchema((inputs,), tuple(classes), target=None if classes else NumericTarget(5.0, 2.0, 10.0))
+    config = plan(["method=auto", "dataset=arrays", "dataset.path=x.npz", *overrides]).jobs[0].config
+    return Auto(RunContext(config, schema, CPU))
+
+
+def learn(method, x, y):
+    return method.build_prior(PriorSet(torch.from_numpy(x), torch.from_numpy(y))).frozen.module
+
+
+def blend_of_all(outputs):
+    """With classes, the last output is one that the prior set lacked."""
+    sample = task(outputs)
+    members = {name: learner.variants[0](sample, 0) for name, learner in learners.LEARNERS.items()}
+    tensors = {
+        "weights": torch.tensor([0.1, 0.9, 0.3, 0.5, 0.7]),
+        "bias": torch.linspace(-1, 1, outputs),
+        "columns": torch.arange(outputs + (outputs > 1), dtype=torch.int32),
+    }
+    return Blend(tensors, members, inputs=6).eval()
+
+
+def awkward_rows():
+    x = blobs(600, seed=5)[0]
+    x[0], x[1, 2], x[2, 0], x[3, 1] = 3e38, np.nan, -np.inf, 1e6
+    return torch.from_numpy(x)
+
+
+def test_the_bound_set_changes_neither_the_split_nor_the_model(train):
+    x, y = checkerboard(300)
+    first = train("method=auto", *save_arrays("a.npz", x, y))
+    n_prior = first["data"]["n_prior"]
+    assert n_prior > 0.4 * len(y)  # it has grown
+    order = shuffled_rows(len(y), 0, "split")
+    x[order[n_prior:]], y[order[n_prior:]] = 50 + x[order[n_prior:]], 0
+    second = train("method=auto", *save_arrays("b.npz", x, y))
+    assert (second["data"]["n_prior"], second["remarks"]) == (n_prior, first["remarks"])
+    assert same_tensors(stored_tensors(first), stored_tensors(second))
+    assert first["certificate"] != second["certificate"]
+
+    x[order[n_prior - 1]] += 1  # but the last row before them does count
+    assert not same_tensors(
+        stored_tensors(first), stored_tensors(train("method=auto", *save_arrays("c.npz", x, y)))
+    )
+
+
+def test_the_limit_is_clopper_and_pearsons_for_the_stored_model_on_the_unseen_rows(train, pbb):
+    x, y = checkerboard(300)
+    result = train(*QUICK, *save_arrays("a.npz", x, y))
+    unseen = shuffled_rows(len(y), 0, "split")[result["data"]["n_prior"] :]
+    errors = (np.array(api.load(result["folder"]).predict(x[unseen]).labels, int) != y[unseen]).sum()
+    limit = result["certificate"]["zero_one"]["value"]
+    assert limit == pytest.approx(beta.ppf(0.965, errors + 1, len(unseen) - errors), abs=1e-7)
+    assert limit < 0.3 and "a kernel machine" in result["remarks"][0]
+    succeed(pbb, "verify", result["folder"], "--full")
+
+
+def test_certificates_fail_no_more_often_than_delta_allows():
+    """Labels are coin tosses, so every model's risk is a half. A forest would get the rows that it saw right."""
+    trials, delta, false = 20, 0.1, 0
+    for number in range(trials):
+        generator = np.random.default_rng(number)
+        x, y = generator.normal(size=(60, 5)), generator.integers(2, size=60)
+        settings = {"method": "auto", "method.learners": ["forest"], "dataset.classes": [0, 1]}
+        settings |= {"certify.delta": delta / 2, "certify.delta_mc": delta / 2}
+        false += api.train_on(x, y, settings, folder=f"run{number}").certificate < 0.5
+    assert false <= binom.ppf(0.99, trials, delta)
+
+
+def test_regression_is_in_the_targets_units_and_survives_an_outlier(train):
+    x = checkerboard(400)[0]
+    y = 1000 + 50 * x[:, 0].astype(np.float64)
+    y[shuffled_rows(len(y), 0, "split")[0]] = 1e9
+    data = save_arrays("a.npz", x, y)
+    result = train(*QUICK, *data, "dataset.regression=true", "certify.cap=100", "method.fraction=0.6")
+    assert result["data"]["n_prior"] == 240 and "learning curve" not in result["remarks"][0]
+    predicted = api.load(result["folder"]).predict(np.array([[1.0, 0, 0, 0]])).values
+    assert predicted.item() == pytest.approx(1050, abs=5)
+
+
+def test_an_export_of_a_table_runs_without_pbb_or_onnx(train, pbb):
+    frame = customers(150)
+    result = train("method=auto", *save_table("t.csv", frame), "method.fraction=0.5")
+    succeed(pbb, "export", result["folder"])
+    script = [sys.executable, result["folder"] / "export" / "predict.py", "t.csv"]
+    labels = subprocess.run(script, capture_output=True, text=True, check=True).stdout.split()
+    assert labels == api.load(result["folder"]).predict(pd.read_csv("t.csv")).labels
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 3])
+def test_numpy_agrees_with_the_blend_and_no_row_depends_on_its_batch(outputs):
+    blend, rows = blend_of_all(outputs), awkward_rows()
+    together = blend(rows)
+    assert together.isfinite().all() and together.dtype == torch.float32
+    alone = torch.cat([blend(row[None]) for row in rows[[0, 1, 2, 3, 4, 599]]])
+    torch.testing.assert_close(alone, together[[0, 1, 2, 3, 4, 599]], rtol=1e-4, atol=1e-4)
+    tensors = {name: tensor.numpy() for name, tensor in blend.state_dict().items()}
+    np.testing.assert_allclose(standalone.blend(rows.numpy(), tensors), together, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.skipif(not onnx_file.has_extra(), reason="needs the onnx extra")
+def test_onnx_agrees_with_the_blend(monkeypatch):
+    monkeypatch.setattr(learners, "DEEPEST", 3)  # each level takes the exporter a while
+    blend, rows = blend_of_all(3), awkward_rows()
+    graph = onnx_file.runner(onnx_file.convert(blend, (6,)))
+    torch.testing.assert_close(graph(rows), blend(rows), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 3])
+def test_the_layers_predict_as_scikit_learn_does_on_new_rows(outputs):
+    sample, new = task(outputs), blobs(200, seed=3)[0]
+    x, y, rows = sample.vectors, sample.targets, torch.from_numpy(new)
+    if outputs == 1:
+        boosting = ensemble.HistGradientBoostingRegressor(max_iter=5).fit(x, y)
+        forest = ensemble.ExtraTreesRegressor(5, random_state=0).fit(x, y)
+        pairs = [(from_boosting(boosting, x)(rows), boosting), (from_forest(forest, x)(rows), forest)]
+        for scores, estimator in pairs:
+            np.testing.assert_allclose(scores[:, 0], estimator.predict(new), atol=1e-5)
+    else:
+        boosting = ensemble.HistGradientBoostingClassifier(max_iter=5).fit(x, y)
+        forest = ensemble.ExtraTreesClassifier(5, random_state=0).fit(x, y)
+        chances, votes = (
+            from_boosting(boosting, x)(rows).softmax(1),
+            from_forest(forest, x)(rows).exp() - 0.02,
+        )
+        np.testing.assert_allclose(chances, boosting.predict_proba(new), atol=1e-5)
+        np.testing.assert_allclose(votes, forest.predict_proba(new), atol=1e-5)
+    kernel, mean = learners.fit_kernel(sample, 0, ridge=1.0), sample.target_columns.mean(0)
+    ridge = KernelRidge(kernel="rbf", gamma=float(kernel.gamma)).fit(
+        x.astype(float), sample.target_columns - mean
+    )
+    np.testing.assert_allclose(kernel(rows), ridge.predict(new.astype(float)) + mean, atol=1e-5)
+
+
+def test_trees_that_scikit_learn_keeps_in_another_way_are_refused(monkeypatch):
+    sample = task(2)
+    boosting = ensemble.HistGradientBoostingClassifier(max_iter=3).fit(sample.vectors, sample.targets)
+    expected = boosting.decision_function(sample.vectors)
+    monkeypatch.setattr(boosting, "decision_function", lambda rows: expected[: len(rows)])
+    boosting._predictors.pop()
+    with pytest.raises(RunError, match="leave boosting out"):
+        from_boosting(boosting, sample.vectors)
+    del boosting._predictors
+    with pytest.raises(RunError, match="leave boosting out"):
+        from_boosting(boosting, sample.vectors)
+
+
+def test_rounding_an_input_that_a_tree_split_on_changes_nothing():
+    x = np.random.default_rng(0).integers(1, 400, size=(3000, 1)).astype(np.float32)
+    boosting = ensemble.HistGradientBoostingRegressor(max_iter=3, max_depth=8).fit(x, np.sin(x[:, 0]))
+    trees = from_boosting(boosting, x)
+    assert np.isin(boosting._predictors[0][0].nodes["num_threshold"], x).any()
+    assert torch.equal(trees(torch.from_numpy(x)), trees(torch.from_numpy(np.nextafter(x, np.float32(1e9)))))
+
+
+def test_every_damaged_tensor_is_refused():
+    method = method_for(classes="abcd")
+    sound = {f"fixed.blend.{name}": tensor for name, tensor in blend_of_all(3).state_dict().items()}
+    sound |= {"fixed.input.mean": torch.zeros(6), "fixed.input.std": torch.ones(6)}
+    method.load(Artifact(sound))
+    damaged = [sound | {"fixed.blend.members.other.weight": torch.zeros(1)}]
+    for name, tensor in sound.items():
+        damaged.append({key: value for key, value in sound.items() if key != name})
+        others = [torch.stack([tensor, tensor])]
+        if name.startswith("fixed.blend."):
+            values = [torch.nan] if tensor.is_floating_point() else [-1, 2**30]
+            others += [tensor.half(), *(torch.full_like(tensor, value) for value in values)]
+            others += [tensor[:0]] if tensor.dim() else []
+        damaged += [sound | {name: other} for other in others]
+    for tensors in damaged:
+        with pytest.raises(InputError, match="damaged"):
+            method.load(Artifact(tensors))
+
+
+@pytest.mark.parametrize(
+    ("labels", "answers"),
+    [
+        ([2] * 8, {2}),
+        ([-1] * 8, {0}),
+        ([0, -1, -1, -1, -1, -1, -1, 2], {0, 2}),
+        ([0, 2, 2, 2, 2, 2, 2, 2], {2}),
+        ([1, 0, 2, 0, 2, 0, 2, -1], {0, 1, 2}),
+    ],
+)
+def test_eight_rows_with_absent_or_unlisted_classes_give_probabilities(labels, answers):
+    outputs = learn(method_for(), blobs(8)[0], np.array(labels))(torch.from_numpy(blobs(50, seed=1)[0]))
+    assert outputs.isfinite().all() and outputs.argmax(1).mode().values.item() in answers
+    torch.testing.assert_close(outputs.exp().sum(1), torch.ones(50))
+
+
+def test_inputs_that_say_nothing_give_no_exact_tie():
+    x = np.zeros((20, 6), np.float32)
+    model = learn(method_for("method.learners=[linear]", classes="ab"), x, np.arange(20) // 5 % 2)
+    first, second = model(torch.from_numpy(x[:1]))[0].tolist()
+    assert 1e-5 < abs(first - second) < 1e-3
+
+
+def test_a_constant_target_is_predicted():
+    model = learn(method_for("dataset.regression=true", classes=""), blobs(8)[0], np.full(8, 9.0))
+    assert model(torch.zeros(1, 6)).item() == pytest.approx((9 - 5) / 2)
+
+
+def test_folds_keep_groups_whole_so_that_memorising_earns_nothing():
+    generator, units = np.random.default_rng(0), np.arange(60).repeat(5)
+    x, y = generator.normal(size=(60, 4)).astype(np.float32), generator.integers(2, size=60)
+    sample = sample_of(x[units], y[units], units)
+    assert choose(sample, ["forest"], 0).risk > 0.3
+    assert choose(replace(sample, units=np.arange(len(units))), ["forest"], 0).risk < 0.05
+
+
+def test_weighing_recovers_the_true_logits_and_ignores_noise():
+    generator = np.random.default_rng(0)
+    logits, noise = generator.normal(size=(2, 20_000, 3))
+    labels = (logits + np.array([1, 0, -1]) + generator.gumbel(size=logits.shape)).argmax(1)
+    weighing = weigh([logits / 2, noise], sample_of(logits, labels), pull=0.01)
+    np.testing.assert_allclose([*weighing.weights, *weighing.bias], [2, 0, 1, 0, -1], atol=0.07)
+
+
+def test_a_steeper_learning_curve_asks_for_a_larger_prior_set():
+    curves = [
+        LearningCurve(units=240, floor=0.2 - excess, excess=excess, variance=0.8) for excess in (0, 0.1, 0.2)
+    ]
+    flat, gentle, steep = (curve.best_size(least=300, most=850, units=1000, delta=0.035) for curve in curves)
+    assert flat == 300 < gentle < steep < 850
+
+
+def test_the_learners_have_the_same_names_everywhere():
+    assert tuple(MEMBERS) == tuple(learners.LEARNERS) == method_for().settings.learners
+
+
+@pytest.mark.parametrize(
+    ("shape", "override", "words"),
+    [
+        ((1, 6, 6), "seed=0", "tables and flat arrays"),
+        ((6,), "train.class_weights=balanced", "train.class_weights"),
+        ((6,), "method.learners=[knn]", "linear, kernel"),
+    ],
+)
+def test_what_it_cannot_do_is_refused(pbb, shape, override, words):
+    assert_refused(
+        pbb("train", "method=auto", *save_arrays("a.npz", *blobs(60, shape=shape)), override), words
+    )
