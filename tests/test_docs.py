@@ -48,7 +48,8 @@ def follow(pbb, capfd, monkeypatch):
 
     def run_command(program, *arguments, fails):
         if program == "pbb" and fails:
-            assert (outcome := pbb(*made_small(arguments))).status == 1
+            outcome = pbb(*made_small(arguments))
+            assert outcome.status == 1
             return outcome.err
         if program == "pbb":
             return succeed(pbb, *made_small(arguments)).out

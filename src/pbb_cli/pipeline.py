@@ -225,7 +225,7 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
         form=split.schema,
         seed=config.seed,
         trained_with=environment,
-        trained_for=config.certify.aim,
+        trained_for=config.aim,
         prior_units=split.prior_set.n if split.first else 0,
     )
     folder.write_history(learnt.history)

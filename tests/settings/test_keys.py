@@ -25,7 +25,8 @@ OPTIONS = [
 
 @pytest.mark.parametrize(("group", "option"), OPTIONS)
 def test_an_options_yaml_file_lists_each_of_its_own_keys_with_the_same_default(group, option):
-    planned = plan([f"{group}={option}", *REQUIRED.get(group, [])])
+    together = ["method=assess", "dataset.path=x"] if option in ("assess", "predictions") else []
+    planned = plan([f"{group}={option}", *REQUIRED.get(group, []), *together])
     config, composed = planned.jobs[0].config, planned.hydra_config
     for key in validation.flatten(applying(config)):
         section, _, name = key.partition(".")

@@ -104,7 +104,7 @@ def _why_rounding_may_differ(recorded: Environment, here: Environment) -> str | 
 
 
 def _why_training_may_differ(header: WeightsHeader, config: Config) -> str | None:
-    if header.trained_for != config.certify.aim:
+    if header.trained_for != config.aim:
         return f"The run was trained for {header.trained_for}, and certified again with other settings."
     if config.architecture.is_foreign or config.objective.target:
         return "The run uses supplied code, which may draw random numbers that the seed does not decide."

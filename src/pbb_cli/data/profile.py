@@ -40,7 +40,7 @@ class Profile:
 
 
 def _is_summed_up(schema: DataSchema) -> bool:
-    return not schema.table and (len(schema.input_shape) > 1 or schema.input_shape[0] > _MOST_FEATURES)
+    return not schema.table and (len(schema.input_shape) != 1 or schema.input_shape[0] > _MOST_FEATURES)
 
 
 def feature_names(schema: DataSchema) -> list[str]:

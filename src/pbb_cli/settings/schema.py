@@ -508,14 +508,6 @@ class CertifyConfig(Section):
         """Numbers in the loss or the decision that the user chose, and that nothing pays for."""
         return any((self.cap, self.tolerance, self.costs, self.abstain, isinstance(self.threshold, float)))
 
-    @property
-    def aim(self) -> str:
-        """The settings that an objective reads."""
-        aim = f"certify.bound={self.bound} certify.delta={self.delta}"
-        if self.named_metrics[:1] in (("squared_error",), ("within",)):
-            aim += f" certify.metrics=[{self.named_metrics[0]}]"
-        return f"{aim} certify.cap={self.cap}" if self.cap else aim
-
 
 class EvaluationConfig(Section):
     ensemble: int = setting("The number of draws in the ensemble.", ge=1, le=10_000)
@@ -553,6 +545,15 @@ class Config(Section):
     def is_scored(self) -> bool:
         """Whether the run certifies a list of metrics, as opposed to the claims that its method makes by itself."""
         return self.method.IS_FIXED or self.stated_metrics != ("error",) or self.certify.threshold is not None
+
+    @property
+    def aim(self) -> str:
+        """The `certify` settings that training reads."""
+        keys = ["bound", "delta", *(["delta_mc"] if self.method.IS_FIXED else [])]
+        if self.dataset.regression:
+            keys += ["cap", "tolerance"]
+        aim = " ".join(f"certify.{key}={getattr(self.certify, key)}" for key in keys)
+        return f"{aim} certify.metrics=[{self.stated_metrics[0]}]" if self.dataset.regression else aim
 
     @property
     def tunes_prior(self) -> bool:
