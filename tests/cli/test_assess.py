@@ -124,6 +124,11 @@ def test_subgroups_share_half_of_delta_and_their_names_stay_text(assess, pbb):
     succeed(pbb, "verify", "run")
 
 
+def test_spellings_of_one_subgroup_are_one(assess):
+    frame = scored_cases(40).assign(city=["Köln", "KÖLN", "Köln", "Oslo"] * 10)
+    assert assess(frame, *SCORES, "--by", "city")["subgroups"].keys() == {"Köln", "Oslo"}
+
+
 @pytest.mark.parametrize("scale", [1, 1000])
 def test_a_threshold_for_recall_is_the_highest_that_passes_on_any_scale(assess, scale):
     frame = scored_cases(800)

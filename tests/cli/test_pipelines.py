@@ -90,8 +90,11 @@ def test_check_names_the_subgroup_that_has_become_worse(pbb):
     succeed(
         pbb, "assess", "old.csv", "--label=y", "--score=score", "--by=site", "--metrics=recall", "--out=run"
     )
-    new[["score", "site", "y"]].to_csv("new.csv", index=False, sep=";", decimal=",")
+    new[["score", "site", "y"]].assign(site=new.site.str.upper()).to_csv(
+        "new.csv", index=False, sep=";", decimal=","
+    )
     same = findings(succeed(pbb, "check", "run", "new.csv", "--json"))
+    assert same["recall", "c"]["n"] == (new.y[2::3] == "yes").sum()
     assert same["recall", None]["measured"] == pytest.approx((new.score[new.y == "yes"] >= 0.5).mean())
     new.assign(score=new.score.mask(new.site == "b", 0.1)).query("site != 'c'").to_csv("new.csv", index=False)
     outcome = pbb("check", "run", "new.csv", "--json")
@@ -106,7 +109,11 @@ def test_check_reads_a_table_as_training_did(pbb, train):
     new = customers(300, seed=1).iloc[:, ::-1]
     for model in (folder, folder / "export"):
         new.assign(bought=new.bought.str.upper()).to_csv("new.csv", index=False)
-        assert "not contradicted" in succeed(pbb, "check", model, "new.csv").out
+        printed = succeed(pbb, "check", model, "new.csv").out
+        new.assign(income=new.income.map("{:.3f}".format).str.replace(".", ",")).to_csv(
+            "new.csv", index=False, sep=";"
+        )
+        assert "not contradicted" in printed and succeed(pbb, "check", model, "new.csv").out == printed
         new.assign(bought=new.bought.iloc[::-1].to_numpy()).to_csv("new.csv", index=False)
         assert_refused(pbb("check", model, "new.csv"), "contradicts the certificate of error", status=1)
     new.drop(columns="bought").to_csv("new.csv", index=False)

@@ -15,6 +15,7 @@ from pbb_cli.commands.predict import Deployed, deploy_export, deploy_run, open_f
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.schema import UNLISTED, DataSchema
+from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.losses.decisions import loss_of
 from pbb_cli.losses.guarantees import Guarantee, in_own_units
@@ -135,7 +136,8 @@ def bet_against(
     own, limit = loss_of(guarantee.metric.name, scoring, schema.classes), guarantee.certificate.value
     rows = torch.ones(len(decided), dtype=torch.bool)
     if guarantee.subgroup is not None:
-        rows = decided.subgroups.get(guarantee.subgroup, ~rows)
+        (position,) = positions_in(list(decided.subgroups), [guarantee.subgroup])
+        rows = list(decided.subgroups.values())[position] if position >= 0 else ~rows
     counted = rows & own.counted(decided.inputs, decided.labels)
     if not counted.any():
         return Finding(guarantee=guarantee, n=0, measured=None, log_wealth=0.0, is_contradicted=False)

@@ -15,15 +15,16 @@ from pbb_cli.config.amend import amend
 from pbb_cli.data.dataset import Dataset
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.labels import define_task, encode
-from pbb_cli.data.schema import UNLISTED, DataSchema
+from pbb_cli.data.schema import UNLISTED, DataSchema, TableSchema
 from pbb_cli.data.sources.predictions import read_predictions
-from pbb_cli.data.table.labelled import blaming
+from pbb_cli.data.table.labelled import blaming, read_training_table
+from pbb_cli.data.table.matching import inputs_for
 from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.own import settings_class
 from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.tables import LAYOUT_KEYS, PredictConfig
+from pbb_cli.settings.tables import LAYOUT_KEYS, PredictConfig, TableSettings
 from pbb_cli.settings.validate import parse
 
 
@@ -43,10 +44,12 @@ def read_labelled(
     if settings.HOLDS_PREDICTIONS:
         dataset = read_predictions(settings, known=schema.classes)
         schema = replace(schema, classes=dataset.classes or ())
+    elif schema.table:
+        dataset = _read_table(path, settings, schema.table)
     else:
         dataset = components.load("dataset", settings.name).load(settings, progress)
-        if settings.binary:
-            dataset = define_task(dataset, settings, is_new=True)
+    if settings.binary:
+        dataset = define_task(dataset, settings, is_new=True)
     raw = dataset.train
     with blaming(path):
         if not len(raw):
@@ -75,6 +78,14 @@ def read_labelled(
         }
     judged = BoundSet(torch.empty(0), torch.from_numpy(labels[order]), sizes, subgroups=subgroups)
     return Labelled(inputs, torch.from_numpy(order), judged, schema, warnings)
+
+
+def _read_table(path: Path, settings: TableSettings, columns: TableSchema) -> Dataset:
+    """Its features are read as `pbb predict` reads them, since another program may have saved it."""
+    read = read_training_table(path, settings)
+    with blaming(path):
+        inputs = inputs_for(read.table, columns, settings, is_new=True)[read.examples.inputs]
+    return Dataset(replace(read.examples, inputs=inputs), None, caveats=read.caveats)
 
 
 def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> Tensor:

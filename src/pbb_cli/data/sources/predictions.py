@@ -77,11 +77,10 @@ def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
     warnings = warn_of_repeated_ids(
         {name: codes[rows] for name, codes in read.ids(cells.MISSING).items()}, units
     )
-    if unanswered := int(
-        (np.isnan(values) if config.regression else (values == ABSTAINS) & (key != "score")).sum()
-    ):
+    is_empty = np.isnan(values) if config.regression or config.holds_scores else values == ABSTAINS
+    if unanswered := int(is_empty.sum()):
         warnings.append(
-            f"{unanswered:,} rows have no prediction. Unless coverage is a metric, each counts as the worst error."
+            f"{unanswered:,} rows have no {key}. Unless coverage is a metric, each counts as the worst error."
         )
     examples = replace(
         read.examples, inputs=values[:, None], labels=labels, subgroups=subgroups, prints=_prints(read)
@@ -161,18 +160,23 @@ def _predicted_classes(
 
 
 def _subgroups(read: LabelledTable, config: Settings) -> NDArray[Any] | None:
-    """Rows with an empty cell make a subgroup too."""
+    """Cells that would be one category are one subgroup, under its commonest spelling. Empty cells make one too."""
     if config.by is None:
         return None
     index = read.table.locate(config.by, "dataset.by")
     words = cells.words(read.table.columns[index], targets.missing_tokens(config)).take(read.examples.inputs)
-    distinct = pc.unique(words)
-    if len(distinct) > MAX_SUBGROUPS or max(pc.utf8_length(distinct).to_pylist()) > targets.LONGEST_LABEL:
+    distinct, counts = pc.value_counts(words).flatten()
+    kinds = cells.categories(distinct, ())
+    count, longest = len(pc.unique(kinds)), pc.max(pc.utf8_length(distinct)).as_py()
+    if count > MAX_SUBGROUPS or longest > targets.LONGEST_LABEL:
         raise InputError(
-            f"column {read.table.names[index]} has {len(distinct):,} different values, and dataset.by takes at most "
+            f"column {read.table.names[index]} has {count:,} different values, and dataset.by takes at most "
             f"{MAX_SUBGROUPS} short ones. Put them into bins first."
         )
-    return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
+    spellings = sorted(zip(counts.to_pylist(), distinct.to_pylist(), kinds.to_pylist(), strict=True))
+    commonest = {kind: text for _, text, kind in spellings}
+    names = np.array([commonest[kind] for kind in kinds.to_pylist()], dtype=str)
+    return names[np.asarray(pc.index_in(words, distinct))]
 
 
 def _prints(read: LabelledTable) -> NDArray[np.uint64]:
