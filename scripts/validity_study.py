@@ -6,6 +6,7 @@ computed here with NumPy, apart from pbb's own losses. δ is large, so that a fa
 
 import csv
 import functools
+import logging
 import math
 import sys
 import tempfile
@@ -239,6 +240,7 @@ def main() -> None:
         if RECORD.exists()
         else {}
     )
+    logging.disable(logging.WARNING)  # rows that are drawn from a finite population repeat now and then
     scenarios = [*assessments(), *others()]
     for scenario in scenarios:
         if not any(part in scenario.name for part in sys.argv[1:] or [""]):

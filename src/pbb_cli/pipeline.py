@@ -318,7 +318,7 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
         unseen = "The settings, and any preprocessing, were chosen without looking at the bound set."
     assumptions = [independence, unseen, NOT_PICKED]
     if config.method.TAKES_PREDICTIONS:
-        assumptions = [independence.replace("training ", "")]
+        assumptions = [independence.replace("training ", ""), NOT_PICKED]
     elif config.certify.has_given_constants:
         assumptions.append(
             "Any threshold, cap or cost that was given was chosen without looking at the bound set."

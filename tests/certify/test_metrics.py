@@ -164,6 +164,8 @@ def test_regression_is_certified_predicted_and_exported_in_the_targets_units(pbb
     written, record = pd.read_csv("out.csv"), api.load_export(folder / "export").record
     alone = standalone.logits_of(new[["size"]].to_numpy(), folder / "export", record.layers)[:, 0]
     np.testing.assert_allclose(written.prediction, alone, rtol=1e-4, atol=1)
+    predictions = api.load_export(folder / "export").predict(new)
+    assert list(map(float, predictions.labels)) == predictions.values.tolist()
     assert np.abs(written.prediction - new.price).mean() < 8000
     assert (
         "Training again gave the same prior" in succeed(pbb, "verify", folder, "--full", "--draws=1000").out

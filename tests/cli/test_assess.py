@@ -73,7 +73,10 @@ def test_coverage_comes_with_the_error_among_the_answers(assess):
     is_answered = np.maximum(frame.score, 1 - frame.score) >= 0.8
     due = {
         "coverage": {"at_least": pytest.approx(1 - upper(~is_answered, 0.0175))},
-        "error": {"at_most": pytest.approx(upper((frame.guess != frame.y)[is_answered], 0.0175))},
+        "error": {
+            "at_most": pytest.approx(upper((frame.guess != frame.y)[is_answered], 0.0175)),
+            "among": "answers",
+        },
     }
     assert assess(frame, *SCORES, "--abstain", "0.8")["claims"] == due
     blanked = frame.assign(guess=frame.guess.where(is_answered))
@@ -312,3 +315,56 @@ def test_the_api_takes_arrays_an_estimator_or_a_function():
     with pytest.raises(api.InputError, match="must hold numbers"):
         api.assess(labels, scores=labels, positive="EU", folder="refused")
     assert not Path("refused").exists()
+
+
+def test_other_columns_decide_whether_a_point_separates_thousands(pbb):
+    Path("t.csv").write_text(
+        "y;guess;weight\n" + "".join(f"8.{400 + row};8.{450 + row};12,5\n" for row in range(40))
+    )
+    found = json.loads(succeed(pbb, "assess", "t.csv", *PREDICTIONS, "--cap=100", "--json").out)
+    assert found["measured"]["absolute_error"] == pytest.approx(50)
+
+
+def test_a_float32_score_meets_its_threshold_as_it_does_in_numpy():
+    scores = np.array([0.1, 0.7, 0.9] * 200, dtype=np.float32)
+    run = api.assess(scores > 0.8, scores=scores, threshold="auto", require="precision>=0.95")
+    assert run.passed and (scores > 0.8)[scores >= run.threshold].all()
+
+
+def test_labels_of_one_class_and_booleans_beside_bits_are_read(assess):
+    positives = pd.DataFrame({"y": [1] * 20, "score": [0.2, 0.9, 0.9, 0.9] * 5})
+    assert assess(positives, *SCORES, "--metrics", "recall")["measured"] == {"recall": 0.75}
+    bits = pd.DataFrame({"y": [True, False] * 10, "guess": [1, 0, 1, 1] * 5})
+    assert assess(bits, *PREDICTIONS, out="bits")["measured"] == {"error": 0.25}
+
+
+def test_a_third_label_cannot_turn_a_cost_matrix_round(pbb):
+    pd.DataFrame({"y": ["fraud", "ok"] * 10 + ["refund"], "score": 0.5}).to_csv("t.csv", index=False)
+    assert_refused(
+        pbb("assess", "t.csv", *SCORES, "--positive=fraud", "--costs=[[0,1],[9,0]]"), "no order to follow"
+    )
+
+
+def test_a_requirement_that_the_cap_alone_meets_is_not_met(assess):
+    frame = pd.DataFrame({"y": np.arange(50) + 0.5, "guess": 1000})
+    found = assess(frame, *PREDICTIONS, "--cap", "5", "--require", "absolute_error<=10", status=1)
+    assert found["warnings"][0].startswith("100% of the errors reach the cap")
+
+
+def test_verify_allows_an_assessment_no_near_tie(assess, pbb):
+    assess(pd.DataFrame({"y": [0, 1] * 600, "guess": [1, 1] + [0, 1] * 599}), *PREDICTIONS)
+    entry = (result := read_result(Path("run")))["certificate"]["zero_one"]
+    entry["terms"][0].update(empirical=0, empirical_upper=0)
+    entry["value"] = api.clopper_pearson(errors=0, n=1200, delta=0.035)
+    Path("run/result.json").write_text(json.dumps(result))
+    assert_fails(pbb("verify", "run"), "counting again gives")
+
+
+def test_the_best_of_two_models_pays_for_both(assess, pbb):
+    frame = scored_cases(200)
+    assess(frame.assign(guess="no"), *PREDICTIONS, out="worse")
+    assess(frame, *PREDICTIONS, out="better")
+    best = json.loads(succeed(pbb, "table", "worse", "better", "--best", "--format=json").out)
+    assert best["folder"].endswith("better") and best["at_most"] == pytest.approx(
+        upper(frame.guess != frame.y, 0.0175)
+    )

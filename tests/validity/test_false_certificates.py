@@ -1,6 +1,7 @@
 """Ways to a certificate below the true risk. Each test needs only the commands and `api`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,16 @@ import pandas as pd
 import pytest
 from safetensors.torch import load_file
 from scipy import stats
-from support import ROOT, TINY, assert_refused, save_arrays, save_table
+from support import ROOT, TINY, assert_fails, assert_refused, save_arrays, save_table, succeed
 from torch import nn
 
 from pbb_cli import api
-from pbb_cli.runtime.randomness import Stream
+from pbb_cli.loading import load_split
+from pbb_cli.methods.auto import Auto
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import CPU, Stream
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.weights_file import read_weights_file, write_weights_file
 
 CASES = ROOT / "tests" / "cases"
 BRIEF = [setting for setting in TINY if "widths" not in setting]
@@ -153,3 +159,16 @@ def test_v5_a_kernel_on_huge_unscaled_values_does_not_depend_on_the_batch(method
     assert run.certificate == pytest.approx(plain.certificate, rel=1e-4)
     together, few = (run.predict(rows, predictor="mean").probabilities for rows in (stamped, stamped[:5]))
     np.testing.assert_allclose(together[:5], few, atol=1e-6)
+
+
+def test_verify_notices_a_bound_set_that_holds_rows_which_auto_learnt_from(pbb, train, data, monkeypatch):
+    monkeypatch.setattr(Auto, "prior_set_size", lambda self, prior_set, units: 200)
+    folder = train(*data, "method=auto", "method.learners=[linear]")["folder"]
+    stored, run = read_weights_file(folder / "weights.safetensors"), RunFolder(folder)
+    first = load_split(run.read_config(), CPU, Progress())
+    header = replace(stored.header, prior_units=0, split_sha256=first.sha256)
+    write_weights_file(run.weights, replace(stored, header=header))
+    (folder / "result.json").unlink()
+    succeed(pbb, "resume", folder)
+    assert run.read_result().data.n_bound == 280
+    assert_fails(pbb("verify", folder, "--full"), "a prior set of another size")

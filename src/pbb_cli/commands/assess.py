@@ -44,7 +44,7 @@ def as_table(columns: dict[str, Any]) -> pd.DataFrame:
             array = array[:, 0]
         if array.ndim != 1:
             raise InputError(f"The {name}s have the shape {array.shape}. Give one for each example.")
-        if array.dtype.kind == "f":
+        if array.dtype.kind == "f" and array.dtype != np.float32:
             array = array.astype(np.float64)
         table[name] = (
             pd.Series(array) if array.dtype.kind in "iuf" else pd.Series(array, dtype=object).astype("string")

@@ -98,6 +98,7 @@ def _decide(
         schema = stored.result.data.form or DataSchema((1,), stored.result.data.classes)
         new = read_labelled(path, stored.config.dataset, schema, overrides, progress)
         examples, known = new.judged, len(schema.classes)
+        _require_same_scale(new.inputs, stored, path)
         decisions = decisions_from_column(new.inputs, scoring, new.schema)[new.order]
         if not scoring.costs:
             return replace(examples, inputs=decisions), new.schema, new.warnings
@@ -114,6 +115,17 @@ def _decide(
     new = read_labelled(path, stored.config.dataset, deployed.schema, overrides, progress)
     decisions = _in_whole_batches(deployed, new.inputs, progress)[new.order]
     return replace(new.judged, inputs=decisions), deployed.schema, new.warnings
+
+
+def _require_same_scale(column: Tensor, run: StoredRun, path: Path) -> None:
+    usual = run.result.profile
+    were_probabilities = (
+        run.config.dataset.holds_scores and usual and usual.low[0] >= 0 and usual.high[0] <= 1
+    )
+    if were_probabilities and ((column < 0) | (column > 1)).double().mean() > 0.5:
+        raise InputError(
+            f"The certified scores lay between 0 and 1, and most of those in {path} do not. Rescale them."
+        )
 
 
 def _in_whole_batches(deployed: Deployed, inputs: Tensor, progress: Progress) -> Tensor:

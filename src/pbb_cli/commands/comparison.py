@@ -10,7 +10,6 @@ from pbb_cli.bounds.certificate import Certificate, Term, empirical_range
 FALSE_ALARM = 1e-9  # for each side of each fresh estimate
 _ROUNDING = 1e-9
 _TIES_PER_VALUE = 2  # one more error raises a limit by less than twice its share
-_OF_METRICS = ("binomial", "betting", "tested", "single_draw", "ratio")
 
 
 def _close(first: float, second: float) -> bool:
@@ -60,14 +59,20 @@ def faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
                 yield f"its {label} is {getattr(term, name):.8g}, but the weights give {getattr(found, name):.8g}"
     if not _same_parameters(stored, fresh):
         yield f"its parameters are {stored.parameters}, but the settings and the prior set give {fresh.parameters}"
-    # Where nothing is drawn, the whole value can be compared. A false histogram could have the true mean.
-    leeway = _TIES_PER_VALUE * max(map(_leeway, fresh.terms))
-    if (
-        not stored.delta_mc
-        and stored.bound in _OF_METRICS
-        and stored.value < fresh.value * (1 - 1e-5) - leeway
-    ):
-        yield f"its value is {stored.value:.6g}, but the weights and the data give {fresh.value:.6g}"
+
+
+def faults_in_value(
+    key: str, stored: Certificate, fresh: Certificate, *, runs_a_model: bool
+) -> Iterator[str]:
+    """For a metric, where nothing is drawn. The value is compared, since a false histogram may have the true mean.
+
+    Only a model that is run again can break a near tie the other way, and a mean error has no ties.
+    """
+    least = fresh.value * (1 - (1e-4 if runs_a_model else _ROUNDING))
+    if runs_a_model and key not in ("absolute_error", "squared_error"):
+        least -= _TIES_PER_VALUE * max(map(_leeway, fresh.terms))
+    if not fresh.delta_mc and stored.value < least:
+        yield f"its value is {stored.value:.6g}, but counting again gives {fresh.value:.6g}"
 
 
 def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:

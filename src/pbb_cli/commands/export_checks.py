@@ -172,7 +172,11 @@ def _faults_in_claims(stored: Export, due: Export, run: StoredRun) -> Iterator[s
         yield "The export names another predictor, or other metrics, costs or thresholds, than the run gives."
         return
     for key, entry in stored.metrics.items():
-        faults = (*comparison.faults_in_parts(entry), *comparison.faults_against(entry, due.metrics[key]))
+        faults = (
+            *comparison.faults_in_parts(entry),
+            *comparison.faults_against(entry, due.metrics[key]),
+            *comparison.faults_in_value(key, entry, due.metrics[key], runs_a_model=True),
+        )
         yield from (f"{key}: {fault}." for fault in faults)
     if not stored.scoring:
         yield from _understated("", stored.certificate, due.certificate)

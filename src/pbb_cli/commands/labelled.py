@@ -112,9 +112,10 @@ def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, ove
     if not (schema.table or trained_on.HOLDS_PREDICTIONS):
         name = "arrays" if path.suffix.lower() == ".npz" or len(schema.input_shape) != 3 else "images"
     usual = asdict(PredictConfig(device="cpu", dataset=input_settings(trained_on)))
-    allowed = [f"dataset.{key}" for key in LAYOUT_KEYS]
+    keys = (*LAYOUT_KEYS, "missing")
+    allowed = [f"dataset.{key}" for key in keys]
     layout = vars(parse(PredictConfig, amend(usual, overrides, allowed=allowed)).dataset)
-    values = vars(trained_on) | {key: layout[key] for key in LAYOUT_KEYS}
+    values = vars(trained_on) | {key: layout[key] for key in keys}
     values |= {"name": name, "path": str(path), "test_path": None, "reading": "format2"}
     if not (trained_on.binary or schema.target or trained_on.HOLDS_PREDICTIONS):
         values["classes"] = schema.classes

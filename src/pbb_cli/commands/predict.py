@@ -194,12 +194,12 @@ def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Pr
 
 
 def answers_in_words(decisions: Tensor, schema: DataSchema) -> list[str]:
-    """Empty where there is no answer. A number has all the digits of its float32."""
-    column = decisions[:, 0].float().numpy()
+    """Empty where there is no answer. A number is spelt so that it is the same in float64."""
+    column = decisions[:, 0].tolist()
     if schema.target:
-        return [str(value) if np.isfinite(value) else "" for value in column]
+        return [repr(value) if np.isfinite(value) else "" for value in column]
     classes = [unicodedata.normalize("NFC", name) for name in schema.classes]
-    return [classes[int(number)] if number >= 0 else "" for number in column.tolist()]
+    return [classes[int(number)] if number >= 0 else "" for number in column]
 
 
 def _watch(deployed: Deployed, examples: NewExamples) -> ShiftWatch | None:

@@ -24,7 +24,7 @@ from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.store.weights_file import WeightsHeader, read_weights_file
+from pbb_cli.store.weights_file import Artifact, WeightsHeader, read_weights_file
 
 PRIOR_IS_HONEST = "The prior was made as the settings say."
 _MOST_THREADS = 256
@@ -49,8 +49,13 @@ def check_by_training_again(run: StoredRun, data: TrainingData, verdict: Verdict
         devices.prepare(device, deterministic=config.deterministic)
         found = _train(RunContext(config, split.schema, device, Monitor(progress), environment=here), split)
 
-    changed = _first_difference(stored.tensors, found)
-    if changed is None:
+    changed = _first_difference(stored.tensors, found.tensors)
+    if changed is None and found.header.prior_units != stored.header.prior_units:
+        verdict.failures.append(
+            "Training again gave the same model from a prior set of another size. The bound set may hold examples "
+            "that the model learnt from."
+        )
+    elif changed is None:
         verdict.established.append("Training again gave the same prior, so it was made as the settings say.")
     elif doubt:
         _leave_open(verdict, f"Training again gave another {changed}, but that may be innocent. {doubt}")
@@ -119,12 +124,12 @@ def _is_hopeless(config: Config, device: torch.device, stated: Environment, here
     return config.prior.IS_LEARNT and (is_other_device or (would_emulate and is_other_processor))
 
 
-def _train(context: RunContext, split: Split) -> dict[str, torch.Tensor]:
+def _train(context: RunContext, split: Split) -> Artifact:
     """The posterior is trained too, since a grid's choice or a stage's prior may come from that step."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
         run_method(context, split, folder)
-        return read_weights_file(folder.weights).tensors
+        return read_weights_file(folder.weights)
 
 
 def _first_difference(stored: dict[str, torch.Tensor], found: dict[str, torch.Tensor]) -> str | None:

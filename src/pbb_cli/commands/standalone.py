@@ -255,7 +255,8 @@ def main(folder: Path, files: list[str]) -> None:
     for file in files:
         outputs, names = logits_of(from_file(Path(file), form), folder, layers), [*form["classes"], ""]
         print(
-            *(outputs[:, 0] if form.get("target") else (names[each] for each in outputs.argmax(1))), sep="\n"
+            *(outputs[:, 0].tolist() if form.get("target") else (names[each] for each in outputs.argmax(1))),
+            sep="\n",
         )
     if not files:
         examples = json.loads((folder / "examples.json").read_bytes())

@@ -57,6 +57,14 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     except PbbError as error:
         verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
+    for key in result.certificate.keys() & fresh.certificate.keys() if result.scoring else ():
+        faults = comparison.faults_in_value(
+            key,
+            result.certificate[key],
+            fresh.certificate[key],
+            runs_a_model=not run.config.method.TAKES_PREDICTIONS,
+        )
+        verdict.failures += [f"{key}: {fault}." for fault in faults]
     if result.scoring != fresh.scoring:
         verdict.failures.append(
             "The result's metrics, confidence or threshold are not what the settings give."
@@ -191,7 +199,7 @@ def _compare(stored: dict[str, Certificate], fresh: dict[str, Certificate], verd
     listed = ", ".join(f"{key} {rounded_up(tolerance)}" for key, tolerance in tolerances.items())
     fact = f"Fresh draws show no empirical risk to be understated by more than its tolerance: {listed}."
     if all(entry.predictor == MODEL for entry in stored.values()):
-        fact = "Counting the errors again gives the same limits."
+        fact = "Counting again shows no loss to be understated by more than a near tie could explain."
     verdict.check(
         fact,
         (

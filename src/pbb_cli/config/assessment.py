@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pbb_cli.bounds.certificate import total_delta
 from pbb_cli.config.compose import Plan, plan
-from pbb_cli.config.overrides import spell
+from pbb_cli.config.overrides import key_of, spell
 from pbb_cli.errors import InputError
 from pbb_cli.settings.metrics import find_metric, parse_requirement
 
@@ -63,6 +63,10 @@ class Assessment:
             "certify.tolerance": self.tolerance,
         }
         if self.confidence is not None:  # nothing is drawn, so the bound gets both parts
+            if any(key_of(each).startswith("certify.delta") for each in overrides):
+                raise InputError(
+                    "--confidence sets certify.delta and certify.delta_mc. Give one or the other."
+                )
             values |= dict.fromkeys(("certify.delta", "certify.delta_mc"), delta_of(self.confidence) / 2)
         given = [spell(key, value) for key, value in values.items() if value is not None]
         return plan(["method=assess", *given, *overrides])

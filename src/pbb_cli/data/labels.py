@@ -71,6 +71,12 @@ def usual_positive(classes: tuple[str, ...]) -> str | None:
     return next((by_spelling.get(positive, positive) for _, positive in pairs), None)
 
 
+def usual_negative(positive: str) -> str | None:
+    return next(
+        (negative for negative, usual in _NEGATIVE_AND_POSITIVE if usual == positive.casefold()), None
+    )
+
+
 def find_positive(classes: tuple[str, ...], wanted: Label | None) -> str:
     name = usual_positive(classes) if wanted is None else str(wanted)
     if name is not None and (position := positions_in(classes, [name])[0]) >= 0:

@@ -218,7 +218,7 @@ def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: floa
     if count - size < MIN_EXAMPLES:
         raise InputError(
             f"Too few {noun}: {count} leave {count - size} for the bound set, which needs {MIN_EXAMPLES}. "
-            "Use more data, or a lower prior.fraction."
+            f"Use more data{'' if fraction is None else ', or a lower prior.fraction'}."
         )
     if fraction is not None and size < 2:
         raise InputError(

@@ -14,6 +14,7 @@ from pbb_cli.certify.metrics import Subject, unchanged
 from pbb_cli.data.examples import BoundSet, PriorSet
 from pbb_cli.data.labels import find_positive
 from pbb_cli.data.schema import ABSTAINS, DataSchema
+from pbb_cli.data.sources.predictions import rest_of
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses.scoring import Scoring
@@ -39,7 +40,6 @@ class Settings(MethodConfig):
         "The model never saw these rows. They had no part in training it, tuning it, or choosing it or any threshold, "
         "cap or cost that was given.",
         "The table holds that model's own predictions, each made from its own row alone.",
-        "This certificate was not picked from several on these rows. To pick from K, divide 1 − confidence by K.",
     )
     CERTIFIES_METRICS = True
     REGRESSES = True
@@ -96,6 +96,11 @@ class Assess(Method[NoPrior]):
         own = find_positive(split.schema.classes, vars(dataset)["positive"])
         if own != find_positive(split.schema.classes, certify.positive):
             raise InputError(f"The scores are those of the class {own}. Leave certify.positive as it was.")
+        if certify.costs and rest_of(own) in split.schema.classes:
+            raise InputError(
+                "The labels are not two classes, so certify.costs has no order to follow. Give every negative one "
+                "label, or use dataset.prediction."
+            )
         if column.isnan().any() and "coverage" not in config.stated_metrics:
             raise InputError(
                 f"{int(column.isnan().sum()):,} rows have no number as their score. Fill them in or, if the model "

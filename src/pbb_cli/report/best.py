@@ -7,12 +7,20 @@ from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delta
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells, caveats, defined, new_data, predictor_named
+from pbb_cli.report.claims import (
+    CAVEAT_COLUMNS,
+    caveat_cells,
+    caveats,
+    defined,
+    is_assessment,
+    new_data,
+    predictor_named,
+)
 from pbb_cli.report.grid import Grid
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_note
 from pbb_cli.store.collection import Collection, Run, count_launched
-from pbb_cli.store.result import HOLDOUT, MODEL
+from pbb_cli.store.result import HOLDOUT, MODEL, Result
 
 _PREDICTORS = {"stochastic": "stochastic predictor", "prior": "prior's mean"}
 
@@ -35,7 +43,7 @@ def pick_best(collection: Collection, loss: str) -> Best:
         can_have_one = any(run.result.has_bound and not run.result.certificate for run in collection.runs)
         remedy = "Run `pbb certify` first" if can_have_one else "Name runs of a method that gives it"
         raise InputError(f"None of these runs has a certificate for {loss}. {remedy}.")
-    tasks = {run.result.data.sha256: run.folder.path for run in certified}
+    tasks = {_task_of(run.result): run.folder.path for run in certified}
     if len(tasks) > 1:
         first, second, *_ = tasks.values()
         raise InputError(
@@ -57,6 +65,16 @@ def pick_best(collection: Collection, loss: str) -> Best:
 
     run, certificate = min(((run, paid_for(run)) for run in certified), key=lambda pair: pair[1].value)
     return Best(run, loss, certificate, candidates, confidence_after(whole))
+
+
+def _task_of(result: Result) -> object:
+    """Each assessed model has a table of its own, so those can be compared only by their labels' counts."""
+    data = result.data
+    if is_assessment(result):
+        return data.n_bound, frozenset(
+            pair for pair in zip(data.classes, data.class_counts, strict=False) if pair[1]
+        )
+    return data.sha256
 
 
 def render_best(best: Best, form: str) -> str:

@@ -9,7 +9,7 @@ from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import predictor_sha256
 from pbb_cli.report.metrics import limit_text, why_unproved
-from pbb_cli.settings.metrics import Requirement, parse_requirement
+from pbb_cli.settings.metrics import Metric, Requirement, parse_requirement
 from pbb_cli.store.export_folder import Export
 from pbb_cli.store.result import Result
 
@@ -19,6 +19,7 @@ class Outcome:
     folder: Path
     sha256: str  # of the predictor
     scoring: Scoring | None  # None if nothing was certified
+    classes: Sequence[str]
     guarantees: Sequence[Guarantee]
     requirements: Sequence[Requirement]
     warnings: Sequence[str]
@@ -31,6 +32,7 @@ class Outcome:
             folder=folder,
             sha256=predictor_sha256(result),
             scoring=result.stated_scoring if result.certificate else None,
+            classes=result.data.classes,
             guarantees=result.guarantees,
             requirements=requirements or _stored_requirements(result),
             warnings=result.warnings,
@@ -45,6 +47,7 @@ class Outcome:
             folder=folder,
             sha256=record.files[record.deployed],
             scoring=record.stated_scoring,
+            classes=record.form.classes,
             guarantees=record.guarantees,
             requirements=requirements or (_stored_requirements(result) if result else ()),
             warnings=record.warnings,
@@ -60,7 +63,27 @@ class Outcome:
         return {name: each.limit for name, each in self._of_the_whole.items()}
 
     def is_met(self, requirement: Requirement) -> bool:
-        return requirement.is_met_by(self.limits.get(requirement.metric.name))
+        return requirement.is_met_by(self.limits.get(requirement.metric.name)) and not self._is_empty(
+            requirement
+        )
+
+    def _is_empty(self, requirement: Requirement) -> bool:
+        """Whether the cap alone would meet it, whatever the model did."""
+        metric = requirement.metric
+        if not (self.scoring and self.scoring.cap and metric.needs == "numbers" and not metric.is_share):
+            return False
+        return requirement.value >= self.scoring.scale(metric.name)
+
+    def _claim(self, guarantee: Guarantee) -> dict[str, Any]:
+        claim: dict[str, Any] = {
+            "at_least" if guarantee.metric.higher_is_better else "at_most": guarantee.limit
+        }
+        if self._is_among_answers(guarantee.metric):
+            claim["among"] = "answers"
+        return claim if guarantee.limit is not None else claim | {"reason": why_unproved(guarantee)}
+
+    def _is_among_answers(self, metric: Metric) -> bool:
+        return bool(self.scoring and self.scoring.may_abstain and metric.name == "error")
 
     @property
     def passed(self) -> bool:
@@ -73,8 +96,12 @@ class Outcome:
             reason = f"it was not certified. Run `pbb certify` with --require '{requirement}'"
         elif guarantee.limit is None:
             reason = why_unproved(guarantee)
+        elif self._is_empty(requirement):
+            reason = "with errors capped so low, any model would meet it. Use a larger cap"
         else:
             reason = f"the limit is {limit_text(metric, guarantee.limit)}"
+            if self._is_among_answers(metric):
+                reason += ", among the cases that the model answers"
         return (
             f"The requirement {requirement} is {'met' if self.is_met(requirement) else 'not met'}: {reason}."
         )
@@ -86,29 +113,25 @@ class Outcome:
         subgroups: dict[str, dict[str, Any]] = {}
         for each in self.guarantees:
             if each.subgroup is not None:
-                subgroups.setdefault(each.subgroup, {})[each.metric.name] = _claim(each)
+                subgroups.setdefault(each.subgroup, {})[each.metric.name] = self._claim(each)
         rule = {
             key: getattr(self.scoring, key, None)
-            for key in ("positive", "threshold", "abstain", "cap", "tolerance")
+            for key in ("positive", "threshold", "abstain", "costs", "cap", "tolerance")
         }
         return {
             "folder": str(self.folder.absolute()),
             "sha256": self.sha256,
             "confidence": self.scoring.confidence if self.scoring else None,
             "passed": self.passed,
-            "claims": {name: _claim(each) for name, each in self._of_the_whole.items()},
+            "claims": {name: self._claim(each) for name, each in self._of_the_whole.items()},
             "measured": {name: each.measured for name, each in self._of_the_whole.items()},
             "subgroups": subgroups,
+            "classes": list(self.classes),
             **rule,
             "requirements": {str(each): self.is_met(each) for each in self.requirements},
             "warnings": list(self.warnings),
             "assumptions": list(self.assumptions),
         }
-
-
-def _claim(guarantee: Guarantee) -> dict[str, Any]:
-    claim: dict[str, Any] = {"at_least" if guarantee.metric.higher_is_better else "at_most": guarantee.limit}
-    return claim if guarantee.limit is not None else claim | {"reason": why_unproved(guarantee)}
 
 
 def _stored_requirements(result: Result) -> list[Requirement]:

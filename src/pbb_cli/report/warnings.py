@@ -11,12 +11,13 @@ from pbb_cli.store.export_folder import Limit
 from pbb_cli.store.result import MODEL, DataSummary, Result
 
 _FALSE_ALARM = 0.01
+_OFTEN = 0.05
 
 
 def warnings_about(result: Result) -> list[str]:
     if not result.certificate:
         return []
-    found = _contradicted_by_the_test(result)
+    found = [*_contradicted_by_the_test(result), *_often_capped(result)]
     if result.stated_scoring.metrics == ("error",) and result.error_certificate.predictor in (
         "stochastic",
         MODEL,
@@ -42,6 +43,18 @@ def _contradicted_by_the_test(result: Result) -> list[str]:
                 "another source, or the training examples are not independent. Train on a random sample of the data "
                 "that the model will meet, and set dataset.group if rows are related."
             ]
+    return []
+
+
+def _often_capped(result: Result) -> list[str]:
+    """Only a fixed model's certificate records its losses one by one."""
+    for key in ("absolute_error", "squared_error"):
+        if key in result.certificate and (losses := result.certificate[key].main_term.histogram):
+            share = losses.counts[-1] / losses.draws if losses.levels[-1] == losses.resolution else 0.0
+            if share > _OFTEN:
+                return [
+                    f"{share:.0%} of the errors reach the cap, so the mean error without it may be far above the limit."
+                ]
     return []
 
 

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset
 from pbb_cli.data.duplicates import fingerprints, warn_of_repeated_ids
 from pbb_cli.data.examples import MAX_SUBGROUPS
-from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_positive
+from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_negative, usual_positive
 from pbb_cli.data.schema import ABSTAINS, NumericTarget
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
@@ -25,6 +26,7 @@ from pbb_cli.settings.tables import TableSettings
 
 _UNSCALED = NumericTarget(centre=0.0, spread=1.0, cap=1.0)  # the cap must be declared
 _COLUMNS_TO_TELL_ROWS_APART = 5
+_BITS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 
 class Settings(TableSettings):
@@ -64,10 +66,11 @@ def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
             raise InputError(f"column {name} is both the label and the {key}. Name two columns.")
         known = tuple(map(str, config.classes or ())) or known
         classes: tuple[str, ...] = ()
+        columns = dict(zip(table.names, table.columns, strict=True))
         if config.regression:
-            values = targets.read_numbers(column, name, config)[rows]
+            values = targets.read_numbers(columns, name, config)[rows]
         elif config.holds_scores:
-            values = targets.read_numbers(column, name, config)[rows]
+            values = targets.read_numbers(columns | {name: _as_printed(column)}, name, config)[rows]
             classes, labels = _two_classes(labels, config, known)
         else:
             classes, labels, values = _predicted_classes(labels, column.take(rows), name, config, known)
@@ -91,13 +94,25 @@ def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
     )
 
 
+def _as_printed(scores: Cells) -> Cells:
+    """A float32 score of 0.7 must reach a threshold of 0.7, as it does in NumPy. Widened, it would fall short."""
+    return cells.as_text(scores).cast(pa.float64()) if pa.types.is_float32(scores.type) else scores
+
+
 def _distinct(labels: NDArray[Any]) -> tuple[str, ...]:
     return tuple(np.unique(labels).tolist())
 
 
 def _spelt_as(known: tuple[str, ...], texts: NDArray[Any]) -> NDArray[Any]:
     distinct, positions = np.unique(texts, return_inverse=True)
-    found = zip(distinct.tolist(), positions_in(known, distinct.tolist()), strict=True)
+    spelt = distinct.tolist()
+    if {name.casefold() for name in known} in (
+        {"0", "1"},
+        {"false", "true"},
+    ):  # a program may write either pair
+        alike = zip(spelt, positions_in(known, spelt), strict=True)
+        spelt = [text if position >= 0 else _BITS.get(text.casefold(), text) for text, position in alike]
+    found = zip(spelt, positions_in(known, spelt), strict=True)
     return np.array([known[position] if position >= 0 else text for text, position in found], dtype=str)[
         positions
     ]
@@ -111,16 +126,22 @@ def _with_positive(classes: tuple[str, ...], config: Settings) -> tuple[str, ...
     return tuple(sorted((*classes, positive)))
 
 
+def rest_of(positive: str) -> str:
+    """The name of all the other classes together."""
+    return f"not {positive}"
+
+
 def _two_classes(
     labels: NDArray[Any], config: Settings, known: tuple[str, ...]
 ) -> tuple[tuple[str, ...], NDArray[Any]]:
     classes = known or _with_positive(_distinct(labels), config)
     positive = find_positive(classes, config.positive)
     if len(classes) != 2:
-        classes = (f"not {positive}", positive)
+        partner = usual_negative(positive) if len(classes) == 1 else None
+        classes = (partner or rest_of(positive), positive)
     (other,) = set(classes) - {positive}
     labels = _spelt_as(classes, labels)
-    if other == f"not {positive}":
+    if other == rest_of(positive):
         return classes, np.where(labels == positive, positive, other)
     return classes, labels
 

@@ -100,10 +100,12 @@ def _labelled(
 ) -> LabelledTable:
     table, assumptions = sample.table, sample.assumptions
     log.info("Read %s: %s; %d rows and %d columns", path.name, table.understood, len(table), len(table.names))
-    labels = (targets.read_numbers if config.regression else targets.read_labels)(
-        columns[target], target, config
-    )
-    is_gap = np.isnan(labels) if config.regression else labels == ""
+    if config.regression:
+        labels = targets.read_numbers(columns, target, config)
+        is_gap = np.isnan(labels)
+    else:
+        labels = targets.read_labels(columns[target], target, config)
+        is_gap = labels == ""
     if not len(rows := np.flatnonzero(~is_gap)):
         raise InputError(f"its target, column {target}, is empty. Set dataset.target to another column.")
     warnings = targets.warn_of_gaps(columns[target], target, is_gap, config)

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,10 +66,19 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
 
 
-def read_numbers(cells: Cells, name: str, config: TableSettings) -> NDArray[np.float64]:
+def _decimal_mark(columns: Mapping[str, Cells], name: str, missing: Sequence[str]) -> str:
+    """Where the column's own cells could be read both ways, as 8.442 can, the other columns decide."""
+    texts = {key: cells for key, cells in columns.items() if pa.types.is_string(cells.type)}
+    if name not in texts or not pc.any(pc.match_substring_regex(texts[name], "[.,]")).as_py():
+        return "."
+    points, commas, _ = convert.decimal_evidence(texts[name], missing)
+    return guess_decimals({name: texts[name]} if points or commas else texts, missing, None)[name]
+
+
+def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings) -> NDArray[np.float64]:
     """NaN where a cell is missing. Any other cell must be a number, since leaving it out could hide an error."""
-    missing = no_label(config)
-    mark = DECIMALS.get(config.decimal) or guess_decimals({name: cells}, missing, None)[name]
+    cells, missing = columns[name], no_label(config)
+    mark = DECIMALS.get(config.decimal) or _decimal_mark(columns, name, missing)
     values = convert.numbers(cells, missing, mark)
     unread = np.flatnonzero(~(np.abs(values) <= MAX_TARGET) & convert.is_present(cells, missing))
     if len(unread):
