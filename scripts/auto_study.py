@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow.csv
 from numpy.typing import NDArray
 from sklearn import ensemble
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
@@ -194,14 +194,16 @@ def command_on_a_large_table() -> Record:
     weights = generator.normal(size=_LARGE_COLUMNS) / math.sqrt(_LARGE_COLUMNS)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "large.csv")
-        for start in range(0, _LARGE_ROWS, rows_at_once):
-            x = generator.normal(size=(rows_at_once, _LARGE_COLUMNS))
-            scores = (
-                x @ weights + x[:, 0] * x[:, 1] + np.sin(3 * x[:, 2]) + np.sign(x[:, 3]) * (x[:, 4] > 0.5)
-            )
-            labels = np.where(scores + 0.3 * generator.normal(size=rows_at_once) > 0, "yes", "no")
-            frame = pd.DataFrame(x.round(5)).add_prefix("x").assign(label=labels)
-            frame.to_csv(path, mode="a", header=not start, index=False)
+        with path.open("wb") as file:
+            for start in range(0, _LARGE_ROWS, rows_at_once):
+                x = generator.normal(size=(rows_at_once, _LARGE_COLUMNS))
+                scores = (
+                    x @ weights + x[:, 0] * x[:, 1] + np.sin(3 * x[:, 2]) + np.sign(x[:, 3]) * (x[:, 4] > 0.5)
+                )
+                labels = np.where(scores + 0.3 * generator.normal(size=rows_at_once) > 0, "yes", "no")
+                columns = {f"x{index}": column for index, column in enumerate(x.round(5).T)}
+                options = pyarrow.csv.WriteOptions(include_header=not start)
+                pyarrow.csv.write_csv(pyarrow.table(columns | {"label": labels}), file, options)
         return command(["dataset=table", f"dataset.path={path}"])
 
 

@@ -18,7 +18,7 @@ from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.methods.auto.curve import LARGEST_SHARE, measure_curve
 from pbb_cli.methods.auto.layers import Blend
-from pbb_cli.methods.auto.learners import threads_for
+from pbb_cli.methods.auto.learners import on_one_thread
 from pbb_cli.methods.auto.preparation import prepare
 from pbb_cli.methods.auto.remark import blend_in_words
 from pbb_cli.methods.auto.sample import Sample
@@ -91,15 +91,15 @@ class Auto(Method[Learnt]):
         if self.settings.fraction or self._has_chosen_split:
             return prior_set.n
         prepared, certify = prepare(self.context, prior_set), self.context.config.certify
-        sample = prepared.sample
+        sample, rows_in_unit = prepared.sample, len(prior_set) / prior_set.n
         if not sample.can_be_cross_validated:  # a rare class may yet turn up
             return max(prior_set.n, units // 2)
         log.info("Measuring a learning curve on the first %d rows", len(sample))
-        with threads_for(sample):
+        with on_one_thread():
             choice = self._choose(sample, prior_set.n)
-            curve = measure_curve(choice, sample, prior_set.n, self._seed)
+            curve = measure_curve(choice, self._seed, rows_in_unit=rows_in_unit)
         self._has_chosen_split = True
-        usable_units = prepared.most_rows * prior_set.n // len(prior_set)
+        usable_units = int(prepared.most_rows / rows_in_unit)
         return curve.best_size(
             least=prior_set.n,
             most=min(int(LARGEST_SHARE * units), usable_units),
@@ -111,7 +111,7 @@ class Auto(Method[Learnt]):
         prepared = prepare(self.context, prior_set)
         sample = prepared.sample
         if sample.can_be_cross_validated:
-            with threads_for(sample):
+            with on_one_thread():
                 choice = self._choose(sample, prior_set.n)
                 log.info("Training the chosen learners: %s", ", ".join(each.name for each in choice.chosen))
                 blend = train_blend(choice, sample, prepared.columns, self._seed)

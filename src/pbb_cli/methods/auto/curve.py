@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from pbb_cli.methods.auto.sample import FOLDS, Sample
+from pbb_cli.methods.auto.sample import FOLDS
 from pbb_cli.methods.auto.selection import Choice, blended, calibrated, held_out_scores
 from pbb_cli.methods.auto.weighing import certified_losses, smooth_risk_of
 
@@ -44,9 +44,9 @@ class LearningCurve:
         )
 
 
-def measure_curve(choice: Choice, sample: Sample, prior_units: int, seed: int) -> LearningCurve:
+def measure_curve(choice: Choice, seed: int, *, rows_in_unit: float) -> LearningCurve:
     """The chosen learners are cross-validated again with fewer rows, and scored on the same held-out rows."""
-    held_out = choice.held_out
+    sample, held_out = choice.sample, choice.held_out
     scores = [held_out_scores(each.fit, sample, seed, share=_SMALLER) for each in choice.chosen]
     weaker = blended([calibrated(each, held_out) for each in scores], held_out)
     now, before = (smooth_risk_of(blend.scores, held_out) for blend in (choice.together, weaker))
@@ -55,7 +55,7 @@ def measure_curve(choice: Choice, sample: Sample, prior_units: int, seed: int) -
     losses = np.append(certified_losses(choice.together.scores, held_out), 1.0)
     risk = float(losses.mean())
     return LearningCurve(
-        units=prior_units * (1 - 1 / FOLDS),
+        units=len(sample) * (1 - 1 / FOLDS) / rows_in_unit,
         floor=risk * (1 - excess_share),
         excess=risk * excess_share,
         variance=float(losses.var()) / risk,

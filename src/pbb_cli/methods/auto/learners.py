@@ -27,20 +27,18 @@ _LINEAR_VALUES = 5_000_000  # rows × inputs × outputs
 _KERNEL_POINTS = 3000
 _FOREST_TREES = 100
 _FOREST_VALUES = 400_000  # rows × inputs
-_FOREST_LEAF_VALUES = 10_000  # leaves × outputs, in one tree
-_BOOSTING_WORK = 2e10  # rows × inputs × trees
+_FOREST_LEAF_VALUES = 1_000_000  # trees × leaves × outputs
+_BOOSTING_WORK = 6e9  # rows × inputs × trees
 _ROWS_TO_STOP_EARLY = 5000
-_VALUES_TO_SHARE = 4_000_000  # rows × inputs
 
 
 @contextmanager
-def threads_for(sample: Sample) -> Iterator[None]:
-    """On a small sample, the libraries' threads mostly wait for each other, and spin while they do."""
+def on_one_thread() -> Iterator[None]:
+    """The libraries' threads spin while they wait for each other. That makes a busy machine several times slower."""
     before = torch.get_num_threads()
-    threads = before if sample.vectors.size >= _VALUES_TO_SHARE else 1
-    torch.set_num_threads(threads)
+    torch.set_num_threads(1)
     try:
-        with threadpool_limits(threads):
+        with threadpool_limits(1):
             yield
     finally:
         torch.set_num_threads(before)
@@ -70,8 +68,10 @@ def fit_kernel(sample: Sample, seed: int, *, ridge: float) -> Member:
 
 def fit_boosting(sample: Sample, seed: int) -> Member:
     rows, trees_in_round = len(sample), sample.outputs if sample.outputs > 2 else 1
-    rounds = min(3 * math.sqrt(rows) / trees_in_round**0.6, 600 / math.sqrt(trees_in_round))
-    sample = sample.at_most(int(_BOOSTING_WORK / (sample.width * rounds * trees_in_round)))
+    wanted = min(3 * math.sqrt(rows) / trees_in_round**0.6, 600 / math.sqrt(trees_in_round))
+    # Where those rounds cost too much, up to two in three give way to longer steps. After that, rows give way.
+    rounds = float(np.clip(_BOOSTING_WORK / (sample.vectors.size * trees_in_round), wanted / 3, wanted))
+    sample = sample.at_most(math.ceil(_BOOSTING_WORK / (sample.width * rounds * trees_in_round)))
     kind = ensemble.HistGradientBoostingClassifier
     stops_early = len(sample) >= _ROWS_TO_STOP_EARLY
     if sample.goal.has_classes:  # its validation rows are stratified, which needs a few of each class
@@ -81,6 +81,7 @@ def fit_boosting(sample: Sample, seed: int) -> Member:
         kind = partial(ensemble.HistGradientBoostingRegressor, loss=loss)
     model = kind(
         max_iter=math.ceil(rounds),
+        learning_rate=0.1 * math.sqrt(wanted / rounds),
         max_leaf_nodes=int(np.clip(math.sqrt(rows) / 3, 4, 63)),
         max_depth=10,
         min_samples_leaf=int(np.clip(rows // 40, 2, 10)),
@@ -99,12 +100,12 @@ def fit_forest(sample: Sample, seed: int) -> Member:
     """Extremely randomised trees."""
     sample = sample.at_most(max(3000, _FOREST_VALUES // sample.width))
     kind = ensemble.ExtraTreesClassifier if sample.goal.has_classes else ensemble.ExtraTreesRegressor
+    leaves = max(2 * sample.outputs, min(1500, _FOREST_LEAF_VALUES // (_FOREST_TREES * sample.outputs)))
     model = kind(
-        n_estimators=_FOREST_TREES,
+        n_estimators=int(np.clip(_FOREST_LEAF_VALUES // (leaves * sample.outputs), 1, _FOREST_TREES)),
         max_features=min(math.ceil(sample.width / 3), 2 * math.ceil(math.sqrt(sample.width))),
-        max_leaf_nodes=max(2 * sample.outputs, min(1500, _FOREST_LEAF_VALUES // sample.outputs)),
+        max_leaf_nodes=leaves,
         max_depth=DEEPEST,
-        n_jobs=torch.get_num_threads(),
         random_state=seed,
     )
     model.fit(sample.vectors, sample.targets, sample_weight=sample.relative_weights)

@@ -16,7 +16,8 @@ from pbb_cli.methods.auto.weighing import Weighing, risk_of, weigh
 
 log = logging.getLogger(__name__)
 
-_MOST_HELD_OUT = 30_000  # rows of one fold that are scored
+_MOST_VALUES = 5_000_000  # rows × inputs that are cross-validated
+_MOST_ROWS = 150_000
 _PULL_ALONE, _PULL_TOGETHER = 0.01, 4.0
 _SMALLEST_SHARE = 0.08  # a learner with less is left out
 _TIE_BREAK = 1e-4  # between the logits of neighbouring classes
@@ -33,7 +34,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Choice:
-    held_out: Sample
+    sample: Sample  # that was cross-validated
+    held_out: Sample  # its rows that were scored, fold after fold
     candidates: Sequence[Candidate]  # one for each learner that was tried
     chosen: Sequence[Candidate]
     together: Weighing  # of the chosen ones' `alone.scores`
@@ -59,15 +61,11 @@ def _fitted(fit: Fit, sample: Sample, seed: int) -> Member:
         return fit(sample, seed)
 
 
-def _held_out_rows(fold: Array) -> Array:
-    return np.flatnonzero(fold)[:_MOST_HELD_OUT]
-
-
 def held_out_scores(fit: Fit, sample: Sample, seed: int, *, share: float = 1.0) -> Array:
     """Each fold's scores, from a member that learnt from the first `share` of the other rows."""
     parts = []
     for fold in sample.folds():
-        rows, others = _held_out_rows(fold), np.flatnonzero(~fold)
+        rows, others = np.flatnonzero(fold), np.flatnonzero(~fold)
         training, present = sample.take(others[: round(share * len(others))]).renumbered()
         scores = np.zeros((len(rows), sample.outputs))
         if not training.is_constant:
@@ -87,7 +85,8 @@ def blended(learners: Sequence[Weighing], held_out: Sample) -> Weighing:
 
 
 def choose(sample: Sample, names: Sequence[str], seed: int) -> Choice:
-    held_out = sample.take(np.concatenate([_held_out_rows(fold) for fold in sample.folds()]))
+    sample = sample.at_most(int(np.clip(_MOST_VALUES // sample.width, 2000, _MOST_ROWS)))
+    held_out = sample.take(np.concatenate([np.flatnonzero(fold) for fold in sample.folds()]))
     candidates = []
     for name in (name for name in LEARNERS if name in names):
         variants = [
@@ -100,7 +99,7 @@ def choose(sample: Sample, names: Sequence[str], seed: int) -> Choice:
     while True:
         together = blended([each.alone for each in chosen], held_out)
         if len(chosen) == 1 or _shares(together).min() >= _SMALLEST_SHARE:
-            return Choice(held_out, candidates, chosen, together)
+            return Choice(sample, held_out, candidates, chosen, together)
         del chosen[together.weights.argmin()]
 
 
