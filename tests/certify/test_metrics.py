@@ -230,3 +230,10 @@ def test_regression_works_with_other_settings(pbb, train, settings):
 def test_settings_that_do_not_go_together_are_refused(pbb, settings, words):
     frame = prices(60).assign(note=["a", "b"] * 30)[["note", "size", "price"]]
     assert_refused(pbb("train", *TINY, *save_table(Path("t.csv"), frame), *settings), words)
+
+
+def test_a_tuning_run_with_metrics_shows_its_validation_error(train, data):
+    tuning = train(
+        *data, "certify.metrics=[recall]", "certify.positive=1", "certify.enabled=false", "train.epochs=0"
+    )
+    assert f"Validation, prior mean {tuning['validation']['mean']['zero_one']:.4f}" in flat(tuning["out"])

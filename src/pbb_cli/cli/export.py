@@ -41,6 +41,11 @@ def main(arguments: Sequence[str]) -> int:
     if run.result.certificate and record.predictor != MODEL:
         notice = "The run's own certificate is about another predictor. For this network, quote this one."
         parts.append(f"{paragraph(notice)}\n")
+    if record.predictor == MODEL:
+        notice = (
+            "If the model has a kernel machine or a forest, its files can reveal rows of the training data."
+        )
+        parts.append(f"{paragraph(notice)}\n")
     parts.append(f"In {out}: {', '.join([*record.files, MANIFEST, *record.companions, 'run/'])}")
     parts.append(f"Its page: {out / PAGE}")
     outcome = Outcome.of_export(out, record, run.result, options.require)

@@ -66,10 +66,10 @@ def predictor_named(result: Result) -> str:
 
 def defined(guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -> list[str]:
     is_grouped = result.data.rows is not None
-    texts = definitions(guarantees, scoring, has_raw_scores=is_assessment(result), is_grouped=is_grouped)
-    if scoring.costs:
-        texts.append(f"The classes are in the order {', '.join(result.data.classes)}.")
-    return texts
+    classes = result.data.classes
+    return definitions(
+        guarantees, scoring, classes, has_raw_scores=is_assessment(result), is_grouped=is_grouped
+    )
 
 
 def metrics_claim(who: str, guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -> str:

@@ -64,7 +64,12 @@ def _exact(value: float | None) -> str:
 
 
 def definitions(
-    guarantees: Sequence[Guarantee], scoring: Scoring, *, has_raw_scores: bool, is_grouped: bool
+    guarantees: Sequence[Guarantee],
+    scoring: Scoring,
+    classes: Sequence[str],
+    *,
+    has_raw_scores: bool,
+    is_grouped: bool,
 ) -> list[str]:
     """The sentences without which the limits could be misread."""
     texts = [
@@ -84,7 +89,8 @@ def definitions(
     if scoring.costs:
         matrix = "; ".join(" ".join(map(_exact, row)) for row in scoring.costs)
         texts.append(
-            f"The costs are {matrix}, with a row for each true class and a column for each prediction."
+            f"The costs are {matrix}, with a row for each true class and a column for each prediction, in the "
+            f"order {', '.join(classes)}."
         )
     if scoring.cap:
         texts.append(f"An error larger than {_exact(scoring.cap)} counts as {_exact(scoring.cap)}.")

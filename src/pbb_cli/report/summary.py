@@ -1,6 +1,7 @@
 """The table and the sentence that end a run, or an export."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePath
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after
@@ -47,31 +48,35 @@ def summarise(result: Result) -> str:
         title = f"Predictions in {printable(PurePath(str(result.config['dataset']['path'])).name)}"
     elif result.method == "auto":
         title = f"{result.data.name}, method auto, seed {result.config['seed']}"
-    if result.scoring:
-        table = [as_text(grid) for grid in _metrics_tables(result, result.scoring)]
-    else:
-        rows = _rows(result)
-        table = (
-            [as_text(Grid(("", *(loss.title for loss in LOSSES)), tuple(rows), text_columns=1))]
-            if rows
-            else []
-        )
+    tables = _metrics_tables(result, result.scoring) if result.scoring else _usual_tables(result)
     paragraphs = [paragraph(text) for text in (left_out(result), *_remarks(result), *result.remarks) if text]
     paragraphs += conditions(result.assumptions if result.certificate else (), result.warnings)
-    return "\n\n".join([title, *table, *map(as_text, class_table(result)), *paragraphs]) + "\n"
+    return "\n\n".join([title, *map(as_text, (*tables, *class_table(result))), *paragraphs]) + "\n"
 
 
 def _metrics_tables(result: Result, scoring: Scoring) -> list[Grid]:
     others = test_column(result)
-    if result.validation and not (result.data.classes and result.certificate):
+    if result.validation and not result.data.classes:
         others |= {"Validation": result.validation.mean}
     if result.certificate:
         return [metrics_table(result.guarantees, scoring, others)]
-    rows = [
-        (name, *(other_text(METRICS[name], scoring, risks) for risks in others.values()))
-        for name in scoring.metrics
-    ]
-    return [Grid(("Metric", *others), tuple(rows), text_columns=1)] if others else []
+    tables = []
+    if others:
+        rows = (
+            (name, *(other_text(METRICS[name], scoring, risks) for risks in others.values()))
+            for name in scoring.metrics
+        )
+        tables.append(Grid(("Metric", *others), tuple(rows), text_columns=1))
+    if (
+        result.validation and result.data.classes
+    ):  # a prior is validated on its usual losses, with no threshold
+        tables += _usual_tables(replace(result, test=None))
+    return tables
+
+
+def _usual_tables(result: Result) -> list[Grid]:
+    rows = _rows(result)
+    return [Grid(("", *(loss.title for loss in LOSSES)), tuple(rows), text_columns=1)] if rows else []
 
 
 def _rows(result: Result) -> list[tuple[str, ...]]:

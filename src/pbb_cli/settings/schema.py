@@ -449,7 +449,7 @@ class CertifyConfig(Section):
         "What to certify. The limits hold together. By default it is the metrics that are required, or else `error`, "
         "or `absolute_error` in regression.",
         default=None,
-        must_be=f"a list of {', '.join(METRICS)}",
+        must_be=f"a list such as '[recall,precision]', from {', '.join(METRICS)}",
         min_length=1,
     )
     require: tuple[str, ...] = setting(
