@@ -26,7 +26,7 @@ from pbb_cli.loading import load_split, refuse_overlap, require_own_split, summa
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Fitted, Method
-from pbb_cli.report.claims import NOT_PICKED
+from pbb_cli.report.assumptions import assumptions_of
 from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.stalls import stalled_stage
 from pbb_cli.report.summary import summarise
@@ -273,11 +273,8 @@ def certify_fitted(
     with staying_frozen(fitted.frozen, bound_set, is_foreign=config.architecture.is_foreign):
         check_predictions_are_separate(fitted.frozen, bound_set)
         if config.is_scored:
-            subject, pilot = (
-                fitted.subject(bound_set, validation).run_once(),
-                Stream(seed, "pilot", context.device),
-            )
-            scoring = scoring_of(config, context.schema)
+            subject = fitted.subject(bound_set, validation).run_once()
+            scoring, pilot = scoring_of(config, context.schema), Stream(seed, "pilot", context.device)
             choice = choose_threshold(subject, scoring, config.certify, pilot, stored=threshold)
             claims = metric_claims(subject, choice, per_class=config.certify.per_class)
         else:
@@ -302,40 +299,3 @@ def _announce(config: Config, data: DataSummary, split: Split, device: torch.dev
         )
     for warning in split.caveats.warnings:
         log.warning("Warning: %s", warning)
-
-
-def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
-    """What a certificate rests on and no program can check (V10)."""
-    units = "examples" if split.train.groups is None else "groups"
-    independence = f"The training {units} are independent draws from the source on which the model is used."
-    if split.bound_set.origins is not None:
-        independence = (
-            "The tasks are independent, and the new task comes from the environment of those that are not source "
-            "tasks. α was fixed beforehand, and any likelihood ratio that was used is right."
-        )
-    unseen = "The prior's settings, and any preprocessing, were chosen without looking at the bound set."
-    if config.method.IS_FIXED:
-        unseen = "The settings, and any preprocessing, were chosen without looking at the bound set."
-    assumptions = [independence, unseen, NOT_PICKED]
-    if config.method.TAKES_PREDICTIONS:
-        assumptions = [independence.replace("training ", ""), NOT_PICKED]
-    elif config.certify.has_given_constants:
-        assumptions.append(
-            "Any threshold, cap or cost that was given was chosen without looking at the bound set."
-        )
-    if config.dataset.binary:
-        assumptions.append("The model is used only on examples of the classes in dataset.binary.")
-    if config.prior.IS_INHERITED:
-        assumptions.append(
-            "The earlier run's own assumptions hold, and its examples are independent of these."
-        )
-    if config.prior.coincidences:
-        assumptions.append(
-            "Any example or group's name that the earlier run had too is equal only by chance."
-        )
-    return (
-        *assumptions,
-        *config.method.ASSUMPTIONS,
-        *config.architecture.ASSUMPTIONS,
-        *split.caveats.assumptions,
-    )

@@ -237,3 +237,20 @@ def test_a_tuning_run_with_metrics_shows_its_validation_error(train, data):
         *data, "certify.metrics=[recall]", "certify.positive=1", "certify.enabled=false", "train.epochs=0"
     )
     assert f"Validation, prior mean {tuning['validation']['mean']['zero_one']:.4f}" in flat(tuning["out"])
+
+
+def test_a_damaged_scoring_is_named(pbb, train, data):
+    result = train(
+        *data, "certify.positive=1", "certify.threshold=0.3", "certify.costs=[[0,1,1],[1,0,1],[1,1,0]]"
+    )
+    file = result["folder"] / "result.json"
+    honest = json.loads(file.read_text())
+    for damage in (
+        {"threshold": 1},
+        {"positive": "9"},
+        {"costs": [[1]]},
+        {"metrics": ["recall"]},
+        {"metrics": []},
+    ):
+        file.write_text(json.dumps(honest | {"scoring": honest["scoring"] | damage}))
+        assert_refused(pbb("predict", result["folder"], "blobs.npz"), "is damaged")

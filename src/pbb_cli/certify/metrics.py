@@ -18,7 +18,7 @@ from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.losses import Loss
 from pbb_cli.losses.decisions import MetricLoss, loss_of
-from pbb_cli.losses.scoring import Scoring, subgroup_key
+from pbb_cli.losses.scoring import Scoring, fit_classes, subgroup_key
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.metrics import METRICS
 from pbb_cli.settings.schema import Config
@@ -37,10 +37,7 @@ def scoring_of(config: Config, schema: DataSchema) -> Scoring:
     needs_positive = threshold is not None or any(
         METRICS[name].needs == "a positive class" for name in metrics
     )
-    if certify.costs and not (
-        len(certify.costs) == len(classes)
-        and {len(row) - len(classes) for row in certify.costs} in ({0}, {1})
-    ):
+    if certify.costs and not fit_classes(certify.costs, len(classes)):
         raise InputError(
             f"certify.costs needs a row for each true class and a column for each predicted one, in the order "
             f"{', '.join(classes[:12])}. One more column may give the cost of abstaining."

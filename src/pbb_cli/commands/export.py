@@ -31,7 +31,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.loading import require_own_split
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Exported, Fitted, FixedNetwork
-from pbb_cli.pipeline import assumptions_of
+from pbb_cli.report.assumptions import assumptions_of
 from pbb_cli.report.claims import export_claim
 from pbb_cli.report.page import export_page
 from pbb_cli.report.warnings import no_better_than_guessing

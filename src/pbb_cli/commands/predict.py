@@ -117,7 +117,8 @@ def deploy_export(export: StoredExport) -> Deployed:
         stored = {
             name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
         }
-        torch.testing.assert_close(stored if record.scoring else {}, dict(layer.named_buffers()))
+        if export.run.config.is_scored:  # the file's own threshold is the one that its hash covers
+            torch.testing.assert_close(stored, dict(layer.named_buffers()))
     except (safetensors.SafetensorError, KeyError, RuntimeError, AssertionError):
         raise InputError(
             f"{path / TENSORS} is not this export's network. Restore it, or export again."

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from pbb_cli.data.profile import Profile
 from pbb_cli.data.profiling import measure_profile
 from pbb_cli.errors import InputError, PbbError, RunError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.pipeline import Recheck, assumptions_of, run_method
+from pbb_cli.pipeline import Recheck, run_method
+from pbb_cli.report.assumptions import assumptions_of
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.report.warnings import warnings_about
 from pbb_cli.runtime import devices
@@ -57,20 +59,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     except PbbError as error:
         verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
-    for key in result.certificate.keys() & fresh.certificate.keys() if result.scoring else ():
-        faults = comparison.faults_in_value(
-            key,
-            result.certificate[key],
-            fresh.certificate[key],
-            runs_a_model=not run.config.method.TAKES_PREDICTIONS,
-        )
-        verdict.failures += [f"{key}: {fault}." for fault in faults]
-    if result.scoring != fresh.scoring:
-        verdict.failures.append(
-            "The result's metrics, confidence or threshold are not what the settings give."
-        )
-    if result.scoring and result.remarks != fresh.remarks:
-        verdict.failures.append("The result's remarks are not what the weights file says.")
+    verdict.failures += _faults_in_metrics(run, fresh)
     if result.trained_with != fresh.trained_with:
         verdict.failures.append("The result's trained_with is not what the weights file says.")
     assumptions = assumptions_of(data.config, data.split)
@@ -209,3 +198,17 @@ def _compare(stored: dict[str, Certificate], fresh: dict[str, Certificate], verd
             if (fault := comparison.understatement(*pair))
         ),
     )
+
+
+def _faults_in_metrics(run: StoredRun, fresh: Findings) -> Iterator[str]:
+    result, runs_a_model = run.result, not run.config.method.TAKES_PREDICTIONS
+    if result.scoring != fresh.scoring:
+        yield "The result's metrics, confidence or threshold are not what the settings give."
+    if not result.scoring:
+        return
+    if result.remarks != fresh.remarks:
+        yield "The result's remarks are not what the weights file says."
+    for key, stored in result.certificate.items():
+        if found := fresh.certificate.get(key):
+            faults = comparison.faults_in_value(key, stored, found, runs_a_model=runs_a_model)
+            yield from (f"{key}: {fault}." for fault in faults)

@@ -33,6 +33,18 @@ class Scoring:
         if not all(needs.get(name, True) for name in self.metrics):
             raise ValueError("a metric lacks its costs, its cap or its tolerance")
 
+    def check_fits(self, classes: tuple[str, ...], *, has_raw_scores: bool) -> None:
+        """For a stored record. Raises ValueError if it could not be applied to a model with these classes."""
+        needs = {METRICS[name].needs for name in self.metrics}
+        if (needs == {"numbers"}) == bool(classes) or (classes and "numbers" in needs):
+            raise ValueError("its metrics are for another kind of target")
+        if ("a positive class" in needs or self.threshold is not None) and self.positive not in classes:
+            raise ValueError("its positive class is none of the classes")
+        if self.threshold is not None and not (has_raw_scores or 0 < self.threshold < 1):
+            raise ValueError("its threshold is no probability")
+        if self.costs and not fit_classes(self.costs, len(classes)):
+            raise ValueError("its costs do not fit the classes")
+
     @property
     def may_abstain(self) -> bool:
         return "coverage" in self.metrics
@@ -49,6 +61,11 @@ class Scoring:
         if metric == "squared_error" and self.cap:
             return self.cap**2
         return 1.0
+
+
+def fit_classes(costs: tuple[tuple[float, ...], ...], count: int) -> bool:
+    """Each row may have one more column, for abstaining."""
+    return len(costs) == count and {len(row) for row in costs} in ({count}, {count + 1})
 
 
 def subgroup_key(loss: str, subgroup: str) -> str:

@@ -74,6 +74,7 @@ class Export:
             ):
                 raise ValueError("a certificate is out of range")
         if self.scoring:
+            self.scoring.check_fits(self.form.classes, has_raw_scores=False)
             check_guarantees(self.metrics, self.scoring)
             if self.certificate != self.guarantees[0].certificate:
                 raise ValueError("its certificate is not that of its first metric")

@@ -213,6 +213,8 @@ class Result(Findings, _Provenance):
             raise ValueError("the hold-out bound is not in its place")
         if self.certificate and not self.has_bound:
             raise ValueError("it has a certificate, and says that its method has no bound")
+        if self.scoring:
+            self.scoring.check_fits(self.data.classes, has_raw_scores=self.method == "assess")
         if self.certificate and self.scoring:
             check_guarantees(self.certificate, self.scoring)
         elif self.certificate and ZERO_ONE.name not in self.certificate:

@@ -1,0 +1,41 @@
+"""What a certificate rests on and no program can check (V10)."""
+
+from pbb_cli.data.split import Split
+from pbb_cli.report.claims import NOT_PICKED
+from pbb_cli.settings.schema import Config
+
+
+def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
+    units = "examples" if split.train.groups is None else "groups"
+    independence = f"The training {units} are independent draws from the source on which the model is used."
+    if split.bound_set.origins is not None:
+        independence = (
+            "The tasks are independent, and the new task comes from the environment of those that are not source "
+            "tasks. α was fixed beforehand, and any likelihood ratio that was used is right."
+        )
+    unseen = "The prior's settings, and any preprocessing, were chosen without looking at the bound set."
+    if config.method.IS_FIXED:
+        unseen = "The settings, and any preprocessing, were chosen without looking at the bound set."
+    assumptions = [independence, unseen, NOT_PICKED]
+    if config.method.TAKES_PREDICTIONS:
+        assumptions = [independence.replace("training ", ""), NOT_PICKED]
+    elif config.certify.has_given_constants:
+        assumptions.append(
+            "Any threshold, cap or cost that was given was chosen without looking at the bound set."
+        )
+    if config.dataset.binary:
+        assumptions.append("The model is used only on examples of the classes in dataset.binary.")
+    if config.prior.IS_INHERITED:
+        assumptions.append(
+            "The earlier run's own assumptions hold, and its examples are independent of these."
+        )
+    if config.prior.coincidences:
+        assumptions.append(
+            "Any example or group's name that the earlier run had too is equal only by chance."
+        )
+    return (
+        *assumptions,
+        *config.method.ASSUMPTIONS,
+        *config.architecture.ASSUMPTIONS,
+        *split.caveats.assumptions,
+    )
