@@ -144,6 +144,10 @@ def test_regression_is_in_the_targets_units_and_survives_an_outlier(train):
     assert predicted.item() == pytest.approx(1050, abs=5)
 
 
+def test_the_bundled_digits_are_taken_as_rows(train):
+    assert train(*QUICK, "dataset=digits", "dataset.limit=600")["certificate"]["zero_one"]["value"] < 0.1
+
+
 def test_an_export_of_a_table_runs_without_pbb_or_onnx(train, pbb):
     frame = customers(150)
     result = train("method=auto", *save_table("t.csv", frame), "method.fraction=0.5")
@@ -297,7 +301,7 @@ def test_the_learners_have_the_same_names_everywhere():
 @pytest.mark.parametrize(
     ("shape", "override", "words"),
     [
-        ((1, 6, 6), "seed=0", "tables and flat arrays"),
+        ((1, 9, 9), "seed=0", "tables and flat arrays"),
         ((6,), "train.class_weights=balanced", "train.class_weights"),
         ((6,), "method.learners=[knn]", "linear, kernel"),
     ],

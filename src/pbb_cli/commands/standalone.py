@@ -193,7 +193,8 @@ def member_scores(name: str, x: Any, own: Json) -> Any:
 
 def blend(x: Any, own: Json) -> Any:
     """The model of method=auto: log-probabilities, or a standardised target."""
-    x, total = np.nan_to_num(x).clip(-1e3, 1e3), np.tile(own["bias"], (len(x), 1))
+    x = np.nan_to_num(x).clip(-1e3, 1e3).reshape(len(x), -1)
+    total = np.tile(own["bias"], (len(x), 1))
     members = [
         (name, tensors)
         for name in ("linear", "kernel", "boosting", "forest", "network")

@@ -4,6 +4,7 @@ Everything is learnt in `prior_set_size` and `build_prior`, which are handed the
 """
 
 import logging
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Literal, final
@@ -34,6 +35,7 @@ from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
 log = logging.getLogger(__name__)
 
+_MOST_PIXELS = 64  # an image as small as those of dataset=digits is taken as a row of numbers
 _NAMES = {"architecture": "blend", "prior": "none", "objective": "auto"}
 
 
@@ -84,7 +86,8 @@ class Auto(Method[Learnt]):
         self._choices: dict[int, Choice] = {}  # by the size of the prior set, which may not grow
 
     def check(self, split: Split) -> None:
-        if len(split.schema.input_shape) != 1:
+        shape = split.schema.input_shape
+        if len(shape) > 1 and math.prod(shape) > _MOST_PIXELS:
             raise InputError("method=auto is for tables and flat arrays. For images, use method=backprop.")
 
     def prior_set_size(self, prior_set: PriorSet, units: int) -> int:
@@ -134,7 +137,7 @@ class Auto(Method[Learnt]):
         tensors = {name.removeprefix("fixed.blend."): tensor for name, tensor in stored.tensors.items()}
         try:
             layer.load_state_dict({name: tensors.pop(f"fixed.input.{name}") for name in layer.state_dict()})
-            model = _model(layer, Blend.from_tensors(tensors, inputs=layer.output_shape[0]))
+            model = _model(layer, Blend.from_tensors(tensors, inputs=math.prod(layer.output_shape)))
             if model(torch.zeros(1, *schema.input_shape)).shape != (1, schema.outputs):
                 raise ValueError
         except (KeyError, IndexError, RuntimeError, ValueError):

@@ -20,7 +20,8 @@ FLOAT, DOUBLE, INDEX = torch.float32, torch.float64, torch.int32
 
 
 def tamed(vectors: Tensor) -> Tensor:
-    return torch.where(vectors.isnan(), 0.0, vectors).clamp(-_LARGEST, _LARGEST)
+    """Flat and finite."""
+    return torch.where(vectors.isnan(), 0.0, vectors).clamp(-_LARGEST, _LARGEST).flatten(1)
 
 
 class Layer(nn.Module):

@@ -1,5 +1,6 @@
 """From the prior set to the sample that the learners take."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,7 +43,7 @@ def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
     sample = (
         _for_regression(sample, config, schema) if schema.target else sample.take(sample.targets != UNLISTED)
     )
-    most_rows = max(1000, _MOST_VALUES // (layer.output_shape[0] + schema.outputs))
+    most_rows = max(1000, _MOST_VALUES // (math.prod(layer.output_shape) + schema.outputs))
     sample, present = sample.at_most(most_rows).renumbered()
     columns = np.full(schema.outputs, sample.outputs)
     columns[present] = np.arange(len(present))
