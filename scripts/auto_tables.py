@@ -1,4 +1,4 @@
-"""Markdown tables of the records that `scripts/auto_study.py` keeps. Run this module to print them."""
+"""Markdown tables of the records that `scripts/auto_study.py` keeps."""
 
 import csv
 from collections import defaultdict
@@ -100,7 +100,3 @@ def commands() -> str:
         for each in read_records("commands")
     ]
     return _markdown(["Table", "Rows", "Cores", "Seconds", "Peak memory, GiB"], rows)
-
-
-if __name__ == "__main__":
-    print(classification(), regression(), validity(), commands(), sep="\n\n")

@@ -15,7 +15,7 @@ from pbb_cli.report.published import read_published
 from pbb_cli.report.tables import render
 from pbb_cli.store.collection import Run, collect
 from pbb_cli.store.documents import write_document
-from scripts import doc_tables, meta, metric_tables, readme_figure
+from scripts import auto_tables, doc_tables, meta, metric_tables, readme_figure
 from scripts.doc_tables import NEW_TASKS, RESULTS
 from scripts.jobs import RUNS
 from scripts.settings_page import settings
@@ -31,6 +31,7 @@ _STUDIES = (
     "paper/table1",
     "paper/table1-independent",
 )
+_AUTO_TABLES = ("classification", "regression", "validity", "commands")
 _WITH_HISTORY = ("reproduce", "records")
 _SECTION = re.compile(r"(<!-- generated ?(\w*) -->\n).*?(<!-- /generated -->)", re.DOTALL)
 
@@ -114,6 +115,7 @@ def generated_pages() -> dict[Path, str]:
     """Each page as it should be. A `generated` marker names the function that writes its section."""
     writers: dict[str, Callable[[], str]] = {"study": _study, "benchmark": _benchmark, "settings": settings}
     writers |= {"known_risk": metric_tables.known_risk, "beside_mapie": metric_tables.beside_mapie}
+    writers |= {f"auto_{name}": getattr(auto_tables, name) for name in _AUTO_TABLES}
 
     def section(match: re.Match[str]) -> str:
         return f"{match[1]}{(writers.get(match[2]) or getattr(doc_tables, match[2]))()}\n{match[3]}"

@@ -214,7 +214,6 @@ def others() -> Iterator[Scenario]:
     network |= {"train.epochs": 1, "certify.draws": 20_000, "certify.bound": "catoni"}
     chosen = {"certify.threshold": "auto", "certify.require": ["recall>=0.6"]}
     trained: dict[str, dict[str, Any]] = {
-        "method=auto": {"method": "auto"},
         "method=auto, with a threshold for recall": {"method": "auto", **chosen},
         "a stochastic network, with a threshold, recall and precision": {
             **network,

@@ -48,6 +48,7 @@ def load_split(
             like=inherited,
             device=device,
             data_sha256=data_sha256,
+            fraction_key="method.fraction" if config.method.IS_FIXED else "prior.fraction",
         )
 
     split = read(config.dataset)

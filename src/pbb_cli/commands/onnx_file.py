@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from pbb_cli.errors import InputError, RunError
 
 INPUT, OUTPUT = "inputs", "logits"
+_ROWS_AT_ONCE = 2048  # a kernel machine or a forest takes thousands of numbers for each
 
 
 def has_extra() -> bool:
@@ -94,7 +95,10 @@ def runner(graph: bytes) -> Callable[[Tensor], Tensor]:
 
     def run(inputs: Tensor) -> Tensor:
         try:
-            return torch.from_numpy(session.run([OUTPUT], {INPUT: inputs.numpy()})[0])
+            batches = (
+                session.run([OUTPUT], {INPUT: rows.numpy()})[0] for rows in inputs.split(_ROWS_AT_ONCE)
+            )
+            return torch.from_numpy(np.concatenate(list(batches)))
         except Exception as error:
             raise RunError(
                 f"onnxruntime cannot run model.onnx ({str(error).splitlines()[0][:200]})."

@@ -94,12 +94,14 @@ def split_dataset(
     like: DataSchema | None,
     device: torch.device,
     data_sha256: str | None = None,
+    fraction_key: str = "prior.fraction",
 ) -> Split:
     """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
 
     `like` is an earlier run's schema, which settles the classes and the encoding without any examples.
     `counts_rows` says that the bound relies on the number of rows in a group, as a meta-bound does.
     `data_sha256` stands in for the hash of the training and the test set together, if the latter is not at hand.
+    `fraction_key` is the setting that `prior_fraction` came from, for advice.
     """
     if config.group is not None and any(
         part and part.groups is None for part in (dataset.train, dataset.test)
@@ -114,7 +116,7 @@ def split_dataset(
     # The classes, the columns or the scaling may have to be read off some examples, which cannot count in n (V2).
     reserves = needs_sample or dataset.classes is None or config.mean is None or dataset.source is not None
     n_prior = _prior_set_size(
-        order.n, noun, prior_fraction, config.reserve if reserves and not like else None
+        order.n, noun, prior_fraction, config.reserve if reserves and not like else None, fraction_key
     )
     cut = order.rows_in(n_prior)
     raw, raw_test, test_order = dataset.train.take(order.rows), None, None
@@ -208,7 +210,7 @@ def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[str]:
     ]
 
 
-def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: float | None) -> int:
+def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: float | None, key: str) -> int:
     if fraction is not None:
         size = round(fraction * count)
     elif reserve:
@@ -218,11 +220,11 @@ def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: floa
     if count - size < MIN_EXAMPLES:
         raise InputError(
             f"Too few {noun}: {count} leave {count - size} for the bound set, which needs {MIN_EXAMPLES}. "
-            f"Use more data{'' if fraction is None else ', or a lower prior.fraction'}."
+            f"Use more data{'' if fraction is None else f', or a lower {key}'}."
         )
     if fraction is not None and size < 2:
         raise InputError(
-            f"prior.fraction={fraction} leaves {size} {noun} to learn the prior from. "
-            "Raise it, or use prior=random."
+            f"{key}={fraction} leaves {size} {noun} to learn from. "
+            f"Raise it{', or use prior=random' if key == 'prior.fraction' else ''}."
         )
     return size
