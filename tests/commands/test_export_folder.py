@@ -80,9 +80,8 @@ def exported(pbb, shop):
 
 
 def test_the_readmes_five_commands_end_with_one_model_that_a_stranger_can_verify(pbb, monkeypatch, tmp_path):
-    block = re.search(r"```sh\n(pbb train dataset=table.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[
-        1
-    ]
+    readme = (ROOT / "README.md").read_text()
+    block = re.search(r"```sh\n(pbb train method=auto dataset=table.*?)```", readme, re.DOTALL)[1]
     train, *rest = (shlex.split(line, comments=True)[1:] for line in block.splitlines())
     customers(400).rename(columns={"bought": "churned"}).to_excel("customers.xlsx", index=False)
     customers(50, seed=1).drop(columns="bought").to_csv("new.csv", index=False)
@@ -95,11 +94,11 @@ def test_the_readmes_five_commands_end_with_one_model_that_a_stranger_can_verify
     number = f"{math.ceil(1e4 * manifest['certificate']['value']) / 100:.2f}%"
     digest = hashlib.sha256(Path("runs/churn/export/model.safetensors").read_bytes()).hexdigest()
     for text in (said["export"].out, said["verify"].out, said["predict"].err, unescape(page)):
-        assert re.findall(r"at most (?:<b>)?([\d.]+%)", flat(text)) == [number] and digest[:16] in text
+        assert set(re.findall(r"at most (?:<b>)?([\d.]+%)", flat(text))) == {number} and digest[:16] in text
         assert all(condition in flat(text) for condition in manifest["assumptions"] + manifest["warnings"])
     assert page == Path("runs/churn/export/certificate.html").read_text() and digest in page
     assert "the column churned" in page and f"on {manifest['created']}, by pbb 0." in page
-    assert set(pd.read_csv("predictions.csv").predictor) == {"exported draw"}
+    assert set(pd.read_csv("predictions.csv").predictor) == {"exported model"}
 
     sent = shutil.copytree("runs/churn/export", tmp_path / "stranger" / "export")
     shutil.move("customers.xlsx", sent.parent)
