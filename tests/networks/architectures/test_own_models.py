@@ -210,6 +210,7 @@ def test_a_bad_model_is_refused(pbb, data, overrides, words, status):
 @pytest.mark.parametrize("frozen", [True, False])
 def test_a_timm_backbone_is_the_prior_frozen_or_stochastic(train, frozen, monkeypatch):
     timm = pytest.importorskip("timm")
+    torch.manual_seed(7)
     backbone = timm.create_model("test_resnet", num_classes=7)
     save_file(backbone.state_dict(), "backbone.safetensors")
     seen, forward = [], type(backbone).forward

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pbb_cli.networks.training.eigenvectors import eigenvectors_of
+
 Task = tuple[Tensor, Tensor]
 
 _SUBSPACE_STEPS = 100
@@ -55,12 +57,7 @@ def learn_subspace(tasks: Sequence[Task], shares: Tensor, cost: float, dimension
     grams, crosses, m = _moments(tasks)
     shares = shares.double()[:, None, None]
     alone = _affine(grams, crosses, cost)[1]
-    free = (
-        torch.linalg.eigh((shares * alone @ alone.mT).sum(0))
-        .eigenvectors[:, -dimension:]
-        .contiguous()
-        .requires_grad_()
-    )
+    free = eigenvectors_of((shares * alone @ alone.mT).sum(0))[:, -dimension:].contiguous().requires_grad_()
     optimizer = torch.optim.LBFGS([free], max_iter=_SUBSPACE_STEPS, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:

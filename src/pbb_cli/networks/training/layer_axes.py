@@ -20,6 +20,7 @@ from torch.nn import functional
 from pbb_cli.data.examples import Examples
 from pbb_cli.networks.stochastic.basis import Axes, Basis, Columns, LayerAxes, Reflections
 from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.training.eigenvectors import eigenvectors_of
 from pbb_cli.runtime.randomness import Stream
 
 WIDEST_IN_FULL = 1024  # a wider side gets only its leading axes
@@ -151,7 +152,7 @@ def _principal_axes(rows: Tensor, count: int) -> Tensor:
     """The `numbers` of `count` axes, with the strongest first."""
     rows = rows / rows.abs().max().clamp_min(1e-30)
     if count == rows.shape[1]:
-        return torch.linalg.eigh((rows.T @ rows).double()).eigenvectors.flip(1).float()
+        return eigenvectors_of((rows.T @ rows).double()).flip(1).float()
     rows = functional.pad(rows, (0, 0, 0, max(0, count - len(rows))))
     return Reflections.starting_with(torch.svd_lowrank(rows, count, niter=1)[2]).numbers
 

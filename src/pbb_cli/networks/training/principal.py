@@ -16,6 +16,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import Family, WeightDistribution
+from pbb_cli.networks.training.eigenvectors import eigenvectors_of
 from pbb_cli.runtime.monitor import Checkpoints, State
 
 MAX_INPUTS = 8192
@@ -45,7 +46,7 @@ def principal_axes(features: Tensor, checkpoints: Checkpoints) -> Tensor:
     moments = features.new_zeros((width, width), dtype=torch.float64)
     for chunk in features.split(_ROWS_PER_SUM):
         moments += (chunk.T @ chunk).nan_to_num_(0, 0, 0)
-    axes = torch.linalg.eigh(moments).eigenvectors.float().contiguous()
+    axes = eigenvectors_of(moments).float().contiguous()
     checkpoints.save("basis", State({"axes": axes}, {}))
     return axes
 
