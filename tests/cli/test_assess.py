@@ -83,6 +83,19 @@ def test_coverage_comes_with_the_error_among_the_answers(assess):
     assert assess(blanked, *PREDICTIONS, "--metrics", "coverage", out="blank")["claims"] == due
 
 
+@pytest.mark.parametrize("word", ["None", "unsure", "-1"])
+def test_a_word_for_no_answer_cannot_raise_the_coverage(assess, pbb, word):
+    frame = pd.DataFrame({"y": ["0", "1"] * 50, "guess": ["0", "1"] * 45 + [word] * 10})
+    frame.to_csv("words.csv", index=False)
+    metrics = ("--metrics", "error,coverage")
+    outcome = pbb("assess", "words.csv", *PREDICTIONS, *metrics)
+    assert_refused(outcome, f"10 rows have the prediction {word!r}")
+    as_a_class = assess(frame, *PREDICTIONS, *metrics, f"dataset.classes=['0','1','{word}']")
+    assert as_a_class["measured"] == pytest.approx({"error": 0.1, "coverage": 1})
+    unlisted = assess(frame, *PREDICTIONS, *metrics, "dataset.classes=[0,1]", out="unlisted")
+    assert unlisted["measured"]["coverage"] == pytest.approx(0.9)
+
+
 def test_a_cost_follows_its_matrix_and_abstaining_has_its_own_column(assess):
     frame = pd.DataFrame({"y": list("aabb") * 50, "guess": ["a", "b", "a", None] * 50})
     found = assess(frame, *PREDICTIONS, "--costs", "[[0,1,3],[8,0,2]]")

@@ -59,6 +59,19 @@ def decisions_from_column(column: Tensor, scoring: Scoring, schema: DataSchema) 
     return decisions.masked_fill(is_unsure, ABSTAINS)
 
 
+def _require_answers_to_be_labels(examples: BoundSet, classes: tuple[str, ...]) -> None:
+    """A word such as None or unsure, if it were taken for a class, would raise the coverage."""
+    decisions = examples.inputs[:, 0]
+    strangers = decisions[(decisions >= 0) & ~torch.isin(decisions, examples.labels)]
+    if len(strangers):
+        word = classes[int(strangers[0])]
+        raise InputError(
+            f"{int((strangers == strangers[0]).sum()):,} rows have the prediction {word!r:.40}, which is no row's "
+            "label, so coverage cannot tell whether it is an answer. If it means no answer, empty those cells. If it "
+            "is a class, list dataset.classes."
+        )
+
+
 @dataclass(frozen=True)
 class NoPrior:
     frozen: Frozen = _NO_MODEL
@@ -92,6 +105,8 @@ class Assess(Method[NoPrior]):
         config, column = self.context.config, split.bound_set.inputs
         dataset, certify = config.dataset, config.certify
         if not dataset.holds_scores:
+            if "coverage" in config.stated_metrics and not (dataset.regression or dataset.classes):
+                _require_answers_to_be_labels(split.bound_set, split.schema.classes)
             return
         own = find_positive(split.schema.classes, vars(dataset)["positive"])
         if own != find_positive(split.schema.classes, certify.positive):
