@@ -2,13 +2,11 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean, geometric_mean
 
-from pbb_cli.report.grid import Grid, as_markdown
+from scripts.doc_tables import RESULTS, markdown_table
 
-RECORDS = Path(__file__).resolve().parent.parent / "results" / "auto"
+RECORDS = RESULTS / "auto"
 TRIAL_DELTA = 0.2  # large, so that a false certificate is common enough to count
 
 _CLASSIFIERS = {"boosting": "Boosting", "forest": "Extra trees", "logistic": "Logistic", "svm": "SVM"}
@@ -38,10 +36,6 @@ def _longest(records: Records) -> str:
     return f"{max(float(record['seconds']) for record in records):.0f}"
 
 
-def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:
-    return as_markdown(Grid(tuple(header), tuple(map(tuple, rows)), names))
-
-
 def classification() -> str:
     """The mean limit on the error rate over the splits. The best default is picked in hindsight, for each table."""
     tables = {name: models for name, models in _grouped("limits").items() if "svm" in models}
@@ -56,7 +50,7 @@ def classification() -> str:
         ["Geometric mean", "", *(f"{mean:.4f}" for mean in means), f"{means[0] / means[-1]:.3f}", "", ""]
     )
     header = ["Table", "Splits", "auto", *_CLASSIFIERS.values(), "Best default", "auto ÷ best"]
-    return _markdown([*header, "Prior set", "Longest, s"], rows)
+    return markdown_table([*header, "Prior set", "Longest, s"], rows)
 
 
 def regression() -> str:
@@ -73,7 +67,7 @@ def regression() -> str:
         ratios = [f"{own / min(boosting, mlp):.3f}", f"{stochastic / mlp:.3f}"]
         rows.append([name, str(len(models["auto"])), *limits, *ratios, _longest(models["auto"])])
     header = ["Table", "Splits", "auto", "Stochastic network", "Boosting", "100-100 MLP"]
-    return _markdown([*header, "auto ÷ better", "Stochastic ÷ MLP", "Longest auto, s"], rows)
+    return markdown_table([*header, "auto ÷ better", "Stochastic ÷ MLP", "Longest auto, s"], rows)
 
 
 def validity() -> str:
@@ -84,7 +78,7 @@ def validity() -> str:
             false = sum(float(trial["risk"]) > float(trial["limit"]) for trial in trials)
             shares = [f"{false / len(trials):.1%}", f"{TRIAL_DELTA:.0%}"]
             rows.append([task, learners.replace("+", ", "), str(len(trials)), str(false), *shares])
-    return _markdown(["Task", "Learners", "Trials", "False certificates", "Share", "δ"], rows, names=2)
+    return markdown_table(["Task", "Learners", "Trials", "False certificates", "Share", "δ"], rows, names=2)
 
 
 def commands() -> str:
@@ -99,4 +93,4 @@ def commands() -> str:
         ]
         for each in read_records("commands")
     ]
-    return _markdown(["Table", "Rows", "Cores", "Seconds", "Peak memory, GiB"], rows)
+    return markdown_table(["Table", "Rows", "Cores", "Seconds", "Peak memory, GiB"], rows)

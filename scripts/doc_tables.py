@@ -86,7 +86,7 @@ def _figures(result: Result) -> tuple[str, ...]:
 _FIGURES = ("Certificate", "Test error", "KL", "n", "Hold-out")
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> str:
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> str:
     return as_markdown(Grid(tuple(header), tuple(map(tuple, rows)), names))
 
 
@@ -96,7 +96,7 @@ def _records(published: Mapping[str, str]) -> str:
         (name, published[name], *_figures(run), f"{run.seconds['total'] / 60:.0f}")
         for name, run in runs.items()
     )
-    return _table(("experiment=", "Published", *_FIGURES, "Minutes"), rows)
+    return markdown_table(("experiment=", "Published", *_FIGURES, "Minutes"), rows)
 
 
 def records() -> str:
@@ -136,7 +136,7 @@ def small_defaults() -> str:
             f"{run.error_certificate.main_term.empirical:.4f}",
         )
         rows.append((" ".join(overrides), *figures, f"{run.data.n_bound:,}", f"{run.seconds['total']:.0f}"))
-    return _table(("pbb train …", "Guessing", "Certificate", "Empirical", "n", "Seconds"), rows)
+    return markdown_table(("pbb train …", "Guessing", "Certificate", "Empirical", "n", "Seconds"), rows)
 
 
 def holdout() -> str:
@@ -149,7 +149,7 @@ def holdout() -> str:
             limits = [run.holdout.value for run in (scant, *learnt) if run.holdout]
             values = (_value(free), _value(scant), limits[0], min(map(_value, (scant, *learnt))), min(limits))
             rows.append((dataset, f"{size:,}", *map(rounded_up, values)))
-    return _table(
+    return markdown_table(
         ("Data", "Examples", "Data-free", "2% prior", "2% hold-out", "Best PAC-Bayes", "Best hold-out"), rows
     )
 
@@ -173,7 +173,7 @@ def public_tables() -> str:
                 f"{run.seconds['total']:.0f}",
             )
         )
-    return _table(("Table", "Rows", "Certificate", "Hold-out", "Test error", "Seconds"), rows)
+    return markdown_table(("Table", "Rows", "Certificate", "Hold-out", "Test error", "Seconds"), rows)
 
 
 def learners() -> str:
@@ -181,7 +181,7 @@ def learners() -> str:
         (name, data, published, *_figures(_read("classics", name)))
         for name, (data, published) in _LEARNERS.items()
     )
-    return _table(("Run", "Data", "Published", *_FIGURES), rows, 2)
+    return markdown_table(("Run", "Data", "Published", *_FIGURES), rows, 2)
 
 
 def svms() -> str:
@@ -194,7 +194,9 @@ def svms() -> str:
         ]
         errors = (f"{_error(runs['pac'], predictor):.3f}" for predictor in ("mean", "cross_validated"))
         rows.append((name, *cells, rounded_up(_value(runs["stability"]), 3), *errors))
-    return _table(("Data", *_SVM_BOUNDS, "stability", "Test, chosen by pac", "Test, cross-validated"), rows)
+    return markdown_table(
+        ("Data", *_SVM_BOUNDS, "stability", "Test, chosen by pac", "Test, cross-validated"), rows
+    )
 
 
 def subsamples() -> str:
@@ -220,13 +222,13 @@ def subsamples() -> str:
         "Certificate, svm",
         "Test, cross-validated svm",
     )
-    return _table(header, rows)
+    return markdown_table(header, rows)
 
 
 def baselines() -> str:
     errors = {name: _error(_read("classics", f"erm-{name}"), "mean") for name in classics.ERM_SETS}
     rows = ((name, _ERM_PUBLISHED.get(name, ""), f"{error:.4f}") for name, error in errors.items())
-    return _table(("Data", "Published", "Test error"), rows)
+    return markdown_table(("Data", "Published", "Test error"), rows)
 
 
 def read_new_tasks() -> dict[str, dict[str, str]]:
@@ -251,7 +253,7 @@ def new_tasks() -> str:
         return f"{rounded_up(mean('certificate'), 3)} ({mean('test_stochastic'):.3f})"
 
     stems = [f"{dataset}-{family}" for family in meta.FAMILIES for dataset in meta.DATASETS]
-    return _table(
+    return markdown_table(
         ("Prior", *stems),
         ((learner, *(cell(stem, learner) for stem in stems)) for learner in (*FORMS, *meta.BASELINES)),
     )
@@ -272,4 +274,6 @@ def meta_bounds() -> str:
                 f"{_error(run):.4f}",
             )
         )
-    return _table(("Run", "Tasks", "Examples in each", "H", "Meta-bound", "Error on 100 fresh tasks"), rows)
+    return markdown_table(
+        ("Run", "Tasks", "Examples in each", "H", "Meta-bound", "Error on 100 fresh tasks"), rows
+    )

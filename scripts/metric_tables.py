@@ -2,24 +2,21 @@
 
 import pandas as pd
 
-from pbb_cli.report.grid import Grid, as_markdown
-from scripts.jobs import RUNS
-
-_RESULTS = RUNS.parent / "results"
+from scripts.doc_tables import RESULTS, markdown_table
 
 
 def known_risk() -> str:
     rows = tuple(
         (row.scenario, f"{row.trials:,}", f"{row.failures:,}", f"{row.failures / row.trials:.1%}")
-        for row in pd.read_csv(_RESULTS / "validity.csv").itertuples()
+        for row in pd.read_csv(RESULTS / "validity.csv").itertuples()
     )
-    return as_markdown(Grid(("What is certified", "Trials", "Failures", "Share"), rows, text_columns=1))
+    return markdown_table(("What is certified", "Trials", "Failures", "Share"), rows)
 
 
 def beside_mapie() -> str:
     """A split in which no threshold is certified gains nothing, and counts as 0."""
     rows = []
-    for (table, metric, level), runs in pd.read_csv(_RESULTS / "thresholds.csv").groupby(
+    for (table, metric, level), runs in pd.read_csv(RESULTS / "thresholds.csv").groupby(
         ["table", "metric", "level"], sort=False
     ):
         ours, theirs = runs.pbb_gain.fillna(0), runs.mapie_gain.fillna(0)
@@ -27,4 +24,4 @@ def beside_mapie() -> str:
         gains = f"{ours.mean():.3f}", f"{theirs.mean():.3f}"
         rows.append((table, f"{metric} ≥ {level}", *found, *gains, str((ours < theirs).sum())))
     header = ("Table", "Required", "Found", "MAPIE", "Gain", "MAPIE", "Splits where ours is lower")
-    return as_markdown(Grid(header, tuple(rows), text_columns=2))
+    return markdown_table(header, rows, names=2)

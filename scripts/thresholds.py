@@ -19,9 +19,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import train_test_split
 
 from pbb_cli import api
+from scripts.doc_tables import RESULTS
 from scripts.jobs import find_table
 
-RECORD = Path(__file__).resolve().parent.parent / "results" / "thresholds.csv"
+RECORD = RESULTS / "thresholds.csv"
 CONFIDENCE, SPLITS = 0.9, 10
 # The file, its positive class, and what is required.
 TABLES = {

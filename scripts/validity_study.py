@@ -30,8 +30,9 @@ from pbb_cli.methods.assess import Assessed, decisions_from_column
 from pbb_cli.pipeline import certify_fitted
 from pbb_cli.runtime.randomness import CPU
 from pbb_cli.store.context import RunContext
+from scripts.doc_tables import RESULTS
 
-RECORD = Path(__file__).resolve().parent.parent / "results" / "validity.csv"
+RECORD = RESULTS / "validity.csv"
 DELTA = 0.2
 _DELTAS = {"certify.delta": DELTA / 2, "certify.delta_mc": DELTA / 2}
 _POPULATION, _ROWS, _SUBGROUPS = 100_000, 400, 3

@@ -20,7 +20,7 @@ from pbb_cli.losses import Loss
 from pbb_cli.losses.decisions import MetricLoss, loss_of
 from pbb_cli.losses.scoring import Scoring, fit_classes, subgroup_key
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.metrics import METRICS
+from pbb_cli.settings.metrics import CAPPED_METRICS, METRICS
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.result import Risks
 
@@ -50,7 +50,7 @@ def scoring_of(config: Config, schema: DataSchema) -> Scoring:
         threshold=None if threshold == "auto" else threshold,
         abstain=certify.abstain,
         costs=certify.costs,
-        cap=cap if {"absolute_error", "squared_error"} & set(metrics) else None,
+        cap=cap if set(CAPPED_METRICS) & set(metrics) else None,
         tolerance=(certify.tolerance or cap) if "within" in metrics else None,
     )
 

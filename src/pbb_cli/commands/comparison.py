@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pbb_cli.bounds import catoni
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, Term, empirical_range
+from pbb_cli.settings.metrics import CAPPED_METRICS
 
 FALSE_ALARM = 1e-9  # for each side of each fresh estimate
 _ROUNDING = 1e-9
@@ -69,7 +70,7 @@ def faults_in_value(
     Only a model that is run again can break a near tie the other way, and a mean error has no ties.
     """
     least = fresh.value * (1 - (1e-4 if runs_a_model else _ROUNDING))
-    if runs_a_model and key not in ("absolute_error", "squared_error"):
+    if runs_a_model and key not in CAPPED_METRICS:
         least -= _TIES_PER_VALUE * max(map(_leeway, fresh.terms))
     if not fresh.delta_mc and stored.value < least:
         yield f"its value is {stored.value:.6g}, but counting again gives {fresh.value:.6g}"

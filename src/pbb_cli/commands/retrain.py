@@ -5,8 +5,6 @@ matter wherever they were trained. Unequal ones show an alteration only if both 
 """
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,7 +35,7 @@ def check_by_training_again(run: StoredRun, data: TrainingData, verdict: Verdict
     stated = recorded or run.result.environment  # format 1 has only that
     device = CPU if stated.get("device") == "cpu" else devices.resolve_device(run.config.device)
     config = _as_it_was_trained(data.config, recorded)
-    with _threads(stated.get("threads")):
+    with devices.using_threads(_thread_count(stated.get("threads"))):
         here = environment_for(config, device)
         doubt = _why_rounding_may_differ(recorded, here) or _why_training_may_differ(stored.header, config)
         if doubt and _is_hopeless(config, device, stated, here):
@@ -80,15 +78,9 @@ def _as_it_was_trained(config: Config, recorded: Environment) -> Config:
     return replace(config, train=train, certify=replace(config.certify, enabled=False))
 
 
-@contextmanager
-def _threads(stated: object) -> Iterator[None]:
+def _thread_count(stated: object) -> int:
     """The order of a sum follows the number of threads."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(stated if isinstance(stated, int) and 0 < stated <= _MOST_THREADS else before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    return stated if isinstance(stated, int) and 0 < stated <= _MOST_THREADS else torch.get_num_threads()
 
 
 def _why_rounding_may_differ(recorded: Environment, here: Environment) -> str | None:

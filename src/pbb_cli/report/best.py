@@ -7,15 +7,7 @@ from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delta
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.report.claims import (
-    CAVEAT_COLUMNS,
-    caveat_cells,
-    caveats,
-    defined,
-    is_assessment,
-    new_data,
-    predictor_named,
-)
+from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells, caveats, defined, new_data, predictor_named
 from pbb_cli.report.grid import Grid
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_note
@@ -70,7 +62,7 @@ def pick_best(collection: Collection, loss: str) -> Best:
 def _task_of(result: Result) -> object:
     """Each assessed model has a table of its own, so those can be compared only by their labels' counts."""
     data = result.data
-    if is_assessment(result):
+    if result.is_assessment:
         return data.n_bound, frozenset(
             pair for pair in zip(data.classes, data.class_counts, strict=False) if pair[1]
         )

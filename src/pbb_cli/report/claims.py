@@ -49,18 +49,14 @@ def subject(certificate: Certificate) -> str:
     return f"the {certificate.predictor}"
 
 
-def is_assessment(result: Result) -> bool:
-    return result.method == "assess"
-
-
 def predictor_sha256(result: Result) -> str:
     """Of a model from elsewhere, only its predictions are at hand."""
-    return result.data.sha256 if is_assessment(result) else result.weights_sha256
+    return result.data.sha256 if result.is_assessment else result.weights_sha256
 
 
 def predictor_named(result: Result) -> str:
     return named(
-        "its labels and predictions" if is_assessment(result) else "its weights", predictor_sha256(result)
+        "its labels and predictions" if result.is_assessment else "its weights", predictor_sha256(result)
     )
 
 
@@ -68,7 +64,7 @@ def defined(guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -
     is_grouped = result.data.rows is not None
     classes = result.data.classes
     return definitions(
-        guarantees, scoring, classes, has_raw_scores=is_assessment(result), is_grouped=is_grouped
+        guarantees, scoring, classes, has_raw_scores=result.is_assessment, is_grouped=is_grouped
     )
 
 

@@ -9,7 +9,7 @@ from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import predictor_sha256
 from pbb_cli.report.metrics import limit_text, why_unproved
-from pbb_cli.settings.metrics import Metric, Requirement, parse_requirement
+from pbb_cli.settings.metrics import CAPPED_METRICS, Metric, Requirement, parse_requirement
 from pbb_cli.store.export_folder import Export
 from pbb_cli.store.result import Result
 
@@ -70,7 +70,7 @@ class Outcome:
     def _is_empty(self, requirement: Requirement) -> bool:
         """Whether the cap alone would meet it, whatever the model did."""
         metric = requirement.metric
-        if not (self.scoring and self.scoring.cap and metric.needs == "numbers" and not metric.is_share):
+        if not (self.scoring and self.scoring.cap and metric.name in CAPPED_METRICS):
             return False
         return requirement.value >= self.scoring.scale(metric.name)
 

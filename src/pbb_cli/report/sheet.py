@@ -9,7 +9,7 @@ from pbb_cli.data.schema import DataSchema, Kind
 from pbb_cli.errors import InputError
 from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
-from pbb_cli.report.claims import defined, errors_and_n, is_assessment, left_out, named, new_data
+from pbb_cli.report.claims import defined, errors_and_n, left_out, named, new_data
 from pbb_cli.report.grid import Grid, as_html
 from pbb_cli.report.metrics import joined, metrics_table, phrases, test_column
 from pbb_cli.report.numbers import confidence_percent, percent_up
@@ -52,7 +52,7 @@ def certificate_sheet(run: Run) -> str:
         evidence = f"The bound was computed on {data.n_bound:,} {_noun(result)}."
         table = _metrics(result.guarantees, scoring, test_column(result))
     which = "The model draws fresh random weights for each prediction, as pbb predict does by default."
-    if is_assessment(result):
+    if result.is_assessment:
         which = f"The model was made elsewhere. It is the one whose predictions are in {_source(result)}."
         model = {}
     elif entry.predictor == MODEL:
@@ -252,7 +252,7 @@ def _how_to_check(whose: str, folder: str, result: Result | None) -> str:
     if result and named_code(result.config):
         command.append("--allow-code")
     needs = f"the {whose} folder" if result else f"the {whose} folder, its run's folder"
-    data = "the table" if result and is_assessment(result) else "the training data"
+    data = "the table" if result and result.is_assessment else "the training data"
     return (
         f"<h2>How to check it</h2><p>Put {needs} and {data} side by side, and there run "
         f"<code>{escape(shlex.join(command))}</code></p>"
@@ -261,7 +261,7 @@ def _how_to_check(whose: str, folder: str, result: Result | None) -> str:
 
 def _data_hashes(result: Result) -> dict[str, str]:
     data = result.data
-    if is_assessment(result):
+    if result.is_assessment:
         return {"Labels and predictions": data.sha256}
     hashes = {"Training data": data.train_sha256} if data.train_sha256 else {}
     if data.sha256 != data.train_sha256:

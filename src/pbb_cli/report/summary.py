@@ -11,7 +11,6 @@ from pbb_cli.report.claims import (
     TUNING,
     conditions,
     errors_and_n,
-    is_assessment,
     left_out,
     named,
     paragraph,
@@ -44,7 +43,7 @@ def summarise(result: Result) -> str:
     if result.method != "backprop":
         parts.append(f"method {result.method}")
     title = ", ".join([*parts, f"seed {result.config['seed']}"])
-    if is_assessment(result):
+    if result.is_assessment:
         title = f"Predictions in {printable(PurePath(str(result.config['dataset']['path'])).name)}"
     elif result.method == "auto":
         title = f"{result.data.name}, method auto, seed {result.config['seed']}"

@@ -6,7 +6,7 @@ from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.losses.guarantees import in_own_units
 from pbb_cli.losses.scoring import ANSWERED_ERROR
 from pbb_cli.report.numbers import amount
-from pbb_cli.settings.metrics import METRICS
+from pbb_cli.settings.metrics import CAPPED_METRICS, METRICS
 from pbb_cli.store.export_folder import Limit
 from pbb_cli.store.result import MODEL, DataSummary, Result
 
@@ -48,7 +48,7 @@ def _contradicted_by_the_test(result: Result) -> list[str]:
 
 def _often_capped(result: Result) -> list[str]:
     """Only a fixed model's certificate records its losses one by one."""
-    for key in ("absolute_error", "squared_error"):
+    for key in CAPPED_METRICS:
         if key in result.certificate and (losses := result.certificate[key].main_term.histogram):
             share = losses.counts[-1] / losses.draws if losses.levels[-1] == losses.resolution else 0.0
             if share > _OFTEN:

@@ -92,6 +92,16 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
     """No gradients, no autocast, and no TF32 or bfloat16 inside float32 kernels (V5)."""
     for variable in ONEDNN_MATH_VARIABLES:  # oneDNN reads it once, and no flag of torch's overrules it

@@ -38,6 +38,7 @@ METRICS = {
         Metric("within", "beyond_tolerance", "numbers", higher_is_better=True),
     )
 }
+CAPPED_METRICS = ("absolute_error", "squared_error")  # each has a loss of the same name
 
 
 def find_metric(name: str) -> Metric:

@@ -167,6 +167,10 @@ class Result(Findings, _Provenance):
     created: str | None = None  # the date. Format 1 has none, and no profile.
     profile: Profile | None = None
 
+    @property
+    def is_assessment(self) -> bool:
+        return self.method == "assess"
+
     def name_of(self, group: str) -> str:
         return self.names.get(group) or str(self.config[group]["name"])
 
@@ -214,7 +218,7 @@ class Result(Findings, _Provenance):
         if self.certificate and not self.has_bound:
             raise ValueError("it has a certificate, and says that its method has no bound")
         if self.scoring:
-            self.scoring.check_fits(self.data.classes, has_raw_scores=self.method == "assess")
+            self.scoring.check_fits(self.data.classes, has_raw_scores=self.is_assessment)
         if self.certificate and self.scoring:
             check_guarantees(self.certificate, self.scoring)
         elif self.certificate and ZERO_ONE.name not in self.certificate:

@@ -17,7 +17,7 @@ from pbb_cli.data.schema import ABSTAINS, NumericTarget
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.labelled import LabelledTable, blaming, read_training_table
-from pbb_cli.data.table.meaning import positions_in
+from pbb_cli.data.table.meaning import positions_in, respelt
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import Label
@@ -105,17 +105,12 @@ def _distinct(labels: NDArray[Any]) -> tuple[str, ...]:
 
 def _spelt_as(known: tuple[str, ...], texts: NDArray[Any]) -> NDArray[Any]:
     distinct, positions = np.unique(texts, return_inverse=True)
-    spelt = distinct.tolist()
-    if {name.casefold() for name in known} in (
-        {"0", "1"},
-        {"false", "true"},
-    ):  # a program may write either pair
-        alike = zip(spelt, positions_in(known, spelt), strict=True)
-        spelt = [text if position >= 0 else _BITS.get(text.casefold(), text) for text, position in alike]
-    found = zip(spelt, positions_in(known, spelt), strict=True)
-    return np.array([known[position] if position >= 0 else text for text, position in found], dtype=str)[
-        positions
-    ]
+    spelt = respelt(known, distinct.tolist())
+    # A program may write either pair.
+    if {name.casefold() for name in known} in ({"0", "1"}, {"false", "true"}):
+        swapped = [text if text in known else _BITS.get(text.casefold(), text) for text in spelt]
+        spelt = respelt(known, swapped)
+    return np.array(spelt, dtype=str)[positions]
 
 
 def _with_positive(classes: tuple[str, ...], config: Settings) -> tuple[str, ...]:

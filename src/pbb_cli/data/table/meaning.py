@@ -34,3 +34,9 @@ def positions_in(known: Sequence[str], texts: Iterable[str]) -> list[int]:
     counts = Counter(map(meaning, known))
     alike = {meaning(text): position for text, position in exact.items() if counts[meaning(text)] == 1}
     return [exact[text] if text in exact else alike.get(meaning(text), -1) for text in texts]
+
+
+def respelt(known: Sequence[str], texts: Sequence[str]) -> list[str]:
+    """Each text as `known` spells it, or else as it was."""
+    found = zip(texts, positions_in(known, texts), strict=True)
+    return [known[position] if position >= 0 else text for text, position in found]

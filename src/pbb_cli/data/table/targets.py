@@ -15,7 +15,7 @@ from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.columns import DECIMALS, guess_decimals
-from pbb_cli.data.table.meaning import meaning, positions_in
+from pbb_cli.data.table.meaning import meaning, respelt
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
@@ -144,8 +144,7 @@ def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
     """A test file's labels in the training file's spelling."""
     names = np.unique(known).tolist()
     distinct, positions = np.unique(labels, return_inverse=True)
-    found = zip(distinct.tolist(), positions_in(names, distinct.tolist()), strict=True)
-    spelt = [names[position] if position >= 0 else label for label, position in found]
+    spelt = respelt(names, distinct.tolist())
     if changed := [(old, new) for old, new in zip(distinct.tolist(), spelt, strict=True) if old != new]:
         log.info("The test file's labels are read in the training file's spelling: %r as %r", *changed[0])
     labels = np.array(spelt, dtype=str)[positions]

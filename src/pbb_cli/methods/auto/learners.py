@@ -20,6 +20,7 @@ from pbb_cli.methods.auto.conversion import from_boosting, from_forest, two_colu
 from pbb_cli.methods.auto.layers import DEEPEST, DOUBLE, FLOAT, KernelMachine, LinearModel, Member
 from pbb_cli.methods.auto.network import fit_network
 from pbb_cli.methods.auto.sample import Sample
+from pbb_cli.runtime.devices import using_threads
 
 Fit = Callable[[Sample, int], Member]  # the second argument is a seed
 
@@ -35,13 +36,8 @@ _ROWS_TO_STOP_EARLY = 5000
 @contextmanager
 def on_one_thread() -> Iterator[None]:
     """The libraries' threads spin while they wait for each other. That makes a busy machine several times slower."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(before)
+    with using_threads(1), threadpool_limits(1):
+        yield
 
 
 def fit_linear(sample: Sample, seed: int) -> Member:

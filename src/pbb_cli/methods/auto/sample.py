@@ -62,8 +62,12 @@ class Sample:
     def target_columns(self) -> Array:
         """A column for each output: one-hot classes, or the values."""
         if self.goal.has_classes:
-            return (self.targets[:, None] == np.arange(self.outputs)).astype(np.float64)
+            return self.one_hot(self.outputs).astype(np.float64)
         return self.targets[:, None]
+
+    def one_hot(self, classes: int) -> Array:
+        """Held-out rows may lack some of the classes that were scored."""
+        return self.targets[:, None] == np.arange(classes)
 
     def take(self, rows: Array | slice) -> Self:
         return replace(

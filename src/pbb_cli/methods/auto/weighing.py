@@ -49,7 +49,7 @@ def _misfit(scores: Array, sample: Sample) -> tuple[float, Array]:
     if sample.goal.has_classes:
         # As in Platt's scaling, one unit is spread over the classes, so that a faultless learner's weight is finite.
         classes = scores.shape[1]
-        targets = (units * (sample.targets[:, None] == np.arange(classes)) + 1 / classes) / (units + 1)
+        targets = (units * sample.one_hot(classes) + 1 / classes) / (units + 1)
         log_chances = log_softmax(scores, axis=1)
         return -(weights * targets * log_chances).sum(), weights * (np.exp(log_chances) - targets)
     # Normal or Laplace noise, of the likeliest scale.
@@ -78,5 +78,5 @@ def smooth_risk_of(scores: Array, sample: Sample) -> float:
     """It moves with the risk, and is less noisy. For classes it is the Brier score."""
     if not sample.goal.has_classes:
         return risk_of(scores, sample)
-    misses = softmax(scores, axis=1) - (sample.targets[:, None] == np.arange(scores.shape[1]))
+    misses = softmax(scores, axis=1) - sample.one_hot(scores.shape[1])
     return float(np.average((misses**2).sum(1), weights=sample.weights))
