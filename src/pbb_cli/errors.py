@@ -1,6 +1,12 @@
 """Failures that a user can act on. Each message says what is wrong and what to do next."""
 
 import errno
+import re
+import shlex
+from os import PathLike
+
+# Text that Hydra reads as itself. It would take other words for a number, a truth value or null.
+_BARE = re.compile(r"(?!(?:null|true|false|inf|nan)\Z)[a-z_/][\w./-]*", re.ASCII | re.IGNORECASE)
 
 
 class PbbError(Exception):
@@ -39,3 +45,31 @@ def as_pbb_error(error: BaseException) -> PbbError | None:
         kernel = str(error).partition(" does not have")[0]
         return RunError(f"torch has no repeatable GPU kernel for {kernel}. Use deterministic=false.")
     return None
+
+
+def override(key: str, value: object) -> str:
+    """`key=value` for a message, quoted for Hydra and then for a shell, so that it works when it is pasted."""
+    return shell_word(f"{key}={hydra_value(value)}")
+
+
+def shell_word(text: object) -> str:
+    """One argument of a command. Double quotes are used where they suffice, since every shell knows them."""
+    word = str(text)
+    if shlex.quote(word) == word or re.search(r'["$`!]|\\(\\|\n|\Z)', word):
+        return shlex.quote(word)
+    return f'"{word}"'
+
+
+def hydra_value(value: object) -> str:
+    """Text, a path, a number, None or a list of those, in Hydra's grammar."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(hydra_value, value))}]"
+    if not isinstance(value, str | PathLike):
+        return "null" if value is None else str(value).lower()
+    text = str(value)
+    if _BARE.fullmatch(text):
+        return text
+    # A backslash is special only before an interpolation, a quote or the end, and there it is doubled.
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    text = re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + found[2].replace("'", "\\'"), text)
+    return f"'{text}'"
