@@ -46,6 +46,14 @@ def test_every_form_of_an_image_gives_the_same_pixels(form):
         assert (image_files.decode(path, (channels, 6, 10)) == PATTERN).all()
 
 
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".bmp", ".gif", ".webp", ".avif", ".pgm"])
+def test_every_documented_format_is_read(suffix):
+    Image.fromarray(PATTERN).save(path := Path(f"a{suffix}"))
+    assert image_files.images_under(Path()) == ([path], 0)
+    assert image_files.shape_of(path)[1:] == (6, 10)
+    assert np.allclose(image_files.decode(path, (1, 6, 10)), PATTERN, atol=8)
+
+
 def test_deep_images_need_their_range_if_it_is_not_the_formats_own(pbb, tmp_path):
     Image.fromarray(PATTERN.astype(np.float32) * 4 - 1000).save("ct.tif")
     with pytest.raises(InputError, match="pixel_range"):

@@ -207,6 +207,23 @@ def test_a_bad_model_is_refused(pbb, data, overrides, words, status):
     assert not Path("exploded").exists()
 
 
+@pytest.mark.parametrize("weights", ["null", "hub:timm/test_resnet.r160_in1k"])
+def test_a_backbones_weights_come_through_the_hubs_client(train, tmp_path, monkeypatch, weights):
+    timm = pytest.importorskip("timm")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    cached, commit = tmp_path / "hub" / "models--timm--test_resnet.r160_in1k", "0" * 40
+    (cached / "snapshots" / commit).mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    backbone = timm.create_model("test_resnet")
+    save_file(backbone.state_dict(), cached / "snapshots" / commit / "model.safetensors")
+    settings = ["dataset=digits", "dataset.limit=200", "dataset.test_limit=0", "architecture=pretrained"]
+    settings += ["architecture.resolution=16", "architecture.backbone=test_resnet.r160_in1k"]
+    result = train(*settings, f"architecture.weights={weights}")
+    assert torch.equal(stored_tensors(result)["fixed.backbone.net.conv1.0.weight"], backbone.conv1[0].weight)
+
+
 @pytest.mark.parametrize("frozen", [True, False])
 def test_a_timm_backbone_is_the_prior_frozen_or_stochastic(train, frozen, monkeypatch):
     timm = pytest.importorskip("timm")
