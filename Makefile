@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench gpu-check reproduce reproduce-paper reproduce-classics reproduce-meta
+.PHONY: run test test-oldest lint bench gpu-check reproduce reproduce-paper reproduce-classics reproduce-meta
 
 # Train and certify on Fashion-MNIST. ARGS adds overrides: make run ARGS="architecture=cnn4".
 run: $(VENV)/.installed
@@ -13,6 +13,13 @@ run: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# The tests on the oldest Python, with each "name>=version" of pyproject.toml held at exactly that version.
+OLDEST = .venv-oldest
+test-oldest:
+	@mkdir -p $(OLDEST)
+	grep -oE '"[[:alnum:]_.-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > $(OLDEST)/minimums.txt
+	$(MAKE) test PYTHON=python3.11 VENV=$(OLDEST) PINS='--constraint $(OLDEST)/minimums.txt'
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -54,5 +61,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev,joblib,onnx,pretrained,slurm]'
+	$(BIN)/pip install $(PINS) --editable '.[dev,joblib,onnx,pretrained,slurm]'
 	@touch $@ $(VENV)/.installed
