@@ -107,7 +107,6 @@ def test_bad_images_are_refused_by_name(pbb, tmp_path, monkeypatch):
 
     files = make_folder(tmp_path / "set" / "train")
     make_folder(tmp_path / "set" / "val", 4)
-    refused("set", "look like splits")
     refused("set/train/dark", "no folders of images")
     Path("list.csv").write_text("path,label\n" + "".join(f"absent{i}.png,{i % 2}\n" for i in range(30)))
     refused("list.csv", "absent0.png does not exist")

@@ -48,6 +48,23 @@ def images_under(folder: Path) -> tuple[list[Path], int]:
     return sorted(images, key=lambda file: file.parts), len(files) - len(images)
 
 
+def _images_in(folder: Path) -> Iterator[str]:
+    """Their names, be they readable or not."""
+    for _, _, names in _walk(folder):
+        for name in names:
+            suffix = Path(name).suffix.lower()
+            if (suffix in SUFFIXES or suffix in _UNREADABLE) and not is_hidden(name):
+                yield name
+
+
+def holds_images(folder: Path) -> bool:
+    return any(_images_in(folder))
+
+
+def count_images(folder: Path) -> int:
+    return sum(1 for _ in _images_in(folder))
+
+
 def _walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
     def fail(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")

@@ -29,6 +29,7 @@ _LEFT_OUT = {
     "unlabelled": "with no label",
     "other_class": "of other classes",
     "other_file": "files that are no class's images",
+    "other_folder": "images in folders beside the training and the test set",
     "no_task": "in no task",
     "limit": "by dataset.limit",
 }

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Caveats, Dataset, Encoded, RawExamples, hash_arrays
 from pbb_cli.data.image_cache import decoded
-from pbb_cli.data.image_files import SUFFIXES, images_under, is_hidden, shape_of
+from pbb_cli.data.image_files import SUFFIXES, count_images, images_under, is_hidden, shape_of
+from pbb_cli.data.image_folders import (
+    FolderSplits,
+    find_splits,
+    find_test_set,
+    may_be_a_training_set,
+    use_instead,
+)
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.locations import data_roots
 from pbb_cli.data.schema import DataSchema
@@ -30,7 +37,6 @@ log = logging.getLogger(__name__)
 MAX_IMAGES = 10_000_000
 _LONGEST_AUTOMATIC_SIDE = 64
 _NEARLY_BLACK = 16
-_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
 class Settings(TableSettings):
@@ -67,15 +73,18 @@ def load(config: Settings, progress: Progress) -> Dataset:
         )
     if config.pixel_range and config.pixel_range[0] >= config.pixel_range[1]:
         raise InputError("dataset.pixel_range must be [black,white], with black the lower.")
-    train, test = _list(Path(config.path), config, progress), None
-    if config.test_path:
-        test = _list(Path(config.test_path), config, progress)
-        with blaming(Path(config.test_path)):
+    splits = _splits_of(Path(config.path), config)
+    train, test = _list(splits.train, config, progress), None
+    test_path = _test_path(splits, train, config)
+    caveats = train.caveats.leaving_out(other_folder=_count_unused(splits, test_path))
+    if test_path:
+        test = _list(test_path, config, progress)
+        with blaming(test_path):
             labels = spelt_as(test.examples.labels, train.examples.labels)
         test = replace(test, examples=replace(test.examples, labels=labels))
     source = _Images(train, test, config, progress)
     dataset = Dataset(
-        train.examples, test.examples if test else None, unit=255.0, source=source, caveats=train.caveats
+        train.examples, test.examples if test else None, unit=255.0, source=source, caveats=caveats
     )
     # Tasks are made from pixels, so nothing may be left to the prior set.
     if config.family and config.image_size:
@@ -85,6 +94,43 @@ def load(config: Settings, progress: Progress) -> Dataset:
         fresh = replace(test.examples, inputs=pixels.test) if test and pixels.test is not None else None
         return replace(dataset, train=replace(train.examples, inputs=pixels.train), test=fresh, source=None)
     return dataset
+
+
+def _splits_of(path: Path, config: Settings) -> FolderSplits:
+    """Format 1 took every sub-folder for a class."""
+    if config.reads_as_format1 or not path.is_dir():
+        return FolderSplits(path)
+    splits = find_splits(path, [str(label) for label in config.classes or ()])
+    if splits.train != path:
+        log.info("The training set is in %s", splits.train)
+    elif config.classes is None and (doubtful := may_be_a_training_set(path)):
+        advice = use_instead(doubtful)
+        log.warning(
+            "The folder %s is read as one class. If it is the training set, use %s", doubtful.name, advice
+        )
+    return splits
+
+
+def _test_path(splits: FolderSplits, train: _Listing, config: Settings) -> Path | None:
+    """`dataset.test_path` comes before a test set that lies beside the training set."""
+    if not config.test_path:
+        return None if config.test_limit == 0 else splits.test
+    path = Path(config.test_path)
+    if config.reads_as_format1 or not path.is_dir():
+        return path
+    return find_test_set(path, np.unique(train.examples.labels).astype(str).tolist())
+
+
+def _count_unused(splits: FolderSplits, test_path: Path | None) -> int:
+    """The images in the folders beside the training set, but for the test set (V11)."""
+    total = 0
+    for folder in splits.others:
+        if test_path and test_path.is_relative_to(folder):
+            log.info("The test set is in %s", test_path)
+        else:
+            total += (count := count_images(folder))
+            log.info("The %d images in %s are left out", count, folder)
+    return total
 
 
 def _list(path: Path, config: Settings, progress: Progress) -> _Listing:
@@ -133,11 +179,6 @@ def _from_folders(path: Path, config: Settings) -> tuple[list[Path], RawExamples
     files = [file for file in images if file.parent != path]
     labels = [unicodedata.normalize("NFC", file.relative_to(path).parts[0]) for file in files]
     names = set(labels)
-    if len({name.lower() for name in names} & _SPLIT_NAMES) > 1:
-        raise InputError(
-            f"{path} holds {' and '.join(sorted(names))}, which look like splits and not classes. "
-            "Set dataset.path and dataset.test_path to two of them."
-        )
     for folder in folders:
         if unicodedata.normalize("NFC", folder.name) not in names and any(
             not is_hidden(e.name) for e in folder.iterdir()
