@@ -2,3 +2,4 @@ name: custom
 widths: []
 target: ???
 weights: null
+outputs: auto

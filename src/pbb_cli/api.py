@@ -3,7 +3,6 @@
 `docs/guides/python.md` has examples.
 """
 
-import copy
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -36,6 +35,7 @@ from pbb_cli.config.overrides import spell
 from pbb_cli.errors import InputError, PbbError, RunError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exported, Fitted
+from pbb_cli.networks.copying import copy_of
 from pbb_cli.pipeline import execute
 from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise, summarise_export
@@ -201,7 +201,7 @@ def load_export(
 ) -> ExportedModel:
     """The arguments are those of `load`."""
     return ExportedModel(
-        open_export(Path(folder), _overrides(settings), allow_code=allow_code), copy.deepcopy(module)
+        open_export(Path(folder), _overrides(settings), allow_code=allow_code), _own_copy(module)
     )
 
 
@@ -213,7 +213,7 @@ def load(
     allow_code: bool = False,
 ) -> Run:
     """`settings` may give the device and the data's paths. A run that `train_on` made of a module needs it again."""
-    return Run(open_run(Path(folder), _overrides(settings), allow_code=allow_code), copy.deepcopy(module))
+    return Run(open_run(Path(folder), _overrides(settings), allow_code=allow_code), _own_copy(module))
 
 
 def train(settings: Settings | None = None, *, folder: StrPath | None = None) -> Run:
@@ -325,6 +325,10 @@ def _finish(folder: RunFolder, module: nn.Module | None) -> Run:
     with locked(folder.path), _giving(module):
         execute(folder, Progress())
     return load(folder.path, module=module, allow_code=True)
+
+
+def _own_copy(module: nn.Module | None) -> nn.Module | None:
+    return None if module is None else copy_of(module)
 
 
 def _giving(module: nn.Module | None) -> AbstractContextManager[None]:

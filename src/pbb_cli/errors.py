@@ -25,6 +25,10 @@ class RunError(PbbError):
     """A run or a check that started and then failed."""
 
 
+class ModelError(RunError):
+    """A user's model raised an exception."""
+
+
 def as_pbb_error(error: BaseException) -> PbbError | None:
     """The user's view of `error`, or None if it is a bug."""
     if isinstance(error, PbbError):

@@ -4,16 +4,40 @@ import importlib
 import importlib.util
 import numbers
 import sys
+import sysconfig
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, ModelError, as_pbb_error
 
 GIVEN = "given"  # the target of a module that a Python caller handed over
 _given: ContextVar[Callable[..., Any] | None] = ContextVar("given", default=None)
+_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parent), "<")
+
+
+def cause_of(error: BaseException) -> str:
+    """In one line, which ends with the last place in the user's own files that it passed through."""
+    text = " ".join(str(error).split())[:300].rstrip(".")
+    cause = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    frames = traceback.extract_tb(error.__traceback__)
+    if own := [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]:
+        return f"{cause}, at line {own[-1].lineno} of {Path(own[-1].filename).name}"
+    return cause
+
+
+@contextmanager
+def blaming_model(doing: str, remedy: str) -> Iterator[None]:
+    """Turns what a supplied model raises into a short message. Running out of memory is handled elsewhere."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if as_pbb_error(error) and not isinstance(error, OSError):
+            raise
+        raise ModelError(f"The model fails {doing} ({cause_of(error)}). {remedy}") from error
 
 
 @contextmanager
@@ -43,8 +67,12 @@ def import_target(target: str, key: str) -> Callable[..., Any]:
             _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source), name
         )
     except Exception as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
-        raise InputError(f"Cannot import {target} ({type(error).__name__}: {cause}). Check {key}.") from None
+        raise InputError(f"Cannot import {target} ({cause_of(error)}). Check {key}.") from None
+    except SystemExit as error:  # as a training script does, when it parses our command line
+        raise InputError(
+            f"Importing {target} ends the program ({cause_of(error)}). "
+            'Move that code under `if __name__ == "__main__":`.'
+        ) from None
     finally:
         sys.path.remove(folder)
     if not callable(found):
@@ -56,10 +84,7 @@ def call(function: Callable[..., Any], target: str, *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except Exception as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
-        raise InputError(
-            f"{target} failed ({type(error).__name__}: {cause}). It is given risk, kl, n and delta."
-        ) from None
+        raise InputError(f"{target} failed ({cause_of(error)}). It is given risk, kl, n and delta.") from None
 
 
 def own_bound(target: str, key: str) -> Callable[[float, float, int, float], float]:

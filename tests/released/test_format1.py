@@ -7,11 +7,12 @@ import shutil
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, assert_refused, read_result, succeed
+from support import ROOT, assert_refused, read_result, save_arrays, succeed
 
 RELEASED = ROOT / "tests" / "released"
 PREDICTIONS = json.loads((RELEASED / "47cb102" / "predictions.json").read_text())
@@ -175,3 +176,23 @@ def test_the_two_false_certificates_of_the_release_no_longer_check_out(pbb):
     outcome = pbb("predict", "false/noise/export", "second.npz", "--allow-code")
     assert "the same noise" in outcome.err and "(not certified)" in outcome.out
     assert "`pbb verify` checks" in pbb("predict", "backprop", "shop.csv").err
+
+
+def test_a_softmax_model_is_still_read_as_the_release_read_it(pbb):
+    for folder in ("softmax", "softmax/export"):
+        assert "checks out" in succeed(pbb, "verify", folder, "--allow-code").out
+    succeed(pbb, "certify", "softmax", "--allow-code", "hydra.run.dir=again")
+    assert certificates("again") == pytest.approx(certificates("softmax"), abs=1e-3)
+    assert not read_result(Path("again"))["remarks"]
+
+    x = np.random.default_rng(5).normal(size=(60, 2))
+    model = [
+        "architecture=custom",
+        "architecture.target=soft.py:make",
+        "prior=from_run",
+        "prior.path=softmax",
+    ]
+    data = save_arrays(Path("new.npz"), x, (x[:, 0] > 0).astype(int))
+    assert (
+        "are probabilities" in succeed(pbb, "train", *data, *model, "train.epochs=1", "certify.draws=100").out
+    )

@@ -194,6 +194,16 @@ def write_false_certificates():
     Path("first.npz").unlink()
 
 
+def write_softmax_run():
+    """The release took this model's probabilities for logits."""
+    Path("soft.py").write_text(
+        "from torch import nn\n\n\ndef make():\n    return nn.Sequential(nn.Linear(2, 2), nn.Softmax(1))\n"
+    )
+    model = ["architecture=custom", "architecture.target=soft.py:make"]
+    pbb("train", *BRIEF, *POINTS, *model, "hydra.run.dir=softmax")
+    pbb("export", "softmax", "--allow-code")
+
+
 def cut_paths():
     """Stored paths are absolute. They say where a run was, not what it is, so no hash covers them."""
     for file in Path().rglob("*"):
@@ -208,4 +218,5 @@ if __name__ == "__main__":
     write_data()
     write_runs()
     write_false_certificates()
+    write_softmax_run()
     cut_paths()

@@ -99,6 +99,7 @@ def test_v4_a_meta_bound_states_that_it_counts_rows_and_warns_of_their_repeats(p
         [],
         ["method=recursive", "method.stages=2"],
         ["method=dziugaite_roy", "method.sgd_epochs=1", "objective.loss=cross_entropy"],
+        ["method=sensitivity", "method.sgd_epochs=1"],
         [*META, "method.epochs=1"],
         [*META, "method.epochs=0"],  # only the base learner's trials can teach it then
     ],

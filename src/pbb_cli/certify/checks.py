@@ -14,6 +14,11 @@ from pbb_cli.runtime.devices import exact_float32
 _PROBES, _LARGE_BATCH = 8, 64
 _ROWS_TO_RECALL = 256
 
+NOT_REPEATABLE = (
+    "Cannot certify: the model's outputs are random in eval mode, or depend on its earlier calls. Give "
+    "functional.dropout the argument training=self.training, and make its forward draw no noise and keep no state."
+)
+
 
 def copy_buffers(module: nn.Module) -> dict[str, Tensor]:
     return {name: buffer.detach().clone() for name, buffer in module.named_buffers()}
@@ -43,6 +48,10 @@ def are_same_outputs(first: Tensor, second: Tensor) -> bool:
     )
 
 
+def is_repeatable(frozen: Frozen, inputs: Tensor) -> bool:
+    return are_same_outputs(frozen.outputs(inputs), frozen.outputs(inputs))
+
+
 @contextmanager
 def staying_frozen(frozen: Frozen, examples: Examples, *, is_foreign: bool) -> Iterator[dict[str, Tensor]]:
     """Yields the fixed numbers, and fails if the work on `examples` changes them (V3).
@@ -62,6 +71,8 @@ def staying_frozen(frozen: Frozen, examples: Examples, *, is_foreign: bool) -> I
                 "Make it a parameter, or keep it constant in eval mode."
             )
     if is_foreign and not are_same_outputs(before, frozen.outputs(probes)):
+        if not is_repeatable(frozen, probes):
+            raise RunError(NOT_REPEATABLE)
         raise RunError(
             "Cannot certify: the model remembers something of the bound set outside its parameters and buffers, "
             "and the KL does not cover that. Make its forward keep no state in eval mode."

@@ -68,12 +68,13 @@ class OneNetwork(Fitted):
     def __init__(self, context: RunContext, network: Network) -> None:
         self.context, self.frozen, weights = context, _NOTHING_FROZEN, network.own_weights()
         self.predictors = {"mean": lambda inputs, stream: network.outputs(weights, inputs)}
+        self._remarks = network.remarks
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
         return []
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        return Description({"prior": "none", "objective": "erm"})
+        return Description({"prior": "none", "objective": "erm"}, self._remarks)
 
 
 @final

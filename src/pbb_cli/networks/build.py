@@ -13,6 +13,7 @@ from pbb_cli.data.scaling import InputLayer, Standardise, TableInput
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.networks.architectures import MeasuredLayer
+from pbb_cli.networks.rehearsal import rehearse_certifying
 from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.network import Network
@@ -51,6 +52,8 @@ def build_network(
         layers = architecture.build(settings, scaling.output_shape, schema.outputs, dropout)
         if prior_set is not None and settings.is_supplied:
             architecture.supply(layers, settings)
+        if prior_set is not None and settings.is_foreign and config.method.HAS_BOUND:
+            rehearse_certifying(layers, scaling.output_shape)
     module = scaling.before(layers).to(device)
     if prior_set is not None:
         measure_inputs(scaling, config, schema, prior_set)

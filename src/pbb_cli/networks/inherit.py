@@ -24,8 +24,10 @@ def inherit_prior(context: RunContext) -> tuple[Network, WeightDistribution]:
         raise InputError(
             f"{parent.path} is not a stochastic network on inputs of this shape. Name another prior.path."
         )
-    # It is opened with this run's architecture and code, but under the seed that it was made with.
-    made_with = replace(parent.read_config(), architecture=config.architecture)
+    # It is opened with this run's architecture and code, but under its own seed and reading of the outputs.
+    made_with = parent.read_config()
+    architecture = replace(config.architecture, outputs=made_with.architecture.outputs)
+    made_with = replace(made_with, architecture=architecture)
     earlier = open_model(RunContext(made_with, stored.header.form, context.device), stored)
     posterior = earlier.posterior
     if stored.header.kappa:

@@ -14,6 +14,7 @@ from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.networks.build import build_network, family_of
 from pbb_cli.networks.inherit import inherit_prior
+from pbb_cli.networks.rehearsal import rehearse_gradient
 from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import one_draw_of
@@ -69,6 +70,8 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
     network = build_network(context, prior_set)
     stochastic = stochastic_names(network, config.architecture.stochastic)
     _check_options(config, network, stochastic, context.schema)
+    if config.architecture.is_foreign and config.prior.IS_LEARNT and config.train.epochs:
+        rehearse_gradient(network, stochastic)
     training = _prior_training(config, stochastic, context.schema)
     if config.prior.trains == "stochastic" and len(stochastic) < len(network.shapes):
         network, _ = freeze_others(network, initial_weights(network, config.seed), stochastic)

@@ -191,6 +191,12 @@ class ArchitectureConfig(Section):
         default=None,
         optional=True,
     )
+    outputs: Literal["auto", "logits", "probabilities"] = setting(
+        "What your module returns. `architecture=custom` sets `auto`, which takes outputs that cannot leave [0, 1] "
+        "for probabilities.",
+        default="logits",
+        optional=True,
+    )
     weights: str | None = setting(
         "Starting weights: a safetensors file, a saved `state_dict`, or `hub:OWNER/NAME`.",
         default=None,

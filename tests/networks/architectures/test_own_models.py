@@ -151,10 +151,12 @@ def test_starting_weights_and_frozen_parameters_are_kept(pbb, train, tmp_path):
     assert read_result(tmp_path / "again")["certificate"] == first["certificate"]
 
 
-def test_v3_a_module_that_remembers_outside_its_tensors_is_refused(pbb, tmp_path):
+@pytest.mark.parametrize("method", [[], ["method=sensitivity", "method.sgd_epochs=1"]])
+def test_v3_a_module_that_remembers_outside_its_tensors_is_refused(pbb, tmp_path, method):
     generator = np.random.default_rng(0)
     data = save_arrays(tmp_path / "a.npz", generator.normal(size=(300, 6)), generator.integers(3, size=300))
-    assert_refused(pbb("train", *BRIEF, *data, *custom("Remembers"), "prior=random"), "remembers", status=1)
+    outcome = pbb("train", *BRIEF, *data, *custom("Remembers"), "prior=random", *method)
+    assert_refused(outcome, "remembers", status=1)
 
 
 def test_v6_a_model_whose_code_has_changed_is_refused(pbb, train, data):

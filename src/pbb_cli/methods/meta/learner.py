@@ -85,9 +85,9 @@ class MetaLearner:
         value = (terms if batch.weights is None else terms * batch.weights).mean() + environment_term(
             hyper_kl, tasks=tasks, delta=self._delta
         )
-        for tensor, gradient in zip(
-            self.tensors.values(), torch.autograd.grad(value, list(self.tensors.values())), strict=True
-        ):
+        with self._network.differentiating():
+            gradients = torch.autograd.grad(value, list(self.tensors.values()))
+        for tensor, gradient in zip(self.tensors.values(), gradients, strict=True):
             tensor.grad = gradient
         error = (logits.argmax(1) != examples.labels).float().mean()
         return torch.stack([value, risks.mean(), error, kls.mean()]).detach()

@@ -176,7 +176,7 @@ class StochasticNetwork(Fitted):
         return {name: risks_of(outputs, examples) for name, outputs in logits.items()}
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        return Description(self.method.names)
+        return Description(self.method.names, self.model.network.remarks)
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
         if which == "draw":

@@ -1,6 +1,5 @@
 """Methods that learn a prior from many tasks, and what is claimed of their base learner on the next task."""
 
-import copy
 import logging
 import math
 from abc import abstractmethod
@@ -20,10 +19,11 @@ from pbb_cli.certify.claims import KL_SHARE, Claim, Evidence, Learnt, Trials
 from pbb_cli.certify.measure import loss_on_task
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError, RunError
+from pbb_cli.errors import InputError, ModelError, RunError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Description, Fitted, Method
 from pbb_cli.networks.build import build_network, family_of, open_model, signature, with_stochastic_part
+from pbb_cli.networks.copying import copy_of
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.prior import NetworkPrior
 from pbb_cli.networks.stochastic.hyper import draw_prior, hyper_kl
@@ -162,10 +162,12 @@ class HyperPosterior(Fitted):
         context = replace(self.context, config=config, monitor=Monitor())
         network, is_foreign = self._prefix.tail, config.architecture.is_foreign
         if is_foreign:  # a user's module is trained as a copy, so only the posterior leaves here (V3)
-            network = network.with_module(copy.deepcopy(network.module), network.input_shape)
+            network = network.with_module(copy_of(network.module), network.input_shape)
         with staying_frozen(one_draw_of(network, prior), task, is_foreign=is_foreign), _training_silently():
             try:
                 posterior = self._method.learn_task(context, network, prior, task)
+            except ModelError:
+                raise
             except RunError:
                 posterior = None
         if posterior is None:
@@ -196,7 +198,9 @@ class HyperPosterior(Fitted):
             for entry in certificates.values()
             if entry.value >= 1
         )
-        return Description({"objective": self._method.settings.form}, tuple(remarks))
+        return Description(
+            {"objective": self._method.settings.form}, (*self._model.network.remarks, *remarks)
+        )
 
 
 @contextmanager

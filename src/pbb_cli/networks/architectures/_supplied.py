@@ -1,88 +1,97 @@
-"""What the architectures share that bring a module, and perhaps its weights, from outside."""
+"""The layer that holds a module from outside, and turns what that returns into logits."""
 
-import pickle
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, is_dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from pbb_cli.errors import InputError
+from pbb_cli.user_code import blaming_model
 
-_HUB = "hub:"
+Kind = Literal["logits", "log-softmax", "softmax", "sigmoid"]
+
+_LEAST_PROBABILITY = 1e-30  # the logarithm of 0 would count as an error, even for a class that is ruled out
+# A sigmoid is exact only to about 1e-7. Near 0 and 1, a bare logarithm would differ from processor to processor.
+_SIGMOID_MARGIN = 1e-4
 
 
-def one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300].rstrip('.')}"
+def tensors_in(returned: object, place: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Each with its place, as Python spells that: `[0]`, `['out']` or `.logits`."""
+    if isinstance(returned, Tensor):
+        yield place, returned
+    elif isinstance(logits := getattr(returned, "logits", None), Tensor):
+        yield f"{place}.logits", logits
+    elif isinstance(returned, Mapping):
+        for key, part in returned.items():
+            yield from tensors_in(part, f"{place}[{key!r}]")
+    elif isinstance(returned, tuple | list):
+        for index, part in enumerate(returned):
+            yield from tensors_in(part, f"{place}[{index}]")
+    elif is_dataclass(returned) and hasattr(returned, "__dict__"):
+        for name, part in vars(returned).items():
+            yield from tensors_in(part, f"{place}.{name}")
+
+
+def has_shape(scores: Tensor, examples: int, width: int) -> bool:
+    """Axes of length 1 may follow, as after a convolution. A single score needs no axis of its own."""
+    shape = tuple(scores.shape)
+    if shape[:1] != (examples,) or not scores.is_floating_point():
+        return False
+    return [size for size in shape[1:] if size != 1] == ([] if width == 1 else [width])
+
+
+@dataclass(frozen=True)
+class OutputReading:
+    """Where a module's scores for the classes are, and what they mean."""
+
+    place: str  # in what it returns
+    width: int  # the scores of one example
+    is_binary: bool = False  # whether one score stands for two classes
+    kind: Kind = "logits"
+
+    def scores(self, returned: object, examples: int) -> Tensor:
+        scores = dict(tensors_in(returned)).get(self.place)
+        if scores is None or not has_shape(scores, examples, self.width):
+            found = type(returned).__name__ if scores is None else tuple(scores.shape)
+            raise ValueError(f"it returns {found}, where {(examples, self.width)} is due")
+        return scores if scores.dim() == 2 else scores.reshape(-1, self.width)
+
+    def logits(self, returned: object, examples: int) -> Tensor:
+        scores = self.scores(returned, examples)
+        if self.kind == "sigmoid":
+            chances = torch.cat([1 - scores, scores], 1) if self.is_binary else scores
+            return (chances + _SIGMOID_MARGIN).log()
+        if self.kind == "softmax":  # the clamp would hide −∞, which must count as an error (V5)
+            return scores.clamp_min(_LEAST_PROBABILITY).log().where(scores.isfinite(), torch.nan)
+        return torch.cat([torch.zeros_like(scores), scores], 1) if self.is_binary else scores
 
 
 class Supplied(nn.Module):
-    """Runs a module whose `forward` we know nothing about, and whose own starting weights are kept."""
+    """Runs a module whose `forward` we know nothing about, and whose own starting weights are kept.
+
+    It returns the module's outputs as they are, until `_probing.adapt` has found out how to read them.
+    """
 
     def __init__(self, net: nn.Module, *, integers: bool = False) -> None:
         super().__init__()
         self.net = net.float()
         self._integers = integers
+        self.readings: dict[bool, OutputReading] = {}  # by whether it is in training mode
+        self.needs_two_examples = False  # as it does if it calls `squeeze()`
+        self.remarks: tuple[str, ...] = ()
 
-    def forward(self, inputs: Tensor) -> Any:
-        outputs = self.net(inputs.long() if self._integers else inputs)
-        return getattr(outputs, "logits", outputs)
+    def returned(self, inputs: Tensor) -> object:
+        return self.net(inputs.long() if self._integers else inputs)
 
-
-def read_weights(source: str) -> dict[str, Tensor]:
-    """A safetensors file, a `torch.save`d state dict, or `hub:OWNER/NAME`. No code is run from any of them."""
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    path = _download(source.removeprefix(_HUB)) if source.startswith(_HUB) else Path(source)
-    if not path.is_file():
-        raise InputError(f"architecture.weights={source} is not a file. Check the path.")
-    try:
-        return load_file(path)
-    except SafetensorError:
-        pass
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError):
-        state = None
-    for key in ("state_dict", "model_state_dict", "model"):  # training scripts wrap it in one of these
-        state = state[key] if isinstance(state, dict) and isinstance(state.get(key), dict) else state
-    if not (isinstance(state, dict) and state and all(isinstance(value, Tensor) for value in state.values())):
-        raise InputError(
-            f"{path} is damaged, or holds more than tensors. Save the model's state_dict() instead."
-        )
-    return {str(name).removeprefix("module."): value for name, value in state.items()}
-
-
-def _download(repository: str) -> Path:
-    try:
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except ImportError:
-        raise InputError(
-            "Weights from a hub need an extra. In the pbb checkout, run `pip install '.[pretrained]'`."
-        ) from None
-    except Exception as error:
-        raise InputError(
-            f"Cannot download {repository} ({one_line(error)}). Give architecture.weights a file."
-        ) from None
-
-
-def load_weights(net: nn.Module, weights: dict[str, Tensor], source: str) -> list[str]:
-    """Returns the names that keep their initial values, such as a last layer made for other classes."""
-    own = net.state_dict()
-    fitting = {
-        name: value for name, value in weights.items() if name in own and own[name].shape == value.shape
-    }
-    loaded = {own[name].data_ptr() for name in fitting}  # a file lists tied weights once
-    left = [
-        name for name, value in own.items() if value.data_ptr() not in loaded and value.is_floating_point()
-    ]
-    if len(left) > len(own) / 2:
-        raise InputError(
-            f"{source} fits only {len(fitting)} of the model's {len(own)} tensors, and lacks {left[0]}. "
-            "Give architecture.weights a file saved from this model."
-        )
-    net.load_state_dict(fitting, strict=False)
-    return left
+    def forward(self, inputs: Tensor) -> object:
+        examples, mode = inputs.shape[0], "training" if self.training else "eval"
+        if self.needs_two_examples and examples == 1:
+            return self(torch.cat([inputs, inputs]))[:1]
+        blaming = blaming_model(f"in {mode} mode, on a batch of {examples}", "Mend its forward.")
+        with (
+            nullcontext() if torch.compiler.is_compiling() else blaming
+        ):  # ONNX's exporter reports for itself
+            returned = self.returned(inputs)
+            return self.readings[self.training].logits(returned, examples) if self.readings else returned

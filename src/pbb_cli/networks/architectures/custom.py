@@ -1,6 +1,5 @@
 """The user's own `nn.Module`, made by the function that `architecture.target` names."""
 
-import copy
 import inspect
 import logging
 from collections import OrderedDict
@@ -8,23 +7,23 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.parameter import is_lazy
 
 from pbb_cli.errors import InputError
-from pbb_cli.networks.architectures._supplied import (
-    Supplied,
-    load_weights,
-    one_line,
-    read_weights,
-)
+from pbb_cli.networks.architectures._checkpoint import load_weights, read_weights
+from pbb_cli.networks.architectures._probing import adapt
+from pbb_cli.networks.architectures._supplied import Supplied
+from pbb_cli.networks.copying import copy_of
 from pbb_cli.settings.schema import SuppliedConfig
-from pbb_cli.user_code import import_target
+from pbb_cli.user_code import cause_of, import_target
 
 log = logging.getLogger(__name__)
 
 
 class Settings(SuppliedConfig):
-    READS = (*SuppliedConfig.READS, "architecture.target")
+    READS = (*SuppliedConfig.READS, "architecture.target", "architecture.outputs")
     ASSUMPTIONS = (
         "The supplied code keeps no memory of its inputs. It was probed for one, which is no proof.",
         *SuppliedConfig.ASSUMPTIONS,
@@ -36,21 +35,37 @@ def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout:
         raise InputError(
             "architecture=custom needs architecture.target=module:function, or FILE.py:function."
         )
-    make = import_target(config.target, "architecture.target")
+    # A copy, in case the function returns one object every time: training must not reach the next build (V3).
+    net = copy_of(_make(config.target, input_shape, classes))
+    try:
+        supplied = Supplied(net, integers=config.inputs == "integers").cpu().eval()
+    except Exception as error:
+        raise InputError(
+            f"The model of {config.target} cannot be put in float32 and eval mode ({cause_of(error)}). "
+            "Make it an ordinary nn.Module."
+        ) from None
+    _run_once(supplied, config.target, input_shape)
+    adapt(supplied, input_shape, classes, config.outputs)
+    if not any(parameter.requires_grad for parameter in net.parameters()):
+        raise InputError(f"The model of {config.target} has no trainable parameters. Give it some.")
+    return nn.Sequential(OrderedDict(model=supplied))
+
+
+def _make(target: str, input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    make = import_target(target, "architecture.target")
+    if isinstance(make, nn.Module):
+        return make
     try:
         net = make(
             **_arguments(make, {"input_shape": input_shape, "classes": classes, "num_classes": classes})
         )
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
-            f"{config.target} failed ({one_line(error)}). It may take input_shape and classes."
+            f"{target} failed ({cause_of(error)}). It may take input_shape and classes."
         ) from None
     if not isinstance(net, nn.Module):
-        raise InputError(f"{config.target} returned {type(net).__name__}. Make it return an nn.Module.")
-    # A copy, in case the function returns one object every time: training must not reach the next build (V3).
-    supplied = Supplied(copy.deepcopy(net), integers=config.inputs == "integers").cpu().eval()
-    _check_outputs(supplied, config.target, input_shape, classes)  # which also gives lazy layers their sizes
-    return nn.Sequential(OrderedDict(model=supplied))
+        raise InputError(f"{target} returned {type(net).__name__}. Make it return an nn.Module.")
+    return net
 
 
 def supply(layers: nn.Sequential, config: Settings) -> None:
@@ -82,20 +97,30 @@ def _is_plain_layer(make: Callable[..., Any]) -> bool:
     return inspect.isclass(make) and make.__init__ is nn.Module.__init__
 
 
-def _check_outputs(net: nn.Module, target: str, input_shape: tuple[int, ...], classes: int) -> None:
+def _run_once(supplied: Supplied, target: str, input_shape: tuple[int, ...]) -> None:
+    """This gives lazy layers their sizes, so that every parameter exists before any is counted (V3)."""
+    inputs = torch.zeros(2, *input_shape)
     try:
         with torch.no_grad():
-            outputs = net(torch.zeros(2, *input_shape))
-    except Exception as error:
+            supplied.returned(inputs)
+            if _lazy_names(supplied):  # an auxiliary head runs only in training
+                for part in supplied.modules():
+                    part.training = not isinstance(
+                        part, _NormBase
+                    )  # whose statistics must not see these zeros
+                supplied.returned(inputs)
+                supplied.eval()
+    except (Exception, SystemExit) as error:
         raise InputError(
-            f"The model of {target} fails on a batch of shape {(2, *input_shape)} ({one_line(error)}). "
+            f"The model of {target} fails on a batch of shape {tuple(inputs.shape)} ({cause_of(error)}). "
             "Make it fit the data; an embedding needs architecture.inputs=integers."
-        ) from None
-    found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-    if found != (2, classes):
+        ) from error
+    for name in _lazy_names(supplied):
         raise InputError(
-            f"The model of {target} returns {found} for 2 examples. "
-            f"Make it return a logit for each of the {classes} classes."
+            f"The model of {target} never uses {name}, so that has no size. Remove the lazy layer."
         )
-    if not any(parameter.requires_grad for parameter in net.parameters()):
-        raise InputError(f"The model of {target} has no trainable parameters. Give it some.")
+
+
+def _lazy_names(supplied: Supplied) -> list[str]:
+    tensors = (*supplied.net.named_parameters(), *supplied.net.named_buffers())
+    return [name for name, tensor in tensors if is_lazy(tensor)]

@@ -9,15 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbb_cli.errors import InputError
+from pbb_cli.networks.architectures._checkpoint import load_weights, read_weights
 from pbb_cli.networks.architectures._stack import require_images
-from pbb_cli.networks.architectures._supplied import (
-    Supplied,
-    load_weights,
-    one_line,
-    read_weights,
-)
+from pbb_cli.networks.architectures._supplied import Supplied
 from pbb_cli.settings.schema import SuppliedConfig
 from pbb_cli.settings.section import setting
+from pbb_cli.user_code import cause_of
 
 # From the names in Meta's own DINOv2 files to timm's.
 _DINOV2_NAMES = {
@@ -83,7 +80,7 @@ def _backbone(config: Settings, *, download: bool) -> Any:
         return timm.create_model(name, **options).eval()
     except Exception as error:
         raise InputError(
-            f"Cannot get {name} ({one_line(error)}). Give architecture.weights a file or hub:OWNER/NAME."
+            f"Cannot get {name} ({cause_of(error)}). Give architecture.weights a file or hub:OWNER/NAME."
         ) from None
 
 
@@ -100,7 +97,7 @@ def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout:
             width = net(resize(torch.zeros(1, *input_shape))).shape[1]
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
-            f"{config.backbone} fails at this size ({one_line(error)}). Change architecture.resolution."
+            f"{config.backbone} fails at this size ({cause_of(error)}). Change architecture.resolution."
         ) from None
     layers = {
         "resize": resize,

@@ -6,13 +6,15 @@ from fnmatch import fnmatchcase
 from torch import Tensor
 
 from pbb_cli.errors import InputError
+from pbb_cli.networks.copying import without_wrappers
 from pbb_cli.networks.stochastic.network import Network
 
 
 def stochastic_names(network: Network, patterns: Sequence[str | int] | None) -> list[str]:
     """A pattern is a parameter's name or its layer's, and may hold `*`. None selects every parameter.
 
-    A supplied module sits under `….net`, which a pattern may leave out.
+    A supplied module sits under `….net`, which a pattern may leave out, as it may what `DataParallel` and
+    `torch.compile` add to a name.
     """
     if patterns is None:
         return list(network.shapes)
@@ -20,6 +22,11 @@ def stochastic_names(network: Network, patterns: Sequence[str | int] | None) -> 
     for pattern in patterns:
         spellings = [f"{start}{pattern}{end}" for start in ("", "*.net.") for end in ("", ".*")]
         matches = {name for name in network.shapes if any(fnmatchcase(name, each) for each in spellings)}
+        matches = matches or {
+            name
+            for name in network.shapes
+            if any(fnmatchcase(without_wrappers(name), each) for each in spellings)
+        }
         if not matches:
             layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in network.shapes))
             raise InputError(

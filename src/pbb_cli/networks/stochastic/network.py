@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from pbb_cli.certify.checks import copy_buffers
+from pbb_cli.networks.architectures._supplied import Supplied
 from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.runtime.chunking import Chunker
+from pbb_cli.user_code import blaming_model
 
 _PLAIN = nullcontext()
 _FEWEST_ACTIVATIONS = 1 << 15  # in a batch. With fewer, swapping kernels costs more than it saves.
@@ -75,11 +77,25 @@ class Network:
         # Channels-last kernels are faster, but a hand-written forward may call .view() on their output.
         self.is_layer_stack = all(map(_takes_any_format, module.modules()))
         self.has_channels_last = self.is_layer_stack if channels_last is None else channels_last
-        self._is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+        self.is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._has_ties = len(list(module.named_parameters(remove_duplicate=False))) > len(self.shapes)
         self._batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
+        self.supplied = [part for part in module.modules() if isinstance(part, Supplied)]
         self.activations = self._count_activations()
         self.chunker = Chunker.for_device(device, 4 * self.activations)
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """On how a supplied module's outputs are read."""
+        return tuple(remark for part in self.supplied for remark in part.remarks)
+
+    def differentiating(self) -> AbstractContextManager[None]:
+        """For a backward pass, in which a supplied module may fail though its `forward` did not."""
+        if not self.supplied:
+            return _PLAIN
+        return blaming_model(
+            "when its gradient is taken", "Make its outputs a differentiable function of its parameters."
+        )
 
     def with_module(self, module: nn.Module, input_shape: tuple[int, ...]) -> "Network":
         """A part of this network, whose parameters lie in the flat vector as they do here."""
@@ -141,7 +157,7 @@ class Network:
         inputs = inputs.to(self.device)
         if len(inputs) * self.activations < _FEWEST_ACTIVATIONS:
             kernels = _PLAIN
-        with _without_cudnn() if self._is_recurrent else _PLAIN, kernels:
+        with _without_cudnn() if self.is_recurrent else _PLAIN, kernels:
             return torch.func.functional_call(self.module, parameters, (inputs,), tie_weights=self._has_ties)
 
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:

@@ -9,12 +9,14 @@ If a head layer has axes, that holds for its inputs and outputs as measured alon
 """
 
 import functools
+import warnings
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from pbb_cli.certify.checks import Frozen
+from pbb_cli.errors import ModelError
 from pbb_cli.networks.kernels import dense
 from pbb_cli.networks.stochastic.basis import LayerAxes
 from pbb_cli.networks.stochastic.network import Network
@@ -119,6 +121,7 @@ class StochasticPredictor:
             self.trunk = network.with_module(network.module[:start], network.input_shape)
             self._head = self._head_layers(network.module[start:])
         self.trunk_weights, self.trunk_activations = self.trunk.size, self.trunk.activations
+        self._can_vectorise = not self.trunk.is_recurrent  # vmap has no rule for an LSTM or a GRU
         self._trunk_distribution = distribution.first(self.trunk.size)
         # Noise is drawn in units whose size depends on the network and the kind of device, not on free memory.
         self._unit = 1 << (22 if network.device.type == "cpu" else 26)
@@ -179,9 +182,18 @@ class StochasticPredictor:
 
     def _own_trunks(self, inputs: Tensor, stream: Stream) -> Tensor:
         weights = self._trunk_distribution.sample(stream, len(inputs))
-        if len(inputs) == 1:
-            return self.trunk.outputs(weights[0], inputs)
-        # vmap turns these into grouped convolutions and batched matrix products.
+        if self._can_vectorise and len(inputs) > 1:
+            try:
+                return self._vectorised(weights, inputs)
+            except ModelError:
+                # vmap cannot follow `.item()` or a branch on a value. A real fault recurs below.
+                self._can_vectorise = False
+        return torch.cat(
+            [self.trunk.outputs(own, row[None]) for own, row in zip(weights, inputs, strict=True)]
+        )
+
+    def _vectorised(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        """vmap turns the layers into grouped convolutions and batched matrix products."""
         parameters = {name: view.contiguous() for name, view in self.trunk.unflatten(weights).items()}
         call = torch.vmap(self.trunk.call)
 
@@ -189,7 +201,9 @@ class StochasticPredictor:
             parts = [call({k: v[rows] for k, v in parameters.items()}, inputs[rows, None]) for rows in chunks]
             return torch.cat(parts)[:, 0]
 
-        return self.trunk.chunker.run(len(inputs), work)
+        with warnings.catch_warnings():  # where vmap has no rule it loops, and asks the user to tell torch
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            return self.trunk.chunker.run(len(inputs), work)
 
     def _through_head(self, values: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
         for layer in self._head:

@@ -5,15 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from pbb_cli.networks.architectures._supplied import Supplied
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.runtime.randomness import Stream
 
 
 def with_supplied(network: Network, weights: Tensor) -> Tensor:
     """Overwrites the parameters of modules that bring their own values, such as a pretrained backbone."""
-    parts = [part for part in network.module.modules() if isinstance(part, Supplied)]
-    supplied = {id(parameter) for part in parts for parameter in part.parameters()}
+    supplied = {id(parameter) for part in network.supplied for parameter in part.parameters()}
     views = network.unflatten(weights)
     for name, parameter in network.module.named_parameters():
         if id(parameter) in supplied:

@@ -83,7 +83,9 @@ class MovingAxes:
             for batch in map(examples.take, batches):
                 views = network.unflatten(draw_weights())
                 leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
-                loss(network.call(leaves, batch.inputs), batch.labels).sum().backward()
+                total = loss(network.call(leaves, batch.inputs), batch.labels).sum()
+                with network.differentiating():
+                    total.backward()
         for key, numbers in self.tensors.items():
             if samples[key].rows:  # a module may use a layer's weights without calling the layer
                 numbers.copy_(_principal_axes(torch.cat(samples[key].rows), numbers.shape[1]))

@@ -82,7 +82,8 @@ class RiskGradient:
     def _accumulate(self, chunk: Examples, batch_size: int) -> Tensor:
         losses, errors = self._losses(chunk)
         risk = (losses if chunk.weights is None else losses * chunk.weights).sum() / batch_size
-        risk.backward()
+        with self._network.differentiating():
+            risk.backward()
         return torch.stack([risk.detach(), errors.sum() / batch_size])
 
 

@@ -1,0 +1,15 @@
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.out = nn.Linear(64, classes)
+        self.aux = nn.Linear(64, classes)
+
+    def forward(self, x):
+        x = x.flatten(1)
+        return (self.out(x), self.aux(x)) if self.training else self.out(x)
+
+
+make = Net

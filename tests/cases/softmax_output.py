@@ -1,0 +1,5 @@
+from torch import nn
+
+
+def make(classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, classes), nn.Softmax(1))
