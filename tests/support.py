@@ -1,8 +1,10 @@
 """Builders that several test modules share."""
 
+import io
 import json
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,6 +37,7 @@ from pbb_cli.store.tensors import read_state, write_state
 from pbb_cli.store.weights_file import WeightsHeader
 
 ROOT = Path(__file__).resolve().parent.parent
+CASES = ROOT / "tests" / "cases"
 PBB = [sys.executable, "-m", "pbb_cli"]
 FAMILIES = ("gaussian", "laplace")
 METHODS = ("per_example", "blocks", "full")
@@ -90,6 +93,17 @@ def scored_cases(count, seed=0):
 def save_table(path, frame):
     frame.to_csv(path, index=False)
     return ["dataset=table", f"dataset.path={path}"]
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+def columns_of(split):
+    return {column.name: column for column in split.schema.table.columns}
 
 
 def read_table_split(content, *overrides):

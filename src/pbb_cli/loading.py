@@ -1,11 +1,14 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
-from dataclasses import replace
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
 
 from pbb_cli import components
+from pbb_cli.data.format1 import other_readings
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
@@ -51,15 +54,29 @@ def load_split(
             fraction_key="method.fraction" if config.method.IS_FIXED else "prior.fraction",
         )
 
+    if folder and config.dataset.reading == "format1":
+        return _read_as_format1_did(read, config.dataset, folder)
     split = read(config.dataset)
     if folder and config.method.IS_FIXED and folder.weights.exists():
         return split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
-    # Format 1 spelt accents as the installed pyarrow did, and did not record how. Only the hashes can tell.
-    if folder and config.dataset.reading == "format1" and not _was_trained_on(split, folder):
-        other = read(replace(config.dataset, reading="format1_decomposed"))
-        if _was_trained_on(other, folder):
-            return other
     return split
+
+
+def _read_as_format1_did(
+    read: Callable[[DatasetConfig], Split], settings: DatasetConfig, folder: RunFolder
+) -> Split:
+    with suppress(InputError):
+        if _was_trained_on(split := read(settings), folder):
+            return split
+    logging.disable()  # each try would say again what it read
+    try:
+        for other in other_readings(settings):
+            with suppress(InputError):
+                if _was_trained_on(split := read(other), folder):
+                    return split
+        return read(settings)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _was_trained_on(split: Split, folder: RunFolder) -> bool:

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import os
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from support import (
     same_tensors,
     save_table,
     stored_tensors,
+    zipped,
 )
 
 from pbb_cli.data.split import shuffled_rows
@@ -90,6 +93,19 @@ VARIANTS = {
     "UTF-16 unmarked": CLEAN.encode("utf-16-le"),
     "cp1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped({"shop/a.csv": CLEAN, "shop/README": "Hello", "__MACOSX/shop/._a.csv": "\0"}),
+    "zipped Parquet": zipped({"a": FRAME.to_parquet()}),
+    "a header that ends in a comma": CLEAN.replace("\n", ",\n", 1),
+    "JSON Lines": FRAME.to_json(orient="records", lines=True),
+    "JSON Lines in UTF-16": FRAME.to_json(orient="records", lines=True, force_ascii=False).encode("utf-16"),
+    "indented JSON": FRAME.to_json(orient="records", indent=2),
+    "JSON in an envelope": f'{{"count": 120, "tags": ["new"], "rows": {FRAME.to_json(orient="records")}}}',
+    **{
+        f"JSON by {way}": FRAME.to_json(orient=way)
+        for way in ("columns", "index", "split", "table", "values")
+    },
     "Parquet": FRAME.to_parquet,
     "workbook": workbook,
 }
@@ -183,9 +199,9 @@ def test_each_guess_can_be_overridden():
         ("", [], "no rows"),
         (LINES[0], ["dataset.target=bought"], "no rows"),
         ("1\n2\n3\n", [], "one column"),
-        (b"\x89PNG\0\1\2" * 9, [], "not text"),
+        (b"\x89PNG\r\n\x1a\n\0\1\2" * 9, [], "not text, but image/png"),
         (b"PAR1 and no more", [], "damaged Parquet"),
-        (b"PK\x03\x04 and no more", [], "not a whole .xlsx"),
+        (b"PK\x03\x04 and no more", [], "truncated"),
         (gzip.compress(CLEAN.encode())[:200], [], "truncated"),
         (workbook, ["dataset.sheet=2023"], "Notes, Data"),
     ],
@@ -220,6 +236,14 @@ def test_a_table_past_a_limit_is_refused(monkeypatch, limit, noun, parquet):
         read_table_split(FRAME.to_parquet if parquet else customers(400).to_csv(index=False))
 
 
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_the_limit_on_rows_is_exact(monkeypatch, end):
+    monkeypatch.setattr(limits, "MAX_ROWS", 120)
+    assert len(read_table_split(f"Customers\n{CLEAN.rstrip()}{end}").train) == 120
+    with pytest.raises(InputError, match="limit of 120 rows"):
+        read_table_split(f"{CLEAN}{LINES[1].rstrip()}{end}")
+
+
 def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_path):
     (folder := tmp_path / "données (1)").mkdir()
     data = save_table(
@@ -229,8 +253,8 @@ def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_pa
     assert outcome.status == 0 and "Risk certificate" in outcome.out and "Test," not in outcome.out
     for words in (
         "separated by ',', a header; 300 rows",
-        "Dropped as ids: customer_id",
-        "free text: name",
+        "Dropped (named like an id): customer_id",
+        "Dropped (text that seldom repeats): name",
     ):
         assert words in outcome.err
     assert_refused(pbb("train", "dataset=table", "dataset.path=absent.csv"), "absent.csv", "no such file")

@@ -127,6 +127,11 @@ def test_a_run_that_was_interrupted_under_pyarrow_24_goes_on(pbb):
     assert "checks out" in succeed(pbb, "verify", "interrupted/pyarrow24", "--draws=200").out
 
 
+@pytest.mark.parametrize("name", ["koi8", "records", "sheets"])
+def test_a_table_that_is_now_read_in_another_way_is_read_as_it_was(pbb, name):
+    assert "checks out" in succeed(pbb, "verify", f"misread/{name}", "--draws=200").out
+
+
 def test_dates_that_were_stored_by_a_workbooks_spelling_are_found_in_a_csv(pbb):
     workbook, text = (predicted(pbb, "backprop", name, "--seed=0") for name in ("shop.xlsx", "shop.csv"))
     assert workbook.equals(text)

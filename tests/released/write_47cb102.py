@@ -204,6 +204,32 @@ def write_softmax_run():
     pbb("export", "softmax", "--allow-code")
 
 
+def write_misread_runs():
+    """Tables that later releases read in another way."""
+    generator = np.random.default_rng(0)
+    labels = generator.choice(["да", "нет"], 80)
+    columns = {
+        "Unnamed: 0.1": generator.permutation(2000)[:80],
+        "income": np.sort(generator.permutation(90_000)[:80]),
+        "time": 1_700_000_000 + generator.integers(60, size=80),
+        "width": np.where(generator.random(80) < 0.3, "-", generator.normal(size=80).round(2).astype(str)),
+        "город": generator.choice(["Москва", "Казань", "Тверь"], 80),
+        "итог": labels,
+    }
+    frame = pd.DataFrame(columns)
+    frame.to_csv("koi8.csv", index=False, encoding="koi8-r")
+    frame.to_json("records.jsonl", orient="records", lines=True)
+    with pd.ExcelWriter("sheets.xlsx") as book:
+        frame[:40].to_excel(book, sheet_name="Small", index=False)
+        frame.assign(width="=1+1").to_excel(book, sheet_name="Large", index=False, header=list("aybcdy"))
+    for name, settings in {
+        "koi8": ["dataset.path=koi8.csv"],
+        "records": ["dataset.path=records.jsonl"],
+        "sheets": ["dataset.path=sheets.xlsx", "dataset.target=6", "dataset.drop=[y]"],
+    }.items():
+        pbb("train", *BRIEF, "dataset=table", *settings, NARROW, f"hydra.run.dir=misread/{name}")
+
+
 def cut_paths():
     """Stored paths are absolute. They say where a run was, not what it is, so no hash covers them."""
     for file in Path().rglob("*"):
@@ -219,4 +245,5 @@ if __name__ == "__main__":
     write_runs()
     write_false_certificates()
     write_softmax_run()
+    write_misread_runs()
     cut_paths()

@@ -60,8 +60,9 @@ log = logging.getLogger(__name__)
 
 _TABLE_INPUT = (
     "A float32 row holds the columns of form.table whose kind is number, date or category, in order. A number is "
-    "itself, or NaN if missing; if form.table.by_meaning is true, 5% is 0.05. A date is the days since its column's "
-    "`origin`, in UTC, or NaN. A category is trimmed, and is the empty text if `missing` lists it. A whole number "
+    "itself less its column's `offset`, taken off before rounding to float32; if form.table.by_meaning is true, 5% "
+    "is 0.05. A date is the days since its column's `origin`, in UTC. Either is NaN if it is missing or one of the "
+    "column's `stand_ins`. A category is trimmed, and is the empty text if `missing` lists it. A whole number "
     "loses a closing .0, .00, ,0 or ,00. It is then put in lower case, stripped of closing full stops, normalised "
     "by NFKC, and replaced by its position in `categories`, or by -1. The layer `input` then joins three parts: "
     "asinh((row[numbers] - centre) / spread) with 0 for NaN; isnan(row[gaps]); and row[owners] == codes."

@@ -1,6 +1,5 @@
 """New examples to predict, read with the preprocessing that a run stored."""
 
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -18,16 +17,15 @@ from pbb_cli.data.schema import DataSchema, TableSchema
 from pbb_cli.data.sources import arrays
 from pbb_cli.data.sources.images import listed_files
 from pbb_cli.data.table.cells import as_text, codes
-from pbb_cli.data.table.files import from_arrow, read_table
+from pbb_cli.data.table.features import holding_any, inputs_for
+from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.labelled import blaming
 from pbb_cli.data.table.layout import Expectation
-from pbb_cli.data.table.matching import holding_any, inputs_for
+from pbb_cli.data.table.records import from_arrow
 from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import DatasetConfig
 from pbb_cli.settings.tables import LAYOUT_KEYS, InputSettings
-
-log = logging.getLogger(__name__)
 
 _VALUES_PER_BATCH = 1 << 24
 
@@ -54,7 +52,7 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
                 *(text for column in schema.table.features for text in column.categories),
             ]
             table = read_table(path, config, Expectation(names, cautious=True, is_example=holding_any(known)))
-            log.info("Read %s: %s; %d rows", path.name, table.understood, len(table))
+            table.announce(path.name)
             return from_table(table, schema.table, config)
         if path.suffix.lower() in (".npz", ".npy"):
             return from_array(arrays.read_inputs(path), schema, config.channels)
@@ -137,7 +135,7 @@ def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExample
             str(name): pa.array(column if column.dtype.kind in "iuf" else column.astype("string"))
             for name, column in data.items()
         }
-        return from_table(from_arrow(pa.table(cells)), schema.table, config)
+        return from_table(from_arrow(pa.table(cells), "a DataFrame"), schema.table, config)
     return from_array(as_array(data), schema, config.channels)
 
 

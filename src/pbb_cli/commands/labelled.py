@@ -14,11 +14,12 @@ from pbb_cli.commands.inputs import input_settings
 from pbb_cli.config.amend import amend
 from pbb_cli.data.dataset import Dataset
 from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.image_folders import find_test_set
 from pbb_cli.data.labels import define_task, encode
 from pbb_cli.data.schema import UNLISTED, DataSchema, TableSchema
 from pbb_cli.data.sources.predictions import read_predictions
+from pbb_cli.data.table.features import inputs_for
 from pbb_cli.data.table.labelled import blaming, read_training_table
-from pbb_cli.data.table.matching import inputs_for
 from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
@@ -40,6 +41,8 @@ class Labelled:
 def read_labelled(
     path: Path, trained_on: DatasetConfig, schema: DataSchema, overrides: Sequence[str], progress: Progress
 ) -> Labelled:
+    if path.is_dir():  # it may hold the training set too
+        path = find_test_set(path, schema.classes)
     settings = _settings_for(path, trained_on, schema, overrides)
     if settings.HOLDS_PREDICTIONS:
         dataset = read_predictions(settings, known=schema.classes)
@@ -121,6 +124,9 @@ def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, ove
         values["classes"] = schema.classes
     if schema.table and schema.table.has_header:  # a column may have moved
         roles = {column.kind: column.name for column in schema.table.columns}
-        values |= {"target": roles["target"], "group": roles.get("group")}
+        # A name that the header has twice is still given by its position.
+        numbered = [(column.name, f" ({at})") for at, column in enumerate(schema.table.columns, 1)]
+        twins = {name.removesuffix(end) for name, end in numbered if name.endswith(end)}
+        values |= {role: roles.get(role) for role in ("target", "group") if roles.get(role) not in twins}
     kind = settings_class("dataset", name)
     return kind(**{key: value for key, value in values.items() if key in kind.__dataclass_fields__})

@@ -11,7 +11,7 @@ from pbb_cli.data.profiling import measure_profile
 from pbb_cli.data.schema import Column, DataSchema, TableSchema
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import dates
-from pbb_cli.data.table.encoding import to_inputs
+from pbb_cli.data.table.features import to_inputs
 
 _COUNT, _MOST_VALUES = 5, 20_000
 
@@ -36,7 +36,7 @@ def inputs_of(examples: list[Any], schema: DataSchema) -> NDArray[np.float32]:
 
 
 def _table_inputs(rows: list[dict[str, str]], table: TableSchema) -> NDArray[np.float32]:
-    columns = [pa.array([row[column.name] for row in rows], pa.string()) for column in table.features]
+    columns = {each.name: pa.array([row[each.name] for row in rows], pa.string()) for each in table.features}
     return to_inputs(columns, table, np.arange(len(rows)), is_new=True)
 
 
@@ -51,7 +51,10 @@ def _cells(column: Column, low: float, high: float, generator: np.random.Generat
     elif column.origin:
         texts = [dates.as_iso(dates.from_iso(column.origin) + round(value)) for value in values]
     else:
-        texts = [f"{value:.5g}".replace(".", column.decimal) for value in values]
+        numbers = (
+            repr(float(value + column.offset)) if column.offset else f"{value:.5g}" for value in values
+        )
+        texts = [number.replace(".", column.decimal) for number in numbers]
     return [*texts[:-1], "" if column.has_gaps else texts[-1]]
 
 

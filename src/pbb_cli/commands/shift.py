@@ -120,10 +120,11 @@ class ShiftWatch:
         if column and column.kind == "category":
             return "are categories that the model does not know"
         ends = (self._profile.low[index], self._profile.high[index])
-        low, high = (
-            dates.as_iso(dates.from_iso(column.origin) + end)[:10]
-            if column and column.origin
-            else f"{end:.4g}"
-            for end in ends
-        )
+        low, high = (_as_written(end, column) for end in ends)
         return f"lie outside the usual range of {low} to {high}"
+
+
+def _as_written(value: float, column: Column | None) -> str:
+    if column and column.origin:
+        return dates.as_iso(dates.from_iso(column.origin) + value)[:10]
+    return f"{column.offset + value:.12g}" if column and column.offset else f"{value:.4g}"

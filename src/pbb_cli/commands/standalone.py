@@ -74,7 +74,7 @@ def read_cell(cell: str, column: Json, table: Json) -> float:
     text = "" if cell.strip() in table["missing"] else cell.strip()
     if column["kind"] == "category":
         return read_category(text, tuple(column["categories"]))
-    if not text:
+    if not text or text in column.get("stand_ins", ()):
         return np.nan
     if column["kind"] == "date":
         if re.search(r"\b(0001|9999)\b", re.split("[T ]", text)[0]):  # years that stand for "never"
@@ -83,7 +83,8 @@ def read_cell(cell: str, column: Json, table: Json) -> float:
     number = read_number(text, column["decimal"])
     if f"{number:.15g}" in table["missing"] or not np.isfinite(number):
         return np.nan
-    return number / 100 if text.endswith("%") and table.get("by_meaning") else number
+    number /= 100 if text.endswith("%") and table.get("by_meaning") else 1
+    return number - column.get("offset", 0)
 
 
 def from_rows(rows: list[dict[str, str]], table: Json) -> Any:

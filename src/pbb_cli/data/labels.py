@@ -20,14 +20,15 @@ MAX_TARGET = 1e30
 _NEGATIVE_AND_POSITIVE = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"))
 
 
+def _as_read(name: str) -> str:
+    """A declared label as a table's reader spells it, with each accent on its letter and 1.0 as 1."""
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", name))
+
+
 def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:
-    """An accent matches whether it is stored with its letter or apart."""
-    composed = {unicodedata.normalize("NFC", name): number for name, number in numbers.items()}
+    composed = {_as_read(name): number for name, number in numbers.items()}
     distinct, positions = np.unique(labels, return_inverse=True)
-    found = [
-        numbers.get(label, composed.get(unicodedata.normalize("NFC", label), UNLISTED))
-        for label in map(str, distinct)
-    ]
+    found = [numbers.get(label, composed.get(_as_read(label), UNLISTED)) for label in map(str, distinct)]
     return np.array(found, dtype=np.int64)[positions]
 
 
@@ -100,7 +101,7 @@ def define_task(dataset: Dataset, config: DatasetConfig, *, is_new: bool = False
     groups = [[str(label) for label in group] for group in listed]
     sides = {label: side for side, group in enumerate(groups) for label in group}
     present = dataset.classes or [str(label) for label in np.unique(dataset.train.labels)]
-    if not is_new and (absent := [label for label in sides if label not in present]):
+    if not is_new and (absent := [label for label in sides if _as_read(label) not in map(_as_read, present)]):
         raise InputError(
             f"dataset.binary needs the label {absent[0]} (true means 0-4 against 5-9), which the data lacks. "
             f"Choose from {', '.join(present[:20])}, as in 'dataset.binary=[[a,b],[c]]'."

@@ -89,7 +89,7 @@ def flags_of(
 
 
 def have_a_unit(schema: DataSchema) -> NDArray[np.bool_]:
-    """Which features are quantities. The size of a category's position, or of a date, means nothing."""
+    """Which features are quantities. The size of a position, a date or a number less its offset means nothing."""
     if schema.table:
-        return np.array([column.kind == "number" for column in schema.table.features])
+        return np.array([column.kind == "number" and not column.offset for column in schema.table.features])
     return np.ones(len(feature_names(schema)), dtype=bool)

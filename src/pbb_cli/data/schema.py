@@ -1,6 +1,6 @@
 """What a network's inputs and outputs stand for. It is learnt from the prior set, and stored with the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 
@@ -20,6 +20,10 @@ class Column:
     categories: tuple[str, ...] = ()  # of a date column, the dates that recur
     origin: str | None = None  # a date is a number of days after this one
     order: DateOrder | None = None  # in which the training file wrote dates such as 01/02/2024
+    offset: float = 0.0  # is taken off a number before it is rounded to float32
+    # The last two explain, and change no input. Runs of format 1 lack them.
+    stand_ins: tuple[str, ...] = field(default=(), compare=False)  # words that it has in place of a value
+    reason: str | None = field(default=None, compare=False)  # why it is dropped
 
     @property
     def is_feature(self) -> bool:
@@ -44,6 +48,9 @@ class TableSchema:
     @property
     def features(self) -> list[Column]:
         return [column for column in self.columns if column.is_feature]
+
+    def named(self, *kinds: Kind) -> list[str]:
+        return [column.name for column in self.columns if column.kind in kinds]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The conditions that go with a printed figure (V10, V12), worded once."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from pbb_cli.bounds.certificate import Certificate
@@ -19,6 +20,7 @@ TUNING = (
 NOT_PICKED = "This run was not picked from several for its certificate; `pbb table --best` pays for that."
 CAVEAT_COLUMNS = ("weights_sha256", "warnings", "assumptions")
 _WIDTH = 80
+_MOST_COLUMNS = 12
 _LEFT_OUT = {
     "title": "above the table",
     "skipped": "by dataset.skip_rows",
@@ -125,6 +127,19 @@ def left_out(result: Result) -> str:
     """Empty if every row of the training data was used."""
     counts = [f"{count:,} {_LEFT_OUT.get(reason, reason)}" for reason, count in result.data.left_out.items()]
     return f"Rows left out of the training data: {', '.join(counts)}." if counts else ""
+
+
+def dropped_columns(result: Result) -> str:
+    """Empty if every column of a table was used."""
+    form, by_reason = result.data.form, defaultdict(list)
+    for column in form.table.columns if form and form.table else ():
+        if column.reason:
+            by_reason[column.reason].append(column.name)
+    parts = [
+        f"{', '.join(names[:_MOST_COLUMNS])}{' and more' if names[_MOST_COLUMNS:] else ''} ({reason})"
+        for reason, names in by_reason.items()
+    ]
+    return f"Columns that are not used: {'; '.join(parts)}." if parts else ""
 
 
 def caveats(results: Sequence[Result], *, pays_for_choice: bool = False) -> str:

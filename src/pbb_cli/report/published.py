@@ -5,6 +5,7 @@ import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pbb_cli.data.decoding import encoding_of
 from pbb_cli.errors import InputError
 
 KEYS = ("dataset", "architecture", "prior", "objective")
@@ -26,7 +27,8 @@ def read_published(path: Path | None) -> Published:
         return Published()
     if not path.is_file() or path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is not a file of at most 1 MiB. Give --beside a small CSV file.")
-    text = _decode(path.read_bytes())
+    content = path.read_bytes()
+    text = content.decode(encoding_of(content, str(path)), errors="replace")
     for separator in ",;\t|":
         try:
             table = [
@@ -39,13 +41,6 @@ def read_published(path: Path | None) -> Published:
             if set(KEYS) <= {cell.lower() for cell in header}:
                 return _from_table(path, header, table[line + 1 :])
     raise InputError(f"{path} has no header with the columns {', '.join(KEYS)}. Add one.")
-
-
-def _decode(content: bytes) -> str:
-    try:
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def _from_table(path: Path, header: list[str], table: list[list[str]]) -> Published:

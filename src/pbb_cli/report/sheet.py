@@ -9,7 +9,7 @@ from pbb_cli.data.schema import DataSchema, Kind
 from pbb_cli.errors import InputError
 from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
-from pbb_cli.report.claims import defined, errors_and_n, left_out, named, new_data
+from pbb_cli.report.claims import defined, dropped_columns, errors_and_n, left_out, named, new_data
 from pbb_cli.report.grid import Grid, as_html
 from pbb_cli.report.metrics import joined, metrics_table, phrases, test_column
 from pbb_cli.report.numbers import confidence_percent, percent_up
@@ -222,7 +222,9 @@ def _evidence(
     if result is None:
         return f"<h2>The evidence</h2>{_paragraphs(text)}{table}"
     classes = as_html(_classes(result, by_class)) if result.data.classes else ""
-    return f"<h2>The evidence</h2>{_paragraphs(text, left_out(result))}{table}{classes}"
+    return (
+        f"<h2>The evidence</h2>{_paragraphs(text, left_out(result), dropped_columns(result))}{table}{classes}"
+    )
 
 
 def _classes(result: Result, by_class: Mapping[str, Limit]) -> Grid:

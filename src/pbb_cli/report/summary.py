@@ -10,6 +10,7 @@ from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import (
     TUNING,
     conditions,
+    dropped_columns,
     errors_and_n,
     left_out,
     named,
@@ -48,7 +49,8 @@ def summarise(result: Result) -> str:
     elif result.method == "auto":
         title = f"{result.data.name}, method auto, seed {result.config['seed']}"
     tables = _metrics_tables(result, result.scoring) if result.scoring else _usual_tables(result)
-    paragraphs = [paragraph(text) for text in (left_out(result), *_remarks(result), *result.remarks) if text]
+    texts = (left_out(result), dropped_columns(result), *_remarks(result), *result.remarks)
+    paragraphs = [paragraph(text) for text in texts if text]
     paragraphs += conditions(result.assumptions if result.certificate else (), result.warnings)
     return "\n\n".join([title, *map(as_text, (*tables, *class_table(result))), *paragraphs]) + "\n"
 

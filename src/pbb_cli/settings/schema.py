@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, Self
 from pbb_cli.settings.metrics import METRICS, Requirement, parse_requirement
 from pbb_cli.settings.section import Section, setting
 
-Label = int | str
+Label = int | float | str
 Schedule = Literal["constant", "cosine", "linear"]
 BatchSize = int | Literal["auto"]
 TrainingLoss = Literal["cross_entropy", "zero_one", "scale_free"]
@@ -169,7 +169,7 @@ class ArchitectureConfig(Section):
     widths: tuple[int, ...] = setting(
         "The widths of the hidden dense layers. For `compact`, the channels of each stage.", max_length=100
     )
-    stochastic: tuple[Label, ...] | None = setting(
+    stochastic: tuple[int | str, ...] | None = setting(
         "The layers or parameters that get a distribution, such as `[output]` or `['*.bias']`; null means all. "
         "The rest are frozen at the prior's mean.",
         default=None,

@@ -29,7 +29,9 @@ class TableSettings(DatasetConfig):
     dates: Literal["auto", "day_first", "month_first", "year_first"] = setting(
         "The order of the parts in a date such as 01/02/2024.", default="auto"
     )
-    sheet: str | None = setting("The sheet of a workbook. By default it is the largest.", default=None)
+    sheet: str | None = setting(
+        "The sheet of a workbook. By default it is the first that has the target.", default=None
+    )
     missing: tuple[Label, ...] | None = setting(
         "The texts that mean a missing value, in place of `NA`, `?`, `null` and the like. An empty cell always does.",
         default=None,

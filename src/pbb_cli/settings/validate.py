@@ -104,7 +104,9 @@ def _must_be(key: str) -> str:
 
 
 def _whole_numbers(value: Any) -> Any:
-    """Hydra reads 1e6 as a float, but it is a natural way to write a count."""
+    """Hydra reads 1e6 as a float, but it is a natural way to write a count. The label 1.0 is the label 1."""
+    if isinstance(value, list):
+        return list(map(_whole_numbers, value))
     if isinstance(value, Mapping):
         return {key: _whole_numbers(inner) for key, inner in value.items()}
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value

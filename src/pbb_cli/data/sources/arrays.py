@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Dataset, RawExamples
+from pbb_cli.data.dataset import Caveats, Dataset, RawExamples
 from pbb_cli.data.labels import MAX_TARGET
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
@@ -18,6 +18,7 @@ from pbb_cli.settings.section import setting
 
 MAX_BYTES = 16 << 30
 _KEYS = ("x", "y", "x_test", "y_test")
+_VALUES_FOR_ROUNDING, _MOST_ROUNDING = 1 << 22, 0.01
 _MOST_CHANNELS = 4
 
 
@@ -37,14 +38,30 @@ def load(config: Settings, progress: Progress) -> Dataset:
     try:
         arrays = _read(path)
         train = _examples(arrays, "x", "y", config)
+        caveats = Caveats(warnings=_warn_of_rounding(arrays["x"]))
         if not {"x_test", "y_test"} & arrays.keys():
-            return Dataset(train, None)
+            return Dataset(train, None, caveats=caveats)
         test = _examples(arrays, "x_test", "y_test", config)
         if test.inputs.shape[1:] != train.inputs.shape[1:]:
             raise InputError("the examples in x and x_test differ in shape. Give them one shape.")
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    return Dataset(train, test)
+    return Dataset(train, test, caveats=caveats)
+
+
+def _warn_of_rounding(x: NDArray[Any]) -> tuple[str, ...]:
+    """Inputs are float32, which cannot tell large and close numbers apart, such as the seconds of Unix time."""
+    if x.ndim > 2 or np.can_cast(x.dtype, np.float32):
+        return ()
+    sample = x.reshape(len(x), -1)[:: 1 + x.size // _VALUES_FOR_ROUNDING].astype(np.float64)
+    centres = np.median(sample, axis=0)
+    rounding, spread = (np.abs(sample - other).mean(0) for other in (sample.astype(np.float32), centres))
+    if not len(blurred := np.flatnonzero((rounding > _MOST_ROUNDING * spread) & (spread > 0))):
+        return ()
+    return (
+        f"The values in column {blurred[0] + 1} of x are too large and too close for float32 to tell apart. Subtract "
+        "a round number near them, from new inputs too.",
+    )
 
 
 def read_inputs(path: Path) -> NDArray[Any]:

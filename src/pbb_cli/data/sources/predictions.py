@@ -66,7 +66,7 @@ def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
             raise InputError(f"column {name} is both the label and the {key}. Name two columns.")
         known = tuple(map(str, config.classes or ())) or known
         classes: tuple[str, ...] = ()
-        columns = dict(zip(table.names, table.columns, strict=True))
+        columns = table.by_name()
         if config.regression:
             values = targets.read_numbers(columns, name, config)[rows]
         elif config.holds_scores:

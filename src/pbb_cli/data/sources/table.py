@@ -1,4 +1,4 @@
-"""The user's own table: CSV, TSV, xlsx or Parquet."""
+"""The user's own table: separated text, a workbook, Parquet, JSON, ARFF or libsvm."""
 
 import hashlib
 import logging
@@ -11,11 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset, Encoded
-from pbb_cli.data.schema import DataSchema, Kind, TableSchema
+from pbb_cli.data.schema import Column, DataSchema, Kind, TableSchema
 from pbb_cli.data.table import cells, columns
-from pbb_cli.data.table.encoding import to_inputs
+from pbb_cli.data.table.features import inputs_for, to_inputs
 from pbb_cli.data.table.labelled import LabelledTable, blaming, read_test_table, read_training_table
-from pbb_cli.data.table.matching import inputs_for
 from pbb_cli.data.table.table import list_some
 from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.errors import InputError
@@ -33,10 +32,6 @@ _HEADINGS = {
     "date": "Dates (dataset.dates)",
     "category": "Categorical (dataset.categorical)",
     "group": "Groups",
-    "id": "Dropped as ids",
-    "free text": "Dropped as free text",
-    "constant": "Dropped as constant in the prior set",
-    "excluded": "Dropped by dataset.drop",
     "target": "Target (dataset.target)",
 }
 
@@ -72,9 +67,7 @@ class _Tables:
             digest.update(repr((table.names, len(table))).encode())
             for column in table.columns:
                 for start in range(0, len(table), _ROWS_PER_HASH):
-                    text = (
-                        cells.as_text(column[start : start + _ROWS_PER_HASH]).combine_chunks().fill_null("")
-                    )
+                    text = cells.as_text(column[start:][:_ROWS_PER_HASH]).combine_chunks().fill_null("")
                     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\0")[0]
                     digest.update(joined.as_buffer())
                     digest.update(b"\0")
@@ -91,35 +84,24 @@ class _Tables:
     def encode(
         self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: DataSchema | None
     ) -> Encoded:
-        by_name = dict(zip(self.train.table.names, self.train.table.columns, strict=True))
+        by_name = self.train.table.by_name()
         with blaming(self.train.path):
             if like and like.table:
                 schema = like.table
                 inputs = inputs_for(self.train.table, schema, self.config, is_new=False)[train]
             else:
                 schema = self._schema(prior[:_ROWS_FOR_TYPES])
-                inputs = to_inputs(
-                    [by_name[column.name] for column in schema.features], schema, train, is_new=False
-                )
-            if any(column.is_feature and column.name == self.train.target for column in schema.columns):
-                raise InputError(
-                    f"its target, column {self.train.target}, was an input of the earlier run. Choose another."
-                )
+                inputs = to_inputs(by_name, schema, train, is_new=False)
+            if (target := self.train.target) in schema.named("number", "date", "category"):
+                raise InputError(f"its target, {target}, was an input of the earlier run. Choose another.")
         test_inputs = None
         if self.test and test is not None:
             with blaming(self.test.path):
                 test_inputs = inputs_for(self.test.table, schema, self.config, is_new=True)[test]
-        texts = [
-            cells.codes(by_name[c.name], schema.missing)[train]
-            for c in schema.columns
-            if c.kind == "free text" and c.name in by_name
-        ]
-        ids = self.train.ids(
-            schema.missing, besides_named=[column.name for column in schema.columns if column.kind == "id"]
-        )
-        return Encoded(
-            inputs, test_inputs, texts, schema, {name: codes[train] for name, codes in ids.items()}
-        )
+        texts = [by_name[name] for name in schema.named("free text") if name in by_name]
+        identities = [cells.codes(column, schema.missing)[train] for column in texts]
+        ids = self.train.ids(schema.missing, besides_named=schema.named("id"))
+        return Encoded(inputs, test_inputs, identities, schema, {name: ids[name][train] for name in ids})
 
     def _schema(self, prior: NDArray[Any]) -> TableSchema:
         table, config, missing = self.train.table, self.config, missing_tokens(self.config)
@@ -132,20 +114,27 @@ class _Tables:
                 name = table.names[table.locate(wanted, f"dataset.{key}")]
                 if declared.setdefault(name, kind) != kind:
                     raise InputError(f"column {name} is given two roles. Remove it from dataset.{key}.")
-        sample = {name: column.take(prior) for name, column in zip(table.names, table.columns, strict=True)}
-        found = columns.describe(sample, prior, declared, missing, config)
-        for role, heading in _HEADINGS.items():
-            if names := [column.name for column in found if column.kind == role]:
-                log.info("  %s: %s", heading, list_some(names, 30))
-        if any(column.kind == "date" for column in found):
-            log.info(
-                "  No certificate covers later dates than these. If new rows will have them, use dataset.drop"
-            )
-        if commas := [column.name for column in found if column.decimal == ","]:
-            log.info("  Decimal commas (dataset.decimal): %s", list_some(commas))
+        declared |= {name: "category" for name in table.nominal if name not in declared}
+        sample = {name: column.take(prior) for name, column in table.by_name().items()}
+        found = columns.describe(sample, prior, declared, config)
+        _announce(found)
         schema = TableSchema(tuple(found), table.has_header, missing, by_meaning=not config.reads_as_format1)
         if not schema.features:
             raise InputError(
-                "no column is left to learn from. Name some in dataset.numeric or dataset.categorical."
+                "no column is left to learn from. List some in dataset.numeric or dataset.categorical."
             )
         return schema
+
+
+def _announce(found: list[Column]) -> None:
+    lists: dict[str, list[str]] = {heading: [] for heading in _HEADINGS.values()}
+    for column in found:
+        headings = [f"Dropped ({column.reason})" if column.reason else _HEADINGS[column.kind]]
+        headings += ["Decimal commas (dataset.decimal)"] if column.decimal == "," else []
+        for heading in (*headings, *(f"With {word!r:.40} for a missing value" for word in column.stand_ins)):
+            lists.setdefault(heading, []).append(column.name)
+    for heading, names in lists.items():
+        if names:
+            log.info("  %s: %s", heading, list_some(names, 30))
+    if any(column.kind == "date" for column in found):
+        log.info("  No certificate covers later dates. If new rows will have them, use dataset.drop")

@@ -1,1 +1,1 @@
-"""From a spreadsheet-like file to numbers: `files` reads it, `columns` types it, `cells` converts it."""
+"""From a spreadsheet-like file to numbers: `files` reads it, `columns` types it, `features` converts it."""

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,9 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pbb_cli.errors import InputError
+
 Cells = Any  # a pyarrow array of text, or of numbers if the file stores them as such
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "?", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "\\N")
+MOSTLY = 0.9  # the share of a column's cells that must be numbers, or dates, for it to be of that kind
+UNCOMPUTED = "#FORMULA"  # stands in a workbook's cell whose formula has no stored value
 
 _DRESSING = "^[\\s\u00a0\u202f]+|[\\s\u00a0\u202f]*[$€£¥₹%][\\s\u00a0\u202f]*"  # currency and per cent
 _THOUSANDS = "[ \u00a0\u202f\u2009'’]([0-9]{3})"  # marks that are never a decimal one
@@ -22,6 +27,7 @@ _PATTERN = (
 )
 _NUMBER = {mark: _PATTERN.replace("D", mark).replace("T", other) for mark, other in ((".", ","), (",", "."))}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _SPELLINGS_OF_ONE_VALUE = (
     (r"^(\d{4}-\d\d-\d\d)t", r"\1 "),
     (r"^(-?\d+|.*:\d\d)(?:\.0*|(\.\d*[1-9])0*)$", r"\1\2"),  # closing zeros
@@ -32,6 +38,15 @@ _SPELLINGS_OF_ONE_VALUE = (
 def looks_numeric(cell: str) -> bool:
     bare = re.sub(_THOUSANDS, r"\1", re.sub(_DRESSING, "", unicodedata.normalize("NFKC", cell).strip()))
     return bool(_ANY_NUMBER.match(bare.replace("−", "-").strip("()")))
+
+
+def from_values(values: Iterable[Any]) -> Cells:
+    """Text from a library's Python values. The number 2.845 gets another zero, lest it pass for thousands."""
+    texts = []
+    for value in values:
+        text = "" if value is None or value != value else str(value)
+        texts.append(f"{text}0" if isinstance(value, float) and _LIKE_THOUSANDS.fullmatch(text) else text)
+    return pa.chunked_array([texts], pa.string())
 
 
 def as_text(cells: Cells) -> Cells:
@@ -46,6 +61,16 @@ def present_text(cells: Cells, missing: Sequence[str]) -> Cells:
 
 def is_present(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
     return np.asarray(present_text(cells, missing).is_valid())
+
+
+def tally(text: Cells) -> Counter[str]:
+    return Counter(dict(zip(*(part.to_pylist() for part in pc.value_counts(text).flatten()), strict=True)))
+
+
+def each_distinct(text: Cells, convert: Callable[[list[str]], Any]) -> NDArray[Any]:
+    """Converts the distinct cells, which are often few, and gives each cell its own result."""
+    distinct = pc.unique(text)
+    return np.asarray(convert(distinct.to_pylist()))[np.asarray(pc.index_in(text, distinct))]
 
 
 def _normalised(text: Cells, form: Literal["NFC", "NFD", "NFKC", "NFKD"]) -> Cells:
@@ -87,9 +112,8 @@ def codes(cells: Cells, missing: Sequence[str]) -> NDArray[Any]:
 
 
 def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
-    text = pc.replace_substring(
-        pc.replace_substring_regex(present_text(cells, missing), _DRESSING, ""), "−", "-"
-    )
+    text = pc.replace_substring_regex(present_text(cells, missing), _DRESSING, "")
+    text = pc.replace_substring(text, "−", "-")
     text = pc.replace_substring_regex(text, _THOUSANDS, r"\1")
     if pc.any(wide := pc.match_substring_regex(text, "[０-９]")).as_py():
         text = pc.if_else(wide, _normalised(text, "NFKC"), text)
@@ -101,10 +125,29 @@ def decimal_evidence(cells: Cells, missing: Sequence[str]) -> tuple[int, int, st
     text = _undressed(cells, missing)
     point, comma = (pc.match_substring_regex(text, _NUMBER[mark]).fill_null(False) for mark in ".,")
     either = text.filter(pc.and_(pc.and_(point, comma), pc.match_substring(text, ",")))
-    counts = (
-        pc.sum(pc.and_not(one, other), min_count=0).as_py() for one, other in ((point, comma), (comma, point))
-    )
-    return next(counts), next(counts), either[0].as_py() if len(either) else None
+    points, commas = pc.and_not(point, comma), pc.and_not(comma, point)
+    return int(np.sum(points)), int(np.sum(commas)), either[0].as_py() if len(either) else None
+
+
+def decimal_marks(
+    columns: Mapping[str, Cells], missing: Sequence[str], setting: str, fallback: str | None
+) -> dict[str, Literal[".", ","]]:
+    """Each column's: by `dataset.decimal`, else by its own cells, else by the table's, else `fallback`."""
+    if setting != "auto":
+        return dict.fromkeys(columns, "," if setting == "comma" else ".")
+    evidence = {name: decimal_evidence(cells, missing) for name, cells in columns.items()}
+    points = sum(point for point, _, _ in evidence.values())
+    commas = sum(comma for _, comma, _ in evidence.values())
+    marks: dict[str, Literal[".", ","]] = {}
+    for name, (point, comma, either) in evidence.items():
+        point, comma = (point, comma) if point or comma else (points, commas)
+        if either and not (point or comma or fallback):
+            raise InputError(
+                f"{either} in column {name} could have a decimal comma or a thousands separator. "
+                "Set dataset.decimal=comma or dataset.decimal=point."
+            )
+        marks[name] = "," if comma > point or (comma == point and fallback == ",") else "."
+    return marks
 
 
 def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.float64]:
@@ -122,10 +165,11 @@ def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.fl
     return np.where((np.abs(values) < np.finfo(np.float32).max) & ~np.isin(values, stand_ins), values, np.nan)
 
 
-def is_percentage(cells: Cells) -> NDArray[np.bool_]:
+def as_shares(values: NDArray[np.float64], cells: Cells) -> NDArray[np.float64]:
+    """With 5% as 0.05, which is how a workbook stores the cell that it shows as 5%."""
     if not pa.types.is_string(cells.type):
-        return np.zeros(len(cells), dtype=bool)
-    return np.asarray(pc.match_substring(cells, "%").fill_null(False))
+        return values
+    return np.where(np.asarray(pc.match_substring(cells, "%").fill_null(False)), values / 100, values)
 
 
 def _plain_numbers(cells: Cells, missing: Sequence[str]) -> Any:

@@ -16,9 +16,11 @@ import pyarrow.compute as pc
 
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.table import cells as convert
+from pbb_cli.data.table import targets
 from pbb_cli.data.table.contents import Contents, filled
 from pbb_cli.data.table.layout import TOTAL, Line
 from pbb_cli.data.table.table import Table
+from pbb_cli.settings.tables import TableSettings
 
 _FEW = 10  # lines; an ordinary file has no more notes, units and totals than this
 
@@ -35,35 +37,23 @@ def _is_comment(cells: Sequence[str]) -> bool:
 
 
 class Census:
-    """The labels of a whole file. `no_label` lists the words that stand for a missing one."""
+    """The labels of a whole file."""
 
-    def __init__(
-        self,
-        table: Table,
-        target: int,
-        no_label: Sequence[str],
-        declared: Sequence[str],
-        *,
-        are_numbers: bool = False,
-    ) -> None:
-        """If the labels `are_numbers`, as in regression, few recur, so any number counts as one."""
-        self._are_numbers = are_numbers
-        self.table, self.target, self.contents, self._no_label = table, target, Contents(table), no_label
-        self._as_label = functools.cache(self._spell_label)
-        self._labels = convert.words(table.columns[target], no_label)
-        counted = pc.value_counts(self._labels)
-        self._in_table = Counter(dict(zip(*(part.to_pylist() for part in counted.flatten()), strict=True)))
-        self._in_table.update(dict.fromkeys(declared, 2))
+    def __init__(self, table: Table, config: TableSettings) -> None:
+        self.table, self.target, self.contents = table, table.target(config), Contents(table)
+        self._are_numbers = config.regression  # few labels then recur, so any number counts as one
+        no_label = targets.no_label(config)
+        self._as_label = functools.cache(lambda cell: convert.words(pa.array([cell]), no_label)[0].as_py())
+        self._labels = convert.words(table.columns[self.target], no_label)
+        self._in_table = convert.tally(self._labels)
+        self._in_table.update(dict.fromkeys(targets.declared_labels(config), 2))
         del self._in_table[""]
-        self._others = [line for line in table.aside if not self._is_above_header(line)]
+        kinds_above = ("skipped", "title") if table.has_header else ("skipped",)
+        self._others = [line for line in table.aside if line.kind not in kinds_above]
         self._counts = self._in_table + Counter(self.label(line.cells) for line in self._others)
-        self._above = [
-            line for line in table.aside if self._is_above_header(line) and len(line.cells) >= table.width
-        ]
-        self._counts_above = Counter(
-            self.label(line.cells) for line in self._above if not _is_comment(line.cells)
-        )
-        del self._counts_above[""]
+        self._above = [line for line in table.aside if line.kind in kinds_above and self._is_whole(line)]
+        labels_above = (self.label(line.cells) for line in self._above if not _is_comment(line.cells))
+        self._counts_above = Counter(filter(None, labels_above))
         self.strays = self._find_strays()
 
     def label(self, cells: Sequence[str]) -> str:
@@ -81,11 +71,8 @@ class Census:
 
     def misfits(self, own_cells: Sequence[str]) -> set[int]:
         """The features whose cell is unlike the others of its column."""
-        return {
-            index
-            for index, cell in filled(own_cells).items()
-            if index != self.target and not self.contents.fits(index, cell)
-        }
+        features = {index: cell for index, cell in filled(own_cells).items() if index != self.target}
+        return {index for index, cell in features.items() if not self.contents.fits(index, cell)}
 
     def is_a_class(self, label: str) -> bool:
         return label in self._in_table or (self._are_numbers and convert.looks_numeric(label))
@@ -106,9 +93,8 @@ class Census:
         if self.is_a_class(label):
             return True
         # A whole class may have been set aside. But a lone word that recurs is more often a divider.
-        is_lone_word = len(cells) == 1 == len(self._split_again(cells[0])) and not convert.looks_numeric(
-            label
-        )
+        is_one_cell = len(cells) == 1 == len(self._split_again(cells[0]))
+        is_lone_word = is_one_cell and not convert.looks_numeric(label)
         may_stand_alone = self.target == 0 or self.table.is_spaced
         return self._counts[label] > _FEW and (may_stand_alone or not is_lone_word)
 
@@ -136,11 +122,8 @@ class Census:
 
     def doubtful_lines(self) -> list[Line]:
         """Of those that stay aside, the ones that could be examples: all of them, if they are many."""
-        guessed = [
-            line
-            for line in self.table.aside
-            if line.kind != "skipped" and self.label(line.cells) and not _is_comment(line.cells)
-        ]
+        labelled = (line for line in self.table.aside if self.label(line.cells))
+        guessed = [line for line in labelled if line.kind != "skipped" and not _is_comment(line.cells)]
         counts = Counter(self.label(line.cells) for line in guessed)
         return [
             line
@@ -167,15 +150,12 @@ class Census:
 
     def _find_strays(self) -> dict[str, str]:
         """What each whole line is that is no example, by the cell that it alone has in the target column."""
-        lines = [self.own_cells(line.cells) for line in self._others if len(line.cells) >= self.table.width]
+        lines = [self.own_cells(line.cells) for line in self._others if self._is_whole(line)]
         once = [label for label in self._in_table if self._counts[label] == 1]
         if len(once) <= MAX_CLASSES:  # a target with more is refused
             rows = pc.is_in(self._labels, pa.array(once, pa.string()))
-            taken = (
-                convert.as_text(column.filter(rows)).fill_null("").to_pylist()
-                for column in self.table.columns
-            )
-            lines += map(list, zip(*taken, strict=True))
+            taken = (convert.as_text(column.filter(rows)).fill_null("") for column in self.table.columns)
+            lines += map(list, zip(*(cells.to_pylist() for cells in taken), strict=True))
         kinds = {self._as_label(cells[self.target]): self._kind_of_stray(cells) for cells in lines}
         strays = {label: kind for label, kind in kinds.items() if kind and self._counts[label] == 1}
         return strays if len(strays) <= _FEW else {}  # more of them are rare classes
@@ -186,21 +166,13 @@ class Census:
         if not label or not cells:
             return None
         first, word = next(iter(cells.items()))
-        is_wordless = not any(map(str.isalpha, label))
-        if (
-            TOTAL.fullmatch(word)
-            and (first == self.target or is_wordless)
-            and self.contents.count(first, word) <= 1
-        ):
+        may_be_a_sum = first == self.target or not any(map(str.isalpha, label))
+        if TOTAL.fullmatch(word) and may_be_a_sum and self.contents.count(first, word) <= 1:
             return "totals"
         if list(cells) == [0] and self._is_unlike_a_class(label):
             return "note"
-        if (
-            not any(map(convert.looks_numeric, cells.values()))
-            and sum(map(self.contents.is_numeric, cells)) > 1
-        ):
-            return "units"
-        return None
+        has_numbers = any(map(convert.looks_numeric, cells.values()))
+        return "units" if not has_numbers and sum(map(self.contents.is_numeric, cells)) > 1 else None
 
     def _is_unlike_a_class(self, text: str) -> bool:
         classes = [label for label, count in self._counts.items() if label and count > 1]
@@ -208,17 +180,13 @@ class Census:
             return not convert.looks_numeric(text)
         return text.startswith("#") or len(text.split()) > max(len(label.split()) for label in classes)
 
-    def _is_above_header(self, line: Line) -> bool:
-        return line.kind == "skipped" or (line.kind == "title" and self.table.has_header)
+    def _is_whole(self, line: Line) -> bool:
+        return len(line.cells) >= self.table.width
 
     def _is_a_count(self, line: Line) -> bool:
         """Some files begin with the number of their rows or classes, which may happen to be a label."""
-        return (
-            line.kind == "title"
-            and len(line.cells) == 1
-            and line.cells[0].strip().isdigit()
-            and sum(other.kind == "title" for other in self.table.aside) == 1
-        )
+        is_a_number = line.kind == "title" and len(line.cells) == 1 and line.cells[0].strip().isdigit()
+        return is_a_number and self.table.left_out["title"] == 1
 
     def _split_again(self, line: str) -> list[str]:
         """A row may have another separator. But a sentence, such as "Page 1 of 1", has spaces too."""
@@ -229,6 +197,3 @@ class Census:
         if len(parts) == self.table.width and 2 * len(self.misfits(self.own_cells(parts))) < len(parts):
             return parts
         return [line]
-
-    def _spell_label(self, cell: str) -> str:
-        return convert.words(pa.array([cell], pa.string()), self._no_label)[0].as_py()

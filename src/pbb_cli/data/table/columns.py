@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,101 +12,79 @@ from numpy.typing import NDArray
 from pbb_cli.data.schema import Column, DateOrder, Kind
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
-from pbb_cli.data.table.cells import Cells
+from pbb_cli.data.table.cells import MOSTLY, Cells
+from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
 MAX_CATEGORIES = 200
-DECIMALS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
 _FEW = 20  # values; a column with no more is never an id or free text
-_MOSTLY = 0.9
+_MOST_STAND_INS = 4
+_MOST_ROUNDING = 1e-4  # that float32 may cause, as a share of a column's spread
 _OWNERS = "patient|subject|participant|person|member|student|customer|client|user|account|household|device"
 _ID_NAME = re.compile(
     rf"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^(index|mrn|unnamed: \d+)$"
     rf"|^({_OWNERS})[\s_.-]*(id|no|nr|nbr|num|number|#|code|key)?\.?$)|[a-z](Id|ID)$"
 )
+_SAVED_INDEX = re.compile(r"Unnamed: \d+([.]\d+| \(\d+\))*|level_\d|[.]{3}\d+|__index_level_\d__")
+_SERIAL_NAME = re.compile(r"(?i)(^|[\s_.-])(#|no|nr|number|code|key|idx|index|row(names?)?|serial|ref)\.?$")
 
 
 def is_named_like_an_id(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-def guess_decimals(
-    columns: Mapping[str, Cells], missing: Sequence[str], fallback: str | None
-) -> dict[str, Literal[".", ","]]:
-    """Each column's decimal mark: by its own cells, else by the table's, else `fallback`."""
-    evidence = {name: convert.decimal_evidence(cells, missing) for name, cells in columns.items()}
-    points = sum(point for point, _, _ in evidence.values())
-    commas = sum(comma for _, comma, _ in evidence.values())
-    marks: dict[str, Literal[".", ","]] = {}
-    for name, (point, comma, either) in evidence.items():
-        point, comma = (point, comma) if point or comma else (points, commas)
-        if either and not (point or comma or fallback):
-            raise InputError(
-                f"{either} in column {name} could have a decimal comma or a thousands separator. "
-                "Set dataset.decimal=comma or dataset.decimal=point."
-            )
-        marks[name] = "," if comma > point or (comma == point and fallback == ",") else "."
-    return marks
-
-
 def describe(
-    columns: Mapping[str, Cells],
-    positions: NDArray[Any],
-    declared: Mapping[str, Kind],
-    missing: Sequence[str],
-    config: TableSettings,
+    columns: Mapping[str, Cells], positions: NDArray[Any], declared: Mapping[str, Kind], config: TableSettings
 ) -> list[Column]:
-    """`positions` says where in the file each row stood."""
-    dated = {
-        name: cells
-        for name, cells in columns.items()
-        if not config.reads_as_format1
-        and declared.get(name, "number") == "number"
-        and _holds_dates(cells, missing)
-    }
-    orders = date_orders(dated, missing, config.dates, stored={})
+    """`positions` says where in the file each row stood. Format 1 had no dates and no offsets."""
+    missing, dated = missing_tokens(config), {}
+    for name, cells in columns.items() if not config.reads_as_format1 else ():
+        may_be_dates = declared.get(name, "number") == "number"
+        if may_be_dates and _holds(dates.are_dates(cells, missing), cells, config):
+            dated[name] = cells
+    orders = dates.orders(dated, missing, config.dates, {})
     found = [
         _describe_dates(name, cells, missing, orders[name])
         if name in dated
-        else _describe(name, cells, positions, declared.get(name), missing, config)
+        else _describe(name, cells, positions, declared.get(name), config)
         for name, cells in columns.items()
     ]
     numeric = {column.name: columns[column.name] for column in found if column.kind == "number"}
-    decimal = DECIMALS.get(config.decimal)
-    marks = dict.fromkeys(numeric, decimal) if decimal else guess_decimals(numeric, missing, None)
-    return [replace(column, decimal=marks.get(column.name, ".")) for column in found]
+    marks = convert.decimal_marks(numeric, missing, config.decimal, None)
+    for index, column in enumerate(found):
+        if mark := marks.get(column.name):
+            offset = 0.0 if config.reads_as_format1 else _offset(numeric[column.name], missing, mark)
+            found[index] = replace(column, decimal=mark, offset=offset)
+    return found
 
 
-def date_orders(
-    columns: Mapping[str, Cells],
-    missing: Sequence[str],
-    setting: DateOrder | Literal["auto"],
-    *,
-    stored: Mapping[str, DateOrder | None],
-) -> Mapping[str, DateOrder | None]:
-    return (
-        dates.guess_orders(columns, missing, stored) if setting == "auto" else dict.fromkeys(columns, setting)
-    )
+def _stand_ins(is_value: NDArray[Any], cells: Cells, missing: Sequence[str]) -> tuple[str, ...]:
+    """What is written in place of a value, such as a dash or inf, unless there are many such words."""
+    words = pc.unique(convert.present_text(cells.filter(~is_value), missing)).drop_null()
+    return tuple(sorted(words.to_pylist())) if len(words) <= _MOST_STAND_INS else ()
 
 
-def _holds_dates(cells: Cells, missing: Sequence[str]) -> bool:
-    present = convert.is_present(cells, missing).sum()
-    return bool(present and dates.are_dates(cells, missing).sum() >= _MOSTLY * present)
+def _holds(is_value: NDArray[Any], cells: Cells, config: TableSettings) -> bool:
+    """Whether values of one type make up the column. In 2, 3, 4 and "more", the word is no stand-in."""
+    missing = missing_tokens(config)
+    if is_value.sum() >= MOSTLY * convert.is_present(cells, missing).sum():
+        return bool(is_value.any())
+    has_many_values = len(pc.unique(cells.filter(is_value))) > 2 * _MOST_STAND_INS
+    return has_many_values and bool(_stand_ins(is_value, cells, missing)) and not config.reads_as_format1
 
 
 def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: DateOrder | None) -> Column:
     """A date is a number. Where dates recur, as months do, each is a category too."""
-    days = dates.days(cells, missing, order)
+    days, are_dates = dates.days(cells, missing, order), dates.are_dates(cells, missing)
     distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
-    if counts.sum() < _MOSTLY * convert.is_present(cells, missing).sum():
-        unread = cells.filter(np.isnan(days) & convert.is_present(cells, missing))[0].as_py()
+    if counts.sum() < MOSTLY * are_dates.sum():
         raise InputError(
-            f"{unread!r:.40} in column {name} is no date in the order {order}. Check dataset.dates, or list the "
-            "column in dataset.drop."
+            f"{cells.filter(np.isnan(days) & are_dates)[0].as_py()!r:.40} in column {name} is no date in the order "
+            f"{order}. Check dataset.dates, or list the column in dataset.drop."
         )
     if counts.max() == len(days):
-        return Column(name, "constant")
+        return Column(name, "constant", reason="one value")
     recur = len(distinct) <= min(MAX_CATEGORIES, counts.sum() / 2) and (distinct % 1 == 0).all()
     return Column(
         name,
@@ -115,53 +93,56 @@ def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: Date
         categories=tuple(map(dates.as_iso, distinct)) if recur else (),
         origin=dates.as_iso(np.floor(np.nanmedian(days))),
         order=order,
+        stand_ins=_stand_ins(are_dates, cells, missing),
     )
 
 
-def _describe(
-    name: str,
-    cells: Cells,
-    positions: NDArray[Any],
-    kind: Kind | None,
-    missing: Sequence[str],
-    config: TableSettings,
-) -> Column:
+def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, config: TableSettings) -> Column:
+    missing = missing_tokens(config)
     if kind not in (None, "number", "category"):
-        return Column(name, kind)
-    values, present = convert.numbers(cells, missing, "."), convert.is_present(cells, missing)
-    counted = pc.value_counts(convert.categories(cells, missing, decomposed=config.decomposes_accents))
-    kind = kind or _guess_kind(name, values, present, len(counted), positions)
+        return Column(name, kind, reason="dataset.drop" if kind == "excluded" else None)
+    values, present = convert.numbers(cells, missing, "."), convert.is_present(cells, missing).sum()
+    counts = convert.tally(convert.categories(cells, missing, decomposed=config.decomposes_accents))
+    is_number, as_format1 = ~np.isnan(values), config.reads_as_format1
+    if kind is None:
+        if counts.keys() - {""} == {convert.UNCOMPUTED.lower()}:
+            return Column(name, "constant", reason="formulas with no stored value")
+        if len(counts) == 1:
+            return Column(name, "constant", reason="one value" if present else "no values")
+        is_index = bool(_SAVED_INDEX.fullmatch(name)) and not as_format1
+        if (is_index or is_named_like_an_id(name)) and not (values[is_number] % 1).any():
+            if len(counts) > min(_FEW, present / 2):
+                return Column(name, "id", reason="a row number" if is_index else "named like an id")
+        elif _holds(is_number, cells, config):
+            if _numbers_the_rows(name, values, at, as_format1=as_format1):
+                return Column(name, "id", reason="a row number")
+            kind = "number"
+        elif len(counts) > present / 2 and (len(counts) > _FEW or len(counts) >= present):
+            return Column(name, "free text", reason="text that seldom repeats")
     if kind == "number":
-        return Column(name, kind, has_gaps=bool(np.isnan(values).any()))
-    if kind != "category":
-        return Column(name, kind)
-    ranked = sorted(
-        zip(counted.field("counts").to_pylist(), counted.field("values").to_pylist(), strict=True),
-        key=lambda pair: (-pair[0], pair[1]),
-    )
-    return Column(name, kind, categories=tuple(sorted(value for _, value in ranked[:MAX_CATEGORIES])))
+        stand_ins = _stand_ins(is_number, cells, missing)
+        return Column(name, kind, has_gaps=not is_number.all(), stand_ins=stand_ins)
+    commonest = sorted(counts, key=lambda text: (-counts[text], text))[:MAX_CATEGORIES]
+    return Column(name, "category", categories=tuple(sorted(commonest)))
 
 
-def _guess_kind(
-    name: str, values: NDArray[Any], present: NDArray[Any], distinct: int, positions: NDArray[Any]
-) -> Kind:
-    parsed = ~np.isnan(values)
-    if distinct == 1:
-        return "constant"
-    if is_named_like_an_id(name) and not (parsed.any() and (values[parsed] % 1 != 0).any()):
-        return "id" if distinct > min(_FEW, present.sum() / 2) else "category"
-    if parsed.sum() >= _MOSTLY * present.sum():
-        return "id" if _numbers_the_rows(values, positions) else "number"
-    return (
-        "free text"
-        if distinct > present.sum() / 2 and (distinct > _FEW or distinct >= present.sum())
-        else "category"
-    )
-
-
-def _numbers_the_rows(values: NDArray[Any], positions: NDArray[Any]) -> bool:
-    """Whole numbers that rise down the file, or that never repeat although there is barely room for them."""
+def _numbers_the_rows(name: str, values: NDArray[Any], positions: NDArray[Any], *, as_format1: bool) -> bool:
+    """Whole numbers that never repeat, and show two more signs of it. To rise down a sorted file is only one."""
     if len(values) < 6 or not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
         return False
-    is_crowded = len(values) ** 2 > 20 * np.ptp(values) and np.ptp(values) < 2 * positions.max()
-    return bool(is_crowded or (np.diff(values[np.argsort(positions)]) > 0).all())
+    is_crowded = len(values) ** 2 > 20 * np.ptp(values)  # a measurement would have repeats
+    spans_the_rows = np.ptp(values) < 2 * positions.max()
+    rises = (np.diff(values[np.argsort(positions)]) > 0).all()
+    if as_format1:
+        return bool(rises or (is_crowded and spans_the_rows))
+    return sum(map(bool, (is_crowded, spans_the_rows, rises, _SERIAL_NAME.search(name)))) >= 2
+
+
+def _offset(cells: Cells, missing: Sequence[str], mark: str) -> float:
+    """Inputs are float32, which cannot tell large and close numbers apart, such as the seconds of Unix time."""
+    values = convert.as_shares(convert.numbers(cells, missing, mark), cells)
+    if not len(values := values[~np.isnan(values)]):
+        return 0.0
+    centre = float(np.median(values))
+    rounding, spread = (np.abs(values - other).mean() for other in (values.astype(np.float32), centre))
+    return centre if rounding > _MOST_ROUNDING * spread > 0 else 0.0

@@ -10,8 +10,6 @@ import pyarrow.compute as pc
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.table import Table
 
-_MOSTLY = 0.9
-
 
 def filled(cells: Sequence[str]) -> dict[int, str]:
     """By their position, those that are not missing."""
@@ -42,7 +40,7 @@ class Contents:
         return is_free_text or self.occurs(index, cell)
 
     def is_numeric(self, index: int) -> bool:
-        return self._numbers(index)[2] >= _MOSTLY
+        return self._numbers(index)[2] >= convert.MOSTLY
 
     def is_far(self, index: int, value: float) -> bool:
         low, high, _ = self._numbers(index)

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.schema import DateOrder
-from pbb_cli.data.table.cells import Cells, present_text
+from pbb_cli.data.table.cells import Cells, each_distinct, present_text
 from pbb_cli.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -27,28 +27,17 @@ _MOMENT = (
     r" ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
 # The shapes of a day. Formats are written with a space for whatever separates the parts.
+_WITH_A_WORD = ("%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d", "%b %Y")
 _PLAIN = {
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?": ("%Y %m %d",),
-    r"(19|20)\d\d[-/]\d\d": ("%Y %m",),
-    r".*[A-Za-z].*": (
-        "%d %b %Y",
-        "%d %B %Y",
-        "%b %d %Y",
-        "%B %d %Y",
-        "%d %b %y",
-        "%Y %b %d",
-        "%b %Y",
-        "%B %Y",
-    ),
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?": ["%Y %m %d"],
+    r"(19|20)\d\d[-/]\d\d": ["%Y %m"],
+    r".*[A-Za-z].*": [*_WITH_A_WORD, *(pattern.replace("%b", "%B") for pattern in _WITH_A_WORD)],
 }
-_BY_ORDER: dict[str, dict[DateOrder, str]] = {
+_WITH_A_SHORT_YEAR = {"day_first": "%d %m %y", "month_first": "%m %d %y", "year_first": "%y %m %d"}
+_BY_ORDER = {
     r"\d\d?([-/.]) ?\d\d?\1 ?\d{4}": {"day_first": "%d %m %Y", "month_first": "%m %d %Y"},
     # Not 1.2.10, which is more often a version or a section.
-    r"\d\d?/\d\d?/\d\d|\d\d([-.])\d\d\1\d\d": {
-        "day_first": "%d %m %y",
-        "month_first": "%m %d %y",
-        "year_first": "%y %m %d",
-    },
+    r"\d\d?/\d\d?/\d\d|\d\d([-.])\d\d\1\d\d": _WITH_A_SHORT_YEAR,
 }
 
 
@@ -80,9 +69,7 @@ def _day(text: str, order: DateOrder | None) -> float:
 
 
 def _whole_days(texts: Cells, order: DateOrder | None) -> NDArray[np.float64]:
-    distinct = pc.unique(texts)
-    found = np.array([_day(text, order) for text in distinct.to_pylist()], dtype=np.float64)
-    return found[np.asarray(pc.index_in(texts, distinct))]
+    return each_distinct(texts, lambda distinct: [_day(text, order) for text in distinct])
 
 
 def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
@@ -106,15 +93,13 @@ def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArr
 
 def are_dates(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
     """In one order or another."""
-    orders: tuple[DateOrder, ...] = ("day_first", "month_first", "year_first")
     texts = pc.struct_field(pc.extract_regex(present_text(cells, missing), _MOMENT), "day").fill_null("")
-    return np.any([~np.isnan(_whole_days(texts, order)) for order in orders], axis=0)
+    return np.any([~np.isnan(_whole_days(texts, order)) for order in get_args(DateOrder)], axis=0)
 
 
 def as_iso(day: float) -> str:
-    return (
-        (EPOCH + timedelta(seconds=round(day * 86_400))).isoformat(" ", "seconds").removesuffix(" 00:00:00")
-    )
+    moment = EPOCH + timedelta(seconds=round(day * 86_400))
+    return moment.isoformat(" ", "seconds").removesuffix(" 00:00:00")
 
 
 def iso_spelling(text: str) -> str | None:
@@ -131,61 +116,52 @@ def from_iso(text: str) -> float:
     return (datetime.fromisoformat(text) - EPOCH) / timedelta(days=1)
 
 
-def guess_orders(
-    columns: Mapping[str, Cells], missing: Sequence[str], fallbacks: Mapping[str, DateOrder | None]
+def orders(
+    columns: Mapping[str, Cells],
+    missing: Sequence[str],
+    setting: DateOrder | Literal["auto"],
+    stored: Mapping[str, DateOrder | None],
 ) -> dict[str, DateOrder | None]:
-    """Each column's order: by its own cells, else by the other columns', else its fallback. It never just picks."""
-    shown: dict[str, set[DateOrder]] = {}
-    doubtful: dict[str, Any] = {}
-    for name, cells in columns.items():
-        cells = pc.unique(cells)
-        by_day, by_month = days(cells, missing, "day_first"), days(cells, missing, "month_first")
-        only: dict[DateOrder, NDArray[np.bool_]] = {
-            "day_first": np.isnan(by_month) & ~np.isnan(by_day),
-            "month_first": np.isnan(by_day) & ~np.isnan(by_month),
-        }
-        shown[name] = {order for order, rows in only.items() if rows.any()}
-        if len(shown[name]) > 1:
-            one, other = (cells.filter(rows)[0].as_py() for rows in only.values())
-            raise InputError(
-                f"column {name} has both {one} and {other}, so its dates are written in two ways. "
-                "Write them alike, as in 2024-12-31, or list the column in dataset.drop."
-            )
-        if (unread := are_dates(cells, missing) & np.isnan(days(cells, missing, None))).any():
-            doubtful[name] = cells.filter(unread)[0].as_py()
-    overall = set().union(*shown.values())
-    orders: dict[str, DateOrder | None] = {}
-    for name in columns:
-        evidence = shown[name] or overall
-        if fallbacks.get(name) == "year_first":  # its cells often pass for one of the other orders too
-            orders[name] = "year_first"
-        else:
-            orders[name] = next(iter(evidence)) if len(evidence) == 1 else fallbacks.get(name)
-        if name not in doubtful:
+    """Each column's: by `dataset.dates`, else by its own cells, else by the other columns', else as in training."""
+    if setting != "auto":
+        return dict.fromkeys(columns, setting)
+    distinct = {name: pc.unique(cells) for name, cells in columns.items()}
+    shown = {name: _orders_shown(name, cells, missing) for name, cells in distinct.items()}
+    found: dict[str, DateOrder | None] = {}
+    for name, cells in distinct.items():
+        evidence = shown[name] or set().union(*shown.values())
+        # Cells with the year first often pass for one of the other orders too.
+        is_shown = len(evidence) == 1 and stored.get(name) != "year_first"
+        found[name] = order = next(iter(evidence)) if is_shown else stored.get(name)
+        doubtful = cells.filter(are_dates(cells, missing) & np.isnan(days(cells, missing, None)))
+        if not len(doubtful):
             continue
-        if orders[name] is None:
+        if order is None or (not stored.get(name) and _fits_year_first(cells, missing, order)):
+            doubt = "year first or last" if order else "day or the month first"
+            one, other = ("year_first", order) if order else ("day_first", "month_first")
             raise InputError(
-                f"{doubtful[name]} in column {name} could have the day or the month first. Set "
-                "dataset.dates=day_first or dataset.dates=month_first, or list the column in dataset.drop."
-            )
-        if not fallbacks.get(name) and _fits_year_first(columns[name], missing, orders[name]):
-            raise InputError(
-                f"{doubtful[name]} in column {name} could have the year first or last. Set "
-                f"dataset.dates=year_first or dataset.dates={orders[name]}, or list the column in dataset.drop."
+                f"{doubtful[0]} in column {name} could have the {doubt}. Set dataset.dates={one} or "
+                f"dataset.dates={other}, or list the column in dataset.drop."
             )
         if len(evidence) != 1:
-            log.warning(
-                "Column %s: dates such as %s are read as %s, as in training. If that is wrong, set dataset.dates.",
-                name,
-                doubtful[name],
-                orders[name],
-            )
-    return orders
+            notice = "Column %s: dates such as %s are read as %s, as in training. If that is wrong, set dataset.dates."
+            log.warning(notice, name, doubtful[0], order)
+    return found
+
+
+def _orders_shown(name: str, cells: Cells, missing: Sequence[str]) -> set[DateOrder]:
+    by_day, by_month = (~np.isnan(days(cells, missing, order)) for order in ("day_first", "month_first"))
+    one, other = cells.filter(by_day & ~by_month), cells.filter(by_month & ~by_day)
+    if len(one) and len(other):
+        raise InputError(
+            f"column {name} has both {one[0]} and {other[0]}, so its dates are written in two ways. "
+            "Write them alike, as in 2024-12-31, or list the column in dataset.drop."
+        )
+    return {"day_first"} if len(one) else {"month_first"} if len(other) else set()
 
 
 def _fits_year_first(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> bool:
     """Read with the day first, 24-03-05 and 24-03-28 lie decades apart, which is the less likely."""
-    cells = pc.unique(cells)
     cells = cells.filter(are_dates(cells, missing))
     by_year, by_order = days(cells, missing, "year_first"), days(cells, missing, order)
     if np.isnan(by_year).any():

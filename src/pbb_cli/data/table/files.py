@@ -1,109 +1,114 @@
-"""Reads a file of text, a workbook or Parquet into a `Table`."""
+"""Finds out what kind of file a table is, by its content, and hands it to that kind's reader."""
 
+import bz2
+import codecs
 import gzip
+import io
+import lzma
 import re
-import warnings
-import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
 
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from pbb_cli.data.table import layout
-from pbb_cli.data.table.cells import as_text
-from pbb_cli.data.table.table import (
-    HEAD_ROWS,
-    MAX_BYTES,
-    Table,
-    assemble,
-    check_size,
-    list_some,
-    locate_table,
-    tidied,
-)
-from pbb_cli.data.table.text import read_text
+from pbb_cli.data.decoding import encoding_of
+from pbb_cli.data.table import records
+from pbb_cli.data.table.layout import Expectation
+from pbb_cli.data.table.table import Table, check_size, list_some, tidied
+from pbb_cli.data.table.text import HEAD_CHARACTERS, read_text
+from pbb_cli.data.table.workbook import read_workbook
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
-_MAX_WORKBOOK_BYTES = 4 << 30
+Stream = Any  # a binary file that can seek and peek
+
+_ZIP, _OLD_WORKBOOK, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh[1-9]1AY&SY": bz2, b"\xfd7zXZ": lzma}
+_NAME_OF_A_TABLE = r"(?i)\.(csv|tsv|data?|xlsx?|jsonl?|arff|parquet|libsvm)$"
+_MOST_LINES_ABOVE = 10_001
+_LABEL, _FEATURE = r"[-+]?[\d.]+(e[-+]?\d+)?(,\d+)*", r"[ \t]+(qid|\d+):[-+\d.eEnaif]+"
+# By how a text begins.
+_READERS = {
+    r'(?m)\s*(\{\s*["}]|\[\s*([\[{]|[-\d"].*\]\s*$))': records.read_json,
+    r"(\s*%.*\n)*+\s*(?i:@relation)\s": records.read_arff,
+    rf"(?m)(#.*\n|({_LABEL})?[ \t]*\n)*+{_LABEL}({_FEATURE})+[ \t]*(#.*)?$": records.read_libsvm,
+}
+_NO_TABLES = {
+    r"\s*<(?i:\?xml|!doctype|!--|html|meta|style|div|table)[\s>]": "XML or HTML",
+    r"(---\n)?- \w+: .*\n  \w+: |---\n\w+:": "YAML",
+    r"(--.*\n|/\*.*\n|\n)*+(?i:create table|drop table|insert into|begin transaction|pragma \w+=)": "SQL",
+    r"\\(begin|documentclass)\b|\{\\rtf": "LaTeX or RTF",
+    r"%%MatrixMarket": "in the Matrix Market format",
+    r"version https://git-lfs": "a Git LFS pointer, and not the data itself",
+}
+_REMEDY = "Save the table as CSV, xlsx, Parquet, JSON, ARFF or libsvm."
 
 
-def read_table(path: Path, config: TableSettings, expected: layout.Expectation) -> Table:
-    """The format is told by the content. Errors omit the path."""
+def read_table(path: Path, config: TableSettings, expected: Expectation) -> Table:
+    """Errors omit the path."""
     try:
-        if not path.is_file():
-            raise InputError(
-                "it is a folder. Name a file." if path.is_dir() else "there is no such file. Check the path."
-            )
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(
-                f"it is over the limit of {MAX_BYTES >> 30} GiB. Use a random sample of its rows."
-            )
-        with path.open("rb") as file:
-            magic = file.read(4)
-        if magic == b"\xd0\xcf\x11\xe0":
-            raise InputError("it is an old or password-protected workbook. Save it as .xlsx or CSV.")
-        read = {b"PAR1": _read_parquet, b"PK\x03\x04": _read_workbook}.get(magic, read_text)
-        return tidied(read(path, config, expected), expected)
-    except (gzip.BadGzipFile, zlib.error, EOFError):
+        check_size(size=path.stat().st_size)
+        with path.open("rb") as packed:
+            file, name = unpacked(packed, path.name)
+            if (magic := file.peek(4)[:4]) == _PARQUET:
+                table = records.read_parquet(file)
+            elif magic in (_ZIP, _OLD_WORKBOOK):
+                table = read_workbook(file, config, expected, is_old=magic == _OLD_WORKBOOK)
+            else:
+                table = _read_as_text(file, name, config, expected)
+    except (gzip.BadGzipFile, zlib.error, lzma.LZMAError, BadZipFile, EOFError):
         raise InputError("it is truncated or damaged. Restore it from a copy.") from None
     except OSError as error:
-        raise InputError(f"{error.strerror or 'it is damaged'}. Check the file.") from None
+        raise InputError(f"{(error.strerror or 'it is damaged').lower()}. Check the file's path.") from None
+    understood = table.understood if name == path.name else f"{name}, {table.understood}"
+    return tidied(replace(table, understood=understood), config, expected)
 
 
-def _read_parquet(path: Path, config: TableSettings, expected: layout.Expectation) -> Table:
+def unpacked(file: Stream, name: str) -> tuple[Stream, str]:
+    """The table in a file that may be compressed or zipped, and its name."""
+    for magic, packer in _PACKERS.items():
+        if re.match(magic, file.peek(10)):
+            return packer.open(file), name
+    if not file.peek(4).startswith(_ZIP):
+        return file, name
+    archive = ZipFile(file)
+    names = [each for each in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", each)]
+    if any(each.endswith("workbook.xml") for each in names):
+        file.seek(0)
+        return file, name
+    if {"mimetype", "[Content_Types].xml", "x.npy"} & set(names):
+        raise InputError(f"a {Path(name).suffix} file is not read as a table. {_REMEDY}")
+    if len(names := [each for each in names if re.search(_NAME_OF_A_TABLE, each)] or names) != 1:
+        raise InputError(f"it holds {list_some(names) or 'nothing'}. Unpack it, and name one table.")
+    check_size(size=archive.getinfo(names[0]).file_size)
     try:
-        file = pq.ParquetFile(path)
-        check_size(file.metadata.num_rows, len(file.schema_arrow.names))
-        data = file.read()
-    except pa.ArrowException:
-        raise InputError("it is a damaged Parquet file. Write it again.") from None
-    return from_arrow(data)
+        return archive.open(names[0]), names[0]
+    except RuntimeError:
+        raise InputError("it has a password, or is packed in an unusual way. Unpack it.") from None
 
 
-def from_arrow(data: pa.Table) -> Table:
-    names, columns = [], []
-    for name, cells in zip(data.column_names, data.columns, strict=True):
-        if name.startswith("__index_level_"):
-            continue
-        is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
-        try:
-            columns.append(cells if is_number else as_text(cells))
-        except pa.ArrowException:
-            raise InputError(f"its column {name} holds {cells.type}. Keep only numbers and text.") from None
-        names.append(" ".join(name.split()))
-    return assemble(names, columns, "Parquet")
-
-
-def _cell_as_text(cell: object) -> str:
-    """The number 2.845 gets another zero, so that it cannot pass for thousands."""
-    text = "" if pd.isna(cell) else str(cell)
-    if isinstance(cell, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
-        return f"{text}0"
-    return text
-
-
-def _read_workbook(path: Path, config: TableSettings, expected: layout.Expectation) -> Table:
+def _read_as_text(file: Stream, name: str, config: TableSettings, expected: Expectation) -> Table:
+    lines, last = 0, b"\n"
+    while block := file.read(1 << 22):  # one quick pass, which stops at the limits
+        lines, last = lines + max(block.count(b"\n"), block.count(b"\r")), block
+        check_size(lines - _MOST_LINES_ABOVE, size=file.tell())
+    lines += not last.rstrip(b"\0").endswith((b"\n", b"\r"))
+    file.seek(0)
     try:
-        with zipfile.ZipFile(path) as archive, warnings.catch_warnings(action="ignore"):
-            if sum(member.file_size for member in archive.infolist()) > _MAX_WORKBOOK_BYTES:
-                raise InputError(f"it unpacks to over {_MAX_WORKBOOK_BYTES >> 30} GiB. Save it as CSV.")
-            with path.open("rb") as file:
-                sheets = pd.read_excel(
-                    file, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-                )
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, SyntaxError, OSError):
-        raise InputError(
-            "it is a zip file, but not a whole .xlsx workbook. Unpack it, or save it again."
-        ) from None
-    name = config.sheet or max(sheets, key=lambda title: sheets[title].size)
-    if name not in sheets:
-        raise InputError(f"it has no sheet called {name}. Set dataset.sheet to one of {list_some(sheets)}.")
-    sheet = sheets[name].map(_cell_as_text)
-    check_size(*sheet.shape)
-    top = locate_table(sheet.head(HEAD_ROWS + (config.skip_rows or 0)).to_numpy().tolist(), config, expected)
-    columns = [pa.chunked_array([cells.tolist()[top.start :]], pa.string()) for _, cells in sheet.items()]
-    where = f"sheet {name} of {len(sheets)}" if len(sheets) > 1 else f"sheet {name}"
-    return assemble(top.names, columns, f"{where}, {top.understood}", top.aside)
+        encoding = codecs.lookup(config.encoding or encoding_of(file.read(), name)).name.removesuffix("-sig")
+        text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
+    except LookupError:
+        raise InputError(f"dataset.encoding={config.encoding} does not exist. Try utf-8 or cp1252.") from None
+    try:
+        text.seek(0)
+        # Format 1 took any text for separated text, and so does a run that is told its separator.
+        head = "" if config.separator or config.reads_as_format1 else text.read(HEAD_CHARACTERS)
+        text.seek(0)
+        if kind := next((kind for start, kind in _NO_TABLES.items() if re.match(start, head)), None):
+            raise InputError(f"it is {kind}. {_REMEDY}")
+        reader = next((read for start, read in _READERS.items() if re.match(start, head)), None)
+        table = reader(text.read(), config, expected) if reader else read_text(text, lines, config, expected)
+    except UnicodeError:
+        raise InputError(f"it is not {encoding} text. Set dataset.encoding, or save it as UTF-8.") from None
+    return replace(table, understood=f"{encoding}, {table.understood}")

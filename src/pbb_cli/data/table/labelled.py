@@ -1,6 +1,5 @@
 """A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,17 +12,16 @@ from numpy.typing import NDArray
 from pbb_cli.data.dataset import Caveats, RawExamples
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.columns import is_named_like_an_id
+from pbb_cli.data.table.features import holding_any, match_columns
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.layout import Expectation
-from pbb_cli.data.table.matching import holding_any, match_columns
-from pbb_cli.data.table.sample import Sample, read_sample, target_of
+from pbb_cli.data.table.sample import read_sample
 from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
-log = logging.getLogger(__name__)
-
 _FEWEST_IDS = 5
+_ONLY_LABELLED = "Rows without a label were left out, so the model is used on rows like those that have one."
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class LabelledTable:
         """The columns that look like ids, whether or not they are used, with a number for each value."""
         found = {
             name: cells.codes(column, missing)
-            for name, column in zip(self.table.names, self.table.columns, strict=True)
+            for name, column in self.table.by_name().items()
             if name not in (self.target, self.group) and (name in besides_named or is_named_like_an_id(name))
         }
         return {name: codes for name, codes in found.items() if codes.max() >= _FEWEST_IDS - 1}
@@ -55,17 +53,14 @@ def blaming(path: Path) -> Iterator[None]:
 
 def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
     with blaming(path):
-        sample = read_sample(path, config)
-        table = sample.table
-        target = table.names[target_of(table, config)]
+        table = read_sample(path, config)
+        target = table.names[table.target(config)]
         group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
         if config.sources and group is None:
             raise InputError("dataset.sources names tasks, so it needs their column. Set dataset.group.")
         if group == target:
             raise InputError(f"column {target} is both the target and the group. Set dataset.target.")
-        return _labelled(
-            path, sample, dict(zip(table.names, table.columns, strict=True)), target, group, config
-        )
+        return _labelled(path, table, table.by_name(), target, group, config)
 
 
 def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> LabelledTable:
@@ -78,12 +73,10 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
         table = read_table(path, replace(config, skip_rows=None, header="auto"), expected)
         columns = match_columns(table, names, by_name=by_name, target=train.target)
         if train.target not in columns:
-            raise InputError(
-                f"it lacks the target column {train.target}. Add it, or remove dataset.test_path."
-            )
+            raise InputError(f"it lacks the target, {train.target}. Add it, or remove dataset.test_path.")
         config = replace(config, sources=())  # test tasks are of the target environment
         group = train.group if train.group in columns else None
-        test = _labelled(path, Sample(table), columns, train.target, group, config)
+        test = _labelled(path, table, columns, train.target, group, config)
         if config.regression:
             return test
         labels = targets.spelt_as(test.examples.labels, train.examples.labels)
@@ -91,15 +84,11 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
 
 
 def _labelled(
-    path: Path,
-    sample: Sample,
-    columns: dict[str, object],
-    target: str,
-    group: str | None,
-    config: TableSettings,
+    path: Path, table: Table, columns: dict[str, Any], target: str, group: str | None, config: TableSettings
 ) -> LabelledTable:
-    table, assumptions = sample.table, sample.assumptions
-    log.info("Read %s: %s; %d rows and %d columns", path.name, table.understood, len(table), len(table.names))
+    table.announce(path.name)
+    if cells.UNCOMPUTED in cells.as_text(columns[target]).unique().to_pylist():
+        raise InputError(f"its target, column {target}, has formulas with no stored value. Save it again.")
     if config.regression:
         labels = targets.read_numbers(columns, target, config)
         is_gap = np.isnan(labels)
@@ -109,20 +98,15 @@ def _labelled(
     if not len(rows := np.flatnonzero(~is_gap)):
         raise InputError(f"its target, column {target}, is empty. Set dataset.target to another column.")
     warnings = targets.warn_of_gaps(columns[target], target, is_gap, config)
-    if len(rows) < len(table):
-        assumptions += (
-            "Rows without a label were left out, so the model is used on rows like those that have one.",
+    assumptions = (*table.assumptions, *([_ONLY_LABELLED] if is_gap.any() else []))
+    examples = RawExamples(rows, labels[rows])
+    if group:
+        examples = replace(
+            examples,
+            groups=targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)),
+            owners=targets.read_owners(columns[group], rows),
+            origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
-    groups = (
-        targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)) if group else None
-    )
-    owners = targets.read_owners(columns[group], rows) if group else None
-    origins = targets.read_origins(columns[group], rows, config) if group and config.sources else None
-    caveats = Caveats(
-        assumptions, (*sample.warnings, *warnings), of_layout=(*sample.assumptions, *sample.warnings)
-    )
+    caveats = Caveats(assumptions, (*table.warnings, *warnings), (*table.assumptions, *table.warnings))
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
-    examples = RawExamples(rows, labels[rows], groups, owners=owners, origins=origins)
-    return LabelledTable(
-        path=path, table=table, target=target, group=group, examples=examples, caveats=caveats
-    )
+    return LabelledTable(path, table, target, group, examples, caveats)

@@ -1,27 +1,24 @@
 """Guesses how a table is laid out, from its first rows."""
 
-import codecs
 import csv
-import io
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pbb_cli.data.table.cells import MISSING, looks_numeric
+from pbb_cli.errors import InputError
+from pbb_cli.settings.tables import TableSettings
 
 Rows = Sequence[Sequence[str]]
 
-WHITESPACE = "whitespace"
+HEAD_ROWS = 300  # the layout is guessed from this many
+WHITESPACE = " "  # as a separator, any run of spaces and tabs
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _SEPARATORS = (",", ";", "\t", "|")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_MOST_HEADERS = 10  # rows, one above another
 
 
 @dataclass(frozen=True)
@@ -40,34 +37,20 @@ class Line:
     cells: Sequence[str]
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, if the first bytes show it."""
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-        return marked
-    if head.count(0) > len(head) / 4:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    return None
+@dataclass(frozen=True)
+class Top:
+    """What stands above a table's first row of data."""
+
+    names: list[str] | None
+    start: int = 0
+    aside: Sequence[Line] = ()
 
 
-def legacy_encoding(sample: bytes) -> str:
-    """For text that is not UTF-8. Lone high bytes are accents; runs of them are another script."""
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    if sum(map(len, runs)) > 2 * len(runs):
-        from charset_normalizer import from_bytes
-
-        if match := from_bytes(sample).best():
-            return match.encoding
-    return "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", sample) else "cp1252"
-
-
-def split_lines(text: str, separator: str) -> list[list[str]]:
-    """The cells of a few lines, for guessing. A blank line is an empty row."""
+def split_lines(lines: Iterable[str], separator: str) -> Any:
+    """A `csv.reader`. A blank line is an empty row."""
     if separator == WHITESPACE:
-        text, separator = re.sub(r"(?m) +$", "", text.replace("\t", " ")), " "
-    try:
-        return list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return []
+        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def usual_width(rows: Rows) -> int:
@@ -75,11 +58,11 @@ def usual_width(rows: Rows) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def guess_separator(text: str) -> str:
+def guess_separator(lines: Sequence[str]) -> str:
     """The one that gives rows of one width, and leaves the fewest other separators inside the cells."""
 
     def score(separator: str) -> float:
-        rows = [row for row in split_lines(text, separator) if row]
+        rows = [row for row in split_lines(lines, separator) if row]
         width = usual_width(rows)
         if width == 1:
             return 0.0
@@ -99,7 +82,38 @@ def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def count_title_rows(rows: Rows, expected: Expectation, *, as_format1: bool) -> int:
+def locate_table(rows: Rows, config: TableSettings, expected: Expectation) -> Top:
+    skip = config.skip_rows
+    if skip is None:
+        skip = _count_title_rows(rows, expected, as_format1=config.reads_as_format1)
+        skip += _find_named_row(rows[skip:], expected) if config.header else 0
+    while skip < len(rows) and is_blank(rows[skip]):
+        skip += 1
+    if skip >= len(rows):
+        raise InputError("it has no rows of data. Check the file, and dataset.skip_rows.")
+    header = _has_header(rows[skip:], expected) if config.header == "auto" else config.header
+    if config.skip_rows is None and not header:
+        examples = (index for index, row in enumerate(rows[:skip]) if row and expected.is_example(row))
+        skip = next(examples, skip)
+    kind: Literal["skipped", "title"] = "title" if config.skip_rows is None else "skipped"
+    aside = [Line(kind, row) for row in rows[:skip] if not is_blank(row)]
+    if not header:
+        return Top(None, skip, aside)
+    names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in rows[skip]]
+    if _starts_with_units(rows[skip + 1 :]) and not expected.is_example(rows[skip + 1]):
+        return Top(names, skip + 2, [*aside, Line("units", rows[skip + 1])])
+    return Top(names, skip + 1, aside)
+
+
+def _find_named_row(rows: Rows, expected: Expectation) -> int:
+    """Of several headers, the one that has the most of the expected names."""
+    names = {name.casefold() for name in expected.names if not looks_numeric(name)}
+    counts = [len(names & {cell.strip().casefold() for cell in row}) for row in rows[:_MOST_HEADERS]]
+    index = counts.index(max(counts)) if counts else 0
+    return index if index and _has_header(rows[index:], Expectation((), cautious=False)) else 0
+
+
+def _count_title_rows(rows: Rows, expected: Expectation, *, as_format1: bool) -> int:
     """Rows above the table are comments, or much emptier than its own."""
     counts = sorted(count for row in rows if (count := _filled(row)))
     usual, width = counts[len(counts) // 2] if counts else 0, usual_width(rows)
@@ -114,21 +128,17 @@ def count_title_rows(rows: Rows, expected: Expectation, *, as_format1: bool) -> 
     return 0
 
 
-def has_header(rows: Rows, expected: Expectation) -> bool:
+def _has_header(rows: Rows, expected: Expectation) -> bool:
     first = [cell.strip() for cell in rows[0]]
     body = [row for row in rows[1:] if _filled(row) and row != rows[0]]
-    if len(set(first)) == len(first) and sum(cell in expected.names for cell in first) >= max(
-        2, 0.8 * len(first)
-    ):
+    is_distinct = len(set(first)) == len(first)
+    if is_distinct and sum(cell in expected.names for cell in first) >= max(2, 0.8 * len(first)):
         return True  # even if the names are numbers
     names = {name.casefold() for name in expected.names if not looks_numeric(name)}
     if names & {cell.casefold() for cell in first}:
         return True
-    if (
-        len(first) > 3
-        and not expected.cautious
-        and first[:-1] in ([str(start + i) for i in range(len(first) - 1)] for start in (0, 1))
-    ):
+    numberings = ([str(start + index) for index in range(len(first) - 1)] for start in (0, 1))
+    if len(first) > 3 and not expected.cautious and first[:-1] in numberings:
         return True  # the numbers that pandas gives to unnamed columns
     is_word, recurs = _compare_with_columns(first, body)
     if is_word and sum(is_word) >= len(is_word) / 2:
@@ -139,7 +149,7 @@ def has_header(rows: Rows, expected: Expectation) -> bool:
     return not any(recurs) if recurs else bool(is_word) and is_word[-1]
 
 
-def starts_with_units(rows: Rows) -> bool:
+def _starts_with_units(rows: Rows) -> bool:
     """Whether the first row has words in every numeric column that it fills, and in several."""
     is_word, recurs = _compare_with_columns(rows[0], rows[1:]) if len(rows) > 10 else ([], [])
     return len(is_word) > 1 and all(is_word) and not any(recurs)

@@ -1,10 +1,10 @@
 """Reads a training file so that no guess about its layout can take an example out of the sample (V11)."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from pbb_cli.data.table import targets
 from pbb_cli.data.table.census import Census
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.header import Header, judge_header
@@ -13,38 +13,20 @@ from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.settings.tables import TableSettings
 
-
-@dataclass(frozen=True)
-class Sample:
-    table: Table
-    assumptions: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+_STRAYS = "A line is a note, units or totals, and no example, if its cell in the target column is"
 
 
-def target_of(table: Table, config: TableSettings) -> int:
-    if len(table.names) < 2:
-        raise InputError(
-            f"it was read as one column ({table.understood}). Set dataset.separator, or add columns."
-        )
-    return len(table.names) - 1 if config.target is None else table.locate(config.target, "dataset.target")
-
-
-def read_sample(path: Path, config: TableSettings) -> Sample:
-    def census_of(table: Table) -> Census:
-        return Census(
-            table,
-            target_of(table, config),
-            targets.no_label(config),
-            targets.declared_labels(config),
-            are_numbers=config.regression,
-        )
-
+def read_sample(path: Path, config: TableSettings) -> Table:
     expected = Expectation([str(name) for name in (config.target, config.group) if name], cautious=False)
     table = read_table(path, config, expected)
-    census = census_of(table)
+    census = Census(table, config)
     if config.reads_as_format1:
-        _refuse_lost_examples(path, census)
-        return Sample(table)
+        if lost := census.plainly_lost():
+            raise RunError(
+                f"This run left out {len(lost):,} labelled row(s) of {path}, such as {_shown(lost[0])}, so its "
+                "certificate may be too low. Train again."
+            )
+        return replace(table, warnings=())
 
     is_named = any(not name.isdigit() and table.find(name) is not None for name in expected.names)
     header = Header(is_example=False)
@@ -52,24 +34,18 @@ def read_sample(path: Path, config: TableSettings) -> Sample:
         header = judge_header(census)
     if header.is_example:
         table = read_table(path, replace(config, header=False), expected)
-        census = census_of(table)
+        census = Census(table, config)
     if census.missed_examples():
         expected = replace(expected, is_example=census.is_example)
         table = read_table(path, replace(config, header=table.has_header), expected)
-        census = census_of(table)
+        census = Census(table, config)
     _refuse_misplaced_examples(census, config)
 
-    assumptions = []
     if census.strays:
-        assumptions.append(
-            "A line is a note, units or totals, and no example, if its cell in the target column is "
-            f"{list_some(sorted(census.strays))}."
-        )
-    if strays := census.stray_rows():
-        table = table.without(strays)
-        if not len(table):
-            raise InputError("it has no rows of data. Check the file.")
-    return Sample(table, tuple(assumptions), tuple(_doubts(census, header)))
+        rows, assumption = census.stray_rows(), f"{_STRAYS} {list_some(sorted(census.strays))}."
+        dropped = Counter(table.dropped) + Counter(rows.values())
+        table = table.without(rows, dropped=dropped, assumptions=[assumption])
+    return replace(table, warnings=[*table.warnings, *_doubts(census, header)])
 
 
 def _refuse_misplaced_examples(census: Census, config: TableSettings) -> None:
@@ -105,14 +81,6 @@ def _doubts(census: Census, header: Header) -> Iterator[str]:
         yield (
             f"A quoted cell in line {row.line:,} spans lines that look like rows. If they are, the certificate may be "
             "too low: remove or double its quote."
-        )
-
-
-def _refuse_lost_examples(path: Path, census: Census) -> None:
-    if lost := census.plainly_lost():
-        raise RunError(
-            f"This run left out {len(lost):,} labelled row(s) of {path}, such as {_shown(lost[0])}, so its "
-            "certificate may be too low. Train again."
         )
 
 

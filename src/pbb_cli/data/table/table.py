@@ -1,26 +1,29 @@
 """A table of cells that are not yet interpreted, whichever kind of file it came from."""
 
 import itertools
+import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.table import layout
-from pbb_cli.data.table.cells import Cells, as_text
+from pbb_cli.data.table.cells import Cells, as_text, from_values
+from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.meaning import meaning
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
-MAX_ROWS, MAX_COLUMNS, MAX_CELLS, MAX_BYTES = 20_000_000, 20_000, 1_000_000_000, 16 << 30
-HEAD_ROWS = 300  # the layout is guessed from this many
+log = logging.getLogger(__name__)
+
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS, MAX_GIB = 20_000_000, 20_000, 1_000_000_000, 16
 
 
 @dataclass(frozen=True)
@@ -39,24 +42,34 @@ class Table:
     is_spaced: bool = False  # its cells are separated by spaces, so that an empty one leaves no trace
     # By its first line's number, a row whose quotes span lines that would each be a whole row without them.
     joined: Mapping[int, layout.Rows] = field(default_factory=dict)
+    twins: Mapping[str, list[int]] = field(default_factory=dict)  # the positions of each name that recurs
+    nominal: Collection[str] = ()  # the columns that the file declares to hold categories
+    target_is_first: bool = False  # unless a setting says otherwise
+    assumptions: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.rows)
 
     @property
     def left_out(self) -> dict[str, int]:
         return dict(Counter(line.kind for line in self.aside) + Counter(self.dropped))
 
-    def without(self, rows: Mapping[int, str]) -> "Table":
-        """`rows` gives the reason for each."""
-        kept = np.ones(len(self), dtype=bool)
-        kept[list(rows)] = False
-        return replace(
-            self,
-            columns=tuple(cells.filter(kept) for cells in self.columns),
-            rows=self.rows[kept],
-            dropped=Counter(self.dropped) + Counter(rows.values()),
-        )
+    def by_name(self) -> dict[str, Cells]:
+        return dict(zip(self.names, self.columns, strict=True))
+
+    def announce(self, name: str) -> None:
+        size = f"{len(self):,} rows and {len(self.names):,} columns"
+        skipped = "".join(f"; {count:,} left out ({reason})" for reason, count in self.left_out.items())
+        log.info("Read %s: %s; %s%s", name, self.understood, size, skipped)
+        for warning in self.warnings:
+            log.warning(warning)
+
+    def without(self, rows: Collection[int], **changes: Any) -> "Table":
+        if not len(kept := np.delete(np.arange(len(self)), list(rows))):
+            raise InputError("it has no rows of data. Check the file, dataset.skip_rows and dataset.header.")
+        columns = tuple(cells.take(kept) if len(rows) else cells for cells in self.columns)
+        return replace(self, columns=columns, rows=self.rows[kept], **changes)
 
     def find(self, name: str) -> int | None:
         """The column with this name, or failing that the only one that is spelt in another way."""
@@ -65,9 +78,14 @@ class Table:
         close = [index for index, other in enumerate(self.names) if _loosely(other) == _loosely(name)]
         return close[0] if len(close) == 1 else None
 
-    def locate(self, wanted: str | int, key: str) -> int:
+    def refuse_twins(self, name: str, remedy: str) -> None:
+        if positions := " and ".join(map(str, self.twins.get(name, ()))):
+            raise InputError(f"its columns {positions} are both called {name}. {remedy}")
+
+    def locate(self, wanted: str | float, key: str) -> int:
         """By name, or by position."""
         if (index := self.find(str(wanted))) is not None:
+            self.refuse_twins(self.names[index], f"Give {key} a position, or rename one.")
             return index
         if re.fullmatch(r"[0-9]{1,9}", str(wanted)) and 1 <= int(wanted) <= len(self.names):
             return int(wanted) - 1
@@ -75,6 +93,12 @@ class Table:
         raise InputError(
             f"{key}={wanted} is not a column. {known}; or give a position from 1 to {len(self.names)}."
         )
+
+    def target(self, config: TableSettings) -> int:
+        if len(self.names) < 2:
+            raise InputError(f"it was read as one column ({self.understood}). Set dataset.separator.")
+        usual = 0 if self.target_is_first else len(self.names) - 1
+        return usual if config.target is None else self.locate(config.target, "dataset.target")
 
 
 def list_some(names: Collection[str], most: int = 12) -> str:
@@ -86,76 +110,69 @@ def _loosely(name: str) -> str:
     return meaning(name.replace("_", " "))
 
 
-def check_size(rows: int, columns: int) -> None:
-    for count, limit, noun in (
-        (columns, MAX_COLUMNS, "columns"),
-        (rows, MAX_ROWS, "rows"),
-        (rows * columns, MAX_CELLS, "cells"),
-    ):
+def check_size(rows: int = 0, columns: int = 1, *, size: int = 0) -> None:
+    limits = {"columns": MAX_COLUMNS, "rows": MAX_ROWS, "cells": MAX_CELLS, "GiB": MAX_GIB}
+    counts = (columns, rows, rows * columns, size / 2**30)
+    for (noun, limit), count in zip(limits.items(), counts, strict=True):
         if count > limit:
             raise InputError(f"it has more than the limit of {limit:,} {noun}. Use fewer.")
 
 
-def tidied(table: Table, expected: layout.Expectation) -> Table:
+def assemble(top: layout.Top, columns: list[Cells], understood: str) -> Table:
+    names = [*top.names, *[""] * len(columns)] if top.names is not None else _positions(len(columns))
+    return Table(
+        names=tuple(names[: len(columns)]),
+        columns=tuple(columns),
+        has_header=top.names is not None,
+        understood=f"{understood}, {'no' if top.names is None else 'a'} header",
+        rows=np.arange(len(columns[0]) if columns else 0),
+        width=len(columns),
+        positions=range(len(columns)),
+        header=top.names if top.names and top.start else (),  # declared names are no line of cells
+        aside=top.aside,
+    )
+
+
+def from_grid(grid: pd.DataFrame, understood: str, config: TableSettings, expected: Expectation) -> Table:
+    """From values that are laid out as on a sheet, with any title and header among them."""
+    columns = [from_values(values) for _, values in grid.items()]
+    head = (cells[: layout.HEAD_ROWS + (config.skip_rows or 0)].to_pylist() for cells in columns)
+    top = layout.locate_table(list(map(list, zip(*head, strict=True))), config, expected)
+    check_size(len(grid) - top.start, len(columns))
+    return assemble(top, [cells[top.start :] for cells in columns], understood)
+
+
+def tidied(table: Table, config: TableSettings, expected: Expectation) -> Table:
     """Without empty rows, repeats of the header, a last row of totals, and empty columns that have no name."""
-    if not table.columns or not len(table):
-        raise InputError("it has no rows of data. Check the file, dataset.skip_rows and dataset.header.")
-    filled, is_header, used = pa.scalar(False), pa.scalar(table.has_header), []
+    filled, is_header, used = np.zeros(len(table), bool), np.full(len(table), table.has_header), []
     for index, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
-        text = pc.utf8_trim_whitespace(cells) if pa.types.is_string(cells.type) else None
-        present = cells.is_valid() if text is None else pc.not_equal(text, "").fill_null(False)
-        filled = pc.or_(filled, present)
-        is_header = pc.and_(is_header, text is not None and pc.equal(text, name).fill_null(False))
-        if pc.any(present).as_py() or (name and table.has_header):
+        text = pc.utf8_trim_whitespace(cells).fill_null("") if pa.types.is_string(cells.type) else None
+        present = np.asarray(cells.is_valid() if text is None else pc.not_equal(text, ""))
+        filled |= present
+        is_header &= text is not None and np.asarray(pc.equal(text, name))
+        if present.any() or (name and table.has_header):
             used.append(index)
-    wanted = pc.and_not(filled, is_header)
-    if not used or not pc.any(wanted).as_py():
-        raise InputError("it has no rows of data. Check the file.")
+    copies = np.flatnonzero(filled & is_header).tolist()
+    dropped = {"blank": int((~filled).sum()), "repeated_header": len(copies)}
+    table = table.without(np.flatnonzero(~filled | is_header), dropped=dropped, header_copies=copies)
+    # The last row may start with a word such as Total, which is no other row's value in that column.
+    end = len(table) - 1
+    last = [as_text(cells[end:])[0].as_py() or "" for cells in table.columns]
+    word, cells = next(pair for pair in zip(last, table.columns, strict=True) if pair[0].strip())
+    is_total = layout.TOTAL.fullmatch(word.strip()) and end >= 10 and pc.index(cells, word).as_py() == end
+    if is_total and not expected.is_example(last):
+        table = table.without([end], aside=[*table.aside, layout.Line("totals", last)])
     # Without a header, an empty column between others keeps its place, so that positions hold.
     kept = used if table.has_header else range(used[0], used[-1] + 1)
-    columns = [
-        table.columns[index] if pc.all(wanted).as_py() else table.columns[index].filter(wanted)
-        for index in kept
-    ]
-    understood, aside, rows = table.understood, list(table.aside), np.flatnonzero(np.asarray(wanted))
-    header_copies = np.flatnonzero(np.asarray(pc.and_(filled, is_header))).tolist()
-    dropped = {"blank": len(table) - pc.sum(filled).as_py(), "repeated_header": len(header_copies)}
-    if _ends_in_totals(columns):
-        last = [as_text(cells[rows[-1] :])[0].as_py() or "" for cells in table.columns]
-        if not expected.is_example(last):
-            columns, rows = [cells[:-1] for cells in columns], rows[:-1]
-            understood += ", a row of totals skipped"
-            aside.append(layout.Line("totals", last))
-    return replace(
-        table,
-        names=_distinct([table.names[index] for index in kept])
-        if table.has_header
-        else _positions(len(kept)),
-        columns=tuple(columns),
-        understood=understood,
-        rows=rows,
-        positions=tuple(kept),
-        aside=aside,
-        dropped=dropped,
-        header_copies=header_copies,
-    )
+    names = [table.names[index] for index in kept] if table.has_header else _positions(len(kept))
+    recurring = [name for name, count in Counter(names).items() if count > 1 and not config.reads_as_format1]
+    twins = {name: [at for at, other in enumerate(names, 1) if other == name] for name in recurring}
+    columns = tuple(table.columns[index] for index in kept)
+    return replace(table, names=_distinct(names), columns=columns, positions=kept, twins=twins)
 
 
-def _ends_in_totals(columns: list[Cells]) -> bool:
-    """The last row starts with a word such as Total, which is no other row's value in that column."""
-    cells = next(
-        cells for cells in columns if cells[-1].as_py() is not None and str(cells[-1].as_py()).strip()
-    )
-    word = str(cells[-1].as_py())
-    return (
-        bool(layout.TOTAL.fullmatch(word.strip()))
-        and len(cells) > 10
-        and pc.index(cells, word).as_py() == len(cells) - 1
-    )
-
-
-def _positions(count: int) -> tuple[str, ...]:
-    return tuple(str(index + 1) for index in range(count))
+def _positions(count: int) -> list[str]:
+    return [str(index + 1) for index in range(count)]
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:
@@ -166,56 +183,3 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
             name = f"{name} ({position})"
         distinct[name] = None
     return tuple(distinct)
-
-
-@dataclass(frozen=True)
-class Top:
-    """What stands above a table's first row of data."""
-
-    start: int
-    names: list[str] | None
-    aside: list[layout.Line]
-    understood: str
-
-
-def locate_table(rows: layout.Rows, config: TableSettings, expected: layout.Expectation) -> Top:
-    skip = config.skip_rows
-    if skip is None:
-        skip = layout.count_title_rows(rows, expected, as_format1=config.reads_as_format1)
-    while skip < len(rows) and layout.is_blank(rows[skip]):
-        skip += 1
-    if skip >= len(rows):
-        raise InputError("it has no rows of data. Check the file, and dataset.skip_rows.")
-    header = layout.has_header(rows[skip:], expected) if config.header == "auto" else config.header
-    if config.skip_rows is None and not header:
-        examples = (index for index, row in enumerate(rows[:skip]) if row and expected.is_example(row))
-        skip = next(examples, skip)
-    kind: Literal["skipped", "title"] = "title" if config.skip_rows is None else "skipped"
-    aside = [layout.Line(kind, row) for row in rows[:skip] if not layout.is_blank(row)]
-    words = "a header" if header else "no header"
-    if skip:
-        words = f"{skip} {'row' if skip == 1 else 'rows'} above the table, {words}"
-    if not header:
-        return Top(skip, None, aside, words)
-    names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in rows[skip]]
-    if layout.starts_with_units(rows[skip + 1 :]) and not expected.is_example(rows[skip + 1]):
-        aside.append(layout.Line("units", rows[skip + 1]))
-        return Top(skip + 2, names, aside, f"{words}, a row of units skipped")
-    return Top(skip + 1, names, aside, words)
-
-
-def assemble(
-    names: list[str] | None, columns: list[Cells], understood: str, aside: Sequence[layout.Line] = ()
-) -> Table:
-    padded = [*names, *[""] * len(columns)] if names is not None else _positions(len(columns))
-    return Table(
-        names=tuple(padded[: len(columns)]),
-        columns=tuple(columns),
-        has_header=names is not None,
-        understood=understood,
-        rows=np.arange(len(columns[0]) if columns else 0),
-        width=len(columns),
-        positions=range(len(columns)),
-        header=names or (),
-        aside=aside,
-    )

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +13,8 @@ from numpy.typing import NDArray
 from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.columns import DECIMALS, guess_decimals
 from pbb_cli.data.table.meaning import meaning, respelt
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, override
 from pbb_cli.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
@@ -30,11 +28,8 @@ def missing_tokens(config: TableSettings) -> tuple[str, ...]:
     if config.missing is None:
         return convert.MISSING
     # A program that knows the column holds fractions writes -999 as -999.0.
-    return "", *(
-        f"{token}{end}"
-        for token in config.missing
-        for end in ("", ".0", ",0")[: 3 if isinstance(token, int) else 1]
-    )
+    ends = {token: ("", ".0", ",0") if isinstance(token, int) else ("",) for token in config.missing}
+    return "", *(f"{token}{end}" for token in config.missing for end in ends[token])
 
 
 def declared_labels(config: TableSettings) -> list[str]:
@@ -46,11 +41,8 @@ def no_label(config: TableSettings) -> list[str]:
     """The words that stand for a missing label. A declared class, such as NA, is never one."""
     declared = declared_labels(config)
     # dataset.missing may list a stand-in such as 0 or -1 for the features, which is an ordinary label.
-    return [
-        token
-        for token in missing_tokens(config)
-        if token not in declared and not convert.looks_numeric(token)
-    ]
+    tokens = missing_tokens(config)
+    return [token for token in tokens if token not in declared and not convert.looks_numeric(token)]
 
 
 def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
@@ -58,27 +50,20 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     words = convert.words(cells, no_label(config), decomposed=config.decomposes_accents)
     distinct = pc.unique(words)
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > LONGEST_LABEL:
-        raise InputError(
-            f"its target, column {name}, holds long text. Set dataset.target to a column of classes."
-        )
+        raise InputError(f"its target, column {name}, holds long text. Set dataset.target to another.")
     if not declared_labels(config) or len(distinct) > MAX_CLASSES:
         _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(words))
-    return np.array(distinct.to_pylist(), dtype=str)[np.asarray(pc.index_in(words, distinct))]
-
-
-def _decimal_mark(columns: Mapping[str, Cells], name: str, missing: Sequence[str]) -> str:
-    """Where the column's own cells could be read both ways, as 8.442 can, the other columns decide."""
-    texts = {key: cells for key, cells in columns.items() if pa.types.is_string(cells.type)}
-    if name not in texts or not pc.any(pc.match_substring_regex(texts[name], "[.,]")).as_py():
-        return "."
-    points, commas, _ = convert.decimal_evidence(texts[name], missing)
-    return guess_decimals({name: texts[name]} if points or commas else texts, missing, None)[name]
+    return convert.each_distinct(words, list)
 
 
 def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings) -> NDArray[np.float64]:
     """NaN where a cell is missing. Any other cell must be a number, since leaving it out could hide an error."""
     cells, missing = columns[name], no_label(config)
-    mark = DECIMALS.get(config.decimal) or _decimal_mark(columns, name, missing)
+    texts, mark = {key: each for key, each in columns.items() if pa.types.is_string(each.type)}, "."
+    if name in texts and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
+        # Where the column's own cells could be read both ways, as 8.442 can, the other columns decide.
+        asked = {name: cells} if any(convert.decimal_evidence(cells, missing)[:2]) else texts
+        mark = convert.decimal_marks(asked, missing, config.decimal, None)[name]
     values = convert.numbers(cells, missing, mark)
     unread = np.flatnonzero(~(np.abs(values) <= MAX_TARGET) & convert.is_present(cells, missing))
     if len(unread):
@@ -86,23 +71,21 @@ def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings)
             f"column {name} must hold numbers, and data row {unread[0] + 1:,} has "
             f"{cells[unread[0]].as_py()!r:.40}. Correct that cell, or name another column."
         )
-    return np.where(convert.is_percentage(cells), values / 100, values)
+    return convert.as_shares(values, cells)
 
 
 def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSettings) -> tuple[str, ...]:
     """Leaving out a class by mistake would lower the certificate, so a common word such as NA must be confirmed."""
-    gaps = np.flatnonzero(is_gap)
-    spelt = Counter(convert.words(cells.take(gaps), ()).to_pylist()) if len(gaps) else Counter()
-    word = max((word for word in spelt if word), key=lambda word: spelt[word], default=None)
-    if config.regression:  # no word can be a number
-        word = None
+    if not len(gaps := np.flatnonzero(is_gap)):
+        return ()
+    spelt = convert.tally(convert.words(cells.take(gaps), ()))
+    # In regression, no word can be a label.
+    word = None if config.regression else next((word for word, _ in spelt.most_common() if word), None)
     if word and config.missing is None and spelt[word] > max(2, _RARE * len(is_gap)):
         raise InputError(
             f"{spelt[word]:,} rows have {word!r} in the target, column {name}. If that is a class, list "
-            f"dataset.classes. If it means no label, set dataset.missing=\"['{word}']\"."
+            f"dataset.classes. If it means no label, set {override('dataset.missing', [word])}."
         )
-    if not len(gaps):
-        return ()
     remedy = f" If {word!r} is a class, list dataset.classes." if word else ""
     return (f"{len(gaps):,} rows have no label in column {name}, and are left out.{remedy}",)
 
@@ -111,12 +94,8 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
     values, count = convert.numbers(distinct, (), "."), len(distinct)
     numeric = values[~np.isnan(values)]
     if count and len(numeric) >= 0.9 * count:
-        is_numbering = (
-            numeric.min() in (0, 1) and numeric.max() - numeric.min() == len(numeric) - 1 < rows / 2
-        )
-        most = (
-            _MOST_FRACTIONS if (numeric % 1 != 0).any() else MAX_CLASSES if is_numbering else _MOST_INTEGERS
-        )
+        is_numbering = numeric.min() in (0, 1) and np.ptp(numeric) == len(numeric) - 1 < rows / 2
+        most = _MOST_FRACTIONS if (numeric % 1).any() else MAX_CLASSES if is_numbering else _MOST_INTEGERS
         if count > most:
             raise InputError(
                 f"its target, column {name}, looks continuous: {count:,} different numbers. To predict a "
@@ -136,8 +115,6 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
                 f"its target, column {name}, has both {other!r} and {label!r}. Spell them alike or, if they "
                 "differ, list dataset.classes."
             )
-    if count == 0:
-        raise InputError(f"its target, column {name}, is empty. Set dataset.target to a column of classes.")
 
 
 def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
@@ -186,8 +163,6 @@ def read_origins(groups: Cells, labelled: NDArray[Any], config: TableSettings) -
     """Which rows belong to the tasks in `dataset.sources`. How their environment differs is not known."""
     names = convert.categories(pa.array([str(name) for name in config.sources]), ())
     if absent := set(names.to_pylist()) - set(pc.unique(convert.categories(groups, ())).to_pylist()):
-        raise InputError(
-            f"dataset.sources names {min(absent)!r:.40}, which is no task's name. Check its spelling."
-        )
+        raise InputError(f"dataset.sources names {min(absent)!r:.40}, which is no task. Check its spelling.")
     is_source = np.asarray(pc.is_in(convert.categories(groups, ()), names))[labelled]
     return np.stack([is_source, np.where(is_source, np.nan, 0)], axis=1)

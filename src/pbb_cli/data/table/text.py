@@ -1,200 +1,116 @@
-"""Reads a table of separated text, in any common encoding, and gzipped or not."""
+"""Reads a table of separated text."""
 
-import codecs
 import csv
-import gzip
-import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
-from typing import IO, cast
+from dataclasses import dataclass, field, replace
+from typing import IO
 
-import pandas as pd
 import pyarrow as pa
 
 from pbb_cli.data.table import layout
-from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.table import (
-    HEAD_ROWS,
-    MAX_BYTES,
-    Table,
-    assemble,
-    check_size,
-    locate_table,
-)
+from pbb_cli.data.table.layout import WHITESPACE
+from pbb_cli.data.table.table import Table, assemble, check_size
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
-_HEAD_CHARACTERS, _BLOCK_BYTES, _CELLS_PER_CHUNK = 1 << 21, 1 << 22, 1 << 20
-_SEPARATOR_NAMES = {
-    "tab": "\t",
-    "\\t": "\t",
-    "comma": ",",
-    "semicolon": ";",
-    "space": layout.WHITESPACE,
-    " ": layout.WHITESPACE,
-}
+HEAD_CHARACTERS, _CELLS_PER_CHUNK = 1 << 21, 1 << 18
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": WHITESPACE}
 
 
-def _open(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        is_packed = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
-
-
-def _survey(path: Path) -> tuple[str, int]:
-    """The encoding and about how many lines, from one quick pass."""
-    decoder, lines, size, odd = codecs.getincrementaldecoder("utf-8")(), 0, 0, b""
-    with _open(path) as file:
-        encoding = layout.wide_encoding(file.read(4096))
-        file.seek(0)
-        while block := file.read(_BLOCK_BYTES):
-            lines, size = lines + max(block.count(b"\n"), block.count(b"\r")), size + len(block)
-            check_size(lines - HEAD_ROWS, 1)
-            if size > MAX_BYTES:
-                raise InputError(
-                    f"it unpacks to over {MAX_BYTES >> 30} GiB. Use a random sample of its rows."
-                )
-            if not encoding and b"\0" in block:
-                raise InputError("it is not text, a workbook or Parquet. Save it as one of those.")
-            try:
-                decoder.decode(block)
-            except UnicodeDecodeError:
-                odd, decoder = odd or block, codecs.getincrementaldecoder("utf-8")("ignore")
-    return encoding or (layout.legacy_encoding(odd) if odd else "utf-8-sig"), lines
-
-
-def read_text(path: Path, config: TableSettings, expected: layout.Expectation) -> Table:
-    encoding, lines = _survey(path)
-    encoding = config.encoding or encoding
-    try:
-        name = codecs.lookup(encoding).name
-        with io.TextIOWrapper(_open(path), "utf-8-sig" if name == "utf-8" else encoding) as text:
-            return _parse(text, lines, name.removesuffix("-sig"), config, expected)
-    except LookupError:
-        raise InputError(f"dataset.encoding={encoding} does not exist. Try utf-8 or cp1252.") from None
-    except UnicodeError:
-        raise InputError(
-            f"it is not all {encoding} text. Set dataset.encoding, or save it as UTF-8."
-        ) from None
-
-
-def _parse(
-    text: IO[str], lines: int, encoding: str, config: TableSettings, expected: layout.Expectation
-) -> Table:
+def read_text(text: IO[str], lines: int, config: TableSettings, expected: layout.Expectation) -> Table:
     csv.field_size_limit(1 << 30)
-    head = text.read(_HEAD_CHARACTERS)
-    whole = head.split("\n")[: -1 if len(head) == _HEAD_CHARACTERS and "\n" in head else None]
-    head = "\n".join(whole[: HEAD_ROWS + (config.skip_rows or 0)])
-    declared = re.match(r'"?sep=(.)"?\n', head)  # Excel's hint
+    start = text.read(HEAD_CHARACTERS)
+    head = start.split("\n")[: -1 if len(start) == HEAD_CHARACTERS and "\n" in start else None]
+    head = [f"{line}\n" for line in head[: layout.HEAD_ROWS + (config.skip_rows or 0)]]
+    declared = re.match(r'"?sep=(.)"?\n', start)  # Excel's hint
     separator = config.separator or (declared[1] if declared else layout.guess_separator(head))
     separator = _SEPARATOR_NAMES.get(separator, separator)
-    if separator != layout.WHITESPACE and (len(separator) != 1 or separator in '"\n\r'):
+    if len(separator) != 1 or separator in '"\n\r':
         raise InputError("dataset.separator must be one character, tab or space.")
-    rows = layout.split_lines(head, separator)
-    top = locate_table(rows, config, expected)
-    start, names, words = top.start, top.names, top.understood
-    width = max(len(names or ()), layout.usual_width(rows[start:]))
-    check_size(lines - HEAD_ROWS, width)
-    if (
-        names is not None
-        and len(names) == width - 1
-        and any(len(row) == width and row[-1] for row in rows[start:])
-        and max(Counter(row[0] for row in rows[start:] if row).values()) == 1
-    ):
-        names, words = ["", *names], f"{words} that leaves out the row names, as R's does"
-    elif names is not None and any(
-        cell.strip() for row in rows[start:] if len(row) == width for cell in row[len(names) :]
-    ):
-        raise InputError(
-            f"its header has {len(names)} cells and its rows have {width}. Check dataset.separator and "
-            "dataset.skip_rows, and quote numbers that have commas."
-        )
-    notes, joined = _check_widths(_records(text, separator, start), width, separator, start, expected)
+    rows = list(layout.split_lines(head, separator))
+    top = layout.locate_table(rows, config, expected)
+    top, width = _fitted(top, rows[top.start :])
+    check_size(lines - top.start, width)
+
     text.seek(0)
-    parts: list[list[Cells]] = [[] for _ in range(width)]
-    try:
-        for chunk in pd.read_csv(
-            text,
-            sep=r"\s+" if separator == layout.WHITESPACE else separator,
-            header=None,
-            names=range(width),
-            usecols=range(width),
-            index_col=False,
-            skiprows={*range(start), *notes},
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            dtype=object,
-            na_filter=False,
-            chunksize=max(1, _CELLS_PER_CHUNK // width),
-        ):
-            for column, (_, cells) in zip(parts, chunk.items(), strict=True):
-                column.append(pa.array(cells.to_numpy(), pa.string()))
-    except pd.errors.EmptyDataError:
-        pass
-    except (pd.errors.ParserError, ValueError) as error:
-        cause = "a quote is never closed" if "EOF inside" in str(error) else " ".join(str(error).split())
-        raise InputError(f"{cause}. Mend the file, or save it again from a spreadsheet.") from None
-    shown = {"\t": "tabs", layout.WHITESPACE: "spaces"}.get(separator, f"'{separator}'")
-    if notes:
-        words += f", {len(notes)} {'line' if len(notes) == 1 else 'lines'} of notes skipped"
-    columns = [pa.chunked_array(column, pa.string()) for column in parts]
-    table = assemble(
-        names, columns, f"{encoding}, separated by {shown}, {words}", [*top.aside, *notes.values()]
-    )
-    return replace(table, joined=joined, is_spaced=separator == layout.WHITESPACE)
+    body = _Body(width, separator, expected)
+    records, chunks = body.rows(text, top.start), []
+    while chunk := list(itertools.islice(records, _CELLS_PER_CHUNK // width)):
+        chunks.append([pa.array(cells, pa.string()) for cells in zip(*chunk, strict=True)])
+    columns = [pa.chunked_array(parts)[:-1] for parts in zip(*chunks, strict=True)]
+    shown = {"\t": "tabs", WHITESPACE: "spaces"}.get(separator, f"'{separator}'")
+    table = assemble(replace(top, aside=[*top.aside, *body.notes]), columns, f"separated by {shown}")
+    return replace(table, joined=body.joined, is_spaced=separator == WHITESPACE)
 
 
-def _records(text: IO[str], separator: str, start: int) -> Iterator[tuple[int, int, list[str]]]:
-    """Each record from number `start` on, with its number and its last line's."""
-    text.seek(0)
-    spaced = separator == layout.WHITESPACE
-    lines = (line.replace("\t", " ").strip() + "\n" for line in text) if spaced else text
-    reader = csv.reader(lines, delimiter=" " if spaced else separator, skipinitialspace=True)
-    for number, cells in enumerate(reader):
-        if number >= start:
-            yield number, reader.line_num, cells
-
-
-def _check_widths(
-    records: Iterator[tuple[int, int, list[str]]],
-    width: int,
-    separator: str,
-    start: int,
-    expected: layout.Expectation,
-) -> tuple[dict[int, layout.Line], dict[int, layout.Rows]]:
-    """The records that are notes, by their number, and `Table.joined`.
-
-    pandas would pad a short row in silence, with its cells in the wrong columns.
-    """
-    notes: dict[int, layout.Line] = {}
-    joined: dict[int, layout.Rows] = {}
-    previous, mark = start, " " if separator == layout.WHITESPACE else separator
-    for number, line, cells in records:
-        if line - previous > 2 and any(
-            part.count(separator) == width - 1 > 1 for cell in cells for part in cell.split("\n")[1:-1]
-        ):
+def _fitted(top: layout.Top, rows: layout.Rows) -> tuple[layout.Top, int]:
+    """With a name for each cell of a row, and the width of a row."""
+    names, width = top.names, layout.usual_width(rows)
+    if names is None:
+        return top, width
+    if width > 1 and not any(names[width:]):  # the header ends in separators that the rows lack
+        names = names[:width]
+    overhang = [cell.strip() for row in rows if len(row) == width for cell in row[len(names) :]]
+    if any(overhang):
+        if len(names) < width - 1 or max(Counter(row[0] for row in rows if row).values()) > 1:
             raise InputError(
-                f"a stray quote in line {previous + 1:,} swallows the rows up to line {line:,}. Remove or double it."
+                f"its header has {len(names)} cells and its rows have {width}. Check dataset.separator and "
+                "dataset.skip_rows, and quote numbers that have commas."
             )
-        if line - previous > 1:
-            parts = (
-                re.split(" +" if mark == " " else re.escape(mark), part)
-                for part in mark.join(cells).split("\n")
-            )
-            if len(whole := [part for part in parts if len(part) == width]) > 1:
-                joined[previous + 1] = whole
-        previous = line
-        if len(cells) == width or layout.is_blank(cells):
-            continue
-        is_note = cells[0].startswith("#") or (len(cells) == 1 and not re.search(r"([,;\t|].*){2}", cells[0]))
-        if is_note and not expected.is_example(cells):
-            notes[number] = layout.Line("note", cells)
-        elif len(cells) < width or any(cell.strip() for cell in cells[width:]):
+        names = ["", *names]  # R leaves the column of row names out of the header
+    return replace(top, names=names), max(width, len(names))
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The lines below the header. A short row is refused, since padding could put its cells in wrong columns."""
+
+    width: int
+    separator: str
+    expected: layout.Expectation
+    notes: list[layout.Line] = field(default_factory=list)
+    joined: dict[int, layout.Rows] = field(default_factory=dict)
+
+    def rows(self, text: IO[str], start: int) -> Iterator[list[str]]:
+        """Each has the table's width. A last one is added, which a quote that is never closed would swallow."""
+        reader, width = layout.split_lines(itertools.chain(text, ["\n"]), self.separator), self.width
+        cells: list[str] = next(itertools.islice(reader, start - 1, None), []) if start else []
+        last = reader.line_num
+        for cells in reader:
+            first, last = last + 1, reader.line_num
+            if last > first:
+                self._check_quote(cells, first, last)
+            if len(cells) == width:
+                yield cells
+            elif self._is_a_note(cells):
+                self.notes.append(layout.Line("note", cells))
+            elif layout.is_blank(cells[width:] or cells):
+                yield (cells + [""] * width)[:width]
+            else:
+                raise InputError(
+                    f"line {last:,} has {len(cells)} cells where the table has {width}. Mend that line, "
+                    "or set dataset.separator or dataset.skip_rows."
+                )
+        if cells:
+            raise InputError("a quote is never closed. Mend the file, or save it again from a spreadsheet.")
+
+    def _is_a_note(self, cells: list[str]) -> bool:
+        if layout.is_blank(cells):
+            return False
+        is_lone = len(cells) == 1 and not re.search(r"([,;\t|].*){2}", cells[0])
+        return (is_lone or cells[0].startswith("#")) and not self.expected.is_example(cells)
+
+    def _check_quote(self, cells: list[str], first: int, last: int) -> None:
+        """Of a row that spans several lines."""
+        inner = [line.count(self.separator) + 1 for cell in cells for line in cell.split("\n")[1:-1]]
+        if self.width in inner and self.width > 2 and self.separator != WHITESPACE:
             raise InputError(
-                f"line {line:,} has {len(cells)} cells where the table has {width}. Mend that line, "
-                "or set dataset.separator or dataset.skip_rows."
+                f"a stray quote in line {first:,} swallows the rows up to line {last:,}. Remove or double it."
             )
-    return notes, joined
+        mark = " +" if self.separator == WHITESPACE else re.escape(self.separator)
+        parts = (re.split(mark, line) for line in self.separator.join(cells).split("\n"))
+        if len(whole := [part for part in parts if len(part) == self.width]) > 1:
+            self.joined[first] = whole

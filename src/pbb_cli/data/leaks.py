@@ -1,0 +1,53 @@
+"""Warns of a column that gives the target away. The certificate then holds, but only where that column is known."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from pbb_cli.data.schema import TableSchema
+from pbb_cli.errors import override
+
+_MOST_UNITS = 5000
+_FEWEST_REPEATS = 10  # outside the commonest class; fewer could agree by chance
+_ROWS_PER_VALUE = 5
+_MOST_NAMED = 5
+
+
+def warn_of_copies(
+    inputs: NDArray[Any], labels: NDArray[Any], units: NDArray[Any], table: TableSchema, *, are_numbers: bool
+) -> list[str]:
+    """Only the first row of each unit is used, since the rows of a group may share everything."""
+    rows = np.unique(units, return_index=True)[1][:_MOST_UNITS]
+    gives_away = _has_the_same_order if are_numbers else _decides
+    names = [
+        column.name
+        for index, column in enumerate(table.features)
+        if gives_away(np.nan_to_num(inputs[rows, index], nan=-np.inf), labels[rows])
+    ][:_MOST_NAMED]
+    if not names:
+        return []
+    dropped = table.named("excluded")
+    subject = f"Column {names[0]}" if len(names) == 1 else f"Each of the columns {', '.join(names)}"
+    return [
+        f"{subject} alone gives the target, as a copy of it would. If that is not known when the model is used, the "
+        f"certificate says nothing of that use: set {override('dataset.drop', [*dropped, *names])}."
+    ]
+
+
+def _decides(values: NDArray[Any], labels: NDArray[Any]) -> bool:
+    """Whether each of a few values goes with one class."""
+    distinct, firsts, positions = np.unique(values, return_index=True, return_inverse=True)
+    if _ROWS_PER_VALUE * len(distinct) > len(values) or (labels[firsts][positions] != labels).any():
+        return False
+    classes, counts = np.unique(labels, return_counts=True)
+    others = values[labels != classes[counts.argmax()]]
+    return len(others) - len(np.unique(others)) >= _FEWEST_REPEATS
+
+
+def _has_the_same_order(values: NDArray[Any], targets: NDArray[Any]) -> bool:
+    """Or the opposite one, as the target has in another unit, rounded, or as its logarithm."""
+    if min(len(np.unique(values)), len(np.unique(targets))) < 2 or len(values) < _FEWEST_REPEATS:
+        return False
+    return bool(abs(np.corrcoef(rankdata(values), rankdata(targets))[0, 1]) > 0.999)

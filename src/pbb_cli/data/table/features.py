@@ -1,0 +1,118 @@
+"""From a table's cells to the raw inputs that `scaling.TableInput` takes, under the columns of a schema."""
+
+import logging
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pbb_cli.data.schema import Column, TableSchema
+from pbb_cli.data.table import cells as convert
+from pbb_cli.data.table import dates
+from pbb_cli.data.table.cells import Cells
+from pbb_cli.data.table.meaning import meaning, positions_in
+from pbb_cli.data.table.table import Table, list_some
+from pbb_cli.errors import InputError
+from pbb_cli.settings.tables import TableSettings
+
+log = logging.getLogger(__name__)
+
+_ROWS_FOR_DECIMALS = 5000
+
+
+def holding_any(known: Iterable[str]) -> Callable[[Sequence[str]], bool]:
+    """Tells a row from a title or a note, by a class or a category that the training file had."""
+    meanings = {meaning(text) for text in known} - {""}
+    return lambda cells: len(cells) > 1 and any(meaning(cell) in meanings for cell in cells)
+
+
+def match_columns(table: Table, names: list[str], *, by_name: bool, target: str | None) -> dict[str, Cells]:
+    """The columns of `table` under the training file's `names`. Without two headers, they go by position."""
+    if by_name and table.has_header:
+        found = {name: index for name in names if (index := table.find(name)) is not None}
+        for index in found.values():
+            if not {at - 1 for at in table.twins.get(table.names[index], ())} <= set(found.values()):
+                table.refuse_twins(table.names[index], "Rename one.")
+        return {name: table.columns[index] for name, index in found.items()}
+    for wanted in (names, [name for name in names if name != target]):
+        if len(wanted) == len(table.columns):
+            return dict(zip(wanted, table.columns, strict=True))
+    raise InputError(
+        f"it has {len(table.columns)} columns and the training file has {len(names)}, and without a header in "
+        "both they cannot be matched. Give it the same columns, in the same order."
+    )
+
+
+def inputs_for(
+    table: Table, schema: TableSchema, config: TableSettings, *, is_new: bool
+) -> NDArray[np.float32]:
+    """`is_new` says that the table is not the training file, whose bound set may settle nothing (V2)."""
+    target = next(column.name for column in schema.columns if column.kind == "target")
+    names = [column.name for column in schema.columns]
+    found = match_columns(table, names, by_name=schema.has_header, target=target)
+    if absent := [column.name for column in schema.features if column.name not in found]:
+        noun = "column" if len(absent) == 1 else "columns"
+        raise InputError(f"it lacks the {noun} {list_some(absent)}. Add what is missing.")
+    marks: dict[str, Literal[".", ","]] = {}
+    # Another program may have saved the file, so its cells may overrule a stored mark. Only columns that shared
+    # a mark in training speak for each other.
+    for stored in ".," if is_new or config.decimal != "auto" else "":
+        alike = (each.name for each in schema.features if each.kind == "number" and each.decimal == stored)
+        heads = {name: found[name][:_ROWS_FOR_DECIMALS] for name in alike}
+        marks |= convert.decimal_marks(heads, schema.missing, config.decimal, stored)
+    orders = {column.name: column.order for column in schema.features if column.kind == "date"}
+    if is_new or config.dates != "auto":
+        orders = dates.orders({name: found[name] for name in orders}, schema.missing, config.dates, orders)
+    features = tuple(
+        replace(column, decimal=marks.get(column.name, column.decimal), order=orders.get(column.name))
+        for column in schema.features
+    )
+    return to_inputs(found, replace(schema, columns=features), np.arange(len(table)), is_new=is_new)
+
+
+def to_inputs(
+    columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[Any], *, is_new: bool
+) -> NDArray[np.float32]:
+    inputs = np.empty((len(rows), len(schema.features)), dtype=np.float32)
+    for index, column in enumerate(schema.features):
+        cells = columns[column.name]
+        if column.kind == "category":
+            inputs[:, index] = _codes(cells, column, schema.missing, schema.by_meaning or is_new)[rows]
+        else:
+            inputs[:, index] = _values(cells, column, schema)[rows]
+            _report_unread(cells.take(rows[np.isnan(inputs[:, index])]), column, schema.missing, len(rows))
+    return inputs
+
+
+def _codes(cells: Cells, column: Column, missing: Sequence[str], by_meaning: bool) -> NDArray[Any]:
+    """Positions among the categories, or −1. Format 1 may have stored them with their accents apart."""
+    known = column.categories
+    decomposed = any(not unicodedata.is_normalized("NFC", text) or "i\u0307" in text for text in known)
+    text = convert.categories(cells, missing, decomposed=decomposed)
+    if by_meaning:
+        return convert.each_distinct(text, lambda distinct: positions_in(known, distinct))
+    return np.asarray(pc.index_in(text, pa.array(known, pa.string())).fill_null(-1))
+
+
+def _values(cells: Cells, column: Column, schema: TableSchema) -> NDArray[np.float64]:
+    if column.origin:
+        return dates.days(cells, schema.missing, column.order) - dates.from_iso(column.origin)
+    values = convert.numbers(cells, schema.missing, column.decimal)
+    return (convert.as_shares(values, cells) if schema.by_meaning else values) - column.offset
+
+
+def _report_unread(gaps: Cells, column: Column, missing: Sequence[str], rows: int) -> None:
+    if not len(unread := convert.present_text(gaps, (*missing, *column.stand_ins)).drop_null()):
+        return
+    example, remedy = f"such as {unread[0].as_py()!r:.40}", "Check that the columns are in the right order."
+    if column.kind == "date":
+        remedy = "Check the columns' order and dataset.dates, or write dates as in 2024-12-31."
+    if len(unread) > max(1, rows / 2):
+        raise InputError(f"column {column.name} should hold {column.kind}s, not text {example}. {remedy}")
+    cells = f"{len(unread):,} cell(s) that are no {column.kind}"
+    log.warning("Column %s: %s, %s, count as missing", column.name, cells, example)

@@ -1,0 +1,121 @@
+"""Reads the formats that name their own columns: Parquet, JSON, ARFF and libsvm."""
+
+import io
+import json
+import re
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pbb_cli.data.table.cells import as_text, from_values
+from pbb_cli.data.table.layout import Expectation, Top
+from pbb_cli.data.table.table import Table, assemble, check_size, from_grid
+from pbb_cli.errors import InputError
+from pbb_cli.settings.tables import TableSettings
+
+
+def read_parquet(file: IO[bytes]) -> Table:
+    try:
+        parquet = pq.ParquetFile(file)
+        check_size(parquet.metadata.num_rows, len(parquet.schema_arrow.names))
+        return from_arrow(parquet.read(), "Parquet")
+    except pa.ArrowException:
+        raise InputError("it is a damaged Parquet file. Write it again.") from None
+
+
+def from_arrow(data: pa.Table, understood: str) -> Table:
+    names, columns = [], []
+    for name, cells in zip(data.column_names, data.columns, strict=True):
+        if name.startswith("__index_level_"):
+            continue
+        is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+        try:
+            columns.append(cells if is_number else as_text(cells))
+        except pa.ArrowException:
+            raise InputError(f"its column {name} holds {cells.type}. Keep only numbers and text.") from None
+        names.append(" ".join(name.split()))
+    return assemble(Top(names), columns, understood)
+
+
+def _from_frame(frame: pd.DataFrame, understood: str) -> Table:
+    check_size(*frame.shape)
+    columns = [from_values(values) for _, values in frame.items()]
+    return from_arrow(pa.table(columns, list(map(str, frame.columns))), understood)
+
+
+def read_json(text: str, config: TableSettings, expected: Expectation) -> Table:
+    """Records or rows, one to a line or in a list, or any of the shapes that pandas writes."""
+    documents, end, decoder = [], 0, json.JSONDecoder()
+    try:
+        while start := re.compile(r"\S").search(text, end):
+            document, end = decoder.raw_decode(text, start.start())
+            documents.append(document)
+        if isinstance(data := _opened(documents[0] if len(documents) == 1 else documents), pd.DataFrame):
+            return _from_frame(data, "JSON")
+        if all(isinstance(row, list) and len(row) == len(data[0]) for row in data):
+            return from_grid(pd.DataFrame(data, dtype=object), "JSON", config, expected)
+        frame = pd.json_normalize([dict(record.items()) for record in data])
+    except json.JSONDecodeError as error:
+        raise InputError(f"its JSON is broken in line {error.lineno:,}: {error.msg}. Mend it.") from None
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise InputError("its JSON is not one table. Save a list of records, or one on each line.") from None
+    # Otherwise the order of the records would decide which column is the last (V11).
+    are_alike = all(list(record) == list(frame.columns) for record in data)
+    if not (are_alike or expected.cautious or str(config.target) in frame.columns):
+        raise InputError("its records are nested, or differ in their keys. Set dataset.target to a key.")
+    return _from_frame(frame, "JSON")
+
+
+def _opened(data: Any) -> Any:
+    """A list of rows or records, or a DataFrame. An object may hold them, or be columns, or be one record."""
+    if isinstance(data, list):
+        return data if any(isinstance(row, list | dict) for row in data) else [data]
+    if {"columns", "data"} <= data.keys():
+        return [dict(zip(data["columns"], row, strict=True)) for row in data["data"]]
+    lists = [each for each in data.values() if isinstance(each, list) and each]
+    if held := [each for each in lists if isinstance(each[0], list | dict)]:
+        (rows,) = held
+        return rows
+    if not all(isinstance(each, list | dict) for each in data.values()):
+        return [data]
+    frame = pd.DataFrame(data, dtype=object)
+    is_by_row = all(map(str.isdigit, data)) or len(data) > len(frame)
+    return list(data.values()) if is_by_row and not all(str(key).isdigit() for key in frame.index) else frame
+
+
+def read_arff(text: str, config: TableSettings, expected: Expectation) -> Table:
+    import arff
+
+    # The library has no dates, and would cut the fraction off a number that is declared an integer.
+    text = re.sub(r"""(?im)^(\s*@attribute\s+('.*?'|".*?"|\S+)\s+)(date|integer)\b.*""", r"\1string", text)
+    try:
+        content = arff.loads(text)
+    except (arff.ArffException, ValueError) as error:
+        raise InputError(f"its ARFF cannot be read: {str(error).rstrip('.'):.200}. Mend it.") from None
+    types = dict(content["attributes"])
+    nominal = [" ".join(name.split()) for name, kind in types.items() if isinstance(kind, list)]
+    frame = pd.DataFrame(content["data"], columns=list(types), dtype=object)
+    return replace(_from_frame(frame, "ARFF"), nominal=nominal)
+
+
+def read_libsvm(text: str, config: TableSettings, expected: Expectation) -> Table:
+    """The label comes first. A feature that a row omits is zero, even if every row of a new file omits it."""
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        file = io.BytesIO(text.encode())
+        values, labels, queries = load_svmlight_file(file, zero_based=True, query_id=True)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"it is not libsvm with one label to a row: {error!s:.200}. Mend it.") from None
+    known = {int(name.split()[1]) for name in expected.names if re.fullmatch(r"feature \d{1,9}", name)}
+    indices = sorted({*np.unique(values.indices).tolist(), *(known if expected.cautious else ())})
+    check_size(len(labels), len(indices) + 1)
+    values.resize(len(labels), indices[-1] + 1 if indices else 1)
+    dense = values[:, indices].toarray(order="F")
+    columns = {"label": labels} | ({"query id": queries} if len(queries) == len(labels) else {})
+    columns |= {f"feature {index}": column for index, column in zip(indices, dense.T, strict=True)}
+    return replace(from_arrow(pa.table(columns), "libsvm"), target_is_first=True)

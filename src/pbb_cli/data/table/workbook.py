@@ -1,0 +1,77 @@
+"""Reads one sheet of an .xlsx or .xls workbook."""
+
+import io
+import re
+import warnings
+from dataclasses import replace
+from typing import IO
+from zipfile import ZipFile
+
+import openpyxl
+import pandas as pd
+
+from pbb_cli.data.table.cells import UNCOMPUTED
+from pbb_cli.data.table.layout import HEAD_ROWS, Expectation
+from pbb_cli.data.table.table import Table, from_grid, list_some
+from pbb_cli.errors import InputError
+from pbb_cli.settings.tables import TableSettings
+
+_MAX_BYTES = 4 << 30
+_TO_COMPUTE = "To use it, open the workbook in a spreadsheet and save it."
+
+
+def read_workbook(file: IO[bytes], config: TableSettings, expected: Expectation, *, is_old: bool) -> Table:
+    if not is_old and sum(member.file_size for member in ZipFile(file).infolist()) > _MAX_BYTES:
+        raise InputError(f"it unpacks to over {_MAX_BYTES >> 30} GiB. Save it as CSV.")
+    engine, options = ("xlrd", {"logfile": io.StringIO()}) if is_old else ("openpyxl", {})
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            book = pd.ExcelFile(file, engine=engine, engine_kwargs=options)
+            sheets = book.parse(None, header=None, dtype=object, na_filter=False)
+        except MemoryError:
+            raise
+        except Exception:  # a damaged workbook can make either library raise nearly anything
+            raise InputError("it is no whole workbook, or has a password. Save it again as .xlsx.") from None
+        if (name := config.sheet or _choose(sheets, config, expected)) not in sheets:
+            raise InputError(f"it has no sheet {name}. Set dataset.sheet to one of {list_some(sheets)}.")
+        marked = [] if is_old or config.reads_as_format1 else _mark_formulas(file, book, name, sheets[name])
+    others, doubts = list_some([title for title in sheets if title != name and sheets[title].size]), []
+    if others and not config.sheet:
+        doubts.append(f"The sheet {name} was read, and not {others}. To read another, set dataset.sheet.")
+    if marked:
+        doubts.append(f"No value is stored for the formula in {list_some(marked, 3)}. {_TO_COMPUTE}")
+    where = f"sheet {name} of {len(sheets)}" if len(sheets) > 1 else f"sheet {name}"
+    return replace(from_grid(sheets[name], where, config, expected), warnings=doubts)
+
+
+def _choose(sheets: dict[str, pd.DataFrame], config: TableSettings, expected: Expectation) -> str:
+    """The first whose header has the most of the expected names or, if none has any, the largest."""
+
+    def count_names(title: str) -> int:
+        try:
+            head = from_grid(sheets[title].head(HEAD_ROWS + (config.skip_rows or 0)), title, config, expected)
+        except InputError:
+            return 0
+        return sum(head.find(name) is not None for name in expected.names) if head.has_header else 0
+
+    if not config.reads_as_format1 and count_names(best := max(sheets, key=count_names)):
+        return best
+    return max(sheets, key=lambda title: sheets[title].size)
+
+
+def _mark_formulas(file: IO[bytes], book: pd.ExcelFile, name: str, sheet: pd.DataFrame) -> list[str]:
+    """Marks and names the formulas that were never computed. The programs that write such store nothing, or 0."""
+    archive = ZipFile(file)
+    parts = b"".join(archive.read(part) for part in archive.namelist() if re.search("sheet|workbook", part))
+    if not re.search(rb"<(\w+:)?f[ >]", parts):
+        return []
+    written = openpyxl.load_workbook(file, read_only=True)[name]
+    written.reset_dimensions()
+    rows = zip(written.iter_rows(), book.book[name].iter_rows(), strict=True)
+    stored = [value for pair in rows for cell, value in zip(*pair, strict=True) if cell.data_type == "f"]
+    if b"fullCalcOnLoad" not in parts or any(cell.value != 0 for cell in stored):
+        stored = [cell for cell in stored if cell.value is None and cell.data_type != "str"]
+    for cell in stored:
+        if cell.row <= sheet.shape[0] and cell.column <= sheet.shape[1]:
+            sheet.iloc[cell.row - 1, cell.column - 1] = UNCOMPUTED
+    return [cell.coordinate for cell in stored]

@@ -1,0 +1,233 @@
+"""Each kind of file gives the rows that it holds, or is refused by name."""
+
+import io
+import json
+import pickle
+import re
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from support import CASES, assert_refused, columns_of, read_table_split, succeed, zipped
+
+from pbb_cli.data.split import shuffled_rows
+from pbb_cli.errors import InputError
+
+PARTS = pd.read_csv(CASES / "header_ends_in_comma.csv", usecols=range(3))
+
+
+def case(name, *overrides):
+    return read_table_split((CASES / name).read_bytes(), *overrides)
+
+
+def kinds(split):
+    return {name: column.kind for name, column in columns_of(split).items()}
+
+
+def in_order(split):
+    """The inputs, in the file's order."""
+    return split.train.inputs.numpy()[np.argsort(shuffled_rows(len(split.train), 0, "split"))]
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def rows_of(frame):
+    return [list(frame.columns), *frame.to_numpy().tolist()]
+
+
+@pytest.mark.parametrize("name", ["header_ends_in_comma.csv", "rows.arff"])
+def test_a_file_gives_its_120_rows_under_their_names(name):
+    split = case(name, "dataset.target=ok")
+    assert kinds(split) == {"width": "number", "tilt": "number", "ok": "target"}
+    np.testing.assert_allclose(in_order(split), PARTS[["width", "tilt"]], rtol=1e-6)
+
+
+def test_json_lines_are_records():
+    split = case("rows.jsonl", "dataset.target=ok")
+    assert kinds(split) == {"width": "number", "tilt": "number", "zone": "category", "ok": "target"}
+    assert (len(split.train), split.schema.classes) == (200, ("no", "yes"))
+
+
+def test_records_that_are_nested_or_differ_need_a_target_and_are_matched_by_key():
+    records = [{"size": {"width": row.width}, "ok": row.ok, "tilt": row.tilt} for row in PARTS.itertuples()]
+    del records[0]["tilt"]
+    with pytest.raises(InputError, match=r"Set dataset\.target"):
+        read_table_split(json.dumps(records))
+    split = read_table_split(json.dumps(records), "dataset.target=ok")
+    found = pd.DataFrame(in_order(split), columns=[column.name for column in split.schema.table.features])
+    np.testing.assert_allclose(found[["size.width", "tilt"]][1:], PARTS[["width", "tilt"]][1:], rtol=1e-6)
+    assert np.isnan(found.tilt[0])
+
+
+@pytest.mark.parametrize("overrides", [[], ["dataset.target=1"]])
+def test_libsvm_has_its_label_first(overrides):
+    split = case("libsvm.txt", *overrides)
+    assert list(kinds(split).values()) == ["target", "number", "number", "number"]
+    np.testing.assert_allclose(in_order(split)[:, :2], PARTS[["width", "tilt"]], rtol=1e-6)
+
+
+def test_a_feature_that_new_libsvm_rows_omit_is_zero(pbb, train):
+    folder = train("dataset=table", f"dataset.path={CASES / 'libsvm.txt'}")["folder"]
+    Path("sparse.txt").write_text("# new rows\n0\n0 2:0.5 9:1\n")
+    Path("dense.csv").write_text("feature 1,feature 2,feature 3\n0,0,0\n0,0.5,0\n")
+    sparse, dense = (
+        succeed(pbb, "predict", folder, name, "--seed=0") for name in ("sparse.txt", "dense.csv")
+    )
+    assert sparse.out == dense.out
+
+
+def test_rows_of_one_libsvm_query_are_noticed():
+    content = "".join(f"{index % 2} qid:{index // 4} 1:{index % 7}.5\n" for index in range(200))
+    assert "query id looks like an id" in read_table_split(content).caveats.warnings[0]
+
+
+def test_arff_keeps_its_declared_types_and_its_quoted_and_sparse_rows():
+    head = (
+        "% Parts\n@RELATION parts\n@attribute 'made on' date \"yyyy-MM-dd\"\n@attribute grade {1,2,3}\n"
+        "@attribute holes integer\n@attribute ok {'no, never',yes}\n@data\n"
+    )
+    rows = "".join(f"2024-03-{day % 28 + 1:02},{day % 3 + 1},{day % 5}.5,'no, never'\n" for day in range(40))
+    split = read_table_split(head + rows + "{0 2024-03-01,2 7,3 yes}\n?,?,?,yes\n" * 10)
+    assert kinds(split) == {"made on": "date", "grade": "category", "holes": "number", "ok": "target"}
+    assert split.schema.classes == ("no, never", "yes")
+    np.testing.assert_equal(in_order(split)[39:42, 2], [4.5, 7, np.nan])
+
+
+def test_an_old_workbook_and_a_zipped_one_give_what_the_new_one_does():
+    expected = case("dates.xlsx").train_sha256
+    assert case("dates.xls").train_sha256 == expected
+    assert read_table_split(zipped({"a.xlsx": (CASES / "dates.xlsx").read_bytes()})).train_sha256 == expected
+
+
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [
+        ("cp1252", ["Málaga", "Coruña", "Århus"]),
+        ("cp1251", ["Москва", "Казань", "Тверь"]),
+        ("cp932", ["東京", "大阪", "さいたま"]),
+        ("utf-32", ["Łódź", "東京", "Köln"]),
+    ],
+)
+def test_the_encoding_is_found(encoding, towns):
+    split = read_table_split(PARTS.assign(tilt=towns * 40).to_csv(index=False).encode(encoding))
+    assert set(columns_of(split)["tilt"].categories) == {town.lower() for town in towns}
+
+
+def test_one_accent_far_down_a_file_decides_its_encoding():
+    content = "a,ok\n" + f"{'x' * 4000},no\nz,yes\n" * 60 + "z,sí\n"
+    for encoding in ("utf-8", "cp1252"):
+        split = read_table_split(content.encode(encoding), "dataset.classes=[no,yes,'sí']")
+        assert split.train.labels.max() == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("<?xml version='1.0'?>\n<rows>\n" + "<row a='1' ok='no'/>\n" * 50, "XML or HTML"),
+        (PARTS.to_html(), "XML or HTML"),
+        ("- a: 1\n  ok: no\n" * 50, "YAML"),
+        ("-- A dump\n" + "INSERT INTO parts VALUES (1,2,'no');\n" * 50, "SQL"),
+        ("\\begin{tabular}{ll}\n" + "1 & no \\\\\n" * 50, "LaTeX"),
+        ("version https://git-lfs.example/spec/v1\nsize 12\n", "Git LFS pointer"),
+        (b"SQLite format 3\0" + bytes(100), "sqlite3"),
+        (b"%PDF-1.4\n1 0 obj\n", "pdf"),
+        (pickle.dumps(PARTS), "t.dat is not text"),
+        (zipped({"mimetype": "", "content.xml": ""}), "is not read as a table"),
+        (zipped({"train.csv": "a", "test.csv": "b"}), "it holds train.csv, test.csv"),
+        (b"\xd0\xcf\x11\xe0" + bytes(600), "no whole workbook"),
+        ('{"a": 1, "ok": "no"}\n{"a": 2, "ok": }\n', "broken in line 2"),
+        ('{"train": [{"a": 1}], "test": [{"a": 2}]}', "not one table"),
+        ("[[1, 2], [3]]", "not one table"),
+        ("@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,y\n2\n", "ARFF cannot be read.*6"),
+        ("1,2 1:0.5\n" * 50, "one label to a row"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_file_that_is_no_table_is_refused_by_name(content, words):
+    with pytest.raises(InputError, match=words):
+        read_table_split(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PARTS.to_csv(index=False, header=["[width]", "[tilt]", "[ok]"]),
+        PARTS.to_csv(index=False, header=["<WIDTH>", "<TILT>", "<OK>"]),
+        "".join(f"{index % 2},2024-01-{index % 28 + 1:02} 12:30\n" for index in range(120)),
+    ],
+    ids=["brackets", "angles", "times"],
+)
+def test_separated_text_that_begins_like_another_format_is_not_taken_for_it(content):
+    assert len(read_table_split(content, f"dataset.target={1 if content[0] == '0' else 3}").train) == 120
+
+
+def test_the_row_that_holds_the_targets_name_is_the_header(pbb, train):
+    result = train("dataset=table", f"dataset.path={CASES / 'two_headers.csv'}", "dataset.target=ok")
+    assert [column["name"] for column in result["data"]["form"]["table"]["columns"]] == ["ID", *PARTS]
+    assert (result["data"]["n_train"], result["data"]["left_out"]) == (120, {"title": 1})
+    assert len(succeed(pbb, "predict", result["folder"], CASES / "two_headers.csv").out.splitlines()) == 121
+    assert list(kinds(case("two_headers.csv", "dataset.target=Y")))[1:] == ["X1", "X2", "Y"]
+
+
+def test_a_name_that_two_columns_have_is_refused_with_their_positions(pbb, train):
+    data = ["dataset=table", f"dataset.path={CASES / 'two_columns_named_y.csv'}"]
+    assert_refused(pbb("train", *data, "dataset.target=y"), "columns 1 and 5 are both called y")
+    result = train(*data, "dataset.target=1")
+    assert "\"dataset.drop=['y (5)']\"" in result["warnings"][0]
+    succeed(pbb, "predict", result["folder"], CASES / "two_columns_named_y.csv")
+    assert "both called" not in pbb("check", result["folder"], CASES / "two_columns_named_y.csv").err
+
+
+def test_new_rows_that_have_a_features_name_twice_are_refused(pbb, train):
+    folder = train("dataset=table", f"dataset.path={CASES / 'rows.arff'}")["folder"]
+    Path("new.csv").write_text("width,tilt,width\n50,1,5\n")
+    assert_refused(pbb("predict", folder, "new.csv"), "columns 1 and 3 are both called width")
+
+
+def test_the_first_sheet_that_has_the_target_is_read_and_the_others_are_named():
+    first, later = pd.read_excel(CASES / "scratch_sheet.xlsx", None).items()
+    split = case("scratch_sheet.xlsx", "dataset.target=ok")
+    assert len(split.train) == len(first[1]) < len(later[1])
+    assert f"{first[0]} was read, and not {later[0]}" in split.caveats.warnings[0]
+    assert not case("scratch_sheet.xlsx", f"dataset.sheet={first[0]}").caveats.warnings
+
+
+def test_a_sheet_that_describes_the_columns_is_not_taken_for_the_table():
+    legend = [["column", "meaning"], *([name, f"The part's {name}"] for name in reversed(PARTS.columns))]
+    content = workbook(Legend=legend, Empty=[], Parts=rows_of(PARTS))
+    for overrides in ([], ["dataset.target=ok"]):
+        assert "Parts was read, and not Legend." in read_table_split(content, *overrides).caveats.warnings[0]
+
+
+def with_formulas(stored):
+    """As a program writes them that does not compute them, or that does."""
+    frame = PARTS.assign(tilt=[f"=A{row}*2" for row in range(2, 122)])
+    archive = zipfile.ZipFile(io.BytesIO(workbook(Parts=rows_of(frame))))
+    members = {name: archive.read(name) for name in archive.namelist()}
+    return zipped({name: re.sub(rb"<v ?/>|<v></v>", stored, part) for name, part in members.items()})
+
+
+@pytest.mark.parametrize("stored", [b"<v/>", b"<v>0</v>"])
+def test_a_formula_with_no_stored_value_is_named(stored):
+    split = read_table_split(with_formulas(stored))
+    assert columns_of(split)["tilt"].reason == "formulas with no stored value"
+    assert "formula in B2, B3, B4 and 117 more" in split.caveats.warnings[0]
+    with pytest.raises(InputError, match="column tilt, has formulas"):
+        read_table_split(with_formulas(stored), "dataset.target=tilt")
+
+
+def test_a_formula_that_was_computed_is_its_value():
+    split = read_table_split(with_formulas(b"<v>3</v>"), "dataset.numeric=[tilt]")
+    assert set(in_order(split)[:, 1]) == {3} and "formula" not in "".join(split.caveats.warnings)
