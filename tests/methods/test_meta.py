@@ -23,6 +23,7 @@ from pbb_cli.data.sources.linear_tasks import planted_mean, planted_subspace
 from pbb_cli.data.split import shuffled_rows
 from pbb_cli.loading import load_split
 from pbb_cli.methods.lifelong import ridge
+from pbb_cli.methods.shared.tasks import HyperPosterior
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
 
@@ -131,6 +132,15 @@ def test_v6_h_keeps_its_constant_and_a_vacuous_bound_says_so(pbb, train):
     assert result["certificate"]["zero_one"]["confidence"] == 0.965 and "vacuous" in result["out"]
     assert pbb("verify", result["folder"], "--full").status == pbb("report", result["folder"]).status == 0
     assert_refused(pbb("export", result["folder"]), "prior=from_run")
+
+
+def test_verify_scales_the_number_of_fits_by_its_draws(pbb, train, tmp_path, monkeypatch):
+    folder = train(*save_table(tmp_path / "t.csv", task_table()), "dataset.group=task", *META)["folder"]
+    fits, trial = [], HyperPosterior.trial
+    monkeypatch.setattr(HyperPosterior, "trial", lambda *arguments: fits.append(1) or trial(*arguments))
+    for draws, expected in ((20, 1), (300_000, 10)):  # its bound is vacuous, so 150,000 stand for its own 5
+        fits.clear()
+        assert pbb("verify", folder, f"--draws={draws}").status == 0 and len(fits) == expected
 
 
 def test_v2_a_learnt_hyper_prior_sees_only_tasks_that_are_left_out_of_n(train, tmp_path):

@@ -29,7 +29,10 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_run_and_data("the folder of a run or an export")
     parser.add_argument("--full", action="store_true", help="also train again, and compare the prior")
     parser.add_argument(
-        "--draws", type=int, metavar="N", help="fresh draws for a run; more make the tolerance smaller"
+        "--draws",
+        type=int,
+        metavar="N",
+        help="fresh draws for a run, usually 150000; more make the tolerance smaller",
     )
     add_require_and_json(parser)
     options = parser.parse_intermixed_args(arguments)

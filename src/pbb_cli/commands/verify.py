@@ -28,6 +28,7 @@ from pbb_cli.report.warnings import warnings_about
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.store.advice import command_for
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
 from pbb_cli.store.result import MODEL, Findings
@@ -41,7 +42,8 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     result, verdict = run.result, Verdict()
     run.require_bound()
     if not result.certificate:
-        raise InputError(f"{run.folder.path} has no certificate to check. Run `pbb certify` first.")
+        certify = command_for("certify", run.folder.path, [result.config])
+        raise InputError(f"{run.folder.path} has no certificate to check. Run `{certify}` first.")
     device = devices.resolve_device(run.config.device)
     if not (data := _check_sources(run, device, verdict, progress)):
         return verdict
@@ -141,7 +143,8 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
     config = data.config
     enough = min(max(config.certify.draws, _FEWEST_DRAWS), _MOST_DRAWS)
     certify = replace(config.certify, enabled=True, method="auto", block_size=None, draws=draws or enough)
-    method = config.method.for_verifying(draws=draws, is_vacuous=run.result.main_certificate.value >= 1)
+    effort = draws / _FEWEST_DRAWS if draws else 1.0
+    method = config.method.for_verifying(effort=effort, is_vacuous=run.result.main_certificate.value >= 1)
     config, device = replace(config, certify=certify, method=method), data.split.train.labels.device
     context = RunContext(config, data.split.schema, device, Monitor(progress))
     with tempfile.TemporaryDirectory() as scratch:

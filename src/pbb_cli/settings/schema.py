@@ -61,8 +61,8 @@ class MethodConfig(Section):
             return config.prior.fraction
         return None
 
-    def for_verifying(self, *, draws: int | None, is_vacuous: bool) -> Self:
-        """With enough draws for `pbb verify`, if the method counts its own."""
+    def for_verifying(self, *, effort: float, is_vacuous: bool) -> Self:
+        """With `effort` times the draws that `pbb verify` usually takes, if the method counts its own."""
         return self
 
 

@@ -1,5 +1,6 @@
 """The settings that the methods share which learn a prior from many tasks."""
 
+import math
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -43,5 +44,7 @@ class TaskMethodConfig(MethodConfig):
         le=1,
     )
 
-    def for_verifying(self, *, draws: int | None, is_vacuous: bool) -> Self:
-        return replace(self, draws=draws or max(self.draws, 1 if is_vacuous else _FEWEST_TO_VERIFY))
+    def for_verifying(self, *, effort: float, is_vacuous: bool) -> Self:
+        """A draw here is a whole run of the base learner, so `--draws` cannot be taken as their number."""
+        usual = max(self.draws, 1 if is_vacuous else _FEWEST_TO_VERIFY)
+        return replace(self, draws=math.ceil(effort * usual))
