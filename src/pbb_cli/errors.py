@@ -70,9 +70,11 @@ def hydra_value(value: object) -> str:
         return f"[{','.join(map(hydra_value, value))}]"
     if not isinstance(value, str | PathLike):
         return "null" if value is None else str(value).lower()
-    text = str(value)
-    if _BARE.fullmatch(text):
-        return text
+    return str(value) if _BARE.fullmatch(str(value)) else hydra_quoted(str(value))
+
+
+def hydra_quoted(text: str) -> str:
+    """`text` as one Hydra value, whatever characters it holds."""
     # A backslash is special only before an interpolation, a quote or the end, and there it is doubled.
     text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
     text = re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + found[2].replace("'", "\\'"), text)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from pbb_cli.config import compose, overrides
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, hydra_quoted
 from pbb_cli.store.run_folder import RunFolder
 
 _KILL_SECONDS = 5
@@ -43,19 +43,54 @@ def _leave_signals_to_submitit() -> None:
         signal.signal(warning, signal.SIG_IGN)
 
 
+@contextmanager
+def _holding_ctrl_c() -> Iterator[int]:
+    """A process that is started in here never hears Ctrl-C, so we must end it. Yields the flags to start it with.
+
+    While Python starts or torch loads, it would answer with a traceback.
+    """
+    if sys.platform == "win32":
+        yield subprocess.CREATE_NEW_PROCESS_GROUP
+    else:
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            yield 0
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
+@contextmanager
+def _sparing_joblibs_workers() -> Iterator[None]:
+    """They never hear Ctrl-C. It reaches the sweep through the thread that watches the jobs, and joblib ends them."""
+    if sys.platform != "win32":
+        from multiprocessing import resource_tracker
+
+        from joblib.externals.loky.backend import resource_tracker as lokys_tracker  # type: ignore[import-untyped]
+
+        resource_tracker.ensure_running()  # now, since starting either would let Ctrl-C through again
+        lokys_tracker.ensure_running()
+    with _holding_ctrl_c():
+        yield
+
+
 def run_in_process_of_its_own(
     folder: RunFolder, *, quiet: bool, environment: dict[str, str], preemptible: bool = False
 ) -> None:
-    command = [sys.executable, "-P", "-m", "pbb_cli.cli.job", str(folder.path)]
+    command = [sys.executable, "-P", "-m", "pbb_cli.cli.job", str(folder.path), str(os.getpid())]
     output = subprocess.DEVNULL if quiet else None  # the job's log has the same lines
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=output,
-        stderr=output,
-        env=os.environ | environment,
-        preexec_fn=_leave_signals_to_submitit if preemptible else None,
-    ) as process:
+    with ExitStack() as afterwards:
+        with _holding_ctrl_c() as flags:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | environment,
+                preexec_fn=_leave_signals_to_submitit if preemptible else None,
+                creationflags=flags,
+            )
+            afterwards.callback(process.wait)
+            afterwards.callback(process.kill)  # if we are interrupted first
         status = process.wait()
     if preemptible and status < 0:
         time.sleep(_KILL_SECONDS)  # if Slurm did this, we are next, and must leave no outcome behind
@@ -100,6 +135,10 @@ class _Task:
             return
 
 
+def is_for_launcher(argument: str) -> bool:
+    return overrides.key_of(argument).startswith(("hydra/", "hydra.launcher"))
+
+
 class Launcher:
     """Hydra's launcher as a command line chose it. It is never read from a sweep folder."""
 
@@ -107,6 +146,10 @@ class Launcher:
         self.name = str(composed.hydra.runtime.choices["hydra/launcher"])
         self._settings = composed.hydra.launcher
         self._given = {overrides.key_of(argument) for argument in composed.hydra.overrides.hydra}
+        # As the command line had them, for when the sweep is resumed.
+        self.arguments = [str(each) for each in composed.hydra.overrides.hydra if is_for_launcher(each)]
+        if not self.is_serial and "hydra/launcher" not in self._given:  # a preset chose it
+            self.arguments.insert(0, f"hydra/launcher={self.name}")
         if self.name == "joblib" and self._settings.n_jobs == 0:
             raise InputError("hydra.launcher.n_jobs=0 would run nothing. Use 1 or more.")
 
@@ -128,12 +171,14 @@ class Launcher:
             wants_gpus = any(folder.read_settings()["device"] != "cpu" for folder in folders)
             threads = self._share_out(config.hydra.launcher, total, wants_gpus=wants_gpus)
             task = _Task(sweep, threads, self._environment() if wants_gpus else {})
-            scratch = overrides.quote(str(sweep / ".launcher"))
+            scratch = hydra_quoted(str(sweep / ".launcher"))
             config.hydra.sweep.dir = str(sweep / ".launcher")
             context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
             launcher = Plugins.instance().instantiate_launcher(context, task, config)
             jobs = [[f"+job_number={folder.path.name}", f"hydra.sweep.dir={scratch}"] for folder in folders]
-            launcher.launch(jobs, initial_job_idx=0)
+            has_workers = self.name == "joblib" and config.hydra.launcher.n_jobs > 1
+            with _sparing_joblibs_workers() if has_workers else nullcontext():
+                launcher.launch(jobs, initial_job_idx=0)
 
     def _environment(self) -> dict[str, str]:
         """Submitit's local mode hides every GPU unless it is told how many to show. Our jobs take them in turn."""

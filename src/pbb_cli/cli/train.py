@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import add_require_and_json, as_overrides
 from pbb_cli.config import compose, explain
 from pbb_cli.settings.keys import Key, all_keys
@@ -64,7 +65,10 @@ def main(arguments: Sequence[str]) -> int:
         return 0
 
     overrides = [*options.overrides, *as_overrides(options.require)]
-    plan = compose.plan(overrides, sweep=options.multirun, config_dir=options.config_dir)
+    with showing_progress() as progress:
+        plan = compose.plan(
+            overrides, sweep=options.multirun, config_dir=options.config_dir, progress=progress
+        )
     for warning in plan.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     if options.cfg:

@@ -23,9 +23,9 @@ def amend(values: dict[str, Any], arguments: Sequence[str], *, allowed: Sequence
             )
         if override.is_sweep_override() or override.is_delete():
             raise InputError(f"Give {key} one value.")
-        value = override.value()
+        value = overrides.unescaped(override.value())
         if key in overrides.PATH_KEYS and isinstance(value, str):
-            value = overrides.absolute(value.replace("\\${", "${"))
+            value = overrides.absolute(value)
         *sections, name = key.split(".")
         functools.reduce(dict.__getitem__, sections, values)[name] = value
     return values

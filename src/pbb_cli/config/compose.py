@@ -1,30 +1,35 @@
 """Composes `conf/` and a command line into validated configs, through Hydra."""
 
+import functools
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
-from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
-from yaml import YAMLError
 
 from pbb_cli.config import overrides
 from pbb_cli.config.inherit import inherit_settings
-from pbb_cli.errors import InputError
+from pbb_cli.config.quick import HYDRA_ERRORS, QuickComposer
+from pbb_cli.errors import InputError, hydra_quoted
+from pbb_cli.runtime.monitor import Progress, counting
 from pbb_cli.settings.keys import all_keys, ignored_by
 from pbb_cli.settings.own import GROUPS
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.validate import unknown_key, validate
+from pbb_cli.settings.validate import flatten, unknown_key, validate
+
+log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/ inside the package; a checkout has it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
+_MANY_JOBS = 50  # fewer are checked in a moment
 _RENAMED = ("optimizer", "distribution")  # groups that may be chosen by their `name` key alone
 
 
@@ -74,27 +79,43 @@ def compose(arguments: Sequence[str]) -> DictConfig:
     """Hydra's composition, its own `hydra` node included. Call it inside `hydra_context`."""
     try:
         composed = hydra.compose("config", list(arguments), return_hydra_config=True)
-        if plain := _plain_optimizer(composed, arguments):
+        select = functools.partial(OmegaConf.select, composed)
+        if plain := _plain_optimizer(composed.hydra.runtime.choices, select, arguments):
             return hydra.compose("config", [*arguments, f"optimizer={plain}"], return_hydra_config=True)
         return composed
-    except (HydraException, MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
+    except HYDRA_ERRORS as error:
         raise InputError(_explain(error, arguments)) from None
 
 
-def _plain_optimizer(composed: DictConfig, arguments: Sequence[str]) -> str | None:
+def _values_of_job(quick: QuickComposer, arguments: Sequence[str]) -> dict[str, Any]:
+    """The same as `_values(compose(arguments))`, and far sooner."""
+    found = quick.compose(arguments)
+    if found and (plain := _plain_optimizer(found.choices, flatten(found.values).get, arguments)):
+        found = quick.compose([*arguments, f"optimizer={plain}"])
+    return found.values if found else _values(compose(arguments))
+
+
+def _plain_optimizer(
+    choices: Mapping[str, str | None], select: Callable[[str], Any], arguments: Sequence[str]
+) -> str | None:
     """A data-free prior brings `optimizer=damped`. That default gives way to settings that it cannot work with."""
-    choices = composed.hydra.runtime.choices
     if choices.get("optimizer") != "damped" or "optimizer" in map(overrides.key_of, arguments):
         return None
-    is_renamed = any(OmegaConf.select(composed, f"{group}.name") != choices.get(group) for group in _RENAMED)
-    if not is_renamed and OmegaConf.select(composed, "train.relative"):
+    is_renamed = any(select(f"{group}.name") != choices.get(group) for group in _RENAMED)
+    if not is_renamed and select("train.relative"):
         return None
     return "adam" if choices.get("dataset") == "table" else "sgd"
 
 
-def plan(arguments: Sequence[str], *, sweep: bool = False, config_dir: Path | None = None) -> Plan:
+def plan(
+    arguments: Sequence[str],
+    *,
+    sweep: bool = False,
+    config_dir: Path | None = None,
+    progress: Progress | None = None,
+) -> Plan:
     """Every job that a command line asks for. All are validated before any of them starts."""
-    arguments = [_without_needless_refusal(overrides.protect_path(argument)) for argument in arguments]
+    arguments = [_without_needless_refusal(overrides.protect_path(each, sweep=sweep)) for each in arguments]
     given = tuple(overrides.key_of(argument) for argument in arguments)
     swept = [argument for argument in arguments if overrides.parse(argument).is_sweep_override()]
     if swept and not sweep:
@@ -104,18 +125,24 @@ def plan(arguments: Sequence[str], *, sweep: bool = False, config_dir: Path | No
     with hydra_context():
         base = compose([argument for argument in arguments if argument not in swept])
         if not sweep:
-            return Plan((Job(_to_config(base, arguments)),), _folder(base, "run"), base, given)
+            return Plan((Job(_to_config(_values(base), arguments)),), _folder(base, "run"), base, given)
         preset = base.hydra.sweeper.get("params") or {}
         axes = [f"{key}={values}" for key, values in preset.items() if key not in given]
         arguments = [*map(_without_needless_refusal, axes), *arguments]
-        jobs = tuple(
-            Job(
-                _to_config(compose(job), job),
-                tuple(argument.removeprefix("++") for argument in job if argument not in arguments),
-            )
-            for job in overrides.expand(arguments)
-        )
+        jobs = _jobs(arguments, QuickComposer(base), progress or Progress())
         return Plan(jobs, _folder(base, "sweep") or _folder(base, "run"), base, given)
+
+
+def _jobs(arguments: Sequence[str], quick: QuickComposer, progress: Progress) -> tuple[Job, ...]:
+    jobs, expanded = [], overrides.expand(arguments)
+    if len(expanded) >= _MANY_JOBS:
+        log.info("Checking the settings of %s jobs", f"{len(expanded):,}")
+    with counting("checking", len(expanded), progress) as count:
+        for own in expanded:
+            swept = tuple(argument.removeprefix("++") for argument in own if argument not in arguments)
+            jobs.append(Job(_to_config(_values_of_job(quick, own), own), swept))
+            count()
+    return tuple(jobs)
 
 
 def _without_needless_refusal(argument: str) -> str:
@@ -133,7 +160,7 @@ def _search_path(config_dir: Path) -> str:
     for file in sorted(config_dir.rglob("*.yaml")):
         if (CONF / file.relative_to(config_dir)).exists() and config_dir.resolve() != CONF:
             raise InputError(f"{file} has the name of a built-in config, which would hide it. Rename it.")
-    return f"hydra.searchpath=[{overrides.quote(f'file://{config_dir.resolve()}')}]"
+    return f"hydra.searchpath=[{hydra_quoted(f'file://{config_dir.resolve()}')}]"
 
 
 def _folder(composed: DictConfig, kind: str) -> Path | None:
@@ -144,14 +171,17 @@ def _folder(composed: DictConfig, kind: str) -> Path | None:
     return Path(overrides.absolute(str(folder))) if folder else None
 
 
-def _to_config(composed: DictConfig, arguments: Sequence[str]) -> Config:
+def _values(composed: DictConfig) -> dict[str, Any]:
     job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     try:
-        values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+        return cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} has no value. Add {error.full_key}=… to the command.") from None
     except OmegaConfBaseException as error:
         raise InputError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def _to_config(values: dict[str, Any], arguments: Sequence[str]) -> Config:
     dataset = values.get("dataset")
     for key in ("root", "path", "test_path"):
         if isinstance(dataset, dict) and isinstance(dataset.get(key), str):

@@ -1,16 +1,18 @@
 """Reading `key=value` arguments in Hydra's grammar."""
 
+import functools
 import itertools
+import os
 import re
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, hydra_quoted
 
 PATH_KEYS = (
     "dataset.root",
@@ -20,6 +22,7 @@ PATH_KEYS = (
     "hydra.run.dir",
     "hydra.sweep.dir",
 )
+_CODE_KEYS = ("architecture.target", "objective.target", "certify.target")
 # Names and marks, which may hold any character too.
 _TEXT_KEYS = (
     "dataset.target",
@@ -30,32 +33,41 @@ _TEXT_KEYS = (
     "certify.positive",
     "dataset.separator",
     "dataset.sheet",
-    "architecture.target",
-    "objective.target",
-    "certify.target",
     "architecture.weights",
+    *_CODE_KEYS,
 )
+_NEVER_SWEPT = ("dataset.root", "hydra.run.dir", "hydra.sweep.dir")  # folders that need not exist yet
+_COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Price, net" or "size (w,h)"
 MAX_JOBS = 10_000
 
 
-def quote(text: str) -> str:
-    """`text` as one Hydra value, whatever characters it holds."""
-    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
-
-
-def protect_path(argument: str) -> str:
+def protect_path(argument: str, *, sweep: bool = False) -> str:
     """Quotes a path or a name, which may hold `=`, `(`, a comma or any letter. Other arguments pass unchanged."""
     key, equals, value = argument.partition("=")
-    if (
-        not equals
-        or key.lstrip("+") not in (*PATH_KEYS, *_TEXT_KEYS)
-        or value == "null"
-        or value[:1] in ("'", '"')
-    ):
+    name = key.lstrip("+")
+    if not equals or name not in (*PATH_KEYS, *_TEXT_KEYS) or value[:1] in ("'", '"'):
         return argument
     if not value:
         raise InputError(f"{key} is empty. Give it a value.")
-    return f"{key}={quote(value)}"
+    values = _swept_values(name, value) if sweep else [value]
+    return f"{key}={','.join(each if each == 'null' else hydra_quoted(each) for each in values)}"
+
+
+def _swept_values(key: str, text: str) -> list[str]:
+    """In a sweep, a comma parts two values unless it is plainly a part of one."""
+    values = _COMMA_BETWEEN_VALUES.split(text)
+    if key in _NEVER_SWEPT or not all(values):
+        return [text]
+    file = text.rpartition(":")[0] if key in _CODE_KEYS else text
+    names_a_file = key in (*PATH_KEYS, *_CODE_KEYS, "architecture.weights")
+    return [text] if names_a_file and file and os.path.exists(absolute(file)) else values  # noqa: PTH110
+
+
+def unescaped(value: Any) -> Any:
+    """A parsed value as it was before `hydra_quoted`, for where OmegaConf does not get to read it."""
+    if isinstance(value, list):
+        return list(map(unescaped, value))
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
 
 
 def spell(key: str, value: object) -> str:
@@ -64,8 +76,8 @@ def spell(key: str, value: object) -> str:
     def written(item: object) -> str:
         if isinstance(item, list | tuple):
             return f"[{','.join(map(written, item))}]"
-        if isinstance(item, str | PathLike):
-            return quote(str(item))
+        if isinstance(item, str | os.PathLike):
+            return hydra_quoted(str(item))
         return "null" if item is None else str(item)
 
     return f"{key}={written(value)}"
@@ -79,6 +91,7 @@ def absolute(path: str) -> str:
         return str(Path(path).absolute())
 
 
+@functools.lru_cache(maxsize=MAX_JOBS)
 def parse(argument: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([argument])[0]

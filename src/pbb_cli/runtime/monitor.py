@@ -1,5 +1,7 @@
 """What a long computation needs from its surroundings: a progress display and a place for checkpoints."""
 
+import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -7,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 2.0
 
 
 class Progress:
@@ -16,6 +22,23 @@ class Progress:
     def task(self, description: str) -> Iterator[Callable[[float], None]]:
         """Yields a function to call with the share of the task that is done."""
         yield lambda share: None
+
+
+@contextmanager
+def counting(description: str, total: int, progress: Progress) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each item. It moves a bar, and now and then writes a line for a log."""
+    done, logged = 0, time.monotonic()
+
+    def count() -> None:
+        nonlocal done, logged
+        done += 1
+        show(done / total)
+        if time.monotonic() - logged >= _SECONDS_BETWEEN_LINES:
+            log.info("%s: %s of %s", description, f"{done:,}", f"{total:,}")
+            logged = time.monotonic()
+
+    with progress.task(description) as show:
+        yield count
 
 
 @dataclass(frozen=True)
