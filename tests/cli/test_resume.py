@@ -3,6 +3,7 @@ import itertools
 import os
 import random
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -119,6 +120,60 @@ def test_a_moved_run_resumes_and_a_finished_one_is_left_alone(pbb, interrupted, 
     before = (moved / "result.json").read_bytes()
     assert "Risk certificate" in pbb("resume", moved).out
     assert (moved / "result.json").read_bytes() == before
+
+
+def test_data_that_moved_with_the_run_is_found_and_must_be_the_same(pbb, interrupted, tmp_path):
+    (home := tmp_path / "new home").mkdir()
+    moved = interrupted.rename(home / "run")
+    save_arrays(home / "blobs.npz", *blobs(400, seed=5))
+    original = (tmp_path / "blobs.npz").rename(tmp_path / "aside.npz")
+    assert_refused(pbb("resume", moved), "have changed")
+    original.replace(home / "blobs.npz")
+    outcome = pbb("resume", moved)
+    assert outcome.status == 0 and f"{home / 'blobs.npz'} is read in its place" in outcome.err
+
+
+def test_a_sweep_finds_its_data_too_unless_two_files_share_a_name(pbb, tmp_path, in_process):
+    (home := tmp_path / "home").mkdir()
+    paths = "dataset.path=old/own.npz,a/same.npz,b/same.npz"
+    assert pbb("train", "-m", *TINY, "dataset=arrays", paths, "hydra.sweep.dir=home/s").status == 1
+    for name in ("own.npz", "same.npz"):
+        save_arrays(home / name, *blobs(400))
+    assert pbb("resume", "home/s").status == 1
+    assert [file.parent.name for file in home.glob("s/*/result.json")] == ["0"]
+
+
+def test_a_certify_that_is_cut_short_at_any_write_resumes_without_training(
+    pbb, train, data, tmp_path, monkeypatch
+):
+    source = train(*data)
+    for number in (1, 2, 3):  # the history, the fingerprints and the weights
+        with monkeypatch.context() as patch:
+            fail_at_write(patch, number, KeyboardInterrupt())
+            assert pbb("certify", source["folder"], f"hydra.run.dir=cut{number}").status == 130
+        assert not (tmp_path / f"cut{number}" / "weights.safetensors").exists()
+    shutil.copytree("cut3", "orphan")
+    for name in ("cut1", "cut2", "cut3"):
+        outcome = pbb("resume", name, "dataset.root=.")
+        assert outcome.status == 0 and " epoch " not in outcome.err
+        assert outcome_of(read_result(tmp_path / name)) == outcome_of(source)
+    shutil.rmtree(source["folder"])
+    train(*data, "seed=1")["folder"].rename(source["folder"])
+    assert_refused(pbb("resume", "orphan"), "no longer there")
+
+
+def test_an_export_that_is_killed_at_any_write_leaves_nothing_in_the_next(pbb, train, data, monkeypatch):
+    folder = train(*data)["folder"]
+    for number in itertools.count():
+        shutil.rmtree(folder / "export", ignore_errors=True)
+        with monkeypatch.context() as patch:
+            fail_at_write(patch, number, KeyboardInterrupt())
+            patch.setattr(os, "unlink", lambda *_, **__: None)  # a killed process tidies nothing
+            if pbb("export", folder).status == 0:
+                break
+        assert list(folder.rglob("*.part"))
+        assert pbb("export", folder).status == 0 and not list(folder.rglob("*.part"))
+    assert number > 5
 
 
 def test_a_mistyped_path_does_not_replace_the_stored_one(pbb, interrupted):

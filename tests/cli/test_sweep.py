@@ -2,14 +2,18 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import hydra
 import pytest
 from support import PBB, TINY, assert_refused, read_result, run_process
 
 from pbb_cli.cli import launch
+from pbb_cli.config import compose
 from pbb_cli.config.compose import plan
+from pbb_cli.errors import InputError
 
 
 def priors_trained(folder):
@@ -79,6 +83,120 @@ def test_a_bad_job_is_refused_before_any_starts(pbb, data, tmp_path):
     assert_refused(pbb("train", "-m", *data, "seed=range(0,1000000)"), "10,000 jobs")
     assert_refused(pbb("train", "-m", *data, "hydra/launcher=ray"), "not installed")
     assert not (tmp_path / "runs").exists()
+
+
+OWN_PRESET = """\
+# @package _global_
+defaults:
+  - override /prior: random
+  - override /hydra/launcher: joblib
+  - _self_
+train:
+  epochs: ${seed}
+  batch_size: ???
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["prior=random,learnt", "train.relative=false,true", "objective=bbb"],
+        ["dataset=table", "dataset.path=t.csv", "method=svm,erm", "architecture.widths=[3,4]"],
+        ["experiment=own,mnist_datafree", "seed=7,8"],
+        ["method=assess", "dataset.path=t.csv", "dataset.score=s", "certify.positive=a,b"],
+        ["prior={epochs:2},{lr:0.5}"],
+        ["~prior.erase", "train.epochs=${seed}", "seed=3,4"],
+    ],
+)
+def test_a_job_has_the_settings_that_hydra_gives_it_alone(tmp_path, arguments):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "own.yaml").write_text(OWN_PRESET)
+    jobs = plan(arguments, sweep=True, config_dir=tmp_path).jobs
+    assert len({job.config for job in jobs}) > 1
+    for job in jobs:
+        swept = {argument.partition("=")[0] for argument in job.swept}
+        fixed = [argument for argument in arguments if argument.partition("=")[0] not in swept]
+        assert job.config == plan([*fixed, *job.swept], config_dir=tmp_path).jobs[0].config
+
+
+def test_a_sweep_announces_its_checks_and_asks_hydra_only_once(pbb, monkeypatch):
+    calls, real = [], hydra.compose
+    monkeypatch.setattr(compose.hydra, "compose", lambda *a, **k: calls.append(a) or real(*a, **k))
+    outcome = pbb("train", "-m", "objective=quad,bbb", "prior=random,learnt", "seed=range(0,15)", "--cfg=job")
+    assert outcome.err.startswith("Checking the settings of 60 jobs") and len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("swept", "words"),
+    [
+        ("objective=quad,qaud", "objective=qaud does not exist"),
+        ("prior.epoks=1,2", "Did you mean prior.epochs"),
+        ("dataset=digits,table", "dataset.path has no value"),
+        ("seed=1,${nothing}", "Cannot resolve seed"),
+    ],
+)
+def test_a_mistake_in_a_later_job_is_explained(swept, words):
+    with pytest.raises(InputError, match=words):
+        plan([swept], sweep=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "expected"),
+    [
+        ("architecture.target", "m.py:a,m.py:b", ["m.py:a", "m.py:b"]),
+        ("architecture.target", "a,b.py:make", ["a,b.py:make"]),
+        ("dataset.path", "one (1).csv,é.csv", ["one (1).csv", "é.csv"]),
+        ("dataset.path", "a,b.csv", ["a,b.csv"]),
+        ("dataset.group", "null,Price, net,size (w,h)", [None, "Price, net", "size (w,h)"]),
+        ("dataset.group", "'a,b'", ["a,b"]),
+        ("dataset.separator", ",", [","]),
+    ],
+)
+def test_paths_and_names_can_be_swept_and_may_hold_commas(tmp_path, key, text, expected):
+    for name in ("a,b.py", "a,b.csv"):
+        (tmp_path / name).touch()
+    fixed = ["dataset=table", "dataset.path=t.csv", "architecture=custom", "architecture.target=m:f"]
+    section, name = key.split(".")
+    found = [
+        getattr(getattr(job.config, section), name)
+        for job in plan([*fixed, f"{key}={text}"], sweep=True).jobs
+    ]
+    assert [value and value.removeprefix(f"{tmp_path}{os.sep}") for value in found] == expected
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal to a group of processes")
+@pytest.mark.parametrize("launcher", [[], ["hydra/launcher=joblib"]], ids=["serial", "joblib"])
+def test_ctrl_c_while_a_job_starts_gives_only_the_command_to_resume(data, tmp_path, launcher):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import pathlib, sys, time\n"
+        "if {'pbb_cli.cli.job', '--process-name'} & set(sys.orig_argv):  # a job, or a worker of joblib's\n"
+        "    pathlib.Path('starting').touch()\n"
+        "    time.sleep(60)\n"
+    )
+    with subprocess.Popen(
+        [*PBB, "train", "-m", *data, "seed=0,1", "hydra.sweep.dir=my sweep", *launcher],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])},
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background test ignores it
+    ) as process:
+        while process.poll() is None and not (tmp_path / "starting").exists():
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGINT)
+        errors = process.communicate(timeout=30)[1]
+    assert process.returncode == 130 and "Traceback" not in errors
+    assert errors.endswith(" ".join(["pbb resume", f'"{tmp_path / "my sweep"}"', *launcher]) + "\n")
+
+
+def test_a_job_is_given_no_pipe_to_wait_on(tmp_path, monkeypatch):
+    """On Windows, a thread that reads one keeps scipy from loading."""
+    interpreter = tmp_path / "python"
+    interpreter.write_text("#!/bin/sh\n[ -p /dev/stdin ] || echo {} > $4/result.json\n")
+    interpreter.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(interpreter))
+    launch.run_in_process_of_its_own(folder := launch.RunFolder(tmp_path), quiet=True, environment={})
+    assert folder.finished
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])

@@ -10,11 +10,9 @@ from pbb_cli.cli.requirements import add_require_and_json, as_overrides
 from pbb_cli.commands.stored import open_run
 from pbb_cli.config.amend import amend
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.settings.schema import WHEREABOUTS
 from pbb_cli.settings.validate import to_plain, validate
-from pbb_cli.store.lineage import add_fingerprints, read_fingerprints
-from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.run_folder import RunFolder, Source
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -41,9 +39,6 @@ def main(arguments: Sequence[str]) -> int:
     wanted, config = values.pop("hydra")["run"]["dir"], validate(values)
     if not config.certify.enabled:
         raise InputError("certify.enabled=false leaves `pbb certify` nothing to do. Remove it.")
-    history = source.folder.read_history()
-    source.folder.require_weights()
-    seen = read_fingerprints(source.folder, source.result.fingerprints_sha256)
     notice = (
         "Each `pbb certify` of these weights is another try. To quote the lowest of several, name them all to "
         "`pbb table --best`."
@@ -53,8 +48,6 @@ def main(arguments: Sequence[str]) -> int:
         file=sys.stderr,
     )
 
-    folder = RunFolder.create(config, None if wanted is None else Path(str(wanted)))
-    folder.write_history(history)
-    add_fingerprints(folder, seen)
-    write_atomically(folder.weights, source.folder.weights.read_bytes())
+    origin = Source(str(source.folder.path.absolute()), source.result.weights_sha256)
+    folder = RunFolder.create(config, None if wanted is None else Path(str(wanted)), origin)
     return complete_and_print(folder, is_new=True, as_json=options.json)

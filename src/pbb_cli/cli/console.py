@@ -80,6 +80,11 @@ def showing_progress() -> Iterator[Progress]:
         yield Bars(console) if sys.stderr.isatty() else Progress()
 
 
+def restore_cursor() -> None:
+    """A job that is ended while it draws a bar leaves the terminal's cursor hidden."""
+    Console(stderr=True).show_cursor()
+
+
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")

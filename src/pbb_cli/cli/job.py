@@ -1,9 +1,10 @@
-"""Runs one run folder to its end. `python -m pbb_cli.cli.job FOLDER` does so for a job of a sweep."""
+"""Runs one run folder to its end. `python -m pbb_cli.cli.job FOLDER PARENT_PID` does so for a job of a sweep."""
 
 import os
-import shlex
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from pbb_cli.cli.console import logging_to, showing_progress
@@ -12,12 +13,16 @@ from pbb_cli.cli.requirements import conclude
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise
+from pbb_cli.store.advice import command_for
 from pbb_cli.store.folders import locked
+from pbb_cli.store.recertification import fetch_weights
 from pbb_cli.store.run_folder import RunFolder
 
+_SECONDS_BETWEEN_LOOKS = 0.05
 
-def interrupted(folder: Path) -> KeyboardInterrupt:
-    return KeyboardInterrupt(f"To continue: pbb resume {shlex.quote(str(folder))}")
+
+def interrupted(command: str) -> KeyboardInterrupt:
+    return KeyboardInterrupt(f"To continue: {command}")
 
 
 def complete(folder: RunFolder) -> None:
@@ -29,6 +34,7 @@ def complete(folder: RunFolder) -> None:
             return
         folder.error.unlink(missing_ok=True)
         try:
+            fetch_weights(folder)
             from pbb_cli.pipeline import execute  # torch takes seconds to import, so config errors come first
 
             execute(folder, progress)
@@ -41,7 +47,7 @@ def complete_and_print(folder: RunFolder, *, is_new: bool, as_json: bool = False
     try:
         complete(folder)
     except KeyboardInterrupt:
-        raise interrupted(folder.path) from None
+        raise interrupted(command_for("resume", folder.path, [folder.read_settings()])) from None
     except InputError:
         if is_new and not folder.checkpoints.exists():
             folder.discard()
@@ -51,18 +57,22 @@ def complete_and_print(folder: RunFolder, *, is_new: bool, as_json: bool = False
     return conclude(Outcome.of_run(folder.path, result), text, as_json=as_json)
 
 
-def _exit_with_parent() -> None:
-    """Standard input is a pipe from the sweep, and it closes when the sweep dies."""
-    os.read(sys.stdin.fileno(), 1)
+def _exit_with_parent(parent: int) -> None:
+    """It must not wait on standard input: on Windows, that would block the loading of scipy's libraries for ever."""
+    if sys.platform == "win32":  # which goes on naming a parent that has died
+        import psutil
+
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+    else:
+        while os.getppid() == parent:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
     os._exit(1)
 
 
 def _run_for_sweep() -> int:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    try:
-        complete(RunFolder(Path(sys.argv[1])))
-    except KeyboardInterrupt:  # the sweep says what to do next
-        return 1
+    threading.Thread(target=_exit_with_parent, args=(int(sys.argv[2]),), daemon=True).start()
+    complete(RunFolder(Path(sys.argv[1])))
     return 0
 
 

@@ -1,15 +1,15 @@
 """Finish an interrupted run or sweep, skipping what is done. A sweep's failed jobs are tried again."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.sweep import resume_sweep
-from pbb_cli.config.amend import amend
+from pbb_cli.config.relocate import relocate
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import WHEREABOUTS
-from pbb_cli.settings.validate import validate
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.user_code import require_consent
@@ -29,18 +29,19 @@ def main(arguments: Sequence[str]) -> int:
 
     path = options.run.absolute()
     if (sweep := SweepFolder(path)).exists:
-        require_consent([job.config for job, _ in sweep.jobs()], path, allowed=options.allow_code)
-        return resume_sweep(sweep, options.overrides)
+        return resume_sweep(sweep, options.overrides, allow_code=options.allow_code)
     folder = RunFolder(path)
     folder.read_config()  # which names any damage
     stored = folder.read_settings()
     require_consent([stored], path, allowed=options.allow_code or folder.finished)
-    validate(moved := amend(stored, options.overrides, allowed=WHEREABOUTS))
+    with nullcontext() if folder.finished else showing_progress():  # a finished run reads no data
+        (moved,) = relocate([stored], options.overrides, path)
     if moved == stored or folder.finished:
         return complete_and_print(folder, is_new=False)
-    folder.write_config(moved)
+    source = folder.read_source()
+    folder.write_config(moved, source)
     try:
         return complete_and_print(folder, is_new=False)
     except InputError:  # a mistyped path must not replace the right one
-        folder.write_config(stored)
+        folder.write_config(stored, source)
         raise

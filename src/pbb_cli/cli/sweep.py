@@ -5,53 +5,67 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from pbb_cli.cli.console import showing_progress
+from pbb_cli.cli.console import restore_cursor, showing_progress
 from pbb_cli.cli.job import interrupted
-from pbb_cli.cli.launch import Launcher, run_in_process_of_its_own
+from pbb_cli.cli.launch import Launcher, is_for_launcher, run_in_process_of_its_own
 from pbb_cli.cli.requirements import print_json
-from pbb_cli.config import compose, overrides
-from pbb_cli.config.amend import amend
+from pbb_cli.config import compose
+from pbb_cli.config.relocate import relocate
 from pbb_cli.report.grid import printable
 from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.tables import render
 from pbb_cli.runtime.atomic import write_atomically
-from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import WHEREABOUTS
-from pbb_cli.settings.validate import to_plain, validate
+from pbb_cli.runtime.monitor import Progress, counting
+from pbb_cli.settings.validate import to_plain
+from pbb_cli.store.advice import command_for
 from pbb_cli.store.collection import collect
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder, SweepJob
+from pbb_cli.user_code import require_consent
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
+_WRITERS = 16
 
 
 def start_sweep(plan: compose.Plan, *, as_json: bool) -> int:
     launcher = Launcher(plan.hydra_config)
-    sweep = SweepFolder.create([SweepJob(job.swept, to_plain(job.config)) for job in plan.jobs], plan.folder)
-    return _complete(sweep, launcher, moved=[], as_json=as_json)
+    jobs = [SweepJob(job.swept, to_plain(job.config)) for job in plan.jobs]
+    sweep = SweepFolder.create(jobs, plan.folder)
+    return _complete(sweep, jobs, launcher, moved=[], as_json=as_json)
 
 
-def resume_sweep(sweep: SweepFolder, arguments: Sequence[str]) -> int:
-    for_hydra = [
-        item for item in arguments if overrides.key_of(item).startswith(("hydra/", "hydra.launcher"))
-    ]
-    launcher = Launcher(compose.plan(for_hydra).hydra_config)
-    return _complete(sweep, launcher, moved=[item for item in arguments if item not in for_hydra])
+def resume_sweep(sweep: SweepFolder, arguments: Sequence[str], *, allow_code: bool) -> int:
+    stored = [job for job, _ in sweep.jobs()]
+    require_consent([job.config for job in stored], sweep.path, allowed=allow_code)
+    launcher = Launcher(compose.plan(list(filter(is_for_launcher, arguments))).hydra_config)
+    moved = [argument for argument in arguments if not is_for_launcher(argument)]
+    with showing_progress():
+        configs = relocate([job.config for job in stored], moved, sweep.path)
+    jobs = [SweepJob(job.overrides, config) for job, config in zip(stored, configs, strict=True)]
+    return _complete(sweep, jobs, launcher, moved=moved)
 
 
-def _complete(sweep: SweepFolder, launcher: Launcher, *, moved: Sequence[str], as_json: bool = False) -> int:
-    jobs = sweep.jobs()
+def _complete(
+    sweep: SweepFolder,
+    listed: Sequence[SweepJob],
+    launcher: Launcher,
+    *,
+    moved: Sequence[str],
+    as_json: bool = False,
+) -> int:
+    jobs = sweep.with_folders(listed)
+    resume = command_for("resume", sweep.path, (job.config for job in listed), [*moved, *launcher.arguments])
     try:
         with showing_progress() as progress, locked(sweep.path):
             waiting = [(job, folder) for job, folder in jobs if not folder.finished]
             log.info("Sweep of %d jobs, %d to run, in %s", len(jobs), len(waiting), sweep.path)
-            for job, folder in waiting:
-                _prepare(job, folder, moved)
+            _prepare_all(waiting, progress)
             tracker = _Tracker(waiting, total=len(jobs))
             if launcher.is_serial:
                 for job, folder in waiting:
@@ -61,16 +75,23 @@ def _complete(sweep: SweepFolder, launcher: Launcher, *, moved: Sequence[str], a
             elif waiting:
                 folders = [folder for _, folder in waiting]
                 tracker.watch(lambda: launcher.launch(sweep.path, folders, total=len(jobs)), progress)
-            return _conclude(sweep, jobs, as_json=as_json)
+            return _conclude(sweep, jobs, resume, as_json=as_json)
     except KeyboardInterrupt:
-        raise interrupted(sweep.path) from None
+        restore_cursor()
+        raise interrupted(resume) from None
 
 
-def _prepare(job: SweepJob, folder: RunFolder, moved: Sequence[str]) -> None:
+def _prepare_all(waiting: Sequence[tuple[SweepJob, RunFolder]], progress: Progress) -> None:
+    """Each file waits for the disk, so many are written at once."""
+    with ThreadPoolExecutor(_WRITERS) as pool, counting("preparing", len(waiting), progress) as count:
+        for _ in pool.map(lambda pair: _prepare(*pair), waiting):
+            count()
+
+
+def _prepare(job: SweepJob, folder: RunFolder) -> None:
     folder.path.mkdir(exist_ok=True)
     folder.error.unlink(missing_ok=True)
-    validate(values := amend(job.config, moved, allowed=WHEREABOUTS))
-    folder.write_config(values)
+    folder.write_config(job.config)
 
 
 def _name(job: SweepJob, folder: RunFolder) -> str:
@@ -121,7 +142,9 @@ class _Tracker:
         self.look()
 
 
-def _conclude(sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]], *, as_json: bool) -> int:
+def _conclude(
+    sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]], resume: str, *, as_json: bool
+) -> int:
     unfinished = [(job, folder) for job, folder in jobs if not folder.finished]
     table = render(runs, "text") if (runs := collect([sweep.path]).runs) else ""
     outcomes = [Outcome.of_run(run.folder.path, run.result) for run in runs]
@@ -137,7 +160,7 @@ def _conclude(sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]], *,
             print(f"Job {outcome.folder.name}: {' '.join(unmet)}", file=sys.stderr)
     if unfinished:
         print(
-            f"\n{len(unfinished)} of {len(jobs)} jobs did not finish. `pbb resume` tries them again.",
+            f"\n{len(unfinished)} of {len(jobs)} jobs did not finish. To try them again: {resume}",
             file=sys.stderr,
         )
     for job, folder in unfinished:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from pbb_cli.config.amend import amend
@@ -13,6 +13,7 @@ from pbb_cli.settings.schema import WHEREABOUTS, Config
 from pbb_cli.settings.validate import flatten, to_plain, validate
 from pbb_cli.store.collection import finished_run, is_export
 from pbb_cli.store.export_folder import Export, ExportFolder
+from pbb_cli.store.moved_data import file_name, follow
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.user_code import require_consent
@@ -70,7 +71,7 @@ def open_run(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> 
     config = folder.read_config()
     require_consent([folder.read_settings()], path, allowed=allow_code)
     dataset = config.dataset
-    dataset = replace(dataset, path=_follow(dataset.path, path), test_path=_follow(dataset.test_path, path))
+    dataset = replace(dataset, path=follow(dataset.path, path), test_path=follow(dataset.test_path, path))
     # The root then holds only decoded images, and those of a folder's author are not to be trusted.
     if dataset.path:
         dataset = replace(dataset, root=None)
@@ -111,11 +112,6 @@ def open_either(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) 
     return opener(path, overrides, allow_code=allow_code)
 
 
-def file_name(stored: str) -> str:
-    """Of a path from any system."""
-    return PurePosixPath(stored.replace("\\", "/")).name
-
-
 def without_folders(config: dict[str, Any]) -> dict[str, Any]:
     """A copy of stored settings, with each path cut to its last part."""
     config = dict(config)
@@ -123,12 +119,3 @@ def without_folders(config: dict[str, Any]) -> dict[str, Any]:
         if config[section].get(key):
             config[section] = config[section] | {key: file_name(config[section][key])}
     return config
-
-
-def _follow(stored: str | None, folder: Path) -> str | None:
-    """Data that has moved is looked for in and beside the run folder, and here. Its hash is checked later."""
-    if stored is None:
-        return None
-    name = file_name(stored)
-    places = (Path(stored), folder / name, folder.absolute().parent / name, Path(name))
-    return next((str(place.absolute()) for place in places if os.path.exists(place)), stored)  # noqa: PTH110

@@ -28,3 +28,9 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes | str) -> None:
     with atomic_file(path) as file:
         file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed process left behind."""
+    for partial in folder.glob(PARTIAL_FILES):
+        partial.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, shell_word
 from pbb_cli.store.export_folder import ExportFolder
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder
@@ -67,13 +67,13 @@ def is_export(path: Path) -> bool:
 
 def finished_run(path: Path) -> RunFolder:
     if SweepFolder(path).exists:
-        raise InputError(f"{path} is a sweep. Name one of its jobs, such as {path / '0'}.")
+        raise InputError(f"{path} is a sweep. Name one of its jobs, such as {shell_word(path / '0')}.")
     if is_export(path):
         raise InputError(f"{path} is an export. Name the run folder that it was made from.")
     folder = RunFolder(path)
     folder.read_config()  # which fails if it is no run at all
     if not folder.finished:
-        raise InputError(f"{path} is unfinished. Finish it with `pbb resume` first.")
+        raise InputError(f"{path} is unfinished. Finish it first, with `pbb resume {shell_word(path)}`.")
     return folder
 
 

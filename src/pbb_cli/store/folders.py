@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, shell_word
 from pbb_cli.runtime.atomic import PARTIAL_FILES
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,8 @@ def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = ""
                 f"Cannot write to {folder}: {error.strerror}. Choose another folder with hydra.run.dir=DIR."
             ) from None
     raise InputError(
-        f"{wanted} is not empty. Choose another folder, or use `pbb resume` if it holds an unfinished run."
+        f"{wanted} is not empty. Choose another folder or, if it holds an unfinished run, use "
+        f"`pbb resume {shell_word(wanted)}`."
     )
 
 

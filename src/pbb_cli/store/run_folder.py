@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.atomic import PARTIAL_FILES, write_atomically
+from pbb_cli.runtime.atomic import remove_partial_files, write_atomically
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import to_plain, validate
@@ -25,8 +25,17 @@ CONFIG, RESULT = "config.json", "result.json"
 
 
 @dataclass(frozen=True)
+class Source:
+    """The run whose weights a `pbb certify` takes."""
+
+    folder: str
+    weights_sha256: str
+
+
+@dataclass(frozen=True)
 class _Launch:
     config: dict[str, Any]
+    source: Source | None = None
 
 
 _LAUNCH, _RESULT, _HISTORY = TypeAdapter(_Launch), TypeAdapter(Result), TypeAdapter(list[Epoch])
@@ -49,8 +58,8 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
 
     @classmethod
-    def create(cls, config: Config, wanted: Path | None) -> "RunFolder":
-        return cls(claim(wanted, lambda path: cls(path).write_config(to_plain(config))))
+    def create(cls, config: Config, wanted: Path | None, source: Source | None = None) -> "RunFolder":
+        return cls(claim(wanted, lambda path: cls(path).write_config(to_plain(config), source)))
 
     @property
     def launched(self) -> bool:
@@ -60,8 +69,11 @@ class RunFolder:
     def finished(self) -> bool:
         return (self.path / RESULT).exists()
 
-    def write_config(self, config: dict[str, Any]) -> None:
-        write_document(self.path / CONFIG, _Launch(config))
+    def write_config(self, config: dict[str, Any], source: Source | None = None) -> None:
+        write_document(self.path / CONFIG, _Launch(config, source))
+
+    def read_source(self) -> Source | None:
+        return read_document(self.path / CONFIG, _LAUNCH).source
 
     def read_settings(self) -> dict[str, Any]:
         """The stored config as plain values. They never pass through OmegaConf, which would interpolate."""
@@ -123,8 +135,7 @@ class RunFolder:
     def tidy(self) -> None:
         """Removes what only an unfinished run needs."""
         shutil.rmtree(self.checkpoints, ignore_errors=True)
-        for partial in self.path.glob(PARTIAL_FILES):
-            partial.unlink(missing_ok=True)
+        remove_partial_files(self.path)
 
     def record_failure(self, cause: str) -> None:
         with suppress(OSError):  # the cause may be a full disk

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from pbb_cli.runtime.atomic import remove_partial_files
 from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import claim
 from pbb_cli.store.run_folder import RunFolder
@@ -45,9 +46,12 @@ class SweepFolder:
         return (self.path / MANIFEST).exists()
 
     def jobs(self) -> list[tuple[SweepJob, RunFolder]]:
-        jobs = read_document(self.path / MANIFEST, _MANIFEST).jobs
+        return self.with_folders(read_document(self.path / MANIFEST, _MANIFEST).jobs)
+
+    def with_folders(self, jobs: Sequence[SweepJob]) -> list[tuple[SweepJob, RunFolder]]:
         return [(job, RunFolder(self.path / str(number))) for number, job in enumerate(jobs)]
 
     def tidy(self) -> None:
         """Removes what only an unfinished sweep needs."""
         shutil.rmtree(self.shared, ignore_errors=True)
+        remove_partial_files(self.path)

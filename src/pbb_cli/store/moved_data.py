@@ -1,0 +1,34 @@
+"""Finds data that has moved with its run."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pbb_cli.store.sweep_folder import SweepFolder
+
+DATA_FILES = ("path", "test_path")  # keys of the section `dataset`
+
+
+def file_name(stored: str) -> str:
+    """Of a path from any system."""
+    return PurePosixPath(stored.replace("\\", "/")).name
+
+
+def follow(stored: str | None, folder: Path) -> str | None:
+    """It is looked for in and beside the folder, beside a job's sweep, and here. Its hash is checked later."""
+    if stored is None:
+        return None
+    around = folder.absolute().parent
+    homes = [folder, around, *([around.parent] if SweepFolder(around).exists else []), Path()]
+    places = (Path(stored), *(home / file_name(stored) for home in homes))
+    return next((str(place.absolute()) for place in places if os.path.exists(place)), stored)  # noqa: PTH110
+
+
+def new_places(datasets: Iterable[Mapping[str, Any]], folder: Path) -> dict[str, str]:
+    """By their stored paths. An unfinished run may have no hash yet, so files that share a name are not followed."""
+    paths = {path for dataset in datasets for key in DATA_FILES if isinstance(path := dataset.get(key), str)}
+    names = Counter(map(file_name, paths))
+    found = {path: follow(path, folder) or path for path in sorted(paths) if names[file_name(path)] == 1}
+    return {old: new for old, new in found.items() if new != old}
