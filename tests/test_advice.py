@@ -1,10 +1,15 @@
 """Advice fits the case, and works when it is pasted into a shell."""
 
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from support import TINY, assert_refused, blobs, customers, read_result, save_arrays, save_table, scored_cases
 
+from pbb_cli.cli.advice import with_flags, without_other_settings
+from pbb_cli.config.amend import amend
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import override
 
@@ -36,3 +41,86 @@ def test_only_what_needs_quotes_has_them():
     assert override("dataset.header", 2) == "dataset.header=2"
     assert override("dataset.group", "Individual ID") == "\"dataset.group='Individual ID'\""
     assert override("dataset.classes", [0, 1.5, "no"]) == '"dataset.classes=[0,1.5,no]"'
+
+
+@needs_a_shell
+def test_any_name_survives_where_a_stored_setting_is_changed():
+    for name in AWKWARD:
+        arguments = pasted(f"{override('dataset.sheet', name)} {override('dataset.missing', [name])}")
+        changed = amend({"dataset": {"sheet": None, "missing": None}}, arguments, allowed=["dataset"])
+        assert changed["dataset"] == {"sheet": name, "missing": [name]}
+
+
+@needs_a_shell
+def test_any_name_survives_becoming_a_flag():
+    for name in AWKWARD:
+        advice = with_flags(override("dataset.group", name), {"dataset.group": "--group"})
+        assert pasted(advice) == ["--group", name]
+
+
+@needs_a_shell
+def test_the_advice_to_group_rows_works_when_pasted(pbb, tmp_path):
+    scored_cases(300).assign(**{"Owner's ID": np.arange(300) // 2 + 1000}).to_csv("t.csv", index=False)
+    command = ["assess", "t.csv", "--label=y", "--prediction=guess"]
+    assert pbb(*command, "--out=rows").status == 0
+    advice = re.search(r"too low: set (.*)\.$", read_result(tmp_path / "rows")["warnings"][0])[1]
+    assert pbb(*command, *pasted(advice), "--out=groups").status == 0
+    assert read_result(tmp_path / "groups")["data"]["n_bound"] == 150
+
+
+@needs_a_shell
+def test_the_command_that_finishes_a_run_works_when_pasted(pbb, data, tmp_path):
+    own = ["certify.target=own.py:bound", "hydra.run.dir=it's mine"]
+    (tmp_path / "own.py").write_text("raise KeyboardInterrupt")
+    interruption = pbb("train", *TINY, *data, *own).err.partition("To continue: pbb ")[2]
+    refusal = re.search("`pbb (.*)`", pbb("verify", tmp_path / "it's mine").err)[1]
+    (tmp_path / "own.py").write_text("def bound(risk, kl, n, delta): return 1")
+    assert pasted(interruption) == [
+        *pasted(refusal),
+        "--allow-code",
+    ]  # a stranger's code needs its own consent
+    assert pbb(*pasted(interruption)).status == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "ending"),
+    [
+        ([], "use certify.per_class=true with train.class_weights=balanced."),
+        (["certify.per_class=true"], "for a rare class, use train.class_weights=balanced."),
+        (["certify.per_class=true", "train.class_weights=balanced"], "Try more data or another prior."),
+        (["method=gibbs"], "Try more data."),
+    ],
+)
+def test_a_useless_run_is_told_only_of_what_it_could_still_turn_on(train, tmp_path, settings, ending):
+    noise = save_arrays(tmp_path / "noise.npz", blobs(200)[0], np.arange(200) % 10 == 0)
+    (warning,) = (text for text in train(*noise, *settings)["warnings"] if "always guessing" in text)
+    assert warning.endswith(ending)
+
+
+def test_arrays_are_not_told_to_name_a_column(train, tmp_path):
+    copies = save_arrays(tmp_path / "copies.npz", *(np.concatenate([each, each]) for each in blobs(100)))
+    assert train(*copies)["warnings"][0].endswith("too low: remove them.")
+
+
+def test_check_and_predict_advise_only_the_settings_that_they_take(pbb, train, tmp_path):
+    cases = scored_cases(300)
+    cases.to_csv("t.csv", index=False)
+    assert pbb("assess", "t.csv", "--label=y", "--prediction=guess", "--out=run").status == 0
+    for changed in (cases.assign(y=cases["score"]), cases.assign(guess=cases["score"])):
+        changed.to_csv("new.csv", index=False)
+        assert_refused(outcome := pbb("check", "run", "new.csv"), "like the run's own data")
+        assert "dataset." not in outcome.err
+    assert_refused(pbb("check", "run", "t.csv", "dataset.target=y"), "The choices are dataset.header")
+
+    dated = customers(200).assign(since=[f"2020-01-{day % 28 + 1:02}" for day in range(200)])
+    folder = train(*save_table(tmp_path / "dated.csv", dated), "dataset.target=bought")["folder"]
+    dated.assign(since=["13/01/2020", "01/13/2020"] * 100).to_csv("new.csv", index=False)
+    assert_refused(outcome := pbb("predict", folder, "new.csv"), "since")
+    assert "dataset.drop" not in outcome.err
+
+
+def test_the_part_of_a_sentence_that_fits_is_kept():
+    message = "It is unclear. Check dataset.dates, or list the column in dataset.drop. Set dataset.target. Try again."
+    assert (
+        without_other_settings(message, ["dataset.dates"]) == "It is unclear. Check dataset.dates. Try again."
+    )

@@ -5,12 +5,12 @@ The model must never have seen these rows.
 
 import argparse
 import json
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from pbb_cli.cli.advice import with_flags
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.requirements import add_require_and_json
@@ -109,9 +109,4 @@ def main(arguments: Sequence[str]) -> int:
         folder = RunFolder.create(plan.jobs[0].config, options.out.absolute() if options.out else plan.folder)
         return complete_and_print(folder, is_new=True, as_json=options.json)
     except InputError as error:
-        raise InputError(_with_flags(str(error))) from None
-
-
-def _with_flags(message: str) -> str:
-    keys = "|".join(map(re.escape, _FLAGS))
-    return re.sub(rf"({keys})\b(=?)", lambda match: _FLAGS[match[1]] + (" " if match[2] else ""), message)
+        raise InputError(with_flags(str(error), _FLAGS)) from None

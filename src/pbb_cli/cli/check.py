@@ -5,9 +5,11 @@ The test stays valid when a growing file is checked again and again.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pbb_cli.cli.advice import advising_only, without_other_settings
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import print_json
@@ -17,9 +19,12 @@ from pbb_cli.report.claims import conditions, paragraph
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.metrics import limit_text, measured_text
 from pbb_cli.report.numbers import confidence_percent
+from pbb_cli.settings.tables import LAYOUT_KEYS
 
 if TYPE_CHECKING:
     from pbb_cli.commands.check import Check, Finding
+
+_READING = tuple(f"dataset.{key}" for key in (*LAYOUT_KEYS, "missing"))
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -38,8 +43,9 @@ def main(arguments: Sequence[str]) -> int:
 
     from pbb_cli.commands.check import check  # torch takes seconds to import
 
-    with showing_progress() as progress:
+    with showing_progress() as progress, advising_only(_READING):
         found = check(stored, options.file, options.overrides, progress)
+    found = replace(found, warnings=tuple(without_other_settings(text, _READING) for text in found.warnings))
     if options.json:
         print_json(_as_json(found))
     else:

@@ -1,12 +1,12 @@
 """The `pbb` command: finds the sub-command, and turns failures into short messages."""
 
 import importlib
-import io
 import os
 import sys
 from collections.abc import Callable, Sequence
 
 from pbb_cli import __version__
+from pbb_cli.cli.streams import forgiving_streams, output_was_lost
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.runtime import ONEDNN_MATH_VARIABLES
 
@@ -26,6 +26,7 @@ COMMANDS = {
     "data": "find or download a data set",
 }
 INTERRUPTED = 130
+_ONLY_PRINT = ("predict", "table", "plan", "bound")  # so they have failed if nobody could read it
 
 
 def _usage() -> str:
@@ -48,29 +49,25 @@ def _dispatch(arguments: Sequence[str]) -> int:
         return 0
     if command not in COMMANDS:
         raise InputError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
-    return importlib.import_module(f"pbb_cli.cli.{command}").main(rest)
+    status = importlib.import_module(f"pbb_cli.cli.{command}").main(rest)
+    return 1 if command in _ONLY_PRINT and output_was_lost() else status
 
 
 def guarded(command: Callable[[], int]) -> int:
     """The command's exit status. Only a bug gets a traceback."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace", line_buffering=True)
     for variable in ONEDNN_MATH_VARIABLES:  # before torch loads (V5)
         os.environ.pop(variable, None)
-    try:
-        return command()
-    except KeyboardInterrupt as interruption:
-        print("\nInterrupted.", *interruption.args, file=sys.stderr)
-        return INTERRUPTED
-    except BrokenPipeError:  # as in `pbb table … | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except Exception as error:
-        if (known := as_pbb_error(error)) is None:
-            raise
-        print(f"pbb: {known}", file=sys.stderr)
-        return known.exit_status
+    with forgiving_streams():
+        try:
+            return command()
+        except KeyboardInterrupt as interruption:
+            print("\nInterrupted.", *interruption.args, file=sys.stderr)
+            return INTERRUPTED
+        except Exception as error:
+            if (known := as_pbb_error(error)) is None:
+                raise
+            print(f"pbb: {known}", file=sys.stderr)
+            return known.exit_status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

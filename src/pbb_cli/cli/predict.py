@@ -8,8 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pbb_cli.cli.advice import advising_only
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
+from pbb_cli.cli.streams import redirect_as_utf8
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_either
 from pbb_cli.config.amend import amend
 from pbb_cli.errors import InputError
@@ -72,13 +74,14 @@ def main(arguments: Sequence[str]) -> int:
         else:
             fitted = open_fitted(stored, resolve_device(config.device))
             deployed = deploy_run(stored, fitted, options.predictor, seed=options.seed)
-        predictions = predict(
-            deployed, read_examples(options.input, deployed.schema, config.dataset), progress
-        )
+        with advising_only(_READING):
+            examples = read_examples(options.input, deployed.schema, config.dataset)
+            predictions = predict(deployed, examples, progress)
     if out:
         with atomic_file(out) as file:
             write_csv(predictions, codecs.getwriter("utf-8")(file, "backslashreplace"))
     else:
+        redirect_as_utf8()
         write_csv(predictions, sys.stdout)
     print(*_notes(predictions, stored, out), sep="\n\n", file=sys.stderr)
     return 0
@@ -100,8 +103,8 @@ def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Pa
     if predictions.warnings:
         advice = (
             "These inputs are unlike the training data, so no certificate applies to them. Check their units and "
-            "their spelling, or train on data like them. A column that always moves on, as a date does, belongs in "
-            "dataset.drop."
+            "their spelling, or train on data like them. If a column always moves on, as a date does, train again "
+            "with it in dataset.drop."
         )
         warnings = conditions((), predictions.warnings)
         return [*warnings, paragraph(advice), f"{made}, which are not certified{where}."]

@@ -7,6 +7,7 @@ from typing import Any
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.requirements import print_json
+from pbb_cli.cli.streams import redirect_as_utf8
 from pbb_cli.errors import InputError
 from pbb_cli.losses import LOSSES, ZERO_ONE
 from pbb_cli.report.best import pick_best, render_best
@@ -60,6 +61,7 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     collection = gather(options.paths)
+    redirect_as_utf8()
     if options.best and options.bounds:
         raise InputError("--best compares the runs' own certificates. Remove --bounds.")
     if options.best:

@@ -36,7 +36,7 @@ from pbb_cli.report.claims import export_claim
 from pbb_cli.report.page import export_page
 from pbb_cli.report.warnings import no_better_than_guessing
 from pbb_cli.runtime import devices
-from pbb_cli.runtime.atomic import write_atomically
+from pbb_cli.runtime.atomic import remove_partial_files, write_atomically
 from pbb_cli.runtime.environment import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU, Stream
@@ -137,7 +137,7 @@ def describe(
     metrics = {key: entry for key, entry in found.items() if scoring and key not in by_class.values()}
     warnings = [*split.caveats.warnings, *result.warnings]
     if scoring is None or scoring.metrics == ("error",):
-        warnings += no_better_than_guessing(certificate, result.data)
+        warnings += no_better_than_guessing(certificate, result)
     # The run's own may include some about the layout of its file, which this copy need not share.
     assumptions = (*assumptions_of(run.config, split), *(() if run.is_format1 else result.assumptions))
     pixel_range = input_settings(run.config.dataset).pixel_range or "0 to 65535, or 0 to 1 for floats,"
@@ -223,6 +223,8 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
     # An earlier export's claim must not outlive its network.
     for stale in (*(folder.path / name for name in (MANIFEST, PAGE, GRAPH)), *folder.files_of_run()):
         stale.unlink(missing_ok=True)
+    for place in (folder.path, folder.run.path):
+        remove_partial_files(place)
     for path, content in (
         {folder.path / name: content for name, content in contents.items()} | copies
     ).items():

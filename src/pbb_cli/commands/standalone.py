@@ -12,6 +12,7 @@ certificate.html does not hold.
 
 import csv
 import functools
+import io
 import json
 import re
 import sys
@@ -270,6 +271,8 @@ def main(folder: Path, files: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows would use its code page, which lacks most letters
     try:
         main(Path(__file__).parent, sys.argv[1:])
     except KeyError as error:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Encoded
+from pbb_cli.errors import override
 
 _VALUES_AT_ONCE = 1 << 22
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -60,19 +61,20 @@ def warn_of_repeats_within_tasks(encoded: Encoded, prints: NDArray[Any], tasks: 
 def warn_of_repeated_ids(ids: Mapping[str, NDArray[Any]], units: NDArray[Any]) -> list[str]:
     return [
         f"Column {name} looks like an id, and its values repeat. If rows that share one are related, the "
-        f"certificate is too low: set dataset.group={name}."
+        f"certificate is too low: set {override('dataset.group', name)}."
         for name, codes in ids.items()
         if count_repeats(codes[codes >= 0].astype(np.uint64), units[codes >= 0])
     ]
 
 
 def warn_of_repeats(
-    encoded: Encoded, prints: NDArray[Any], labels: NDArray[Any], units: NDArray[Any]
+    encoded: Encoded, prints: NDArray[Any], labels: NDArray[Any], units: NDArray[Any], *, can_group: bool
 ) -> list[str]:
     warnings = warn_of_repeated_ids(encoded.ids, units)
     if repeats := count_repeats(prints + _ODD * fingerprints(labels, *encoded.identities), units):
+        remedy = "remove them, or give them one id and set dataset.group" if can_group else "remove them"
         warnings.append(
             f"{repeats:,} of {len(labels):,} examples repeat another exactly. Equal values by chance do no harm, but "
-            "copies make the certificate too low: remove them, or give them one id and set dataset.group."
+            f"copies make the certificate too low: {remedy}."
         )
     return warnings

@@ -137,7 +137,9 @@ def split_dataset(
         test_labels = raw_test.labels if target else encode(raw_test.labels, classes)
         test = _examples(encoded.test, test_labels, test_order, device)
     prints = fingerprints_of_inputs(encoded.train) if raw.prints is None else raw.prints
-    repeats = warn_of_repeats(encoded, prints, labels, order.units())
+    repeats = warn_of_repeats(
+        encoded, prints, labels, order.units(), can_group="dataset.group" in config.READS
+    )
     if counts_rows:
         repeats += warn_of_repeats_within_tasks(encoded, prints, order.units())
     copies = []

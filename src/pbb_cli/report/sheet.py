@@ -6,7 +6,7 @@ from html import escape
 from pathlib import PurePath
 
 from pbb_cli.data.schema import DataSchema, Kind
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, hydra_quoted
 from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import defined, dropped_columns, errors_and_n, left_out, named, new_data
@@ -18,6 +18,7 @@ from pbb_cli.store.export_folder import DEFAULT_NAME, Export, ExportFolder, Limi
 from pbb_cli.store.result import MODEL, Result, class_key
 from pbb_cli.user_code import named_code
 
+_QUOTES = ("'", '"')
 _MOST_CLASSES = 12
 _HASHES = (
     "A hash changes if what it stands for does. A file's is what sha256sum prints. The data's is taken of the "
@@ -250,7 +251,8 @@ def _classes(result: Result, by_class: Mapping[str, Limit]) -> Grid:
 def _how_to_check(whose: str, folder: str, result: Result | None) -> str:
     command = ["pbb", "verify", folder]
     if result and result.config["dataset"].get("path"):
-        command.append(f"dataset.path={_source(result)}")
+        name = _source(result)  # a path needs no quotes for Hydra, unless it seems to have some
+        command.append(f"dataset.path={hydra_quoted(name) if name.startswith(_QUOTES) else name}")
     if result and named_code(result.config):
         command.append("--allow-code")
     needs = f"the {whose} folder" if result else f"the {whose} folder, its run's folder"

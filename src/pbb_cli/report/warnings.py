@@ -6,9 +6,12 @@ from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.losses.guarantees import in_own_units
 from pbb_cli.losses.scoring import ANSWERED_ERROR
 from pbb_cli.report.numbers import amount
+from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.metrics import CAPPED_METRICS, METRICS
+from pbb_cli.settings.schema import Config
+from pbb_cli.settings.validate import validate
 from pbb_cli.store.export_folder import Limit
-from pbb_cli.store.result import MODEL, DataSummary, Result
+from pbb_cli.store.result import MODEL, Result
 
 _FALSE_ALARM = 0.01
 _OFTEN = 0.05
@@ -22,7 +25,7 @@ def warnings_about(result: Result) -> list[str]:
         "stochastic",
         MODEL,
     ):
-        found += no_better_than_guessing(result.error_certificate, result.data)
+        found += no_better_than_guessing(result.error_certificate, result)
     return found
 
 
@@ -37,11 +40,13 @@ def _contradicted_by_the_test(result: Result) -> list[str]:
         least = 1 - kl_inverse(1 - risks[key], -math.log(_FALSE_ALARM) / result.data.n_test)
         if least > result.certificate[key].value:
             value = in_own_units(name, risks[key], scoring)
+            can_group = "dataset.group" in validate(result.config).dataset.READS
+            grouping = ", and set dataset.group if rows are related" if can_group else ""
             return [
                 f"The test {name}, {f'{value:.1%}' if metric.is_share else amount(value)}, is significantly "
                 f"{'below' if metric.higher_is_better else 'above'} the certificate. The test data comes from "
                 "another source, or the training examples are not independent. Train on a random sample of the data "
-                "that the model will meet, and set dataset.group if rows are related."
+                f"that the model will meet{grouping}."
             ]
     return []
 
@@ -58,19 +63,32 @@ def _often_capped(result: Result) -> list[str]:
     return []
 
 
-def no_better_than_guessing(certificate: Limit, data: DataSummary) -> list[str]:
+def no_better_than_guessing(certificate: Limit, result: Result) -> list[str]:
+    data = result.data
     if not data.class_counts:
         return []
     _, name = max(zip(data.class_counts, data.classes, strict=True))
     if certificate.value < (guess := data.error_of_guessing):
         return []
-    advice = (
-        "Try more data or another prior; for a rare class, use certify.per_class=true with "
-        "train.class_weights=balanced."
-    )
-    if certificate.predictor == MODEL:
-        advice = "Use more data or, for a rare class, certify its recall and precision."
+    advice = "Use more data or, for a rare class, certify its recall and precision."
+    if certificate.predictor != MODEL:
+        advice = _ways_to_beat_guessing(validate(result.config))
     return [
         f"The certificate is no better than always guessing the commonest class, {name}, which is wrong "
         f"{guess:.1%} of the time. {advice}"
     ]
+
+
+def _ways_to_beat_guessing(config: Config) -> str:
+    """Only those that the method has, and that the run does not use already."""
+    advice = "Try more data or another prior" if config.is_read_by_method("prior.name") else "Try more data"
+    remedies = (
+        ("certify.per_class", "true", config.certify.per_class),
+        ("train.class_weights", "balanced", config.train.class_weights is not None),
+    )
+    unused = [
+        f"{key}={value}"
+        for key, value, is_used in remedies
+        if not (is_used or key in config.method.REFUSES or ignored_by(config, key))
+    ]
+    return f"{advice}; for a rare class, use {' with '.join(unused)}." if unused else f"{advice}."
