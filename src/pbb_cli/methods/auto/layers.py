@@ -124,7 +124,7 @@ class Trees(Member):
 
     def forward(self, vectors: Tensor) -> Tensor:
         rows, trees = vectors.shape[0], self.sizes["trees"]
-        nodes = self.roots.expand(rows, trees).reshape(-1)
+        nodes = self.roots.repeat(rows)
         for _ in range(self._steps):
             features = self.features.index_select(0, nodes).long().view(rows, trees)
             is_above = vectors.gather(1, features).view(-1) > self.thresholds.index_select(0, nodes)
