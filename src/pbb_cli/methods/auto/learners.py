@@ -42,8 +42,10 @@ def on_one_thread() -> Iterator[None]:
 
 def fit_linear(sample: Sample, seed: int) -> Member:
     sample = sample.at_most(max(2000, _LINEAR_VALUES // (sample.width * sample.outputs)))
-    model = LogisticRegression(C=0.5, max_iter=200) if sample.goal.has_classes else Ridge()
-    model.fit(sample.vectors.astype(np.float64), sample.targets, sample_weight=sample.relative_weights)
+    # Half the weight is the same as C=0.5, a parameter that scikit-learn is renaming.
+    model, scale = (LogisticRegression(max_iter=200), 0.5) if sample.goal.has_classes else (Ridge(), 1.0)
+    weights = scale * sample.relative_weights
+    model.fit(sample.vectors.astype(np.float64), sample.targets, sample_weight=weights)
     weight, bias = np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
     if sample.outputs == 2:
         weight, bias = two_columns(weight[0]).T, two_columns(bias[0])
