@@ -103,7 +103,7 @@ def test_large_and_close_numbers_are_learnt_from_as_small_ones_are():
     )
     assert large.certificate == pytest.approx(small.certificate, abs=0.02) and large.certificate < 0.15
     assert small.result.data.form.table.columns[0].offset == 0
-    assert not large.predict(frame).warnings
+    assert not large.result.warnings and not large.predict(frame).warnings
     assert "range of 17000000" in large.predict(frame.assign(unix_time=1000 * frame.unix_time)).warnings[0]
 
 

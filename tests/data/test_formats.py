@@ -148,6 +148,7 @@ def test_one_accent_far_down_a_file_decides_its_encoding():
         (zipped({"train.csv": "a", "test.csv": "b"}), "it holds train.csv, test.csv"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), "no whole workbook"),
         ('{"a": 1, "ok": "no"}\n{"a": 2, "ok": }\n', "broken in line 2"),
+        ("// Parts\n" + '{"a": 1, "ok": "no"}\n' * 50, "broken in line 1"),
         ('{"train": [{"a": 1}], "test": [{"a": 2}]}', "not one table"),
         ("[[1, 2], [3]]", "not one table"),
         ("@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,y\n2\n", "ARFF cannot be read.*6"),

@@ -54,7 +54,7 @@ def _matrix(text: str) -> list[list[float]]:
 def _parser() -> Parser:
     parser = Parser("assess", __doc__, _EXAMPLES)
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a CSV, a workbook or a Parquet file")
+    add("file", type=Path, metavar="FILE", help="a table, such as a CSV file or a workbook")
     add(
         "overrides",
         nargs="*",

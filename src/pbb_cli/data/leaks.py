@@ -11,7 +11,7 @@ from pbb_cli.errors import override
 
 _MOST_UNITS = 5000
 _FEWEST_REPEATS = 10  # outside the commonest class; fewer could agree by chance
-_ROWS_PER_VALUE = 5
+_VALUES_PER_CLASS = 5  # a column with more is rather a measurement that the class follows from
 _MOST_NAMED = 5
 
 
@@ -39,9 +39,9 @@ def warn_of_copies(
 def _decides(values: NDArray[Any], labels: NDArray[Any]) -> bool:
     """Whether each of a few values goes with one class."""
     distinct, firsts, positions = np.unique(values, return_index=True, return_inverse=True)
-    if _ROWS_PER_VALUE * len(distinct) > len(values) or (labels[firsts][positions] != labels).any():
-        return False
     classes, counts = np.unique(labels, return_counts=True)
+    if len(distinct) > _VALUES_PER_CLASS * len(classes) or (labels[firsts][positions] != labels).any():
+        return False
     others = values[labels != classes[counts.argmax()]]
     return len(others) - len(np.unique(others)) >= _FEWEST_REPEATS
 

@@ -30,7 +30,7 @@ _MOST_LINES_ABOVE = 10_001
 _LABEL, _FEATURE = r"[-+]?[\d.]+(e[-+]?\d+)?(,\d+)*", r"[ \t]+(qid|\d+):[-+\d.eEnaif]+"
 # By how a text begins.
 _READERS = {
-    r'(?m)\s*(\{\s*["}]|\[\s*([\[{]|[-\d"].*\]\s*$))': records.read_json,
+    r'(?m)((//|#|```).*\n)*+\s*(\{\s*["}]|\[\s*([\[{]|[-\d"].*\]\s*$))': records.read_json,
     r"(\s*%.*\n)*+\s*(?i:@relation)\s": records.read_arff,
     rf"(?m)(#.*\n|({_LABEL})?[ \t]*\n)*+{_LABEL}({_FEATURE})+[ \t]*(#.*)?$": records.read_libsvm,
 }
@@ -42,12 +42,15 @@ _NO_TABLES = {
     r"%%MatrixMarket": "in the Matrix Market format",
     r"version https://git-lfs": "a Git LFS pointer, and not the data itself",
 }
+_NO_FILE = "there is no such file. Check the path."
 _REMEDY = "Save the table as CSV, xlsx, Parquet, JSON, ARFF or libsvm."
 
 
 def read_table(path: Path, config: TableSettings, expected: Expectation) -> Table:
     """Errors omit the path."""
     try:
+        if not path.is_file():
+            raise InputError("it is a folder. Name a file." if path.is_dir() else _NO_FILE)
         check_size(size=path.stat().st_size)
         with path.open("rb") as packed:
             file, name = unpacked(packed, path.name)
@@ -60,7 +63,7 @@ def read_table(path: Path, config: TableSettings, expected: Expectation) -> Tabl
     except (gzip.BadGzipFile, zlib.error, lzma.LZMAError, BadZipFile, EOFError):
         raise InputError("it is truncated or damaged. Restore it from a copy.") from None
     except OSError as error:
-        raise InputError(f"{(error.strerror or 'it is damaged').lower()}. Check the file's path.") from None
+        raise InputError(f"{error.strerror or 'it is damaged'}. Check the file.") from None
     understood = table.understood if name == path.name else f"{name}, {table.understood}"
     return tidied(replace(table, understood=understood), config, expected)
 
