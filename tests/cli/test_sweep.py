@@ -147,8 +147,9 @@ def test_a_mistake_in_a_later_job_is_explained(swept, words):
         ("architecture.target", "a,b.py:make", ["a,b.py:make"]),
         ("dataset.path", "one (1).csv,é.csv", ["one (1).csv", "é.csv"]),
         ("dataset.path", "a,b.csv", ["a,b.csv"]),
-        ("dataset.group", "null,Price, net,size (w,h)", [None, "Price, net", "size (w,h)"]),
-        ("dataset.group", "'a,b'", ["a,b"]),
+        ("dataset.test_path", "null,Price, net,size (w,h)", [None, "Price, net", "size (w,h)"]),
+        ("dataset.group", "a,b", ["a,b"]),
+        ("dataset.group", "'a','b'", ["a", "b"]),
         ("dataset.separator", ",", [","]),
     ],
 )

@@ -36,8 +36,9 @@ _TEXT_KEYS = (
     "architecture.weights",
     *_CODE_KEYS,
 )
-_NEVER_SWEPT = ("dataset.root", "hydra.run.dir", "hydra.sweep.dir")  # folders that need not exist yet
-_COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Price, net" or "size (w,h)"
+# In a sweep, a comma may part two of these. In any other, only the data could show that it is no part of a name.
+_FILE_KEYS = ("dataset.path", "dataset.test_path", "prior.path", "architecture.weights", *_CODE_KEYS)
+_COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Sales, net.csv" or "size (w,h).csv"
 MAX_JOBS = 10_000
 
 
@@ -56,11 +57,10 @@ def protect_path(argument: str, *, sweep: bool = False) -> str:
 def _swept_values(key: str, text: str) -> list[str]:
     """In a sweep, a comma parts two values unless it is plainly a part of one."""
     values = _COMMA_BETWEEN_VALUES.split(text)
-    if key in _NEVER_SWEPT or not all(values):
+    if key not in _FILE_KEYS or not all(values):
         return [text]
     file = text.rpartition(":")[0] if key in _CODE_KEYS else text
-    names_a_file = key in (*PATH_KEYS, *_CODE_KEYS, "architecture.weights")
-    return [text] if names_a_file and file and os.path.exists(absolute(file)) else values  # noqa: PTH110
+    return [text] if file and os.path.exists(absolute(file)) else values  # noqa: PTH110
 
 
 def unescaped(value: Any) -> Any:
