@@ -90,8 +90,7 @@ class Supplied(nn.Module):
         if self.needs_two_examples and examples == 1:
             return self(torch.cat([inputs, inputs]))[:1]
         blaming = blaming_model(f"in {mode} mode, on a batch of {examples}", "Mend its forward.")
-        with (
-            nullcontext() if torch.compiler.is_compiling() else blaming
-        ):  # ONNX's exporter reports for itself
+        is_exported = torch.compiler.is_compiling()  # ONNX's exporter reports for itself
+        with nullcontext() if is_exported else blaming:
             returned = self.returned(inputs)
             return self.readings[self.training].logits(returned, examples) if self.readings else returned

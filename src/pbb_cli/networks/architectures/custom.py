@@ -104,10 +104,8 @@ def _run_once(supplied: Supplied, target: str, input_shape: tuple[int, ...]) -> 
         with torch.no_grad():
             supplied.returned(inputs)
             if _lazy_names(supplied):  # an auxiliary head runs only in training
-                for part in supplied.modules():
-                    part.training = not isinstance(
-                        part, _NormBase
-                    )  # whose statistics must not see these zeros
+                for part in supplied.modules():  # but no norm's statistics may see these zeros
+                    part.training = not isinstance(part, _NormBase)
                 supplied.returned(inputs)
                 supplied.eval()
     except (Exception, SystemExit) as error:
