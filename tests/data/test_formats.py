@@ -145,6 +145,7 @@ def test_one_accent_far_down_a_file_decides_its_encoding():
         (b"%PDF-1.4\n1 0 obj\n", "pdf"),
         (pickle.dumps(PARTS), "t.dat is not text"),
         (zipped({"mimetype": "", "content.xml": ""}), "is not read as a table"),
+        (zipped({"x.npy": "", "y.npy": ""}), "dataset=arrays"),
         (zipped({"train.csv": "a", "test.csv": "b"}), "it holds train.csv, test.csv"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), "no whole workbook"),
         ('{"a": 1, "ok": "no"}\n{"a": 2, "ok": }\n', "broken in line 2"),

@@ -6,7 +6,7 @@ from pbb_cli.errors import InputError
 
 # A table has too few words to tell all encodings apart. Were cp1250 or Big5 among these, a file with Western
 # accents would often be taken for them.
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WINDOWS = ("cp1252", "cp1251", "cp1253", "cp1254", "cp932", "gb18030", "cp949")
 
 

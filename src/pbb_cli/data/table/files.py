@@ -80,7 +80,9 @@ def unpacked(file: Stream, name: str) -> tuple[Stream, str]:
     if any(each.endswith("workbook.xml") for each in names):
         file.seek(0)
         return file, name
-    if {"mimetype", "[Content_Types].xml", "x.npy"} & set(names):
+    if any(each.endswith(".npy") for each in names):
+        raise InputError("it holds NumPy arrays, and no table. Train on it with dataset=arrays.")
+    if {"mimetype", "[Content_Types].xml"} & set(names):
         raise InputError(f"a {Path(name).suffix} file is not read as a table. {_REMEDY}")
     if len(names := [each for each in names if re.search(_NAME_OF_A_TABLE, each)] or names) != 1:
         raise InputError(f"it holds {list_some(names) or 'nothing'}. Unpack it, and name one table.")

@@ -110,7 +110,9 @@ def read_libsvm(text: str, config: TableSettings, expected: Expectation) -> Tabl
         file = io.BytesIO(text.encode())
         values, labels, queries = load_svmlight_file(file, zero_based=True, query_id=True)
     except (ValueError, OverflowError) as error:
-        raise InputError(f"it is not libsvm with one label to a row: {error!s:.200}. Mend it.") from None
+        raise InputError(
+            f"it is not libsvm with one label to a row: {str(error).rstrip('.'):.200}. Mend it."
+        ) from None
     known = {int(name.split()[1]) for name in expected.names if re.fullmatch(r"feature \d{1,9}", name)}
     indices = sorted({*np.unique(values.indices).tolist(), *(known if expected.cautious else ())})
     check_size(len(labels), len(indices) + 1)
