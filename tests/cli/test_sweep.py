@@ -103,7 +103,7 @@ train:
         ["prior=random,learnt", "train.relative=false,true", "objective=bbb"],
         ["dataset=table", "dataset.path=t.csv", "method=svm,erm", "architecture.widths=[3,4]"],
         ["experiment=own,mnist_datafree", "seed=7,8"],
-        ["method=assess", "dataset.path=t.csv", "dataset.score=s", "certify.positive=a,b"],
+        ["method=assess", "dataset.path=t.csv", "dataset.score=s", "certify.positive='a','b'"],
         ["prior={epochs:2},{lr:0.5}"],
         ["~prior.erase", "train.epochs=${seed}", "seed=3,4"],
     ],

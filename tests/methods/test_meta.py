@@ -223,7 +223,7 @@ def test_v4_source_tasks_of_an_unknown_environment_never_count_in_n(pbb, train, 
     targets = int((shuffled_rows(60, 0, "split")[20:] >= 45).sum())
     assert train(*data, *LIFELONG, "method.alpha=0.5")["certificate"]["zero_one"]["terms"][0]["n"] == targets
     assert_refused(pbb("train", *data, "method=gibbs"), "source tasks in n")
-    assert_refused(pbb("train", *data[:3], "dataset.sources=[task0]", *LIFELONG), "no task's name")
+    assert_refused(pbb("train", *data[:3], "dataset.sources=[task0]", *LIFELONG), "which is no task")
 
 
 def test_a_meta_learnt_prior_tightens_a_new_tasks_certificate(pbb, train):
