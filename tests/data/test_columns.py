@@ -52,6 +52,9 @@ SPARSE = np.sort(np.random.default_rng(0).choice(10**6, 120, replace=False))
         ("income", SPARSE[::-1], "number"),
         ("Sample code", SPARSE, "id"),
         ("level_0", SPARSE[::-1], "id"),
+        ("X", SPARSE, "id"),
+        ("level_1", np.arange(120) % 40, "number"),
+        ("level_0", [f"dept{index % 25}" for index in range(120)], "category"),
         ("first", np.arange(120) + 5000, "id"),
         ("first", np.arange(20), "id"),
         ("first", np.random.default_rng(0).permutation(120), "id"),
@@ -63,7 +66,9 @@ def test_a_row_number_is_told_from_a_measurement(name, values, kind):
 
 
 def test_the_column_that_a_file_is_sorted_by_is_a_feature():
-    assert columns_of(case("sorted_by_income.csv"))["income"].kind == "number"
+    split = case("sorted_by_income.csv")
+    assert columns_of(split)["income"].kind == "number"
+    assert "income holds whole numbers that follow the order" in split.caveats.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -81,6 +86,7 @@ def test_a_word_that_stands_for_a_missing_number_is_named(pbb, file, name, word)
     ("values", "kind", "stand_ins"),
     [
         (["2", "3", "4", "more"] * 30, "category", ()),
+        ([*range(2, 11), *"JQKA"] * 20, "category", ()),
         ([f"{index}.5" if index % 4 == 0 else "n.a." for index in range(120)], "number", ("n.a.",)),
         (
             [f"2024-03-{index % 28 + 1:02}" if index % 3 else "never" for index in range(120)],

@@ -37,6 +37,7 @@ def workbook(**sheets):
     book.remove(book.active)
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
+        sheet.sheet_state = "hidden" if title == "Hidden" else "visible"
         for row in rows:
             sheet.append(row)
     book.save(content := io.BytesIO())
@@ -78,6 +79,40 @@ def test_libsvm_has_its_label_first(overrides):
     np.testing.assert_allclose(in_order(split)[:, :2], PARTS[["width", "tilt"]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("first", ["1 1:NaN 2:1 3:1", "  1.0E0 1:Inf", "1"])
+def test_no_first_row_makes_libsvm_pass_for_csv(first):
+    assert read_table_split(f"{first}\n{(CASES / 'libsvm.txt').read_text()}").schema.classes == ("-1", "1")
+
+
+@pytest.mark.parametrize("orient", ["columns", "index"])
+def test_the_targets_name_tells_which_keys_of_json_are_the_rows(orient):
+    frame = (
+        pd.DataFrame(np.random.default_rng(0).normal(size=(40, 60))).add_prefix("x").assign(ok=[0, 1] * 20)
+    )
+    content = frame.rename(index="r{}".format).to_json(orient=orient)
+    assert read_table_split(content, "dataset.target=ok").train.inputs.shape == (40, 60)
+
+
+def test_new_rows_that_could_be_read_in_two_ways_are_not_read_in_silence(pbb, train):
+    folder = train("dataset=table", f"dataset.path={CASES / 'rows.arff'}")["folder"]
+    PARTS.assign(ok=None).to_csv("shifted.csv", index_label=False)
+    assert_refused(pbb("predict", folder, "shifted.csv"), "one more cell than its header")
+    Path("one.csv").write_text("width;tilt\n4,669;1\n")
+    assert "4,669 is read as thousands" in pbb("predict", folder, "one.csv").err
+
+
+def test_the_kind_of_file_is_told_from_the_lines_that_are_not_skipped():
+    below = read_table_split('{"source": "shop"}\n' + PARTS.to_csv(index=False), "dataset.skip_rows=1")
+    assert len(below.train) == 120
+    assert case("rows.jsonl", "dataset.skip_rows=1").schema.classes == ("no", "yes")
+
+
+def test_control_characters_and_quoted_tabs_are_text():
+    assert len(read_table_split(PARTS.to_csv(index=False, sep="\x01"), "dataset.separator=\x01").train) == 120
+    split = read_table_split("a b ok\n" + '"x\ty" 1 no\n z\t2  yes\n' * 20)
+    assert columns_of(split)["a"].categories == ("x\ty", "z")
+
+
 def test_a_feature_that_new_libsvm_rows_omit_is_zero(pbb, train):
     folder = train("dataset=table", f"dataset.path={CASES / 'libsvm.txt'}")["folder"]
     Path("sparse.txt").write_text("# new rows\n0\n0 2:0.5 9:1\n")
@@ -96,11 +131,16 @@ def test_rows_of_one_libsvm_query_are_noticed():
 def test_arff_keeps_its_declared_types_and_its_quoted_and_sparse_rows():
     head = (
         "% Parts\n@RELATION parts\n@attribute 'made on' date \"yyyy-MM-dd\"\n@attribute grade {1,2,3}\n"
-        "@attribute holes integer\n@attribute ok {'no, never',yes}\n@data\n"
+        "@attribute 'an integer count' integer\n@attribute ok {'no, never',yes}\n@data\n"
     )
     rows = "".join(f"2024-03-{day % 28 + 1:02},{day % 3 + 1},{day % 5}.5,'no, never'\n" for day in range(40))
     split = read_table_split(head + rows + "{0 2024-03-01,2 7,3 yes}\n?,?,?,yes\n" * 10)
-    assert kinds(split) == {"made on": "date", "grade": "category", "holes": "number", "ok": "target"}
+    assert kinds(split) == {
+        "made on": "date",
+        "grade": "category",
+        "an integer count": "number",
+        "ok": "target",
+    }
     assert split.schema.classes == ("no, never", "yes")
     np.testing.assert_equal(in_order(split)[39:42, 2], [4.5, 7, np.nan])
 
@@ -152,6 +192,11 @@ def test_one_accent_far_down_a_file_decides_its_encoding():
         ("// Parts\n" + '{"a": 1, "ok": "no"}\n' * 50, "broken in line 1"),
         ('{"train": [{"a": 1}], "test": [{"a": 2}]}', "not one table"),
         ("[[1, 2], [3]]", "not one table"),
+        (json.dumps({"X": [[1, 0], [2, 1]] * 30, "y": [0, 1] * 30}), "not one table"),
+        (PARTS.rename(index="r{}".format).to_json(), "by rows or by columns"),
+        ("{'a': 1, 'ok': 'no'}\n" * 50, "JSON is broken"),
+        ("yes 1:0.5 2:1\n" * 50, "one label to a row"),
+        ("@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,50%,y\n", "ARFF cannot be read"),
         ("@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,y\n2\n", "ARFF cannot be read.*6"),
         ("1,2 1:0.5\n" * 50, "one label to a row"),
     ],
@@ -167,9 +212,11 @@ def test_a_file_that_is_no_table_is_refused_by_name(content, words):
     [
         PARTS.to_csv(index=False, header=["[width]", "[tilt]", "[ok]"]),
         PARTS.to_csv(index=False, header=["<WIDTH>", "<TILT>", "<OK>"]),
+        PARTS.to_csv(index=False, header=["[1] width", "tilt", "ok [class]"]),
+        "---\ntitle: Parts\n---\n" + PARTS.to_csv(index=False),
         "".join(f"{index % 2},2024-01-{index % 28 + 1:02} 12:30\n" for index in range(120)),
     ],
-    ids=["brackets", "angles", "times"],
+    ids=["brackets", "angles", "numbered", "front matter", "times"],
 )
 def test_separated_text_that_begins_like_another_format_is_not_taken_for_it(content):
     assert len(read_table_split(content, f"dataset.target={1 if content[0] == '0' else 3}").train) == 120
@@ -208,9 +255,16 @@ def test_the_first_sheet_that_has_the_target_is_read_and_the_others_are_named():
 
 def test_a_sheet_that_describes_the_columns_is_not_taken_for_the_table():
     legend = [["column", "meaning"], *([name, f"The part's {name}"] for name in reversed(PARTS.columns))]
-    content = workbook(Legend=legend, Empty=[], Parts=rows_of(PARTS))
+    legend += [[f"x{index}", "unused"] for index in range(20)]
+    counts = [["ok", "count"], ["no", 60], ["yes", 60]]
+    content = workbook(
+        Legend=legend, Empty=[], Counts=counts, Hidden=rows_of(PARTS[:60]), Parts=rows_of(PARTS)
+    )
     for overrides in ([], ["dataset.target=ok"]):
-        assert "Parts was read, and not Legend." in read_table_split(content, *overrides).caveats.warnings[0]
+        assert (
+            "Parts was read, and not Legend, Counts, Hidden."
+            in read_table_split(content, *overrides).caveats.warnings[0]
+        )
 
 
 def with_formulas(stored):

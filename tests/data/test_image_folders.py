@@ -54,6 +54,8 @@ def sizes(dataset):
         ("pets_train/* pets_test/* samples", (2, 4, 3)),
         ("train/* test/* train_augmented/* copy/train/* copy/test/*", (2, 4, 24)),
         ("train/*", (2, 0, 0)),
+        ("trainval/* holdout/*", (2, 4, 0)),
+        ("train/train/* test/* . train", (2, 4, 7)),
     ],
 )
 def test_splits_are_never_classes(layout, due):
@@ -133,3 +135,9 @@ def test_a_run_says_what_it_left_out_and_is_verified_without_it(pbb):
     for folder in ("set/test", "set/val"):
         shutil.rmtree(folder)
     assert "checks out" in succeed(pbb, "verify", "run", "--draws=200").out
+
+
+def test_a_check_never_takes_the_training_set_for_new_images(pbb, train):
+    write("set", "train/* test", count=15)
+    folder = train("dataset=images", "dataset.path=set", "architecture=fcn")["folder"]
+    assert_refused(pbb("check", folder, "set"), "no labelled test set")

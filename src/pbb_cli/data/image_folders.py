@@ -16,8 +16,8 @@ from pbb_cli.errors import InputError, override
 Role = Literal["training", "test", "validation", "unlabelled"]
 
 _ROLE_WORDS: dict[Role, tuple[str, ...]] = {
-    "training": ("train", "training"),
-    "test": ("test", "testing", "tests"),
+    "training": ("train", "training", "trainval"),
+    "test": ("test", "testing", "tests", "holdout", "heldout"),
     "validation": ("val", "valid", "validation", "validate", "dev", "eval", "evaluation"),
     "unlabelled": ("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled", "inference"),
 }
@@ -78,7 +78,11 @@ def find_test_set(path: Path, classes: Collection[str]) -> Path:
     """For `dataset.test_path`, which may name a doubled folder, or one that holds the training set too."""
     known = {_spelling(name) for name in classes}
     if not _class_names(path) & known and _training_folders(_folders_in(path)):
-        return find_splits(path).test or path
+        if (test := find_splits(path).test) is None:
+            raise InputError(
+                f"{path} holds a training set, but no labelled test set. Name a folder of new images."
+            )
+        return test
     return _innermost(path, known)
 
 

@@ -1,4 +1,4 @@
-"""Warns of a column that gives the target away. The certificate then holds, but only where that column is known."""
+"""Warns of a column that may give the target away. The certificate then holds only where that column is known."""
 
 from typing import Any
 
@@ -34,6 +34,26 @@ def warn_of_copies(
         f"{subject} alone gives the target, as a copy of it would. If that is not known when the model is used, the "
         f"certificate says nothing of that use: set {override('dataset.drop', [*dropped, *names])}."
     ]
+
+
+def warn_of_row_numbers(inputs: NDArray[Any], positions: NDArray[Any], table: TableSchema) -> list[str]:
+    """Row numbers with gaps look just like the measurement that a file is sorted by, so they stay a feature."""
+    rows, warnings = np.argsort(positions[:_MOST_UNITS]), []
+    for index, column in enumerate(table.features):
+        steps = np.diff(inputs[rows, index]) if column.kind == "number" else np.empty(0)
+        is_sorted = (steps >= 0).all() or (steps <= 0).all()
+        if (
+            len(steps) >= _FEWEST_REPEATS
+            and is_sorted
+            and not (steps % 1).any()
+            and (steps != 0).mean() > 0.9
+        ):
+            warnings.append(
+                f"Column {column.name} holds whole numbers that follow the order of the file's rows. A measurement "
+                "may do so, but a row number or an id can make the certificate too low. If it is one, set "
+                f"{override('dataset.drop', [*table.named('excluded'), column.name])}."
+            )
+    return warnings[:_MOST_NAMED]
 
 
 def _decides(values: NDArray[Any], labels: NDArray[Any]) -> bool:

@@ -14,7 +14,7 @@ from pbb_cli.data.dataset import Caveats, Dataset, Encoded, RawExamples, hash_ar
 from pbb_cli.data.duplicates import fingerprints_of_inputs, warn_of_repeats, warn_of_repeats_within_tasks
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.labels import classes_seen, encode, target_seen
-from pbb_cli.data.leaks import warn_of_copies
+from pbb_cli.data.leaks import warn_of_copies, warn_of_row_numbers
 from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.randomness import seed_sequence
@@ -142,9 +142,10 @@ def split_dataset(
     )
     if counts_rows:
         repeats += warn_of_repeats_within_tasks(encoded, prints, order.units())
-    copies = []
+    leaks = []
     if encoded.table:
-        copies = warn_of_copies(encoded.train, labels, order.units(), encoded.table, are_numbers=bool(target))
+        leaks = warn_of_copies(encoded.train, labels, order.units(), encoded.table, are_numbers=bool(target))
+        leaks += warn_of_row_numbers(encoded.train, order.rows, encoded.table)
     data_sha256, train_sha256 = data_sha256 or dataset.sha256(), dataset.train_sha256()
     caveats = dataset.caveats.leaving_out(limit=len(dataset.train) - len(order.rows))
     identity = data_sha256 if config.reads_as_format1 else train_sha256
@@ -172,7 +173,7 @@ def split_dataset(
         data_sha256=data_sha256,
         train_sha256=train_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
-        caveats=replace(caveats, warnings=(*caveats.warnings, *unlisted, *repeats, *copies)),
+        caveats=replace(caveats, warnings=(*caveats.warnings, *unlisted, *repeats, *leaks)),
         prints=prints,
         owners=raw.owners,
     )

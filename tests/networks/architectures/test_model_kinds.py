@@ -347,3 +347,21 @@ def test_a_script_that_exits_when_it_is_imported_is_refused(pbb, data):
     Path("script.py").write_text("import sys\nsys.exit(0)\n")
     outcome = pbb("train", *data, "architecture=custom", "architecture.target=script.py:make")
     assert_refused(outcome, "ends the program", "__main__")
+
+
+class Halving(nn.Linear):
+    """It changes its input in place, and squeezes its output."""
+
+    def forward(self, x):
+        x /= 2
+        return super().forward(x).squeeze()
+
+
+def test_a_model_may_change_its_input_and_its_graph_takes_one_example():
+    onnxruntime = pytest.importorskip("onnxruntime")
+    x, y = blobs(100)
+    api.train_on(x, y, SETTINGS, module=Halving(6, 3)).export("export", onnx=True)
+    session = onnxruntime.InferenceSession("export/model.onnx")
+    one, three = (session.run(None, {"inputs": x[:count]})[0] for count in (1, 3))
+    np.testing.assert_allclose(one, three[:1], atol=1e-5)
+    assert one.shape == (1, 3)

@@ -76,7 +76,7 @@ def load(config: Settings, progress: Progress) -> Dataset:
     splits = _splits_of(Path(config.path), config)
     train, test = _list(splits.train, config, progress), None
     test_path = _test_path(splits, train, config)
-    caveats = train.caveats.leaving_out(other_folder=_count_unused(splits, test_path))
+    caveats = train.caveats.leaving_out(other_folder=_count_unused(Path(config.path), splits, test_path))
     if test_path:
         test = _list(test_path, config, progress)
         with blaming(test_path):
@@ -121,16 +121,17 @@ def _test_path(splits: FolderSplits, train: _Listing, config: Settings) -> Path 
     return find_test_set(path, np.unique(train.examples.labels).astype(str).tolist())
 
 
-def _count_unused(splits: FolderSplits, test_path: Path | None) -> int:
-    """The images in the folders beside the training set, but for the test set (V11)."""
-    total = 0
+def _count_unused(path: Path, splits: FolderSplits, test_path: Path | None) -> int:
+    """The images under `path` that are in neither the training nor the test set's folder (V11)."""
+    if splits.train == path:
+        return 0
+    used = [splits.train, *([test_path] if test_path and test_path.is_relative_to(path) else [])]
     for folder in splits.others:
-        if test_path and test_path.is_relative_to(folder):
+        if used[-1].is_relative_to(folder):
             log.info("The test set is in %s", test_path)
         else:
-            total += (count := count_images(folder))
-            log.info("The %d images in %s are left out", count, folder)
-    return total
+            log.info("The %d images in %s are left out", count_images(folder), folder)
+    return count_images(path) - sum(map(count_images, used))
 
 
 def _list(path: Path, config: Settings, progress: Progress) -> _Listing:

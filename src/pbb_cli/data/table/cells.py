@@ -1,5 +1,6 @@
 """From cells to numbers, categories and labels. Each cell is converted without regard to any other."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -12,6 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Cells = Any  # a pyarrow array of text, or of numbers if the file stores them as such
 
@@ -145,6 +148,10 @@ def decimal_marks(
             raise InputError(
                 f"{either} in column {name} could have a decimal comma or a thousands separator. "
                 "Set dataset.decimal=comma or dataset.decimal=point."
+            )
+        if either and not (point or comma) and fallback == ".":
+            log.warning(
+                "Column %s: %s is read as thousands. If that is wrong, set dataset.decimal.", name, either
             )
         marks[name] = "," if comma > point or (comma == point and fallback == ",") else "."
     return marks

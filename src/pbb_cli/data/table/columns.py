@@ -26,8 +26,9 @@ _ID_NAME = re.compile(
     rf"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^(index|mrn|unnamed: \d+)$"
     rf"|^({_OWNERS})[\s_.-]*(id|no|nr|nbr|num|number|#|code|key)?\.?$)|[a-z](Id|ID)$"
 )
-_SAVED_INDEX = re.compile(r"Unnamed: \d+([.]\d+| \(\d+\))*|level_\d|[.]{3}\d+|__index_level_\d__")
+_SAVED_INDEX = re.compile(r"Unnamed: \d+([.]\d+| \(\d+\))*|level_0|[.]{3}\d+|__index_level_\d__")
 _SERIAL_NAME = re.compile(r"(?i)(^|[\s_.-])(#|no|nr|number|code|key|idx|index|row(names?)?|serial|ref)\.?$")
+_NAME_FROM_R = re.compile(r"X(\.\d+)?")  # of the row names that write.csv left without one
 
 
 def is_named_like_an_id(name: str) -> bool:
@@ -66,11 +67,12 @@ def _stand_ins(is_value: NDArray[Any], cells: Cells, missing: Sequence[str]) -> 
 
 
 def _holds(is_value: NDArray[Any], cells: Cells, config: TableSettings) -> bool:
-    """Whether values of one type make up the column. In 2, 3, 4 and "more", the word is no stand-in."""
+    """Whether values of one type make up the column. Among values that recur, as on cards, J and Q are no stand-ins."""
     missing = missing_tokens(config)
     if is_value.sum() >= MOSTLY * convert.is_present(cells, missing).sum():
         return bool(is_value.any())
-    has_many_values = len(pc.unique(cells.filter(is_value))) > 2 * _MOST_STAND_INS
+    distinct = len(pc.unique(cells.filter(is_value)))
+    has_many_values = distinct > max(2 * _MOST_STAND_INS, min(_FEW, is_value.sum() / 2))
     return has_many_values and bool(_stand_ins(is_value, cells, missing)) and not config.reads_as_format1
 
 
@@ -109,7 +111,7 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
             return Column(name, "constant", reason="formulas with no stored value")
         if len(counts) == 1:
             return Column(name, "constant", reason="one value" if present else "no values")
-        is_index = bool(_SAVED_INDEX.fullmatch(name)) and not as_format1
+        is_index = bool(_SAVED_INDEX.fullmatch(name)) and is_number.all() and not as_format1
         if (is_index or is_named_like_an_id(name)) and not (values[is_number] % 1).any():
             if len(counts) > min(_FEW, present / 2):
                 return Column(name, "id", reason="a row number" if is_index else "named like an id")
@@ -135,7 +137,8 @@ def _numbers_the_rows(name: str, values: NDArray[Any], positions: NDArray[Any], 
     rises = (np.diff(values[np.argsort(positions)]) > 0).all()
     if as_format1:
         return bool(rises or (is_crowded and spans_the_rows))
-    return sum(map(bool, (is_crowded, spans_the_rows, rises, _SERIAL_NAME.search(name)))) >= 2
+    is_so_named = _SERIAL_NAME.search(name) or _NAME_FROM_R.fullmatch(name)
+    return sum(map(bool, (is_crowded, spans_the_rows, rises, is_so_named))) >= 2
 
 
 def _offset(cells: Cells, missing: Sequence[str], mark: str) -> float:

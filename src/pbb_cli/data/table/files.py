@@ -27,16 +27,17 @@ _ZIP, _OLD_WORKBOOK, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 _PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh[1-9]1AY&SY": bz2, b"\xfd7zXZ": lzma}
 _NAME_OF_A_TABLE = r"(?i)\.(csv|tsv|data?|xlsx?|jsonl?|arff|parquet|libsvm)$"
 _MOST_LINES_ABOVE = 10_001
-_LABEL, _FEATURE = r"[-+]?[\d.]+(e[-+]?\d+)?(,\d+)*", r"[ \t]+(qid|\d+):[-+\d.eEnaif]+"
+_NUMBER, _FEATURE = r"[-+]?[\d.]+(e[-+]?\d+)?(,\d+)*", r"([ \t]+(qid|\d+):[-+\d.einfa]+)"
+_LIBSVM_ROW = rf" *({_NUMBER}{_FEATURE}+|\w+{_FEATURE}{{2,}})[ \t]*(#.*)?$"
 # By how a text begins.
 _READERS = {
-    r'(?m)((//|#|```).*\n)*+\s*(\{\s*["}]|\[\s*([\[{]|[-\d"].*\]\s*$))': records.read_json,
+    r"""(?m)((//|#|```).*\n)*+\s*(\{\s*["'}]|\[\s*([\[{]|[-\d"][^\]\n]*\]\s*$))""": records.read_json,
     r"(\s*%.*\n)*+\s*(?i:@relation)\s": records.read_arff,
-    rf"(?m)(#.*\n|({_LABEL})?[ \t]*\n)*+{_LABEL}({_FEATURE})+[ \t]*(#.*)?$": records.read_libsvm,
+    rf"(?mi)(#.*\n| *({_NUMBER})?[ \t]*\n)*+{_LIBSVM_ROW}": records.read_libsvm,
 }
 _NO_TABLES = {
     r"\s*<(?i:\?xml|!doctype|!--|html|meta|style|div|table)[\s>]": "XML or HTML",
-    r"(---\n)?- \w+: .*\n  \w+: |---\n\w+:": "YAML",
+    r"(---\n)?- \w+: .*\n  \w+: ": "YAML",
     r"(--.*\n|/\*.*\n|\n)*+(?i:create table|drop table|insert into|begin transaction|pragma \w+=)": "SQL",
     r"\\(begin|documentclass)\b|\{\\rtf": "LaTeX or RTF",
     r"%%MatrixMarket": "in the Matrix Market format",
@@ -60,7 +61,7 @@ def read_table(path: Path, config: TableSettings, expected: Expectation) -> Tabl
                 table = read_workbook(file, config, expected, is_old=magic == _OLD_WORKBOOK)
             else:
                 table = _read_as_text(file, name, config, expected)
-    except (gzip.BadGzipFile, zlib.error, lzma.LZMAError, BadZipFile, EOFError):
+    except (gzip.BadGzipFile, zlib.error, lzma.LZMAError, BadZipFile, EOFError, NotImplementedError):
         raise InputError("it is truncated or damaged. Restore it from a copy.") from None
     except OSError as error:
         raise InputError(f"{error.strerror or 'it is damaged'}. Check the file.") from None
@@ -108,12 +109,14 @@ def _read_as_text(file: Stream, name: str, config: TableSettings, expected: Expe
     try:
         text.seek(0)
         # Format 1 took any text for separated text, and so does a run that is told its separator.
-        head = "" if config.separator or config.reads_as_format1 else text.read(HEAD_CHARACTERS)
+        start = "" if config.separator or config.reads_as_format1 else text.read(HEAD_CHARACTERS)
+        head = start.split("\n", config.skip_rows or 0)[-1]
         text.seek(0)
-        if kind := next((kind for start, kind in _NO_TABLES.items() if re.match(start, head)), None):
+        if kind := next((kind for shape, kind in _NO_TABLES.items() if re.match(shape, head)), None):
             raise InputError(f"it is {kind}. {_REMEDY}")
-        reader = next((read for start, read in _READERS.items() if re.match(start, head)), None)
+        reader = next((read for shape, read in _READERS.items() if re.match(shape, head)), None)
         table = reader(text.read(), config, expected) if reader else read_text(text, lines, config, expected)
     except UnicodeError:
         raise InputError(f"it is not {encoding} text. Set dataset.encoding, or save it as UTF-8.") from None
-    return replace(table, understood=f"{encoding}, {table.understood}")
+    doubt = "" if config.encoding or encoding.startswith(("ascii", "utf")) else " (see dataset.encoding)"
+    return replace(table, understood=f"{encoding}{doubt}, {table.understood}")

@@ -18,6 +18,7 @@ HEAD_ROWS = 300  # the layout is guessed from this many
 WHITESPACE = " "  # as a separator, any run of spaces and tabs
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _SEPARATORS = (",", ";", "\t", "|")
+_TAB = re.compile(r'(?<!\S)("[^"]*")|\t')  # unless it is quoted
 _MOST_HEADERS = 10  # rows, one above another
 
 
@@ -49,7 +50,7 @@ class Top:
 def split_lines(lines: Iterable[str], separator: str) -> Any:
     """A `csv.reader`. A blank line is an empty row."""
     if separator == WHITESPACE:
-        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+        lines = (_TAB.sub(lambda found: found[1] or " ", line).rstrip(" \n") + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 

@@ -17,6 +17,8 @@ from pbb_cli.data.table.table import Table, assemble, check_size, from_grid
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
+_REMEDY = "Mend it or, if it is separated text, set dataset.separator."
+
 
 def read_parquet(file: IO[bytes]) -> Table:
     try:
@@ -54,13 +56,14 @@ def read_json(text: str, config: TableSettings, expected: Expectation) -> Table:
         while start := re.compile(r"\S").search(text, end):
             document, end = decoder.raw_decode(text, start.start())
             documents.append(document)
-        if isinstance(data := _opened(documents[0] if len(documents) == 1 else documents), pd.DataFrame):
+        data = _opened(documents[0] if len(documents) == 1 else documents, expected)
+        if isinstance(data, pd.DataFrame):
             return _from_frame(data, "JSON")
         if all(isinstance(row, list) and len(row) == len(data[0]) for row in data):
             return from_grid(pd.DataFrame(data, dtype=object), "JSON", config, expected)
         frame = pd.json_normalize([dict(record.items()) for record in data])
     except json.JSONDecodeError as error:
-        raise InputError(f"its JSON is broken in line {error.lineno:,}: {error.msg}. Mend it.") from None
+        raise InputError(f"its JSON is broken in line {error.lineno:,}: {error.msg}. {_REMEDY}") from None
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise InputError("its JSON is not one table. Save a list of records, or one on each line.") from None
     # Otherwise the order of the records would decide which column is the last (V11).
@@ -70,32 +73,40 @@ def read_json(text: str, config: TableSettings, expected: Expectation) -> Table:
     return _from_frame(frame, "JSON")
 
 
-def _opened(data: Any) -> Any:
+def _opened(data: Any, expected: Expectation) -> Any:
     """A list of rows or records, or a DataFrame. An object may hold them, or be columns, or be one record."""
     if isinstance(data, list):
         return data if any(isinstance(row, list | dict) for row in data) else [data]
-    if {"columns", "data"} <= data.keys():
-        return [dict(zip(data["columns"], row, strict=True)) for row in data["data"]]
+    if data.keys() - {"index"} == {"columns", "data"}:
+        return pd.DataFrame(data["data"], columns=data["columns"], dtype=object)
     lists = [each for each in data.values() if isinstance(each, list) and each]
     if held := [each for each in lists if isinstance(each[0], list | dict)]:
-        (rows,) = held
+        (rows,) = (each for each in lists if each in held or len(each) == len(held[0]))  # not X beside y
         return rows
     if not all(isinstance(each, list | dict) for each in data.values()):
         return [data]
-    frame = pd.DataFrame(data, dtype=object)
-    is_by_row = all(map(str.isdigit, data)) or len(data) > len(frame)
-    return list(data.values()) if is_by_row and not all(str(key).isdigit() for key in frame.index) else frame
+    # The rows' keys may be the inner or the outer ones. A column's name tells, or else the rows' numbers do.
+    frame, names = pd.DataFrame(data, dtype=object), {name for name in expected.names if not name.isdigit()}
+    has_inner_names = bool(names & set(frame.index))
+    if names & data.keys() or (not has_inner_names and all(str(key).isdigit() for key in frame.index)):
+        return frame
+    if not (has_inner_names or all(map(str.isdigit, data))):
+        raise InputError("its JSON could be by rows or by columns. Set dataset.target to a column's name.")
+    return list(data.values())
 
 
 def read_arff(text: str, config: TableSettings, expected: Expectation) -> Table:
     import arff
 
     # The library has no dates, and would cut the fraction off a number that is declared an integer.
-    text = re.sub(r"""(?im)^(\s*@attribute\s+('.*?'|".*?"|\S+)\s+)(date|integer)\b.*""", r"\1string", text)
+    text = re.sub(
+        r"""(?im)^(\s*@attribute\s+('.*?'|".*?"|[^\s'"]+)\s+)(date|integer)\b.*""", r"\1string", text
+    )
     try:
         content = arff.loads(text)
-    except (arff.ArffException, ValueError) as error:
-        raise InputError(f"its ARFF cannot be read: {str(error).rstrip('.'):.200}. Mend it.") from None
+    except (arff.ArffException, ValueError, IndexError) as error:  # its own message fails on a % in the line
+        place = f"line {error.line:,}" if isinstance(error, arff.ArffException) else "an attribute"
+        raise InputError(f"its ARFF cannot be read: {type(error).__name__} in {place}. Mend it.") from None
     types = dict(content["attributes"])
     nominal = [" ".join(name.split()) for name, kind in types.items() if isinstance(kind, list)]
     frame = pd.DataFrame(content["data"], columns=list(types), dtype=object)
@@ -110,9 +121,7 @@ def read_libsvm(text: str, config: TableSettings, expected: Expectation) -> Tabl
         file = io.BytesIO(text.encode())
         values, labels, queries = load_svmlight_file(file, zero_based=True, query_id=True)
     except (ValueError, OverflowError) as error:
-        raise InputError(
-            f"it is not libsvm with one label to a row: {str(error).rstrip('.'):.200}. Mend it."
-        ) from None
+        raise InputError(f"it is not libsvm with one label to a row ({error!s:.200}). {_REMEDY}") from None
     known = {int(name.split()[1]) for name in expected.names if re.fullmatch(r"feature \d{1,9}", name)}
     indices = sorted({*np.unique(values.indices).tolist(), *(known if expected.cautious else ())})
     check_size(len(labels), len(indices) + 1)

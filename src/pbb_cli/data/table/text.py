@@ -11,6 +11,7 @@ from typing import IO
 import pyarrow as pa
 
 from pbb_cli.data.table import layout
+from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.data.table.layout import WHITESPACE
 from pbb_cli.data.table.table import Table, assemble, check_size
 from pbb_cli.errors import InputError
@@ -32,6 +33,8 @@ def read_text(text: IO[str], lines: int, config: TableSettings, expected: layout
         raise InputError("dataset.separator must be one character, tab or space.")
     rows = list(layout.split_lines(head, separator))
     top = layout.locate_table(rows, config, expected)
+    if expected.cautious and top.names and not config.reads_as_format1:
+        _refuse_doubtful_shift(top.names, [row for row in rows[top.start :] if row])
     top, width = _fitted(top, rows[top.start :])
     check_size(lines - top.start, width)
 
@@ -44,6 +47,15 @@ def read_text(text: IO[str], lines: int, config: TableSettings, expected: layout
     shown = {"\t": "tabs", WHITESPACE: "spaces"}.get(separator, f"'{separator}'")
     table = assemble(replace(top, aside=[*top.aside, *body.notes]), columns, f"separated by {shown}")
     return replace(table, joined=body.joined, is_spaced=separator == WHITESPACE)
+
+
+def _refuse_doubtful_shift(names: list[str], rows: layout.Rows) -> None:
+    """New rows may have an empty last column. Then R's row names look just like a separator at each row's end."""
+    numbers = {row[0] for row in rows if row[0].isdigit() and row[len(names) :] == [""]}
+    if rows and len(numbers) == len(rows) and names[0] and not is_named_like_an_id(names[0]):
+        raise InputError(
+            "its rows have one more cell than its header. Add a cell to the header's start or end."
+        )
 
 
 def _fitted(top: layout.Top, rows: layout.Rows) -> tuple[layout.Top, int]:

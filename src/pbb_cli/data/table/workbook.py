@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 from zipfile import ZipFile
 
 import openpyxl
@@ -17,6 +17,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
 _MAX_BYTES = 4 << 30
+_FEWEST_ROWS = 20  # of a sheet to train on; one with fewer is rather a summary
 _TO_COMPUTE = "To use it, open the workbook in a spreadsheet and save it."
 
 
@@ -32,7 +33,7 @@ def read_workbook(file: IO[bytes], config: TableSettings, expected: Expectation,
             raise
         except Exception:  # a damaged workbook can make either library raise nearly anything
             raise InputError("it is no whole workbook, or has a password. Save it again as .xlsx.") from None
-        if (name := config.sheet or _choose(sheets, config, expected)) not in sheets:
+        if (name := config.sheet or _choose(book, sheets, config, expected)) not in sheets:
             raise InputError(f"it has no sheet {name}. Set dataset.sheet to one of {list_some(sheets)}.")
         marked = [] if is_old or config.reads_as_format1 else _mark_formulas(file, book, name, sheets[name])
     others, doubts = list_some([title for title in sheets if title != name and sheets[title].size]), []
@@ -44,15 +45,20 @@ def read_workbook(file: IO[bytes], config: TableSettings, expected: Expectation,
     return replace(from_grid(sheets[name], where, config, expected), warnings=doubts)
 
 
-def _choose(sheets: dict[str, pd.DataFrame], config: TableSettings, expected: Expectation) -> str:
+def _choose(book: pd.ExcelFile, sheets: dict[str, Any], config: TableSettings, expected: Expectation) -> str:
     """The first whose header has the most of the expected names or, if none has any, the largest."""
 
     def count_names(title: str) -> int:
+        is_hidden = book.engine == "openpyxl" and book.book[title].sheet_state != "visible"
+        if is_hidden or len(sheets[title]) < (2 if expected.cautious else _FEWEST_ROWS):
+            return 0
+        # Only its first row counts, since a sheet that explains the columns has their names further down.
+        rows, unnamed = sheets[title].head(HEAD_ROWS + (config.skip_rows or 0)), replace(expected, names=())
         try:
-            head = from_grid(sheets[title].head(HEAD_ROWS + (config.skip_rows or 0)), title, config, expected)
+            head = from_grid(rows, title, replace(config, header=True), unnamed)
         except InputError:
             return 0
-        return sum(head.find(name) is not None for name in expected.names) if head.has_header else 0
+        return sum(head.find(name) is not None for name in expected.names)
 
     if not config.reads_as_format1 and count_names(best := max(sheets, key=count_names)):
         return best

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, is_dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -83,14 +83,18 @@ class Supplied(nn.Module):
         self.remarks: tuple[str, ...] = ()
 
     def returned(self, inputs: Tensor) -> object:
-        return self.net(inputs.long() if self._integers else inputs)
+        """It gets a copy, which it may change in place."""
+        return self.net(inputs.to(torch.int64 if self._integers else inputs.dtype, copy=True))
 
     def forward(self, inputs: Tensor) -> object:
         examples, mode = inputs.shape[0], "training" if self.training else "eval"
-        if self.needs_two_examples and examples == 1:
-            return self(torch.cat([inputs, inputs]))[:1]
+        is_exported = torch.compiler.is_compiling()  # a graph must take a batch of any size
+        is_padded = self.needs_two_examples and (is_exported or examples == 1)
+        if is_padded:
+            inputs, examples = torch.cat([inputs, inputs[:1]]), examples + 1
         blaming = blaming_model(f"in {mode} mode, on a batch of {examples}", "Mend its forward.")
-        is_exported = torch.compiler.is_compiling()  # ONNX's exporter reports for itself
-        with nullcontext() if is_exported else blaming:
-            returned = self.returned(inputs)
-            return self.readings[self.training].logits(returned, examples) if self.readings else returned
+        with nullcontext() if is_exported else blaming:  # ONNX's exporter reports for itself
+            outputs: Any = self.returned(inputs)
+            if self.readings:
+                outputs = self.readings[self.training].logits(outputs, examples)
+        return outputs[:-1] if is_padded else outputs
