@@ -40,14 +40,13 @@ def warn_of_row_numbers(inputs: NDArray[Any], positions: NDArray[Any], table: Ta
     """Row numbers with gaps look just like the measurement that a file is sorted by, so they stay a feature."""
     rows, warnings = np.argsort(positions[:_MOST_UNITS]), []
     for index, column in enumerate(table.features):
-        steps = np.diff(inputs[rows, index]) if column.kind == "number" else np.empty(0)
+        if column.kind != "number" or len(rows) <= _FEWEST_REPEATS:
+            continue
+        values = inputs[rows, index]
+        steps = np.diff(values)
         is_sorted = (steps >= 0).all() or (steps <= 0).all()
-        if (
-            len(steps) >= _FEWEST_REPEATS
-            and is_sorted
-            and not (steps % 1).any()
-            and (steps != 0).mean() > 0.9
-        ):
+        are_whole = not ((steps if column.offset else values) % 1).any()  # an offset may end in a half
+        if is_sorted and are_whole and (steps != 0).mean() > 0.9:
             warnings.append(
                 f"Column {column.name} holds whole numbers that follow the order of the file's rows. A measurement "
                 "may do so, but a row number or an id can make the certificate too low. If it is one, set "
