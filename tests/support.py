@@ -116,6 +116,14 @@ def read_table_split(content, *overrides):
     return load_split(config, CPU, Progress())
 
 
+def case(name, *overrides):
+    return read_table_split((CASES / name).read_bytes(), *overrides)
+
+
+def kinds(split):
+    return {name: column.kind for name, column in columns_of(split).items()}
+
+
 def flat(text):
     return " ".join(text.split())
 

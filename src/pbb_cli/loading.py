@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from pbb_cli import components
-from pbb_cli.data.format1 import other_readings
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
@@ -65,6 +64,8 @@ def load_split(
 def _read_as_format1_did(
     read: Callable[[DatasetConfig], Split], settings: DatasetConfig, folder: RunFolder
 ) -> Split:
+    from pbb_cli.data.format1 import other_readings  # which loads the whole table reader
+
     with suppress(InputError):
         if _was_trained_on(split := read(settings), folder):
             return split

@@ -10,6 +10,7 @@ import pytest
 from support import (
     CASES,
     blobs,
+    case,
     columns_of,
     customers,
     flat,
@@ -23,10 +24,6 @@ from pbb_cli import api
 from pbb_cli.data.split import shuffled_rows
 
 BRIEF = {"dataset": "table", "prior.epochs": 40, "train.epochs": 1, "certify.draws": 3000}
-
-
-def case(name, *overrides):
-    return read_table_split((CASES / name).read_bytes(), *overrides)
 
 
 def with_column(name, values):

@@ -11,20 +11,12 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from support import CASES, assert_refused, columns_of, read_table_split, succeed, zipped
+from support import CASES, assert_refused, case, columns_of, kinds, read_table_split, succeed, zipped
 
 from pbb_cli.data.split import shuffled_rows
 from pbb_cli.errors import InputError
 
 PARTS = pd.read_csv(CASES / "header_ends_in_comma.csv", usecols=range(3))
-
-
-def case(name, *overrides):
-    return read_table_split((CASES / name).read_bytes(), *overrides)
-
-
-def kinds(split):
-    return {name: column.kind for name, column in columns_of(split).items()}
 
 
 def in_order(split):

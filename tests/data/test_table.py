@@ -12,6 +12,7 @@ from support import (
     TINY,
     assert_refused,
     customers,
+    kinds,
     read_table_split,
     same_tensors,
     save_table,
@@ -26,10 +27,6 @@ from pbb_cli.errors import InputError
 FRAME = customers(120)
 CLEAN = FRAME.to_csv(index=False)
 SHARED = Path(os.environ.get("PBB_DATA", "/nonexistent")) / "tables"
-
-
-def kinds(split):
-    return {column.name: column.kind for column in split.schema.table.columns}
 
 
 def assert_same(found, expected):

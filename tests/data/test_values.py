@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support import ROOT, assert_refused, read_table_split
+from support import CASES, assert_refused, read_table_split
 
 from pbb_cli import api
 from pbb_cli.data.split import shuffled_rows
@@ -15,7 +15,6 @@ from pbb_cli.data.table import dates
 from pbb_cli.data.table.meaning import meaning, positions_in
 from pbb_cli.errors import InputError
 
-CASES = ROOT / "tests" / "cases"
 BRIEF = {"dataset": "table", "prior.epochs": 30, "train.epochs": 1, "certify.draws": 3000}
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from safetensors.torch import load_file
 from scipy import stats
-from support import ROOT, TINY, assert_fails, assert_refused, save_arrays, save_table, succeed
+from support import CASES, TINY, assert_fails, assert_refused, save_arrays, save_table, succeed
 from torch import nn
 
 from pbb_cli import api
@@ -20,7 +20,6 @@ from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.weights_file import read_weights_file, write_weights_file
 
-CASES = ROOT / "tests" / "cases"
 BRIEF = [setting for setting in TINY if "widths" not in setting]
 META = ["method=meta", "method.draws=5", "train.epochs=5"]
 

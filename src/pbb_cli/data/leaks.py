@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from pbb_cli.data.schema import TableSchema
 from pbb_cli.errors import override
@@ -67,6 +66,8 @@ def _decides(values: NDArray[Any], labels: NDArray[Any]) -> bool:
 
 def _has_the_same_order(values: NDArray[Any], targets: NDArray[Any]) -> bool:
     """Or the opposite one, as the target has in another unit, rounded, or as its logarithm."""
+    from scipy.stats import rankdata  # slow to import, and only regression needs it
+
     if min(len(np.unique(values)), len(np.unique(targets))) < 2 or len(values) < _FEWEST_REPEATS:
         return False
     return bool(abs(np.corrcoef(rankdata(values), rankdata(targets))[0, 1]) > 0.999)

@@ -9,7 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import ROOT, TINY, assert_refused, blobs, context_for, small_model, stored_tensors, succeed
+from support import (
+    CASES,
+    TINY,
+    assert_refused,
+    blobs,
+    context_for,
+    small_model,
+    stored_tensors,
+    succeed,
+)
 from torch import nn
 from torch.nn.utils import parametrizations
 
@@ -22,7 +31,6 @@ from pbb_cli.user_code import giving
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")  # torch deprecates some of these ways
 
-CASES = ROOT / "tests" / "cases"
 BRIEF = [*(setting for setting in TINY if "widths" not in setting), "certify.draws=200"]
 DIGITS = ["dataset=digits", "dataset.limit=300", "dataset.test_limit=100", "architecture=custom"]
 SETTINGS = {"device": "cpu", "prior.epochs": 2, "train.epochs": 1, "certify.draws": 100}

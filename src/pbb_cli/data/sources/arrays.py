@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Caveats, Dataset, RawExamples
 from pbb_cli.data.labels import MAX_TARGET
+from pbb_cli.data.rounding import is_blurred
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import DatasetConfig
@@ -50,13 +51,10 @@ def load(config: Settings, progress: Progress) -> Dataset:
 
 
 def _warn_of_rounding(x: NDArray[Any]) -> tuple[str, ...]:
-    """Inputs are float32, which cannot tell large and close numbers apart, such as the seconds of Unix time."""
     if x.ndim > 2 or np.can_cast(x.dtype, np.float32):
         return ()
     sample = x.reshape(len(x), -1)[:: 1 + x.size // _VALUES_FOR_ROUNDING].astype(np.float64)
-    centres = np.median(sample, axis=0)
-    rounding, spread = (np.abs(sample - other).mean(0) for other in (sample.astype(np.float32), centres))
-    if not len(blurred := np.flatnonzero((rounding > _MOST_ROUNDING * spread) & (spread > 0))):
+    if not len(blurred := np.flatnonzero(is_blurred(sample, share=_MOST_ROUNDING))):
         return ()
     return (
         f"The values in column {blurred[0] + 1} of x are too large and too close for float32 to tell apart. Subtract "

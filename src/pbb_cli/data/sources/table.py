@@ -92,7 +92,7 @@ class _Tables:
             else:
                 schema = self._schema(prior[:_ROWS_FOR_TYPES])
                 inputs = to_inputs(by_name, schema, train, is_new=False)
-            if (target := self.train.target) in schema.named("number", "date", "category"):
+            if (target := self.train.target) in [column.name for column in schema.features]:
                 raise InputError(f"its target, {target}, was an input of the earlier run. Choose another.")
         test_inputs = None
         if self.test and test is not None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pbb_cli.data.rounding import is_blurred
 from pbb_cli.data.schema import Column, DateOrder, Kind
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
@@ -142,10 +143,6 @@ def _numbers_the_rows(name: str, values: NDArray[Any], positions: NDArray[Any], 
 
 
 def _offset(cells: Cells, missing: Sequence[str], mark: str) -> float:
-    """Inputs are float32, which cannot tell large and close numbers apart, such as the seconds of Unix time."""
     values = convert.as_shares(convert.numbers(cells, missing, mark), cells)
-    if not len(values := values[~np.isnan(values)]):
-        return 0.0
-    centre = float(np.median(values))
-    rounding, spread = (np.abs(values - other).mean() for other in (values.astype(np.float32), centre))
-    return centre if rounding > _MOST_ROUNDING * spread > 0 else 0.0
+    values = values[~np.isnan(values)]
+    return float(np.median(values)) if len(values) and is_blurred(values, share=_MOST_ROUNDING) else 0.0

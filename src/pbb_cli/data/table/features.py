@@ -35,8 +35,9 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
     """The columns of `table` under the training file's `names`. Without two headers, they go by position."""
     if by_name and table.has_header:
         found = {name: index for name in names if (index := table.find(name)) is not None}
+        matched = {index + 1 for index in found.values()}
         for index in found.values():
-            if not {at - 1 for at in table.twins.get(table.names[index], ())} <= set(found.values()):
+            if not matched.issuperset(table.twins.get(table.names[index], ())):
                 table.refuse_twins(table.names[index], "Rename one.")
         return {name: table.columns[index] for name, index in found.items()}
     for wanted in (names, [name for name in names if name != target]):

@@ -87,7 +87,7 @@ def _labelled(
     path: Path, table: Table, columns: dict[str, Any], target: str, group: str | None, config: TableSettings
 ) -> LabelledTable:
     table.announce(path.name)
-    if cells.UNCOMPUTED in cells.as_text(columns[target]).unique().to_pylist():
+    if cells.as_text(columns[target]).index(cells.UNCOMPUTED).as_py() >= 0:
         raise InputError(f"its target, column {target}, has formulas with no stored value. Save it again.")
     if config.regression:
         labels = targets.read_numbers(columns, target, config)

@@ -17,6 +17,7 @@ from pbb_cli.data.table.table import Table, assemble, check_size, from_grid
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
 
+_NOT_SPACE = re.compile(r"\S")
 _REMEDY = "Mend it or, if it is separated text, set dataset.separator."
 
 
@@ -53,7 +54,7 @@ def read_json(text: str, config: TableSettings, expected: Expectation) -> Table:
     """Records or rows, one to a line or in a list, or any of the shapes that pandas writes."""
     documents, end, decoder = [], 0, json.JSONDecoder()
     try:
-        while start := re.compile(r"\S").search(text, end):
+        while start := _NOT_SPACE.search(text, end):
             document, end = decoder.raw_decode(text, start.start())
             documents.append(document)
         data = _opened(documents[0] if len(documents) == 1 else documents, expected)
@@ -67,7 +68,7 @@ def read_json(text: str, config: TableSettings, expected: Expectation) -> Table:
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise InputError("its JSON is not one table. Save a list of records, or one on each line.") from None
     # Otherwise the order of the records would decide which column is the last (V11).
-    are_alike = all(list(record) == list(frame.columns) for record in data)
+    are_alike = {tuple(record) for record in data} == {tuple(frame.columns)}
     if not (are_alike or expected.cautious or str(config.target) in frame.columns):
         raise InputError("its records are nested, or differ in their keys. Set dataset.target to a key.")
     return _from_frame(frame, "JSON")

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import IO, Any
 from zipfile import ZipFile
 
-import openpyxl
 import pandas as pd
 
 from pbb_cli.data.table.cells import UNCOMPUTED
@@ -71,6 +70,8 @@ def _mark_formulas(file: IO[bytes], book: pd.ExcelFile, name: str, sheet: pd.Dat
     parts = b"".join(archive.read(part) for part in archive.namelist() if re.search("sheet|workbook", part))
     if not re.search(rb"<(\w+:)?f[ >]", parts):
         return []
+    import openpyxl
+
     written = openpyxl.load_workbook(file, read_only=True)[name]
     written.reset_dimensions()
     rows = zip(written.iter_rows(), book.book[name].iter_rows(), strict=True)
