@@ -31,6 +31,7 @@ dataset:
   mean: null
   std: null
   reserve: 0.05
+  set_aside: 0
   reading: format2
   family: null
   tasks: 20
@@ -45,6 +46,7 @@ architecture:
 prior:
   fraction: 0.5
   scale_grid: false
+  choices: 1
   epochs: 30
   batch_size: auto
   largest_batch: 250

@@ -1,6 +1,7 @@
 """The random split into a prior set and a bound set (V1)."""
 
 import hashlib
+import math
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -116,9 +117,11 @@ def split_dataset(
         raise InputError(f"dataset.limit={config.limit} exceeds the {order.n:,} training {noun}. Lower it.")
     # The classes, the columns or the scaling may have to be read off some examples, which cannot count in n (V2).
     reserves = needs_sample or dataset.classes is None or config.mean is None or dataset.source is not None
-    n_prior = _prior_set_size(
-        order.n, noun, prior_fraction, config.reserve if reserves and not like else None, fraction_key
-    )
+    reserve = config.reserve if reserves and not like else None
+    n_prior = _prior_set_size(order.n, noun, prior_fraction, reserve, fraction_key)
+    if n_prior < config.set_aside:
+        _check_room_to_set_aside(config.set_aside, order.n, noun, prior_fraction, fraction_key)
+        n_prior = config.set_aside
     cut = order.rows_in(n_prior)
     raw, raw_test, test_order = dataset.train.take(order.rows), None, None
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
@@ -235,3 +238,17 @@ def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: floa
             f"Raise it{', or use prior=random' if key == 'prior.fraction' else ''}."
         )
     return size
+
+
+def _check_room_to_set_aside(units: int, count: int, noun: str, fraction: float | None, key: str) -> None:
+    """What tuning has seen must stay out of the bound set (V2). A learnt prior's share is not raised in silence."""
+    if count - units < MIN_EXAMPLES:
+        raise InputError(
+            f"dataset.set_aside={units} leaves too few of the {count:,} {noun} for the bound set, which needs "
+            f"{MIN_EXAMPLES}. Use all the data that the settings were tuned with."
+        )
+    if fraction is not None:
+        raise InputError(
+            f"{key}={fraction} would put some of the {units:,} {noun} of dataset.set_aside into the bound set. "
+            f"Raise it to {math.ceil(1000 * units / count) / 1000}, or tune again with this share."
+        )

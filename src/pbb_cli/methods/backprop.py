@@ -3,6 +3,7 @@
 Gradient descent moves each weight's mean and scale, to minimise an objective that stands in for the bound.
 """
 
+import math
 from dataclasses import replace
 from typing import final
 
@@ -11,6 +12,7 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.data.split import Split
 from pbb_cli.methods.shared.stochastic import NetworkMethod
 from pbb_cli.networks.posterior import Fit, fit_posterior, make_objective
+from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution
@@ -21,10 +23,15 @@ class Settings(MethodConfig):
     READS = NETWORK_SECTIONS
     CERTIFIES_METRICS = True
     REGRESSES = True
+    HAS_FREE_POSTERIOR = True
 
 
 @final
 class Backprop(NetworkMethod):
+    def grid_price(self, model: Model) -> float:
+        """Each of `prior.choices` has an equal share of δ, which its grid of scales divides again (V9)."""
+        return math.log(self.context.config.prior.choices) + super().grid_price(model)
+
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:
         config = self.context.config
         if config.train.epochs == 0:
@@ -35,9 +42,8 @@ class Backprop(NetworkMethod):
         else:
             examples = prefix.training_features(split)
         grid = PER_TENSOR if config.prior.scale_grid else None
-        objective = make_objective(
-            config, n=examples.n, grid_price=grid.even_price(prefix.tail) if grid else 0.0
-        )
+        price = math.log(config.prior.choices) + (grid.even_price(prefix.tail) if grid else 0.0)
+        objective = make_objective(config, n=examples.n, grid_price=price)
         return fit_posterior(self.context, prefix.tail, prior, examples, objective, grid=grid)
 
 

@@ -16,12 +16,22 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
     unseen = "The prior's settings, and any preprocessing, were chosen without looking at the bound set."
     if config.method.IS_FIXED:
         unseen = "The settings, and any preprocessing, were chosen without looking at the bound set."
+    if config.prior.choices > 1:
+        unseen = (
+            f"The prior is one of {config.prior.choices:,}, which the certificate pays for. They, and any "
+            "preprocessing, were listed without looking at the bound set."
+        )
     assumptions = [independence, unseen, NOT_PICKED]
     if config.method.TAKES_PREDICTIONS:
         assumptions = [independence.replace("training ", ""), NOT_PICKED]
     elif config.certify.has_given_constants:
         assumptions.append(
             "Any threshold, cap or cost that was given was chosen without looking at the bound set."
+        )
+    if config.dataset.set_aside:
+        assumptions.append(
+            f"The {config.dataset.set_aside:,} {units} that are set aside are those that tuning saw: it had the "
+            f"same data, and dataset.split_seed={config.dataset.split_seed}."
         )
     if config.dataset.binary:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")

@@ -29,6 +29,7 @@ NETWORK_SECTIONS = (
     "certify",
     "test",
 )
+POSTERIOR_SECTIONS = ("objective", "optimizer", "train")  # none of them shapes a prior that is not learnt
 ARITHMETIC_KEYS = ("train.precision", "train.kernels", "train.cuda_graph")
 CONFIDENCE_KEYS = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
 METRIC_KEYS = tuple(
@@ -49,6 +50,8 @@ class MethodConfig(Section):
     REGRESSES: ClassVar[bool] = False
     IS_FIXED: ClassVar[bool] = False  # it certifies one predictor, which has not seen the bound set
     TAKES_PREDICTIONS: ClassVar[bool] = False  # of a model from elsewhere
+    # Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and it pays for `prior.choices`.
+    HAS_FREE_POSTERIOR: ClassVar[bool] = False
 
     name: str = setting("The learner, and the bound that certifies it.")
 
@@ -122,6 +125,12 @@ class DatasetConfig(Section):
         "measured. It is at least 20 examples, or half of a smaller set.",
         gt=0,
         lt=1,
+    )
+    set_aside: int = setting(
+        "This many examples, from the start of the shuffled order, may never be in the bound set. `pbb tune` sets it "
+        "to the number that its trials saw.",
+        default=0,
+        ge=0,
     )
     reading: Literal["format1", "format1_decomposed", "format2"] = setting(
         "The rules by which the data is read and hashed. A run of format 1 keeps its own, so leave this as it is.",
@@ -238,6 +247,13 @@ class PriorConfig(Section):
     scale_grid: bool = setting(
         "Learn a scale for each tensor, starting from `prior.sigma`. The certificate pays for it.",
         default=False,
+    )
+    choices: int = setting(
+        "The number of data-free priors, listed beforehand, from which this one was picked with the bound set in "
+        "view. The certificate pays for them. `pbb tune` sets it.",
+        default=1,
+        ge=1,
+        le=10**15,
     )
     trains: Literal["all", "stochastic"] = setting(
         "`stochastic` leaves the other parameters at their starting values.", default="all"

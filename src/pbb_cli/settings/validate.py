@@ -165,6 +165,11 @@ def _check_combinations(config: Config) -> None:
         if size != "auto" and not 1 <= size <= 10**9:
             raise InputError(f"{key} must be {_must_be(key)}.")
     _check_prior(config.prior)
+    if config.prior.choices > 1 and (config.prior.IS_LEARNT or not config.method.HAS_FREE_POSTERIOR):
+        raise InputError(
+            "Only method=backprop with a prior that is not learnt can pay for prior.choices. "
+            "Tune this run with `pbb tune`, which keeps its trials out of the bound set."
+        )
     if config.optimizer.name == "damped" and config.is_read_by_method("optimizer.name"):
         in_nats = config.train.relative and config.train.longest_gradient is None
         if not (in_nats and config.is_read_by_method("train.relative")):

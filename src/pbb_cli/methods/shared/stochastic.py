@@ -86,7 +86,8 @@ class NetworkMethod(Method[NetworkPrior]):
         model = open_model(self.context, stored)
         if stored.header.log_union != self.grid_price(model) or len(model.between) != stages - 1:
             raise InputError(
-                "The stored weights were trained with another method or prior.scale_grid. Restore it, or train again."
+                "The stored weights were trained with another method, prior.scale_grid or prior.choices. "
+                "Restore it, or train again."
             )
         return model
 
