@@ -1,13 +1,23 @@
 """The argument parser that the commands share."""
 
 import argparse
+import importlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from pbb_cli.errors import InputError
 
+if TYPE_CHECKING:
+    from pbb_cli.settings.keys import Key
+
+COMPLETION_FLAGS = ("-sc", "--shell-completion")
+_HAND_OVER = "\0"  # no command line can hold this argument
+
 
 class Parser(argparse.ArgumentParser):
+    own_keys: Sequence["Key"] = ()  # those that the command takes besides a run's, for tab completion
+
     def __init__(
         self, command: str, description: str | None, epilog: str | None = None, *, add_help: bool = True
     ) -> None:
@@ -19,6 +29,22 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             add_help=add_help,
         )
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._hand_over_if_asked(args)
+        return super().parse_args(args, namespace)
+
+    def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._hand_over_if_asked(args)
+        return super().parse_intermixed_args(args, namespace)
+
+    def _hand_over_if_asked(self, arguments: Sequence[str] | None) -> None:
+        if arguments and _HAND_OVER in arguments:
+            raise _HandOver(self)
+
+    @property
+    def actions(self) -> Sequence[argparse.Action]:
+        return self._actions
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
@@ -40,3 +66,17 @@ class Parser(argparse.ArgumentParser):
             help="device, and dataset.path or dataset.root if the data has moved",
         )
         self.add_allow_code()
+
+
+class _HandOver(Exception):
+    def __init__(self, parser: Parser) -> None:
+        self.parser = parser
+
+
+def parser_of(command: str) -> Parser:
+    """Starts the command, and stops it where it would read its arguments."""
+    try:
+        importlib.import_module(f"pbb_cli.cli.{command}").main([_HAND_OVER])
+    except _HandOver as stop:
+        return stop.parser
+    raise AssertionError(f"pbb {command} did not read its arguments with a Parser")

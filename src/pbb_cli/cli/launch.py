@@ -3,6 +3,7 @@
 Each job is a process of its own, so one that crashes or is killed for its memory takes no other with it.
 """
 
+import copy
 import itertools
 import os
 import signal
@@ -18,9 +19,10 @@ from filelock import FileLock, Timeout
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from pbb_cli.config import compose, overrides
+from pbb_cli.config.unused import launcher_of
 from pbb_cli.errors import InputError, hydra_quoted
 from pbb_cli.store.run_folder import RunFolder
 
@@ -143,11 +145,16 @@ class Launcher:
     """Hydra's launcher as a command line chose it. It is never read from a sweep folder."""
 
     def __init__(self, composed: DictConfig) -> None:
-        self.name = str(composed.hydra.runtime.choices["hydra/launcher"])
-        self._settings = composed.hydra.launcher
+        self.name = launcher_of(composed)
+        self._composed = composed
+        self._settings = composed.hydra.get("launcher", {})
         self._given = {overrides.key_of(argument) for argument in composed.hydra.overrides.hydra}
         # As the command line had them, for when the sweep is resumed.
-        self.arguments = [str(each) for each in composed.hydra.overrides.hydra if is_for_launcher(each)]
+        self.arguments = [
+            str(each)
+            for each in composed.hydra.overrides.hydra
+            if overrides.key_of(each).startswith(("hydra/launcher", "hydra.launcher"))
+        ]
         if not self.is_serial and "hydra/launcher" not in self._given:  # a preset chose it
             self.arguments.insert(0, f"hydra/launcher={self.name}")
         if self.name == "joblib" and self._settings.n_jobs == 0:
@@ -167,7 +174,7 @@ class Launcher:
         with compose.hydra_context():
             config = compose.compose([])
             with open_dict(config):
-                config.hydra.launcher = self._settings
+                config.hydra.launcher = self._resolved_settings(sweep / ".launcher")
             wants_gpus = any(folder.read_settings()["device"] != "cpu" for folder in folders)
             threads = self._share_out(config.hydra.launcher, total, wants_gpus=wants_gpus)
             task = _Task(sweep, threads, self._environment() if wants_gpus else {})
@@ -179,6 +186,14 @@ class Launcher:
             has_workers = self.name == "joblib" and config.hydra.launcher.n_jobs > 1
             with _sparing_joblibs_workers() if has_workers else nullcontext():
                 launcher.launch(jobs, initial_job_idx=0)
+
+    def _resolved_settings(self, scratch: Path) -> DictConfig:
+        """They may refer to the user's other settings, as Submitit's `name` does to `hydra.job.name`."""
+        composed = copy.deepcopy(self._composed)
+        composed.hydra.sweep.dir = str(scratch)
+        with compose.resolving(composed):
+            OmegaConf.resolve(composed.hydra.launcher)
+        return composed.hydra.launcher
 
     def _environment(self) -> dict[str, str]:
         """Submitit's local mode hides every GPU unless it is told how many to show. Our jobs take them in turn."""

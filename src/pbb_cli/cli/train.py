@@ -1,16 +1,16 @@
 """Train a model, certify it, and write a run folder."""
 
+import argparse
 import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
-
-from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import add_require_and_json, as_overrides
-from pbb_cli.config import compose, explain
+from pbb_cli.config import compose, explain, show
+from pbb_cli.errors import InputError
 from pbb_cli.settings.keys import Key, all_keys
 
 _EXAMPLES = """\
@@ -20,7 +20,10 @@ examples:
   pbb train dataset=arrays dataset.path=my_data.npz hydra.run.dir=runs/mine
   pbb train dataset=table dataset.path=my_data.csv method=auto --require 'error<=0.1'
   pbb train -m objective=quad,bbb prior=random,learnt seed=0,1,2
-  pbb train --help prior.sigma method=svm certify"""
+  pbb train --help prior.sigma method=svm certify
+  pbb train prior=random --cfg job --package prior
+  eval "$(pbb train -sc install=bash)\""""
+_INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 def _overview() -> str:
@@ -46,37 +49,76 @@ def _explained(key: Key) -> str:
     return "\n".join([key.name.removesuffix(".name"), *map(_wrapped, lines)])
 
 
-def main(arguments: Sequence[str]) -> int:
+def _parser() -> Parser:
     parser = Parser("train", __doc__, add_help=False)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="a config group or a setting")
     parser.add_argument(
         "-h", "--help", action="store_true", help="show this, or explain the keys that are given"
     )
     parser.add_argument("-m", "--multirun", action="store_true", help="run every combination of a,b,c values")
-    parser.add_argument(
-        "-c", "--cfg", choices=["job"], help="print the settings that apply, instead of running"
-    )
     parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own configs")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
+        "-c",
+        "--cfg",
+        choices=["job", "hydra", "all"],
+        help="instead of running, print the settings that apply, or Hydra's own, or all as they were composed",
+    )
+    instead.add_argument(
+        "-i",
+        "--info",
+        nargs="?",
+        const="all",
+        choices=_INFO_TOPICS,
+        metavar="TOPIC",
+        help=f"instead of running, print how Hydra composes the config: {', '.join(_INFO_TOPICS)}",
+    )
+    parser.add_argument("-p", "--package", metavar="KEY", help="with --cfg, print only this section or key")
+    parser.add_argument("--resolve", action="store_true", help="with --cfg, fill in ${…}; job always does")
+    parser.add_argument(  # for the help: `main.py` has acted on it before this module loads
+        *COMPLETION_FLAGS,
+        metavar="install=SHELL",
+        help="print the script for tab completion in bash, zsh or fish",
+    )
     add_require_and_json(parser)
+    return parser
+
+
+def _show_composition(options: argparse.Namespace, overrides: Sequence[str], package: str | None) -> None:
+    composed = compose.unchecked(overrides, options.config_dir)
+    if options.info:
+        print(show.info(composed, options.info), end="")
+    else:
+        only_hydra = options.cfg == "hydra"
+        print(show.composition(composed, package, only_hydra=only_hydra, resolve=options.resolve), end="")
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     if options.help:
         keys = [key for topic in options.overrides for key in explain.keys_about(topic)]
         print("\n\n".join(map(_explained, keys)) if keys else f"{parser.format_help()}\n{_overview()}")
         return 0
+    if not options.cfg and (options.resolve or options.package):
+        flag = "--resolve" if options.resolve else "--package"
+        raise InputError(f"{flag} changes what --cfg prints. Add --cfg job, --cfg hydra or --cfg all.")
 
     overrides = [*options.overrides, *as_overrides(options.require)]
+    package = None if options.package == "_global_" else options.package
+    if options.info or options.cfg in ("hydra", "all"):
+        _show_composition(options, overrides, package)
+        return 0
     with showing_progress() as progress:
         plan = compose.plan(
-            overrides, sweep=options.multirun, config_dir=options.config_dir, progress=progress
+            overrides, sweep=options.multirun or None, config_dir=options.config_dir, progress=progress
         )
     for warning in plan.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     if options.cfg:
-        print(
-            yaml.safe_dump_all([explain.applying(job.config) for job in plan.jobs], sort_keys=False), end=""
-        )
+        print(show.job_settings(plan.jobs, package), end="")
         return 0
-    if options.multirun:
+    if plan.is_sweep:
         from pbb_cli.cli.sweep import start_sweep
 
         return start_sweep(plan, as_json=options.json)

@@ -11,13 +11,16 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from pbb_cli.config import overrides
+from pbb_cli.config.files import CONF, options_in
 from pbb_cli.config.inherit import inherit_settings
 from pbb_cli.config.quick import HYDRA_ERRORS, QuickComposer
-from pbb_cli.errors import InputError, hydra_quoted
+from pbb_cli.config.unused import USE_LOGGER, USE_TUNE, asks_for_sweep, launcher_of, unused_settings
+from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress, counting
 from pbb_cli.settings.keys import all_keys, ignored_by
 from pbb_cli.settings.own import GROUPS
@@ -26,9 +29,6 @@ from pbb_cli.settings.validate import flatten, unknown_key, validate
 
 log = logging.getLogger(__name__)
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-# A wheel carries conf/ inside the package; a checkout has it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
 _MANY_JOBS = 50  # fewer are checked in a moment
 _RENAMED = ("optimizer", "distribution")  # groups that may be chosen by their `name` key alone
 
@@ -45,9 +45,14 @@ class Plan:
     folder: Path | None  # where the user wants the run or the sweep
     hydra_config: DictConfig
     given: tuple[str, ...]  # the keys on the command line
+    is_sweep: bool = False
+    hydra_warnings: tuple[str, ...] = ()  # of Hydra's own settings that have no effect
 
     @property
     def warnings(self) -> list[str]:
+        return [*self._unread_keys(), *self.hydra_warnings]
+
+    def _unread_keys(self) -> list[str]:
         """Of the given keys that a job's method, or else every job, has no use for."""
         unread: dict[str, list[str]] = defaultdict(list)
         for key in dict.fromkeys(self.given):
@@ -65,14 +70,28 @@ class Plan:
 
 def groups() -> dict[str, list[str]]:
     """The built-in options of each config group."""
-    folders = sorted(folder for folder in CONF.glob("[!_]*") if folder.is_dir())
-    return {folder.name: sorted(file.stem for file in folder.glob("[!_]*.yaml")) for folder in folders}
+    return options_in([CONF])
 
 
 @contextmanager
 def hydra_context() -> Iterator[None]:
     with hydra.initialize_config_dir(config_dir=str(CONF), job_name="pbb", version_base="1.3"):
         yield
+
+
+@contextmanager
+def resolving(composed: DictConfig) -> Iterator[None]:
+    """Lets an interpolation such as ${hydra:runtime.cwd} read from `composed`."""
+    current: Any = HydraConfig.instance()  # its `set_config` would make `composed` read-only
+    earlier, current.cfg = current.cfg, composed
+    try:
+        yield
+    finally:
+        current.cfg = earlier
+
+
+def unresolved(key: str, error: Exception) -> InputError:
+    return InputError(f"Cannot resolve {key}: {str(error).splitlines()[0]}")
 
 
 def compose(arguments: Sequence[str]) -> DictConfig:
@@ -85,6 +104,15 @@ def compose(arguments: Sequence[str]) -> DictConfig:
         return composed
     except HYDRA_ERRORS as error:
         raise InputError(_explain(error, arguments)) from None
+    except AssertionError:  # OmegaConf's answer to +a.b=1 where a is null
+        raise InputError(
+            f"Cannot compose the config from {' '.join(arguments)}: a key is added inside a setting that is null. "
+            "Write +a={b:1} in place of +a.b=1."
+        ) from None
+    except KeyError as error:  # Hydra wraps every other in an error of its own
+        raise InputError(
+            f"hydra.job.env_copy names {error}, which is not in the environment. Set it, or remove it there."
+        ) from None
 
 
 def _values_of_job(quick: QuickComposer, arguments: Sequence[str]) -> dict[str, Any]:
@@ -110,30 +138,102 @@ def _plain_optimizer(
 def plan(
     arguments: Sequence[str],
     *,
-    sweep: bool = False,
+    sweep: bool | None = False,
     config_dir: Path | None = None,
     progress: Progress | None = None,
 ) -> Plan:
-    """Every job that a command line asks for. All are validated before any of them starts."""
-    arguments = [_without_needless_refusal(overrides.protect_path(each, sweep=sweep)) for each in arguments]
-    given = tuple(overrides.key_of(argument) for argument in arguments)
-    swept = [argument for argument in arguments if overrides.parse(argument).is_sweep_override()]
-    if swept and not sweep:
-        raise InputError(f"{swept[0]} has several values. Add -m to run a sweep.")
-    if config_dir is not None:
-        arguments.append(_search_path(config_dir))
+    """Every job that a command line asks for. All are validated before any of them starts.
+
+    With `sweep=None`, `hydra.mode=MULTIRUN` makes it a sweep, if it has values to sweep or a launcher.
+    """
+    prepared = _prepared(arguments, config_dir, sweep=bool(sweep))
+    given = tuple(map(overrides.key_of, arguments))
+    swept = _swept(prepared)
+    may_be_sweep = _may_set_mode(given, config_dir) if sweep is None else sweep
+    if swept and not may_be_sweep:
+        raise _needs_sweep(swept[0])
     with hydra_context():
-        base = compose([argument for argument in arguments if argument not in swept])
-        if not sweep:
-            return Plan((Job(_to_config(_values(base), arguments)),), _folder(base, "run"), base, given)
-        preset = base.hydra.sweeper.get("params") or {}
-        axes = [f"{key}={values}" for key, values in preset.items() if key not in given]
-        arguments = [*map(_without_needless_refusal, axes), *arguments]
-        jobs = _jobs(arguments, QuickComposer(base), progress or Progress())
-        return Plan(jobs, _folder(base, "sweep") or _folder(base, "run"), base, given)
+        base = compose([argument for argument in prepared if argument not in swept])
+        if sweep is None and asks_for_sweep(base):
+            as_sweep = _prepared(arguments, config_dir, sweep=True)
+            if _swept(as_sweep) or _preset_axes(base, given) or launcher_of(base) != "basic":
+                sweep, prepared = True, as_sweep
+        if sweep:
+            prepared = [*_preset_axes(base, given), *prepared]
+            jobs = _jobs(prepared, QuickComposer(base), progress or Progress())
+        elif swept:
+            raise _needs_sweep(swept[0])
+        else:
+            jobs = (Job(_to_config(_values(base), prepared)),)
+        return Plan(
+            jobs,
+            folder=(_folder(base, "sweep") if sweep else None) or _folder(base, "run"),
+            hydra_config=base,
+            given=given,
+            is_sweep=bool(sweep),
+            hydra_warnings=tuple(unused_settings(base, _defaults, given, sweep=bool(sweep))),
+        )
+
+
+def unchecked(arguments: Sequence[str], config_dir: Path | None = None) -> DictConfig:
+    """Hydra's composition of one run, which may lack values or have wrong ones."""
+    prepared = _prepared(arguments, config_dir, sweep=False)
+    if swept := _swept(prepared):
+        raise InputError(
+            f"{swept[0]} has several values. Give it one, or use `-m --cfg job` to see every job."
+        )
+    with hydra_context():
+        return compose(prepared)
+
+
+@functools.cache
+def _defaults() -> DictConfig:
+    return compose([])
+
+
+def _prepared(arguments: Sequence[str], config_dir: Path | None, *, sweep: bool) -> list[str]:
+    """The arguments as Hydra is to read them."""
+    prepared = [_without_needless_refusal(overrides.protect_path(each, sweep=sweep)) for each in arguments]
+    return prepared if config_dir is None else _with_search_path(prepared, config_dir)
+
+
+def _swept(arguments: Sequence[str]) -> list[str]:
+    """The arguments that have several values."""
+    _refuse_intervals(arguments)
+    return [argument for argument in arguments if overrides.parse(argument).is_sweep_override()]
+
+
+def _refuse_intervals(arguments: Sequence[str]) -> None:
+    for argument in arguments:
+        if overrides.parse(argument).is_interval_sweep():
+            raise InputError(f"{argument} has no list of values for a sweep to run. {USE_TUNE}")
+
+
+def _may_set_mode(given: Sequence[str], config_dir: Path | None) -> bool:
+    return config_dir is not None or any(key in ("hydra.mode", "hydra.searchpath") for key in given)
+
+
+def _needs_sweep(argument: str) -> InputError:
+    return InputError(f"{argument} has several values. Add -m to run a sweep.")
+
+
+def _preset_axes(composed: DictConfig, given: Sequence[str]) -> list[str]:
+    """`hydra.sweeper.params`: the values that a preset sweeps, as arguments. The command line's keys win."""
+    try:
+        axes = OmegaConf.select(composed, "hydra.sweeper.params") or {}
+        if isinstance(axes, Mapping):
+            return [
+                _without_needless_refusal(f"{key}={values}")
+                for key, values in axes.items()
+                if key not in given
+            ]
+    except OmegaConfBaseException as error:
+        raise unresolved("hydra.sweeper.params", error) from None
+    raise InputError("hydra.sweeper.params must give the values for each key, as in `seed: 0,1,2`.")
 
 
 def _jobs(arguments: Sequence[str], quick: QuickComposer, progress: Progress) -> tuple[Job, ...]:
+    _refuse_intervals(arguments)  # a preset may have brought one
     jobs, expanded = [], overrides.expand(arguments)
     if len(expanded) >= _MANY_JOBS:
         log.info("Checking the settings of %s jobs", f"{len(expanded):,}")
@@ -154,31 +254,42 @@ def _without_needless_refusal(argument: str) -> str:
     return argument
 
 
-def _search_path(config_dir: Path) -> str:
+def _with_search_path(arguments: Sequence[str], config_dir: Path) -> list[str]:
+    """`config_dir` comes before any `hydra.searchpath` that is given."""
     if not config_dir.is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder.")
     for file in sorted(config_dir.rglob("*.yaml")):
         if (CONF / file.relative_to(config_dir)).exists() and config_dir.resolve() != CONF:
             raise InputError(f"{file} has the name of a built-in config, which would hide it. Rename it.")
-    return f"hydra.searchpath=[{hydra_quoted(f'file://{config_dir.resolve()}')}]"
+    paths, others = [f"file://{config_dir.resolve()}"], []
+    for argument in arguments:
+        if overrides.key_of(argument) == "hydra.searchpath" and isinstance(
+            listed := overrides.parse(argument).value(), list
+        ):
+            paths += overrides.unescaped(listed)
+        else:
+            others.append(argument)
+    return [*others, overrides.spell("hydra.searchpath", paths)]
 
 
 def _folder(composed: DictConfig, kind: str) -> Path | None:
     try:
-        folder = composed.hydra[kind].dir
+        with resolving(composed):
+            folder = composed.hydra[kind].dir
     except OmegaConfBaseException as error:
-        raise InputError(f"Cannot resolve hydra.{kind}.dir: {str(error).splitlines()[0]}") from None
+        raise unresolved(f"hydra.{kind}.dir", error) from None
     return Path(overrides.absolute(str(folder))) if folder else None
 
 
 def _values(composed: DictConfig) -> dict[str, Any]:
     job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     try:
-        return cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+        with resolving(composed):
+            return cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} has no value. Add {error.full_key}=… to the command.") from None
     except OmegaConfBaseException as error:
-        raise InputError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
+        raise unresolved(str(error.full_key), error) from None
 
 
 def _to_config(values: dict[str, Any], arguments: Sequence[str]) -> Config:
@@ -207,10 +318,23 @@ def _explain(error: Exception, arguments: Sequence[str]) -> str:
                 f"The launcher {name} is not installed. In the pbb checkout, run `pip install '.[joblib]'` "
                 "for joblib or `pip install '.[slurm]'` for submitit_slurm and submitit_local."
             )
+        if group.startswith("hydra/sweeper"):
+            return f"The sweeper {name} is not installed, and pbb would not use it. {USE_TUNE}"
+        if group == "hydra/callbacks":
+            return f"hydra/callbacks={name} does not exist, and pbb runs no callbacks. {USE_LOGGER}"
         options = [name for name in getattr(error, "options", None) or () if not name.startswith("_")]
         return f"{group}={name} does not exist. Choose from {', '.join(options)}."
     if unknown := re.search(r"Could not override '([^']+)'", text):
         key = unknown[1]
+        if key.startswith(("hydra.sweeper", "hydra/sweeper", "tune.")):
+            return f"{key} is not a setting of `pbb train`. {USE_TUNE}"
+        if key.startswith(("hydra.callbacks", "hydra/callbacks")):
+            return f"There is no setting {key}, and pbb runs no callbacks. {USE_LOGGER}"
+        if key.startswith("hydra.launcher."):
+            return (
+                f"This launcher has no {key}. Choose one with hydra/launcher=NAME, and add "
+                "`--cfg hydra -p hydra.launcher` to list its settings."
+            )
         if owners := [owner for each in all_keys() if each.name == key for owner in each.options]:
             return f"{key} applies only to {key.partition('.')[0]}={' or '.join(owners)}. Add that, or remove {key}."
         return unknown_key(key)

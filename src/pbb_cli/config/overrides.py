@@ -6,13 +6,12 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
+from pbb_cli.errors import InputError, hydra_quoted, hydra_value
 
-from pbb_cli.errors import InputError, hydra_quoted
+if TYPE_CHECKING:
+    from hydra.core.override_parser.types import Override
 
 PATH_KEYS = (
     "dataset.root",
@@ -37,7 +36,7 @@ _TEXT_KEYS = (
     *_CODE_KEYS,
 )
 # In a sweep, a comma may part two of these. In any other, only the data could show that it is no part of a name.
-_FILE_KEYS = ("dataset.path", "dataset.test_path", "prior.path", "architecture.weights", *_CODE_KEYS)
+FILE_KEYS = ("dataset.path", "dataset.test_path", "prior.path", "architecture.weights", *_CODE_KEYS)
 _COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Sales, net.csv" or "size (w,h).csv"
 MAX_JOBS = 10_000
 
@@ -57,7 +56,7 @@ def protect_path(argument: str, *, sweep: bool = False) -> str:
 def _swept_values(key: str, text: str) -> list[str]:
     """In a sweep, a comma parts two values unless it is plainly a part of one."""
     values = _COMMA_BETWEEN_VALUES.split(text)
-    if key not in _FILE_KEYS or not all(values):
+    if key not in FILE_KEYS or not all(values):
         return [text]
     file = text.rpartition(":")[0] if key in _CODE_KEYS else text
     return [text] if file and os.path.exists(absolute(file)) else values  # noqa: PTH110
@@ -72,15 +71,7 @@ def unescaped(value: Any) -> Any:
 
 def spell(key: str, value: object) -> str:
     """The argument that gives `key` a Python value."""
-
-    def written(item: object) -> str:
-        if isinstance(item, list | tuple):
-            return f"[{','.join(map(written, item))}]"
-        if isinstance(item, str | os.PathLike):
-            return hydra_quoted(str(item))
-        return "null" if item is None else str(item)
-
-    return f"{key}={written(value)}"
+    return f"{key}={hydra_value(value)}"
 
 
 def absolute(path: str) -> str:
@@ -92,7 +83,11 @@ def absolute(path: str) -> str:
 
 
 @functools.lru_cache(maxsize=MAX_JOBS)
-def parse(argument: str) -> Override:
+def parse(argument: str) -> "Override":
+    # Tab completion reads this module's lists of keys, and should not wait for Hydra to load.
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
     try:
         return OverridesParser.create().parse_overrides([argument])[0]
     except HydraException:
