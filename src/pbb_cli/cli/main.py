@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from pbb_cli import __version__
+from pbb_cli.cli.arguments import COMPLETION_FLAGS
 from pbb_cli.cli.streams import forgiving_streams, output_was_lost
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.runtime import ONEDNN_MATH_VARIABLES
@@ -35,7 +36,8 @@ def _usage() -> str:
         "usage: pbb COMMAND [arguments]\n\n"
         "Train a model, or bring your own, and prove how often it will be wrong on new data.\n\n"
         f"{commands}\n\n"
-        "Start with `pbb train dataset=digits`. `pbb COMMAND --help` says more."
+        "Start with `pbb train dataset=digits`. `pbb COMMAND --help` says more.\n"
+        'For tab completion in bash or zsh: eval "$(pbb -sc install=bash)"'
     )
 
 
@@ -44,6 +46,11 @@ def _dispatch(arguments: Sequence[str]) -> int:
         print(_usage(), file=sys.stderr)
         return InputError.exit_status
     command, *rest = arguments
+    if any(argument in COMPLETION_FLAGS for argument in arguments):
+        from pbb_cli.cli.shells import answer
+
+        print(answer(arguments, COMMANDS), end="")
+        return 0
     if command in ("-h", "--help", "--version"):
         print(f"pbb {__version__}" if command == "--version" else _usage())
         return 0
