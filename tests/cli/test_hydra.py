@@ -119,7 +119,7 @@ def test_a_launchers_settings_may_refer_to_the_users(tmp_path):
         (["-m", "hydra.sweeper.n_trials=5"], "pbb tune"),
         (["hydra/callbacks=absent"], "logger="),
         (["hydra.job.env_copy=[PBB_ABSENT]"], "PBB_ABSENT"),
-        (["+hydra.sweeper.params.seed=1"], "null"),
+        (["+hydra.sweeper.params.seed=1"], "-m seed="),
     ],
 )
 def test_what_cannot_be_composed_says_what_to_use(pbb, arguments, words):

@@ -104,10 +104,11 @@ def compose(arguments: Sequence[str]) -> DictConfig:
         return composed
     except HYDRA_ERRORS as error:
         raise InputError(_explain(error, arguments)) from None
-    except AssertionError:  # OmegaConf's answer to +a.b=1 where a is null
+    except (AssertionError, AttributeError):  # OmegaConf cannot add to these while they are null
+        if not any(overrides.key_of(each).startswith("hydra.sweeper.params") for each in arguments):
+            raise
         raise InputError(
-            f"Cannot compose the config from {' '.join(arguments)}: a key is added inside a setting that is null. "
-            "Write +a={b:1} in place of +a.b=1."
+            "Only a YAML file can start hydra.sweeper.params. On the command line, write `-m seed=0,1,2`."
         ) from None
     except KeyError as error:  # Hydra wraps every other in an error of its own
         raise InputError(
