@@ -115,7 +115,13 @@ def test_the_calculator_leaves_out_what_does_not_apply_and_says_why(pbb):
     assert json.loads(outcome.out) == {
         name: compare(EVERYTHING).values[name] for name in [*list(BOUNDS)[:5], "van_erven", "general"]
     }
-    assert "catoni is left out: it needs Catoni's constant" in outcome.err and "--fixed" in outcome.err
+    assert "left out" not in outcome.err and "10 more. Add --all" in outcome.err
+    for request in ("--all", "--bounds=kl,catoni,hoeffding"):
+        reasons = pbb(*given, request).err
+        assert "catoni is left out: it needs Catoni's constant" in reasons and "--fixed" in reasons
+    half_given = pbb(*given, "--beta=1", "--log-ratio=2")
+    assert half_given.err.count("left out") == 1 and "(--sigma)" in half_given.err
+    assert max(map(len, (half_given.out + half_given.err).splitlines())) <= 80
     assert "binomial is left out: it needs a loss" in pbb(*given, "--fixed", "--fractional").err
     assert "n ≥ 8" in pbb(*given, "--n=7").err
     for against in ("n", "kl"):

@@ -74,6 +74,13 @@ class Entry:
     follows_from_kl: bool = False  # it holds whenever the kl bound does, so choosing between them is free
     objection: Callable[[Facts], str | None] = lambda facts: None
 
+    def is_meant_by(self, facts: Facts) -> bool:
+        """Whether the facts have an input that is there for this bound, so that its absence needs a reason."""
+        if not self.needs:
+            return facts.fixed
+        telling = set(self.needs) - {"kl"} or {"kl"}
+        return not telling.isdisjoint(facts.constants)
+
 
 def _lambda(f: Facts) -> float:
     lam = f.constants.get("lam", 2 / (math.sqrt(2 * f.q / f.complexity + 1) + 1))

@@ -1,14 +1,14 @@
-"""A calculator for every bound. One whose conditions are not met is left out, with the reason."""
+"""A calculator that shows every bound that applies to the numbers given."""
 
 import json
 import sys
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from pbb_cli.bounds.catalogue import BOUNDS, CONSTANTS, Facts, compare
+from pbb_cli.bounds.catalogue import BOUNDS, CONSTANTS, Comparison, Facts, compare
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.errors import InputError
+from pbb_cli.report.claims import paragraph
 from pbb_cli.report.grid import Grid, as_text
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.other_bounds import split_names
@@ -36,8 +36,9 @@ def _parser() -> Parser:
     )
     parser.add_argument("--fractional", action="store_true", help="the loss takes values between 0 and 1 too")
     parser.add_argument(
-        "--bounds", default="all", metavar="NAMES", help="with commas; module:function is a bound of your own"
+        "--bounds", metavar="NAMES", help="with commas; module:function is a bound of your own"
     )
+    parser.add_argument("--all", action="store_true", help="also list the other bounds, and what each needs")
     parser.add_argument("--json", action="store_true", help="print a map from name to value")
     parser.add_argument(
         "--plot",
@@ -60,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
         )
     except ValueError as error:
         raise InputError(f"Cannot compute a bound: {error}. See `pbb bound --help`.") from None
-    names = split_names(options.bounds)
+    names = split_names("all" if options.bounds is None else options.bounds)
     found = compare(facts, [name for name in names if name in BOUNDS])
     own = [name for name in names if name not in BOUNDS]
     if "kl" not in constants and (own or not found.values or (options.plot and options.against == "kl")):
@@ -89,12 +90,19 @@ def main(arguments: Sequence[str]) -> int:
         note = f"Each holds on its own with {confidence_percent(1 - facts.delta)} confidence, under its conditions."
         if found.lowest is not None and len(found.values) > 1:
             note += f" The lowest, with that choice paid for, is {rounded_up(found.lowest, 6)}."
-        print(
-            as_text(Grid(("Bound", "Source", "Risk at most"), rows, 2)),
-            textwrap.fill(note, 100),
-            sep="\n\n",
-            end="\n\n",
-        )
-    for name, reason in found.left_out.items():
-        print(f"{name} is left out: {reason}.", file=sys.stderr)
+        print(as_text(Grid(("Bound", "Source", "Risk at most"), rows, 2)), paragraph(note), sep="\n\n")
+    if notes := _left_out(found, facts, in_full=options.all or options.bounds is not None):
+        print("", *map(paragraph, notes), sep="\n", file=sys.stderr)
     return 0 if values else InputError.exit_status
+
+
+def _left_out(found: Comparison, facts: Facts, *, in_full: bool) -> list[str]:
+    """A bound that the user gave no input for is only counted, unless the list is wanted `in_full`."""
+    notes = [
+        f"{name} is left out: {reason}."
+        for name, reason in found.left_out.items()
+        if in_full or BOUNDS[name].is_meant_by(facts)
+    ]
+    if others := len(found.left_out) - len(notes):
+        notes.append(f"Other inputs would allow {others} more. Add --all to see what each needs.")
+    return notes
