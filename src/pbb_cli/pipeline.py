@@ -27,6 +27,7 @@ from pbb_cli.losses import ZERO_ONE
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Fitted, Method
 from pbb_cli.report.assumptions import assumptions_of
+from pbb_cli.report.classes import class_names, class_titles
 from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.stalls import stalled_stage
 from pbb_cli.report.summary import summarise
@@ -294,8 +295,7 @@ def _announce(config: Config, data: DataSummary, split: Split, device: torch.dev
     else:
         log.info("%d %s to train on, on %s", data.n_train, noun, device)
     if data.classes:
-        log.info(
-            "The classes are %s%s", ", ".join(data.classes[:20]), ", …" if len(data.classes) > 20 else ""
-        )
+        titles = class_titles(data.classes, class_names(vars(config.dataset), data.classes))
+        log.info("The classes are %s%s", ", ".join(titles[:20]), ", …" if len(titles) > 20 else "")
     for warning in split.caveats.warnings:
         log.warning("Warning: %s", warning)

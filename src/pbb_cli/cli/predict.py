@@ -115,7 +115,7 @@ def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Pa
     if run and run.is_format1 and run.config.dataset.name == "table":
         closing = f"The version that made this run could lose rows of a sorted table. `pbb verify` checks.\n\n{closing}"
     if isinstance(stored, StoredExport):
-        return [summarise_export(stored.record).rstrip(), closing]
+        return [summarise_export(stored.record, run.result if run else None).rstrip(), closing]
     notes = [
         paragraph(run_claim(stored.result)),
         *conditions(stored.result.assumptions, stored.result.warnings),

@@ -6,7 +6,7 @@ import logging
 import secrets
 import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.methods.base import Fitted
 from pbb_cli.pipeline import reopen
+from pbb_cli.report.classes import ClassNames, class_names_of
 from pbb_cli.report.grid import spreadsheet_text
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Progress
@@ -50,6 +51,7 @@ class Predictions:
     keys: dict[str, list[str]]
     warnings: tuple[str, ...] = ()  # of inputs that are unlike the training data, and so are not certified
     values: NDArray[Any] | None = None  # in regression, where the labels are these numbers as text
+    class_names: ClassNames = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Deployed:
     last_layer: Callable[[Tensor], Tensor] = unchanged  # any threshold, or the scale of a numeric target
     profile: Profile | None = None
     rows_per_unit: float = 1.0  # in training
+    class_names: ClassNames = field(default_factory=dict)
 
 
 def open_fitted(run: StoredRun, device: torch.device) -> Fitted:
@@ -94,7 +97,7 @@ def deploy_run(run: StoredRun, fitted: Fitted, name: str | None, *, seed: int | 
         has_certificate=bool(run.result.certificate) and name == run.result.main_certificate.predictor,
         last_layer=(last_layer(run.result.scoring, fitted.context.schema) or nn.Identity()).to(device),
     )
-    return _with_profile(deployed, run)
+    return _with_its_data(deployed, run)
 
 
 def deploy_export(export: StoredExport) -> Deployed:
@@ -124,7 +127,7 @@ def deploy_export(export: StoredExport) -> Deployed:
             f"{path / TENSORS} is not this export's network. Restore it, or export again."
         ) from None
     deployed = Deployed(name, record.form, in_chunks(module), CPU, has_certificate=holds, last_layer=layer)
-    return _with_profile(deployed, export.run)
+    return _with_its_data(deployed, export.run)
 
 
 def _without_run(export: StoredExport) -> Callable[[Tensor], Tensor]:
@@ -158,10 +161,16 @@ def fill(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
             own.copy_(tensors[name])
 
 
-def _with_profile(deployed: Deployed, run: StoredRun) -> Deployed:
+def _with_its_data(deployed: Deployed, run: StoredRun) -> Deployed:
+    """Adds what the run knows of its training data."""
     data = run.result.data
     profile = run.result.profile or rough_profile(run.folder.weights, deployed.schema, data.n_prior)
-    return replace(deployed, profile=profile, rows_per_unit=data.rows / data.n_train if data.rows else 1.0)
+    return replace(
+        deployed,
+        profile=profile,
+        rows_per_unit=data.rows / data.n_train if data.rows else 1.0,
+        class_names=class_names_of(run.result),
+    )
 
 
 def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Predictions:
@@ -191,6 +200,7 @@ def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Pr
         keys=examples.keys,
         warnings=warnings,
         values=decisions[:, 0].numpy() if deployed.schema.target else None,
+        class_names=deployed.class_names,
     )
 
 
@@ -218,15 +228,13 @@ def _watch(deployed: Deployed, examples: NewExamples) -> ShiftWatch | None:
 def write_csv(predictions: Predictions, file: IO[str] | codecs.StreamWriter) -> None:
     writer = csv.writer(file, lineterminator="\n")
     marker = predictions.predictor if predictions.certified else f"{predictions.predictor} (not certified)"
-    header = (
-        *predictions.keys,
-        "label" if predictions.values is None else "prediction",
-        *(f"p({name})" for name in predictions.classes),
-        "predictor",
-    )
+    answers = {"label" if predictions.values is None else "prediction": predictions.labels}
+    if names := predictions.class_names:
+        answers["label_name"] = [names.get(label, label) for label in predictions.labels]
+    header = (*predictions.keys, *answers, *(f"p({name})" for name in predictions.classes), "predictor")
     writer.writerow(map(spreadsheet_text, header))
     for *texts, chances in zip(
-        *predictions.keys.values(), predictions.labels, predictions.probabilities, strict=True
+        *predictions.keys.values(), *answers.values(), predictions.probabilities, strict=True
     ):
         writer.writerow(
             (*map(spreadsheet_text, texts), *(f"{chance:.6f}" for chance in chances.tolist()), marker)

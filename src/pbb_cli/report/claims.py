@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.losses.guarantees import Guarantee, guarantees_of
 from pbb_cli.losses.scoring import Scoring
+from pbb_cli.report.classes import class_names_of, class_titles
 from pbb_cli.report.grid import printable
 from pbb_cli.report.metrics import definitions, joined, phrases
 from pbb_cli.report.numbers import confidence_percent, percent_up
@@ -19,7 +20,7 @@ TUNING = (
 )
 NOT_PICKED = "This run was not picked from several for its certificate; `pbb table --best` pays for that."
 CAVEAT_COLUMNS = ("weights_sha256", "warnings", "assumptions")
-_WIDTH = 80
+WIDTH = 80  # of a terminal
 _MOST_COLUMNS = 12
 _LEFT_OUT = {
     "title": "above the table",
@@ -41,7 +42,8 @@ def new_data(result: Result) -> str:
     """What a certificate speaks of. A binary task may have dropped some of the source's classes."""
     data = "new data"
     if result.config["dataset"].get("binary"):
-        data = f"new examples of the classes {' and '.join(result.data.classes)}"
+        sides = class_titles(result.data.classes, class_names_of(result))
+        data = f"new examples of the classes {' and '.join(sides)}"
     return data if result.data.rows is None else f"{data} (as a mean over new groups)"
 
 
@@ -65,9 +67,9 @@ def predictor_named(result: Result) -> str:
 
 def defined(guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -> list[str]:
     is_grouped = result.data.rows is not None
-    classes = result.data.classes
+    classes, names = result.data.classes, class_names_of(result)
     return definitions(
-        guarantees, scoring, classes, has_raw_scores=result.is_assessment, is_grouped=is_grouped
+        guarantees, scoring, classes, names, has_raw_scores=result.is_assessment, is_grouped=is_grouped
     )
 
 
@@ -164,12 +166,12 @@ def _warned(results: Sequence[Result]) -> list[str]:
 
 
 def paragraph(text: str) -> str:
-    return textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False)
+    return textwrap.fill(printable(text), WIDTH, break_on_hyphens=False)
 
 
 def listed(title: str, items: Sequence[str]) -> str:
     bullet = textwrap.TextWrapper(
-        _WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
+        WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
     )
     return "\n".join([f"{title}:", *(bullet.fill(printable(item)) for item in items)])
 

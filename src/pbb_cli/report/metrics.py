@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from pbb_cli.losses.guarantees import Guarantee, in_own_units
 from pbb_cli.losses.scoring import Scoring
+from pbb_cli.report.classes import ClassNames, class_title, class_titles
 from pbb_cli.report.grid import Grid
-from pbb_cli.report.numbers import amount, amount_up, percent_down, percent_up
+from pbb_cli.report.numbers import amount, amount_up, percent, percent_down, percent_up
 from pbb_cli.settings.metrics import Metric
 from pbb_cli.store.result import Result, Risks
 
@@ -33,7 +34,7 @@ def limit_text(metric: Metric, limit: float) -> str:
 def measured_text(metric: Metric, value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:.2%}" if metric.is_share else amount(value)
+    return percent(value) if metric.is_share else amount(value)
 
 
 def phrases(guarantees: Sequence[Guarantee], scoring: Scoring, *, emphasis: str = "{}") -> list[str]:
@@ -67,6 +68,7 @@ def definitions(
     guarantees: Sequence[Guarantee],
     scoring: Scoring,
     classes: Sequence[str],
+    names: ClassNames,
     *,
     has_raw_scores: bool,
     is_grouped: bool,
@@ -78,7 +80,7 @@ def definitions(
         if each.subgroup is None and each.limit is None
     ]
     if scoring.positive is not None:
-        texts.append(f"A positive is a case of the class {scoring.positive}.")
+        texts.append(f"A positive is a case of the class {class_title(scoring.positive, names)}.")
     if scoring.threshold is not None:
         rule = "score is at least" if has_raw_scores else "probability of that class is above"
         texts.append(f"The model calls a case positive when its {rule} {_exact(scoring.threshold)}.")
@@ -90,7 +92,7 @@ def definitions(
         matrix = "; ".join(" ".join(map(_exact, row)) for row in scoring.costs)
         texts.append(
             f"The costs are {matrix}, with a row for each true class and a column for each prediction, in the "
-            f"order {', '.join(classes)}."
+            f"order {', '.join(class_titles(classes, names))}."
         )
     if scoring.cap:
         texts.append(f"An error larger than {_exact(scoring.cap)} counts as {_exact(scoring.cap)}.")

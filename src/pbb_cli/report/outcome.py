@@ -8,6 +8,7 @@ from typing import Any
 from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import predictor_sha256
+from pbb_cli.report.classes import ClassNames, class_names_of
 from pbb_cli.report.metrics import limit_text, why_unproved
 from pbb_cli.settings.metrics import CAPPED_METRICS, Metric, Requirement, parse_requirement
 from pbb_cli.store.export_folder import Export
@@ -20,6 +21,7 @@ class Outcome:
     sha256: str  # of the predictor
     scoring: Scoring | None  # None if nothing was certified
     classes: Sequence[str]
+    class_names: ClassNames
     guarantees: Sequence[Guarantee]
     requirements: Sequence[Requirement]
     warnings: Sequence[str]
@@ -33,6 +35,7 @@ class Outcome:
             sha256=predictor_sha256(result),
             scoring=result.stated_scoring if result.certificate else None,
             classes=result.data.classes,
+            class_names=class_names_of(result),
             guarantees=result.guarantees,
             requirements=requirements or _stored_requirements(result),
             warnings=result.warnings,
@@ -48,6 +51,7 @@ class Outcome:
             sha256=record.files[record.deployed],
             scoring=record.stated_scoring,
             classes=record.form.classes,
+            class_names=class_names_of(result),
             guarantees=record.guarantees,
             requirements=requirements or (_stored_requirements(result) if result else ()),
             warnings=record.warnings,
@@ -127,6 +131,7 @@ class Outcome:
             "measured": {name: each.measured for name, each in self._of_the_whole.items()},
             "subgroups": subgroups,
             "classes": list(self.classes),
+            "class_names": dict(self.class_names),
             **rule,
             "requirements": {str(each): self.is_met(each) for each in self.requirements},
             "warnings": list(self.warnings),

@@ -10,9 +10,10 @@ from pbb_cli.errors import InputError, hydra_quoted
 from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import defined, dropped_columns, errors_and_n, left_out, named, new_data
+from pbb_cli.report.classes import ClassNames, class_names_of, class_title, class_titles
 from pbb_cli.report.grid import Grid, as_html
 from pbb_cli.report.metrics import joined, metrics_table, phrases, test_column
-from pbb_cli.report.numbers import confidence_percent, percent_up
+from pbb_cli.report.numbers import confidence_percent, figure, percent, percent_up
 from pbb_cli.store.collection import Run
 from pbb_cli.store.export_folder import DEFAULT_NAME, Export, ExportFolder, Limit
 from pbb_cli.store.result import MODEL, Result, class_key
@@ -43,10 +44,12 @@ def certificate_sheet(run: Run) -> str:
     measured = "them" if entry.main_term.n == data.n_bound else f"the last {entry.main_term.n:,} of them"
     evidence = (
         f"The bound was computed on {data.n_bound:,} {_noun(result)}. On {measured} the model is wrong "
-        f"{entry.main_term.empirical:.2%} of the time."
+        f"{percent(entry.main_term.empirical)} of the time."
     )
     if (error := result.test_error()) is not None:
-        evidence += f" On {data.n_test:,} separate test {_noun(result)} it was wrong {error:.2%} of the time."
+        evidence += (
+            f" On {data.n_test:,} separate test {_noun(result)} it was wrong {percent(error)} of the time."
+        )
     by_class = {name: limit for name in data.classes if (limit := result.certificate.get(class_key(name)))}
     table, model = "", {"Model: weights.safetensors": result.weights_sha256}
     if result.scoring:
@@ -63,7 +66,7 @@ def certificate_sheet(run: Run) -> str:
             _headline(result.guarantees, scoring, data.form, is_grouped=data.rows is not None),
             _paragraphs(
                 " ".join(defined(result.guarantees, scoring, result)),
-                f"{_task(data.form)} {_meaning(scoring, result)}",
+                f"{_task(data.form, class_names_of(result))} {_meaning(scoring, result)}",
                 f"{which} {_scope(result.guarantees)}",
                 _mention_of_export(run),
                 _made(result.created, result.environment),
@@ -83,7 +86,7 @@ def export_sheet(record: Export, result: Result | None) -> str:
     is_grouped = result.data.rows is not None if result else "groups" in record.claim
     evidence = (
         f"The bound was computed on {n:,} {'groups' if is_grouped else 'examples'}. On them the model is wrong "
-        f"{errors / n:.2%} of the time."
+        f"{percent(errors / n)} of the time."
     )
     if record.scoring:
         evidence = "The bound was computed on the examples that the table counts."
@@ -94,7 +97,7 @@ def export_sheet(record: Export, result: Result | None) -> str:
             _headline(record.guarantees, scoring, record.form, is_grouped=is_grouped),
             _paragraphs(
                 " ".join(defined(record.guarantees, scoring, result)) if result else "",
-                f"{_task(record.form)} {_meaning(scoring, result) if result else record.claim}",
+                f"{_task(record.form, class_names_of(result))} {_meaning(scoring, result) if result else record.claim}",
                 f"The model is the one fixed network in {' and '.join(record.files)}, and no other. "
                 f"{named(record.deployed, record.files[record.deployed])} {_scope(record.guarantees)}",
                 _made(record.created, record.environment),
@@ -165,7 +168,7 @@ def _headline(
     return f'<p class="claim">{claim}, as a mean over groups.</p>{_paragraphs(group + weights)}'
 
 
-def _task(schema: DataSchema | None) -> str:
+def _task(schema: DataSchema | None, names: ClassNames) -> str:
     if schema is None:
         return ""
     if schema.target:
@@ -173,7 +176,8 @@ def _task(schema: DataSchema | None) -> str:
         return f"It predicts {f'the number in the column {target}' if target else 'a number'}."
     classes = f"one of {len(schema.classes):,} classes"
     if 1 < len(schema.classes) <= _MOST_CLASSES:
-        classes = f"{', '.join(schema.classes[:-1])} or {schema.classes[-1]}"
+        *others, last = class_titles(schema.classes, names)
+        classes = f"{', '.join(others)} or {last}"
     target = _column(schema, "target")
     return f"It predicts {f'the column {target}' if target else 'the class of an example'}, as {classes}."
 
@@ -229,11 +233,11 @@ def _evidence(
 
 
 def _classes(result: Result, by_class: Mapping[str, Limit]) -> Grid:
-    data = result.data
+    data, names = result.data, class_names_of(result)
     counts = dict(zip(data.classes, data.class_counts, strict=False))
     shown = sorted(counts, key=lambda name: -counts[name])[:_MOST_CLASSES]
     rows = [
-        (name, counts[name], percent_up(by_class[name].value) if name in by_class else "")
+        (class_title(name, names), counts[name], percent_up(by_class[name].value) if name in by_class else "")
         for name in counts
         if name in shown
     ]
@@ -243,9 +247,14 @@ def _classes(result: Result, by_class: Mapping[str, Limit]) -> Grid:
     header = ("Class", _noun(result).capitalize(), "Share", "Wrong at most")
     return Grid(
         header[:width],
-        tuple((name, f"{n:,.0f}", f"{n / data.n_bound:.1%}", limit)[:width] for name, n, limit in rows),
+        tuple((name, _count(n), percent(n / data.n_bound, 1), limit)[:width] for name, n, limit in rows),
         1,
     )
+
+
+def _count(units: float) -> str:
+    """A group counts once, shared among its rows, so a rare class may have less than one."""
+    return figure(units, 0) if units < 1 else f"{units:,.0f}"
 
 
 def _how_to_check(whose: str, folder: str, result: Result | None) -> str:

@@ -1,31 +1,36 @@
-"""The table and the sentence that end a run, or an export."""
+"""The text that ends a run or an export: its one claim with the conditions, and then the figures behind it."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
+
+from rich.cells import cell_len, chop_cells
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after
 from pbb_cli.losses import LOSSES
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import (
     TUNING,
+    WIDTH,
     conditions,
     dropped_columns,
-    errors_and_n,
     left_out,
     named,
     paragraph,
     prior_title,
     run_claim,
 )
+from pbb_cli.report.classes import class_names_of, class_title
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.metrics import metrics_table, other_text, test_column
-from pbb_cli.report.numbers import confidence_percent, rounded_up
+from pbb_cli.report.numbers import confidence_percent, figure, rounded_up
 from pbb_cli.settings.metrics import METRICS
-from pbb_cli.store.export_folder import Export
+from pbb_cli.store.export_folder import Export, as_certificate
 from pbb_cli.store.result import MODEL, Result, Risks, class_key
 
 _CLASS_COLUMNS = ("Class", "n", "Empirical error", "Certificate")
+_NARROWEST_COLUMN = 12
 _PREDICTOR_TITLES = {
     "stochastic": "stochastic",
     "mean": "posterior mean",
@@ -36,6 +41,34 @@ _PREDICTOR_TITLES = {
 
 
 def summarise(result: Result) -> str:
+    lead = [
+        paragraph(headline(result)),
+        *conditions(result.assumptions if result.certificate else (), result.warnings),
+    ]
+    tables = _metrics_tables(result, result.scoring) if result.scoring else _usual_tables(result)
+    notes = (*_remarks(result), *result.remarks, left_out(result), dropped_columns(result))
+    figures = [
+        paragraph(_title(result)),
+        *map(_fitted, (*tables, *_class_table(result))),
+        *(paragraph(text) for text in notes if text),
+    ]
+    return "\n\n".join([*lead, *figures]) + "\n"
+
+
+def headline(result: Result) -> str:
+    """The run's one claim, or why it makes none."""
+    if not result.has_bound:
+        return f"method={result.method} has no bound, so nothing is guaranteed."
+    if not result.certificate:
+        return "Certification was off, so nothing is guaranteed. `pbb certify` can do it later."
+    return run_claim(result)
+
+
+def _title(result: Result) -> str:
+    if result.is_assessment:
+        return f"Predictions in {PurePath(str(result.config['dataset']['path'])).name}"
+    if result.method == "auto":
+        return f"{result.data.name}, method auto, seed {result.config['seed']}"
     name = result.name_of
     prior = name("prior")
     if "prior" not in result.names:  # a method that names its own prior has no use for the distribution group
@@ -43,16 +76,22 @@ def summarise(result: Result) -> str:
     parts = [result.data.name, name("architecture"), prior_title(prior), f"objective {name('objective')}"]
     if result.method != "backprop":
         parts.append(f"method {result.method}")
-    title = ", ".join([*parts, f"seed {result.config['seed']}"])
-    if result.is_assessment:
-        title = f"Predictions in {printable(PurePath(str(result.config['dataset']['path'])).name)}"
-    elif result.method == "auto":
-        title = f"{result.data.name}, method auto, seed {result.config['seed']}"
-    tables = _metrics_tables(result, result.scoring) if result.scoring else _usual_tables(result)
-    texts = (left_out(result), dropped_columns(result), *_remarks(result), *result.remarks)
-    paragraphs = [paragraph(text) for text in texts if text]
-    paragraphs += conditions(result.assumptions if result.certificate else (), result.warnings)
-    return "\n\n".join([title, *map(as_text, (*tables, *class_table(result))), *paragraphs]) + "\n"
+    return ", ".join([*parts, f"seed {result.config['seed']}"])
+
+
+def _fitted(grid: Grid) -> str:
+    """A name in the first column goes on over several lines, if the table would be too wide for a terminal."""
+    text = as_text(grid)
+    if (excess := max(map(cell_len, text.splitlines())) - WIDTH) <= 0:
+        return text
+    width = max(_NARROWEST_COLUMN, max(cell_len(printable(row[0])) for row in grid.rows) - excess)
+    rows = []
+    for name, *cells in grid.rows:
+        lines = textwrap.wrap(printable(name), width, subsequent_indent="  ", break_on_hyphens=False)
+        # Some scripts take two columns for a character, which `textwrap` does not know.
+        first, *rest = [piece for line in lines for piece in chop_cells(line, width)] or [""]
+        rows += [(first, *cells), *((line, *[""] * len(cells)) for line in rest)]
+    return as_text(replace(grid, rows=tuple(rows)))
 
 
 def _metrics_tables(result: Result, scoring: Scoring) -> list[Grid]:
@@ -85,7 +124,7 @@ def _rows(result: Result) -> list[tuple[str, ...]]:
         return (title, *(cell(loss.name) for loss in LOSSES))
 
     def measured(title: str, risks: Risks) -> tuple[str, ...]:
-        return row(title, lambda loss: f"{risks[loss]:.4f}" if loss in risks else "")
+        return row(title, lambda loss: figure(risks[loss]) if loss in risks else "")
 
     def certified(title: str, cell: Callable[[Certificate], str]) -> tuple[str, ...]:
         return row(title, lambda loss: cell(result.certificate[loss]) if loss in result.certificate else "")
@@ -94,9 +133,9 @@ def _rows(result: Result) -> list[tuple[str, ...]]:
     if result.certificate:
         rows += [
             certified("Risk certificate", lambda entry: rounded_up(entry.value)),
-            certified("Empirical risk", lambda entry: f"{entry.main_term.empirical:.4f}"),
+            certified("Empirical risk", lambda entry: figure(entry.main_term.empirical)),
             certified("  with Monte Carlo slack", lambda entry: rounded_up(entry.main_term.empirical_upper)),
-            certified("KL/n", lambda entry: f"{entry.main_term.kl / entry.main_term.n:.6f}"),
+            certified("KL/n", lambda entry: figure(entry.main_term.kl / entry.main_term.n, 6)),
         ]
     if own := result.unverified:
         rows.append(row("Your bound, unverified", lambda loss: rounded_up(own[loss]) if loss in own else ""))
@@ -115,20 +154,17 @@ def _rows(result: Result) -> list[tuple[str, ...]]:
 
 
 def _remarks(result: Result) -> list[str]:
-    if not result.has_bound:
-        return [f"method={result.method} has no bound, so nothing is guaranteed."]
     if not result.certificate:
-        remark = "Certification was off, so nothing is guaranteed. `pbb certify` can do it later."
         if result.validation:
-            remark += f" The validation slice is {result.validation.n:,} examples of the prior set. {TUNING}"
-        return [remark]
+            return [f"The validation slice is {result.validation.n:,} examples of the prior set. {TUNING}"]
+        return []
     certificate = result.main_certificate
     term = certificate.main_term
-    facts = f"n = {term.n:,}, KL = {term.kl:,.1f}"
+    facts = f"n = {term.n:,}, KL = {figure(term.kl, 1)}"
     if certificate.bound == "recursive":
         facts = f"in the last stage {facts}"
     elif term.log_union:
-        facts += f" plus {term.log_union:.1f} for grids"
+        facts += f" plus {figure(term.log_union, 1)} for grids"
     parameters = "".join(f", {name} = {value:.3g}" for name, value in certificate.parameters.items())
     facts = f"The {certificate.bound} bound{parameters}: {facts}"
     if term.monte_carlo:
@@ -136,7 +172,7 @@ def _remarks(result: Result) -> list[str]:
     if certificate.predictor == MODEL:
         noun = "examples" if result.data.rows is None else "groups"
         facts = f"The hold-out bound, on {result.data.n_bound:,} {noun} that the model has not seen"
-    remarks = [f"{facts}. The run took {result.seconds['total']:.0f} s.", run_claim(result)]
+    remarks = [f"{facts}. The run took {figure(result.seconds['total'], 0)} s."]
     if any(each.subgroup is not None for each in result.guarantees):
         remarks.append("The subgroups' limits hold together with those of the whole, at that confidence.")
     if result.holdout:
@@ -158,32 +194,37 @@ def _remarks(result: Result) -> list[str]:
     return remarks
 
 
-def summarise_export(record: Export) -> str:
+def summarise_export(record: Export, result: Result | None = None) -> str:
+    """`result` is its run's, which knows the names of the classes."""
     claim = f"{record.claim} {named(record.deployed, record.files[record.deployed])}"
-    parts = [paragraph(claim)]
+    parts = [paragraph(claim), *conditions(record.assumptions, record.warnings)]
     if record.scoring:
-        parts.insert(0, as_text(metrics_table(record.guarantees, record.scoring, {})))
+        parts.append(_fitted(metrics_table(record.guarantees, record.scoring, {})))
     if record.classes:
-        rows = []
-        for name, limit in record.classes.items():
-            errors, n = errors_and_n(limit)
-            rows.append((name, f"{n:,}", f"{errors / n:.4f}", rounded_up(limit.value)))
+        names = class_names_of(result)
+        rows = (
+            _class_row(class_title(label, names), as_certificate(limit))
+            for label, limit in record.classes.items()
+        )
         confidence = confidence_percent(record.stated_scoring.confidence)
         together = f"The classes' certificates hold together, with {confidence} confidence."
-        parts += [as_text(Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)), together]
-    return "\n\n".join([*parts, *conditions(record.assumptions, record.warnings)]) + "\n"
+        parts += [_fitted(Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)), together]
+    return "\n\n".join(parts) + "\n"
 
 
-def class_table(result: Result) -> list[Grid]:
+def _class_table(result: Result) -> list[Grid]:
     """Empty unless the classes were certified."""
     if not (result.certificate and result.config.get("certify", {}).get("per_class")):
         return []
-    rows = []
-    for name in result.data.classes:
-        if entry := result.certificate.get(class_key(name)):
-            rows.append(
-                (name, f"{entry.main_term.n:,}", f"{entry.main_term.empirical:.4f}", rounded_up(entry.value))
-            )
-        else:
-            rows.append((name, "too few", "", ""))
+    names = class_names_of(result)
+    rows = (
+        _class_row(class_title(label, names), result.certificate.get(class_key(label)))
+        for label in result.data.classes
+    )
     return [Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)]
+
+
+def _class_row(title: str, entry: Certificate | None) -> tuple[str, ...]:
+    if entry is None:
+        return (title, "too few", "", "")
+    return (title, f"{entry.main_term.n:,}", figure(entry.main_term.empirical), rounded_up(entry.value))

@@ -87,6 +87,7 @@ class VectorMethodConfig(MethodConfig):
 class DatasetConfig(Section):
     HOLDS_NUMBERS: ClassVar[bool] = False  # whether its target may be numeric
     HOLDS_PREDICTIONS: ClassVar[bool] = False  # of a model from elsewhere, in place of inputs
+    CLASS_NAMES: ClassVar[tuple[str, ...]] = ()  # of the labels 0, 1, 2 and so on, as its authors give them
 
     name: str = setting("The data to train and certify on.")
     root: str | None = setting(

@@ -27,6 +27,7 @@ _MAX_BATCH_BYTES = 256 << 20
 
 class Settings(DatasetConfig):
     READS = ("dataset.root",)
+    CLASS_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
 def load(config: DatasetConfig, progress: Progress) -> Dataset:

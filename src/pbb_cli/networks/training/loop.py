@@ -17,6 +17,7 @@ from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.networks.training.cuda_graph import Graphed
+from pbb_cli.report.numbers import figure
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import Monitor, State
 from pbb_cli.runtime.randomness import Stream
@@ -166,9 +167,9 @@ class Trainer:
             raise diverged(self._plan, epoch.epoch)
         self._history.append(epoch)
         log.info(
-            "%s epoch %d/%d: objective %.4f, training error %.4f%s (%.1f s)",
-            *(epoch.stage, epoch.epoch, self._plan.epochs, epoch.objective, epoch.error),
-            *(f", KL {epoch.kl:.1f}" if epoch.kl else "", epoch.seconds),
+            "%s epoch %d/%d: objective %s, training error %s%s (%s s)",
+            *(epoch.stage, epoch.epoch, self._plan.epochs, figure(epoch.objective), figure(epoch.error)),
+            *(f", KL {figure(epoch.kl, 1)}" if epoch.kl else "", figure(epoch.seconds, 1)),
         )
 
     def _state(self) -> State:
