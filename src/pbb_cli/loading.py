@@ -19,6 +19,7 @@ from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.lineage import add_fingerprints, earlier_run, read_fingerprints
 from pbb_cli.store.result import DataSummary
 from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.tuning_folder import TuningFolder
 from pbb_cli.store.weights_file import WeightsHeader, read_weights_file
 
 
@@ -32,8 +33,8 @@ def load_split(
 ) -> Split:
     """`folder` may hold what the run has done so far. `split_dataset` explains `data_sha256`."""
     inherited = None
-    if folder and config.prior.IS_INHERITED:  # once trained, a run no longer needs the earlier one
-        source = folder if folder.weights.exists() else earlier_run(config.prior)
+    if config.prior.IS_INHERITED:  # once trained, a run no longer needs the earlier one
+        source = folder if folder and folder.weights.exists() else earlier_run(config.prior)
         inherited = read_weights_file(source.weights).header.form
 
     # Format 1 set examples aside for whitening even where nothing was whitened.
@@ -56,6 +57,8 @@ def load_split(
     if folder and config.dataset.reading == "format1":
         return _read_as_format1_did(read, config.dataset, folder)
     split = read(config.dataset)
+    if folder and not folder.weights.exists() and (search := TuningFolder(folder.path)).exists:
+        search.read().require_own_data(split.train_sha256)
     if folder and config.method.IS_FIXED and folder.weights.exists():
         return split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
     return split

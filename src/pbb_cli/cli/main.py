@@ -13,9 +13,10 @@ from pbb_cli.runtime import ONEDNN_MATH_VARIABLES
 
 COMMANDS = {
     "train": "train a model and certify it; -m runs a sweep",
+    "tune": "search settings without spoiling the certificate, then train",
     "assess": "certify any model, from a table of its predictions or scores",
     "certify": "certify a run's stored weights, into a new run folder",
-    "resume": "finish an interrupted run or sweep",
+    "resume": "finish an interrupted run, sweep or search",
     "verify": "check the certificate of a run or an export, against its weights and its data",
     "check": "test newly labelled data against a certificate",
     "predict": "labels and probabilities for new data",

@@ -1,4 +1,4 @@
-"""Finish an interrupted run or sweep, skipping what is done. A sweep's failed jobs are tried again."""
+"""Finish an interrupted run, sweep or search, skipping what is done. A sweep's failed jobs are tried again."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -8,10 +8,12 @@ from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.sweep import resume_sweep
+from pbb_cli.cli.tune import resume_search
 from pbb_cli.config.relocate import relocate
 from pbb_cli.errors import InputError
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
+from pbb_cli.store.tuning_folder import TuningFolder
 from pbb_cli.user_code import require_consent
 
 
@@ -31,6 +33,8 @@ def main(arguments: Sequence[str]) -> int:
     if (sweep := SweepFolder(path)).exists:
         return resume_sweep(sweep, options.overrides, allow_code=options.allow_code)
     folder = RunFolder(path)
+    if (search := TuningFolder(path)).exists and not folder.launched:
+        return resume_search(search, options.overrides, allow_code=options.allow_code)
     folder.read_config()  # which names any damage
     stored = folder.read_settings()
     require_consent([stored], path, allowed=options.allow_code or folder.finished)

@@ -1,0 +1,162 @@
+"""Search settings in a way that keeps the certificate valid, and make one run with the winner."""
+
+import importlib.util
+import sys
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.console import logging_to, showing_progress
+from pbb_cli.cli.job import complete_and_print, interrupted
+from pbb_cli.cli.requirements import add_require_and_json, as_overrides
+from pbb_cli.config.amend import amend
+from pbb_cli.config.overrides import key_of, spell
+from pbb_cli.config.space import Space, is_for_hydra, read_space, read_tune_settings
+from pbb_cli.errors import InputError, RunError, shell_word
+from pbb_cli.report.grid import printable
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.settings.schema import WHEREABOUTS
+from pbb_cli.settings.tuning import TuneSettings
+from pbb_cli.settings.validate import flatten, to_plain
+from pbb_cli.store.advice import command_for
+from pbb_cli.store.folders import locked
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.tuning_folder import Tuning, TuningFolder
+from pbb_cli.tuning.terms import check_space
+from pbb_cli.user_code import require_consent
+
+_EXAMPLES = """\
+ways to give several values (quote them for your shell):
+  objective=quad,kl   'prior.dropout=choice(0,0.2)'   'prior.epochs=range(10,50,10)'
+  'prior.dropout=interval(0,0.5)'   'prior.lr=tag(log,interval(1e-4,1e-2))'
+
+example:
+  pbb tune dataset=digits 'prior.lr=tag(log,interval(1e-4,1e-2))' \\
+    'prior.dropout=interval(0,0.5)' tune.trials=10 hydra.run.dir=runs/tuned"""
+
+
+def _epilog() -> str:
+    lines = ["settings of the search:"]
+    for field in fields(TuneSettings):
+        text = f"{spell(f'tune.{field.name}', field.default)}: {field.metadata['description']}"
+        lines.append(textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="    "))
+    return "\n".join([*lines, "", _EXAMPLES])
+
+
+@dataclass(frozen=True)
+class _Request:
+    space: Space
+    settings: TuneSettings
+    allow_code: bool
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser("tune", __doc__, _epilog())
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="as for `pbb train`; those with several values are searched",
+    )
+    parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own configs")
+    add_require_and_json(parser)
+    options = parser.parse_intermixed_args(arguments)
+
+    for_hydra = list(filter(is_for_hydra, options.overrides))
+    for argument in for_hydra:
+        if key_of(argument) != "hydra.run.dir":
+            raise InputError(
+                f"`pbb tune` takes no setting of Hydra's own but hydra.run.dir. Remove {argument}."
+            )
+    typed = (*(each for each in options.overrides if each not in for_hydra), *as_overrides(options.require))
+    config_dir = options.config_dir and options.config_dir.absolute()
+    request = _request(typed, Path.cwd(), config_dir, allow_code=True)
+    plan = request.space.plan([*request.space.arguments_at(request.space.first), *for_hydra])
+    for warning in replace(plan, given=tuple(map(key_of, request.space.fixed))).warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+    record = Tuning(
+        arguments=typed,
+        directory=str(Path.cwd()),
+        config_dir=config_dir and str(config_dir),
+        config=to_plain(plan.jobs[0].config),
+    )
+    if plan.folder and _holds_this_search(folder := TuningFolder(plan.folder), record):
+        return _complete(folder, request, as_json=options.json)
+    return _complete(TuningFolder.create(record, plan.folder), request, as_json=options.json)
+
+
+def resume_search(folder: TuningFolder, moved: Sequence[str], *, allow_code: bool) -> int:
+    record = folder.read()
+    if any(map(is_for_hydra, record.arguments)):
+        raise InputError(
+            f"The search in {folder.path} is damaged: it holds settings of Hydra's own. Start it again."
+        )
+    require_consent([record.config], folder.path, allowed=allow_code)
+    places, keys = flatten(amend(record.config, moved, allowed=WHEREABOUTS)), set(map(key_of, moved))
+    typed = [argument for argument in record.arguments if key_of(argument) not in keys]
+    typed += [spell(key, places[key]) for key in sorted(keys)]
+    config_dir = Path(record.config_dir) if record.config_dir else None
+    request = _request(typed, Path(record.directory), config_dir, allow_code=allow_code)
+    return _complete(folder, request, moved=moved)
+
+
+def _request(typed: Sequence[str], directory: Path, config_dir: Path | None, *, allow_code: bool) -> _Request:
+    settings, space = read_tune_settings(typed), read_space(typed, directory, config_dir)
+    check_space(space)
+    if importlib.util.find_spec("optuna") is None:
+        raise InputError("`pbb tune` needs Optuna. In the pbb checkout, run `pip install '.[tune]'`.")
+    return _Request(space, settings, allow_code)
+
+
+def _holds_this_search(folder: TuningFolder, record: Tuning) -> bool:
+    return folder.exists and (folder.read().arguments, folder.read().config) == (
+        record.arguments,
+        record.config,
+    )
+
+
+def _complete(
+    folder: TuningFolder, request: _Request, *, moved: Sequence[str] = (), as_json: bool = False
+) -> int:
+    run = RunFolder(folder.path)
+    configs = [to_plain(config) for config in request.space.all_landmarks]
+    require_consent(configs, folder.path, allowed=request.allow_code)
+    try:
+        with showing_progress() as progress, locked(folder.path), logging_to(run.log):
+            if not run.launched:
+                _search(folder, request, progress)
+    except KeyboardInterrupt:
+        raise interrupted(command_for("resume", folder.path, configs, moved)) from None
+    except (InputError, RunError):
+        record = folder.read()
+        if not run.launched and (not record.trials or (record.is_over and not record.winner)):
+            folder.discard()
+        raise
+    # The final run may be long, so the winner is shown before it too.
+    winner = f"The winning settings, as a command:\n  {printable(folder.read().command or '')}"
+    if as_json or not run.finished:
+        print(f"\n{winner}\n", file=sys.stderr)
+    if as_json:
+        return complete_and_print(run, is_new=False, as_json=True)
+    try:
+        return complete_and_print(run, is_new=False)
+    finally:
+        if run.finished:  # even if it does not meet a requirement
+            print(f"\n{winner}")
+
+
+def _search(folder: TuningFolder, request: _Request, progress: Progress) -> None:
+    """Ends by writing the final run's settings, after which the folder is that of an ordinary run."""
+    from pbb_cli.tuning.search import Search  # torch takes seconds to import, so config errors come first
+
+    space = request.space
+    arguments = Search(folder, space, request.settings, progress, allow_code=request.allow_code).run()
+    config = to_plain(space.plan(arguments).jobs[0].config)
+    require_consent([config], folder.path, allowed=request.allow_code)
+    flags = ["--config-dir", str(space.config_dir)] if space.config_dir else []
+    command = " ".join(map(shell_word, ["pbb", "train", *flags, *arguments]))
+    folder.write(replace(folder.read(), command=command))
+    RunFolder(folder.path).write_config(config)

@@ -1,0 +1,103 @@
+"""The record of a search. It lies in the folder of the run that the search ends with."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from pbb_cli.errors import InputError
+from pbb_cli.settings.schema import WHEREABOUTS
+from pbb_cli.settings.validate import flatten
+from pbb_cli.store.documents import read_document, write_document
+from pbb_cli.store.folders import claim
+from pbb_cli.store.run_folder import RunFolder
+
+RECORD = "tuning.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """A score is a limit as a certificate would give it, on the examples that chose it. So it proves nothing."""
+
+    settings: dict[str, str]
+    outcome: Literal["finished", "dropped", "failed"]
+    short_score: float | None = None
+    score: float | None = None
+    cause: str = ""  # of a failure
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        needed = {"finished": self.score, "dropped": self.short_score, "failed": 0.0}[self.outcome]
+        if needed is None:
+            raise ValueError("a trial lacks its score")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    arguments: tuple[str, ...]  # as they were typed, without Hydra's own
+    directory: str  # in which they were typed
+    config_dir: str | None
+    # What the search began with. It cannot go on if either has changed.
+    config: dict[str, Any]  # with each searched key at its first value
+    train_sha256: str = ""  # empty until the data has been read
+    trials: tuple[Trial, ...] = ()
+    is_over: bool = False
+    command: str | None = None  # that makes the final run, once there is a winner
+
+    @property
+    def winner(self) -> Trial | None:
+        """The earliest, if several have the lowest score."""
+        finished = (trial for trial in self.trials if trial.outcome == "finished")
+        return min(finished, key=lambda trial: trial.score or 0.0, default=None)
+
+    def require_own_config(self, config: dict[str, Any]) -> None:
+        """Keys that a later version has added do not count."""
+        now = flatten(config)
+        for key, value in flatten(self.config).items():
+            if key not in WHEREABOUTS and now.get(key) != value:
+                raise InputError(
+                    f"The config files now give {key} another value than when the search began. Put them back, or "
+                    "search again in a new folder."
+                )
+
+    def require_own_data(self, train_sha256: str) -> None:
+        """Other data is shuffled differently, so what the trials saw could land in the bound set (V2)."""
+        if train_sha256 != self.train_sha256:
+            raise InputError(
+                "The training data has changed since the search began. Put it back, or search again in a new folder."
+            )
+
+
+_TUNING = TypeAdapter(Tuning)
+
+
+class TuningFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.scratch = path / ".trials"
+
+    @classmethod
+    def create(cls, record: Tuning, wanted: Path | None) -> "TuningFolder":
+        return cls(claim(wanted, lambda path: cls(path).write(record), suffix="-tuned"))
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / RECORD).exists()
+
+    def read(self) -> Tuning:
+        return read_document(self.path / RECORD, _TUNING)
+
+    def write(self, record: Tuning) -> None:
+        write_document(self.path / RECORD, record)
+
+    def tidy(self) -> None:
+        """Removes what only an unfinished search needs."""
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def discard(self) -> None:
+        """Takes back a search that found nothing, so that the folder can be used again."""
+        self.tidy()
+        (self.path / RECORD).unlink()
+        RunFolder(self.path).discard()

@@ -1,0 +1,255 @@
+"""`pbb tune`: its trials stay where they may, the final run pays what it owes, and a search can be resumed."""
+
+import json
+import math
+import shlex
+import statistics
+import sys
+from pathlib import Path
+
+import pytest
+from support import TINY, assert_refused, blobs, read_result, save_arrays, succeed
+
+from pbb_cli import pipeline
+from pbb_cli.bounds.pac_bayes import kl_bound
+from pbb_cli.cli import tune as tune_command
+from pbb_cli.config.space import Interval, read_space
+from pbb_cli.data.split import shuffled_rows
+from pbb_cli.store.tuning_folder import Trial
+from pbb_cli.tuning import search
+from pbb_cli.tuning.sampler import next_point
+
+RATE = "prior.lr=tag(log,interval(1e-4,1e-1))"
+DATA_FREE = ["prior=random", "optimizer=adam", "dataset.classes=[0,1,2]", "dataset.mean=0", "dataset.std=1"]
+
+
+def without(searched):
+    keys = {argument.partition("=")[0] for argument in searched}
+    return [argument for argument in TINY if argument.partition("=")[0] not in keys]
+
+
+def read_record(folder):
+    record = json.loads(Path(folder, "tuning.json").read_text())
+    for each in record["trials"]:
+        del each["seconds"]
+    return record
+
+
+@pytest.fixture
+def tune(pbb):
+    def run(*arguments, folder="tuned"):
+        return pbb("tune", *without(arguments), *arguments, f"hydra.run.dir={folder}")
+
+    return run
+
+
+@pytest.fixture
+def stop_after(monkeypatch):
+    """Interrupts the next search, once, when it has this many trials."""
+
+    def arrange(count):
+        real = search.next_point
+
+        def next_point(axes, trials, *rest):
+            if len(trials) == count:
+                monkeypatch.setattr(search, "next_point", real)
+                raise KeyboardInterrupt
+            return real(axes, trials, *rest)
+
+        monkeypatch.setattr(search, "next_point", next_point)
+
+    return arrange
+
+
+def test_v2_the_search_is_the_same_whatever_the_bound_set_holds_and_wherever_it_is_stopped(
+    pbb, tune, stop_after
+):
+    x, y = blobs(400)
+    space = [RATE, "prior.dropout=choice(0,0.2,0.5)", "prior.epochs=10", "tune.trials=8"]
+    assert tune(*save_arrays("a.npz", x, y, test=blobs(50, seed=1)), *space, folder="a").status == 0
+    bound_rows = shuffled_rows(400, 0, "split")[200:]
+    x[bound_rows], y[bound_rows] = -x[bound_rows], (y[bound_rows] + 1) % 3
+    stop_after(7)
+    stopped = tune(*save_arrays("b.npz", x, y, test=blobs(50, seed=2)), *space, folder="b")
+    assert stopped.status == 130 and not Path("b/config.json").exists()
+    resumed = succeed(pbb, *shlex.split(stopped.err.partition("To continue: pbb ")[2]))
+    assert "[8/8]" in resumed.err and "[7/8]" not in resumed.err
+
+    first, second = read_record("a"), read_record("b")
+    assert first["trials"] == second["trials"]
+    assert first["command"].replace("a.npz", "b.npz") == second["command"]
+    assert read_result(Path("a"))["holdout"]["errors"] != read_result(Path("b"))["holdout"]["errors"]
+
+    trials = first["trials"]
+    assert trials[0]["settings"] == {"prior.lr": "0.001", "prior.dropout": "0.2"}  # the defaults
+    for number, each in enumerate(trials):
+        earlier = sorted(other["short_score"] for other in trials[:number])
+        is_poor = number >= 4 and 2 * each["short_score"] > earlier[number // 2] + earlier[(number - 1) // 2]
+        assert (each["outcome"], each["score"] is None) == ("dropped" if is_poor else "finished", is_poor)
+    assert {each["outcome"] for each in trials} == {"dropped", "finished"}
+    best = min((each for each in trials if each["score"]), key=lambda each: each["score"])
+    assert read_result(Path("a"))["config"]["prior"]["lr"] == float(best["settings"]["prior.lr"])
+
+
+def test_the_printed_command_repeats_the_final_run_and_guards_what_was_tuned_on(pbb, tune, data):
+    outcome = tune(*data, "prior.fraction=0.6,0.3", "architecture.widths=[8,8]")
+    assert "Every combination" in outcome.err and "see 120 examples" in outcome.err
+    result = read_result(Path("tuned"))
+    assert result["config"]["dataset"]["set_aside"] == 120 and "120 examples" in result["assumptions"][3]
+    _, *command = shlex.split(outcome.out.splitlines()[-1])
+    succeed(pbb, *command, "hydra.run.dir=again")
+    assert read_result(Path("again"))["certificate"] == result["certificate"]
+    assert_refused(pbb(*command, "prior.fraction=0.2"), "into the bound set", "Raise it to 0.3")
+    assert_refused(pbb(*command, "prior=random", "dataset.limit=125"), "leaves too few")
+    assert_refused(tune(*data, "prior.fraction=0.6,0.4"), "not empty")
+    assert not Path("tuned/.trials").exists()
+
+
+def test_v9_a_search_on_all_the_data_pays_for_every_prior_that_it_could_have_tried(
+    pbb, tune, data, monkeypatch
+):
+    seeds, real = [], pipeline.certify
+
+    def certify(claims, config, *, seed, monitor):
+        seeds.append(seed)
+        return real(claims, config, seed=seed, monitor=monitor)
+
+    monkeypatch.setattr(pipeline, "certify", certify)
+    space = ["prior.sigma=0.1,0.2,0.3", "architecture.widths=[4],[8]", "optimizer.lr=interval(0.001,0.1)"]
+    outcome = tune(*data, *DATA_FREE, *space, "objective=quad,kl", "tune.trials=2", "tune.prune=false")
+    assert "among 6 data-free priors" in outcome.err
+    result = read_result(Path("tuned"))
+    certificate = result["certificate"]["zero_one"]
+    (term,) = certificate["terms"]
+    assert term["n"] == 400 and certificate["confidence"] == 0.965 and "one of 6" in result["assumptions"][1]
+    assert certificate["value"] == pytest.approx(
+        kl_bound(empirical_risk=term["empirical_upper"], kl_divergence=term["kl"], n=400, delta=0.025 / 6)
+    )
+    assert len(seeds) == 3 and seeds[2] not in seeds[:2]  # V7
+
+    succeed(pbb, "export", "tuned")
+    export = json.loads(Path("tuned/export/export.json").read_text())
+    assert export["certificate"]["terms"][0]["log_union"] == pytest.approx(math.log(6))
+    assert_refused(pbb("certify", "tuned", "prior.choices=1"), "cannot be set here")
+
+
+@pytest.mark.parametrize(
+    ("space", "n", "choices"),
+    [
+        (["optimizer.lr=interval(0.001,0.1)"], 400, 1),
+        (["optimizer.lr=interval(0.001,0.1)", "tune.share=0.25"], 300, 1),
+        (["prior.sigma=interval(0.01,0.1)"], 320, 1),
+        (["optimizer.lr=0.01,0.1", "prior.sigma=${optimizer.lr}"], 400, 2),
+        (["certify.bound=kl,catoni", "prior.choices=3"], 400, 6),
+        (["optimizer.lr=0.01,0.1", "method=recursive", "method.stages=2"], 320, 1),
+    ],
+)
+def test_v9_a_data_free_prior_is_paid_for_or_its_examples_are_left_out_of_n(tune, data, space, n, choices):
+    assert tune(*data, *DATA_FREE, *space, "tune.trials=1", "tune.prune=false").status == 0
+    result = read_result(Path("tuned"))
+    assert (result["data"]["n_bound"], result["config"]["prior"]["choices"]) == (n, choices)
+
+
+def test_v2_a_search_does_not_go_on_with_other_data_or_other_config_files(
+    pbb, tune, data, stop_after, monkeypatch
+):
+    preset = Path("mine/experiment/search.yaml")
+    preset.parent.mkdir(parents=True)
+    preset.write_text("# @package _global_\nseed: 1\nhydra: {sweeper: {params: {prior.dropout: '0,0.1'}}}")
+    arguments = [*data, "experiment=search", "--config-dir=mine", "tune.prune=false"]
+    stop_after(1)
+    assert tune(*arguments).status == 130
+    original, path = preset.read_text(), Path("blobs.npz").rename("moved.npz")
+    save_arrays("blobs.npz", *blobs(401))
+    assert_refused(tune(*arguments), "data has changed")
+    preset.write_text(original.replace("seed: 1", "seed: 2"))
+    assert_refused(pbb("resume", "tuned", f"dataset.path={path}"), "give seed another value")
+    preset.write_text(original)
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.chdir("mine")
+    monkeypatch.setattr(tune_command, "complete_and_print", interrupt)
+    assert pbb("resume", "../tuned", "dataset.path=../moved.npz").status == 130
+    assert_refused(pbb("resume", "../tuned", "dataset.path=../blobs.npz"), "data has changed")
+    succeed(pbb, "resume", "../tuned")
+    assert len(read_record("../tuned")["trials"]) == 2
+
+
+def test_a_stored_search_runs_no_code(pbb, tune, data, stop_after):
+    Path("mine.py").write_text("open('ran', 'w').close()\ndef f(risk, kl, n, delta): return risk")
+    stop_after(0)
+    assert "--allow-code" in tune(*data, "objective.target=null,mine.py:f").err
+    assert_refused(pbb("resume", "tuned"), "--allow-code")
+    record = read_record("tuned")
+    record["arguments"].append("hydra.searchpath=[pkg://mine]")
+    Path("tuned/tuning.json").write_text(json.dumps(record))
+    assert_refused(pbb("resume", "tuned", "--allow-code"), "damaged")
+    assert not Path("ran").exists()
+
+
+def test_a_failed_trial_is_passed_over_and_a_search_of_failures_leaves_nothing(tune, data):
+    outcome = tune(*data, "optimizer.lr=1e20,0.001", "tune.prune=false", "--json")
+    assert json.loads(outcome.out)["passed"] and "optimizer.lr=0.001 dataset.set_aside=200" in outcome.err
+    assert sorted(each["outcome"] for each in read_record("tuned")["trials"]) == ["failed", "finished"]
+    refused = tune(*data, "prior.dropout=0,0.1", "tune.share=0.02", folder="none")
+    assert_refused(refused, "Every trial failed", "see 8 examples", "Too few", status=1)
+    assert not Path("none").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "nothing to search"),
+        (["seed=0,1"], "Cannot search seed"),
+        (["dataset.split_seed=range(3)"], "Cannot search dataset.split_seed"),
+        (["certify.delta=interval(0.01,0.5)"], "Cannot search certify.delta"),
+        (
+            ["prior.dropout=0,0.1", "dataset.split_seed=${prior.epochs}", "prior.epochs=1,2"],
+            "changes dataset",
+        ),
+        (["prior.dropout=interval(0,1)"], "less than 1"),
+        (["prior.lr=tag(log,interval(0,1))"], "above 0"),
+        (["prior.lr=0.1,0.2", "prior.lr=0.3"], "given twice"),
+        (["prior.lr=0.1,0.2", "prior=random"], "prior=random ignores prior.lr"),
+        (["optimizer.lr=0.1,0.2", "method=erm"], "has a bound"),
+        (["prior.lr=0.1,0.2", "tune.trails=3"], "Did you mean tune.trials"),
+        (["prior.lr=0.1,0.2", "tune.trials=0"], "tune.trials=0 is not allowed"),
+        (["prior.lr=0.1,0.2", "tune.share=0.6"], "more than the prior set"),
+        (["prior.lr=0.1,0.2", "hydra/launcher=joblib"], "Remove hydra/launcher=joblib"),
+    ],
+)
+def test_a_search_that_cannot_work_is_refused_and_leaves_nothing(pbb, arguments, words):
+    assert_refused(pbb("tune", "dataset=digits", *arguments, "hydra.run.dir=tuned"), words)
+    assert not Path("tuned").exists()
+
+
+def test_only_a_data_free_prior_can_pay_for_choices(pbb):
+    for others in (["prior=learnt"], ["prior=random", "method=recursive"]):
+        assert_refused(
+            pbb("train", "dataset=digits", "prior.choices=2", *others), "can pay for prior.choices"
+        )
+
+
+def test_without_optuna_the_install_command_is_given(pbb, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert_refused(pbb("tune", "prior.lr=0.1,0.2"), "pip install '.[tune]'")
+
+
+def test_whole_numbers_stay_whole_and_no_point_is_tried_twice():
+    space = read_space(["prior.epochs=interval(2,4)", "prior.dropout=range(0,0.3,0.1)"], Path.cwd(), None)
+    trials = []
+    while point := next_point(space.axes, trials, {}, seed=0):
+        trials.append(Trial(settings=point, outcome="finished", score=0.5))
+    tried = sorted((each.settings["prior.epochs"], float(each.settings["prior.dropout"])) for each in trials)
+    assert tried == [(epochs, rate) for epochs in "234" for rate in (0, 0.1, 0.2)]
+
+
+def test_the_scores_guide_the_search():
+    axes, trials = [Interval("rate", 1e-6, 1, is_log=True, is_whole=False)], []
+    for _ in range(30):
+        point = next_point(axes, trials, {}, seed=0)
+        distance = abs(math.log10(float(point["rate"])) + 2)
+        trials.append(Trial(settings=point, outcome="finished", score=distance))
+    assert statistics.median(each.score for each in trials[15:]) < 0.75  # at random it is 1.5
