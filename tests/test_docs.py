@@ -35,8 +35,16 @@ class Session:
 def made_small(arguments):
     """A guide's own settings win over TINY's, except for the number of draws."""
     command, *rest = arguments
-    if command == "train":
-        return [command, *TINY, *rest, "certify.draws=1000"]
+    if command in ("train", "tune"):
+        own = {argument.partition("=")[0] for argument in rest}
+        small = [argument for argument in TINY if argument.partition("=")[0] not in own]
+        return [
+            command,
+            *small,
+            *rest,
+            "certify.draws=1000",
+            *(["tune.trials=2"] if command == "tune" else []),
+        ]
     if command == "verify" and Path(rest[0], "result.json").exists():
         return [*arguments, "--draws=1000"]
     return arguments
@@ -94,11 +102,9 @@ def test_guide_compare_objectives(follow, in_process):
 
 
 def test_guide_tighter_certificate(follow):
-    *tuning, _, _ = follow("guides/tighter-certificate.md").printed
-    assert len(tuning) == 2
-    for printed in tuning:
-        assert "Validation, prior mean" in printed
-        assert not any(row in printed for row in ("Risk certificate", "Hold-out", "Test,"))
+    tuned, prior_alone, _ = follow("guides/tighter-certificate.md").printed
+    assert "dataset.set_aside=750" in tuned and "Validation, prior mean" in prior_alone
+    assert not any(row in prior_alone for row in ("Risk certificate", "Hold-out", "Test,"))
     results = [read_result(file.parent) for file in Path("runs").rglob("result.json")]
     (rehearsal,) = (result for result in results if result["config"]["dataset"]["limit"])
     final = read_result(Path("runs/tight"))

@@ -17,6 +17,7 @@ from pbb_cli.config.space import Space, is_for_hydra, read_space, read_tune_sett
 from pbb_cli.errors import InputError, RunError, shell_word
 from pbb_cli.report.grid import printable
 from pbb_cli.runtime.monitor import Progress
+from pbb_cli.settings.keys import Key
 from pbb_cli.settings.schema import WHEREABOUTS
 from pbb_cli.settings.tuning import TuneSettings
 from pbb_cli.settings.validate import flatten, to_plain
@@ -27,6 +28,7 @@ from pbb_cli.store.tuning_folder import Tuning, TuningFolder
 from pbb_cli.tuning.terms import check_space
 from pbb_cli.user_code import require_consent
 
+_KEYS = [Key(f"tune.{field.name}", field) for field in fields(TuneSettings)]
 _EXAMPLES = """\
 ways to give several values (quote them for your shell):
   objective=quad,kl   'prior.dropout=choice(0,0.2)'   'prior.epochs=range(10,50,10)'
@@ -39,8 +41,8 @@ example:
 
 def _epilog() -> str:
     lines = ["settings of the search:"]
-    for field in fields(TuneSettings):
-        text = f"{spell(f'tune.{field.name}', field.default)}: {field.metadata['description']}"
+    for key in _KEYS:
+        text = f"{spell(key.name, key.field.default)}: {key.meaning}"
         lines.append(textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="    "))
     return "\n".join([*lines, "", _EXAMPLES])
 
@@ -54,6 +56,7 @@ class _Request:
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("tune", __doc__, _epilog())
+    parser.own_keys = _KEYS
     parser.add_argument(
         "overrides",
         nargs="*",
