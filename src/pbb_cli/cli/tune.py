@@ -1,4 +1,4 @@
-"""Search settings in a way that keeps the certificate valid, and make one run with the winner."""
+"""Search settings without spoiling the certificate, then train with the winner."""
 
 import importlib.util
 import sys
@@ -31,8 +31,9 @@ from pbb_cli.user_code import require_consent
 _KEYS = [Key(f"tune.{field.name}", field) for field in fields(TuneSettings)]
 _EXAMPLES = """\
 ways to give several values (quote them for your shell):
-  objective=quad,kl   'prior.dropout=choice(0,0.2)'   'prior.epochs=range(10,50,10)'
-  'prior.dropout=interval(0,0.5)'   'prior.lr=tag(log,interval(1e-4,1e-2))'
+  objective=quad,kl                  'prior.dropout=choice(0,0.2)'
+  'prior.epochs=range(10,50,10)'     'prior.dropout=interval(0,0.5)'
+  'prior.lr=tag(log,interval(1e-4,1e-2))'
 
 example:
   pbb tune dataset=digits 'prior.lr=tag(log,interval(1e-4,1e-2))' \\
