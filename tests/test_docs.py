@@ -112,12 +112,15 @@ def test_guide_tighter_certificate(follow):
     assert final["certificate"]["zero_one"]["bound"] == "catoni"
 
 
-def test_guide_your_own_objective(follow, pbb):
-    _, own_run, bounds, table = follow("guides/your-own-objective.md").printed
+def test_guide_your_own_objective(follow, pbb, in_process):
+    _, own_run, bounds, table, _, ablation, _ = follow("guides/your-own-objective.md").printed
     assert "Your bound, unverified" in own_run
     assert "0.090398" in bounds  # the guide's function is Tolstikhin and Seldin's bound
     for words in (r"\begin{tabular}", "custom", "quad", "(unverified)", "Lowest", "no certificate"):
         assert words in table
+    assert ablation.count(r"\begin{table}") == 1 and "over 2 seeds" in ablation and r"\textbf" in ablation
+    for key in ("objective.kl_penalty", "prior.fraction"):
+        assert Path(f"ablation-figures/against-{key}.pdf").exists()
     assert_refused(pbb("certify", "runs/research/mine"), "--allow-code")
 
 

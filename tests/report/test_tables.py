@@ -59,7 +59,7 @@ def test_seeds_are_averaged_and_only_differing_settings_become_columns(pbb, resu
     ]
     assert table[0]["certificate_zero_one"] == "0.300001"
     assert float(table[0]["certificate_zero_one_sd"]) == pytest.approx(statistics.stdev(values), abs=1e-6)
-    assert "0.3001 ± 0.1000" in pbb("table", "t").out
+    assert "0.3001 ± 0.1000" in pbb("table", "t", "--columns=certificate_zero_one").out
     assert "| quad | 2 | 3 | 0.3001 ± 0.1000 |" in pbb("table", "t", "--format", "md").out
 
 
@@ -138,9 +138,7 @@ def test_names_stay_text_in_csv_markdown_and_latex(pbb, awkward):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")
 def test_the_latex_compiles(pbb, awkward, tmp_path):
-    body = (
-        pbb("table", awkward, "--format", "tex").out + pbb("table", awkward, "--format", "tex", "--best").out
-    )
+    body = "".join(pbb("table", awkward, "--format=tex", *options).out for options in ([], ["--best"]))
     (tmp_path / "t.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )

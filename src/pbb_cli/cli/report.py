@@ -11,10 +11,11 @@ from pathlib import Path
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.table import add_sources, gather
 from pbb_cli.errors import InputError, RunError
+from pbb_cli.report.ablation import ablation_of
+from pbb_cli.report.columns import choose
 from pbb_cli.report.layout import arrange
 from pbb_cli.report.page import build_page, export_page
 from pbb_cli.report.published import read_published
-from pbb_cli.report.tables import grids
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.store.collection import Run, is_export
@@ -53,6 +54,13 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser("report", __doc__)
     add_sources(parser)
     parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="%(default)s")
+    parser.add_argument(
+        "--against",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="plot the certificate, its parts and the test error against a swept key; may be repeated",
+    )
     options = parser.parse_intermixed_args(arguments)
 
     page: Path = options.out
@@ -61,20 +69,27 @@ def main(arguments: Sequence[str]) -> int:
     if exports := [path for path in options.paths if is_export(path)]:
         if len(options.paths) > 1:
             raise InputError(f"{exports[0]} is an export, which has a page of its own. Name it alone.")
+        if options.against or options.columns:
+            raise InputError(
+                f"{exports[0]} is an export, and has no table or figure. Remove --against and --columns."
+            )
         return _report_export(ExportFolder(exports[0]), page)
     collection, published = gather(options.paths), read_published(options.beside)
+    layout = arrange(collection.runs)
+    columns = choose(layout, "html", picked=options.columns, more=(), published=published)
+    ablations = {each.key: each for each in (ablation_of(layout, key) for key in options.against)}
     figures = page.with_name(f"{page.stem}-figures")
     _make_folder(page.parent)
 
-    from pbb_cli.report.figures import draw  # matplotlib is slow to import
+    from pbb_cli.report.ablation_figure import draw_ablation  # matplotlib is slow to import
+    from pbb_cli.report.figures import draw
 
-    layout = arrange(collection.runs)
-    pictures = draw(layout.groups, _history)
+    pictures = [*map(draw_ablation, ablations.values()), *draw(layout, _history)]
     for picture in pictures:
         _make_folder(figures)
         for suffix, content in picture.files.items():
             write_atomically(figures / f"{picture.name}.{suffix}", content)
-    write_atomically(page, build_page(collection, grids(layout, published), pictures))
+    write_atomically(page, build_page(collection, layout, columns, pictures))
     print(f"Report: {page}\nFigures: {figures}" if pictures else f"Report: {page}")
     for run in collection.runs:
         if run.result.method != "auto" and is_export(exported := run.folder.path / DEFAULT_NAME):

@@ -1,6 +1,7 @@
 """Runs a sweep's unfinished jobs, shows how far it has come, and ends with one table."""
 
 import logging
+import shutil
 import sys
 import threading
 import time
@@ -146,7 +147,8 @@ def _conclude(
     sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]], resume: str, *, as_json: bool
 ) -> int:
     unfinished = [(job, folder) for job, folder in jobs if not folder.finished]
-    table = render(runs, "text") if (runs := collect([sweep.path]).runs) else ""
+    runs = collect([sweep.path]).runs
+    table = render(runs, "text", width=shutil.get_terminal_size().columns) if runs else ""
     outcomes = [Outcome.of_run(run.folder.path, run.result) for run in runs]
     passed = not unfinished and all(outcome.passed for outcome in outcomes)
     if as_json:

@@ -1,5 +1,7 @@
 """Tables of runs and sweeps: a row for each objective, grouped by data set, architecture and prior."""
 
+import os
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +13,20 @@ from pbb_cli.cli.streams import redirect_as_utf8
 from pbb_cli.errors import InputError
 from pbb_cli.losses import LOSSES, ZERO_ONE
 from pbb_cli.report.best import pick_best, render_best
-from pbb_cli.report.grid import FORMS, printable
+from pbb_cli.report.columns import choose, picked_values
+from pbb_cli.report.grid import printable
+from pbb_cli.report.layout import arrange
 from pbb_cli.report.other_bounds import bound_columns, split_names
 from pbb_cli.report.outcome import Outcome
-from pbb_cli.report.published import read_published
-from pbb_cli.report.tables import render
+from pbb_cli.report.published import Published, read_published
+from pbb_cli.report.tables import FORMS, render
 from pbb_cli.store.collection import Collection, Run, collect
-from pbb_cli.store.result import HOLDOUT
+from pbb_cli.store.result import HOLDOUT, Result
+from pbb_cli.user_code import GIVEN
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def add_sources(parser: Parser) -> None:
@@ -26,6 +35,13 @@ def add_sources(parser: Parser) -> None:
     )
     parser.add_argument(
         "--beside", type=Path, metavar="CSV", help="published figures to show as extra columns"
+    )
+    parser.add_argument(
+        "--columns",
+        type=_names,
+        default=[],
+        metavar="A,B",
+        help="the columns to show, by their names in --format csv; a setting's key is a name too",
     )
 
 
@@ -39,16 +55,43 @@ def gather(paths: Sequence[Path]) -> Collection:
     return collection
 
 
-def _as_json(run: Run) -> dict[str, Any]:
-    result = run.result
-    return Outcome.of_run(run.folder.path, result).as_json() | {"test": result.test, "config": result.config}
+def _as_json(runs: Sequence[Run], picked: Sequence[str]) -> list[dict[str, Any]]:
+    """A run's claims and their conditions stay, whichever columns are picked."""
+    claims = [Outcome.of_run(run.folder.path, run.result).as_json() for run in runs]
+    figures: list[dict[str, Any]] = [{"test": run.result.test, "config": run.result.config} for run in runs]
+    if picked:
+        layout = arrange(runs)
+        columns = choose(layout, "json", picked=picked, more=(), published=Published())
+        figures = [{"columns": picked_values(run, layout, columns)} for run in runs]
+    return [claim | more for claim, more in zip(claims, figures, strict=True)]
+
+
+def _settings_of(result: Result) -> list[str]:
+    """Empty if no `pbb train` command can make this run."""
+    from pbb_cli.config.recover import overrides_for  # Hydra is slow to import
+
+    if result.is_assessment or result.config["architecture"].get("target") == GIVEN:
+        return []
+    try:
+        return overrides_for(result.config)
+    except InputError as error:
+        print(printable(f"The winner's settings are damaged, and are not shown. {error}"), file=sys.stderr)
+        return []
+
+
+def _width() -> int | None:
+    """A file or a pipe takes a table of any width, unless COLUMNS says otherwise."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else None
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("table", __doc__)
     add_sources(parser)
     parser.add_argument(
-        "--format", choices=[*FORMS, "json"], default="text", help="tex needs the booktabs package"
+        "--format",
+        choices=[*FORMS, "json"],
+        default="text",
+        help="tex needs the booktabs and graphicx packages",
     )
     parser.add_argument("--best", action="store_true", help="the lowest certificate, paying for the choice")
     keys = [*(loss.name for loss in LOSSES), HOLDOUT]
@@ -64,18 +107,26 @@ def main(arguments: Sequence[str]) -> int:
     redirect_as_utf8()
     if options.best and options.bounds:
         raise InputError("--best compares the runs' own certificates. Remove --bounds.")
+    if options.best and options.columns:
+        raise InputError("--best prints one certificate, and has no columns to pick. Remove --columns.")
     if options.best:
-        print(render_best(pick_best(collection, options.loss), options.format))
+        best = pick_best(collection, options.loss)
+        print(render_best(best, options.format, settings=_settings_of(best.run.result), width=_width()))
     elif options.format == "json":
         if options.bounds or options.beside:
             raise InputError("--format json has each run's own claims. For more columns, use --format csv.")
-        print_json({"runs": [_as_json(run) for run in collection.runs]})
+        print_json({"runs": _as_json(collection.runs, options.columns)})
     else:
         names = split_names(options.bounds) if options.bounds else []
         columns, reasons = (
             bound_columns(names, [run.result for run in collection.runs]) if names else ([], [])
         )
-        print(render(collection.runs, options.format, read_published(options.beside), columns))
+        published = read_published(options.beside)
+        print(
+            render(
+                collection.runs, options.format, published, columns, picked=options.columns, width=_width()
+            )
+        )
         for reason in reasons:
             print(reason, file=sys.stderr)
     return 0

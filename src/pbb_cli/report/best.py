@@ -1,6 +1,7 @@
 """The lowest of several certificates, with the union bound that makes it one (V9)."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pbb_cli.bounds.assembly import recompute
@@ -8,12 +9,14 @@ from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delt
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells, caveats, defined, new_data, predictor_named
-from pbb_cli.report.grid import Grid
+from pbb_cli.report.grid import Grid, markdown_text, printable
 from pbb_cli.report.numbers import confidence_percent, rounded_up
-from pbb_cli.report.tables import with_note
+from pbb_cli.report.tables import with_notes
+from pbb_cli.report.terminal import continued
 from pbb_cli.store.collection import Collection, Run, count_launched
 from pbb_cli.store.result import HOLDOUT, MODEL, Result
 
+_SETTINGS = "The winner's settings:"
 _PREDICTORS = {"stochastic": "stochastic predictor", "prior": "prior's mean"}
 
 
@@ -69,7 +72,10 @@ def _task_of(result: Result) -> object:
     return data.sha256
 
 
-def render_best(best: Best, form: str) -> str:
+def render_best(best: Best, form: str, *, settings: Sequence[str] = (), width: int | None = None) -> str:
+    """`settings` are the winner's overrides, quoted for a shell. `width` is the terminal's."""
+    words = ["pbb train", *settings] if settings else []
+    command = " ".join(words)
     if form == "json":
         facts = {
             "folder": str(best.run.folder.path.absolute()),
@@ -77,7 +83,7 @@ def render_best(best: Best, form: str) -> str:
             "candidates": best.candidates,
         }
         facts |= {"confidence": best.confidence, "at_most": best.certificate.value, "statement": _note(best)}
-        return json.dumps(facts, indent=2)
+        return json.dumps(facts | {"command": command or None}, indent=2)
     cells = {
         "run": str(best.run.folder.path),
         "loss": best.loss,
@@ -87,7 +93,16 @@ def render_best(best: Best, form: str) -> str:
     }
     if form == "csv":
         cells |= zip(CAVEAT_COLUMNS, caveat_cells([best.run.result], pays_for_choice=True), strict=True)
-    return with_note([Grid(tuple(cells), (tuple(cells.values()),), text_columns=2)], _note(best), form)
+        cells["command"] = command
+    table, paragraphs = Grid(tuple(cells), (tuple(cells.values()),), text_columns=2), [_note(best)]
+    if command and form == "tex":
+        paragraphs.append(f"{_SETTINGS} {command}")
+    text = with_notes([table], paragraphs, form, width)
+    if command and form == "md":
+        return f"{text}\n\n{markdown_text(_SETTINGS)}\n\n    {printable(command)}"
+    if command and form == "text":
+        return f"{text}\n\n{_SETTINGS}\n{continued(words, width)}"
+    return text
 
 
 def _note(best: Best) -> str:

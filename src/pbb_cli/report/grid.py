@@ -4,7 +4,6 @@ import csv
 import html
 import io
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -16,6 +15,7 @@ class Grid:
     rows: tuple[tuple[str, ...], ...]
     text_columns: int  # the first columns hold names; the rest hold numbers, and align right
     title: str = ""
+    above: tuple[str, ...] = ()  # the upper line of a header of two lines, which only plain text has
 
 
 def printable(text: str) -> str:
@@ -24,9 +24,10 @@ def printable(text: str) -> str:
 
 
 def as_text(grid: Grid) -> str:
-    lines = [[printable(cell) for cell in row] for row in (grid.header, *grid.rows)]
+    header = (grid.above, grid.header) if any(grid.above) else (grid.header,)
+    lines = [[printable(cell) for cell in row] for row in (*header, *grid.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
+    lines.insert(len(header), ["-" * width for width in widths])
 
     def pad(cell: str, column: int) -> str:
         space = " " * (widths[column] - cell_len(cell))
@@ -71,9 +72,11 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "[": "{[}",  # after \\ or \midrule, a bare [ or * would be read as an argument
     "]": "{]}",
     "*": "{*}",
+    "`": r"\`{}",
     "±": r"$\pm$",
     "δ": r"$\delta$",
     "′": "$'$",
+    '"': r"\texttt{\char34}",  # a bare one is a closing quote, or a command of babel's
 }
 _LATIN_LETTERS = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿŒœŠšŽžČčŁł"
 
@@ -88,31 +91,19 @@ def latex_text(text: str) -> str:
     return "".join(map(escape, printable(text))).replace("--", "-{}-")
 
 
-def as_latex(grid: Grid) -> str:
-    """A `tabular` that needs the booktabs package."""
-    columns = len(grid.header)
-    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (grid.header, *grid.rows))
-    title = (
-        [rf"\multicolumn{{{columns}}}{{l}}{{\textbf{{{latex_text(grid.title)}}}}} \\"] if grid.title else []
-    )
-    begin = rf"\begin{{tabular}}{{{'l' * grid.text_columns}{'r' * (columns - grid.text_columns)}}}"
-    return "\n".join(
-        [begin, *title, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-    )
+_DEVIATION, _SMALL = re.compile(r"(?<= )± [0-9.]+$"), r"<small>\g<0></small>"
 
 
 def as_html(grid: Grid) -> str:
+    def element(text: str, column: int, tag: str) -> str:
+        text = html.escape(printable(text))
+        if column < grid.text_columns:
+            return f'<{tag} class="text">{text}</{tag}>'
+        return f'<{tag} class="number">{_DEVIATION.sub(_SMALL, text)}</{tag}>'
+
     def line(cells: tuple[str, ...], tag: str) -> str:
-        kinds = ("text" if column < grid.text_columns else "number" for column in range(len(cells)))
-        parts = (
-            f'<{tag} class="{kind}">{html.escape(printable(cell))}</{tag}>'
-            for kind, cell in zip(kinds, cells, strict=True)
-        )
-        return f"<tr>{''.join(parts)}</tr>"
+        return f"<tr>{''.join(element(text, column, tag) for column, text in enumerate(cells))}</tr>"
 
     caption = f"<caption>{html.escape(printable(grid.title))}</caption>" if grid.title else ""
     body = "\n".join(line(row, "td") for row in grid.rows)
     return f"<table>{caption}<thead>{line(grid.header, 'th')}</thead>\n<tbody>{body}</tbody></table>"
-
-
-FORMS: dict[str, Callable[[Grid], str]] = {"text": as_text, "md": as_markdown, "csv": as_csv, "tex": as_latex}

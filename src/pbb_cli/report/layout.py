@@ -1,29 +1,24 @@
 """Arranges runs as the paper does: a group for each data set, architecture and prior, and a row for each
 objective. Runs that differ only in their seed share a row."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Any
 
-from pbb_cli.errors import InputError
 from pbb_cli.report.claims import prior_title
-from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.schema import WHEREABOUTS
-from pbb_cli.settings.validate import flatten, validate
+from pbb_cli.report.differences import (
+    GROUPED_BY,
+    NAMED_BY,
+    Described,
+    describe,
+    differing,
+    follows_from_a_sweep,
+    swept_keys,
+    varies,
+)
+from pbb_cli.report.run_names import RunNames
 from pbb_cli.store.collection import Run
 
-GROUPED_BY = ("dataset", "architecture", "prior")
-_NEVER_COLUMNS = {
-    "seed",
-    "objective.name",
-    "dataset.reading",
-    *WHEREABOUTS,
-    *(f"{section}.name" for section in GROUPED_BY),
-}
 _PAPER_ORDER = (
     "fcn",
     "cnn4",
@@ -41,15 +36,28 @@ _PAPER_ORDER = (
 
 @dataclass(frozen=True)
 class Row:
-    objective: str
-    settings: tuple[str, ...]  # one for each of the layout's columns
-    runs: tuple[Run, ...]
+    members: tuple[Described, ...]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [member.run for member in self.members]
+
+    def setting(self, key: str) -> str:
+        """Its runs' value. They have several seeds, which are listed."""
+        return ",".join(dict.fromkeys(member.settings.get(key, "") for member in self.members))
+
+    def assignments(self, keys: Sequence[str]) -> list[str]:
+        return [f"{key}={value}" for key in keys if (value := self.setting(key))]
 
 
 @dataclass(frozen=True)
 class Group:
     names: tuple[str, ...]  # one for each of GROUPED_BY
     rows: tuple[Row, ...]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for row in self.rows for run in row.runs]
 
     @property
     def title(self) -> str:
@@ -59,39 +67,27 @@ class Group:
 
 @dataclass(frozen=True)
 class Layout:
-    columns: tuple[str, ...]  # the settings that differ between runs
     groups: tuple[Group, ...]
+    differing: tuple[str, ...]  # all the settings that differ between runs
+    columns: tuple[str, ...]  # those that were swept, or that tell a group's rows apart
+    of_groups: tuple[str, ...]  # those that have one value in each group. The rest follow from swept ones.
+    names: RunNames
 
+    @property
+    def rows(self) -> list[Row]:
+        return [row for group in self.groups for row in group.rows]
 
-def _settings(run: Run) -> dict[str, Any]:
-    """Without those that its method does not read, except the names by which runs are arranged."""
-    settings = flatten(run.result.config)
-    with suppress(InputError):  # a damaged config is shown as it is
-        config = validate(run.result.config)
-        unread = [key for key in settings if ignored_by(config, key) == f"method={config.method.name}"]
-        settings = {
-            key: value for key, value in settings.items() if key in _NEVER_COLUMNS or key not in unread
-        }
-    settings |= {f"{group}.name": name for group, name in run.result.names.items()}
-    path = settings.get("dataset.path")
-    settings["dataset.name"] = PurePath(str(path)).name if path else run.result.data.name
-    settings["dataset.sha256"] = run.result.data.sha256[:12]  # two files may share a name
-    return settings
+    @property
+    def members(self) -> list[Described]:
+        return [member for row in self.rows for member in row.members]
 
+    @property
+    def runs(self) -> list[Run]:
+        return [member.run for member in self.members]
 
-def _show(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-
-
-def _varies(key: str, settings: Sequence[dict[str, Any]]) -> bool:
-    """Widths that merely follow from the architecture, for one, are not worth a column."""
-    section = key.partition(".")[0]
-    first: dict[str, Any] = {}
-    for values in (values for values in settings if key in values):  # an older run lacks newer keys
-        owner = values[f"{section}.name"] if section in GROUPED_BY else ""
-        if first.setdefault(owner, values[key]) != values[key]:
-            return True
-    return False
+    @property
+    def has_means(self) -> bool:
+        return any(len(row.members) > 1 for row in self.rows)
 
 
 def _rank(text: str) -> tuple[int, float, str]:
@@ -103,25 +99,36 @@ def _rank(text: str) -> tuple[int, float, str]:
         return 2, 0, text
 
 
+def partition(runs: Sequence[Described], keys: Sequence[str]) -> dict[tuple[str, ...], list[Described]]:
+    """By their values for `keys`: names in the paper's order, then numbers by size, then other text."""
+    parts = defaultdict(list)
+    for each in runs:
+        parts[each.values(keys)].append(each)
+    return {values: parts[values] for values in sorted(parts, key=lambda values: list(map(_rank, values)))}
+
+
 def arrange(runs: Sequence[Run]) -> Layout:
     # A copy of a run, or one that differs only in keys that were ignored, must not pass for a second seed.
-    distinct = {}
-    for run in runs:
-        values = _settings(run)
-        distinct[run.result.weights_sha256, repr(values)] = run, values
-    settings = [values for _, values in distinct.values()]
-    keys = dict.fromkeys(key for values in settings for key in values)
-    columns = [key for key in keys if key not in _NEVER_COLUMNS and _varies(key, settings)]
-    cells: dict[tuple[str, ...], dict[tuple[str, ...], list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run, values in distinct.values():
-        group = tuple(values[f"{section}.name"] for section in GROUPED_BY)
-        cells[group][tuple(_show(values.get(key, "")) for key in ("objective.name", *columns))].append(run)
-
-    def in_order(labels: Any) -> list[tuple[str, ...]]:
-        return sorted(labels, key=lambda label: [_rank(part) for part in label])
-
+    by_identity = {
+        (each.run.result.weights_sha256, repr(each.settings)): each for each in map(describe, runs)
+    }
+    distinct = list(by_identity.values())
+    keys, swept = differing(distinct), swept_keys(distinct)
+    set_by_hand = [key for key in keys if key not in swept and not follows_from_a_sweep(key, distinct)]
+    of_groups = [key for key in set_by_hand if not varies(key, distinct, given=GROUPED_BY)]
+    columns = [key for key in keys if key in (*swept, *set_by_hand) and key not in of_groups]
+    for key in keys:  # no two rows may look the same
+        if varies(key, distinct, given=[*NAMED_BY, *columns]):
+            columns.append(key)
+    row_keys = ["objective", *columns, *keys]
     groups = tuple(
-        Group(names, tuple(Row(row[0], row[1:], tuple(cells[names][row])) for row in in_order(cells[names])))
-        for names in in_order(cells)
+        Group(names, tuple(Row(tuple(row)) for row in partition(members, row_keys).values()))
+        for names, members in partition(distinct, GROUPED_BY).items()
     )
-    return Layout(tuple(column.removesuffix(".name") for column in columns), groups)
+    return Layout(
+        groups=groups,
+        differing=tuple(keys),
+        columns=tuple(columns),
+        of_groups=tuple(of_groups),
+        names=RunNames(runs),
+    )

@@ -66,6 +66,18 @@ def _test_error(predictor: str | None) -> Callable[[Result], float | None]:
     return lambda result: result.test_error(predictor)
 
 
+def _test_cross_entropy(predictor: str) -> Callable[[Result], float | None]:
+    return lambda result: (result.test or {}).get(predictor, {}).get(CROSS_ENTROPY.name)
+
+
+def _gap(lower: Measure, upper: Measure) -> Callable[[Result], float | None]:
+    def read(result: Result) -> float | None:
+        start, end = lower.read(result), upper.read(result)
+        return None if start is None or end is None else end - start
+
+    return read
+
+
 def _validation_error(predictor: str) -> Callable[[Result], float | None]:
     return lambda result: (
         getattr(result.validation, predictor).get(ZERO_ONE.name) if result.validation else None
@@ -85,6 +97,20 @@ KL_PER_EXAMPLE = Measure("kl_over_n", "KL/n", _kl_per_example, places=5)
 TEST_ERROR = Measure("test_stochastic", "Test", _test_error(None))
 TEST_MEAN = Measure("test_mean", "Test mean", _test_error("mean"))
 TEST_ENSEMBLE = Measure("test_ensemble", "Test ens.", _test_error("ensemble"))
+TEST_PRIOR = Measure("test_prior", "Test prior", _test_error("prior"))
+VALIDATION = (
+    Measure("validation_mean", "Valid. mean", _validation_error("mean")),
+    Measure("validation_stochastic", "Valid. stoch.", _validation_error("stochastic")),
+)
+TEST_CROSS_ENTROPIES = (
+    Measure("test_stochastic_cross_entropy", "Test CE", _test_cross_entropy("stochastic")),
+    Measure("test_mean_cross_entropy", "Test mean CE", _test_cross_entropy("mean")),
+    Measure("test_ensemble_cross_entropy", "Test ens. CE", _test_cross_entropy("ensemble")),
+)
+# With the empirical risk, these two add up to the certificate.
+MONTE_CARLO_SLACK = Measure("monte_carlo_slack", "MC slack", _gap(EMPIRICAL, EMPIRICAL_UPPER))
+KL_ADDS = Measure("kl_adds", "KL adds", _gap(EMPIRICAL_UPPER, CERTIFICATE))
+PARTS = {"Empirical risk": EMPIRICAL, "Monte Carlo slack": MONTE_CARLO_SLACK, "What the KL adds": KL_ADDS}
 
 COLUMNS = (
     CERTIFICATE,
@@ -101,10 +127,9 @@ COLUMNS = (
     TEST_ERROR,
     TEST_MEAN,
     TEST_ENSEMBLE,
-    Measure("test_prior", "Test prior", _test_error("prior")),
+    TEST_PRIOR,
     Measure("test_cross_validated", "Test CV", _test_error("cross_validated")),
-    Measure("validation_mean", "Valid. mean", _validation_error("mean")),
-    Measure("validation_stochastic", "Valid. stoch.", _validation_error("stochastic")),
+    *VALIDATION,
 )
 
 

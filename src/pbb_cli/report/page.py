@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from pbb_cli.report.grid import Grid, as_html
+from pbb_cli.report.columns import Columns
+from pbb_cli.report.grid import as_html
+from pbb_cli.report.layout import Layout
 from pbb_cli.report.sheet import bullets, certificate_sheet, export_sheet, is_for_a_model
-from pbb_cli.report.tables import legend
+from pbb_cli.report.tables import explanation, grids
 from pbb_cli.store.collection import Collection
 from pbb_cli.store.export_folder import Export
 from pbb_cli.store.result import Result
 
 if TYPE_CHECKING:  # matplotlib is slow to import, and an export's page has no figures
-    from pbb_cli.report.figures import Picture
+    from pbb_cli.report.drawing import Picture
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -47,31 +49,39 @@ details { margin-top: 2rem; }
 </head>
 <body>
 <h1>TITLE</h1>"""
+# Kept out of an export's page, which `pbb verify` holds to its exact text. A deviation goes under its mean.
+_STYLE_FOR_RUNS = """.scroll td { vertical-align: top; }
+.scroll th { white-space: normal; vertical-align: bottom; }
+small { display: block; color: #55616e; }
+"""
 
 
-def build_page(collection: Collection, tables: Sequence[Grid], pictures: Sequence["Picture"]) -> str:
+def build_page(
+    collection: Collection, layout: Layout, columns: Columns, pictures: Sequence["Picture"]
+) -> str:
     """A single certified run gets its one-page certificate, with the tables and figures folded away below."""
-    parts = [f'<p class="note">{escape(legend(collection.runs))}</p>']
-    parts += [f'<div class="scroll">{as_html(table)}</div>' for table in tables]
+    parts = [f'<div class="scroll">{as_html(table)}</div>' for table in grids(layout, columns)]
+    paragraphs = explanation(layout, columns)
+    parts += [f'<p class="note">{escape(text)}</p>' for text in paragraphs]
     for picture in pictures:
         source = f"data:image/png;base64,{base64.b64encode(picture.files['png']).decode()}"
         parts.append(
-            f'<h2>{picture.title}</h2><p class="note">{escape(picture.caption)}</p>'
-            f'<img alt="{picture.title}" src="{source}">'
+            f'<h2>{escape(picture.title)}</h2><p class="note">{escape(picture.caption)}</p>'
+            f'<img alt="{escape(picture.title)}" src="{source}">'
         )
-    assumptions = dict.fromkeys(text for run in collection.runs for text in run.result.assumptions)
     skipped = [f"{item.path}: {item.reason}" for item in (*collection.unreadable_sweeps, *collection.skipped)]
-    parts += [bullets("What a certificate assumes", list(assumptions)), bullets("Runs left out", skipped)]
+    parts.append(bullets("Runs left out", skipped))
     title = "Risk certificates"
     if len(collection.runs) == 1 and not skipped and is_for_a_model(collection.runs[0].result):
         title, sheet = "Risk certificate", f'<div class="sheet">{certificate_sheet(collection.runs[0])}</div>'
         parts = [sheet, "<details><summary>For specialists</summary>", *parts, "</details>"]
-    return _page(title, parts)
+    return _page(title, parts, _STYLE_FOR_RUNS)
 
 
 def export_page(record: Export, result: Result | None) -> str:
     return _page("Risk certificate", [f'<div class="sheet">{export_sheet(record, result)}</div>'])
 
 
-def _page(title: str, parts: Sequence[str]) -> str:
-    return "\n".join([_HEAD.replace("TITLE", title), *parts, "</body>\n</html>\n"])
+def _page(title: str, parts: Sequence[str], more_style: str = "") -> str:
+    head = _HEAD.replace("TITLE", title).replace("</style>", f"{more_style}</style>")
+    return "\n".join([head, *parts, "</body>\n</html>\n"])

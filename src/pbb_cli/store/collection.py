@@ -1,9 +1,10 @@
 """Finds the runs under any mix of run folders, sweeps and folders of them."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from pbb_cli.store.sweep_folder import MANIFEST, SweepFolder
 class Run:
     folder: RunFolder
     result: Result
+    job: int | None = None  # its number, if it belongs to a sweep
+    swept: dict[str, str] = field(default_factory=dict)  # what tells it from the other jobs, as it was typed
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Collection:
 def collect(paths: Sequence[Path]) -> Collection:
     found = Collection([], [], [])
     seen: set[str] = set()
+    jobs_of = functools.cache(_jobs_of)
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Name run folders, sweep folders, or folders of them.")
@@ -45,11 +49,24 @@ def collect(paths: Sequence[Path]) -> Collection:
         for folder in _launched(start, found.unreadable_sweeps, set()):
             if (identity := os.path.realpath(folder.path)) not in seen:
                 seen.add(identity)
+                place = Path(identity)
+                swept = jobs_of(place.parent).get(place.name)
+                job = None if swept is None else int(place.name)
                 try:
-                    found.runs.append(Run(folder, _read(folder)))
+                    found.runs.append(Run(folder, _read(folder), job, swept or {}))
                 except InputError as error:
                     found.skipped.append(Skipped(folder.path, str(error)))
     return found
+
+
+def _jobs_of(path: Path) -> dict[str, dict[str, str]]:
+    """The swept values of each job, by the name of its folder. Empty unless `path` is a readable sweep."""
+    sweep, jobs = SweepFolder(path), {}
+    with suppress(InputError):
+        for job, folder in sweep.jobs() if sweep.exists else ():
+            parts = (override.lstrip("+").partition("=") for override in job.overrides)
+            jobs[folder.path.name] = {key: value for key, _, value in parts}
+    return jobs
 
 
 def count_launched(collection: Collection) -> int:

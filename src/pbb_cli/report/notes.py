@@ -1,0 +1,93 @@
+"""What is said under a table of runs: how to read it, and the conditions of its figures (V10, V12)."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pbb_cli.report.claims import TUNING
+from pbb_cli.report.columns import Columns
+from pbb_cli.report.layout import Layout
+from pbb_cli.report.measures import KL_ADDS, MONTE_CARLO_SLACK, TEST_CROSS_ENTROPIES
+from pbb_cli.report.numbers import confidence_percent
+from pbb_cli.report.other_bounds import NOTE
+from pbb_cli.store.collection import Run
+
+MEAN_IS_A_SUMMARY = "A mean over seeds is a summary, and not a certificate."
+UNCERTIFIED = "No run was certified. All figures are measured, and none is a limit."
+
+
+def confidences(runs: Sequence[Run]) -> str:
+    """Empty if no run has a certificate."""
+    values = {run.result.stated_scoring.confidence for run in runs if run.result.certificate}
+    return " or ".join(map(confidence_percent, sorted(values)))
+
+
+def legend(runs: Sequence[Run]) -> str:
+    if not (confidence := confidences(runs)):
+        return UNCERTIFIED
+    return (
+        f"Each run's certificate holds on its own, with {confidence} "
+        "confidence, for the stochastic predictor on new data from the training source. The lowest of "
+        "several, or their mean, does not: use pbb table --best. Empirical is the 0-1 risk on the bound set, "
+        "and Hold-out bounds the prior's mean. Test columns are 0-1 errors of the stochastic predictor, the "
+        "posterior mean, the ensemble and the prior's mean."
+    )
+
+
+def meaning_of_columns(columns: Columns) -> list[str]:
+    """Of those that the legend does not cover."""
+    sentences = []
+    if set(TEST_CROSS_ENTROPIES) & set(columns.measures):
+        sentences.append("CE is the cross-entropy, bounded and scaled to lie between 0 and 1.")
+    if {MONTE_CARLO_SLACK, KL_ADDS} & set(columns.measures):
+        sentences.append(
+            "The empirical risk, the Monte Carlo slack and what the KL adds sum to the certificate."
+        )
+    if any(measure.key.startswith(("bound_", "unverified_")) for measure in columns.measures):
+        sentences.append(NOTE)
+    return sentences
+
+
+def conditions(layout: Layout, introduction: Sequence[str]) -> list[str]:
+    """Paragraphs. The first continues `introduction`, and each warning has one of its own."""
+    runs = layout.runs
+    sentences = [*introduction, *_scope(runs)]
+    assumed = dict.fromkeys(text for run in runs if run.result.certificate for text in run.result.assumptions)
+    if assumed:
+        sentences += ["Assumed:", *assumed]
+    return list(filter(None, [" ".join(sentences), *_settings_of_groups(layout), *_warnings(layout)]))
+
+
+def _scope(runs: Sequence[Run]) -> list[str]:
+    sentences = []
+    if any(run.result.validation for run in runs):
+        sentences.append(TUNING)
+    if any(run.result.config["dataset"].get("binary") for run in runs):
+        sentences.append("A binary task's figures are about examples of its own classes only.")
+    if any(run.result.data.rows for run in runs):
+        sentences.append(
+            "With dataset.group, a figure is a mean over groups, and the groups must be independent."
+        )
+    if any(run.result.scoring for run in runs):
+        sentences.append(
+            "A run of method=auto or pbb assess is about one fixed model, and not a stochastic predictor. The metrics "
+            "of one run hold together. A recall, specificity, precision, coverage or within is a lower limit."
+        )
+    return sentences
+
+
+def _settings_of_groups(layout: Layout) -> list[str]:
+    titles = defaultdict(list)
+    for group in layout.groups:
+        if assignments := group.rows[0].assignments(layout.of_groups):
+            titles[" ".join(assignments)].append(group.title)
+    return [f"Settings of {' and of '.join(names)}: {settings}" for settings, names in titles.items()]
+
+
+def _warnings(layout: Layout) -> list[str]:
+    runs, warned = layout.runs, defaultdict(list)
+    for run in runs:
+        for text in dict.fromkeys(run.result.warnings):
+            warned[text].append(run)
+    if len(runs) == 1 and runs[0].job is None:
+        return [f"Warning: {text}" for text in warned]
+    return [f"Warning for {layout.names.in_words(its_runs)}: {text}" for text, its_runs in warned.items()]

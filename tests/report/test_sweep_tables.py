@@ -1,0 +1,224 @@
+"""Tables and ablations of a sweep, which is made up from one recorded result so that nothing is trained."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from matplotlib.figure import Figure
+from support import ROOT, assert_refused, flat, read_result, succeed
+
+from pbb_cli.config.compose import plan
+from pbb_cli.config.recover import overrides_for
+from pbb_cli.report import ablation_figure, figures
+from pbb_cli.report.ablation import Ablation, ablation_of
+from pbb_cli.report.grid import Grid
+from pbb_cli.report.layout import arrange
+from pbb_cli.report.terminal import fitted
+from pbb_cli.settings.validate import to_plain
+from pbb_cli.store.collection import collect
+from pbb_cli.store.sweep_folder import SweepFolder, SweepJob
+
+PENALTIES = (0.001, 0.03, 1.0)
+WARNING = "The file a_b & c.csv repeats rows."
+
+
+def make_sweep(name, *, seeds=(0, 1), batch_size=250):
+    """Job k has the certificate 0.2 + k/100. The number of epochs follows from the objective."""
+    jobs, results = [], []
+    for number, (objective, penalty, seed) in enumerate(itertools.product(("quad", "bbb"), PENALTIES, seeds)):
+        result = read_result(ROOT / "results" / "default")
+        config = result["config"]
+        config["objective"] |= {"name": objective, "kl_penalty": penalty}
+        config["train"] |= {"epochs": 7 if objective == "bbb" else 5, "batch_size": batch_size}
+        config["seed"] = seed
+        result["certificate"]["zero_one"]["value"] = round(0.2 + number / 100, 2)
+        result["test"]["stochastic"]["zero_one"] = 0.15 - number / 1000
+        result["holdout"]["value"] = 0.12 + seed / 100
+        result["warnings"] = [WARNING] if number in (2, 3, 4, 7) else []
+        jobs.append(
+            SweepJob((f"objective={objective}", f"objective.kl_penalty={penalty}", f"seed={seed}"), config)
+        )
+        results.append(result)
+    for (_, folder), result in zip(SweepFolder.create(jobs, Path(name)).jobs(), results, strict=True):
+        folder.path.mkdir()
+        (folder.path / "result.json").write_text(json.dumps(result))
+
+
+@pytest.fixture(autouse=True)
+def sweep(isolated, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    make_sweep("s")
+
+
+def table(pbb, *options):
+    return succeed(pbb, "table", "s", *options).out
+
+
+def csv_rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+@pytest.mark.parametrize("width", [50, 80, 120])
+def test_a_table_fits_the_terminal_and_keeps_what_was_asked_for(pbb, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    plain, asked = table(pbb), table(pbb, "--bounds=all")
+    for text in (plain, asked, table(pbb, "--best")):
+        assert max(map(len, text.splitlines())) <= width
+    assert all(words in plain for words in ("0.205", "0.305", "0.0071", "10-11"))
+    assert "van_erven" in asked and "Lowest" in asked
+    assert ("test_ensemble" in plain) == ("ens." not in plain)
+
+
+def test_long_names_lose_no_character_in_a_narrow_terminal():
+    rows = (("数" * 30, "x" * 70, "0.1234 ± 0.0001"), ("b", "y", "0.5678"))
+    text = fitted(Grid(("a", "b", "c"), rows, text_columns=2), 40)
+    assert (text.count("数"), text.count("x")) == (30, 70) and re.search(r"^2 +0.5678$", text, re.MULTILINE)
+    assert max(len(line) + line.count("数") for line in text.splitlines()) <= 40
+
+
+def test_a_setting_that_follows_from_a_swept_one_is_only_in_csv(pbb):
+    assert "objective.kl_penalty" in table(pbb) and "train.epochs" not in table(pbb)
+    assert [row["train.epochs"] for row in csv_rows(table(pbb, "--format=csv"))] == ["5"] * 3 + ["7"] * 3
+    make_sweep("other", batch_size=100)
+    both = table(pbb, "other", "--format=md")
+    assert "| quad | 0.001 | 100 | other/0-1 | 2 |" in both and "| quad | 0.001 | 250 | s/0-1 | 2 |" in both
+
+
+@pytest.mark.parametrize("form", ["text", "md", "tex"])
+def test_v12_a_warning_names_its_jobs(pbb, form):
+    text = flat(table(pbb, f"--format={form}")).replace("\\", "")
+    assert f"Warning for jobs 2-4,7: {WARNING}" in text and "independent draws" in text
+
+
+def test_columns_are_picked_in_every_format(pbb):
+    picked = "--columns=test_stochastic,certificate_zero_one,seed"
+    assert "| quad | 0.001 | 0,1 | 0.1495 ± 0.0007 | 0.2051 ± 0.0071 |\n" in table(pbb, picked, "--format=md")
+    for form in ("text", "tex"):
+        assert "0.1495" in table(pbb, picked, f"--format={form}") and "KL/n" not in table(pbb, picked)
+    row = csv_rows(table(pbb, picked, "--format=csv"))[1]
+    assert row["certificate_zero_one"] == "0.225000" and row["warnings"] == WARNING and "holdout" not in row
+    run = json.loads(table(pbb, picked, "--format=json"))["runs"][3]
+    assert run["columns"] == {"test_stochastic": 0.147, "certificate_zero_one": 0.23, "seed": 1}
+    assert run["warnings"] == [WARNING]
+    for command in ("table", "report"):
+        assert_refused(pbb(command, "s", "--columns=holdot"), "Did you mean holdout?", "kl_over_n")
+    assert_refused(pbb("table", "s", "--best", picked), "Remove --columns")
+
+
+def test_latex_is_one_table_with_each_groups_best_in_bold(pbb):
+    latex = succeed(pbb, "table", ROOT / "results" / "reproduce", "--format=tex").out
+    assert latex.count(r"\begin{table}") == latex.count(r"\begin{tabular}") == 1
+    bold = re.findall(r"^(\w+) & \\textbf\{([\d.]+)\}", latex, re.MULTILINE)
+    assert bold == [("lambda", "0.4444"), ("classic", "0.1440"), ("lambda", "0.3826"), ("classic", "0.1067")]
+    assert "quad & 0.1460 & 0.0415 & 0.00084 & 0.1264 & 0.1389 & 0.0340 &" in latex
+    caption = re.search(r"\\caption\{(.*)\}", table(pbb, "--format=tex"))[1]
+    for words in (r"96.5\% confidence", "n = 30,000", "over 2 seeds", "not a certificate", "-{}-best"):
+        assert words in caption
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")
+def test_a_wide_and_long_table_with_many_warnings_fits_the_page(pbb):
+    for size in range(1, 7):
+        make_sweep(f"s{size}", batch_size=size)
+    for number, file in enumerate(Path().glob("s[12]/*/result.json")):
+        file.write_text(json.dumps(read_result(file.parent) | {"warnings": [f"{number} {WARNING * 9}"]}))
+    body = table(pbb, "--format=tex") + succeed(pbb, "table", ".", "--format=tex").out
+    Path("t.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
+    )
+    process = subprocess.run(["pdflatex", "-interaction=nonstopmode", "t.tex"], capture_output=True)
+    assert process.returncode == 0 and not re.search(b"Overfull|too large", process.stdout), process.stdout
+
+
+def test_best_prints_a_command_that_gives_the_winners_settings(pbb, monkeypatch):
+    best = json.loads(table(pbb, "--best", "--format=json"))
+    words = shlex.split(best["command"])
+    config = plan(words[2:]).jobs[0].config
+    stored = read_result(Path(best["folder"]))["config"]
+    assert words[:2] == ["pbb", "train"] and config.objective.kl_penalty == stored["objective"]["kl_penalty"]
+    monkeypatch.setenv("COLUMNS", "60")
+    assert shlex.split(table(pbb, "--best").partition("settings:\n")[2].replace("\\\n", "")) == words
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["dataset.set_aside=500", "prior.sigma=auto", "architecture.widths=[8,4]"],
+        ["experiment=mnist_datafree", "certify.delta=1e-5"],
+        ["prior=random", "prior.choices=20", "train.relative=false", "dataset.binary=[[1],[7]]"],
+        ["dataset=table", "dataset.path=/a b/it's $5,x.csv", "dataset.target=null?", "method=auto"],
+        ["method=svm", "dataset=digits", "dataset.binary=true"],
+    ],
+)
+def test_recovered_overrides_compose_to_the_same_config(given):
+    config = plan(given).jobs[0].config
+    again = plan(shlex.split(" ".join(overrides_for(to_plain(config)))))
+    assert to_plain(again.jobs[0].config) == to_plain(config) and not again.warnings
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures, which are not rendered."""
+    found = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: found.append(figure))
+    return found
+
+
+def layout():
+    return arrange(collect([Path("s")]).runs)
+
+
+def test_an_ablation_plots_means_over_seeds_whose_parts_add_up(drawn):
+    picture = ablation_figure.draw_ablation(ablation_of(layout(), "objective.kl_penalty"))
+    certificate, _, key, *parts = drawn[0].axes
+    legend = [text.get_text() for text in key.get_legend().get_texts()]
+    assert legend[:2] == ["objective=quad", "objective=bbb"] and "not a certificate" in picture.caption
+
+    def means(plot):
+        return [line for line in plot.lines if tuple(line.get_xdata()) == PENALTIES][1].get_ydata()
+
+    assert certificate.get_xscale() == "log" and means(certificate) == pytest.approx([0.265, 0.285, 0.305])
+    assert [sum(each) for each in zip(*map(means, parts), strict=True)] == pytest.approx(means(certificate))
+    (bar,) = certificate.collections[0].get_segments()
+    assert bar[:, 1] == pytest.approx([0.205 - 0.005 * 2**0.5, 0.205 + 0.005 * 2**0.5])
+
+
+def test_a_group_or_the_seed_may_be_the_axis():
+    by_objective, by_seed = ablation_of(layout(), "objective.name"), ablation_of(layout(), "seed")
+    assert (by_objective.values, by_objective.numbers) == (("quad", "bbb"), None)
+    assert by_objective.changing_with_it == ("train.epochs",) and not by_seed.changing_with_it
+    assert by_objective.panels[0].lines[1].assignments == ("objective.kl_penalty=0.03",)
+    assert [run.job for run in by_seed.panels[0].lines[5].points["1"]] == [11]
+
+
+@pytest.mark.parametrize(
+    ("values", "is_log"),
+    [("0 0.001 0.01 0.1", True), ("0.05 0.3 0.5 0.7 0.9", False), ("1 2 4", False), ("0.1 1 auto", False)],
+)
+def test_the_axis_is_logarithmic_where_that_spaces_the_values_better(values, is_log):
+    assert Ablation("key", tuple(values.split()), (), ()).suits_a_log_axis == is_log
+
+
+@pytest.mark.parametrize("key", ["objective.kl_penality", "train.epochs", "prior.sigma"])
+def test_a_key_that_was_not_swept_is_refused_with_those_that_were(pbb, key):
+    assert_refused(pbb("report", "s", "--against", key), "keys are objective, objective.kl_penalty, seed.")
+    assert not Path("report.html").exists()
+
+
+def test_each_hold_out_mark_is_joined_to_its_runs_and_names_them(drawn):
+    whole = layout()
+    (group,) = whole.groups
+    figures.draw(replace(whole, groups=(replace(group, rows=group.rows[:2]),)), lambda run: [])
+    (panel,) = drawn[2].axes
+    assert {text.get_text(): text.xy[1] for text in panel.texts} == {"jobs 0,2": 0.12, "jobs 1,3": 0.13}
+    joins = {tuple(line.get_ydata()) for line in panel.lines if line.get_linewidth() < 1}
+    assert joins == {(0.2, 0.12), (0.21, 0.13), (0.22, 0.12), (0.23, 0.13)}
+    assert panel.get_legend().get_texts()[0].get_text() == "objective.kl_penalty=0.001"
