@@ -12,6 +12,7 @@ defaults:
   - optional _networks: ${architecture}_${optimizer}
   - optional _sizes: ${dataset}_${architecture}
   - method: backprop
+  - logger: none
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

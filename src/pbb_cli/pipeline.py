@@ -47,6 +47,7 @@ from pbb_cli.store.result import HOLDOUT, DataSummary, Findings, Holdout, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.weights_file import Artifact, noise_seed, read_weights_file, write_weights_file
+from pbb_cli.trackers.relay import tracking
 from pbb_cli.user_code import own_bound
 
 log = logging.getLogger(__name__)
@@ -54,16 +55,22 @@ log = logging.getLogger(__name__)
 
 def execute(folder: RunFolder, progress: Progress) -> Result:
     """Does whatever the folder still lacks. The caller holds its lock."""
-    started, config = time.perf_counter(), folder.read_config()
+    config = folder.read_config()
+    with tracking(config, folder) as on_epoch:
+        return _finish(config, folder, Monitor(progress, on_epoch=on_epoch))
+
+
+def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
+    started = time.perf_counter()
     device = devices.resolve_device(config.device)
     devices.prepare(device, deterministic=config.deterministic)
-    split = load_split(config, device, progress, folder)
+    split = load_split(config, device, monitor.progress, folder)
     _announce(config, summarise_data(config, split), split, device)
 
     target = config.certify.target if config.method.HAS_BOUND else None
     own = own_bound(target, "certify.target") if target else None
     environment = environment_for(config, device)
-    monitor = Monitor(progress, checkpoints_of(folder, split.sha256, environment))
+    monitor = replace(monitor, checkpoints=checkpoints_of(folder, split.sha256, environment))
     sweep = SweepFolder(folder.path.absolute().parent)
     context = RunContext(
         config, split.schema, device, monitor, sweep if sweep.exists else None, environment=environment

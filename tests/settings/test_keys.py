@@ -78,7 +78,7 @@ def test_a_run_with_ignored_keys_warns_and_succeeds(pbb):
 
 def test_cfg_job_shows_only_what_applies(pbb):
     svm = yaml.safe_load(succeed(pbb, "train", "--cfg", "job", "method=svm").out)
-    assert list(svm) == ["seed", "device", "deterministic", "method", "dataset", "certify"]
+    assert list(svm) == ["seed", "device", "deterministic", "logger", "method", "dataset", "certify"]
     assert (
         list(svm["method"]) == ["name", "kernel", "bound", "tau", "folds"] and "draws" not in svm["certify"]
     )

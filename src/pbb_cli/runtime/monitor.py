@@ -1,4 +1,4 @@
-"""What a long computation needs from its surroundings: a progress display and a place for checkpoints."""
+"""What a long computation needs from its surroundings: a progress display, a place for checkpoints, and a listener."""
 
 import logging
 import time
@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from pbb_cli.runtime.history import Epoch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -66,3 +68,5 @@ class Checkpoints:
 class Monitor:
     progress: Progress = field(default_factory=Progress)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    # It hears of each epoch as it ends, and again of each that is restored from a checkpoint.
+    on_epoch: Callable[[Epoch], None] = field(default=lambda epoch: None)

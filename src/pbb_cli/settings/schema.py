@@ -15,8 +15,8 @@ TrainingLoss = Literal["cross_entropy", "zero_one", "scale_free"]
 
 LARGEST_BATCH = 2048
 
-# These keys say where a run happens, not what it is, so they may change before it is resumed or certified.
-WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path")
+# These keys say where a run happens or is shown, not what it is, so they may change before it is resumed or certified.
+WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path", "logger")
 
 # For a method's `READS`.
 NETWORK_SECTIONS = (
@@ -546,6 +546,10 @@ class Config(Section):
     )
     device: str = setting("`cpu`, `cuda`, `cuda:N`, or `auto` for a CUDA GPU if there is one.")
     deterministic: bool = setting("Use only repeatable GPU kernels. A run on a CPU is always repeatable.")
+    logger: Literal["none", "tensorboard", "mlflow"] = setting(
+        "An experiment tracker that gets the curves, the settings and the certificate. It changes no result.",
+        default="none",
+    )
     method: MethodConfig
     dataset: DatasetConfig
     architecture: ArchitectureConfig

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -40,5 +40,5 @@ class RunContext:
         folder.mkdir(parents=True, exist_ok=True)
         checkpoints = FolderCheckpoints(folder, key, self.environment)
         with locked(folder):
-            yield Monitor(self.monitor.progress, checkpoints)
+            yield replace(self.monitor, checkpoints=checkpoints)
         self.monitor.checkpoints.came_from_elsewhere |= checkpoints.came_from_elsewhere

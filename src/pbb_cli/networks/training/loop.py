@@ -100,6 +100,8 @@ class Trainer:
         if state := monitor.checkpoints.load(stage):
             self._restore(state)
             log.info("%s: %d of %d epochs are already done", stage, len(self._history), self._plan.epochs)
+            for done in self._history:
+                monitor.on_epoch(done)
         with monitor.progress.task(stage) as show:
             for epoch in range(len(self._history), self._plan.epochs):
                 started = time.perf_counter()
@@ -112,6 +114,7 @@ class Trainer:
                 self._record(
                     Epoch(stage, epoch + 1, objective, loss, error, kl, time.perf_counter() - started)
                 )
+                monitor.on_epoch(self._history[-1])
                 if epoch in (0, self._plan.epochs - 1) or time.perf_counter() - saved >= CHECKPOINT_SECONDS:
                     monitor.checkpoints.save(stage, self._state())
                     saved = time.perf_counter()
