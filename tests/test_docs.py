@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from support import ROOT, TINY, assert_refused, flat, read_result, succeed
+from typesetting import HAS_LATEX, assert_compiles
 
 from pbb_cli import api, components
 from pbb_cli.report.numbers import rounded_up
@@ -113,12 +114,15 @@ def test_guide_tighter_certificate(follow):
 
 
 def test_guide_your_own_objective(follow, pbb, in_process):
-    _, own_run, bounds, table, _, ablation, _ = follow("guides/your-own-objective.md").printed
+    _, own_run, bounds, table, tuned, _, ablation, _ = follow("guides/your-own-objective.md").printed
     assert "Your bound, unverified" in own_run
     assert "0.090398" in bounds  # the guide's function is Tolstikhin and Seldin's bound
     for words in (r"\begin{tabular}", "custom", "quad", "(unverified)", "Lowest", "no certificate"):
         assert words in table
     assert ablation.count(r"\begin{table}") == 1 and "over 2 seeds" in ablation and r"\textbf" in ablation
+    assert "dataset.set_aside=450" in tuned
+    if HAS_LATEX:
+        assert_compiles(table + ablation)
     for key in ("objective.kl_penalty", "prior.fraction"):
         assert Path(f"ablation-figures/against-{key}.pdf").exists()
     assert_refused(pbb("certify", "runs/research/mine"), "--allow-code")

@@ -6,14 +6,13 @@ import itertools
 import json
 import re
 import shlex
-import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
 from support import ROOT, assert_refused, flat, read_result, succeed
+from typesetting import assert_compiles, needs_latex
 
 from pbb_cli.config.compose import plan
 from pbb_cli.config.recover import overrides_for
@@ -124,18 +123,14 @@ def test_latex_is_one_table_with_each_groups_best_in_bold(pbb):
         assert words in caption
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")
+@needs_latex
 def test_a_wide_and_long_table_with_many_warnings_fits_the_page(pbb):
     for size in range(1, 7):
         make_sweep(f"s{size}", batch_size=size)
     for number, file in enumerate(Path().glob("s[12]/*/result.json")):
         file.write_text(json.dumps(read_result(file.parent) | {"warnings": [f"{number} {WARNING * 9}"]}))
     body = table(pbb, "--format=tex") + succeed(pbb, "table", ".", "--format=tex").out
-    Path("t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
-    )
-    process = subprocess.run(["pdflatex", "-interaction=nonstopmode", "t.tex"], capture_output=True)
-    assert process.returncode == 0 and not re.search(b"Overfull|too large", process.stdout), process.stdout
+    assert_compiles(body)
 
 
 def test_best_prints_a_command_that_gives_the_winners_settings(pbb, monkeypatch):

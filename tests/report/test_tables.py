@@ -6,11 +6,11 @@ import math
 import random
 import shutil
 import statistics
-import subprocess
 from html.parser import HTMLParser
 
 import pytest
 from support import ROOT, assert_refused, read_result
+from typesetting import assert_compiles, needs_latex
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.commands.comparison import faults_in_parts
@@ -136,16 +136,10 @@ def test_names_stay_text_in_csv_markdown_and_latex(pbb, awkward):
     assert latex_text("\\input{x}\n数") == r"\textbackslash{}input\{x\} (U+6570)"
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")
-def test_the_latex_compiles(pbb, awkward, tmp_path):
+@needs_latex
+def test_the_latex_compiles(pbb, awkward):
     body = "".join(pbb("table", awkward, "--format=tex", *options).out for options in ([], ["--best"]))
-    (tmp_path / "t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
-    )
-    process = subprocess.run(
-        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"], capture_output=True
-    )
-    assert process.returncode == 0, process.stdout
+    assert_compiles(body, must_fit=False)
 
 
 def test_the_report_is_self_contained_and_names_stay_text(pbb, awkward, tmp_path):

@@ -51,7 +51,7 @@ details { margin-top: 2rem; }
 <h1>TITLE</h1>"""
 # Kept out of an export's page, which `pbb verify` holds to its exact text. A deviation goes under its mean.
 _STYLE_FOR_RUNS = """.scroll td { vertical-align: top; }
-.scroll th { white-space: normal; vertical-align: bottom; }
+.scroll th, .scroll td { padding: .25rem .4rem; }
 small { display: block; color: #55616e; }
 """
 
