@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
-from pbb_cli.data.schema import UNLISTED, NumericTarget
+from pbb_cli.data.schema import UNLISTED, WHOLE_NUMBER_WITH_ZEROS, NumericTarget
 from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import DatasetConfig, Label
@@ -22,7 +22,7 @@ _NEGATIVE_AND_POSITIVE = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "ye
 
 def _as_read(name: str) -> str:
     """A declared label as a table's reader spells it, with each accent on its letter and 1.0 as 1."""
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", name))
+    return re.sub(WHOLE_NUMBER_WITH_ZEROS, r"\1", unicodedata.normalize("NFC", name))
 
 
 def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:

@@ -5,6 +5,7 @@ from datetime import date
 from typing import Literal
 
 UNLISTED = -1  # the label of an example whose class is not listed; it always scores the worst loss (V2)
+WHOLE_NUMBER_WITH_ZEROS = r"^(-?\d+)[.,]00?$"  # such as 1.0, which is read as 1
 ABSTAINS = -1  # the decision to name no class
 
 Kind = Literal["number", "date", "category", "target", "group", "id", "free text", "constant", "excluded"]

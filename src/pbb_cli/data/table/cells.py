@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pbb_cli.data.schema import WHOLE_NUMBER_WITH_ZEROS
 from pbb_cli.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ def _normalised(text: Cells, form: Literal["NFC", "NFD", "NFKC", "NFKD"]) -> Cel
 def words(cells: Cells, missing: Sequence[str], *, decomposed: bool = False) -> Cells:
     """Text in one spelling, whichever program saved it: 1.0 is 1. Missing is the empty text."""
     text = _normalised(present_text(cells, missing), "NFD" if decomposed else "NFC")
-    return pc.replace_substring_regex(text, r"^(-?\d+)[.,]00?$", r"\1").fill_null("")
+    return pc.replace_substring_regex(text, WHOLE_NUMBER_WITH_ZEROS, r"\1").fill_null("")
 
 
 def categories(cells: Cells, missing: Sequence[str], *, decomposed: bool = False) -> Cells:
