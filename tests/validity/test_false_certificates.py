@@ -108,7 +108,11 @@ def test_v3_every_method_that_runs_a_users_model_refuses_one_that_remembers_its_
     data = save_arrays(Path("a.npz"), generator.normal(size=(200, 4)), generator.integers(2, size=200))
     if "method=meta" in method:
         data += ["dataset.classes=[0,1]", "dataset.family=permuted_labels", "dataset.task_size=10"]
-    model = ["architecture=custom", f"architecture.target={CASES / 'remembers_inputs.py'}:Memo"]
+    source = (CASES / "remembers_inputs.py").read_text()
+    if "method=sensitivity" in method:  # it runs the model 70 times for each weight
+        source = source.replace("1024", "4")
+    Path("memo.py").write_text(source)
+    model = ["architecture=custom", "architecture.target=memo.py:Memo"]
     assert_refused(pbb("train", *BRIEF, *data, *model, *method), "remembers", status=1)
 
 
