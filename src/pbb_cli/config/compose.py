@@ -12,13 +12,13 @@ from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from pbb_cli.config import overrides
 from pbb_cli.config.files import CONF, options_in
 from pbb_cli.config.inherit import inherit_settings
-from pbb_cli.config.quick import HYDRA_ERRORS, QuickComposer
+from pbb_cli.config.quick import HYDRA_ERRORS, Composition, QuickComposer, sources_of, standard_sources
 from pbb_cli.config.unused import USE_LOGGER, USE_TUNE, asks_for_sweep, launcher_of, unused_settings
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress, counting
@@ -43,10 +43,15 @@ class Job:
 class Plan:
     jobs: tuple[Job, ...]
     folder: Path | None  # where the user wants the run or the sweep
-    hydra_config: DictConfig
+    ask_hydra: Callable[[], DictConfig]  # for `hydra_config`, which most runs never need
     given: tuple[str, ...]  # the keys on the command line
     is_sweep: bool = False
     hydra_warnings: tuple[str, ...] = ()  # of Hydra's own settings that have no effect
+
+    @functools.cached_property
+    def hydra_config(self) -> DictConfig:
+        """Hydra's composition of the arguments that are not swept, its own `hydra` node included."""
+        return self.ask_hydra()
 
     @property
     def warnings(self) -> list[str]:
@@ -118,10 +123,15 @@ def compose(arguments: Sequence[str]) -> DictConfig:
 
 def _values_of_job(quick: QuickComposer, arguments: Sequence[str]) -> dict[str, Any]:
     """The same as `_values(compose(arguments))`, and far sooner."""
+    found = _compose_quickly(quick, arguments)
+    return found.values if found else _values(compose(arguments))
+
+
+def _compose_quickly(quick: QuickComposer, arguments: Sequence[str]) -> Composition | None:
     found = quick.compose(arguments)
     if found and (plain := _plain_optimizer(found.choices, flatten(found.values).get, arguments)):
-        found = quick.compose([*arguments, f"optimizer={plain}"])
-    return found.values if found else _values(compose(arguments))
+        return quick.compose([*arguments, f"optimizer={plain}"])
+    return found
 
 
 def _plain_optimizer(
@@ -154,6 +164,8 @@ def plan(
     if swept and not may_be_sweep:
         raise _needs_sweep(swept[0])
     with hydra_context():
+        if not (sweep or swept) and (ordinary := _ordinary_run(prepared, given)):
+            return ordinary
         base = compose([argument for argument in prepared if argument not in swept])
         if sweep is None and asks_for_sweep(base):
             as_sweep = _prepared(arguments, config_dir, sweep=True)
@@ -161,7 +173,7 @@ def plan(
                 sweep, prepared = True, as_sweep
         if sweep:
             prepared = [*_preset_axes(base, given), *prepared]
-            jobs = _jobs(prepared, QuickComposer(base), progress or Progress())
+            jobs = _jobs(prepared, QuickComposer(sources_of(base)), progress or Progress())
         elif swept:
             raise _needs_sweep(swept[0])
         else:
@@ -169,11 +181,46 @@ def plan(
         return Plan(
             jobs,
             folder=(_folder(base, "sweep") if sweep else None) or _folder(base, "run"),
-            hydra_config=base,
+            ask_hydra=lambda: base,
             given=given,
             is_sweep=bool(sweep),
             hydra_warnings=tuple(unused_settings(base, _defaults, given, sweep=bool(sweep))),
         )
+
+
+def _ordinary_run(arguments: Sequence[str], given: tuple[str, ...]) -> Plan | None:
+    """The plan for one run that uses built-in files alone, and asks nothing of Hydra but a folder. Otherwise None."""
+    folder = ""
+    for argument in arguments:
+        if "${" in argument:  # it may refer to Hydra's own settings
+            return None
+        if argument.startswith("hydra.run.dir="):
+            value = overrides.parse(argument).value()
+            if not isinstance(value, str) or value == MISSING:
+                return None
+            folder = value
+        elif "hydra" in argument.partition("=")[0]:
+            return None
+    found = _compose_quickly(_built_in_files(), arguments)
+    if not found or found.configures_hydra:
+        return None
+
+    def ask_hydra() -> DictConfig:
+        with hydra_context():
+            return compose(arguments)
+
+    return Plan(
+        (Job(_to_config(found.values, arguments)),),
+        folder=Path(overrides.absolute(folder)) if folder else None,
+        ask_hydra=ask_hydra,
+        given=given,
+    )
+
+
+@functools.cache
+def _built_in_files() -> QuickComposer:
+    """They are read once in a process. A user's own files may change, so those are read for each plan."""
+    return QuickComposer(standard_sources())
 
 
 def unchecked(arguments: Sequence[str], config_dir: Path | None = None) -> DictConfig:

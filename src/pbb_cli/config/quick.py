@@ -1,4 +1,4 @@
-"""Composes the many jobs of a sweep quickly.
+"""Composes the settings of jobs quickly.
 
 For every job, Hydra would read the YAML files again and merge them as OmegaConf nodes, which takes a tenth of a second.
 Here Hydra still decides which files apply and in which order, but each is read once, and merged as a plain dictionary.
@@ -7,13 +7,14 @@ Anything unusual, and every mistake, is left to Hydra itself.
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.defaults_list import create_defaults_list
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
@@ -30,6 +31,26 @@ HYDRA_ERRORS = (HydraException, MissingConfigException, OmegaConfBaseException, 
 class Composition:
     values: dict[str, Any]  # without Hydra's own section
     choices: Mapping[str, str | None]  # the option of each group
+    configures_hydra: bool  # a file other than config.yaml has settings for Hydra, which are left out here
+
+
+@dataclass(frozen=True)
+class Source:
+    """A place where Hydra looks for files."""
+
+    provider: str
+    url: str
+
+
+def sources_of(composed: DictConfig) -> tuple[Source, ...]:
+    listed = composed.hydra.runtime.config_sources
+    return tuple(Source(each.provider, f"{each.schema}://{each.path}") for each in listed)
+
+
+def standard_sources() -> tuple[Source, ...]:
+    """Those of a command that adds none. Hydra must be initialised."""
+    listed = GlobalHydra.instance().config_loader().get_search_path().get_path()
+    return tuple(Source(each.provider, each.path) for each in listed)
 
 
 class _Unusual(Exception):
@@ -39,18 +60,21 @@ class _Unusual(Exception):
 class _Files(ConfigRepository):
     """Reads each file once, and leaves out Hydra's own groups, which no job's settings depend on."""
 
-    def __init__(self, base: DictConfig) -> None:
+    def __init__(self, sources: Iterable[Source]) -> None:
         search_path = ConfigSearchPathImpl()
-        for source in base.hydra.runtime.config_sources:
-            search_path.append(source.provider, f"{source.schema}://{source.path}")
+        for source in sources:
+            search_path.append(source.provider, source.url)
         super().__init__(search_path)
         self._loaded: dict[str, ConfigResult | None] = {}
+        self.configuring_hydra: set[str] = set()  # the files so far that choose or set anything of Hydra's
 
     def load_config(self, config_path: str) -> ConfigResult | None:
         if config_path not in self._loaded:
             file = super().load_config(config_path)
             if file and file.defaults_list:
                 own = [each for each in file.defaults_list if not _is_hydras(getattr(each, "group", ""))]
+                if len(own) < len(file.defaults_list):
+                    self.configuring_hydra.add(config_path)
                 file = replace(file, defaults_list=own)
             self._loaded[config_path] = file
         return self._loaded[config_path]
@@ -61,9 +85,8 @@ def _is_hydras(key: str) -> bool:
 
 
 class QuickComposer:
-    def __init__(self, base: DictConfig) -> None:
-        """`base` is any composition by Hydra. It says where the files are."""
-        self._files = _Files(base)
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self._files = _Files(sources)
         self._is_group = functools.cache(self._files.group_exists)
         self._contents = functools.cache(self._read)
         self._defaults = functools.cache(self._merge_files)
@@ -78,7 +101,7 @@ class QuickComposer:
             for override in given:
                 if not self._is_group(override.key_or_group):
                     _apply(override, values)
-            return Composition(_resolved(values), defaults.choices)
+            return replace(defaults, values=_resolved(values))
         except (_Unusual, *HYDRA_ERRORS):
             return None
 
@@ -91,7 +114,12 @@ class QuickComposer:
         values: dict[str, Any] = {}
         for default in listed.defaults:
             values = _merged(values, self._contents(default.config_path, default.package))
-        return Composition(values, listed.overrides.known_choices)
+        added = {default.config_path for default in listed.defaults if not default.primary}
+        return Composition(
+            values,
+            listed.overrides.known_choices,
+            configures_hydra=bool(added & self._files.configuring_hydra),
+        )
 
     def _read(self, path: str, package: str | None) -> dict[str, Any]:
         file = self._files.load_config(path)
@@ -101,7 +129,8 @@ class QuickComposer:
         values.pop("defaults", None)
         for name in reversed(package.split(".") if package else []):
             values = {name: values}
-        values.pop("hydra", None)
+        if values.pop("hydra", None):
+            self._files.configuring_hydra.add(path)
         return values
 
 
@@ -132,7 +161,7 @@ def _apply(override: Override, values: dict[str, Any]) -> None:
         raise _Unusual
     if name not in values and not override.is_force_add():
         raise _Unusual
-    values[name] = value
+    values[name] = copy.deepcopy(value)  # the parsed argument is used again
 
 
 def _resolved(values: dict[str, Any]) -> dict[str, Any]:
