@@ -20,6 +20,14 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk through all that torch and the other libraries have imported
 
 
+@pytest.fixture(autouse=True, scope="session")
+def without_waiting_for_the_disk():
+    """Only a power cut could tell. A command that runs in a process of its own still waits."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the machine's data folders or a real mirror, or writes into the checkout."""
