@@ -57,9 +57,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[joblib]'
+	$(BIN)/pip install --editable '.[joblib,tune]'
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install $(PINS) --editable '.[dev,joblib,onnx,pretrained,slurm]'
+	$(BIN)/pip install $(PINS) --editable '.[dev,joblib,mlflow,onnx,pretrained,slurm,tensorboard,tune]'
 	@touch $@ $(VENV)/.installed
