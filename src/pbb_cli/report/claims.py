@@ -11,6 +11,7 @@ from pbb_cli.report.classes import class_names_of, class_titles
 from pbb_cli.report.grid import printable
 from pbb_cli.report.metrics import definitions, joined, phrases
 from pbb_cli.report.numbers import confidence_percent, percent_up
+from pbb_cli.report.terminal import wrapped
 from pbb_cli.store.export_folder import Limit, as_certificate
 from pbb_cli.store.result import Result
 
@@ -166,7 +167,7 @@ def _warned(results: Sequence[Result]) -> list[str]:
 
 
 def paragraph(text: str) -> str:
-    return textwrap.fill(printable(text), WIDTH, break_on_hyphens=False)
+    return wrapped(text, WIDTH)
 
 
 def listed(title: str, items: Sequence[str]) -> str:

@@ -25,6 +25,7 @@ from pbb_cli.report.classes import class_names_of, class_title
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.metrics import metrics_table, other_text, test_column
 from pbb_cli.report.numbers import confidence_percent, figure, rounded_up
+from pbb_cli.report.terminal import fitted
 from pbb_cli.settings.metrics import METRICS
 from pbb_cli.store.export_folder import Export, as_certificate
 from pbb_cli.store.result import MODEL, Result, Risks, class_key
@@ -80,7 +81,7 @@ def _title(result: Result) -> str:
 
 
 def _fitted(grid: Grid) -> str:
-    """A name in the first column goes on over several lines, if the table would be too wide for a terminal."""
+    """A long name in the first column goes on over several lines, which usually keeps the table in one piece."""
     text = as_text(grid)
     if (excess := max(map(cell_len, text.splitlines())) - WIDTH) <= 0:
         return text
@@ -91,7 +92,7 @@ def _fitted(grid: Grid) -> str:
         # Some scripts take two columns for a character, which `textwrap` does not know.
         first, *rest = [piece for line in lines for piece in chop_cells(line, width)] or [""]
         rows += [(first, *cells), *((line, *[""] * len(cells)) for line in rest)]
-    return as_text(replace(grid, rows=tuple(rows)))
+    return fitted(replace(grid, rows=tuple(rows)), WIDTH)
 
 
 def _metrics_tables(result: Result, scoring: Scoring) -> list[Grid]:

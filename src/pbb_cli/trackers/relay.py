@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import logging
 import re
+import textwrap
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -127,7 +128,7 @@ class _Relay:
         if self._has_warned:
             return
         self._has_warned = True
-        cause = re.sub(r"://[^/\s]*@", "://…@", " ".join(cause.split()))[:300]
+        cause = textwrap.shorten(re.sub(r"://[^/\s]*@", "://…@", cause), 300, placeholder=" …")
         log.warning(
             "Warning: logger=%s failed, so it may lack some of this run (%s). The run itself is not affected.",
             *(self._config.logger, cause),
