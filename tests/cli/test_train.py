@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from support import PBB, TINY, assert_refused, blobs, read_result, save_arrays
 
 from pbb_cli import components
 from pbb_cli.config.compose import groups, plan
+from pbb_cli.settings.schema import Config
 from pbb_cli.store.run_folder import RunFolder
 
 
@@ -98,8 +100,9 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
 
 
 def test_every_component_has_its_config_file():
-    for group in groups().keys() - {"experiment"}:
+    for group in groups().keys() - {"experiment", "logger"}:
         assert groups()[group] == components.names(group)
+    assert groups()["logger"] == sorted(get_args(Config.__annotations__["logger"]))
 
 
 def test_a_seed_fixes_the_result_whatever_torchs_global_state(train, data):
