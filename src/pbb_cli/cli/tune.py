@@ -25,6 +25,7 @@ from pbb_cli.store.advice import command_for
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import Tuning, TuningFolder
+from pbb_cli.trackers.relay import require_extra
 from pbb_cli.tuning.terms import check_space
 from pbb_cli.user_code import require_consent
 
@@ -112,6 +113,7 @@ def _request(typed: Sequence[str], directory: Path, config_dir: Path | None, *, 
     check_space(space)
     if importlib.util.find_spec("optuna") is None:
         raise InputError("`pbb tune` needs Optuna. In the pbb checkout, run `pip install '.[tune]'`.")
+    require_extra(space.first_config.logger)  # now, and not when the search is over
     return _Request(space, settings, allow_code)
 
 

@@ -42,7 +42,10 @@ class Measure:
             return text.replace(",", ""), spread.replace(",", "")
         if self.is_lower_limit:
             return rounded_down(mean, places), deviation
-        return rounded_up(mean, places) if self.is_limit else f"{mean:.{places}f}", deviation
+        if self.is_limit:
+            return rounded_up(mean, places), deviation
+        text = f"{mean:.{places}f}"
+        return f"{mean:.1e}" if mean and not float(text) else text, deviation  # a tiny KL/n is not zero
 
 
 def _certificate(loss: str) -> Callable[[Result], float | None]:

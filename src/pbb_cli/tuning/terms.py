@@ -26,7 +26,7 @@ from pbb_cli.settings.validate import flatten, to_plain
 _SHARE_WITHOUT_A_PRIOR_SET = 0.2
 # A search is for one task, on one split. These keys of `certify` say only how its limit is found.
 _SEARCHABLE = ("certify.bound", "certify.method", "certify.draws", "certify.block_size")
-_NOT_SEARCHABLE = ("dataset.", "certify.", "test.", "logger.", "seed", "device", "prior.choices")
+_NOT_SEARCHABLE = ("dataset.", "certify.", "test.", "logger", "seed", "device", "prior.choices")
 
 
 @dataclass(frozen=True)
