@@ -33,6 +33,7 @@ dataset:
   std: null
   reserve: 0.05
   set_aside: 0
+  set_aside_hash: null
   reading: format2
   family: null
   tasks: 20

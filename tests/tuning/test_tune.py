@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import TINY, assert_refused, blobs, read_result, save_arrays, succeed
+from support import TINY, assert_refused, blobs, flat, read_result, save_arrays, succeed
 
 from pbb_cli import pipeline
 from pbb_cli.bounds.pac_bayes import kl_bound
@@ -93,14 +93,18 @@ def test_v2_the_search_is_the_same_whatever_the_bound_set_holds_and_wherever_it_
 
 def test_the_printed_command_repeats_the_final_run_and_guards_what_was_tuned_on(pbb, tune, data):
     outcome = tune(*data, "prior.fraction=0.6,0.3", "architecture.widths=[8,8]")
-    assert "Every combination" in outcome.err and "see 120 examples" in outcome.err
+    assert "[2/2]" in outcome.err and "see 120 examples" in outcome.err
     result = read_result(Path("tuned"))
-    assert result["config"]["dataset"]["set_aside"] == 120 and "120 examples" in result["assumptions"][3]
+    assert result["config"]["dataset"]["set_aside"] == 120
     _, *command = shlex.split(outcome.out.splitlines()[-1])
     succeed(pbb, *command, "hydra.run.dir=again")
     assert read_result(Path("again"))["certificate"] == result["certificate"]
     assert_refused(pbb(*command, "prior.fraction=0.2"), "into the bound set", "Raise it to 0.3")
     assert_refused(pbb(*command, "prior=random", "dataset.limit=125"), "leaves too few")
+    for change in ("dataset.split_seed=1", "dataset.binary=[[0],[1]]", "dataset.set_aside=100"):
+        assert_refused(pbb(*command, "prior.fraction=0.6", change), "not those that tuning saw")
+    unchecked = succeed(pbb, *command, "dataset.set_aside_hash=null", "prior=random", "optimizer=adam")
+    assert "The 120 examples that are set aside" in flat(unchecked.out) and "n = 280" in unchecked.out
     assert_refused(tune(*data, "prior.fraction=0.6,0.4"), "not empty")
     assert not Path("tuned/.trials").exists()
 
@@ -164,6 +168,8 @@ def test_v2_a_search_does_not_go_on_with_other_data_or_other_config_files(
     assert_refused(tune(*arguments), "data has changed")
     preset.write_text(original.replace("seed: 1", "seed: 2"))
     assert_refused(pbb("resume", "tuned", f"dataset.path={path}"), "give seed another value")
+    preset.write_text(original.replace("0,0.1", "0,0.2"))
+    assert_refused(pbb("resume", "tuned", f"dataset.path={path}"), "searched values")
     preset.write_text(original)
 
     def interrupt(*_, **__):
@@ -173,8 +179,20 @@ def test_v2_a_search_does_not_go_on_with_other_data_or_other_config_files(
     monkeypatch.setattr(tune_command, "complete_and_print", interrupt)
     assert pbb("resume", "../tuned", "dataset.path=../moved.npz").status == 130
     assert_refused(pbb("resume", "../tuned", "dataset.path=../blobs.npz"), "data has changed")
-    succeed(pbb, "resume", "../tuned")
+    assert "The winning settings" in succeed(pbb, "resume", "../tuned").out
     assert len(read_record("../tuned")["trials"]) == 2
+
+
+def test_v9_a_resumed_search_cannot_shorten_the_list_of_priors_that_it_pays_for(pbb, tune, data, stop_after):
+    preset = Path("mine/experiment/search.yaml")
+    preset.parent.mkdir(parents=True)
+    text = "# @package _global_\nhydra: {sweeper: {params: {prior.sigma: '%s'}}}"
+    preset.write_text(text % "0.3,0.1,0.2")
+    stop_after(1)
+    assert tune(*data, *DATA_FREE, "experiment=search", "-cd=mine", "objective=quad,kl").status == 130
+    for values in ("0.3", "interval(0.3,0.5)"):
+        preset.write_text(text % values)
+        assert_refused(pbb("resume", "tuned"), "searched values")
 
 
 def test_a_stored_search_runs_no_code(pbb, tune, data, stop_after):
@@ -182,10 +200,20 @@ def test_a_stored_search_runs_no_code(pbb, tune, data, stop_after):
     stop_after(0)
     assert "--allow-code" in tune(*data, "objective.target=null,mine.py:f").err
     assert_refused(pbb("resume", "tuned"), "--allow-code")
-    record = read_record("tuned")
-    record["arguments"].append("hydra.searchpath=[pkg://mine]")
-    Path("tuned/tuning.json").write_text(json.dumps(record))
-    assert_refused(pbb("resume", "tuned", "--allow-code"), "damaged")
+    assert_refused(pbb("resume", "tuned", "--allow-code", "dataset.path=typo.npz"), "typo.npz")
+    record = read_record("tuned")  # which the mistake has left in place
+    Path("configs/experiment").mkdir(parents=True)
+    Path("configs/experiment/x.yaml").write_text(
+        "# @package _global_\nhydra: {sweeper: {params: {hydra.searchpath: '[pkg://mine]'}}}"
+    )
+    settings = {"objective.target": "null", "hydra.searchpath": "[pkg://mine]"}
+    for change, words in (
+        ({"arguments": [*record["arguments"], "hydra.searchpath=[pkg://mine]"]}, "Hydra's own"),
+        ({"arguments": [*record["arguments"], "experiment=x"], "config_dir": "configs"}, "Hydra's own"),
+        ({"trials": [{"settings": settings, "outcome": "finished", "score": 0}]}, "outside its ranges"),
+    ):
+        Path("tuned/tuning.json").write_text(json.dumps(record | change))
+        assert_refused(pbb("resume", "tuned", "--allow-code"), words)
     assert not Path("ran").exists()
 
 
@@ -193,8 +221,8 @@ def test_a_failed_trial_is_passed_over_and_a_search_of_failures_leaves_nothing(t
     outcome = tune(*data, "optimizer.lr=1e20,0.001", "tune.prune=false", "--json")
     assert json.loads(outcome.out)["passed"] and "optimizer.lr=0.001 dataset.set_aside=200" in outcome.err
     assert sorted(each["outcome"] for each in read_record("tuned")["trials"]) == ["failed", "finished"]
-    refused = tune(*data, "prior.dropout=0,0.1", "tune.share=0.02", folder="none")
-    assert_refused(refused, "Every trial failed", "see 8 examples", "Too few", status=1)
+    refused = tune(*data, "optimizer.lr=1e20,1e21", "tune.prune=false", folder="none")
+    assert_refused(refused, "Every trial failed", "lower optimizer.lr", status=1)
     assert not Path("none").exists()
 
 
@@ -216,6 +244,9 @@ def test_a_failed_trial_is_passed_over_and_a_search_of_failures_leaves_nothing(t
         (["optimizer.lr=0.1,0.2", "method=erm"], "has a bound"),
         (["prior.lr=0.1,0.2", "tune.trails=3"], "Did you mean tune.trials"),
         (["prior.lr=0.1,0.2", "tune.trials=0"], "tune.trials=0 is not allowed"),
+        (["objective=glob(*)"], "with a,b,c or range(a,b)"),
+        (["prior.epochs=range(1,5,0)"], "with a,b,c or range(a,b)"),
+        (["prior.lr=0.1,0.2", "tune.share=0.01"], "a larger tune.share"),
         (["prior.lr=0.1,0.2", "tune.share=0.6"], "more than the prior set"),
         (["prior.lr=0.1,0.2", "hydra/launcher=joblib"], "Remove hydra/launcher=joblib"),
     ],
@@ -240,7 +271,8 @@ def test_without_optuna_the_install_command_is_given(pbb, monkeypatch):
 def test_whole_numbers_stay_whole_and_no_point_is_tried_twice():
     space = read_space(["prior.epochs=interval(2,4)", "prior.dropout=range(0,0.3,0.1)"], Path.cwd(), None)
     trials = []
-    while point := next_point(space.axes, trials, {}, seed=0):
+    for _ in range(space.size):
+        point = next_point(space.axes, trials, {}, seed=0)
         trials.append(Trial(settings=point, outcome="finished", score=0.5))
     tried = sorted((each.settings["prior.epochs"], float(each.settings["prior.dropout"])) for each in trials)
     assert tried == [(epochs, rate) for epochs in "234" for rate in (0, 0.1, 0.2)]

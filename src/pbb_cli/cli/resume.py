@@ -8,7 +8,7 @@ from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.sweep import resume_sweep
-from pbb_cli.cli.tune import resume_search
+from pbb_cli.cli.tune import ending_with_the_winner, resume_search
 from pbb_cli.config.relocate import relocate
 from pbb_cli.errors import InputError
 from pbb_cli.store.run_folder import RunFolder
@@ -35,11 +35,16 @@ def main(arguments: Sequence[str]) -> int:
     folder = RunFolder(path)
     if (search := TuningFolder(path)).exists and not folder.launched:
         return resume_search(search, options.overrides, allow_code=options.allow_code)
+    with ending_with_the_winner(search):
+        return _resume_run(folder, options.overrides, allow_code=options.allow_code)
+
+
+def _resume_run(folder: RunFolder, arguments: Sequence[str], *, allow_code: bool) -> int:
     folder.read_config()  # which names any damage
     stored = folder.read_settings()
-    require_consent([stored], path, allowed=options.allow_code or folder.finished)
+    require_consent([stored], folder.path, allowed=allow_code or folder.finished)
     with nullcontext() if folder.finished else showing_progress():  # a finished run reads no data
-        (moved,) = relocate([stored], options.overrides, path)
+        (moved,) = relocate([stored], arguments, folder.path)
     if moved == stored or folder.finished:
         return complete_and_print(folder, is_new=False)
     source = folder.read_source()

@@ -3,7 +3,8 @@
 import importlib.util
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -11,14 +12,13 @@ from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import logging_to, showing_progress
 from pbb_cli.cli.job import complete_and_print, interrupted
 from pbb_cli.cli.requirements import add_require_and_json, as_overrides
-from pbb_cli.config.amend import amend
 from pbb_cli.config.overrides import key_of, spell
-from pbb_cli.config.space import Space, is_for_hydra, read_space, read_tune_settings
+from pbb_cli.config.relocate import relocate
+from pbb_cli.config.space import Space, read_space, read_tune_settings
 from pbb_cli.errors import InputError, RunError, shell_word
 from pbb_cli.report.grid import printable
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import Key
-from pbb_cli.settings.schema import WHEREABOUTS
 from pbb_cli.settings.tuning import TuneSettings
 from pbb_cli.settings.validate import flatten, to_plain
 from pbb_cli.store.advice import command_for
@@ -69,16 +69,11 @@ def main(arguments: Sequence[str]) -> int:
     add_require_and_json(parser)
     options = parser.parse_intermixed_args(arguments)
 
-    for_hydra = list(filter(is_for_hydra, options.overrides))
-    for argument in for_hydra:
-        if key_of(argument) != "hydra.run.dir":
-            raise InputError(
-                f"`pbb tune` takes no setting of Hydra's own but hydra.run.dir. Remove {argument}."
-            )
-    typed = (*(each for each in options.overrides if each not in for_hydra), *as_overrides(options.require))
+    folders = [argument for argument in options.overrides if argument.startswith("hydra.run.dir=")]
+    typed = (*(each for each in options.overrides if each not in folders), *as_overrides(options.require))
     config_dir = options.config_dir and options.config_dir.absolute()
     request = _request(typed, Path.cwd(), config_dir, allow_code=True)
-    plan = request.space.plan([*request.space.arguments_at(request.space.first), *for_hydra])
+    plan = request.space.plan([*request.space.arguments_at(request.space.first), *folders])
     for warning in replace(plan, given=tuple(map(key_of, request.space.fixed))).warnings:
         print(f"Warning: {warning}", file=sys.stderr)
 
@@ -90,20 +85,24 @@ def main(arguments: Sequence[str]) -> int:
     )
     if plan.folder and _holds_this_search(folder := TuningFolder(plan.folder), record):
         return _complete(folder, request, as_json=options.json)
-    return _complete(TuningFolder.create(record, plan.folder), request, as_json=options.json)
+    return _complete(TuningFolder.create(record, plan.folder), request, is_new=True, as_json=options.json)
 
 
 def resume_search(folder: TuningFolder, moved: Sequence[str], *, allow_code: bool) -> int:
     record = folder.read()
-    if any(map(is_for_hydra, record.arguments)):
-        raise InputError(
-            f"The search in {folder.path} is damaged: it holds settings of Hydra's own. Start it again."
-        )
     require_consent([record.config], folder.path, allowed=allow_code)
-    places, keys = flatten(amend(record.config, moved, allowed=WHEREABOUTS)), set(map(key_of, moved))
-    typed = [argument for argument in record.arguments if key_of(argument) not in keys]
-    typed += [spell(key, places[key]) for key in sorted(keys)]
     config_dir = Path(record.config_dir) if record.config_dir else None
+    if config_dir and not config_dir.is_dir():
+        raise InputError(
+            f"The search's config folder {config_dir} is gone. Repeat its `pbb tune` command, with --config-dir "
+            "naming the new place."
+        )
+    with showing_progress():
+        (relocated,) = relocate([record.config], moved, folder.path)
+    stored = flatten(record.config)
+    changed = {key: value for key, value in flatten(relocated).items() if value != stored[key]}
+    typed = [argument for argument in record.arguments if key_of(argument) not in changed]
+    typed += [spell(key, value) for key, value in changed.items()]
     request = _request(typed, Path(record.directory), config_dir, allow_code=allow_code)
     return _complete(folder, request, moved=moved)
 
@@ -118,14 +117,16 @@ def _request(typed: Sequence[str], directory: Path, config_dir: Path | None, *, 
 
 
 def _holds_this_search(folder: TuningFolder, record: Tuning) -> bool:
-    return folder.exists and (folder.read().arguments, folder.read().config) == (
-        record.arguments,
-        record.config,
-    )
+    return folder.exists and folder.read().arguments == record.arguments
 
 
 def _complete(
-    folder: TuningFolder, request: _Request, *, moved: Sequence[str] = (), as_json: bool = False
+    folder: TuningFolder,
+    request: _Request,
+    *,
+    moved: Sequence[str] = (),
+    is_new: bool = False,
+    as_json: bool = False,
 ) -> int:
     run = RunFolder(folder.path)
     configs = [to_plain(config) for config in request.space.all_landmarks]
@@ -137,21 +138,27 @@ def _complete(
     except KeyboardInterrupt:
         raise interrupted(command_for("resume", folder.path, configs, moved)) from None
     except (InputError, RunError):
-        record = folder.read()
-        if not run.launched and (not record.trials or (record.is_over and not record.winner)):
+        if is_new and folder.holds_no_work:
             folder.discard()
         raise
-    # The final run may be long, so the winner is shown before it too.
-    winner = f"The winning settings, as a command:\n  {printable(folder.read().command or '')}"
-    if as_json or not run.finished:
-        print(f"\n{winner}\n", file=sys.stderr)
-    if as_json:
-        return complete_and_print(run, is_new=False, as_json=True)
+    if as_json or not run.finished:  # the final run may be long, so the winner is shown before it too
+        print(f"{_winner(folder)}\n", file=sys.stderr)
+    with nullcontext() if as_json else ending_with_the_winner(folder):
+        return complete_and_print(run, is_new=False, as_json=as_json)
+
+
+@contextmanager
+def ending_with_the_winner(folder: TuningFolder) -> Iterator[None]:
+    """For a block that finishes the final run, which may yet fail a requirement."""
     try:
-        return complete_and_print(run, is_new=False)
+        yield
     finally:
-        if run.finished:  # even if it does not meet a requirement
-            print(f"\n{winner}")
+        if folder.exists and RunFolder(folder.path).finished:
+            print(_winner(folder))
+
+
+def _winner(folder: TuningFolder) -> str:
+    return f"\nThe winning settings, as a command:\n  {printable(folder.read().command or '')}"
 
 
 def _search(folder: TuningFolder, request: _Request, progress: Progress) -> None:

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pbb_cli.errors import InputError, hydra_quoted, hydra_value
 
 if TYPE_CHECKING:
-    from hydra.core.override_parser.types import Override
+    from hydra.core.override_parser.types import Override, RangeSweep
 
 PATH_KEYS = (
     "dataset.root",
@@ -101,6 +101,17 @@ def key_of(argument: str) -> str:
     return re.split("[=@]", argument.lstrip("+~"), maxsplit=1)[0]
 
 
+def listed_values(override: "Override") -> list[str]:
+    """Those of a,b,c or of a range, as they would be typed. It stops at one more than a sweep may have."""
+    is_listed = override.is_choice_sweep() and hasattr(override.value(), "list")  # a glob has none
+    has_steps = override.is_range_sweep() and cast("RangeSweep", override.value()).step != 0
+    if not (is_listed or has_steps) or override.key_or_group.startswith("hydra"):
+        raise InputError(
+            f"Cannot sweep {override.input_line}. Sweep a run's settings, with a,b,c or range(a,b)."
+        )
+    return list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+
+
 def expand(arguments: Sequence[str]) -> list[list[str]]:
     """One list of arguments for each job of a sweep: every combination of the swept values."""
     axes = []
@@ -109,10 +120,7 @@ def expand(arguments: Sequence[str]) -> list[list[str]]:
         if not override.is_sweep_override():
             axes.append([argument])
             continue
-        if not (override.is_choice_sweep() or override.is_range_sweep()) or argument.startswith("hydra"):
-            raise InputError(f"Cannot sweep {argument}. Sweep a run's settings, with a,b,c or range(a,b).")
-        values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
-        axes.append([f"{override.get_key_element()}={value}" for value in values])
+        axes.append([f"{override.get_key_element()}={value}" for value in listed_values(override)])
     jobs = [list(job) for job in itertools.islice(itertools.product(*axes), MAX_JOBS + 1)]
     if not 1 <= len(jobs) <= MAX_JOBS:
         raise InputError(f"A sweep needs between 1 and {MAX_JOBS:,} jobs. Change the swept values.")

@@ -1,6 +1,6 @@
 """The settings among which `pbb tune` searches, as a command line gives them in Hydra's grammar."""
 
-import itertools
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, fields, replace
@@ -33,6 +33,9 @@ class Listed:
     def landmarks(self) -> Sequence[str]:
         return (self.values[0], self.values[-1]) if self.is_ordered else self.values
 
+    def holds(self, text: str) -> bool:
+        return text in self.values
+
     def text_of(self, value: object) -> str | None:
         """None if the value is not one of these."""
         return next((text for text in self.values if overrides.parse(f"key={text}").value() == value), None)
@@ -57,6 +60,11 @@ class Interval:
     def landmarks(self) -> Sequence[str]:
         return [self.written(self.low), self.written(self.high)]
 
+    def holds(self, text: str) -> bool:
+        with suppress(ValueError):
+            return self.text_of(float(text)) == text
+        return False
+
     def written(self, value: float) -> str:
         return str(int(value)) if self.is_whole else repr(float(value))
 
@@ -79,6 +87,14 @@ class Space:
     @property
     def first(self) -> Point:
         return {axis.key: axis.landmarks[0] for axis in self.axes}
+
+    @property
+    def size(self) -> float:
+        """The number of combinations, which may be infinite."""
+        return math.prod(len(axis.values) if axis.values else math.inf for axis in self.axes)
+
+    def holds(self, point: Point) -> bool:
+        return point.keys() == self.first.keys() and all(axis.holds(point[axis.key]) for axis in self.axes)
 
     def arguments_at(self, point: Point) -> list[str]:
         return [*self.fixed, *(f"{key}={text}" for key, text in point.items())]
@@ -118,8 +134,7 @@ class Space:
         return {}
 
 
-def is_for_hydra(argument: str) -> bool:
-    """Such an argument can make Hydra import code, so a stored search may have none."""
+def _is_for_hydra(argument: str) -> bool:
     override = overrides.parse(overrides.protect_path(argument, sweep=True))
     return any((name or "").startswith("hydra") for name in (override.key_or_group, override.package))
 
@@ -142,7 +157,12 @@ def read_space(arguments: Sequence[str], directory: Path, config_dir: Path | Non
 
 
 def _with_arguments(space: Space, arguments: Sequence[str]) -> Space:
+    """A setting of Hydra's own can make it import code, and these may come from a stored search."""
     for argument in arguments:
+        if _is_for_hydra(argument):
+            raise InputError(
+                f"`pbb tune` takes no setting of Hydra's own but hydra.run.dir. Remove {argument}."
+            )
         override = overrides.parse(overrides.protect_path(argument, sweep=True))
         if override.is_sweep_override():
             space = replace(space, axes=(*space.axes, _axis(override, argument)))
@@ -164,9 +184,7 @@ def _axis(override: Override, argument: str) -> Axis:
                 "is tagged log."
             )
         return Interval(key, low, high, is_log=bool(tags), is_whole=isinstance(low, int))
-    if not (override.is_choice_sweep() or override.is_range_sweep()):
-        raise InputError(f"Cannot search {argument}. Use choice(…), range(…) or interval(…).")
-    listed = list(itertools.islice(override.sweep_string_iterator(), overrides.MAX_JOBS + 1))
+    listed = overrides.listed_values(override)
     if not 1 <= len(listed) <= overrides.MAX_JOBS:
         raise InputError(
             f"{argument} must have between 1 and {overrides.MAX_JOBS:,} values. Use interval(…)."

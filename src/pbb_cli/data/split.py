@@ -38,6 +38,7 @@ class Split:
     prints: NDArray[Any]  # a fingerprint of each row of `train`
     owners: NDArray[Any] | None  # and of the name of its group
     first: "Split | None" = None  # the split that it began as, if a method has grown the prior set
+    set_aside_hash: str = ""
 
     def with_prior_set_of(self, units: int) -> "Split":
         """The prior set grows along the shuffled order. The columns and classes stay as they first were."""
@@ -127,6 +128,7 @@ def split_dataset(
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
         test_order = _shuffle(dataset.test, config.split_seed, "test", config.test_limit)
         raw_test = dataset.test.take(test_order.rows)
+    set_aside_hash = _name_set_aside(raw, order, config)
     classes, target = _task(dataset, config, raw.labels[:cut], like)
     labels = raw.labels if target else encode(raw.labels, classes)
     unlisted = [] if target else _warn_of_unlisted(labels, raw)
@@ -179,6 +181,7 @@ def split_dataset(
         caveats=replace(caveats, warnings=(*caveats.warnings, *unlisted, *repeats, *leaks)),
         prints=prints,
         owners=raw.owners,
+        set_aside_hash=set_aside_hash,
     )
 
 
@@ -238,6 +241,22 @@ def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: floa
             f"Raise it{', or use prior=random' if key == 'prior.fraction' else ''}."
         )
     return size
+
+
+def _name_set_aside(shuffled: RawExamples, order: _Order, config: DatasetConfig) -> str:
+    """By their places in the data and their labels, which no setting of the model changes.
+
+    It starts with a letter, so that Hydra never takes it for a number.
+    """
+    rows = slice(order.rows_in(config.set_aside))
+    identity = f"{order.rows[rows].tolist()} {shuffled.labels[rows].tolist()}"
+    name = f"h{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
+    if config.set_aside_hash not in (None, name):
+        raise InputError(
+            "The examples that dataset.set_aside keeps out of the bound set are not those that tuning saw. Use the "
+            "data, the task, dataset.split_seed and dataset.set_aside of the search, or tune again."
+        )
+    return name
 
 
 def _check_room_to_set_aside(units: int, count: int, noun: str, fraction: float | None, key: str) -> None:

@@ -28,10 +28,10 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
         assumptions.append(
             "Any threshold, cap or cost that was given was chosen without looking at the bound set."
         )
-    if config.dataset.set_aside:
+    if config.dataset.set_aside and not config.dataset.set_aside_hash:
         assumptions.append(
             f"The {config.dataset.set_aside:,} {units} that are set aside are those that tuning saw: it had the "
-            f"same data, and dataset.split_seed={config.dataset.split_seed}."
+            f"same data and the same dataset settings, with dataset.split_seed={config.dataset.split_seed}."
         )
     if config.dataset.binary:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")

@@ -133,6 +133,10 @@ class DatasetConfig(Section):
         default=0,
         ge=0,
     )
+    set_aside_hash: str | None = setting(
+        "Names the examples of `dataset.set_aside`, so that other data or another split is refused.",
+        default=None,
+    )
     reading: Literal["format1", "format1_decomposed", "format2"] = setting(
         "The rules by which the data is read and hashed. A run of format 1 keeps its own, so leave this as it is.",
         default="format1",

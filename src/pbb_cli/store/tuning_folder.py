@@ -39,11 +39,11 @@ class Tuning:
     arguments: tuple[str, ...]  # as they were typed, without Hydra's own
     directory: str  # in which they were typed
     config_dir: str | None
-    # What the search began with. It cannot go on if either has changed.
+    # What the search began with. It cannot go on if any of these has changed.
     config: dict[str, Any]  # with each searched key at its first value
-    train_sha256: str = ""  # empty until the data has been read
+    train_sha256: str = ""  # this and the next are empty until the data has been read
+    outline_sha256: str = ""  # of what is searched, and of what the final run owes for it
     trials: tuple[Trial, ...] = ()
-    is_over: bool = False
     command: str | None = None  # that makes the final run, once there is a winner
 
     @property
@@ -92,12 +92,16 @@ class TuningFolder:
     def write(self, record: Tuning) -> None:
         write_document(self.path / RECORD, record)
 
+    @property
+    def holds_no_work(self) -> bool:
+        """Whether every trial so far has failed, and none is under way."""
+        return not self.scratch.exists() and all(trial.outcome == "failed" for trial in self.read().trials)
+
     def tidy(self) -> None:
         """Removes what only an unfinished search needs."""
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def discard(self) -> None:
         """Takes back a search that found nothing, so that the folder can be used again."""
-        self.tidy()
         (self.path / RECORD).unlink()
         RunFolder(self.path).discard()

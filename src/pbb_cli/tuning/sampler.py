@@ -1,6 +1,5 @@
 """Asks Optuna which settings to try next."""
 
-import math
 from collections.abc import Sequence
 
 import optuna
@@ -17,12 +16,10 @@ _MOST_DRAWS = 2000  # in search of settings that have not been tried
 
 
 def next_point(axes: Sequence[Axis], trials: Sequence[Trial], defaults: Point, seed: int) -> Point | None:
-    """Settings that have not been tried, or None if none are left. The first trial has the defaults.
+    """Settings that have not been tried, or None if none are found. The first trial has the defaults.
 
     It follows from its arguments alone, so a search that is resumed goes on as it would have.
     """
-    if len(trials) >= math.prod(len(axis.values) if axis.values else math.inf for axis in axes):
-        return None
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     own_seed = int(seed_sequence(seed, f"trial {len(trials)}").generate_state(1)[0])
     study = optuna.create_study(

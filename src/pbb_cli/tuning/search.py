@@ -17,7 +17,7 @@ from pbb_cli.settings.tuning import TuneSettings
 from pbb_cli.settings.validate import flatten, to_plain
 from pbb_cli.store.tuning_folder import Trial, TuningFolder
 from pbb_cli.tuning.sampler import next_point
-from pbb_cli.tuning.terms import DataSize, require_same_task, terms_of
+from pbb_cli.tuning.terms import DataSize, SetAside, outline_of, require_same_task, terms_of
 from pbb_cli.tuning.trial import Bench, is_poor, quietly, shortened
 from pbb_cli.user_code import require_consent
 
@@ -43,6 +43,7 @@ class Search:
         self._record, self._first = folder.read(), space.first_config
         self._record.require_own_config(to_plain(self._first))
         self._terms = terms_of(space, settings.share, self._check_data())
+        self._check_outline()
 
         device = devices.resolve_device(self._first.device)
         devices.prepare(device, deterministic=self._first.deterministic)
@@ -57,15 +58,30 @@ class Search:
         self._record.require_own_data(split.train_sha256)
         return DataSize(split.train.n, "examples" if split.train.groups is None else "groups")
 
+    def _check_outline(self) -> None:
+        """Earlier trials may have seen examples, or tried priors, that another search would not pay for (V2, V9)."""
+        outline = outline_of(self._space, self._terms)
+        if not (self._record.outline_sha256 or self._record.trials):
+            self._record = replace(self._record, outline_sha256=outline)
+        if outline != self._record.outline_sha256:
+            raise InputError(
+                "The searched values, or their config files, have changed since the search began. Put them back, or "
+                "search again in a new folder."
+            )
+        if not all(self._space.holds(trial.settings) for trial in self._record.trials):
+            raise InputError(
+                f"The search in {self._folder.path} is damaged: a trial is outside its ranges. Start it again."
+            )
+
     def run(self) -> list[str]:
         """The overrides of the final run: the winner's, and what it owes for the search."""
         log.info("%s\nA trial's score is not a certificate. The best so far has a *.", self._terms)
-        defaults, total = self._space.defaults(), self._settings.trials
+        defaults, total = self._space.defaults(), int(min(self._settings.trials, self._space.size))
         self._folder.write(self._record)
         while len(self._record.trials) < total:
             point = next_point(self._space.axes, self._record.trials, defaults, self._first.seed)
             if point is None:
-                log.info("Every combination has been tried.")
+                log.info("No combination was found that has not been tried.")
                 break
             started = time.perf_counter()
             with quietly():
@@ -74,7 +90,6 @@ class Search:
             self._folder.write(self._record)
             self._bench.clear()
             log.info("[%*d/%d] %s", len(str(total)), len(self._record.trials), total, self._described(trial))
-        self._folder.write(replace(self._record, is_over=True))
         self._folder.tidy()
         return self._final_arguments()
 
@@ -121,8 +136,19 @@ class Search:
             raise RunError(
                 f"Every trial failed. {self._terms} The first said: {self._record.trials[0].cause}"
             )
+        if winner.score == 1:
+            log.warning(
+                "Warning: every score is 1, so the winner is merely the first. The trials may have too little data."
+            )
         config = self._config_at(winner.settings)
+        owed: dict[str, int | str] = {**self._terms.owed_by(config)}
+        if isinstance(self._terms, SetAside):
+            dataset = replace(config.dataset, set_aside=int(owed["dataset.set_aside"]), set_aside_hash=None)
+            with quietly():
+                split = load_split(replace(config, dataset=dataset), CPU, self._progress)
+            self._record.require_own_data(split.train_sha256)
+            owed["dataset.set_aside_hash"] = split.set_aside_hash
         given = flatten(to_plain(config))
-        owed = {key: value for key, value in self._terms.owed_by(config).items() if value != given[key]}
+        owed = {key: value for key, value in owed.items() if value != given[key]}
         kept = [each for each in self._space.arguments_at(winner.settings) if key_of(each) not in owed]
         return [*kept, *(f"{key}={value}" for key, value in owed.items())]

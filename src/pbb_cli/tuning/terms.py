@@ -9,12 +9,14 @@ There are two ways to keep the final certificate valid.
   prior that the search could have tried, and not only for those that it did try.
 """
 
+import hashlib
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.config.overrides import MAX_JOBS, key_of
 from pbb_cli.config.space import Space
 from pbb_cli.errors import InputError
@@ -46,7 +48,8 @@ class SetAside:
     def for_trial(self, config: Config) -> Config:
         """The same run, made from these examples alone."""
         self.owed_by(config)
-        return replace(config, dataset=replace(config.dataset, limit=self.units, test_limit=0, set_aside=0))
+        dataset = replace(config.dataset, limit=self.units, test_limit=0, set_aside=0, set_aside_hash=None)
+        return replace(config, dataset=dataset)
 
     def owed_by(self, config: Config) -> dict[str, int]:
         """The settings that the final run must have, if this config wins."""
@@ -96,8 +99,32 @@ def terms_of(space: Space, share: float | None, data: DataSize) -> Terms:
         )
     if share is None and not fractions and (priors := _every_prior(space, configs)):
         return AllTheData(priors)
-    share = share or min(fractions, default=_SHARE_WITHOUT_A_PRIOR_SET)
-    return SetAside(round(share * data.units), data)
+    units = round(data.units * (share or min(fractions, default=_SHARE_WITHOUT_A_PRIOR_SET)))
+    if units < 2 * MIN_EXAMPLES:
+        remedy = "prior set" if fractions and share is None else "tune.share"
+        raise InputError(
+            f"The trials would see only {units} {data.noun}. Use more data, or a larger {remedy}."
+        )
+    return SetAside(units, data)
+
+
+def outline_of(space: Space, terms: Terms) -> str:
+    """A hash of what is searched and of what is owed for it. Trials under one outline are not paid for by another.
+
+    A config counts by how it differs from the first, so a key that a later version adds changes nothing.
+    """
+    first = flatten(to_plain(space.first_config))
+
+    def differences(config: dict[str, Any]) -> str:
+        return json.dumps({key: value for key, value in flatten(config).items() if value != first.get(key)})
+
+    landmarks = [differences(to_plain(config)) for config in space.all_landmarks]
+    owed = (
+        terms.units
+        if isinstance(terms, SetAside)
+        else sorted(differences(json.loads(each)) for each in terms.priors)
+    )
+    return hashlib.sha256(json.dumps([list(map(asdict, space.axes)), landmarks, owed]).encode()).hexdigest()
 
 
 def _every_prior(space: Space, configs: Iterable[Config]) -> frozenset[str] | None:
