@@ -15,6 +15,7 @@ from pbb_cli.report.published import read_published
 from pbb_cli.report.tables import render
 from pbb_cli.store.collection import Run, collect
 from pbb_cli.store.documents import write_document
+from pbb_cli.store.tuning_folder import TuningFolder
 from scripts import auto_tables, doc_tables, meta, metric_tables, readme_figure
 from scripts.doc_tables import NEW_TASKS, RESULTS
 from scripts.jobs import RUNS
@@ -28,6 +29,7 @@ _STUDIES = (
     "classics",
     "meta",
     "defaults",
+    "tuned",
     "paper/table1",
     "paper/table1-independent",
 )
@@ -55,6 +57,9 @@ def _copy_run(run: Run, study: str) -> None:
         name = "-".join(run.result.name_of(group) for group in ("architecture", "prior", "objective"))
     (target := RESULTS / study / name).mkdir(parents=True, exist_ok=True)
     write_document(target / "result.json", replace(run.result, config=config))
+    if (search := TuningFolder(run.folder.path)).exists:
+        record = search.read()
+        TuningFolder(target).write(replace(record, directory=".", config=without_folders(record.config)))
     if study in _WITH_HISTORY:
         shutil.copyfile(run.folder.history, target / "history.csv")
 

@@ -163,7 +163,8 @@ class ExportedModel:
         self.record: Export = stored.record
 
     def __str__(self) -> str:
-        return summarise_export(self.record)
+        run = self._stored.run
+        return summarise_export(self.record, run.result if run else None)
 
     @property
     def certificate(self) -> float | None:

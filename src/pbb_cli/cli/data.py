@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pbb_cli import components
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.cli.console import showing_progress
+from pbb_cli.cli.console import showing_progress, warn
 from pbb_cli.config import compose
 
 
@@ -14,7 +14,9 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as dataset.root=DIR")
     options = parser.parse_intermixed_args(arguments)
 
-    config = compose.plan([f"dataset={options.name}", *options.overrides]).jobs[0].config.dataset
+    plan = compose.plan([f"dataset={options.name}", *options.overrides])
+    warn(plan.warnings)
+    config = plan.jobs[0].config.dataset
     with showing_progress() as progress:
         dataset = components.load("dataset", config.name).load(config, progress)
     print(

@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
 
     with showing_progress() as progress:
         record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
-    parts = [summarise_export(record)]
+    parts = [summarise_export(record, run.result)]
     if run.result.certificate and record.predictor != MODEL:
         notice = "The run's own certificate is about another predictor. For this network, quote this one."
         parts.append(f"{paragraph(notice)}\n")

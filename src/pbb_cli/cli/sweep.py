@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from pbb_cli.cli.console import restore_cursor, showing_progress
+from pbb_cli.cli.console import restore_cursor, showing_progress, warn
 from pbb_cli.cli.job import interrupted
 from pbb_cli.cli.launch import Launcher, is_for_launcher, run_in_process_of_its_own
 from pbb_cli.cli.requirements import print_json
@@ -26,6 +26,7 @@ from pbb_cli.store.collection import collect
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder, SweepJob
+from pbb_cli.trackers.relay import require_extra
 from pbb_cli.user_code import require_consent
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ _WRITERS = 16
 
 def start_sweep(plan: compose.Plan, *, as_json: bool) -> int:
     launcher = Launcher(plan.hydra_config)
+    for logger in {job.config.logger for job in plan.jobs}:
+        require_extra(logger)  # once, and not by every job
     jobs = [SweepJob(job.swept, to_plain(job.config)) for job in plan.jobs]
     sweep = SweepFolder.create(jobs, plan.folder)
     return _complete(sweep, jobs, launcher, moved=[], as_json=as_json)
@@ -44,7 +47,9 @@ def start_sweep(plan: compose.Plan, *, as_json: bool) -> int:
 def resume_sweep(sweep: SweepFolder, arguments: Sequence[str], *, allow_code: bool) -> int:
     stored = [job for job, _ in sweep.jobs()]
     require_consent([job.config for job in stored], sweep.path, allowed=allow_code)
-    launcher = Launcher(compose.plan(list(filter(is_for_launcher, arguments))).hydra_config)
+    plan = compose.plan(list(filter(is_for_launcher, arguments)), sweep=True)
+    warn(plan.warnings)
+    launcher = Launcher(plan.hydra_config)
     moved = [argument for argument in arguments if not is_for_launcher(argument)]
     with showing_progress():
         configs = relocate([job.config for job in stored], moved, sweep.path)

@@ -1,13 +1,12 @@
 """Train a model, certify it, and write a run folder."""
 
 import argparse
-import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser
-from pbb_cli.cli.console import showing_progress
+from pbb_cli.cli.console import showing_progress, warn
 from pbb_cli.cli.requirements import add_require_and_json, as_overrides
 from pbb_cli.config import compose, explain, show
 from pbb_cli.errors import InputError
@@ -113,8 +112,7 @@ def main(arguments: Sequence[str]) -> int:
         plan = compose.plan(
             overrides, sweep=options.multirun or None, config_dir=options.config_dir, progress=progress
         )
-    for warning in plan.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    warn(plan.warnings)
     if options.cfg:
         print(show.job_settings(plan.jobs, package), end="")
         return 0

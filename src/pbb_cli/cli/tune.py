@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.cli.console import logging_to, showing_progress
+from pbb_cli.cli.console import logging_to, showing_progress, warn
 from pbb_cli.cli.job import complete_and_print, interrupted
 from pbb_cli.cli.requirements import add_require_and_json, as_overrides
 from pbb_cli.config.overrides import key_of, spell
@@ -74,8 +74,9 @@ def main(arguments: Sequence[str]) -> int:
     config_dir = options.config_dir and options.config_dir.absolute()
     request = _request(typed, Path.cwd(), config_dir, allow_code=True)
     plan = request.space.plan([*request.space.arguments_at(request.space.first), *folders])
-    for warning in replace(plan, given=tuple(map(key_of, request.space.fixed))).warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    warn(
+        replace(plan, given=tuple(map(key_of, request.space.fixed))).warnings
+    )  # `check_space` has the others
 
     record = Tuning(
         arguments=typed,

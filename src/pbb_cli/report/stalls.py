@@ -6,6 +6,7 @@ changes the posterior's settings, which is free, or names one other prior and sa
 
 from collections.abc import Sequence
 
+from pbb_cli.report.numbers import percent
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.result import Result
@@ -54,7 +55,8 @@ def _about_the_slack(config: Config, error: float, kl: float, n: int) -> str:
     else:
         remedy = _other_optimizer(config)
     return (
-        f"The posterior learnt, to an error of {error:.1%}, but its KL of {kl:,.0f} is too much for {n:,} examples. "
+        f"The posterior learnt, to an error of {percent(error, 1)}, but its KL of {kl:,.0f} is too much for "
+        f"{n:,} examples. "
         f"{remedy}"
     )
 

@@ -165,7 +165,10 @@ def _remarks(result: Result) -> list[str]:
     if certificate.bound == "recursive":
         facts = f"in the last stage {facts}"
     elif term.log_union:
-        facts += f" plus {figure(term.log_union, 1)} for grids"
+        what = (
+            "grids" if result.config["prior"].get("choices", 1) == 1 else "the choice of prior and any grids"
+        )
+        facts += f" plus {figure(term.log_union, 1)} for {what}"
     parameters = "".join(f", {name} = {value:.3g}" for name, value in certificate.parameters.items())
     facts = f"The {certificate.bound} bound{parameters}: {facts}"
     if term.monte_carlo:

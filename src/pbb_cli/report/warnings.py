@@ -5,7 +5,8 @@ import math
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.losses.guarantees import in_own_units
 from pbb_cli.losses.scoring import ANSWERED_ERROR
-from pbb_cli.report.numbers import amount
+from pbb_cli.report.classes import class_names_of, class_title
+from pbb_cli.report.numbers import amount, percent
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.metrics import CAPPED_METRICS, METRICS
 from pbb_cli.settings.schema import Config
@@ -43,7 +44,7 @@ def _contradicted_by_the_test(result: Result) -> list[str]:
             can_group = "dataset.group" in validate(result.config).dataset.READS
             grouping = ", and set dataset.group if rows are related" if can_group else ""
             return [
-                f"The test {name}, {f'{value:.1%}' if metric.is_share else amount(value)}, is significantly "
+                f"The test {name}, {percent(value, 1) if metric.is_share else amount(value)}, is significantly "
                 f"{'below' if metric.higher_is_better else 'above'} the certificate. The test data comes from "
                 "another source, or the training examples are not independent. Train on a random sample of the data "
                 f"that the model will meet{grouping}."
@@ -67,15 +68,16 @@ def no_better_than_guessing(certificate: Limit, result: Result) -> list[str]:
     data = result.data
     if not data.class_counts:
         return []
-    _, name = max(zip(data.class_counts, data.classes, strict=True))
+    _, label = max(zip(data.class_counts, data.classes, strict=True))
+    title = class_title(label, class_names_of(result))
     if certificate.value < (guess := data.error_of_guessing):
         return []
     advice = "Use more data or, for a rare class, certify its recall and precision."
     if certificate.predictor != MODEL:
         advice = _ways_to_beat_guessing(validate(result.config))
     return [
-        f"The certificate is no better than always guessing the commonest class, {name}, which is wrong "
-        f"{guess:.1%} of the time. {advice}"
+        f"The certificate is no better than always guessing the commonest class, {title}, which is wrong "
+        f"{percent(guess, 1)} of the time. {advice}"
     ]
 
 

@@ -5,6 +5,7 @@ from pbb_cli.methods.auto.learners import LEARNERS
 from pbb_cli.methods.auto.sample import Goal
 from pbb_cli.methods.auto.selection import Choice
 from pbb_cli.methods.auto.weighing import risk_of
+from pbb_cli.report.numbers import percent
 
 _NOUNS = {
     "error": "error rate",
@@ -34,7 +35,7 @@ def blend_in_words(choice: Choice, schema: DataSchema) -> str:
 
 def _risk_in_words(risk: float, goal: Goal, schema: DataSchema) -> str:
     if schema.target is None or goal.metric == "within":
-        return f"{risk:.1%}"
+        return percent(risk, 1)
     cap = goal.cap * goal.scale * schema.target.spread
     amount = risk * (cap**2 if goal.metric == "squared_error" else cap)
     return f"{amount:,.0f}" if 1000 <= amount < 1e12 else f"{amount:.3g}"
