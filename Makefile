@@ -24,7 +24,7 @@ test-oldest:
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.installed
@@ -56,10 +56,16 @@ reproduce-meta: $(VENV)/.installed
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
+# pip would byte-compile every file, on one core. This uses all the cores, and leaves out the libraries' own tests.
+# As in pip, a file that does not compile is no failure: some are written for a newer Python.
+COMPILE = $(BIN)/python -m compileall -qq -j 0 -x 'site-packages/.*/tests?/' $(VENV)/lib src || true
+
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[joblib,tune]'
+	$(BIN)/pip install --no-compile --editable '.[joblib,tune]'
+	@$(COMPILE)
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install $(PINS) --editable '.[dev,joblib,mlflow,onnx,pretrained,slurm,tensorboard,tune]'
+	$(BIN)/pip install --no-compile $(PINS) --editable '.[dev,joblib,mlflow,onnx,pretrained,slurm,tensorboard,tune]'
+	@$(COMPILE)
 	@touch $@ $(VENV)/.installed
