@@ -5,13 +5,13 @@ The model must never have seen these rows.
 
 import argparse
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from pbb_cli.cli.advice import with_flags
 from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.console import warn
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.requirements import add_require_and_json
 from pbb_cli.config.assessment import Assessment
@@ -104,8 +104,7 @@ def main(arguments: Sequence[str]) -> int:
     )
     try:
         plan = assessment.plan(options.file, options.overrides)
-        for warning in plan.warnings:
-            print(f"Warning: {warning}", file=sys.stderr)
+        warn(plan.warnings)
         folder = RunFolder.create(plan.jobs[0].config, options.out.absolute() if options.out else plan.folder)
         return complete_and_print(folder, is_new=True, as_json=options.json)
     except InputError as error:
