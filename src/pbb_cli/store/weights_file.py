@@ -47,6 +47,9 @@ class Artifact:
     header: WeightsHeader = field(default_factory=WeightsHeader)
 
 
+_HEADER = TypeAdapter(WeightsHeader)
+
+
 def write_weights_file(path: Path, artifact: Artifact) -> None:
     write_state(path, State(artifact.tensors, asdict(replace(artifact.header, has_own_noise=True))))
 
@@ -54,7 +57,7 @@ def write_weights_file(path: Path, artifact: Artifact) -> None:
 def read_weights_file(path: Path) -> Artifact:
     stored = read_state(path, remedy="Restore it from a copy, or train again.")
     try:
-        return Artifact(stored.tensors, header=TypeAdapter(WeightsHeader).validate_python(stored.values))
+        return Artifact(stored.tensors, header=_HEADER.validate_python(stored.values))
     except ValidationError:
         raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from None
 
