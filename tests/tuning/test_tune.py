@@ -84,7 +84,7 @@ def test_v2_the_search_is_the_same_whatever_the_bound_set_holds_and_wherever_it_
     assert trials[0]["settings"] == {"prior.lr": "0.001", "prior.dropout": "0.2"}  # the defaults
     for number, each in enumerate(trials):
         earlier = sorted(other["short_score"] for other in trials[:number])
-        is_poor = number >= 4 and 2 * each["short_score"] > earlier[number // 2] + earlier[(number - 1) // 2]
+        is_poor = number > 0 and each["short_score"] > earlier[number // 3]
         assert (each["outcome"], each["score"] is None) == ("dropped" if is_poor else "finished", is_poor)
     assert {each["outcome"] for each in trials} == {"dropped", "finished"}
     best = min((each for each in trials if each["score"]), key=lambda each: each["score"])
@@ -120,7 +120,7 @@ def test_v9_a_search_on_all_the_data_pays_for_every_prior_that_it_could_have_tri
 
     monkeypatch.setattr(pipeline, "certify", certify)
     space = ["prior.sigma=0.1,0.2,0.3", "architecture.widths=[4],[8]", "optimizer.lr=interval(0.001,0.1)"]
-    outcome = tune(*data, *DATA_FREE, *space, "objective=quad,kl", "tune.trials=2", "tune.prune=false")
+    outcome = tune(*data, *DATA_FREE, *space, "objective=quad,kl", "tune.trials=2")
     assert "among 6 data-free priors" in outcome.err
     result = read_result(Path("tuned"))
     certificate = result["certificate"]["zero_one"]
@@ -149,7 +149,7 @@ def test_v9_a_search_on_all_the_data_pays_for_every_prior_that_it_could_have_tri
     ],
 )
 def test_v9_a_data_free_prior_is_paid_for_or_its_examples_are_left_out_of_n(tune, data, space, n, choices):
-    assert tune(*data, *DATA_FREE, *space, "tune.trials=1", "tune.prune=false").status == 0
+    assert tune(*data, *DATA_FREE, *space, "tune.trials=1").status == 0
     result = read_result(Path("tuned"))
     assert (result["data"]["n_bound"], result["config"]["prior"]["choices"]) == (n, choices)
 
@@ -160,7 +160,7 @@ def test_v2_a_search_does_not_go_on_with_other_data_or_other_config_files(
     preset = Path("mine/experiment/search.yaml")
     preset.parent.mkdir(parents=True)
     preset.write_text("# @package _global_\nseed: 1\nhydra: {sweeper: {params: {prior.dropout: '0,0.1'}}}")
-    arguments = [*data, "experiment=search", "--config-dir=mine", "tune.prune=false"]
+    arguments = [*data, "experiment=search", "--config-dir=mine"]
     stop_after(1)
     assert tune(*arguments).status == 130
     original, path = preset.read_text(), Path("blobs.npz").rename("moved.npz")
@@ -218,10 +218,10 @@ def test_a_stored_search_runs_no_code(pbb, tune, data, stop_after):
 
 
 def test_a_failed_trial_is_passed_over_and_a_search_of_failures_leaves_nothing(tune, data):
-    outcome = tune(*data, "optimizer.lr=1e20,0.001", "tune.prune=false", "--json")
+    outcome = tune(*data, "optimizer.lr=1e20,0.001", "--json")
     assert json.loads(outcome.out)["passed"] and "optimizer.lr=0.001 dataset.set_aside=200" in outcome.err
     assert sorted(each["outcome"] for each in read_record("tuned")["trials"]) == ["failed", "finished"]
-    refused = tune(*data, "optimizer.lr=1e20,1e21", "tune.prune=false", folder="none")
+    refused = tune(*data, "optimizer.lr=1e20,1e21", folder="none")
     assert_refused(refused, "Every trial failed", "lower optimizer.lr", status=1)
     assert not Path("none").exists()
 

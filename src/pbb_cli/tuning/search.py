@@ -23,6 +23,7 @@ from pbb_cli.user_code import require_consent
 
 log = logging.getLogger(__name__)
 
+_FEWEST_TO_PRUNE = 5  # a smaller search would save little by it
 _LEAVE_THE_PRIORS_MEAN = (*POSTERIOR_SECTIONS, "certify", "distribution", "prior.sigma")
 
 
@@ -38,12 +39,14 @@ class Search:
         *,
         allow_code: bool,
     ) -> None:
-        self._folder, self._space, self._settings = folder, space, settings
+        self._folder, self._space = folder, space
         self._progress, self._allow_code = progress, allow_code
         self._record, self._first = folder.read(), space.first_config
         self._record.require_own_config(to_plain(self._first))
         self._terms = terms_of(space, settings.share, self._check_data())
         self._check_outline()
+        self._total = int(min(settings.trials, space.size))
+        self._prunes = settings.prune and self._total >= _FEWEST_TO_PRUNE
 
         device = devices.resolve_device(self._first.device)
         devices.prepare(device, deterministic=self._first.deterministic)
@@ -76,7 +79,7 @@ class Search:
     def run(self) -> list[str]:
         """The overrides of the final run: the winner's, and what it owes for the search."""
         log.info("%s\nA trial's score is not a certificate. The best so far has a *.", self._terms)
-        defaults, total = self._space.defaults(), int(min(self._settings.trials, self._space.size))
+        defaults, total = self._space.defaults(), self._total
         self._folder.write(self._record)
         while len(self._record.trials) < total:
             point = next_point(self._space.axes, self._record.trials, defaults, self._first.seed)
@@ -118,7 +121,7 @@ class Search:
         split = load_split(config, self._bench.device, self._progress)
         self._record.require_own_data(split.train_sha256)
         short_score = None
-        if self._settings.prune and (short := shortened(config)):
+        if self._prunes and (short := shortened(config)):
             short_score = self._bench.score(short, split)
             if is_poor(short_score, self._record.trials):
                 return Trial(settings=dict(point), outcome="dropped", short_score=short_score)

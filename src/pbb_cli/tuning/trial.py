@@ -1,8 +1,8 @@
 """One trial: the ordinary pipeline, on the examples that the search may see."""
 
 import logging
+import math
 import shutil
-import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -24,7 +24,6 @@ from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.tuning_folder import Trial
 
 _SHORTER_BY = 5
-_FEWEST_TO_COMPARE = 4
 
 
 @dataclass(frozen=True)
@@ -78,9 +77,9 @@ def shortened(config: Config) -> Config | None:
 
 
 def is_poor(short_score: float, earlier: Sequence[Trial]) -> bool:
-    """Whether it is worse than the median of the earlier short tries."""
+    """Whether it is outside the best third of the short tries so far, itself included."""
     scores = [trial.short_score for trial in earlier if trial.short_score is not None]
-    return len(scores) >= _FEWEST_TO_COMPARE and short_score > statistics.median(scores)
+    return sum(score < short_score for score in scores) >= math.ceil((len(scores) + 1) / 3)
 
 
 @contextmanager
