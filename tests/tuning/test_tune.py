@@ -84,7 +84,7 @@ def test_v2_the_search_is_the_same_whatever_the_bound_set_holds_and_wherever_it_
     assert trials[0]["settings"] == {"prior.lr": "0.001", "prior.dropout": "0.2"}  # the defaults
     for number, each in enumerate(trials):
         earlier = sorted(other["short_score"] for other in trials[:number])
-        is_poor = number > 0 and each["short_score"] > earlier[number // 3]
+        is_poor = number > 0 and each["short_score"] > earlier[number // 4]
         assert (each["outcome"], each["score"] is None) == ("dropped" if is_poor else "finished", is_poor)
     assert {each["outcome"] for each in trials} == {"dropped", "finished"}
     best = min((each for each in trials if each["score"]), key=lambda each: each["score"])

@@ -169,10 +169,10 @@ def plan(
         base = compose([argument for argument in prepared if argument not in swept])
         if sweep is None and asks_for_sweep(base):
             as_sweep = _prepared(arguments, config_dir, sweep=True)
-            if _swept(as_sweep) or _preset_axes(base, given) or launcher_of(base) != "basic":
+            if _swept(as_sweep) or preset_axes(base, given) or launcher_of(base) != "basic":
                 sweep, prepared = True, as_sweep
         if sweep:
-            prepared = [*_preset_axes(base, given), *prepared]
+            prepared = [*preset_axes(base, given), *prepared]
             jobs = _jobs(prepared, QuickComposer(sources_of(base)), progress or Progress())
         elif swept:
             raise _needs_sweep(swept[0])
@@ -265,7 +265,7 @@ def _needs_sweep(argument: str) -> InputError:
     return InputError(f"{argument} has several values. Add -m to run a sweep.")
 
 
-def _preset_axes(composed: DictConfig, given: Sequence[str]) -> list[str]:
+def preset_axes(composed: DictConfig, given: Sequence[str]) -> list[str]:
     """`hydra.sweeper.params`: the values that a preset sweeps, as arguments. The command line's keys win."""
     try:
         axes = OmegaConf.select(composed, "hydra.sweeper.params") or {}

@@ -143,9 +143,8 @@ def read_space(arguments: Sequence[str], directory: Path, config_dir: Path | Non
     """As in a sweep, a preset's `hydra.sweeper.params` add the keys that the command line leaves out."""
     own = [argument for argument in arguments if not overrides.key_of(argument).startswith("tune.")]
     space = _with_arguments(Space((), (), directory, config_dir), own)
-    preset = space.plan(space.arguments_at(space.first)).hydra_config.hydra.sweeper.get("params") or {}
-    given = set(map(overrides.key_of, own))
-    space = _with_arguments(space, [f"{key}={values}" for key, values in preset.items() if key not in given])
+    plan = space.plan(space.arguments_at(space.first))
+    space = _with_arguments(space, compose.preset_axes(plan.hydra_config, plan.given))
     if not space.axes:
         raise InputError(f"There is nothing to search. Give a setting several values, as in {_EXAMPLE}.")
     keys = [overrides.key_of(argument) for argument in space.arguments_at(space.first)]

@@ -14,5 +14,5 @@ class TuneSettings(Section):
         lt=1,
     )
     prune: bool = setting(
-        "Give each trial a short try first, and drop it unless that is in the best third.", default=True
+        "Give each trial a short try first, and drop it unless that is in the best quarter.", default=True
     )

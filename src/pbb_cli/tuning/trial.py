@@ -77,9 +77,9 @@ def shortened(config: Config) -> Config | None:
 
 
 def is_poor(short_score: float, earlier: Sequence[Trial]) -> bool:
-    """Whether it is outside the best third of the short tries so far, itself included."""
+    """Whether it is outside the best quarter of the short tries so far, itself included."""
     scores = [trial.short_score for trial in earlier if trial.short_score is not None]
-    return sum(score < short_score for score in scores) >= math.ceil((len(scores) + 1) / 3)
+    return sum(score < short_score for score in scores) >= math.ceil((len(scores) + 1) / 4)
 
 
 @contextmanager
