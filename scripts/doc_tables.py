@@ -11,6 +11,7 @@ from pbb_cli.report.numbers import rounded_up
 from pbb_cli.store.collection import collect
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.tuning_folder import TuningFolder
 from scripts import classics, defaults, holdout_study, meta, paper_table, tables
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
@@ -124,6 +125,14 @@ def table1() -> str:
 
 def table1_independent() -> str:
     return _beside_the_paper("table1-independent", ("certificate", "certificate_ce", "kl_per_n"))
+
+
+def tuned() -> str:
+    run, record = _read("tuned", "fmnist"), TuningFolder(RESULTS / "tuned" / "fmnist").read()
+    scores = [trial.score for trial in record.trials if trial.score is not None]
+    minutes = (sum(trial.seconds for trial in record.trials) + run.seconds["total"]) / 60
+    row = (str(len(record.trials) - len(scores)), rounded_up(min(scores)), *_figures(run), f"{minutes:.1f}")
+    return markdown_table(("Trials dropped", "Best score", *_FIGURES, "Minutes in all"), [row], names=0)
 
 
 def small_defaults() -> str:

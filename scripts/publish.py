@@ -116,9 +116,16 @@ def _benchmark() -> str:
     return as_markdown(json.loads((RESULTS / "benchmark.json").read_text(encoding="utf-8")))
 
 
+def _benchmark_avx2() -> str:
+    """The machine, and the table of training steps."""
+    whole = as_markdown(json.loads((RESULTS / "benchmark-avx2.json").read_text(encoding="utf-8")))
+    return whole.partition("\n\n**Epoch**")[0]
+
+
 def generated_pages() -> dict[Path, str]:
     """Each page as it should be. A `generated` marker names the function that writes its section."""
     writers: dict[str, Callable[[], str]] = {"study": _study, "benchmark": _benchmark, "settings": settings}
+    writers["benchmark_avx2"] = _benchmark_avx2
     writers |= {"known_risk": metric_tables.known_risk, "beside_mapie": metric_tables.beside_mapie}
     writers |= {f"auto_{name}": getattr(auto_tables, name) for name in _AUTO_TABLES}
 
