@@ -33,6 +33,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the machine's data folders or a real mirror, or writes into the checkout."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PBB_DATA", raising=False)
+    monkeypatch.delenv("COLUMNS", raising=False)  # which would narrow the tables
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(locations.platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")
     monkeypatch.setattr(locations, "SYSTEM_DATA", tmp_path / "system")

@@ -32,7 +32,8 @@ def test_a_failed_job_stops_no_other_and_is_listed_and_counted(pbb, data, tmp_pa
     ):
         assert f"{name}: Training the posterior diverged" in outcome.err
     assert (tmp_path / "s" / "table.txt").read_text().strip() in outcome.out
-    assert [line.split()[0] for line in outcome.out.splitlines() if " 0.0" in line] == ["quad", "bbb"]
+    rows = [line.split()[:2] for line in outcome.out.splitlines() if line.startswith(("quad ", "bbb "))]
+    assert rows == [["quad", "2"], ["bbb", "3"]]  # with the numbers of their jobs
     for path in ("s", "s/2"):
         assert ",zero_one,4," in pbb("table", path, "--best", "--format", "csv").out
     assert_refused(pbb("certify", "s"), "is a sweep")
