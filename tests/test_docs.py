@@ -120,7 +120,7 @@ def test_guide_your_own_objective(follow, pbb, in_process):
     for words in (r"\begin{tabular}", "custom", "quad", "(unverified)", "Lowest", "no certificate"):
         assert words in table
     assert ablation.count(r"\begin{table}") == 1 and "over 2 seeds" in ablation and r"\textbf" in ablation
-    assert "dataset.set_aside=450 dataset.set_aside_hash=h8a97fa3c5a" in tuned
+    assert "dataset.set_aside=450 dataset.set_aside_hash=hc5a9cac7eb" in tuned
     if HAS_LATEX:
         assert_compiles(table + ablation)
     for key in ("objective.kl_penalty", "prior.fraction"):

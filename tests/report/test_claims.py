@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 from safetensors.torch import load_file
-from support import blobs, customers, flat, save_table
+from support import TINY, blobs, customers, flat, save_table
 from torch import nn
 
 from pbb_cli import api
@@ -67,3 +67,17 @@ def test_training_again_does_not_clear_weights_that_were_fitted_to_the_bound_set
 def test_certifying_again_is_called_another_try_even_if_the_source_has_no_certificate(pbb, train, data):
     folder = train(*data, "certify.enabled=false")["folder"]
     assert "another try" in pbb("certify", folder).err
+
+
+def test_v12_a_capped_limit_is_never_shown_without_its_cap(pbb):
+    data = save_table(
+        "t.csv",
+        pd.DataFrame(
+            {"x": [number % 5 for number in range(100)], "y": [number % 7 for number in range(100)]}
+        ),
+    )
+    settings = ["dataset.regression=true", "dataset.target=y", "certify.cap=2", "hydra.run.dir=capped"]
+    assert pbb("train", *TINY, *data, *settings).status == 0
+    for form in ("text", "tex", "csv"):
+        table = pbb("table", "capped", "--columns=certificate_absolute_error", f"--format={form}").out
+        assert "An error larger than 2 counts as 2." in flat(table) and "96.5" in table

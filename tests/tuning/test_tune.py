@@ -7,14 +7,20 @@ import statistics
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from support import TINY, assert_refused, blobs, flat, read_result, save_arrays, succeed
+from support import TINY, assert_refused, blobs, flat, read_result, save_arrays, save_table, succeed
 
 from pbb_cli import pipeline
 from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.cli import tune as tune_command
+from pbb_cli.config.compose import plan
 from pbb_cli.config.space import Interval, read_space
 from pbb_cli.data.split import shuffled_rows
+from pbb_cli.loading import load_split
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import CPU
 from pbb_cli.store.tuning_folder import Trial
 from pbb_cli.tuning import search
 from pbb_cli.tuning.sampler import next_point
@@ -164,7 +170,9 @@ def test_v2_a_search_does_not_go_on_with_other_data_or_other_config_files(
     stop_after(1)
     assert tune(*arguments).status == 130
     original, path = preset.read_text(), Path("blobs.npz").rename("moved.npz")
-    save_arrays("blobs.npz", *blobs(401))
+    x, y = blobs(400)
+    x[shuffled_rows(400, 0, "split")[-1]] += 1
+    save_arrays("blobs.npz", x, y)
     assert_refused(tune(*arguments), "data has changed")
     preset.write_text(original.replace("seed: 1", "seed: 2"))
     assert_refused(pbb("resume", "tuned", f"dataset.path={path}"), "give seed another value")
@@ -193,6 +201,24 @@ def test_v9_a_resumed_search_cannot_shorten_the_list_of_priors_that_it_pays_for(
     for values in ("0.3", "interval(0.3,0.5)"):
         preset.write_text(text % values)
         assert_refused(pbb("resume", "tuned"), "searched values")
+
+
+@pytest.mark.parametrize("kind", ["table", "arrays"])
+def test_v2_the_hash_names_the_rows_that_are_set_aside_and_no_others(kind):
+    def hash_of(x, *overrides):
+        labels = np.arange(200) // 100
+        if kind == "arrays":
+            data = save_arrays("data.npz", x, labels)
+        else:
+            data = save_table("data.csv", pd.DataFrame(x, columns=list("abcdef")).assign(y=labels))
+        config = plan([*data, "dataset.set_aside=60", *overrides]).jobs[0].config
+        return load_split(config, CPU, Progress()).set_aside_hash
+
+    x = blobs(200)[0]
+    original = hash_of(x)
+    assert hash_of(np.concatenate([x[:100][::-1], x[100:]])) != original  # sorted anew within a class
+    x[shuffled_rows(200, 0, "split")[60:]] += 1
+    assert hash_of(x, "prior.fraction=0.8") == original
 
 
 def test_a_stored_search_runs_no_code(pbb, tune, data, stop_after):

@@ -51,6 +51,9 @@ class Source(Protocol):
 
     def train_sha256(self) -> str: ...
 
+    def rows_sha256(self, rows: NDArray[Any]) -> str:
+        """Of what these training rows hold, and of nothing else."""
+
     def encode(
         self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: DataSchema | None
     ) -> Encoded:

@@ -128,7 +128,7 @@ def split_dataset(
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
         test_order = _shuffle(dataset.test, config.split_seed, "test", config.test_limit)
         raw_test = dataset.test.take(test_order.rows)
-    set_aside_hash = _name_set_aside(raw, order, config)
+    set_aside_hash = _name_set_aside(dataset, order, config)
     classes, target = _task(dataset, config, raw.labels[:cut], like)
     labels = raw.labels if target else encode(raw.labels, classes)
     unlisted = [] if target else _warn_of_unlisted(labels, raw)
@@ -243,13 +243,18 @@ def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: floa
     return size
 
 
-def _name_set_aside(shuffled: RawExamples, order: _Order, config: DatasetConfig) -> str:
-    """By their places in the data and their labels, which no setting of the model changes.
+def _name_set_aside(dataset: Dataset, order: _Order, config: DatasetConfig) -> str:
+    """By their places in the data and what they hold, which no setting of the model changes.
 
     It starts with a letter, so that Hydra never takes it for a number.
     """
-    rows = slice(order.rows_in(config.set_aside))
-    identity = f"{order.rows[rows].tolist()} {shuffled.labels[rows].tolist()}"
+    rows = order.rows[: order.rows_in(config.set_aside)]
+    examples, content = dataset.train.take(rows), ""
+    if len(rows):
+        content = (
+            dataset.source.rows_sha256(examples.inputs) if dataset.source else hash_arrays(examples.inputs)
+        )
+    identity = f"{rows.tolist()} {examples.labels.tolist()} {content}"
     name = f"h{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
     if config.set_aside_hash not in (None, name):
         raise InputError(

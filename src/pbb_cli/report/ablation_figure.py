@@ -24,13 +24,15 @@ from pbb_cli.report.measures import (
     Measure,
     metric_columns,
 )
-from pbb_cli.report.notes import MEAN_IS_A_SUMMARY
+from pbb_cli.report.notes import MEAN_IS_A_SUMMARY, UNCERTIFIED, confidences, definitions
+from pbb_cli.report.terminal import wrapped
 from pbb_cli.store.collection import Run
 
 _ACROSS = 3
 _MOST_TICKS = 7
 _MOST_LEGEND_LINES = 10  # that fit in the place of a plot. A longer legend goes under the plots.
 _WIDE_LABEL = 150
+_FOOTER_WIDTH = 180
 _MARKERS = "osD^vP<>Xh"
 _PARTS_ADD_UP = (
     "A certificate is the sum of the empirical risk on the bound set, the Monte Carlo slack of measuring that risk, "
@@ -59,12 +61,26 @@ def draw_ablation(ablation: Ablation) -> Picture:
         spaces = figure.subfigures(len(drawn), 1, squeeze=False, height_ratios=heights)
         for (space,), panel in zip(spaces, drawn, strict=True):
             _draw_panel(space, panel, ablation)
+        figure.supxlabel(
+            _footer([run for panel in drawn for run in panel.runs]), x=0.01, ha="left", fontsize=7
+        )
         files = files_of(figure)
     caption = _caption(ablation, drawn)
     if len(panels) > len(drawn):
         caption += f" Only the first {len(drawn)} of {len(panels)} sets of plots are drawn."
     name = re.sub(r"[^\w.]", "-", ablation.key)
     return Picture(f"against-{name}", f"Against {ablation.key}", caption, files)
+
+
+def _footer(runs: Sequence[Run]) -> str:
+    """The figure's file may be used apart from the report, and must not lose its conditions then (V12)."""
+    if not (confidence := confidences(runs)):
+        return UNCERTIFIED
+    warned = " and warnings" if any(run.result.warnings for run in runs) else ""
+    holds = f"Each run's certificate holds on its own with {confidence} confidence."
+    return wrapped(
+        " ".join([holds, *definitions(runs), f"See the report's assumptions{warned}."]), _FOOTER_WIDTH
+    )
 
 
 def _has_means(panel: Panel) -> bool:

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from pbb_cli.report.claims import TUNING
+from pbb_cli.report.claims import TUNING, defined
 from pbb_cli.report.columns import Columns
 from pbb_cli.report.layout import Layout
-from pbb_cli.report.measures import KL_ADDS, MONTE_CARLO_SLACK, TEST_CROSS_ENTROPIES
+from pbb_cli.report.measures import HOLDOUT, KL_ADDS, MONTE_CARLO_SLACK, TEST_CROSS_ENTROPIES
 from pbb_cli.report.numbers import confidence_percent
 from pbb_cli.report.other_bounds import NOTE
 from pbb_cli.store.collection import Run
@@ -21,14 +22,30 @@ def confidences(runs: Sequence[Run]) -> str:
     return " or ".join(map(confidence_percent, sorted(values)))
 
 
+def predictor_of(runs: Sequence[Run]) -> str:
+    predictors = {run.result.main_certificate.predictor for run in runs if run.result.certificate}
+    return "the stochastic predictor" if predictors == {"stochastic"} else "its predictor"
+
+
+def definitions(runs: Sequence[Run]) -> list[str]:
+    """Such as a cap or the positive class, without which a limit would be misread. Each run has its own threshold."""
+    scorings = [(run.result.scoring, run.result) for run in runs if run.result.scoring]
+    texts = [
+        text for scoring, result in scorings for text in defined([], replace(scoring, threshold=None), result)
+    ]
+    if any(scoring.threshold is not None for scoring, _ in scorings):
+        texts.append("A limit holds only at its run's threshold.")
+    return list(dict.fromkeys(texts))
+
+
 def legend(runs: Sequence[Run]) -> str:
     if not (confidence := confidences(runs)):
         return UNCERTIFIED
     return (
         f"Each run's certificate holds on its own, with {confidence} "
-        "confidence, for the stochastic predictor on new data from the training source. The lowest of "
+        f"confidence, for {predictor_of(runs)} on new data from the training source. The lowest of "
         "several, or their mean, does not: use pbb table --best. Empirical is the 0-1 risk on the bound set, "
-        "and Hold-out bounds the prior's mean. Test columns are 0-1 errors of the stochastic predictor, the "
+        "and Hold-out bounds the prior's mean. Test columns are 0-1 errors of the certified predictor, the "
         "posterior mean, the ensemble and the prior's mean."
     )
 
@@ -41,6 +58,11 @@ def meaning_of_columns(columns: Columns) -> list[str]:
     if {MONTE_CARLO_SLACK, KL_ADDS} & set(columns.measures):
         sentences.append(
             "The empirical risk, the Monte Carlo slack and what the KL adds sum to the certificate."
+        )
+    if HOLDOUT in columns.measures:
+        sentences.append(
+            "The hold-out bound is a limit for another predictor, at the same confidence. Quoting the lower of it and "
+            "the certificate doubles the chance of being wrong."
         )
     if any(measure.key.startswith(("bound_", "unverified_")) for measure in columns.measures):
         sentences.append(NOTE)
@@ -58,7 +80,9 @@ def conditions(layout: Layout, introduction: Sequence[str]) -> list[str]:
 
 
 def _scope(runs: Sequence[Run]) -> list[str]:
-    sentences = []
+    sentences = definitions(runs)
+    if any(run.result.method == "recursive" for run in runs):
+        sentences.append("With method=recursive, the empirical risk and KL/n are those of the last stage.")
     if any(run.result.validation for run in runs):
         sentences.append(TUNING)
     if any(run.result.config["dataset"].get("binary") for run in runs):

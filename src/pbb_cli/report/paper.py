@@ -139,9 +139,8 @@ def _rows(layout: Layout, group: Group, columns: Columns) -> list[str]:
 def _caption(layout: Layout, columns: Columns) -> str:
     runs, sentences = layout.runs, [notes.UNCERTIFIED]
     if confidence := notes.confidences(runs):
-        predictors = {run.result.main_certificate.predictor for run in runs if run.result.certificate}
-        whose = "the stochastic predictor" if predictors == {"stochastic"} else "its predictor"
-        units = "groups" if any(run.result.data.rows for run in runs) else "examples"
+        whose = notes.predictor_of(runs)
+        units = " or ".join(sorted({"groups" if run.result.data.rows else "examples" for run in runs}))
         sentences = [
             f"Risk certificates, from a bound set of n = {_sizes(runs)} {units}. Each run's certificate holds on "
             f"its own with {confidence} confidence, for {whose} on new data from the training source."

@@ -79,11 +79,15 @@ def _flat_grid(layout: Layout, columns: Columns) -> Grid:
             *(cell for measure in columns.measures for cell in measure.cells(row.runs, extra_places=2)),
             *columns.published_cells(group, row),
             *caveat_cells([run.result for run in row.runs]),
+            notes.confidences(row.runs),
+            " ".join(
+                [*notes.definitions(row.runs), *([notes.MEAN_IS_A_SUMMARY] if len(row.runs) > 1 else [])]
+            ),
         )
         for group in layout.groups
         for row in group.rows
     )
-    header = (*columns.labels, *numbers, *columns.published.columns, *CAVEAT_COLUMNS)
+    header = (*columns.labels, *numbers, *columns.published.columns, *CAVEAT_COLUMNS, "confidence", "notes")
     return Grid(header, rows, len(columns.settings))
 
 

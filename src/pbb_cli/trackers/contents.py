@@ -74,7 +74,7 @@ def _measurements(result: Result) -> dict[str, float]:
     }
     if result.certificate:
         term = result.main_certificate.main_term
-        found |= {"bound_set/n": term.n, "certificate/kl": term.kl}
+        found |= {"bound_set/n": result.data.n_bound, "certificate/kl": term.kl}
     risks = {f"test/{predictor}": each for predictor, each in (result.test or {}).items()}
     if result.validation:
         risks |= {

@@ -225,6 +225,9 @@ class _Images:
     def train_sha256(self) -> str:
         return hash_arrays(self.train.digests)
 
+    def rows_sha256(self, rows: NDArray[Any]) -> str:
+        return hash_arrays(self.train.digests[rows])
+
     def encode(
         self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: DataSchema | None
     ) -> Encoded:

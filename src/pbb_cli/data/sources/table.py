@@ -81,6 +81,10 @@ class _Tables:
             digest.update(hashlib.sha256(cells.as_values(column)).digest())
         return digest.hexdigest()
 
+    def rows_sha256(self, rows: NDArray[Any]) -> str:
+        columns = (cells.as_values(column.take(rows)) for column in self.train.table.columns)
+        return hashlib.sha256(b"".join(hashlib.sha256(values).digest() for values in columns)).hexdigest()
+
     def encode(
         self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: DataSchema | None
     ) -> Encoded:
