@@ -39,7 +39,7 @@ gpu-check:
 
 # The 16 runs of the Fashion-MNIST study. QUICK=1 runs them on a small slice.
 reproduce: $(VENV)/.installed
-	@$(BIN)/python scripts/reproduce.py $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)
+	@$(BIN)/python -m scripts.reproduce $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)
 
 # Table 1 of Pérez-Ortiz et al., on MNIST, beside their figures. TABLE=4 and TABLE=5 need a GPU.
 TABLE = 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -92,3 +93,11 @@ def test_the_gpu_check_records_a_failed_step_and_goes_on(tmp_path, monkeypatch, 
     broken, sound = record["steps"].values()
     assert record["rehearsal"] and not record["passed"] and "objectve" in broken["output"][-1]
     assert sound["passed"] and 0 < sound["certificate"] < 0.5
+
+
+def test_make_runs_each_script_as_a_module():
+    """Run by its path, a script could not import the others."""
+    makefile = (ROOT / "Makefile").read_text()
+    modules = re.findall(r"-m scripts\.(\w+)", makefile)
+    assert "reproduce" in modules and all((ROOT / "scripts" / f"{name}.py").exists() for name in modules)
+    assert not re.search(r"scripts/\w+\.py", makefile)
