@@ -74,9 +74,8 @@ def main(arguments: Sequence[str]) -> int:
     config_dir = options.config_dir and options.config_dir.absolute()
     request = _request(typed, Path.cwd(), config_dir, allow_code=True)
     plan = request.space.plan([*request.space.arguments_at(request.space.first), *folders])
-    warn(
-        replace(plan, given=tuple(map(key_of, request.space.fixed))).warnings
-    )  # `check_space` has the others
+    fixed_keys = tuple(map(key_of, request.space.fixed))  # `check_space` has seen to the searched ones
+    warn(replace(plan, given=fixed_keys).warnings)
 
     record = Tuning(
         arguments=typed,

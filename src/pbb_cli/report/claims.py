@@ -147,17 +147,18 @@ def dropped_columns(result: Result) -> str:
 
 def caveats(results: Sequence[Result], *, pays_for_choice: bool = False) -> str:
     """All that the runs assume and warn of, as one paragraph."""
-    assumed, warned = _assumed(results, pays_for_choice), _warned(results)
+    assumed, warned = assumed_by(results, pays_for_choice=pays_for_choice), _warned(results)
     return " ".join([*(["Assumed:", *assumed] if assumed else []), *(f"Warning: {text}" for text in warned)])
 
 
 def caveat_cells(results: Sequence[Result], *, pays_for_choice: bool = False) -> tuple[str, ...]:
     """Under `CAVEAT_COLUMNS`, since a CSV file has no room for a note."""
     hashes = [predictor_sha256(result) for result in results]
-    return " ".join(hashes), " ".join(_warned(results)), " ".join(_assumed(results, pays_for_choice))
+    assumed = assumed_by(results, pays_for_choice=pays_for_choice)
+    return " ".join(hashes), " ".join(_warned(results)), " ".join(assumed)
 
 
-def _assumed(results: Sequence[Result], pays_for_choice: bool) -> list[str]:
+def assumed_by(results: Sequence[Result], *, pays_for_choice: bool = False) -> list[str]:
     texts = dict.fromkeys(text for result in results if result.certificate for text in result.assumptions)
     return [text for text in texts if not (pays_for_choice and text == NOT_PICKED)]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pbb_cli.report.claims import TUNING, defined
+from pbb_cli.report.claims import TUNING, assumed_by, defined
 from pbb_cli.report.columns import Columns
 from pbb_cli.report.layout import Layout
 from pbb_cli.report.measures import HOLDOUT, KL_ADDS, MONTE_CARLO_SLACK, TEST_CROSS_ENTROPIES
@@ -73,8 +73,7 @@ def conditions(layout: Layout, introduction: Sequence[str]) -> list[str]:
     """Paragraphs. The first continues `introduction`, and each warning has one of its own."""
     runs = layout.runs
     sentences = [*introduction, *_scope(runs)]
-    assumed = dict.fromkeys(text for run in runs if run.result.certificate for text in run.result.assumptions)
-    if assumed:
+    if assumed := assumed_by([run.result for run in runs]):
         sentences += ["Assumed:", *assumed]
     return list(filter(None, [" ".join(sentences), *_settings_of_groups(layout), *_warnings(layout)]))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pbb_cli.report import measures, notes, terminal
-from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells
+from pbb_cli.report.claims import CAVEAT_COLUMNS, WIDTH, caveat_cells
 from pbb_cli.report.columns import Columns, choose
 from pbb_cli.report.grid import Grid, as_csv, as_markdown, as_text, markdown_text
 from pbb_cli.report.latex import as_tabular, table_float
@@ -15,7 +15,6 @@ from pbb_cli.report.published import Published
 from pbb_cli.store.collection import Run
 
 FORMS = ("text", "md", "csv", "tex")
-_NOTE_WIDTH = 80
 # What a narrow terminal does without, in the order in which it gives them up.
 _DISPENSABLE = (
     measures.TEST_ENSEMBLE,
@@ -109,7 +108,7 @@ def with_notes(tables: Sequence[Grid], paragraphs: Sequence[str], form: str, wid
     if form == "md":
         return "\n\n".join([*map(as_markdown, tables), *map(markdown_text, paragraphs)])
     texts = [terminal.fitted(table, width) if width else as_text(table) for table in tables]
-    note_width = min(width or _NOTE_WIDTH, _NOTE_WIDTH)
+    note_width = min(width or WIDTH, WIDTH)
     return "\n\n".join([*texts, *(terminal.wrapped(text, note_width) for text in paragraphs)])
 
 

@@ -15,7 +15,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.settings.check_metrics import check_metrics
 from pbb_cli.settings.keys import all_keys, keys_of
 from pbb_cli.settings.own import GROUPS, SECTIONS, settings_class
-from pbb_cli.settings.schema import Config, PriorConfig
+from pbb_cli.settings.schema import WHEREABOUTS, Config, PriorConfig
 
 T = TypeVar("T")
 
@@ -41,6 +41,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
+
+
+def without_whereabouts(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that say what a run is, by their dotted keys."""
+    return {key: value for key, value in flatten(settings).items() if key not in WHEREABOUTS}
 
 
 def to_plain(config: Config) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Checkpoints, State
-from pbb_cli.settings.schema import WHEREABOUTS
-from pbb_cli.settings.validate import flatten
+from pbb_cli.settings.validate import without_whereabouts
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tensors import read_state, write_state
 
@@ -59,7 +58,5 @@ def checkpoints_of(
     folder: RunFolder, split_sha256: str, environment: Mapping[str, str | int] | None = None
 ) -> FolderCheckpoints:
     """Their key is of the settings as they were stored, so a setting that is added later leaves it alone."""
-    settings = {
-        key: value for key, value in flatten(folder.read_settings()).items() if key not in WHEREABOUTS
-    }
+    settings = without_whereabouts(folder.read_settings())
     return FolderCheckpoints(folder.checkpoints, fingerprint(settings, split_sha256), environment)

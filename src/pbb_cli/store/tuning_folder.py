@@ -8,8 +8,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import WHEREABOUTS
-from pbb_cli.settings.validate import flatten
+from pbb_cli.settings.validate import flatten, without_whereabouts
 from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import claim
 from pbb_cli.store.run_folder import RunFolder
@@ -55,8 +54,8 @@ class Tuning:
     def require_own_config(self, config: dict[str, Any]) -> None:
         """Keys that a later version has added do not count."""
         now = flatten(config)
-        for key, value in flatten(self.config).items():
-            if key not in WHEREABOUTS and now.get(key) != value:
+        for key, value in without_whereabouts(self.config).items():
+            if now.get(key) != value:
                 raise InputError(
                     f"The config files now give {key} another value than when the search began. Put them back, or "
                     "search again in a new folder."

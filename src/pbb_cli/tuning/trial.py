@@ -15,8 +15,8 @@ from pbb_cli.pipeline import Recheck, environment_for, run_method
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import seed_sequence
 from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.schema import WHEREABOUTS, Config
-from pbb_cli.settings.validate import flatten, to_plain
+from pbb_cli.settings.schema import Config
+from pbb_cli.settings.validate import to_plain, without_whereabouts
 from pbb_cli.store.checkpoints import checkpoints_of, fingerprint
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.run_folder import RunFolder
@@ -42,8 +42,7 @@ class Bench:
         independent of those that made them the winner (V7).
         """
         settings = to_plain(config)
-        identity = {key: value for key, value in flatten(settings).items() if key not in WHEREABOUTS}
-        folder = RunFolder(self.scratch / fingerprint(identity)[:16])
+        folder = RunFolder(self.scratch / fingerprint(without_whereabouts(settings))[:16])
         folder.path.mkdir(parents=True, exist_ok=True)
         folder.write_config(settings)
         environment = environment_for(config, self.device)
