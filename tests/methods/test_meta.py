@@ -1,6 +1,8 @@
 """Task families, meta-learning, lifelong learning and priors from earlier runs."""
 
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,10 +13,12 @@ from support import (
     assert_refused,
     blobs,
     customers,
+    flat,
     same_tensors,
     save_arrays,
     save_table,
     stored_tensors,
+    succeed,
 )
 
 from pbb_cli.bounds.meta import FORMS, environment_term, meta_bound, task_term, transfer_term
@@ -224,6 +228,18 @@ def test_v4_source_tasks_of_an_unknown_environment_never_count_in_n(pbb, train, 
     assert train(*data, *LIFELONG, "method.alpha=0.5")["certificate"]["zero_one"]["terms"][0]["n"] == targets
     assert_refused(pbb("train", *data, "method=gibbs"), "source tasks in n")
     assert_refused(pbb("train", *data[:3], "dataset.sources=[task0]", *LIFELONG), "which is no task")
+
+
+@pytest.mark.parametrize("sources", [0, 10])
+def test_v12_with_source_tasks_every_table_and_page_names_the_target_environment(pbb, train, sources):
+    tasks = ["dataset.tasks=30", "dataset.task_size=10", f"dataset.source_tasks={sources}"]
+    folder = train(*LINEAR, *LIFELONG, *tasks)["folder"]
+    texts = [succeed(pbb, "table", folder, f"--format={form}").out for form in ("text", "md", "tex")]
+    texts.append(json.loads(succeed(pbb, "table", folder, "--best", "--format=json").out)["statement"])
+    succeed(pbb, "report", folder, "--out=page.html")
+    for text in (*texts, Path("page.html").read_text()):
+        assert ("target environment" in flat(text)) == bool(sources)
+        assert "from the same source" not in flat(text) or not sources
 
 
 def test_a_meta_learnt_prior_tightens_a_new_tasks_certificate(pbb, train):

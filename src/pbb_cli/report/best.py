@@ -8,7 +8,14 @@ from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delta
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.report.claims import CAVEAT_COLUMNS, caveat_cells, caveats, defined, new_data, predictor_named
+from pbb_cli.report.claims import (
+    CAVEAT_COLUMNS,
+    caveat_cells,
+    caveats,
+    defined,
+    new_data_and_source,
+    predictor_named,
+)
 from pbb_cli.report.grid import Grid, markdown_text, printable
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_notes
@@ -114,7 +121,7 @@ def _note(best: Best) -> str:
     rule = "".join(f"{text} " for text in defined([], result.scoring, result)) if result.scoring else ""
     return (
         f"With {confidence_percent(best.confidence)} confidence, this run's {predictor} has a {loss} risk of at "
-        f"most {rounded_up(best.certificate.value)} on {new_data(result)} from the same source. {rule}"
+        f"most {rounded_up(best.certificate.value)} on {new_data_and_source(result)}. {rule}"
         f"{predictor_named(result)} δ and δ′ were divided by the {best.candidates} runs launched. "
         "That is valid if those are all the runs that you tried, their number was fixed beforehand, and "
         f"{free_to_choose} was chosen after seeing a certificate. {caveats([result], pays_for_choice=True)}"

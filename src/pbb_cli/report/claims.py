@@ -48,6 +48,17 @@ def new_data(result: Result) -> str:
     return data if result.data.rows is None else f"{data} (as a mean over new groups)"
 
 
+def has_source_tasks(result: Result) -> bool:
+    """Such a run also learns from another environment, of which its certificate says nothing."""
+    return any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
+
+
+def new_data_and_source(result: Result) -> str:
+    return (
+        f"{new_data(result)} from the {'target environment' if has_source_tasks(result) else 'same source'}"
+    )
+
+
 def subject(certificate: Certificate) -> str:
     """Whose error it limits."""
     if certificate.predictor == "stochastic":
@@ -80,8 +91,8 @@ def metrics_claim(who: str, guarantees: Sequence[Guarantee], scoring: Scoring, r
     if proved := phrases(guarantees, scoring):
         sentences.insert(
             0,
-            f"With {confidence_percent(scoring.confidence)} confidence, {who} {joined(proved)}, on {new_data(result)} "
-            "from the same source, if its assumptions hold.",
+            f"With {confidence_percent(scoring.confidence)} confidence, {who} {joined(proved)}, on "
+            f"{new_data_and_source(result)}, if its assumptions hold.",
         )
     return " ".join(sentences)
 
@@ -91,11 +102,9 @@ def run_claim(result: Result) -> str:
         claim = metrics_claim(subject(result.main_certificate), result.guarantees, result.scoring, result)
         return f"{claim} {predictor_named(result)}"
     certificate = result.error_certificate
-    has_source_tasks = any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
-    data = f"{new_data(result)} from the {'target environment' if has_source_tasks else 'same source'}"
     return (
         f"With {confidence_percent(certificate.confidence)} confidence, {subject(certificate)} has an error rate of "
-        f"at most {percent_up(certificate.value)} on {data}, if the assumptions below hold. "
+        f"at most {percent_up(certificate.value)} on {new_data_and_source(result)}, if the assumptions below hold. "
         f"{named('its weights', result.weights_sha256)}"
     )
 
@@ -107,7 +116,7 @@ def export_claim(
         return metrics_claim("this fixed model", guarantees_of(metrics, scoring), scoring, result)
     return (
         f"With {confidence_percent(limit.confidence)} confidence, this fixed network has an error rate of at most "
-        f"{percent_up(limit.value)} on {new_data(result)} from the same source, if its assumptions hold."
+        f"{percent_up(limit.value)} on {new_data_and_source(result)}, if its assumptions hold."
     )
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pbb_cli.report.claims import TUNING, assumed_by, defined
+from pbb_cli.report.claims import TUNING, assumed_by, defined, has_source_tasks
 from pbb_cli.report.columns import Columns
 from pbb_cli.report.layout import Layout
 from pbb_cli.report.measures import HOLDOUT, KL_ADDS, MONTE_CARLO_SLACK, TEST_CROSS_ENTROPIES
@@ -89,6 +89,10 @@ def _scope(runs: Sequence[Run]) -> list[str]:
     if any(run.result.data.rows for run in runs):
         sentences.append(
             "With dataset.group, a figure is a mean over groups, and the groups must be independent."
+        )
+    if any(has_source_tasks(run.result) for run in runs):
+        sentences.append(
+            "With tasks from another environment, a figure is about the target environment alone."
         )
     if any(run.result.scoring for run in runs):
         sentences.append(

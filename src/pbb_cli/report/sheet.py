@@ -9,7 +9,15 @@ from pbb_cli.data.schema import DataSchema, Kind
 from pbb_cli.errors import InputError, hydra_quoted
 from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.losses.scoring import Scoring
-from pbb_cli.report.claims import defined, dropped_columns, errors_and_n, left_out, named, new_data
+from pbb_cli.report.claims import (
+    defined,
+    dropped_columns,
+    errors_and_n,
+    has_source_tasks,
+    left_out,
+    named,
+    new_data,
+)
 from pbb_cli.report.classes import ClassNames, class_names_of, class_title, class_titles
 from pbb_cli.report.grid import Grid, as_html
 from pbb_cli.report.metrics import joined, metrics_table, phrases, test_column
@@ -189,8 +197,9 @@ def _meaning(scoring: Scoring, result: Result) -> str:
         if scoring.metrics == ("error",)
         else "The claim is about how it does"
     )
+    source = "the target environment of" if has_source_tasks(result) else "the same source as"
     return (
-        f"{start} on {new_data(result)} from the same source as {_source(result)}, with "
+        f"{start} on {new_data(result)} from {source} {_source(result)}, with "
         f"{confidence} confidence: a method like this makes a true claim for at least {confidence} of the data sets "
         "that could have been collected. It is a mathematical bound, and it holds if the assumptions below do."
     )
