@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -66,6 +67,11 @@ class Parser(argparse.ArgumentParser):
             help="device, and dataset.path or dataset.root if the data has moved",
         )
         self.add_allow_code()
+
+
+def help_entry(text: str) -> str:
+    """One item of a list in a command's help."""
+    return textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
 
 
 class _HandOver(Exception):

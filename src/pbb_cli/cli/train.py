@@ -1,11 +1,10 @@
 """Train a model, certify it, and write a run folder."""
 
 import argparse
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser
+from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser, help_entry
 from pbb_cli.cli.console import showing_progress, warn
 from pbb_cli.cli.requirements import add_require_and_json, as_overrides
 from pbb_cli.config import compose, explain, show
@@ -27,16 +26,12 @@ _INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "search
 
 def _overview() -> str:
     groups = "\n".join(
-        _wrapped(f"{group}: {', '.join(options)}") for group, options in compose.groups().items()
+        help_entry(f"{group}: {', '.join(options)}") for group, options in compose.groups().items()
     )
-    keys = _wrapped(", ".join(dict.fromkeys(key.name for key in all_keys() if key.field.name != "name")))
+    keys = help_entry(", ".join(dict.fromkeys(key.name for key in all_keys() if key.field.name != "name")))
     return (
         f"config groups:\n{groups}\n\nsettings (`pbb train --help KEY` explains one):\n{keys}\n\n{_EXAMPLES}"
     )
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _explained(key: Key) -> str:
@@ -45,7 +40,7 @@ def _explained(key: Key) -> str:
         lines.append(f"Values: {key.allowed}")
     if key.options:
         lines.append(f"For: {key.name.partition('.')[0]}={', '.join(key.options)}")
-    return "\n".join([key.name.removesuffix(".name"), *map(_wrapped, lines)])
+    return "\n".join([key.name.removesuffix(".name"), *map(help_entry, lines)])
 
 
 def _parser() -> Parser:

@@ -2,13 +2,12 @@
 
 import importlib.util
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.arguments import Parser, help_entry
 from pbb_cli.cli.console import logging_to, showing_progress, warn
 from pbb_cli.cli.job import complete_and_print, interrupted
 from pbb_cli.cli.requirements import add_require_and_json, as_overrides
@@ -42,11 +41,8 @@ example:
 
 
 def _epilog() -> str:
-    lines = ["settings of the search:"]
-    for key in _KEYS:
-        text = f"{spell(key.name, key.field.default)}: {key.meaning}"
-        lines.append(textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="    "))
-    return "\n".join([*lines, "", _EXAMPLES])
+    entries = [help_entry(f"{spell(key.name, key.field.default)}: {key.meaning}") for key in _KEYS]
+    return "\n".join(["settings of the search:", *entries, "", _EXAMPLES])
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pbb_cli.config.amend import amend
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import WHEREABOUTS, Config
-from pbb_cli.settings.validate import flatten, to_plain, validate
+from pbb_cli.settings.validate import flatten, to_plain, validate, without_whereabouts
 from pbb_cli.store.collection import finished_run, is_export
 from pbb_cli.store.export_folder import Export, ExportFolder
 from pbb_cli.store.moved_data import file_name, follow
@@ -48,8 +48,8 @@ class StoredRun:
 
     def changed_settings(self) -> Iterator[str]:
         launched = flatten(asdict(self.folder.read_launched_config()))
-        for key, value in flatten(asdict(self.folder.read_config())).items():
-            if key not in WHEREABOUTS and value != launched.get(key):
+        for key, value in without_whereabouts(asdict(self.folder.read_config())).items():
+            if value != launched.get(key):
                 yield f"The result has {key}={value}, but the run was launched with {launched.get(key)}."
 
 

@@ -1,11 +1,8 @@
 """The text that ends a run or an export: its one claim with the conditions, and then the figures behind it."""
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
-
-from rich.cells import cell_len, chop_cells
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after
 from pbb_cli.losses import LOSSES
@@ -22,16 +19,15 @@ from pbb_cli.report.claims import (
     run_claim,
 )
 from pbb_cli.report.classes import class_names_of, class_title
-from pbb_cli.report.grid import Grid, as_text, printable
+from pbb_cli.report.grid import Grid
 from pbb_cli.report.metrics import metrics_table, other_text, test_column
 from pbb_cli.report.numbers import confidence_percent, figure, rounded_up
-from pbb_cli.report.terminal import fitted
+from pbb_cli.report.terminal import fitted_by_wrapping_names
 from pbb_cli.settings.metrics import METRICS
 from pbb_cli.store.export_folder import Export, as_certificate
 from pbb_cli.store.result import MODEL, Result, Risks, class_key
 
 _CLASS_COLUMNS = ("Class", "n", "Empirical error", "Certificate")
-_NARROWEST_COLUMN = 12
 _PREDICTOR_TITLES = {
     "stochastic": "stochastic",
     "mean": "posterior mean",
@@ -81,18 +77,7 @@ def _title(result: Result) -> str:
 
 
 def _fitted(grid: Grid) -> str:
-    """A long name in the first column goes on over several lines, which usually keeps the table in one piece."""
-    text = as_text(grid)
-    if (excess := max(map(cell_len, text.splitlines())) - WIDTH) <= 0:
-        return text
-    width = max(_NARROWEST_COLUMN, max(cell_len(printable(row[0])) for row in grid.rows) - excess)
-    rows = []
-    for name, *cells in grid.rows:
-        lines = textwrap.wrap(printable(name), width, subsequent_indent="  ", break_on_hyphens=False)
-        # Some scripts take two columns for a character, which `textwrap` does not know.
-        first, *rest = [piece for line in lines for piece in chop_cells(line, width)] or [""]
-        rows += [(first, *cells), *((line, *[""] * len(cells)) for line in rest)]
-    return fitted(replace(grid, rows=tuple(rows)), WIDTH)
+    return fitted_by_wrapping_names(grid, WIDTH)
 
 
 def _metrics_tables(result: Result, scoring: Scoring) -> list[Grid]:

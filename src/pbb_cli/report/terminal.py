@@ -11,6 +11,7 @@ from rich.cells import cell_len, chop_cells
 from pbb_cli.report.grid import Grid, as_text, printable
 
 _ROW_NUMBER = 6  # the room that is kept for one
+_NARROWEST_COLUMN = 12
 
 
 def wrapped(text: str, width: int) -> str:
@@ -41,6 +42,21 @@ def fitted(grid: Grid, width: int) -> str:
     pieces = [whole] if whole else [_narrowed(piece, width) for piece in _pieces(grid, width)]
     body = "\n\n".join(as_text(replace(piece, title="")) for piece in pieces)
     return f"{wrapped(grid.title, width)}\n{body}" if grid.title else body
+
+
+def fitted_by_wrapping_names(grid: Grid, width: int) -> str:
+    """A long name in the first column goes on over several lines, which usually keeps the table in one piece."""
+    text = as_text(grid)
+    if (excess := max(map(cell_len, text.splitlines())) - width) <= 0:
+        return text
+    room = max(_NARROWEST_COLUMN, max(cell_len(printable(row[0])) for row in grid.rows) - excess)
+    rows = []
+    for name, *cells in grid.rows:
+        lines = textwrap.wrap(printable(name), room, subsequent_indent="  ", break_on_hyphens=False)
+        # Some scripts take two columns for a character, which `textwrap` does not know.
+        first, *rest = [piece for line in lines for piece in chop_cells(line, room)] or [""]
+        rows += [(first, *cells), *((line, *[""] * len(cells)) for line in rest)]
+    return fitted(replace(grid, rows=tuple(rows)), width)
 
 
 def _width(grid: Grid) -> int:

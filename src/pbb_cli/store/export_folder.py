@@ -106,6 +106,9 @@ class Export:
         )
 
 
+_EXPORT = TypeAdapter(Export)
+
+
 class ExportFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -116,7 +119,7 @@ class ExportFolder:
         return (self.path / MANIFEST).exists()
 
     def read(self) -> Export:
-        return read_document(self.path / MANIFEST, TypeAdapter(Export))
+        return read_document(self.path / MANIFEST, _EXPORT)
 
     def changed_files(self, hashes: dict[str, str]) -> Iterator[str]:
         for name, digest in hashes.items():
