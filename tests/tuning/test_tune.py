@@ -221,6 +221,25 @@ def test_v2_the_hash_names_the_rows_that_are_set_aside_and_no_others(kind):
     assert hash_of(x, "prior.fraction=0.8") == original
 
 
+def test_a_finished_search_says_nothing_of_data_that_has_changed(pbb, tune, data):
+    search = [*data, "prior.lr=0.01,0.03", "tune.trials=1"]
+    assert tune(*search).status == 0
+    succeed(pbb, "export", "tuned")
+    x, y = blobs(400)
+    for inputs, labels in ((x, (y + 1) % 3), (x[:300], y[:300]), (x[:203], y[:203])):
+        save_arrays("blobs.npz", inputs, labels)
+        assert_refused(tune(*search), "not empty")
+        for folder in ("tuned", "tuned/export"):
+            verdict = pbb("verify", folder, "--json")
+            assert verdict.status == 1 and "it was altered" in json.loads(verdict.out)["failures"][0]
+
+
+def test_v10_a_search_does_not_vouch_for_what_was_set_aside_before_it(tune, data):
+    outcome = tune(*data, "dataset.set_aside=100", "prior.lr=0.01,0.03", "tune.trials=1")
+    assert "The 200 examples that are set aside are those that tuning saw" in flat(outcome.out)
+    assert "set_aside_hash" not in read_record("tuned")["command"]
+
+
 def test_a_stored_search_runs_no_code(pbb, tune, data, stop_after):
     Path("mine.py").write_text("open('ran', 'w').close()\ndef f(risk, kl, n, delta): return risk")
     stop_after(0)

@@ -79,7 +79,7 @@ def main(arguments: Sequence[str]) -> int:
         config_dir=config_dir and str(config_dir),
         config=to_plain(plan.jobs[0].config),
     )
-    if plan.folder and _holds_this_search(folder := TuningFolder(plan.folder), record):
+    if plan.folder and _holds_this_unfinished_search(folder := TuningFolder(plan.folder), record):
         return _complete(folder, request, as_json=options.json)
     return _complete(TuningFolder.create(record, plan.folder), request, is_new=True, as_json=options.json)
 
@@ -112,8 +112,11 @@ def _request(typed: Sequence[str], directory: Path, config_dir: Path | None, *, 
     return _Request(space, settings, allow_code)
 
 
-def _holds_this_search(folder: TuningFolder, record: Tuning) -> bool:
-    return folder.exists and folder.read().arguments == record.arguments
+def _holds_this_unfinished_search(folder: TuningFolder, record: Tuning) -> bool:
+    """A finished one reads no data, so it would pass off its certificate as one of data that has since changed."""
+    if not folder.exists or RunFolder(folder.path).finished:
+        return False
+    return folder.read().arguments == record.arguments
 
 
 def _complete(

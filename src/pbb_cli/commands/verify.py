@@ -19,6 +19,7 @@ from pbb_cli.commands.training_data import TrainingData, reread
 from pbb_cli.commands.verdict import Verdict
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.profiling import measure_profile
+from pbb_cli.data.split import SetAsideError
 from pbb_cli.errors import InputError, PbbError, RunError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.pipeline import Recheck, run_method
@@ -116,6 +117,11 @@ def _check_sources(
         data = reread(run, device, progress)
     except RunError as error:
         verdict.failures.append(str(error))
+        return None
+    except SetAsideError:
+        verdict.failures.append(
+            "The data does not fit what the run set aside for tuning: it was altered, or it is another file."
+        )
         return None
     if not verdict.check(
         "The training data and its split have their recorded hashes and sizes.", data.changes

@@ -24,6 +24,10 @@ from pbb_cli.settings.schema import DatasetConfig
 _FEWEST_RESERVED = 20
 
 
+class SetAsideError(InputError):
+    """The data and the settings cannot keep the examples that tuning saw out of the bound set."""
+
+
 @dataclass(frozen=True)
 class Split:
     train: Examples  # the prior set followed by the bound set; the posterior may train on both
@@ -257,7 +261,7 @@ def _name_set_aside(dataset: Dataset, order: _Order, config: DatasetConfig) -> s
     identity = f"{rows.tolist()} {examples.labels.tolist()} {content}"
     name = f"h{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
     if config.set_aside_hash not in (None, name):
-        raise InputError(
+        raise SetAsideError(
             "The examples that dataset.set_aside keeps out of the bound set are not those that tuning saw. Use the "
             "data, the task, dataset.split_seed and dataset.set_aside of the search, or tune again."
         )
@@ -267,12 +271,12 @@ def _name_set_aside(dataset: Dataset, order: _Order, config: DatasetConfig) -> s
 def _check_room_to_set_aside(units: int, count: int, noun: str, fraction: float | None, key: str) -> None:
     """What tuning has seen must stay out of the bound set (V2). A learnt prior's share is not raised in silence."""
     if count - units < MIN_EXAMPLES:
-        raise InputError(
+        raise SetAsideError(
             f"dataset.set_aside={units} leaves too few of the {count:,} {noun} for the bound set, which needs "
             f"{MIN_EXAMPLES}. Use all the data that the settings were tuned with."
         )
     if fraction is not None:
-        raise InputError(
+        raise SetAsideError(
             f"{key}={fraction} would put some of the {units:,} {noun} of dataset.set_aside into the bound set. "
             f"Raise it to {math.ceil(1000 * units / count) / 1000}, or tune again with this share."
         )

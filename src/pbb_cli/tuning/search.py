@@ -145,7 +145,9 @@ class Search:
             )
         config = self._config_at(winner.settings)
         owed: dict[str, int | str] = {**self._terms.owed_by(config)}
-        if isinstance(self._terms, SetAside):
+        # A hash would vouch for examples that were set aside before the search, which stay an assumption (V10).
+        was_unchecked = config.dataset.set_aside > 0 and config.dataset.set_aside_hash is None
+        if isinstance(self._terms, SetAside) and not was_unchecked:
             dataset = replace(config.dataset, set_aside=int(owed["dataset.set_aside"]), set_aside_hash=None)
             with quietly():
                 split = load_split(replace(config, dataset=dataset), CPU, self._progress)
