@@ -248,3 +248,21 @@ def test_one_run_gets_a_page_in_plain_words_on_which_text_stays_text(pbb, train,
         and "<script>" not in sheet
         and "<b>.csv" not in sheet
     )
+
+
+@pytest.mark.parametrize("names", [["model.onnx"], ["model.safetensors", "predict.py"], ["export.json"]])
+def test_an_export_never_overwrites_a_users_own_model(pbb, shop, names):
+    Path("theirs").mkdir()
+    for name in names:
+        Path("theirs", name).write_text("mine")
+    assert_refused(pbb("export", shop["folder"], "--out=theirs"), "holds other files")
+    assert {file.name: file.read_text() for file in Path("theirs").iterdir()} == dict.fromkeys(names, "mine")
+
+
+def test_v12_verify_names_the_graph_only_if_it_has_checked_it(pbb, shop, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    assert pbb("export", shop["folder"], "--onnx", "--out=out").status == 0
+    hashes = json.loads(Path("out/export.json").read_text())["files"]
+    assert json.loads(pbb("verify", "out", "--json").out)["sha256"] == hashes["model.onnx"]
+    monkeypatch.setattr("pbb_cli.commands.onnx_file.has_extra", lambda: False)
+    assert json.loads(pbb("verify", "out", "--json").out)["sha256"] == hashes["model.safetensors"]

@@ -50,6 +50,7 @@ def main(arguments: Sequence[str]) -> int:
     if isinstance(stored, StoredExport):
         result = stored.run.result if stored.run else None
         outcome = Outcome.of_export(options.run, stored.record, result, options.require)
+        outcome = replace(outcome, sha256=stored.record.files[_file_checked(verdict)])
     else:
         outcome = Outcome.of_run(options.run, stored.result, options.require)
     if options.json:
@@ -79,9 +80,14 @@ def _as_json(outcome: Outcome, verdict: Verdict) -> dict[str, Any]:
     }
 
 
+def _file_checked(verdict: Verdict) -> str:
+    """Of an export. Its graph is named only if that was shown to be the certified network (V12)."""
+    return GRAPH if verdict.covers_graph else TENSORS
+
+
 def _closing(stored: StoredRun | StoredExport, verdict: Verdict) -> str:
     if isinstance(stored, StoredExport):
-        record, file = stored.record, GRAPH if verdict.covers_graph else TENSORS
+        record, file = stored.record, _file_checked(verdict)
         closing = f"{_checks_out(record, stored.run.result if stored.run else None)} {named(file, record.files[file])}"
     else:
         result = stored.result

@@ -41,16 +41,7 @@ from pbb_cli.runtime.environment import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.store.documents import write_document
-from pbb_cli.store.export_folder import (
-    EXAMPLES,
-    GRAPH,
-    MANIFEST,
-    PAGE,
-    SCRIPT,
-    TENSORS,
-    Export,
-    ExportFolder,
-)
+from pbb_cli.store.export_folder import EXAMPLES, GRAPH, MANIFEST, PAGE, SCRIPT, TENSORS, Export, ExportFolder
 from pbb_cli.store.result import HOLDOUT, Holdout, class_key
 from pbb_cli.store.run_folder import RESULT
 from pbb_cli.store.weights_file import noise_seed, read_weights_file
@@ -220,6 +211,7 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
     copies = {folder.run.weights: run.folder.weights.read_bytes()}
     if run.needs_its_test_file():
         copies[folder.run.fingerprints] = run.folder.fingerprints.read_bytes()  # `reread` needs them
+    folder.run.path.mkdir(parents=True, exist_ok=True)  # which marks the folder as an export's
     # An earlier export's claim must not outlive its network.
     for stale in (*(folder.path / name for name in (MANIFEST, PAGE, GRAPH)), *folder.files_of_run()):
         stale.unlink(missing_ok=True)
@@ -228,9 +220,8 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
     for path, content in (
         {folder.path / name: content for name, content in contents.items()} | copies
     ).items():
-        path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
-    # An export is sent to others, who have no use for its author's paths.
+    # An export is sent to others, who have no use for the paths of its author's data.
     config = without_folders(run.result.config)
     config["dataset"] = config["dataset"] | {"root": None}
     folder.run.write_config(config)

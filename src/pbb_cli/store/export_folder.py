@@ -149,16 +149,26 @@ class ExportFolder:
         return found
 
     def require_free(self) -> None:
-        """Nothing but an earlier export may be overwritten. Its network is the first file that it wrote."""
+        """Nothing but an earlier export may be overwritten. A user's own model may have the same file names."""
         if not self.path.exists():
             return
-        own = {self.path / name for name in (MANIFEST, TENSORS, GRAPH)}
-        if (self.path / TENSORS).exists():
-            own |= {self.path / name for name in (PAGE, SCRIPT, EXAMPLES)}
+        own = set()
+        if self._was_begun():
+            own = {self.path / name for name in (MANIFEST, TENSORS, GRAPH, PAGE, SCRIPT, EXAMPLES)}
             own |= {self.run.path, *self.files_of_run()}
         entries = (entry for entry in self.path.rglob("*") if not entry.match(PARTIAL_FILES))
         if not self.path.is_dir() or any(entry not in own for entry in entries):
             raise InputError(f"{self.path} holds other files. Choose another --out.")
+
+    def _was_begun(self) -> bool:
+        """An export makes `run/` before it writes any file. One of format 1 has only its record to show."""
+        if self.run.path.is_dir():
+            return True
+        try:
+            self.read()
+        except InputError:
+            return False
+        return True
 
     def files_of_run(self) -> tuple[Path, ...]:
         return self.run.path / RESULT, self.run.path / CONFIG, self.run.weights, self.run.fingerprints
