@@ -34,7 +34,7 @@ def main() -> None:
     options = parser.parse_args()
 
     machine = _worker("machine", options.device)
-    device, has_bfloat16 = machine.pop("device_name"), machine["bfloat16"]
+    device = machine.pop("device_name")
     cases: dict[str, Any] = {}
     for architecture in options.architectures:
         for distribution in options.distributions:
@@ -48,7 +48,9 @@ def main() -> None:
 
     installed = all(importlib.util.find_spec(name) for name in ("hydra", "pydantic", "safetensors"))
     whole = commands.measure(device) if installed and not (options.quick or options.no_commands) else None
-    against = versions.measure(options.against, has_bfloat16=has_bfloat16) if options.against else None
+    against = None
+    if options.against:  # those runs are on the CPU, whatever the device
+        against = versions.measure(options.against, has_bfloat16=_worker("machine", "cpu")["bfloat16"])
     results = {
         "machine": machine,
         "draws": 500 if options.quick else 150_000,

@@ -29,3 +29,11 @@ def test_a_given_module_is_left_alone_and_is_needed_again(pbb):
     assert api.load("moved", module=module).verify(full=True).passed
     np.save("x.npy", blobs(3)[0])
     assert_refused(pbb("predict", "moved", "x.npy"), "api.load")
+
+
+def test_a_refused_run_leaves_its_folder_free():
+    with pytest.raises(api.InputError, match="absent"):
+        api.train(BRIEF | {"dataset": "table", "dataset.path": "absent.csv"}, folder="run")
+    with pytest.raises(api.InputError, match="need images"):
+        api.train_on(*blobs(200), BRIEF | {"prior.flip": True}, folder="run")
+    assert api.train_on(*blobs(200), BRIEF, folder="run").certificate < 1

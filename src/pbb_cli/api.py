@@ -164,17 +164,23 @@ class ExportedModel:
 
     def __str__(self) -> str:
         run = self._stored.run
-        return summarise_export(self.record, run.result if run else None)
+        return self.record.flaw or summarise_export(self.record, run.result if run else None)
+
+    def _require_sound(self) -> None:
+        if self.record.flaw:
+            raise RunError(self.record.flaw)
 
     @property
     def certificate(self) -> float | None:
         """The limit on this fixed network's error rate, unless it lists other metrics in its place."""
+        self._require_sound()
         if not self.record.scoring:
             return self.record.certificate.value
         return self.record.metrics[ZERO_ONE.name].value if ZERO_ONE.name in self.record.metrics else None
 
     @property
     def limits(self) -> dict[str, float | None]:
+        self._require_sound()
         return Outcome.of_export(self.folder, self.record, None).limits
 
     def check(self, path: StrPath) -> Check:
@@ -236,7 +242,7 @@ def train_on(
     path = _keep_data_in(launched, "data.npz")
     labels = inputs.as_array(y)
     np.savez(path, x=inputs.as_array(x), y=labels.astype(str) if labels.dtype == object else labels)
-    return _finish(launched, module)
+    return _finish(launched, module, own_data=path)
 
 
 def assess(
@@ -295,12 +301,7 @@ def assess(
     config = assessment.plan(Path(TABLE), ["dataset.missing=['nan']", "dataset.header=true"]).jobs[0].config
     launched = RunFolder.create(config, None if folder is None else Path(folder).absolute())
     table.to_parquet(path := _keep_data_in(launched, TABLE), index=False)
-    try:
-        return _finish(launched, None)
-    except InputError:
-        path.unlink()
-        launched.discard()
-        raise
+    return _finish(launched, None, own_data=path)
 
 
 def _keep_data_in(folder: RunFolder, name: str) -> Path:
@@ -322,9 +323,17 @@ def _launch(settings: Settings | None, folder: StrPath | None) -> RunFolder:
     )
 
 
-def _finish(folder: RunFolder, module: nn.Module | None) -> Run:
-    with locked(folder.path), _giving(module):
-        execute(folder, Progress())
+def _finish(folder: RunFolder, module: nn.Module | None, *, own_data: Path | None = None) -> Run:
+    """A run that is refused before it has done any work leaves its folder free, and without `own_data`."""
+    try:
+        with locked(folder.path), _giving(module):
+            execute(folder, Progress())
+    except InputError:
+        if not folder.checkpoints.exists():
+            if own_data:
+                own_data.unlink()
+            folder.discard()
+        raise
     return load(folder.path, module=module, allow_code=True)
 
 

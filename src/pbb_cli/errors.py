@@ -3,7 +3,10 @@
 import errno
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 
 # Text that Hydra reads as itself. It would take other words for a number, a truth value or null.
 _BARE = re.compile(r"(?!(?:null|true|false|inf|nan)\Z)[a-z_/][\w./-]*", re.ASCII | re.IGNORECASE)
@@ -27,6 +30,15 @@ class RunError(PbbError):
 
 class ModelError(RunError):
     """A user's model raised an exception."""
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Puts the name of a file before any refusal of what it holds."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot use {path}: {error}") from None
 
 
 def as_pbb_error(error: BaseException) -> PbbError | None:

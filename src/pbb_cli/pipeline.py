@@ -292,7 +292,7 @@ def certify_fitted(
 
 
 def _announce(config: Config, data: DataSummary, split: Split, device: torch.device) -> None:
-    noun = "examples" if data.rows is None else "groups"
+    noun = data.noun
     if config.method.TAKES_PREDICTIONS:
         log.info("%d %s to certify the model on", data.n_bound, noun)
     elif config.method.HAS_BOUND:

@@ -293,3 +293,10 @@ def test_a_job_under_slurm_survives_the_warning_of_preemption(tmp_path, monkeypa
     (tmp_path / "0").mkdir()
     launch._Task(tmp_path, threads=None)(SimpleNamespace(job_number=0))
     assert [file.name for file in (tmp_path / "0").iterdir()] == ["result.json"]
+
+
+def test_a_sweep_with_a_damaged_result_does_not_pass(pbb, data, tmp_path, in_process):
+    assert pbb("train", "-m", *TINY, *data, "seed=0,1", "hydra.sweep.dir=s").status == 0
+    (tmp_path / "s" / "1" / "result.json").write_text("{")
+    outcome = pbb("resume", "s")
+    assert outcome.status == 1 and "Job 1 is left out" in outcome.err

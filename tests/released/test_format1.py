@@ -14,6 +14,8 @@ import torch
 from safetensors.torch import load_file
 from support import ROOT, assert_refused, read_result, save_arrays, succeed
 
+from pbb_cli import api
+
 RELEASED = ROOT / "tests" / "released"
 PREDICTIONS = json.loads((RELEASED / "47cb102" / "predictions.json").read_text())
 RUNS = list(PREDICTIONS)
@@ -180,6 +182,11 @@ def test_the_two_false_certificates_of_the_release_no_longer_check_out(pbb):
     assert_refused(pbb("report", "false/noise/export"), "the same noise", status=1)
     outcome = pbb("predict", "false/noise/export", "second.npz", "--allow-code")
     assert "the same noise" in outcome.err and "(not certified)" in outcome.out
+    flawed = api.load_export("false/noise/export", allow_code=True)
+    assert "the same noise" in str(flawed) and "confidence" not in str(flawed)
+    for name in ("certificate", "limits"):
+        with pytest.raises(api.RunError, match="the same noise"):
+            getattr(flawed, name)
     assert "`pbb verify` checks" in pbb("predict", "backprop", "shop.csv").err
 
 

@@ -6,6 +6,7 @@ import re
 import shlex
 from html import unescape
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 from safetensors.torch import load_file
@@ -13,6 +14,7 @@ from support import TINY, blobs, customers, flat, save_table
 from torch import nn
 
 from pbb_cli import api
+from pbb_cli.report.measures import Measure
 
 
 def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditions(pbb, train, tmp_path):
@@ -81,3 +83,13 @@ def test_v12_a_capped_limit_is_never_shown_without_its_cap(pbb):
     for form in ("text", "tex", "csv"):
         table = pbb("table", "capped", "--columns=certificate_absolute_error", f"--format={form}").out
         assert "An error larger than 2 counts as 2." in flat(table) and "96.5" in table
+
+
+def test_v12_a_table_neither_rounds_nor_averages_a_threshold(pbb):
+    Path("p.csv").write_text("y,score\n" + "1,1\n0,0\n" * 40)
+    command = ["assess", "p.csv", "--label=y", "--score=score", "--threshold=0.9999996", "--out=a"]
+    assert pbb(*command).status == 0
+    for form in ("text", "md", "tex", "csv"):
+        assert "0.9999996" in pbb("table", "a", f"--format={form}").out
+    runs = [SimpleNamespace(result=value) for value in (0.25, 0.5, 0.25)]
+    assert Measure("threshold", "", float, defines_claim=True).cells(runs) == ("0.25, 0.5", "")

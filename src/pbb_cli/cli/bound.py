@@ -65,7 +65,8 @@ def main(arguments: Sequence[str]) -> int:
     found = compare(facts, [name for name in names if name in BOUNDS])
     own = [name for name in names if name not in BOUNDS]
     if "kl" not in constants and (own or not found.values or (options.plot and options.against == "kl")):
-        raise InputError("That needs --kl. For a predictor that never saw the examples, give --fixed.")
+        other_way = "" if options.fixed else " For a predictor that never saw the examples, give --fixed."
+        raise InputError(f"That needs --kl.{other_way}")
     values = found.values | {
         f"{name} (unverified)": own_bound(name, "--bounds")(facts.q, facts["kl"], facts.n, facts.delta)
         for name in own

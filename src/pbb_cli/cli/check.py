@@ -19,12 +19,10 @@ from pbb_cli.report.claims import conditions, paragraph
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.metrics import limit_text, measured_text
 from pbb_cli.report.numbers import confidence_percent
-from pbb_cli.settings.tables import LAYOUT_KEYS
+from pbb_cli.settings.tables import CHECK_KEYS
 
 if TYPE_CHECKING:
     from pbb_cli.commands.check import Check, Finding
-
-_READING = tuple(f"dataset.{key}" for key in (*LAYOUT_KEYS, "missing"))
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -43,9 +41,11 @@ def main(arguments: Sequence[str]) -> int:
 
     from pbb_cli.commands.check import check  # torch takes seconds to import
 
-    with showing_progress() as progress, advising_only(_READING):
+    with showing_progress() as progress, advising_only(CHECK_KEYS):
         found = check(stored, options.file, options.overrides, progress)
-    found = replace(found, warnings=tuple(without_other_settings(text, _READING) for text in found.warnings))
+    found = replace(
+        found, warnings=tuple(without_other_settings(text, CHECK_KEYS) for text in found.warnings)
+    )
     if options.json:
         print_json(_as_json(found))
     else:

@@ -57,10 +57,9 @@ def _keys_taken_by(command: str) -> tuple[str, ...]:
     if command in _TAKE_EVERY_KEY:
         return ("",)
     if command in ("predict", "check"):
-        from pbb_cli.settings.tables import LAYOUT_KEYS
+        from pbb_cli.settings.tables import CHECK_KEYS, PREDICT_KEYS
 
-        other = "device" if command == "predict" else "dataset.missing"
-        return (other, *(f"dataset.{key}" for key in LAYOUT_KEYS))
+        return ("device", *PREDICT_KEYS) if command == "predict" else CHECK_KEYS
     return _KEYS.get(command, WHEREABOUTS)
 
 

@@ -33,6 +33,7 @@ _THREADS_PER_JOB = 4  # a small network gains little from more
 # What Hydra's defaults would do: start one job on every core, each using every core, and kill it in an hour.
 _SUBMITIT = {"timeout_min": 24 * 60}
 _SLURM = _SUBMITIT | {"cpus_per_task": _THREADS_PER_JOB, "max_num_timeout": 20}
+_PLUGINS_DEFAULTS = {"timeout_min": 60, "cpus_per_task": None, "max_num_timeout": 0}
 
 
 def _cores() -> int:
@@ -207,7 +208,7 @@ class Launcher:
         """Replaces the defaults that do not suit us, and returns the threads for each job."""
         defaults = {"submitit_slurm": _SLURM, "submitit_local": _SUBMITIT}.get(self.name, {})
         for key, value in defaults.items():
-            if f"hydra.launcher.{key}" not in self._given and settings[key] in (None, 0, 60):
+            if f"hydra.launcher.{key}" not in self._given and settings[key] == _PLUGINS_DEFAULTS[key]:
                 settings[key] = value
         if self.name == "joblib":
             if "hydra.launcher.n_jobs" not in self._given and settings.n_jobs < 0:

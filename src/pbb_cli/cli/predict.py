@@ -18,7 +18,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.report.claims import conditions, paragraph, run_claim
 from pbb_cli.report.summary import summarise_export
 from pbb_cli.runtime.atomic import atomic_file
-from pbb_cli.settings.tables import LAYOUT_KEYS, PredictConfig
+from pbb_cli.settings.tables import PREDICT_KEYS, PredictConfig
 from pbb_cli.settings.validate import check_device, parse
 from pbb_cli.store.collection import is_export
 from pbb_cli.store.export_folder import DEFAULT_NAME
@@ -26,8 +26,6 @@ from pbb_cli.store.result import MODEL
 
 if TYPE_CHECKING:
     from pbb_cli.commands.predict import Predictions
-
-_READING = tuple(f"dataset.{key}" for key in LAYOUT_KEYS)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -41,7 +39,9 @@ def main(arguments: Sequence[str]) -> int:
         metavar="INPUT",
         help="a table, .npy or .npz, an image, or a folder or list of images",
     )
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"device, {', '.join(_READING)}")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help=f"device, {', '.join(PREDICT_KEYS)}"
+    )
     parser.add_argument("--out", type=Path, metavar="FILE", help="standard output by default")
     parser.add_argument(
         "--predictor",
@@ -66,7 +66,7 @@ def main(arguments: Sequence[str]) -> int:
     from pbb_cli.runtime.devices import resolve_device
 
     usual = PredictConfig(device=stored.config.device, dataset=input_settings(stored.config.dataset))
-    config = parse(PredictConfig, amend(asdict(usual), options.overrides, allowed=("device", *_READING)))
+    config = parse(PredictConfig, amend(asdict(usual), options.overrides, allowed=("device", *PREDICT_KEYS)))
     check_device(config.device)
     with showing_progress() as progress:
         if isinstance(stored, StoredExport):
@@ -74,7 +74,7 @@ def main(arguments: Sequence[str]) -> int:
         else:
             fitted = open_fitted(stored, resolve_device(config.device))
             deployed = deploy_run(stored, fitted, options.predictor, seed=options.seed)
-        with advising_only(_READING):
+        with advising_only(PREDICT_KEYS):
             examples = read_examples(options.input, deployed.schema, config.dataset)
             predictions = predict(deployed, examples, progress)
     if out:

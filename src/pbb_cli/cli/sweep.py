@@ -152,10 +152,12 @@ def _conclude(
     sweep: SweepFolder, jobs: Sequence[tuple[SweepJob, RunFolder]], resume: str, *, as_json: bool
 ) -> int:
     unfinished = [(job, folder) for job, folder in jobs if not folder.finished]
-    runs = collect([sweep.path]).runs
+    collection = collect([sweep.path])
+    runs = collection.runs
+    damaged = [each for each in collection.skipped if RunFolder(each.path).finished]
     table = render(runs, "text", width=shutil.get_terminal_size().columns) if runs else ""
     outcomes = [Outcome.of_run(run.folder.path, run.result) for run in runs]
-    passed = not unfinished and all(outcome.passed for outcome in outcomes)
+    passed = not (unfinished or damaged) and all(outcome.passed for outcome in outcomes)
     if as_json:
         print_json(
             {"folder": str(sweep.path), "passed": passed, "runs": [each.as_json() for each in outcomes]}
@@ -165,6 +167,8 @@ def _conclude(
     for outcome in outcomes:
         if unmet := outcome.unmet():
             print(f"Job {outcome.folder.name}: {' '.join(unmet)}", file=sys.stderr)
+    for each in damaged:
+        print(f"Job {each.path.name} is left out: {printable(each.reason)}", file=sys.stderr)
     if unfinished:
         print(
             f"\n{len(unfinished)} of {len(jobs)} jobs did not finish. To try them again: {resume}",

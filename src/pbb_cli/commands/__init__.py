@@ -1,1 +1,1 @@
-"""What can be done with a finished run: predict, export and verify. None of it changes the run."""
+"""The work behind `predict`, `export`, `verify`, `check` and `assess`. None of it changes a finished run."""

@@ -86,9 +86,13 @@ def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:
     )
 
 
+def ties_allowed(n: int) -> int:
+    """Another processor may break one near tie the other way. In a small set, one error is too much to forgive."""
+    return 1 if n > 1000 else 0
+
+
 def _leeway(term: Term) -> float:
-    """Another processor may break a near tie the other way."""
-    return 1e-6 + (term.n > 1000) / term.n
+    return 1e-6 + ties_allowed(term.n) / term.n
 
 
 def understatement(term: Term, fresh: Term) -> str | None:

@@ -15,6 +15,7 @@ from pbb_cli import __version__
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.certify.claims import Function
 from pbb_cli.commands import comparison, onnx_file
+from pbb_cli.commands.comparison import ties_allowed
 from pbb_cli.commands.export import describe, fixed_network, labels_of, script, tensors_of
 from pbb_cli.commands.made_up import inputs_of
 from pbb_cli.commands.predict import fill, open_fitted
@@ -194,14 +195,14 @@ def _kinds_of_layers(record: Export) -> list[tuple[str, str]]:
 def _understated(whose: str, found: Limit, due: Limit) -> Iterator[str]:
     errors, n = errors_and_n(due)
     least = as_certificate(due)
-    if n > 1000 and least.bound != "betting":  # another processor may break one near tie the other way
-        term = replace(least.main_term, empirical=max(0.0, errors - 1) / n)
+    if (ties := ties_allowed(n)) and least.bound != "betting":
+        term = replace(least.main_term, empirical=max(0.0, errors - ties) / n)
         least = recompute(replace(least, terms=(term,)), delta=least.delta, delta_mc=0.0)
     if not (
         found.value >= least.value - 1e-6 and math.isclose(found.confidence, due.confidence, rel_tol=1e-12)
     ):
         yield f"The export claims {found.value:.6g} at {found.confidence:g}{whose}, but the run gives {due.value:.6g}."
-    elif errors_and_n(found)[1] != n or errors_and_n(found)[0] < errors - (n > 1000) - 1e-6:
+    elif errors_and_n(found)[1] != n or errors_and_n(found)[0] < errors - ties - 1e-6:
         yield f"The export counts other errors or examples{whose} than the data gives."
 
 

@@ -19,11 +19,10 @@ from pbb_cli.data.sources.images import listed_files
 from pbb_cli.data.table.cells import as_text, codes
 from pbb_cli.data.table.features import holding_any, inputs_for
 from pbb_cli.data.table.files import read_table
-from pbb_cli.data.table.labelled import blaming
 from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.records import from_arrow
 from pbb_cli.data.table.table import Table
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, blaming
 from pbb_cli.settings.schema import DatasetConfig
 from pbb_cli.settings.tables import LAYOUT_KEYS, InputSettings
 

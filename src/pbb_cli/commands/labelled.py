@@ -19,13 +19,13 @@ from pbb_cli.data.labels import define_task, encode
 from pbb_cli.data.schema import UNLISTED, DataSchema, TableSchema
 from pbb_cli.data.sources.predictions import read_predictions
 from pbb_cli.data.table.features import inputs_for
-from pbb_cli.data.table.labelled import blaming, read_training_table
+from pbb_cli.data.table.labelled import read_training_table
 from pbb_cli.data.table.targets import spelt_as
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.own import settings_class
 from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.tables import LAYOUT_KEYS, PredictConfig, TableSettings
+from pbb_cli.settings.tables import CHECK_KEYS, PredictConfig, TableSettings
 from pbb_cli.settings.validate import parse
 
 
@@ -115,9 +115,8 @@ def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, ove
     if not (schema.table or trained_on.HOLDS_PREDICTIONS):
         name = "arrays" if path.suffix.lower() == ".npz" or len(schema.input_shape) != 3 else "images"
     usual = asdict(PredictConfig(device="cpu", dataset=input_settings(trained_on)))
-    keys = (*LAYOUT_KEYS, "missing")
-    allowed = [f"dataset.{key}" for key in keys]
-    layout = vars(parse(PredictConfig, amend(usual, overrides, allowed=allowed)).dataset)
+    keys = [key.removeprefix("dataset.") for key in CHECK_KEYS]
+    layout = vars(parse(PredictConfig, amend(usual, overrides, allowed=CHECK_KEYS)).dataset)
     values = vars(trained_on) | {key: layout[key] for key in keys}
     values |= {"name": name, "path": str(path), "test_path": None, "reading": "format2"}
     if not (trained_on.binary or schema.target or trained_on.HOLDS_PREDICTIONS):

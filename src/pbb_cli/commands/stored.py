@@ -72,7 +72,7 @@ def open_run(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> 
     require_consent([folder.read_settings()], path, allowed=allow_code)
     dataset = config.dataset
     dataset = replace(dataset, path=follow(dataset.path, path), test_path=follow(dataset.test_path, path))
-    # The root then holds only decoded images, and those of a folder's author are not to be trusted.
+    # With a path, the root is only a cache of decoded images, and another person's cache is not trusted.
     if dataset.path:
         dataset = replace(dataset, root=None)
     config = replace(config, device="cpu" if config.device == "cpu" else "auto", dataset=dataset)

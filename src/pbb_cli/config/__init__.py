@@ -1,1 +1,1 @@
-"""The typed configuration, and how a command line becomes one."""
+"""Composes `conf/` and a command line into settings."""

@@ -9,19 +9,18 @@ from omegaconf import DictConfig, OmegaConf
 from pbb_cli.config import overrides
 from pbb_cli.config.compose import compose, hydra_context
 from pbb_cli.errors import InputError
-from pbb_cli.settings.keys import Key, all_keys, ignored_by
+from pbb_cli.settings.keys import Key, all_keys
 from pbb_cli.settings.own import GROUPS
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.validate import flatten, to_plain, unknown_key
+from pbb_cli.settings.validate import in_effect, unknown_key
 
 
 def applying(config: Config) -> dict[str, Any]:
     """The config as JSON holds it, without the keys that have no effect on this run."""
     values: dict[str, Any] = {}
-    for key, value in flatten(to_plain(config)).items():
+    for key, value in in_effect(config).items():
         section, _, name = key.rpartition(".")
-        if not ignored_by(config, key):
-            (values.setdefault(section, {}) if section else values)[name] = value
+        (values.setdefault(section, {}) if section else values)[name] = value
     return values
 
 

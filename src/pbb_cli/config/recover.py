@@ -9,16 +9,15 @@ from omegaconf import OmegaConf
 
 from pbb_cli.config.compose import compose, hydra_context
 from pbb_cli.errors import override
-from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.own import GROUPS
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.validate import flatten, to_plain, validate
+from pbb_cli.settings.validate import flatten, in_effect, to_plain, validate
 
 
 def overrides_for(stored: Mapping[str, Any]) -> list[str]:
     """Words for a shell. Keys that had no effect are left out, and so is the device. Raises InputError if damaged."""
     config = validate(stored)
-    values = {key: value for key, value in flatten(to_plain(config)).items() if not ignored_by(config, key)}
+    values = in_effect(config)
     del values["device"]
     options = {group: values.pop(f"{group}.name") for group in GROUPS if f"{group}.name" in values}
     words = [override(group, option) for group, option in options.items()]

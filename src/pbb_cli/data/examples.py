@@ -34,6 +34,11 @@ class Examples:
         """The number of units."""
         return len(self if self.groups is None else self.groups)
 
+    @property
+    def noun(self) -> str:
+        """What its units are called."""
+        return "examples" if self.groups is None else "groups"
+
     def take(self, rows: Tensor | slice) -> "Examples":
         """A batch, on the device. It knows nothing of groups."""
         weights = None if self.weights is None else self.weights[rows]

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import shutil
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.image_files import decode
 from pbb_cli.errors import RunError
+from pbb_cli.runtime.atomic import atomic_file, remove_partial_files
 from pbb_cli.runtime.monitor import Progress
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ def decoded(
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not (path.is_file() and path.stat().st_size == size):
+            remove_partial_files(folder, of=path)
             if shutil.disk_usage(folder).free < size:
                 raise RunError(
                     f"The decoded images need {size / 2**30:.1f} GiB in {folder}. Free some space, lower "
@@ -52,13 +55,14 @@ def decoded(
 def _write(
     files: Sequence[Path], read: Callable[[Path], NDArray[Any]], path: Path, progress: Progress
 ) -> None:
-    partial = path.with_suffix(".part")
-    try:
-        with partial.open("wb") as out, ThreadPoolExecutor() as pool, progress.task("images") as show:
-            for start in range(0, len(files), _IMAGES_PER_BATCH):
-                show(start / len(files))
-                for pixels in pool.map(read, files[start : start + _IMAGES_PER_BATCH]):
-                    out.write(pixels.tobytes())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    # Each thread silences Pillow's warnings, and may restore another thread's filters. These are restored last.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        atomic_file(path) as out,
+        ThreadPoolExecutor() as pool,
+        progress.task("images") as show,
+    ):
+        for start in range(0, len(files), _IMAGES_PER_BATCH):
+            show(start / len(files))
+            for pixels in pool.map(read, files[start : start + _IMAGES_PER_BATCH]):
+                out.write(pixels.tobytes())

@@ -13,6 +13,7 @@ from pbb_cli.data.split import Split
 from pbb_cli.methods.shared.stochastic import NetworkMethod
 from pbb_cli.networks.posterior import Fit, fit_posterior, make_objective
 from pbb_cli.networks.stochastic.model import Model
+from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution
@@ -29,8 +30,11 @@ class Settings(MethodConfig):
 @final
 class Backprop(NetworkMethod):
     def grid_price(self, model: Model) -> float:
+        return self._price(model.network)
+
+    def _price(self, network: Network) -> float:
         """Each of `prior.choices` has an equal share of δ, which its grid of scales divides again (V9)."""
-        return math.log(self.context.config.prior.choices) + super().grid_price(model)
+        return math.log(self.context.config.prior.choices) + self.scales_price(network)
 
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:
         config = self.context.config
@@ -42,8 +46,7 @@ class Backprop(NetworkMethod):
         else:
             examples = prefix.training_features(split)
         grid = PER_TENSOR if config.prior.scale_grid else None
-        price = math.log(config.prior.choices) + (grid.even_price(prefix.tail) if grid else 0.0)
-        objective = make_objective(config, n=examples.n, grid_price=price)
+        objective = make_objective(config, n=examples.n, grid_price=self._price(prefix.tail))
         return fit_posterior(self.context, prefix.tail, prior, examples, objective, grid=grid)
 
 

@@ -8,9 +8,7 @@ import math
 from typing import final
 
 from pbb_cli.data.split import Split
-from pbb_cli.methods.shared.stochastic import (
-    NetworkMethod,
-)
+from pbb_cli.methods.shared.stochastic import NetworkMethod
 from pbb_cli.networks.point_estimate import sgd_plan, train_ordinarily
 from pbb_cli.networks.posterior import Fit, Start, fit_posterior, make_objective
 from pbb_cli.networks.stochastic.model import Model

@@ -3,7 +3,6 @@
 It has test errors and no certificate. It is the baseline that a table of certificates is read against.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import final
@@ -23,7 +22,7 @@ from pbb_cli.networks.posterior import posterior_plan
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.training.class_weights import check_class_weights
-from pbb_cli.networks.training.initialise import initial_weights
+from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
 from pbb_cli.settings.schema import ARITHMETIC_KEYS, Config, MethodConfig
 from pbb_cli.settings.section import setting
 from pbb_cli.store.context import RunContext
@@ -90,7 +89,7 @@ class Erm(Method[Untrained]):
     def fit(self, prior: Untrained, split: Split) -> Artifact:
         config, network = self.context.config, prior.network
         prefix = FrozenPrefix(network, self.context)
-        start = initial_weights(network, config.seed, gain=math.sqrt(2))
+        start = initial_weights(network, config.seed, gain=HE_GAIN)
         examples = prefix.training_features(split)
         prefix.tail.module.train()
         weights, history = train_ordinarily(

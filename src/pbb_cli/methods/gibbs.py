@@ -17,15 +17,8 @@ from pbb_cli.data.schema import UNLISTED
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Description
-from pbb_cli.methods.shared.vectors import (
-    VectorMethod,
-    VectorModel,
-    VectorPrior,
-    kl_from_uniform,
-)
-from pbb_cli.settings.schema import (
-    VectorMethodConfig,
-)
+from pbb_cli.methods.shared.vectors import VectorMethod, VectorModel, VectorPrior, kl_from_uniform
+from pbb_cli.settings.schema import VectorMethodConfig
 from pbb_cli.settings.section import setting
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation

@@ -15,9 +15,7 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.methods.shared.stochastic import (
-    NetworkMethod,
-)
+from pbb_cli.methods.shared.stochastic import NetworkMethod
 from pbb_cli.networks.point_estimate import sgd_plan, train_ordinarily
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.stochastic.model import Model

@@ -1,5 +1,6 @@
 """The prior. Everything here is handed the prior set and nothing else (V2)."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -34,6 +35,8 @@ from pbb_cli.runtime.monitor import State
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.checkpoints import fingerprint
 from pbb_cli.store.context import RunContext
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,11 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
         raise InputError(
             "train.basis=all needs a prior with one scale for each layer, and prior=from_run has one for each weight. "
             "Use train.basis=weights."
+        )
+    if config.train.basis == "principal" and config.prior.IS_INHERITED:
+        log.warning(
+            "Warning: train.basis=principal trains as if the layer's prior had one scale, and prior=from_run has one "
+            "for each weight. The certificate is valid, but train.basis=weights may give a lower one."
         )
     check_class_weights(config.train.class_weights, schema.classes)
 

@@ -1,1 +1,1 @@
-"""Tables and plots, made from stored results alone. Nothing here imports torch."""
+"""Tables and pages from stored results, which need no torch, and the wording of a run's assumptions and warnings."""

@@ -6,7 +6,7 @@ from pbb_cli.settings.schema import Config
 
 
 def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
-    units = "examples" if split.train.groups is None else "groups"
+    units = split.train.noun
     independence = f"The training {units} are independent draws from the source on which the model is used."
     if split.bound_set.origins is not None:
         independence = (

@@ -9,9 +9,9 @@ from pbb_cli.report.differences import NAMED_BY, describe, short_key
 from pbb_cli.report.layout import Group, Layout, Row
 from pbb_cli.report.measures import (
     CERTIFICATE,
-    COLUMNS,
     KL_ADDS,
     MONTE_CARLO_SLACK,
+    OTHER_COLUMNS,
     TEST_CROSS_ENTROPIES,
     Measure,
     metric_columns,
@@ -61,7 +61,7 @@ def choose(
 ) -> Columns:
     """The settings that name a row are always there, and so are `more` and `published`."""
     settings = [*NAMED_BY, *layout.differing] if form == "csv" else ["objective", *layout.columns]
-    measures = [CERTIFICATE, *metric_columns(layout.runs), *more, *COLUMNS[1:]]
+    measures = [CERTIFICATE, *metric_columns(layout.runs), *more, *OTHER_COLUMNS]
     asked_for = (*map(short_key, picked), *(measure.key for measure in more))
     if not picked:
         measures += {"csv": _ON_REQUEST, "tex": TEST_CROSS_ENTROPIES}.get(form, ())

@@ -22,6 +22,7 @@ class Measure:
     places: int = 4
     is_lower_limit: bool = False  # which must be rounded down
     is_amount: bool = False  # in the user's own units, so `places` counts its significant digits
+    defines_claim: bool = False  # as a threshold does, so it is neither rounded nor averaged
 
     def values(self, runs: Sequence[Run]) -> list[float]:
         return [value for run in runs if (value := self.read(run.result)) is not None]
@@ -34,6 +35,8 @@ class Measure:
         values, places = self.values(runs), self.places + extra_places
         if not values:
             return "", ""
+        if self.defines_claim:
+            return ", ".join(repr(value).removesuffix(".0") for value in dict.fromkeys(values)), ""
         mean = statistics.mean(values)
         deviation = f"{statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
         if self.is_amount:
@@ -115,8 +118,7 @@ MONTE_CARLO_SLACK = Measure("monte_carlo_slack", "MC slack", _gap(EMPIRICAL, EMP
 KL_ADDS = Measure("kl_adds", "KL adds", _gap(EMPIRICAL_UPPER, CERTIFICATE))
 PARTS = {"Empirical risk": EMPIRICAL, "Monte Carlo slack": MONTE_CARLO_SLACK, "What the KL adds": KL_ADDS}
 
-COLUMNS = (
-    CERTIFICATE,
+OTHER_COLUMNS = (  # after the certificates of the error rate and of any metrics
     CROSS_ENTROPY_CERTIFICATE,
     Measure(
         "unverified_zero_one",
@@ -143,7 +145,7 @@ def metric_columns(runs: Sequence[Run]) -> list[Measure]:
     columns = [_metric_column(metric, loss) for loss, metric in listed.items() if loss != ZERO_ONE.name]
     for name in ("threshold", "cap", "tolerance"):
         if any(getattr(scoring, name) is not None for scoring in scorings):
-            columns.append(Measure(name, name.capitalize(), _constant(name), is_amount=True))
+            columns.append(Measure(name, name.capitalize(), _constant(name), defines_claim=True))
     return columns
 
 

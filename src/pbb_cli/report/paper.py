@@ -140,7 +140,7 @@ def _caption(layout: Layout, columns: Columns) -> str:
     runs, sentences = layout.runs, [notes.UNCERTIFIED]
     if confidence := notes.confidences(runs):
         whose = notes.predictor_of(runs)
-        units = " or ".join(sorted({"groups" if run.result.data.rows else "examples" for run in runs}))
+        units = " or ".join(sorted({run.result.data.noun for run in runs}))
         sentences = [
             f"Risk certificates, from a bound set of n = {_sizes(runs)} {units}. Each run's certificate holds on "
             f"its own with {confidence} confidence, for {whose} on new data from the training source."

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pbb_cli.data.decoding import encoding_of
 from pbb_cli.errors import InputError
+from pbb_cli.report.differences import NAMED_BY
 
-KEYS = ("dataset", "architecture", "prior", "objective")
 _MAX_BYTES = 1 << 20
 
 
@@ -22,7 +22,7 @@ class Published:
 
 
 def read_published(path: Path | None) -> Published:
-    """A CSV file with the columns in `KEYS`. Its other columns are shown as they are written."""
+    """A CSV file with the columns in `NAMED_BY`. Its other columns are shown as they are written."""
     if path is None:
         return Published()
     if not path.is_file() or path.stat().st_size > _MAX_BYTES:
@@ -38,13 +38,13 @@ def read_published(path: Path | None) -> Published:
         except csv.Error:
             continue
         for line, header in enumerate(table):
-            if set(KEYS) <= {cell.lower() for cell in header}:
+            if set(NAMED_BY) <= {cell.lower() for cell in header}:
                 return _from_table(path, header, table[line + 1 :])
-    raise InputError(f"{path} has no header with the columns {', '.join(KEYS)}. Add one.")
+    raise InputError(f"{path} has no header with the columns {', '.join(NAMED_BY)}. Add one.")
 
 
 def _from_table(path: Path, header: list[str], table: list[list[str]]) -> Published:
-    keys = [[cell.lower() for cell in header].index(key) for key in KEYS]
+    keys = [[cell.lower() for cell in header].index(key) for key in NAMED_BY]
     shown = [index for index, cell in enumerate(header) if cell and index not in keys]
     rows: dict[tuple[str, ...], tuple[str, ...]] = {}
     for row in table:

@@ -51,17 +51,17 @@ def certificate_sheet(run: Run) -> str:
     data, scoring = result.data, result.stated_scoring
     measured = "them" if entry.main_term.n == data.n_bound else f"the last {entry.main_term.n:,} of them"
     evidence = (
-        f"The bound was computed on {data.n_bound:,} {_noun(result)}. On {measured} the model is wrong "
+        f"The bound was computed on {data.n_bound:,} {result.data.noun}. On {measured} the model is wrong "
         f"{percent(entry.main_term.empirical)} of the time."
     )
     if (error := result.test_error()) is not None:
         evidence += (
-            f" On {data.n_test:,} separate test {_noun(result)} it was wrong {percent(error)} of the time."
+            f" On {data.n_test:,} separate test {result.data.noun} it was wrong {percent(error)} of the time."
         )
     by_class = {name: limit for name in data.classes if (limit := result.certificate.get(class_key(name)))}
     table, model = "", {"Model: weights.safetensors": result.weights_sha256}
     if result.scoring:
-        evidence = f"The bound was computed on {data.n_bound:,} {_noun(result)}."
+        evidence = f"The bound was computed on {data.n_bound:,} {result.data.noun}."
         table = _metrics(result.guarantees, scoring, test_column(result))
     which = "The model draws fresh random weights for each prediction, as pbb predict does by default."
     if result.is_assessment:
@@ -126,10 +126,6 @@ def _paragraphs(*texts: str) -> str:
     return "\n".join(f"<p>{escape(text)}</p>" for text in texts if text)
 
 
-def _noun(result: Result) -> str:
-    return "examples" if result.data.rows is None else "groups"
-
-
 def _source(result: Result) -> str:
     path = result.config["dataset"].get("path")
     return PurePath(str(path)).name if path else result.data.name
@@ -143,7 +139,7 @@ def _column(schema: DataSchema | None, kind: Kind) -> str | None:
 def _scope(guarantees: Sequence[Guarantee]) -> str:
     subgroup = "a subgroup that is not listed" if guarantees[-1].subgroup is not None else "a subgroup"
     return (
-        f"The claim is about its average error. It promises nothing for one prediction, for {subgroup}, or for "
+        f"The claim is about averages over many cases. It promises nothing for one prediction, for {subgroup}, or for "
         "changed data."
     )
 
@@ -253,7 +249,7 @@ def _classes(result: Result, by_class: Mapping[str, Limit]) -> Grid:
     if counts and (rest := data.n_bound - sum(counts[name] for name in shown)) > 0.5:
         rows.append(("all other labels", rest, ""))
     width = 4 if by_class else 3
-    header = ("Class", _noun(result).capitalize(), "Share", "Wrong at most")
+    header = ("Class", result.data.noun.capitalize(), "Share", "Wrong at most")
     return Grid(
         header[:width],
         tuple((name, _count(n), percent(n / data.n_bound, 1), limit)[:width] for name, n, limit in rows),

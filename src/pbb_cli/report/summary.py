@@ -159,8 +159,9 @@ def _remarks(result: Result) -> list[str]:
     if term.monte_carlo:
         facts += f", {term.monte_carlo.draws:,} Monte Carlo draws ({term.monte_carlo.method})"
     if certificate.predictor == MODEL:
-        noun = "examples" if result.data.rows is None else "groups"
-        facts = f"The hold-out bound, on {result.data.n_bound:,} {noun} that the model has not seen"
+        facts = (
+            f"The hold-out bound, on {result.data.n_bound:,} {result.data.noun} that the model has not seen"
+        )
     remarks = [f"{facts}. The run took {figure(result.seconds['total'], 0)} s."]
     if any(each.subgroup is not None for each in result.guarantees):
         remarks.append("The subgroups' limits hold together with those of the whole, at that confidence.")

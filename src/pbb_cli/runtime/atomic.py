@@ -30,7 +30,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Those that a killed process left behind."""
-    for partial in folder.glob(PARTIAL_FILES):
+def remove_partial_files(folder: Path, *, of: Path | None = None) -> None:
+    """Those that a killed process left behind. `of` names one file, where others may be being written."""
+    for partial in folder.glob(f".{of.name}.*.part" if of else PARTIAL_FILES):
         partial.unlink(missing_ok=True)

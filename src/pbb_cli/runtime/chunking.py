@@ -1,4 +1,7 @@
-"""How many examples go through a network at once. This affects speed and memory, never the noise."""
+"""How many examples go through a network at once. This affects speed and memory, and never a prediction's noise.
+
+Training may depend on the chunks, through dropout, BatchNorm, or a loss that draws or standardises for each chunk.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar

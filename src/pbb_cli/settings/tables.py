@@ -7,6 +7,9 @@ from pbb_cli.settings.section import Section, setting
 
 # How one file was saved, as opposed to what its columns mean.
 LAYOUT_KEYS = ("header", "skip_rows", "separator", "encoding", "decimal", "dates", "sheet")
+# The settings of the data that `pbb predict` and `pbb check` take.
+PREDICT_KEYS = tuple(f"dataset.{key}" for key in LAYOUT_KEYS)
+CHECK_KEYS = (*PREDICT_KEYS, "dataset.missing")
 
 
 class TableSettings(DatasetConfig):

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from pbb_cli import components
 from pbb_cli.errors import InputError
 from pbb_cli.settings.check_metrics import check_metrics
-from pbb_cli.settings.keys import all_keys, keys_of
+from pbb_cli.settings.keys import all_keys, ignored_by, keys_of
 from pbb_cli.settings.own import GROUPS, SECTIONS, settings_class
 from pbb_cli.settings.schema import WHEREABOUTS, Config, PriorConfig
 
@@ -41,6 +41,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
+
+
+def in_effect(config: Config) -> dict[str, Any]:
+    """The settings that have an effect on the run, by their dotted keys."""
+    return {key: value for key, value in flatten(to_plain(config)).items() if not ignored_by(config, key)}
 
 
 def without_whereabouts(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class RunContext:
     device: torch.device
     monitor: Monitor = field(default_factory=Monitor)
     sweep: SweepFolder | None = None  # that the run is a job of
-    # A cache, by a hash of all that made them.
+    # A cache of the frozen prefix's outputs, by a hash of its weights and its inputs.
     features: dict[str, torch.Tensor] = field(default_factory=dict)
     environment: dict[str, str | int] = field(default_factory=dict)  # that it trains in
 

@@ -88,6 +88,11 @@ class DataSummary:
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the training data, by reason (V11)
 
     @property
+    def noun(self) -> str:
+        """What the n count."""
+        return "examples" if self.rows is None else "groups"
+
+    @property
     def error_of_guessing(self) -> float:
         """Of always guessing the commonest class, on the bound set. It needs `class_counts`."""
         return 1 - max(self.class_counts) / self.n_bound

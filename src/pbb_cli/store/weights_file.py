@@ -20,7 +20,7 @@ from pbb_cli.store.tensors import read_state, write_state
 class WeightsHeader:
     """What the weights file says of itself, under its hash."""
 
-    # The pipeline fills in the first three, which bind the weights to their run.
+    # The first three bind the weights to their run.
     split_sha256: str = ""
     form: DataSchema = field(default_factory=lambda: DataSchema((), ()))
     seed: int = -1

@@ -7,9 +7,8 @@ from pbb_cli.losses import CROSS_ENTROPY
 from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.report.summary import headline, summarise
 from pbb_cli.runtime.history import Epoch
-from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.validate import flatten, to_plain
+from pbb_cli.settings.validate import in_effect
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.trackers.base import Conclusion, Point, Settings
@@ -25,8 +24,7 @@ def settings_of(config: Config) -> Settings:
     """Those that have an effect on the run. A list or a null becomes its JSON."""
     return {
         key: value if isinstance(value, bool | int | float | str) else json.dumps(value, ensure_ascii=False)
-        for key, value in flatten(to_plain(config)).items()
-        if not ignored_by(config, key)
+        for key, value in in_effect(config).items()
     }
 
 

@@ -1,4 +1,4 @@
-"""Hands a run's progress to its tracker, from a thread of its own, so that no tracker can fail or hold up a run."""
+"""Hands a run's progress to its tracker, from a thread of its own, so that no tracker can fail or slow its training."""
 
 import importlib
 import importlib.util

@@ -59,7 +59,7 @@ class Search:
         if not self._record.train_sha256:
             self._record = replace(self._record, train_sha256=split.train_sha256)
         self._record.require_own_data(split.train_sha256)
-        return DataSize(split.train.n, "examples" if split.train.groups is None else "groups")
+        return DataSize(split.train.n, split.train.noun)
 
     def _check_outline(self) -> None:
         """Earlier trials may have seen examples, or tried priors, that another search would not pay for (V2, V9)."""

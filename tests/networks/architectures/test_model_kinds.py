@@ -9,16 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import (
-    CASES,
-    TINY,
-    assert_refused,
-    blobs,
-    context_for,
-    small_model,
-    stored_tensors,
-    succeed,
-)
+from support import CASES, TINY, assert_refused, blobs, context_for, small_model, stored_tensors, succeed
 from torch import nn
 from torch.nn.utils import parametrizations
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pbb_cli.data.dataset import Caveats, Dataset, RawExamples
 from pbb_cli.data.labels import MAX_TARGET
 from pbb_cli.data.rounding import is_blurred
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import DatasetConfig
 from pbb_cli.settings.section import setting
@@ -36,7 +36,7 @@ def load(config: Settings, progress: Progress) -> Dataset:
     if config.path is None:
         raise InputError("dataset=arrays needs dataset.path=FILE.npz.")
     path = Path(config.path)
-    try:
+    with blaming(path):
         arrays = _read(path)
         train = _examples(arrays, "x", "y", config)
         caveats = Caveats(warnings=_warn_of_rounding(arrays["x"]))
@@ -45,8 +45,6 @@ def load(config: Settings, progress: Progress) -> Dataset:
         test = _examples(arrays, "x_test", "y_test", config)
         if test.inputs.shape[1:] != train.inputs.shape[1:]:
             raise InputError("the examples in x and x_test differ in shape. Give them one shape.")
-    except InputError as error:
-        raise InputError(f"Cannot use {path}: {error}") from None
     return Dataset(train, test, caveats=caveats)
 
 
@@ -91,7 +89,7 @@ def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray
             ) from None
         raise InputError(f"it is truncated, or not an .npz file. {advice}") from None
     except OSError as error:
-        raise InputError(f"{error.strerror}. Check dataset.path.") from None
+        raise InputError(f"{error.strerror}. Check the path.") from None
 
 
 def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: Settings) -> RawExamples:

@@ -24,10 +24,10 @@ from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.locations import data_roots
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.table import cells
-from pbb_cli.data.table.labelled import LabelledTable, blaming, read_training_table
+from pbb_cli.data.table.labelled import LabelledTable, read_training_table
 from pbb_cli.data.table.table import Table
 from pbb_cli.data.table.targets import spelt_as
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.section import setting
 from pbb_cli.settings.tables import TableSettings

@@ -16,9 +16,9 @@ from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_negative, usua
 from pbb_cli.data.schema import ABSTAINS, NumericTarget
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.labelled import LabelledTable, blaming, read_training_table
+from pbb_cli.data.table.labelled import LabelledTable, read_training_table
 from pbb_cli.data.table.meaning import positions_in, respelt
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import Label
 from pbb_cli.settings.section import setting

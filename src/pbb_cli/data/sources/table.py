@@ -14,10 +14,10 @@ from pbb_cli.data.dataset import Dataset, Encoded
 from pbb_cli.data.schema import Column, DataSchema, Kind, TableSchema
 from pbb_cli.data.table import cells, columns
 from pbb_cli.data.table.features import inputs_for, to_inputs
-from pbb_cli.data.table.labelled import LabelledTable, blaming, read_test_table, read_training_table
+from pbb_cli.data.table.labelled import LabelledTable, read_test_table, read_training_table
 from pbb_cli.data.table.table import list_some
 from pbb_cli.data.table.targets import missing_tokens
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import Label
 from pbb_cli.settings.section import setting

@@ -1,7 +1,6 @@
 """A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.sample import read_sample
 from pbb_cli.data.table.table import Table
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, blaming
 from pbb_cli.settings.tables import TableSettings
 
 _FEWEST_IDS = 5
@@ -41,14 +40,6 @@ class LabelledTable:
             if name not in (self.target, self.group) and (name in besides_named or is_named_like_an_id(name))
         }
         return {name: codes for name, codes in found.items() if codes.max() >= _FEWEST_IDS - 1}
-
-
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Cannot use {path}: {error}") from None
 
 
 def read_training_table(path: Path, config: TableSettings) -> LabelledTable:

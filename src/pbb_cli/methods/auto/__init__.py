@@ -122,7 +122,7 @@ class Auto(Method[Learnt]):
         else:
             blend = constant_blend(sample, prepared.columns)
             what = "a constant, since they were too few or too alike to compare learners on"
-        noun = "examples" if prior_set.groups is None else "groups"
+        noun = prior_set.noun
         why = ", where its learning curve promised the lowest limit," if self._has_chosen_split else ""
         model = _model(prepared.layer, blend)
         return Learnt(Frozen(model, model), f"Auto learnt from {prior_set.n:,} {noun}{why} and chose {what}.")

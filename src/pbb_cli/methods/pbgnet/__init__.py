@@ -20,23 +20,14 @@ from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Description
 from pbb_cli.methods.pbgnet import sign_network
-from pbb_cli.methods.shared.vectors import (
-    VectorMethod,
-    VectorModel,
-    VectorPrior,
-    signs_of,
-    two_logits,
-)
+from pbb_cli.methods.shared.vectors import VectorMethod, VectorModel, VectorPrior, signs_of, two_logits
 from pbb_cli.networks.posterior import posterior_plan
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.objectives import Objective
 from pbb_cli.networks.training.objectives import kl as kl_objective
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import (
-    Config,
-    VectorMethodConfig,
-)
+from pbb_cli.settings.schema import Config, VectorMethodConfig
 from pbb_cli.settings.section import setting
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation

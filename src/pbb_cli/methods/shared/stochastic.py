@@ -34,6 +34,7 @@ from pbb_cli.networks.build import open_model, signature
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.prior import NetworkPrior, hold_back, make_prior
 from pbb_cli.networks.stochastic.model import Model
+from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import (
     StochasticPredictor,
     ensemble_logits,
@@ -64,7 +65,11 @@ class NetworkMethod(Method[NetworkPrior]):
 
     def grid_price(self, model: Model) -> float:
         """In nats, of the grid that the prior's scales were picked from."""
-        return PER_TENSOR.even_price(model.network) if self.context.config.prior.scale_grid else 0.0
+        return self.scales_price(model.network)
+
+    def scales_price(self, network: Network) -> float:
+        """Of `prior.scale_grid`."""
+        return PER_TENSOR.even_price(network) if self.context.config.prior.scale_grid else 0.0
 
     def build_prior(self, prior_set: PriorSet) -> NetworkPrior:
         return make_prior(self.context, prior_set)

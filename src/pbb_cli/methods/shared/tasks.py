@@ -1,7 +1,6 @@
 """Methods that learn a prior from many tasks, and what is claimed of their base learner on the next task."""
 
 import logging
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,7 +31,7 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor, one_draw_of
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence, within_kl
-from pbb_cli.networks.training.initialise import initial_weights
+from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.tasks import TaskMethodConfig
@@ -55,9 +54,11 @@ def weigh(tasks: BoundSet, alpha: float | None) -> Weighting:
     origins = torch.zeros(tasks.n, 2, dtype=torch.float64) if tasks.origins is None else tasks.origins
     is_source, log_ratios = origins.T
     sources = int(is_source.sum())
-    if tasks.n - sources < 2 or (alpha is not None and not sources):
+    if tasks.n - sources < 2:
+        raise InputError("The bound set needs two target tasks. Add tasks.")
+    if alpha is not None and not sources:
         raise InputError(
-            "The bound set needs two target tasks, and with method.alpha a source task. Add tasks, or remove it."
+            "method.alpha needs a source task in the bound set. Add one, or remove method.alpha."
         )
     target = (1 - is_source) / (tasks.n - sources)
     if not sources:
@@ -106,7 +107,7 @@ class TaskMethod(Method[NetworkPrior]):
 
     def build_prior(self, prior_set: PriorSet) -> NetworkPrior:
         config, network = self.context.config, build_network(self.context, prior_set)
-        start = initial_weights(network, config.seed, gain=math.sqrt(2))
+        start = initial_weights(network, config.seed, gain=HE_GAIN)
         network, mean = with_stochastic_part(config, network, start)
         guess = WeightDistribution.around(mean, family_of(config), float(config.prior.sigma))
         prefix = FrozenPrefix(network, self.context)

@@ -21,19 +21,10 @@ from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Description
-from pbb_cli.methods.shared.vectors import (
-    VectorMethod,
-    VectorModel,
-    VectorPrior,
-    signs_of,
-    two_logits,
-)
+from pbb_cli.methods.shared.vectors import VectorMethod, VectorModel, VectorPrior, signs_of, two_logits
 from pbb_cli.methods.svm import search
 from pbb_cli.methods.svm.solver import duality_gap
-from pbb_cli.settings.schema import (
-    Config,
-    VectorMethodConfig,
-)
+from pbb_cli.settings.schema import Config, VectorMethodConfig
 from pbb_cli.settings.section import setting
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
@@ -77,15 +68,19 @@ class GaussianSvm(VectorModel):
     def __init__(self, context: RunContext, tensors: dict[str, Tensor]) -> None:
         super().__init__(context, tensors)
         self._settings = settings = cast(Settings, context.config.method)
-        self._width, cost, self._last = tensors["prior.choice"].tolist()
+        self._width_index, cost, self._eta_or_noise_index = tensors["prior.choice"].tolist()
         costs, last = search.COSTS, search.ETAS if settings.learns_prior else (0,)
         if settings.bound == "stability":
             costs, last = search.STABLE_COSTS, search.NOISES
-        places = zip((self._width, cost, self._last), (search.widths(settings), costs, last), strict=True)
+        places = zip(
+            (self._width_index, cost, self._eta_or_noise_index),
+            (search.widths(settings), costs, last),
+            strict=True,
+        )
         if not all(place in range(len(grid)) for place, grid in places):
-            raise ValueError
+            raise ValueError("the choice is outside the grids that are paid for")
         if len(tensors["prior.direction.rows"]) and not settings.learns_prior:
-            raise ValueError
+            raise ValueError("a data-free prior has no direction")
         self._cost = costs[cost]
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
@@ -102,7 +97,7 @@ class GaussianSvm(VectorModel):
         points = self.tensors[f"{role}.points"].double().numpy()
         coefficients = self.tensors[f"{role}.coefficients"].double()
         scores = torch.zeros(len(vectors), dtype=torch.float64)
-        width = self._width if width is None else width
+        width = self._width_index if width is None else width
         for start in range(0, len(vectors) if len(points) else 0, self.rows_at_once):
             rows = vectors[start : start + self.rows_at_once].double().nan_to_num(0, 0, 0).numpy()
             scores[start : start + len(rows)] = (
@@ -125,14 +120,14 @@ class GaussianSvm(VectorModel):
         squared = self._product("posterior.mean", "posterior.mean")
         return float(
             search.divergence(
-                self._settings, squared_length=squared, along=along, eta=search.ETAS[self._last]
+                self._settings, squared_length=squared, along=along, eta=search.ETAS[self._eta_or_noise_index]
             )
         )
 
     def _stability(self, bound_set: BoundSet) -> StabilityBound:
         """It holds only for the learner's own output, so the stored SVM must be that, or near it."""
         foreign = InputError("The stored SVM is not made of this bound set. Train the run again.")
-        beta, sigma = search.noise(self._cost, bound_set.n, self._last)
+        beta, sigma = search.noise(self._cost, bound_set.n, self._eta_or_noise_index)
         rows = self.tensors["posterior.mean.rows"].numpy()
         signs = _signs(bound_set)
         alphas = np.zeros(bound_set.n)
@@ -148,7 +143,7 @@ class GaussianSvm(VectorModel):
         # The solver is not exact, and the duality gap limits how far it can be from the minimiser.
         margins, listed = sigma * self._scores("posterior.mean", bound_set.inputs).numpy() * signs, signs != 0
         gap = duality_gap(margins[listed], alphas[listed], self._cost)
-        # Coarse, so that it repeats.
+        # That distance is at most √(2·gap). It is rounded up to a hundredth of σ, so that all processors agree.
         off_by = math.ceil(math.sqrt(2 * gap) / sigma * 100 + 1e-6) / 100 * sigma
         return StabilityBound(beta=beta, sigma=sigma, off_by=off_by)
 
@@ -161,7 +156,7 @@ class GaussianSvm(VectorModel):
         }
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        remark = f"The bound chose {self._in_words(self._width, self._cost)}."
+        remark = f"The bound chose {self._in_words(self._width_index, self._cost)}."
         if (choice := self.tensors.get("posterior.rival.choice")) is not None:
             width, cost, _ = choice.tolist()
             remark += f" Cross-validation chose {self._in_words(width, search.COSTS[cost])}."

@@ -1,6 +1,7 @@
 """One module for each `architecture=`, with `build(config, input_shape, classes, dropout) -> nn.Sequential`.
 
-They are ordinary networks that return logits, and know nothing of PAC-Bayes.
+They are ordinary networks that return logits, and know nothing of PAC-Bayes. A module whose settings are a
+`SuppliedConfig` also has `supply(layers, config)`, which loads the starting weights.
 """
 
 from torch import Tensor, nn

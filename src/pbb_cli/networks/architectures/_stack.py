@@ -21,14 +21,20 @@ def check_weights(name: str, count: int) -> None:
         )
 
 
-def require_images(name: str, input_shape: tuple[int, ...], *, smallest: int) -> None:
+def require_images(
+    name: str,
+    input_shape: tuple[int, ...],
+    *,
+    smallest: int,
+    remedy: str = "Use a shallower architecture, such as fcn.",
+) -> None:
     if len(input_shape) != 3:
         raise InputError(f"architecture={name} needs images, and this data is a table. Use architecture=fcn.")
     _, height, width = input_shape
     if min(height, width) < smallest:
         raise InputError(
             f"architecture={name} needs images of at least {smallest}×{smallest}, and these are "
-            f"{height}×{width}. Use a shallower architecture, such as fcn."
+            f"{height}×{width}. {remedy}"
         )
 
 

@@ -91,7 +91,7 @@ class GaborFeatures(nn.Module):
 
 
 def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
-    require_images(config.name, input_shape, smallest=config.cells)
+    require_images(config.name, input_shape, smallest=config.cells, remedy="Lower architecture.cells.")
     channels, height, width = input_shape
     head = dense_layers(config, channels * 4 * config.orientations * config.cells**2, classes, dropout)
     layers: OrderedDict[str, nn.Module] = OrderedDict(

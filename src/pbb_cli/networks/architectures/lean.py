@@ -51,7 +51,7 @@ class Cells(nn.Module):
 
 
 def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
-    require_images(config.name, input_shape, smallest=config.cells)
+    require_images(config.name, input_shape, smallest=config.cells, remedy="Lower architecture.cells.")
     channels, height, width = input_shape
     check_weights(config.name, config.filters * channels * config.kernel**2)
     growth = 1 - config.kernel % 2  # of the image, under a filter that has no middle pixel

@@ -42,7 +42,7 @@ def for_prediction(device: torch.device) -> AbstractContextManager[object]:
 
 
 def for_training(device: torch.device) -> AbstractContextManager[object]:
-    """These are good enough for a gradient, and are never used to certify."""
+    """These are good enough for a gradient, and no prediction that is certified uses them."""
     if device.type != "cpu":
         return nullcontext()
     return _replacing(

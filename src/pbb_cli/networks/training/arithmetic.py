@@ -15,7 +15,7 @@ class Arithmetic:
 
     @classmethod
     def of(cls, config: TrainConfig) -> "Arithmetic":
-        """The pipeline settles `auto` before it trains. Learning that is a part of certification stays in float32."""
+        """The pipeline settles `auto` before it trains. For a base learner in certification, it means float32."""
         return cls(
             in_bfloat16=config.precision == "bfloat16",
             fast_kernels=config.kernels == "fast",

@@ -8,6 +8,8 @@ from torch import Tensor
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.runtime.randomness import Stream
 
+HE_GAIN = math.sqrt(2)  # which keeps the signal alive through the 15 ReLU layers of the deepest network
+
 
 def with_supplied(network: Network, weights: Tensor) -> Tensor:
     """Overwrites the parameters of modules that bring their own values, such as a pretrained backbone."""

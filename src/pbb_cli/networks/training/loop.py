@@ -46,7 +46,7 @@ class Learner(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
-    stage: str  # "prior" or "posterior", and a number if there are several
+    stage: str  # its name in the history. A run's time counts it if it starts with "prior" or "posterior".
     epochs: int
     batch_size: BatchSize
     largest_batch: int = LARGEST_BATCH  # that `auto` picks

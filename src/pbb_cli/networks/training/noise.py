@@ -1,4 +1,4 @@
-"""Weight noise for training. Certification never uses this module."""
+"""Weight noise for training. No prediction that is certified uses it."""
 
 from torch import Tensor
 

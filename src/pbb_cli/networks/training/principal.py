@@ -28,8 +28,8 @@ def check_first_layer(network: Network, stochastic: Sequence[str], family: Famil
     is_dense = part == "weight" and type(dict(network.module.named_children()).get(layer)) is nn.Linear
     if not (is_dense and family.SUMS_ARE_GAUSSIAN):
         raise InputError(
-            "train.basis=principal needs a first stochastic layer that is dense and Gaussian. Use "
-            "distribution=gaussian and 'architecture.stochastic=[output]', or train.basis=weights."
+            "train.basis=principal needs a built-in or pretrained network, whose first stochastic layer is dense and "
+            "Gaussian. Use distribution=gaussian and 'architecture.stochastic=[output]', or train.basis=weights."
         )
     if (width := network.shapes[stochastic[0]][1]) > MAX_INPUTS:
         raise InputError(

@@ -1,8 +1,8 @@
 """`objective.loss=scale_free`: a smooth 0-1 loss that ignores the size of the logits.
 
-The cross-entropy rewards large logits, and they cost KL that the 0-1 certificate gets nothing for. Here a batch's
-logits are standardised, and multiplied by a sharpness that rises as training goes on. With p the label's share of
-their softmax, the loss is 1 − p.
+The cross-entropy rewards large logits, and they cost KL that the 0-1 certificate gets nothing for. Here the logits of
+a chunk (a batch, or a part of it) are standardised, and multiplied by a sharpness that rises as training goes on.
+With p the label's share of their softmax, the loss is 1 − p.
 
 That loss has no slope where a prediction is surely wrong, so it would give up on any class that starts badly. The
 slope is therefore that of (1 − pᵃ)/a, with a rising from near 0, where it is the cross-entropy's, to 1.
@@ -33,7 +33,7 @@ class ScaleFreeError(nn.Module):
         self.power.fill_(min(1.0, _FIRST_POWER + progress / _POWER_RISES_UNTIL * (1 - _FIRST_POWER)))
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        # One deviation serves the batch. An example's own would turn the logits of two classes into ±1.
+        # One deviation serves the chunk. An example's own would turn the logits of two classes into ±1.
         centred = logits - logits.mean(-1, keepdim=True)
         variance = centred.square().sum(-1).mean() / (logits.shape[-1] - 1)
         surprise = cross_entropy(centred * (self.sharpness * (variance + 1e-30).rsqrt()), labels)

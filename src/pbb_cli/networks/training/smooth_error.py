@@ -45,6 +45,6 @@ def check_output_layer(network: Network, stochastic: Sequence[str]) -> None:
     is_dense = type(network.module) is nn.Sequential and type(last) is nn.Linear
     if not (is_dense and all(f"{name}.{part}" in stochastic for part, _ in last.named_parameters())):
         raise InputError(
-            "objective.loss=zero_one needs a network that ends in a stochastic dense layer. "
+            "objective.loss=zero_one needs a built-in or pretrained network that ends in a stochastic dense layer. "
             "Add all of that layer to architecture.stochastic, or use objective.loss=cross_entropy."
         )

@@ -1,6 +1,5 @@
 """A prior centred on a network trained in the ordinary way on the prior set."""
 
-import math
 from functools import partial
 from typing import cast
 
@@ -13,7 +12,7 @@ from pbb_cli.losses.cross_entropy import cross_entropy
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import Family
 from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.initialise import initial_weights
+from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.noise import TrainingNoise
 from pbb_cli.networks.training.priors import PriorTraining, WeightNoise
@@ -82,8 +81,7 @@ class OrdinaryLearner:
 def build(
     network: Network, prior_set: PriorSet, training: PriorTraining, monitor: Monitor
 ) -> tuple[Tensor, list[Epoch]]:
-    # He's gain keeps the signal alive through the 15 ReLU layers of the deepest network.
-    start = initial_weights(network, training.seed, gain=math.sqrt(2))
+    start = initial_weights(network, training.seed, gain=HE_GAIN)
     learner = OrdinaryLearner(
         network,
         start,
