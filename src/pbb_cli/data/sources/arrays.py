@@ -89,7 +89,7 @@ def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray
             ) from None
         raise InputError(f"it is truncated, or not an .npz file. {advice}") from None
     except OSError as error:
-        raise InputError(f"{error.strerror}. Check the path.") from None
+        raise InputError(f"{error.strerror}. Check dataset.path.") from None
 
 
 def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: Settings) -> RawExamples:
