@@ -54,7 +54,9 @@ def main() -> int:
     if not any(word.startswith("hydra/launcher") for word in launcher):
         launcher.append(SIDE_BY_SIDE)
     folder = RUNS / ("paper-trial" if trial else "paper") / f"table{options.table}"
-    print("Table 1 takes about an hour on 2 recent CPU cores, and the others need a GPU.")
+    print(
+        "Table 1 takes about an hour on 2 CPU cores with bfloat16, and longer without. The others need a GPU."
+    )
     print("Stop whenever you like: the same command carries on from there.", flush=True)
 
     worst = 0

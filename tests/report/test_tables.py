@@ -7,6 +7,7 @@ import random
 import shutil
 import statistics
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT, assert_refused, read_result
@@ -15,6 +16,7 @@ from typesetting import assert_compiles, needs_latex
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.commands.comparison import faults_in_parts
 from pbb_cli.report.grid import latex_text
+from pbb_cli.report.measures import Measure
 from pbb_cli.settings.validate import flatten
 from pbb_cli.store.collection import collect
 
@@ -123,6 +125,11 @@ def awkward(result, tmp_path):
         changes = {"config__dataset__path": f"/data/{name}", "config__objective__name": name}
         store(tmp_path / "t" / str(number), result, **changes)
     return tmp_path / "t"
+
+
+def test_a_tiny_deviation_is_not_printed_as_zero():
+    runs = [SimpleNamespace(result=value) for value in (3e-6, 4e-6, 5e-6)]
+    assert Measure("kl_over_n", "", float, places=5).cells(runs) == ("4.0e-06", "1.0e-06")
 
 
 def test_names_stay_text_in_csv_markdown_and_latex(pbb, awkward):

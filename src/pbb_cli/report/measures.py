@@ -38,7 +38,7 @@ class Measure:
         if self.defines_claim:
             return ", ".join(repr(value).removesuffix(".0") for value in dict.fromkeys(values)), ""
         mean = statistics.mean(values)
-        deviation = f"{statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
+        deviation = _never_zero(statistics.stdev(values), places) if len(values) > 1 else ""
         if self.is_amount:
             spread = amount(statistics.stdev(values), digits=2) if deviation else ""
             text = amount_up(mean, places) if self.is_limit else amount(mean, digits=places)
@@ -47,8 +47,13 @@ class Measure:
             return rounded_down(mean, places), deviation
         if self.is_limit:
             return rounded_up(mean, places), deviation
-        text = f"{mean:.{places}f}"
-        return f"{mean:.1e}" if mean and not float(text) else text, deviation  # a tiny KL/n is not zero
+        return _never_zero(mean, places), deviation
+
+
+def _never_zero(value: float, places: int) -> str:
+    """Unless it is zero. A tiny KL/n, or a tiny deviation, gets an exponent."""
+    text = f"{value:.{places}f}"
+    return f"{value:.1e}" if value and not float(text) else text
 
 
 def _certificate(loss: str) -> Callable[[Result], float | None]:
