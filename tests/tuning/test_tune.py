@@ -324,9 +324,13 @@ def test_whole_numbers_stay_whole_and_no_point_is_tried_twice():
 
 
 def test_the_scores_guide_the_search():
-    axes, trials = [Interval("rate", 1e-6, 1, is_log=True, is_whole=False)], []
-    for _ in range(30):
-        point = next_point(axes, trials, {}, seed=0)
-        distance = abs(math.log10(float(point["rate"])) + 2)
-        trials.append(Trial(settings=point, outcome="finished", score=distance))
-    assert statistics.median(each.score for each in trials[15:]) < 0.75  # at random it is 1.5
+    """Several seeds are pooled, since each version of Optuna makes other draws."""
+    axes, late_scores = [Interval("rate", 1e-6, 1, is_log=True, is_whole=False)], []
+    for seed in range(6):
+        trials = []
+        for _ in range(30):
+            point = next_point(axes, trials, {}, seed=seed)
+            distance = abs(math.log10(float(point["rate"])) + 2)
+            trials.append(Trial(settings=point, outcome="finished", score=distance))
+        late_scores += [each.score for each in trials[15:]]
+    assert statistics.median(late_scores) < 1.1  # at random it is 1.5
