@@ -52,8 +52,7 @@ def make_sweep(name, *, seeds=(0, 1), batch_size=250):
 
 
 @pytest.fixture(autouse=True)
-def sweep(isolated, monkeypatch):
-    monkeypatch.delenv("COLUMNS", raising=False)
+def sweep(isolated):
     make_sweep("s")
 
 

@@ -106,9 +106,6 @@ class Export:
         )
 
 
-_EXPORT = TypeAdapter(Export)
-
-
 class ExportFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -119,7 +116,8 @@ class ExportFolder:
         return (self.path / MANIFEST).exists()
 
     def read(self) -> Export:
-        return read_document(self.path / MANIFEST, _EXPORT)
+        # The adapter is built here, since most commands import this module and read no export.
+        return read_document(self.path / MANIFEST, TypeAdapter(Export))
 
     def changed_files(self, hashes: dict[str, str]) -> Iterator[str]:
         for name, digest in hashes.items():
