@@ -1,0 +1,114 @@
+"""Folders that version 0.2.0 wrote. Never write them again: every later release must open them as they are."""
+
+import io
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import ROOT, read_result, succeed
+
+FOLDERS = ROOT / "tests" / "released" / "format2"
+PREDICTIONS = json.loads((FOLDERS / "predictions.json").read_text())
+RUNS = sorted(file.parent.name for file in FOLDERS.glob("*/result.json"))
+EXPORTS = [name for name in PREDICTIONS if (FOLDERS / name / "export.json").exists()]
+
+
+@pytest.fixture(autouse=True)
+def copy(isolated, tmp_path):
+    shutil.copytree(FOLDERS, tmp_path, dirs_exist_ok=True)
+
+
+def certificates(folder):
+    return {key: entry["value"] for key, entry in read_result(Path(folder))["certificate"].items()}
+
+
+def assert_same_tensors(first, second):
+    """To within another processor's rounding."""
+    torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)
+
+
+def test_every_released_method_has_a_folder_and_one_table_and_report_hold_them_all(pbb):
+    released = "assess auto backprop dziugaite_roy erm gibbs lifelong meta pbgnet recursive sensitivity subsample svm"
+    assert {read_result(Path(name))["method"] for name in RUNS} == set(released.split())
+    listed = json.loads(succeed(pbb, "table", *RUNS, "--format=json").out)["runs"]
+    assert sorted(Path(run["folder"]).name for run in listed) == RUNS
+    succeed(pbb, "report", *RUNS)
+    assert "stumps" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "erm"])
+def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb, name):
+    before = {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+    assert "% confidence" in succeed(pbb, "resume", name).out
+    assert "checks out" in succeed(pbb, "verify", name, "--draws=200").out
+    succeed(pbb, "certify", name, "hydra.run.dir=again")
+    assert certificates("again") == pytest.approx(certificates(name), abs=1e-3)
+    assert before == {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+
+
+@pytest.mark.parametrize("name", PREDICTIONS)
+def test_a_run_or_an_export_predicts_what_it_did(pbb, name):
+    printed = succeed(pbb, "predict", name, PREDICTIONS[name]["file"], "--seed=0").out
+    expected = pd.read_csv(io.StringIO("\n".join(PREDICTIONS[name]["lines"])))
+    found = pd.read_csv(io.StringIO(printed), nrows=len(expected))
+    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_is_verified_without_its_run_and_the_run_keeps_its_one_network(pbb, name):
+    shutil.copytree(name, "sent/alone")
+    assert "checks out" in succeed(pbb, "verify", "sent/alone").out
+    succeed(pbb, "report", "sent/alone")
+
+    run, which = ("backprop", "prior") if name == "lone_export" else (Path(name).parent, "draw")
+    succeed(pbb, "export", run, f"--predictor={which}", "--out=new")
+    assert_same_tensors("new/model.safetensors", f"{name}/model.safetensors")
+    new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in ("new", name))
+    assert new["certificate"]["value"] == pytest.approx(old["certificate"]["value"], abs=1e-5)
+
+
+@pytest.mark.parametrize(("name", "work_left"), [("in_prior", 5 + 3), ("in_posterior", 2), ("in_certify", 0)])
+def test_an_interrupted_run_goes_on_from_where_it_was(pbb, name, work_left):
+    folder = Path("interrupted", name)
+    outcome = pbb("resume", folder)
+    assert outcome.status == 0 and outcome.err.count(" epoch ") == work_left, outcome
+    assert_same_tensors(folder / "weights.safetensors", "backprop/weights.safetensors")
+    # Weights that are stored only now get draws of their own.
+    assert certificates(folder) == pytest.approx(certificates("backprop"), abs=0.02 if work_left else 1e-3)
+    assert "checks out" in succeed(pbb, "verify", folder, "--draws=200").out
+
+
+def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):
+    """Another processor may give an axis the other sign, so the weights are not compared."""
+    outcome = pbb("resume", "interrupted/data_free")
+    assert outcome.status == 0 and outcome.err.count(" epoch ") == 2, outcome
+    assert "checks out" in succeed(pbb, "verify", "interrupted/data_free", "--draws=200").out
+
+
+def test_an_interrupted_sweep_runs_the_job_that_is_left(pbb, in_process):
+    before = Path("interrupted/sweep/0/result.json").read_bytes()
+    succeed(pbb, "resume", "interrupted/sweep")
+    assert Path("interrupted/sweep/0/result.json").read_bytes() == before
+    table = pd.read_csv(io.StringIO(succeed(pbb, "table", "interrupted/sweep", "--format=csv").out))
+    assert table.runs.tolist() == [2]
+
+
+def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):
+    record = Path("interrupted/search/tuning.json")
+    before = json.loads(record.read_text())["trials"]
+    assert "dataset.set_aside=60" in succeed(pbb, "resume", record.parent).out
+    after = json.loads(record.read_text())["trials"]
+    assert (len(before), len(after)) == (2, 3) and after[:2] == before
+    assert "checks out" in succeed(pbb, "verify", record.parent, "--draws=200").out
+
+
+def test_the_command_that_a_search_printed_still_repeats_its_run(pbb):
+    """Its hash of the examples that were set aside must still name the same ones."""
+    command = json.loads(Path("tuned/tuning.json").read_text())["command"]
+    succeed(pbb, *shlex.split(command)[1:], "hydra.run.dir=again")
+    assert read_result(Path("again"))["data"] == read_result(Path("tuned"))["data"]
