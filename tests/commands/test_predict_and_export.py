@@ -1,6 +1,7 @@
 import io
 import json
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -250,13 +251,52 @@ def test_one_run_gets_a_page_in_plain_words_on_which_text_stays_text(pbb, train,
     )
 
 
-@pytest.mark.parametrize("names", [["model.onnx"], ["model.safetensors", "predict.py"], ["export.json"]])
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["model.onnx"],
+        ["model.safetensors", "predict.py"],
+        ["export.json"],
+        ["model.onnx", "run/config.json", "run/weights.safetensors"],
+    ],
+)
 def test_an_export_never_overwrites_a_users_own_model(pbb, shop, names):
-    Path("theirs").mkdir()
-    for name in names:
-        Path("theirs", name).write_text("mine")
+    for file in (Path("theirs", name) for name in names):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    before = contents("theirs")
     assert_refused(pbb("export", shop["folder"], "--out=theirs"), "holds other files")
-    assert {file.name: file.read_text() for file in Path("theirs").iterdir()} == dict.fromkeys(names, "mine")
+    assert contents("theirs") == before
+
+
+def test_an_export_spares_what_a_user_put_into_an_earlier_one(pbb, shop):
+    assert pbb("export", shop["folder"], "--out=out").status == 0
+    Path("out/model.onnx").write_text("mine")
+    assert_refused(pbb("export", shop["folder"], "--out=out"), "holds other files")
+    assert Path("out/model.onnx").read_text() == "mine"
+
+    Path("out/model.onnx").unlink()
+    shutil.rmtree("out/run")
+    before = contents(other := shutil.copytree(shop["folder"], Path("other").absolute()))
+    Path("out/run").symlink_to(other)
+    assert_refused(pbb("export", shop["folder"], "--out=out"), "holds other files")
+    assert contents(other) == before
+
+
+def test_an_export_that_was_cut_short_is_finished_by_the_next(pbb, shop, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("pbb_cli.commands.export.write_document", interrupt)
+        assert pbb("export", shop["folder"], "--out=out").status == 130
+    assert Path("out/model.safetensors").exists() and not Path("out/export.json").exists()
+    assert pbb("export", shop["folder"], "--out=out").status == 0
+    assert pbb("verify", "out").status == 0 and not list(Path("out").glob(".*"))
 
 
 def test_v12_verify_names_the_graph_only_if_it_has_checked_it(pbb, shop, monkeypatch):

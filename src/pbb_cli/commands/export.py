@@ -211,7 +211,9 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
     copies = {folder.run.weights: run.folder.weights.read_bytes()}
     if run.needs_its_test_file():
         copies[folder.run.fingerprints] = run.folder.fingerprints.read_bytes()  # `reread` needs them
-    folder.run.path.mkdir(parents=True, exist_ok=True)  # which marks the folder as an export's
+    folder.path.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder.unfinished, "")
+    folder.run.path.mkdir(exist_ok=True)
     # An earlier export's claim must not outlive its network.
     for stale in (*(folder.path / name for name in (MANIFEST, PAGE, GRAPH)), *folder.files_of_run()):
         stale.unlink(missing_ok=True)
@@ -227,3 +229,4 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
     folder.run.write_config(config)
     write_document(folder.run.path / RESULT, replace(run.result, config=config))
     write_document(folder.path / MANIFEST, record)
+    folder.unfinished.unlink(missing_ok=True)

@@ -110,6 +110,7 @@ class ExportFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run = RunFolder(path / "run")  # what `pbb verify` needs of the run
+        self.unfinished = path / ".unfinished-export"  # which is there only while the files are written
 
     @property
     def exists(self) -> bool:
@@ -150,23 +151,23 @@ class ExportFolder:
         """Nothing but an earlier export may be overwritten. A user's own model may have the same file names."""
         if not self.path.exists():
             return
-        own = set()
-        if self._was_begun():
-            own = {self.path / name for name in (MANIFEST, TENSORS, GRAPH, PAGE, SCRIPT, EXAMPLES)}
-            own |= {self.run.path, *self.files_of_run()}
+        own = self._own_entries()
         entries = (entry for entry in self.path.rglob("*") if not entry.match(PARTIAL_FILES))
-        if not self.path.is_dir() or any(entry not in own for entry in entries):
+        if not self.path.is_dir() or self.run.path.is_symlink() or any(entry not in own for entry in entries):
             raise InputError(f"{self.path} holds other files. Choose another --out.")
 
-    def _was_begun(self) -> bool:
-        """An export makes `run/` before it writes any file. One of format 1 has only its record to show."""
-        if self.run.path.is_dir():
-            return True
+    def _own_entries(self) -> set[Path]:
+        """What an earlier export's record lists or, if it was cut short, all that it may have written."""
+        copy_of_run = {self.run.path, *self.files_of_run()}
+        if self.unfinished.exists():
+            names = (MANIFEST, TENSORS, GRAPH, PAGE, SCRIPT, EXAMPLES)
+            return {self.unfinished, *(self.path / name for name in names), *copy_of_run}
         try:
-            self.read()
+            record = self.read()
         except InputError:
-            return False
-        return True
+            return set()
+        listed = {self.path / name for name in (MANIFEST, *record.files, *record.companions)}
+        return listed | copy_of_run if record.companions else listed  # format 1 has neither
 
     def files_of_run(self) -> tuple[Path, ...]:
         return self.run.path / RESULT, self.run.path / CONFIG, self.run.weights, self.run.fingerprints
