@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+import torch
 from support import assert_refused, blobs, customers
 from torch import nn
 
@@ -36,4 +39,18 @@ def test_a_refused_run_leaves_its_folder_free():
         api.train(BRIEF | {"dataset": "table", "dataset.path": "absent.csv"}, folder="run")
     with pytest.raises(api.InputError, match="need images"):
         api.train_on(*blobs(200), BRIEF | {"prior.flip": True}, folder="run")
-    assert api.train_on(*blobs(200), BRIEF, folder="run").certificate < 1
+    with pytest.raises(api.InputError, match="differ in length"):
+        api.train_on([[1, 2], [3]], [0, 1], BRIEF, folder="run")
+    assert not Path("run").exists()
+    x, y = blobs(200)
+    assert api.train_on(torch.from_numpy(x).bfloat16(), y, BRIEF, folder="run").certificate < 1
+
+
+def test_a_refusal_spares_an_empty_folder_that_the_user_made(pbb):
+    Path("mine").mkdir()
+    with pytest.raises(api.InputError, match="absent"):
+        api.train(BRIEF | {"dataset": "table", "dataset.path": "absent.csv"}, folder="mine")
+    for command in (["train"], ["tune", "prior.lr=0.1,0.01"]):
+        outcome = pbb(*command, "dataset=table", "dataset.path=absent.csv", "hydra.run.dir=mine")
+        assert outcome.status == 2 and "absent.csv" in outcome.err
+        assert not list(Path("mine").iterdir())

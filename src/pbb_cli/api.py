@@ -238,10 +238,10 @@ def train_on(
 ) -> Run:
     """The examples are saved in the folder, as data.npz. `module` is copied, and must not have seen them."""
     own = {"architecture": "custom", "architecture.target": GIVEN} if module is not None else {}
+    examples, labels = inputs.as_array(x), inputs.as_array(y)
     launched = _launch({"dataset": "arrays", "dataset.path": "data.npz", **own, **(settings or {})}, folder)
     path = _keep_data_in(launched, "data.npz")
-    labels = inputs.as_array(y)
-    np.savez(path, x=inputs.as_array(x), y=labels.astype(str) if labels.dtype == object else labels)
+    np.savez(path, x=examples, y=labels.astype(str) if labels.dtype == object else labels)
     return _finish(launched, module, own_data=path)
 
 

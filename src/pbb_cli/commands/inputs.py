@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -139,4 +140,10 @@ def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExample
 
 
 def as_array(values: Any) -> NDArray[Any]:
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    if isinstance(values, Tensor):
+        exact = values.float() if values.dtype == torch.bfloat16 else values  # which NumPy does not have
+        return exact.detach().cpu().numpy()
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError("These rows differ in length or shape. Give every example the same shape.") from None

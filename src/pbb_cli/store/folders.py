@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -30,6 +30,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_there(wanted: Path | None) -> bool:
+    """A path that cannot be looked at is not, and `claim` will say why."""
+    with suppress(OSError):
+        return wanted is not None and wanted.exists()
+    return False
 
 
 def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = "") -> Path:

@@ -18,7 +18,7 @@ from pbb_cli.runtime.history import Epoch
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import to_plain, validate
 from pbb_cli.store.documents import read_document, write_document
-from pbb_cli.store.folders import LOCK, claim
+from pbb_cli.store.folders import LOCK, claim, is_there
 from pbb_cli.store.result import Result
 
 CONFIG, RESULT = "config.json", "result.json"
@@ -47,8 +47,9 @@ def sha256_of(path: Path) -> str:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, made_by_user: bool = False) -> None:
         self.path = path
+        self._made_by_user = made_by_user
         self.weights = path / "weights.safetensors"
         self.fingerprints = path / "fingerprints.npy"
         self.history = path / "history.csv"
@@ -59,7 +60,9 @@ class RunFolder:
 
     @classmethod
     def create(cls, config: Config, wanted: Path | None, source: Source | None = None) -> "RunFolder":
-        return cls(claim(wanted, lambda path: cls(path).write_config(to_plain(config), source)))
+        made_by_user = is_there(wanted)
+        path = claim(wanted, lambda path: cls(path).write_config(to_plain(config), source))
+        return cls(path, made_by_user=made_by_user)
 
     @property
     def launched(self) -> bool:
@@ -159,5 +162,6 @@ class RunFolder:
             self.fingerprints,
         ):
             file.unlink(missing_ok=True)
-        with suppress(OSError):
-            self.path.rmdir()
+        if not self._made_by_user:  # it may be their working directory
+            with suppress(OSError):
+                self.path.rmdir()

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from pbb_cli.errors import InputError
 from pbb_cli.settings.validate import flatten, without_whereabouts
 from pbb_cli.store.documents import read_document, write_document
-from pbb_cli.store.folders import claim
+from pbb_cli.store.folders import claim, is_there
 from pbb_cli.store.run_folder import RunFolder
 
 RECORD = "tuning.json"
@@ -73,13 +73,16 @@ _TUNING = TypeAdapter(Tuning)
 
 
 class TuningFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, made_by_user: bool = False) -> None:
         self.path = path
+        self._made_by_user = made_by_user
         self.scratch = path / ".trials"
 
     @classmethod
     def create(cls, record: Tuning, wanted: Path | None) -> "TuningFolder":
-        return cls(claim(wanted, lambda path: cls(path).write(record), suffix="-tuned"))
+        made_by_user = is_there(wanted)
+        path = claim(wanted, lambda path: cls(path).write(record), suffix="-tuned")
+        return cls(path, made_by_user=made_by_user)
 
     @property
     def exists(self) -> bool:
@@ -103,4 +106,4 @@ class TuningFolder:
     def discard(self) -> None:
         """Takes back a search that found nothing, so that the folder can be used again."""
         (self.path / RECORD).unlink()
-        RunFolder(self.path).discard()
+        RunFolder(self.path, made_by_user=self._made_by_user).discard()
