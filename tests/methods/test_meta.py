@@ -239,7 +239,8 @@ def test_v12_with_source_tasks_every_table_and_page_names_the_target_environment
     succeed(pbb, "report", folder, "--out=page.html")
     for text in (*texts, Path("page.html").read_text()):
         assert ("target environment" in flat(text)) == bool(sources)
-        assert "from the same source" not in flat(text) or not sources
+        if sources:
+            assert "from the same source" not in flat(text) and "from the training source" not in flat(text)
 
 
 def test_a_meta_learnt_prior_tightens_a_new_tasks_certificate(pbb, train):

@@ -91,5 +91,6 @@ def test_v12_a_table_neither_rounds_nor_averages_a_threshold(pbb):
     assert pbb(*command).status == 0
     for form in ("text", "md", "tex", "csv"):
         assert "0.9999996" in pbb("table", "a", f"--format={form}").out
+    threshold = Measure("threshold", "", float, defines_claim=True)
     runs = [SimpleNamespace(result=value) for value in (0.25, 0.5, 0.25)]
-    assert Measure("threshold", "", float, defines_claim=True).cells(runs) == ("0.25, 0.5", "")
+    assert threshold.cells(runs) == ("0.25, 0.5, 0.25", "") and threshold.cells(runs[::2]) == ("0.25", "")

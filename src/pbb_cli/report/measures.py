@@ -36,7 +36,8 @@ class Measure:
         if not values:
             return "", ""
         if self.defines_claim:
-            return ", ".join(repr(value).removesuffix(".0") for value in dict.fromkeys(values)), ""
+            shown = values if len(set(values)) > 1 else values[:1]
+            return ", ".join(repr(value).removesuffix(".0") for value in shown), ""
         mean = statistics.mean(values)
         deviation = _never_zero(statistics.stdev(values), places) if len(values) > 1 else ""
         if self.is_amount:

@@ -27,6 +27,11 @@ def predictor_of(runs: Sequence[Run]) -> str:
     return "the stochastic predictor" if predictors == {"stochastic"} else "its predictor"
 
 
+def source_of(runs: Sequence[Run]) -> str:
+    has_sources = any(has_source_tasks(run.result) for run in runs)
+    return "the target environment" if has_sources else "the training source"
+
+
 def definitions(runs: Sequence[Run]) -> list[str]:
     """Such as a cap or the positive class, without which a limit would be misread. Each run has its own threshold."""
     scorings = [(run.result.scoring, run.result) for run in runs if run.result.scoring]
@@ -43,7 +48,7 @@ def legend(runs: Sequence[Run]) -> str:
         return UNCERTIFIED
     return (
         f"Each run's certificate holds on its own, with {confidence} "
-        f"confidence, for {predictor_of(runs)} on new data from the training source. The lowest of "
+        f"confidence, for {predictor_of(runs)} on new data from {source_of(runs)}. The lowest of "
         "several, or their mean, does not: use pbb table --best. Empirical is the 0-1 risk on the bound set, "
         "and Hold-out bounds the prior's mean. Test columns are 0-1 errors of the certified predictor, the "
         "posterior mean, the ensemble and the prior's mean."

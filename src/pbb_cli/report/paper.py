@@ -143,7 +143,7 @@ def _caption(layout: Layout, columns: Columns) -> str:
         units = " or ".join(sorted({run.result.data.noun for run in runs}))
         sentences = [
             f"Risk certificates, from a bound set of n = {_sizes(runs)} {units}. Each run's certificate holds on "
-            f"its own with {confidence} confidence, for {whose} on new data from the training source."
+            f"its own with {confidence} confidence, for {whose} on new data from {notes.source_of(runs)}."
         ]
     if layout.has_means:
         counts = {len(row.runs) for row in layout.rows}

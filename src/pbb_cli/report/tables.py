@@ -70,7 +70,7 @@ def _narrow_grids(layout: Layout, columns: Columns, width: int) -> tuple[list[Gr
 
 
 def _flat_grid(layout: Layout, columns: Columns) -> Grid:
-    """All groups in one table, with one number in each cell."""
+    """All groups in one table, with a cell for each mean and each deviation."""
     numbers = [name for measure in columns.measures for name in (measure.key, f"{measure.key}_sd")]
     rows = tuple(
         (
