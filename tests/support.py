@@ -163,6 +163,15 @@ def same_tensors(first, second):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+def certificates(folder):
+    return {key: entry["value"] for key, entry in read_result(Path(folder))["certificate"].items()}
+
+
+def assert_close_tensors(first, second):
+    """To within another processor's rounding."""
+    torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)
+
+
 def run_process(*arguments, **options):
     return subprocess.run(
         [*PBB, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options

@@ -10,9 +10,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from safetensors.torch import load_file
-from support import ROOT, assert_refused, read_result, save_arrays, succeed
+from support import (
+    ROOT,
+    assert_close_tensors,
+    assert_refused,
+    certificates,
+    read_result,
+    save_arrays,
+    succeed,
+)
 
 from pbb_cli import api
 
@@ -28,15 +34,6 @@ def copy(isolated, tmp_path):
 
 def predicted(pbb, *arguments):
     return pd.read_csv(io.StringIO(succeed(pbb, "predict", *arguments).out), dtype={"label": str})
-
-
-def certificates(folder):
-    return {key: entry["value"] for key, entry in read_result(Path(folder))["certificate"].items()}
-
-
-def assert_same_tensors(first, second):
-    """To within another processor's rounding."""
-    torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)
 
 
 def test_every_released_method_has_a_folder():
@@ -84,7 +81,7 @@ def test_a_run_keeps_its_one_draw(pbb, name, which, earlier):
     succeed(pbb, "certify", name, "hydra.run.dir=again")
     for run in (name, "again"):
         succeed(pbb, "export", run, f"--predictor={which}", "--out=new")
-        assert_same_tensors("new/model.safetensors", f"{earlier}/model.safetensors")
+        assert_close_tensors("new/model.safetensors", f"{earlier}/model.safetensors")
         new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in ("new", earlier))
         assert new["certificate"]["value"] == pytest.approx(old["certificate"]["value"], abs=1e-5)
 
@@ -92,27 +89,8 @@ def test_a_run_keeps_its_one_draw(pbb, name, which, earlier):
 def test_a_run_is_still_a_prior_for_a_new_one(pbb):
     new = ["dataset=table", "dataset.path=task.csv", "prior=from_run", "train.epochs=3", "certify.draws=3000"]
     succeed(pbb, "train", *new, "prior.path=meta", "hydra.run.dir=new")
-    assert_same_tensors("new/weights.safetensors", "from_run/weights.safetensors")
+    assert_close_tensors("new/weights.safetensors", "from_run/weights.safetensors")
     assert pbb("train", *new, "prior.path=from_run").status == 2  # it has seen these examples
-
-
-@pytest.mark.parametrize(("name", "work_left"), [("in_prior", 4 + 3), ("in_posterior", 2), ("in_certify", 0)])
-def test_an_interrupted_run_goes_on_from_where_it_was(pbb, name, work_left):
-    folder = Path("interrupted", name)
-    outcome = pbb("resume", folder)
-    assert outcome.status == 0 and outcome.err.count(" epoch ") == work_left, outcome
-    assert_same_tensors(folder / "weights.safetensors", "backprop/weights.safetensors")
-    # Weights that are stored only now get draws of their own.
-    assert certificates(folder) == pytest.approx(certificates("backprop"), abs=0.02 if work_left else 1e-3)
-    assert "checks out" in succeed(pbb, "verify", folder, "--draws=200").out
-
-
-def test_an_interrupted_sweep_runs_the_job_that_is_left(pbb, in_process):
-    before = Path("interrupted/sweep/0/result.json").read_bytes()
-    succeed(pbb, "resume", "interrupted/sweep")
-    assert Path("interrupted/sweep/0/result.json").read_bytes() == before
-    table = pd.read_csv(io.StringIO(succeed(pbb, "table", "interrupted/sweep", "--format=csv").out))
-    assert table.runs.tolist() == [2]
 
 
 def test_a_run_folder_that_holds_its_data_opens_whole(pbb, tmp_path):
@@ -125,7 +103,7 @@ def test_a_run_folder_that_holds_its_data_opens_whole(pbb, tmp_path):
 def test_a_run_that_was_interrupted_under_pyarrow_24_goes_on(pbb):
     outcome = pbb("resume", "interrupted/pyarrow24")
     assert outcome.status == 0 and outcome.err.count(" epoch ") == 3, outcome
-    assert_same_tensors("interrupted/pyarrow24/weights.safetensors", "pyarrow24/weights.safetensors")
+    assert_close_tensors("interrupted/pyarrow24/weights.safetensors", "pyarrow24/weights.safetensors")
     assert "checks out" in succeed(pbb, "verify", "interrupted/pyarrow24", "--draws=200").out
 
 

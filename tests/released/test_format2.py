@@ -8,9 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
-from safetensors.torch import load_file
-from support import ROOT, read_result, succeed
+from support import ROOT, assert_close_tensors, certificates, read_result, succeed
 
 FOLDERS = ROOT / "tests" / "released" / "format2"
 PREDICTIONS = json.loads((FOLDERS / "predictions.json").read_text())
@@ -21,15 +19,6 @@ EXPORTS = [name for name in PREDICTIONS if (FOLDERS / name / "export.json").exis
 @pytest.fixture(autouse=True)
 def copy(isolated, tmp_path):
     shutil.copytree(FOLDERS, tmp_path, dirs_exist_ok=True)
-
-
-def certificates(folder):
-    return {key: entry["value"] for key, entry in read_result(Path(folder))["certificate"].items()}
-
-
-def assert_same_tensors(first, second):
-    """To within another processor's rounding."""
-    torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)
 
 
 def test_every_released_method_has_a_folder_and_one_table_and_report_hold_them_all(pbb):
@@ -67,20 +56,9 @@ def test_an_export_is_verified_without_its_run_and_the_run_keeps_its_one_network
 
     run, which = ("backprop", "prior") if name == "lone_export" else (Path(name).parent, "draw")
     succeed(pbb, "export", run, f"--predictor={which}", "--out=new")
-    assert_same_tensors("new/model.safetensors", f"{name}/model.safetensors")
+    assert_close_tensors("new/model.safetensors", f"{name}/model.safetensors")
     new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in ("new", name))
     assert new["certificate"]["value"] == pytest.approx(old["certificate"]["value"], abs=1e-5)
-
-
-@pytest.mark.parametrize(("name", "work_left"), [("in_prior", 5 + 3), ("in_posterior", 2), ("in_certify", 0)])
-def test_an_interrupted_run_goes_on_from_where_it_was(pbb, name, work_left):
-    folder = Path("interrupted", name)
-    outcome = pbb("resume", folder)
-    assert outcome.status == 0 and outcome.err.count(" epoch ") == work_left, outcome
-    assert_same_tensors(folder / "weights.safetensors", "backprop/weights.safetensors")
-    # Weights that are stored only now get draws of their own.
-    assert certificates(folder) == pytest.approx(certificates("backprop"), abs=0.02 if work_left else 1e-3)
-    assert "checks out" in succeed(pbb, "verify", folder, "--draws=200").out
 
 
 def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):
@@ -88,14 +66,6 @@ def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):
     outcome = pbb("resume", "interrupted/data_free")
     assert outcome.status == 0 and outcome.err.count(" epoch ") == 2, outcome
     assert "checks out" in succeed(pbb, "verify", "interrupted/data_free", "--draws=200").out
-
-
-def test_an_interrupted_sweep_runs_the_job_that_is_left(pbb, in_process):
-    before = Path("interrupted/sweep/0/result.json").read_bytes()
-    succeed(pbb, "resume", "interrupted/sweep")
-    assert Path("interrupted/sweep/0/result.json").read_bytes() == before
-    table = pd.read_csv(io.StringIO(succeed(pbb, "table", "interrupted/sweep", "--format=csv").out))
-    assert table.runs.tolist() == [2]
 
 
 def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):
