@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
@@ -163,6 +164,10 @@ def same_tensors(first, second):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
 def certificates(folder):
     return {key: entry["value"] for key, entry in read_result(Path(folder))["certificate"].items()}
 
@@ -170,6 +175,12 @@ def certificates(folder):
 def assert_close_tensors(first, second):
     """To within another processor's rounding."""
     torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)
+
+
+def assert_same_export(first, second):
+    assert_close_tensors(f"{first}/model.safetensors", f"{second}/model.safetensors")
+    new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in (first, second))
+    assert new["certificate"]["value"] == pytest.approx(old["certificate"]["value"], abs=1e-5)
 
 
 def run_process(*arguments, **options):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import PBB, TINY, assert_refused, blobs, read_result, save_arrays
+from support import PBB, TINY, assert_refused, blobs, contents, read_result, save_arrays
 
 from pbb_cli import components
 from pbb_cli.config.compose import groups, plan
@@ -116,13 +116,13 @@ def test_a_seed_fixes_the_result_whatever_torchs_global_state(train, data):
 
 def test_certifying_later_gives_the_same_certificate_and_leaves_the_run_alone(pbb, train, data, tmp_path):
     direct, postponed = train(*data), train(*data, "certify.enabled=false")
-    before = {file: file.read_bytes() for file in postponed["folder"].iterdir()}
+    before = contents(postponed["folder"])
     (tmp_path / "blobs.npz").rename(tmp_path / "moved.npz")
     assert_refused(pbb("certify", postponed["folder"]), "dataset.path")
     assert pbb("certify", postponed["folder"], "dataset.path=moved.npz", "hydra.run.dir=a").status == 0
     for key in ("weights_sha256", "certificate", "holdout", "test"):
         assert read_result(tmp_path / "a")[key] == direct[key]
-    assert before == {file: file.read_bytes() for file in postponed["folder"].iterdir()}
+    assert before == contents(postponed["folder"])
     assert pbb("certify", "a", "certify.method=full", "certify.draws=7", "hydra.run.dir=b").status == 0
     monte_carlo = read_result(tmp_path / "b")["certificate"]["zero_one"]["terms"][0]["monte_carlo"]
     assert (monte_carlo["method"], monte_carlo["draws"]) == ("full", 7)

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 from scipy import stats
 from sklearn.datasets import load_digits
-from support import FAMILIES, assert_refused, customers, save_table, stored_tensors
+from support import FAMILIES, assert_refused, contents, customers, save_table, stored_tensors
 from torch import distributions
 
 from pbb_cli import components
@@ -249,10 +249,6 @@ def test_one_run_gets_a_page_in_plain_words_on_which_text_stays_text(pbb, train,
         and "<script>" not in sheet
         and "<b>.csv" not in sheet
     )
-
-
-def contents(folder):
-    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from support import (
     assert_fails,
     assert_refused,
     blobs,
+    contents,
     customers,
     read_result,
     rewrite_weights,
@@ -60,11 +61,11 @@ def alter_tensor(folder, name, *, rehash, by=1e-3):
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_honest_run_passes_in_full_and_is_left_as_it_was(pbb, train, data, kind):
     folder = train(*data, *KINDS[kind])["folder"]
-    before = {file: file.read_bytes() for file in folder.iterdir()}
+    before = contents(folder)
     outcome = pbb("verify", folder, "--full")
     assert outcome.status == 0 and "the same prior" in outcome.out, outcome
     assert "independent draws" in outcome.out.partition("Not established")[2]
-    assert before == {file: file.read_bytes() for file in folder.iterdir()}
+    assert before == contents(folder)
 
 
 def test_a_moved_folder_and_a_later_certificate_pass(pbb, train, tmp_path):

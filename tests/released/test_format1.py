@@ -14,7 +14,9 @@ from support import (
     ROOT,
     assert_close_tensors,
     assert_refused,
+    assert_same_export,
     certificates,
+    contents,
     read_result,
     save_arrays,
     succeed,
@@ -43,14 +45,14 @@ def test_every_released_method_has_a_folder():
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb, name):
-    before = {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+    before = contents(name)
     assert "Risk certificate" in succeed(pbb, "resume", name).out
     assert "Cert. 0-1" in succeed(pbb, "table", name).out
     assert "checks out" in succeed(pbb, "verify", name, "--draws=200").out
     succeed(pbb, "certify", name, "hydra.run.dir=again")
     assert certificates("again") == pytest.approx(certificates(name), abs=1e-3)
     assert "checks out" in succeed(pbb, "verify", "again", "--draws=20").out
-    assert before == {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+    assert before == contents(name)
 
 
 def test_one_report_holds_them_all(pbb):
@@ -81,9 +83,7 @@ def test_a_run_keeps_its_one_draw(pbb, name, which, earlier):
     succeed(pbb, "certify", name, "hydra.run.dir=again")
     for run in (name, "again"):
         succeed(pbb, "export", run, f"--predictor={which}", "--out=new")
-        assert_close_tensors("new/model.safetensors", f"{earlier}/model.safetensors")
-        new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in ("new", earlier))
-        assert new["certificate"]["value"] == pytest.approx(old["certificate"]["value"], abs=1e-5)
+        assert_same_export("new", earlier)
 
 
 def test_a_run_is_still_a_prior_for_a_new_one(pbb):

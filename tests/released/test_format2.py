@@ -8,7 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, assert_close_tensors, certificates, read_result, succeed
+from support import (
+    ROOT,
+    assert_same_export,
+    certificates,
+    contents,
+    read_result,
+    succeed,
+)
 
 FOLDERS = ROOT / "tests" / "released" / "format2"
 PREDICTIONS = json.loads((FOLDERS / "predictions.json").read_text())
@@ -32,12 +39,12 @@ def test_every_released_method_has_a_folder_and_one_table_and_report_hold_them_a
 
 @pytest.mark.parametrize("name", [name for name in RUNS if name != "erm"])
 def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb, name):
-    before = {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+    before = contents(name)
     assert "% confidence" in succeed(pbb, "resume", name).out
     assert "checks out" in succeed(pbb, "verify", name, "--draws=200").out
     succeed(pbb, "certify", name, "hydra.run.dir=again")
     assert certificates("again") == pytest.approx(certificates(name), abs=1e-3)
-    assert before == {file: file.read_bytes() for file in Path(name).rglob("*.*")}
+    assert before == contents(name)
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)
@@ -56,9 +63,7 @@ def test_an_export_is_verified_without_its_run_and_the_run_keeps_its_one_network
 
     run, which = ("backprop", "prior") if name == "lone_export" else (Path(name).parent, "draw")
     succeed(pbb, "export", run, f"--predictor={which}", "--out=new")
-    assert_close_tensors("new/model.safetensors", f"{name}/model.safetensors")
-    new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in ("new", name))
-    assert new["certificate"]["value"] == pytest.approx(old["certificate"]["value"], abs=1e-5)
+    assert_same_export("new", name)
 
 
 def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):

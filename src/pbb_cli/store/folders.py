@@ -2,8 +2,9 @@
 
 import itertools
 import logging
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -34,9 +35,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def is_there(wanted: Path | None) -> bool:
     """A path that cannot be looked at is not, and `claim` will say why."""
-    with suppress(OSError):
-        return wanted is not None and wanted.exists()
-    return False
+    return wanted is not None and os.path.exists(wanted)  # noqa: PTH110
 
 
 def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = "") -> Path:
