@@ -9,7 +9,7 @@ run: $(VENV)/.installed
 	@if sh scripts/get_fmnist.sh $(BIN)/pbb $(BIN)/python; then dataset=fmnist; else \
 		echo "Fashion-MNIST is out of reach, so this run uses the bundled digits instead." >&2; dataset=digits; \
 	fi; \
-	$(BIN)/pbb train dataset=$$dataset objective=quad $(ARGS)
+	$(BIN)/pbb train dataset=$$dataset $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)

@@ -23,6 +23,9 @@ deterministic: false
 
 dataset:
   root: null
+  merge_copies: false
+  block: null
+  independent: false
   limit: null
   test_limit: null
   split_seed: 0
@@ -34,7 +37,7 @@ dataset:
   reserve: 0.05
   set_aside: 0
   set_aside_hash: null
-  reading: format2
+  reading: format3
   family: null
   tasks: 20
   task_size: 500
@@ -49,6 +52,7 @@ prior:
   fraction: 0.5
   scale_grid: false
   choices: 1
+  coincidences: false
   epochs: 30
   batch_size: auto
   largest_batch: 250

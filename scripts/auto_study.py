@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.csv
+import torch
 from numpy.typing import NDArray
 from sklearn import ensemble
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
@@ -35,7 +36,7 @@ from pbb_cli import api
 from pbb_cli.bounds.betting import histogram_of
 from pbb_cli.bounds.monte_carlo import BETS, least_mean_ruled_out
 from pbb_cli.config.compose import plan
-from pbb_cli.data.schema import UNLISTED, TableSchema
+from pbb_cli.data.schema import TableSchema
 from pbb_cli.loading import load_split
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
@@ -56,6 +57,7 @@ class Table:
     file: str
     target: str | None = None  # if it is not the last column
     cap: float | None = None  # of a regression
+    has_copies: bool = False
 
     def settings(self, split_seed: int) -> dict[str, object]:
         settings = {
@@ -64,6 +66,7 @@ class Table:
             "dataset.target": self.target,
             "dataset.split_seed": split_seed,
             "dataset.regression": self.cap is not None,
+            "dataset.merge_copies": self.has_copies,
             "certify.cap": self.cap,
             "device": "cpu",
         }
@@ -75,17 +78,17 @@ class Table:
 
 TABLES = {
     "adult": Table("adult.data"),
-    "spambase": Table("spambase.data"),
+    "spambase": Table("spambase.data", has_copies=True),
     "optdigits": Table("optdigits.tra"),
     "Raisin": Table("Raisin_Dataset.xlsx", "Class"),
     "titanic": Table("titanic.csv", "Survived"),
     "penguins": Table("penguins.csv", "species"),
     "pima": Table("pima-indians-diabetes.csv"),
     "waveform": Table("waveform.data"),
-    "wine": Table("winequality-red.csv", "quality"),
+    "wine": Table("winequality-red.csv", "quality", has_copies=True),
     "California": Table("california_housing.csv", "median_house_value", cap=200_000),
     "abalone": Table("abalone.csv", cap=10),
-    "red wine": Table("winequality-red.csv", "quality", cap=3),
+    "red wine": Table("winequality-red.csv", "quality", cap=3, has_copies=True),
 }
 CLASSIFIERS: dict[str, Callable[[], Any]] = {
     "boosting": lambda: ensemble.HistGradientBoostingClassifier(random_state=0),
@@ -111,7 +114,7 @@ def own_limit(table: Table, split_seed: int, method: str) -> Record:
 
 
 def reference_limit(table: Table, split_seed: int, model: str) -> Record:
-    """scikit-learn gets the columns that pbb reads, the first half of the same shuffled rows, and the same δ."""
+    """scikit-learn gets the columns that pbb reads, the first half of the same shuffled rows, and the same bound."""
     config = plan([*table.overrides(split_seed), "method=auto", "method.fraction=0.5"]).jobs[0].config
     split, delta = load_split(config, CPU, Progress()), config.certify.delta + config.certify.delta_mc
     assert split.schema.table
@@ -119,15 +122,15 @@ def reference_limit(table: Table, split_seed: int, model: str) -> Record:
     encoder = _encoder(split.schema.table, keeps_gaps=model == "boosting")
     estimator = make_pipeline(encoder, (REGRESSORS if table.cap else CLASSIFIERS)[model]())
     inputs, targets = split.prior_set.inputs.double().numpy(), split.prior_set.labels.numpy()
-    assert table.cap or UNLISTED not in targets
     with threadpool_limits(1):
         answers = estimator.fit(inputs, targets).predict(split.bound_set.inputs.double().numpy())
     truths = split.bound_set.labels.numpy()
-    if table.cap:
-        losses = np.minimum(np.abs(answers - truths) / table.cap, 1)
-        limit = least_mean_ruled_out(histogram_of(losses), BETS, -math.log(delta))
+    losses = np.minimum(np.abs(answers - truths) / table.cap, 1) if table.cap else 1.0 * (answers != truths)
+    if table.cap or table.has_copies:
+        by_unit = split.bound_set.unit_means(torch.from_numpy(losses)).numpy()
+        limit = least_mean_ruled_out(histogram_of(by_unit), BETS, -math.log(delta))
     else:
-        limit = api.clopper_pearson(errors=int((answers != truths).sum()), n=len(truths), delta=delta)
+        limit = api.clopper_pearson(errors=int(losses.sum()), n=len(truths), delta=delta)
     return _limit_record(table, limit, 0.5, started)
 
 

@@ -20,6 +20,7 @@ def jobs() -> Iterator[Job]:
     for name, (file, target, test) in TABLES.items():
         settings = {"path": find_table(file), "target": target, "test_path": test and find_table(test)}
         overrides = ["dataset=table", *(f"dataset.{key}={value}" for key, value in settings.items() if value)]
+        overrides += ["dataset.merge_copies=true"] if name == "spambase" else []
         for seed in SEEDS:
             yield f"{name}-{seed}", [*overrides, f"seed={seed}"] if settings["path"] else None
 

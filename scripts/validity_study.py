@@ -122,7 +122,7 @@ def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int =
             str(each): torch.from_numpy(people.subgroups[rows] == each) for each in range(_SUBGROUPS) if by
         },
     )
-    certificates, scoring, _ = certify_fitted(fitted, examples, None, seed=0)
+    certificates, scoring, *_ = certify_fitted(fitted, examples, None, seed=0)
     assert scoring is not None
     answers = column if is_regression else _answers(scoring)
     return any(is_false(each, scoring, answers, truths) for each in guarantees_of(certificates, scoring))
@@ -147,7 +147,7 @@ def daily_check_fails(seed: int, *, excess: float = 0.0) -> bool:
     fitted, people = _assessed(()), population()
     rows = np.random.default_rng([2, seed]).integers(_POPULATION, size=_DAYS * _ROWS_A_DAY)
     examples = BoundSet(torch.from_numpy(people.scores[rows, None]), torch.from_numpy(people.labels[rows]))
-    certificates, scoring, _ = certify_fitted(fitted, examples, None, seed=0)
+    certificates, scoring, *_ = certify_fitted(fitted, examples, None, seed=0)
     assert scoring is not None
     (guarantee,), schema = guarantees_of(certificates, scoring), fitted.context.schema
     limit = true_value("error", scoring, _answers(scoring), people.labels) / (1 + excess)

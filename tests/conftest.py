@@ -4,7 +4,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the networks here are tiny, and spare thr
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # so that train.precision=auto is float32 on every processor
 
 import gc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from support import TINY, blobs, read_result, save_arrays
@@ -12,6 +12,7 @@ from support import TINY, blobs, read_result, save_arrays
 from pbb_cli.cli import sweep
 from pbb_cli.cli.job import complete
 from pbb_cli.cli.main import guarded, main
+from pbb_cli.config.compose import Plan
 from pbb_cli.data import idx_datasets, locations
 from pbb_cli.data.sources import cifar10
 
@@ -40,6 +41,25 @@ def isolated(tmp_path, monkeypatch):
     checksums = {f"{name}.gz": "" for name in idx_datasets.FILES}
     monkeypatch.setattr(idx_datasets, "mirrors_and_checksums", lambda source: ([], checksums))
     monkeypatch.setattr(cifar10, "mirrors_and_checksum", lambda: ([], ""))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def tiny_suits_every_method():
+    """`TINY` only saves time, so a run need not read all of its keys."""
+    keys, require_obeyed = {argument.partition("=")[0] for argument in TINY}, Plan.require_obeyed
+
+    def require_the_others(plan):
+        require_obeyed(replace(plan, given=tuple(key for key in plan.given if key not in keys)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Plan, "require_obeyed", require_the_others)
+        yield
+
+
+@pytest.fixture
+def any_keys(monkeypatch):
+    """For a test that gives every method the same settings."""
+    monkeypatch.setattr(Plan, "require_obeyed", lambda plan: None)
 
 
 @dataclass

@@ -20,6 +20,7 @@ from pbb_cli.certify.claims import Sampled
 from pbb_cli.config.compose import plan
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.schema import DataSchema
+from pbb_cli.errors import SignError
 from pbb_cli.loading import load_split
 from pbb_cli.losses import LOSSES
 from pbb_cli.methods.backprop import Backprop
@@ -114,7 +115,17 @@ def read_table_split(content, *overrides):
     else:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     config = plan(["dataset=table", f"dataset.path={path}", *overrides]).jobs[0].config
-    return load_split(config, CPU, Progress())
+    return load_split(config, CPU, Progress(), asks=False)
+
+
+def question_about(content, *overrides):
+    """What a run on this table is stopped with, or the empty text."""
+    read_table_split(content, *overrides)
+    try:
+        load_split(plan(["dataset=table", "dataset.path=t.dat", *overrides]).jobs[0].config, CPU, Progress())
+    except SignError as error:
+        return str(error)
+    return ""
 
 
 def case(name, *overrides):

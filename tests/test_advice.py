@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from made_up_tables import visits
 from support import TINY, assert_refused, blobs, customers, read_result, save_arrays, save_table, scored_cases
 
 from pbb_cli.cli.advice import with_flags, without_other_settings
@@ -62,8 +63,7 @@ def test_any_name_survives_becoming_a_flag():
 def test_the_advice_to_group_rows_works_when_pasted(pbb, tmp_path):
     scored_cases(300).assign(**{"Owner's ID": np.arange(300) // 2 + 1000}).to_csv("t.csv", index=False)
     command = ["assess", "t.csv", "--label=y", "--prediction=guess"]
-    assert pbb(*command, "--out=rows").status == 0
-    advice = re.search(r"too low: set (.*)\.$", read_result(tmp_path / "rows")["warnings"][0])[1]
+    advice = re.search(r"are related, set (.*?)\. If", pbb(*command).err)[1]
     assert pbb(*command, *pasted(advice), "--out=groups").status == 0
     assert read_result(tmp_path / "groups")["data"]["n_bound"] == 150
 
@@ -97,9 +97,10 @@ def test_a_useless_run_is_told_only_of_what_it_could_still_turn_on(train, tmp_pa
     assert warning.endswith(ending)
 
 
-def test_arrays_are_not_told_to_name_a_column(train, tmp_path):
-    copies = save_arrays(tmp_path / "copies.npz", *(np.concatenate([each, each]) for each in blobs(100)))
-    assert train(*copies)["warnings"][0].endswith("too low: remove them.")
+def test_arrays_are_not_told_to_name_a_column(pbb, tmp_path):
+    table, whose = visits(100, 3, noise=2)
+    data = save_arrays(tmp_path / "a.npz", np.c_[whose, table.f0], table.y)
+    assert_refused(pbb("train", *data), "Column 1", "save the data as a table")
 
 
 def test_check_and_predict_advise_only_the_settings_that_they_take(pbb, train, tmp_path):

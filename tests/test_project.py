@@ -47,7 +47,7 @@ def test_make_run_falls_back_to_the_debian_package_and_then_to_digits(tmp_path, 
     environment = {"PATH": f"{programs}:{os.environ['PATH']}"}
     command = ["make", "-C", ROOT, "run", f"VENV={programs.parent}"]
     process = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert f"train dataset={dataset} " in process.stdout
+    assert f"train dataset={dataset}\n" in process.stdout
     assert ("uses the bundled digits" in process.stderr) == (dataset == "digits")
 
 

@@ -3,6 +3,8 @@ path: ???
 target: null
 prediction: null
 score: null
+direction: auto
+probability: null
 positive: ${certify.positive}
 group: null
 by: null

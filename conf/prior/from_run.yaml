@@ -2,7 +2,6 @@
 prior:
   name: from_run
   path: ???
-  coincidences: false
   sigma: 0.03  # for a last layer that starts afresh
 
 # The inherited scales differ from weight to weight.

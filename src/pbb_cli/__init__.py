@@ -1,3 +1,3 @@
 """Train a distribution over a network's weights and certify its risk with a PAC-Bayes bound."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

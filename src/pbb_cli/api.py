@@ -3,8 +3,8 @@
 `docs/guides/python.md` has examples.
 """
 
-import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -22,7 +22,7 @@ from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.bounds.general import general_bound
 from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.commands import inputs
-from pbb_cli.commands.assess import TABLE, as_table, outputs_of
+from pbb_cli.commands.assess import TABLE, Outputs, Rule, as_table, from_scores, outputs_of
 from pbb_cli.commands.check import Check, check
 from pbb_cli.commands.export import export
 from pbb_cli.commands.predict import Deployed, Predictions, deploy_export, deploy_run, open_fitted, predict
@@ -32,7 +32,8 @@ from pbb_cli.commands.verify import verify, verify_export
 from pbb_cli.config.assessment import Assessment
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
-from pbb_cli.errors import InputError, PbbError, RunError
+from pbb_cli.data.labels import as_read
+from pbb_cli.errors import InputError, PbbError, RunError, SignError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exported, Fitted
 from pbb_cli.networks.copying import copy_of
@@ -40,6 +41,8 @@ from pbb_cli.pipeline import execute
 from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise, summarise_export
 from pbb_cli.runtime import devices
+from pbb_cli.runtime.atomic import atomic_file
+from pbb_cli.runtime.caller import leaving_no_trace
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.validate import to_plain
 from pbb_cli.store.export_folder import DEFAULT_NAME, Export
@@ -61,6 +64,7 @@ __all__ = [
     "Result",
     "Run",
     "RunError",
+    "SignError",
     "Verdict",
     "assess",
     "catoni_bound",
@@ -112,11 +116,13 @@ class Run:
         """Whether the limits meet the requirements that the run was made with."""
         return Outcome.of_run(self.folder, self.result).passed
 
+    @leaving_no_trace()
     def check(self, path: StrPath) -> Check:
         """`pbb check`."""
         with _giving(self._module):
             return check(self._stored, Path(path), (), Progress())
 
+    @leaving_no_trace()
     def predict(
         self,
         data: Array | pd.DataFrame | StrPath,
@@ -138,10 +144,12 @@ class Run:
             Progress(),
         )
 
+    @leaving_no_trace()
     def verify(self, *, full: bool = False, draws: int | None = None) -> Verdict:
         with _giving(self._module):
             return verify(self._stored, full=full, draws=draws, progress=Progress())
 
+    @leaving_no_trace()
     def export(
         self, out: StrPath | None = None, *, predictor: Exported = "draw", onnx: bool = False
     ) -> Export:
@@ -183,10 +191,12 @@ class ExportedModel:
         self._require_sound()
         return Outcome.of_export(self.folder, self.record, None).limits
 
+    @leaving_no_trace()
     def check(self, path: StrPath) -> Check:
         with _giving(self._module):
             return check(self._stored, Path(path), (), Progress())
 
+    @leaving_no_trace()
     def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
         with _giving(self._module):
             self._deployed = self._deployed or deploy_export(self._stored)
@@ -194,6 +204,7 @@ class ExportedModel:
             self._deployed, inputs.read_any(data, self._deployed.schema, self._reading), Progress()
         )
 
+    @leaving_no_trace()
     def verify(self, *, full: bool = False) -> Verdict:
         with _giving(self._module):
             return verify_export(self._stored, full=full, progress=Progress())
@@ -223,11 +234,13 @@ def load(
     return Run(open_run(Path(folder), _overrides(settings), allow_code=allow_code), _own_copy(module))
 
 
+@leaving_no_trace()
 def train(settings: Settings | None = None, *, folder: StrPath | None = None) -> Run:
     """`pbb train`. The default folder is runs/DATE/TIME."""
     return _finish(_launch(settings, folder), None)
 
 
+@leaving_no_trace()
 def train_on(
     x: Array,
     y: Array,
@@ -241,10 +254,12 @@ def train_on(
     examples, labels = inputs.as_array(x), inputs.as_array(y)
     launched = _launch({"dataset": "arrays", "dataset.path": "data.npz", **own, **(settings or {})}, folder)
     path = _keep_data_in(launched, "data.npz")
-    np.savez(path, x=examples, y=labels.astype(str) if labels.dtype == object else labels)
+    with atomic_file(path, is_private=True) as file:
+        np.savez(file, x=examples, y=labels.astype(str) if labels.dtype == object else labels)
     return _finish(launched, module, own_data=path)
 
 
+@leaving_no_trace()
 def assess(
     y: Any,
     predictions: Any = None,
@@ -255,6 +270,7 @@ def assess(
     metrics: str | Sequence[str] | None = None,
     require: str | Sequence[str] = (),
     positive: object = None,
+    direction: Literal["higher", "lower"] | None = None,
     threshold: float | Literal["auto"] | None = None,
     abstain: float | None = None,
     costs: Any = None,
@@ -262,6 +278,11 @@ def assess(
     tolerance: float | None = None,
     groups: Any = None,
     by: Any = None,
+    dates: Any = None,
+    merge_copies: bool = False,
+    block: int | None = None,
+    independent: bool = False,
+    classes: Sequence[object] | None = None,
     confidence: float | None = None,
     folder: StrPath | None = None,
 ) -> Run:
@@ -272,19 +293,21 @@ def assess(
     """
     if sum(each is not None for each in (predictions, scores, model)) != 1 or (model is None) != (x is None):
         raise InputError("Give one of predictions, scores, or a model together with its inputs x.")
-    positive = None if positive is None else str(positive)
+    positive = None if positive is None else as_read(str(positive))
+    rule, outputs = Rule(positive, threshold is not None, abstain is not None), Outputs(predictions)
     if model is not None:
-        wants_scores = threshold is not None or abstain is not None
-        outputs = outputs_of(model, x, wants_scores=wants_scores, positive=positive)
-        predictions, scores = (None, outputs) if wants_scores else (outputs, None)
-    table = as_table(
-        {"label": y, "prediction": predictions, "score": scores, "group": groups, "subgroup": by}
-    )
+        outputs = outputs_of(model, x, y, rule)
+    elif scores is not None:
+        outputs = from_scores(scores, y, rule)
+    given = {"prediction": outputs.prediction, "probability": outputs.probability, "score": outputs.score}
+    table = as_table({"label": y, **given, "group": groups, "subgroup": by, "date": dates})
     columns = {name: name for name in table.columns}
     assessment = Assessment(
         label="label",
         prediction=columns.get("prediction"),
         score=columns.get("score"),
+        probability=columns.get("probability"),
+        direction=direction or outputs.direction,
         group=columns.get("group"),
         by=columns.get("subgroup"),
         positive=positive,
@@ -298,10 +321,22 @@ def assess(
         confidence=confidence,
     )
     # A class may be called NA, and an array says for itself what is missing.
-    config = assessment.plan(Path(TABLE), ["dataset.missing=['nan']", "dataset.header=true"]).jobs[0].config
+    settings = {"missing": ["nan"], "header": True, "merge_copies": merge_copies, "block": block}
+    settings |= {"independent": independent, "classes": None if classes is None else list(map(str, classes))}
+    config = (
+        assessment.plan(Path(TABLE), _overrides({f"dataset.{key}": settings[key] for key in settings}))
+        .jobs[0]
+        .config
+    )
     launched = RunFolder.create(config, None if folder is None else Path(folder).absolute())
-    table.to_parquet(path := _keep_data_in(launched, TABLE), index=False)
-    return _finish(launched, None, own_data=path)
+    with atomic_file(path := _keep_data_in(launched, TABLE), is_private=True) as file:
+        table.to_parquet(file, index=False)
+    try:
+        return _finish(launched, None, own_data=path)
+    except SignError as error:  # its remedies are arguments here
+        raise SignError(
+            re.sub(r"\b(dataset|certify)\.(?=\w)", "", str(error)).replace("=true", "=True")
+        ) from None
 
 
 def _keep_data_in(folder: RunFolder, name: str) -> Path:
@@ -316,8 +351,7 @@ def _overrides(settings: Settings | None) -> list[str]:
 
 def _launch(settings: Settings | None, folder: StrPath | None) -> RunFolder:
     planned = plan(_overrides(settings))
-    for warning in planned.warnings:
-        logging.getLogger(__name__).warning("Warning: %s", warning)
+    planned.require_obeyed()
     return RunFolder.create(
         planned.jobs[0].config, planned.folder if folder is None else Path(folder).absolute()
     )

@@ -24,6 +24,10 @@ class InputError(PbbError):
     exit_status = 2
 
 
+class SignError(InputError):
+    """The data shows a sign that an assumption of the certificate fails (V13)."""
+
+
 class RunError(PbbError):
     """A run or a check that started and then failed."""
 

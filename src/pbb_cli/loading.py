@@ -3,24 +3,34 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from pbb_cli import components
+from pbb_cli.data.examples import Examples
+from pbb_cli.data.fingerprints import count_reused, fingerprints_of_inputs
 from pbb_cli.data.labels import define_task
+from pbb_cli.data.signs.questions import ask_about
+from pbb_cli.data.signs.rows import numbered, units_per_key
+from pbb_cli.data.signs.series import find_period
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
-from pbb_cli.errors import InputError
+from pbb_cli.data.units import all_rows, with_units
+from pbb_cli.errors import InputError, SignError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.schema import Config, DatasetConfig
 from pbb_cli.store.checkpoints import checkpoints_of
-from pbb_cli.store.lineage import add_fingerprints, earlier_run, read_fingerprints
+from pbb_cli.store.lineage import earlier_run
 from pbb_cli.store.result import DataSummary
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import TuningFolder
 from pbb_cli.store.weights_file import WeightsHeader, read_weights_file
+
+_TEST_ROWS = 5000
 
 
 def load_split(
@@ -30,38 +40,90 @@ def load_split(
     folder: RunFolder | None = None,
     *,
     data_sha256: str | None = None,
+    asks: bool = True,
 ) -> Split:
-    """`folder` may hold what the run has done so far. `split_dataset` explains `data_sha256`."""
+    """Return the run's data, unless it shows a sign that the settings do not answer (V13).
+
+    `folder` may hold what the run has done so far. `split_dataset` explains `data_sha256`. Only a caller that has
+    asked about the same data already may turn `asks` off.
+    """
     inherited = None
     if config.prior.IS_INHERITED:  # once trained, a run no longer needs the earlier one
         source = folder if folder and folder.weights.exists() else earlier_run(config.prior)
         inherited = read_weights_file(source.weights).header.form
-
     # Format 1 set examples aside for whitening even where nothing was whitened.
     whitens = config.dataset.reads_as_format1 or not ignored_by(config, "architecture.whiten")
 
     def read(settings: DatasetConfig) -> Split:
-        dataset = components.load("dataset", settings.name).load(settings, progress)
-        return split_dataset(
-            as_tasks(define_task(dataset, settings), settings),
+        dataset = with_units(
+            define_task(components.load("dataset", settings.name).load(settings, progress), settings),
+            settings,
+        )
+        split = split_dataset(
+            as_tasks(dataset, settings),
             settings,
             prior_fraction=config.method.prior_fraction(config),
-            counts_rows=config.method.LEARNS_FROM_TASKS,
             needs_sample=config.architecture.whiten and whitens,
             like=inherited,
             device=device,
             data_sha256=data_sha256,
             fraction_key="method.fraction" if config.method.IS_FIXED else "prior.fraction",
         )
+        # The tasks of a family hide what their examples were.
+        return (
+            replace(split, rows=all_rows(dataset, settings)) if settings.family and settings.path else split
+        )
 
-    if folder and config.dataset.reading == "format1":
-        return _read_as_format1_did(read, config.dataset, folder)
-    split = read(config.dataset)
+    is_format1 = folder and config.dataset.reading == "format1"
+    split = (
+        _read_as_format1_did(read, config.dataset, folder) if folder and is_format1 else read(config.dataset)
+    )
+    # A run that has begun has a hash of its cells, which shows whether they were read as before.
+    if (
+        asks
+        and split.caveats.doubts
+        and not (folder and (folder.weights.exists() or folder.checkpoints.exists()))
+    ):
+        raise SignError(f"Cannot use {config.dataset.path}: {' '.join(split.caveats.doubts)}")
+    if asks and config.method.HAS_BOUND:
+        split = _with_answers(split, config)
     if folder and not folder.weights.exists() and (search := TuningFolder(folder.path)).exists:
         search.read().require_own_data(split.train_sha256)
     if folder and config.method.IS_FIXED and folder.weights.exists():
         return split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
     return split
+
+
+def _with_answers(split: Split, config: Config) -> Split:
+    """The built-in data sets are known, so only the user's own data is looked at."""
+    dataset = config.dataset
+    if dataset.path is None or ignored_by(config, "dataset.path"):
+        return split
+    are_tasks = config.method.LEARNS_FROM_TASKS and dataset.group is not None
+    assumptions = ask_about(split.rows, dataset, are_tasks=are_tasks)
+    if split.test is not None:
+        prints = fingerprints_of_inputs(split.test.inputs[:_TEST_ROWS].cpu().numpy())
+        is_same_file = dataset.test_path is not None and Path(dataset.path).samefile(dataset.test_path)
+        reused = count_reused(prints, split.prints, by_chance=_share_repeated(split))
+        if is_same_file or reused or _has_the_same_rows(split.test, split):
+            raise SignError(
+                f"{reused or len(prints):,} of {len(prints):,} test examples that were compared are training examples "
+                "too, so their error would flatter the model. Use other test data, or set dataset.test_limit=0."
+            )
+    caveats = replace(split.caveats, assumptions=(*split.caveats.assumptions, *assumptions))
+    return replace(split, caveats=caveats, period=find_period(split.rows))
+
+
+def _has_the_same_rows(test: Examples, split: Split) -> bool:
+    if len(test) != len(split.train):
+        return False
+    return np.array_equal(np.sort(fingerprints_of_inputs(test.inputs.cpu().numpy())), np.sort(split.prints))
+
+
+def _share_repeated(split: Split) -> float:
+    """Return the share of the training rows whose inputs another unit has too."""
+    keys = numbered(split.prints)
+    return float((units_per_key(keys, split.train.unit_of_each_row().cpu().numpy())[keys] > 1).mean())
 
 
 def _read_as_format1_did(
@@ -101,24 +163,6 @@ def require_own_split(header: WeightsHeader, split: Split) -> None:
         )
 
 
-def refuse_overlap(config: Config, split: Split, folder: RunFolder) -> None:
-    """An inherited prior must not have seen the bound set (V2). What it has seen is handed on to this run."""
-    parent, coincidences = earlier_run(config.prior), config.prior.coincidences
-    seen = read_fingerprints(parent, parent.read_result().fingerprints_sha256)
-    bound_rows = slice(len(split.prior_set), None)
-    if split.owners is not None and not coincidences and np.isin(split.owners[bound_rows], seen).any():
-        raise InputError(
-            f"The bound set has groups of the same names as {parent.path} or its ancestors, so its prior has "
-            "seen them. Use other groups. If only their names are alike, set prior.coincidences=names."
-        )
-    if coincidences is not True and (shared := np.isin(split.prints[bound_rows], seen).sum()):
-        raise InputError(
-            f"{shared:,} examples of the bound set were used by {parent.path} or its ancestors, so its prior "
-            "has seen them. Use other examples. If they are only equal by chance, set prior.coincidences=true."
-        )
-    add_fingerprints(folder, seen)
-
-
 def summarise_data(config: Config, split: Split) -> DataSummary:
     counts = []
     if split.schema.classes and not config.tunes_prior:  # such a run must show nothing of the bound set
@@ -137,4 +181,6 @@ def summarise_data(config: Config, split: Split) -> DataSummary:
         form=split.schema,
         train_sha256=split.train_sha256,
         left_out=split.caveats.left_out,
+        repeated=round(_share_repeated(split), 4),
+        period=split.period,
     )

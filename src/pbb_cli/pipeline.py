@@ -16,27 +16,28 @@ from pbb_cli import components
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.checks import check_predictions_are_separate, staying_frozen
-from pbb_cli.certify.metrics import measured_metrics, metric_claims, scoring_of
+from pbb_cli.certify.metrics import measured_metrics, metric_claims, scoring_of, uncapped_means
 from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.data.examples import BoundSet, Examples
 from pbb_cli.data.profiling import measure_profile
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.loading import load_split, refuse_overlap, require_own_split, summarise_data
+from pbb_cli.loading import load_split, require_own_split, summarise_data
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Fitted, Method
+from pbb_cli.overlap import refuse_overlap
 from pbb_cli.report.assumptions import assumptions_of
 from pbb_cli.report.classes import class_names, class_titles
 from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.stalls import stalled_stage
 from pbb_cli.report.summary import summarise
-from pbb_cli.report.warnings import warnings_about
+from pbb_cli.report.warnings import require_agreement_with_the_test, warnings_about
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.crowding import yielding_when_crowded
 from pbb_cli.runtime.environment import RESUMED, Environment, environment_of, training_environment
 from pbb_cli.runtime.history import Epoch
-from pbb_cli.runtime.monitor import Monitor, Progress
+from pbb_cli.runtime.monitor import Monitor, Progress, State
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import flatten, to_plain
@@ -51,6 +52,8 @@ from pbb_cli.trackers.relay import tracking
 from pbb_cli.user_code import own_bound
 
 log = logging.getLogger(__name__)
+
+_TRAINED = "trained"  # the checkpoint that names the finished weights, until the result does
 
 
 def execute(folder: RunFolder, progress: Progress) -> Result:
@@ -69,6 +72,8 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
 
     target = config.certify.target if config.method.HAS_BOUND else None
     own = own_bound(target, "certify.target") if target else None
+    if own:  # a mistake in it should not wait until the training is over
+        own(0.1, 1.0, split.bound_set.n, config.certify.delta)
     environment = environment_for(config, device)
     monitor = replace(monitor, checkpoints=checkpoints_of(folder, split.sha256, environment))
     sweep = SweepFolder(folder.path.absolute().parent)
@@ -94,6 +99,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
         profile=None if config.tunes_prior else measure_profile(split),
         **vars(replace(findings, seconds=seconds)),
     )
+    require_agreement_with_the_test(result, config)
     stalls = stalled_stage(config, result, folder.read_history(), _error_of_guessing(split))
     result = replace(result, warnings=(*split.caveats.warnings, *warnings_about(result), *stalls))
     if own and (facts := facts_of(result)):
@@ -126,6 +132,10 @@ def run_method(
     with yielding_when_crowded():
         if not folder.weights.exists():
             _train(context, split, folder)
+        elif (done := context.monitor.checkpoints.load(_TRAINED)) and done.values[
+            "sha256"
+        ] != folder.weights_sha256():
+            raise InputError(f"{folder.weights} is not the file that the run wrote. Delete it, and resume.")
         seconds = _training_seconds(folder.read_history(), time.perf_counter() - started)
         return _examine(context, split, folder, seconds, recheck)
 
@@ -140,13 +150,13 @@ def _examine(
         split = split.with_prior_set_of(stored.header.prior_units)
     require_own_split(stored.header, split)
     fitted = reopen(context, stored)
-    certificates, test = dict[str, Certificate](), None
+    certificates, uncapped, test = dict[str, Certificate](), dict[str, float](), None
     scoring = scoring_of(config, context.schema) if config.is_scored else None
     with devices.exact_float32(context.device):
         validation = fitted.validate(split.prior_set)
         if config.certify.enabled and config.method.HAS_BOUND:
             seed, threshold = (recheck.seed, recheck.threshold) if recheck else (noise_seed(stored), None)
-            certificates, scoring, seconds["certify"] = certify_fitted(
+            certificates, scoring, uncapped, seconds["certify"] = certify_fitted(
                 fitted, split.bound_set, validation, seed=seed, threshold=threshold
             )
         if split.test is not None and not config.tunes_prior:
@@ -169,6 +179,7 @@ def _examine(
         has_bound=config.method.HAS_BOUND,
         trained_with=stored.header.trained_with,
         scoring=scoring,
+        uncapped=uncapped,
     )
 
 
@@ -217,8 +228,8 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     config, environment = context.config, context.environment
     config = replace(config, train=replace(config.train, precision=_precision_for(config, context.device)))
     method = _new_method(replace(context, config=config))
-    if config.prior.IS_INHERITED:
-        refuse_overlap(config, split, folder)
+    if config.method.HAS_BOUND and (seen := refuse_overlap(config, split)) is not None:
+        add_fingerprints(folder, seen)  # for any run that starts from this one
     if config.method.IS_FIXED:
         split = _with_enough_to_learn_from(method, split.first or split)
     prior = method.build_prior(split.prior_set)  # and it is handed nothing else (V2)
@@ -238,6 +249,8 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     )
     folder.write_history(learnt.history)
     write_weights_file(folder.weights, Artifact(tensors, header=header))
+    if not config.method.TAKES_PREDICTIONS:  # a folder that has a checkpoint is never discarded
+        context.monitor.checkpoints.save(_TRAINED, State({}, {"sha256": folder.weights_sha256()}))
 
 
 def _with_enough_to_learn_from(method: Method[Any], split: Split) -> Split:
@@ -275,9 +288,9 @@ def certify_fitted(
     *,
     seed: int,
     threshold: float | None = None,
-) -> tuple[dict[str, Certificate], Scoring | None, float]:
-    """The certificates, what they measure if that is a list of metrics, and the seconds that measuring took."""
-    context, config, choice = fitted.context, fitted.context.config, None
+) -> tuple[dict[str, Certificate], Scoring | None, dict[str, float], float]:
+    """Return the certificates, their metrics if they have a list, any uncapped means, and the seconds that it took."""
+    context, config, choice, uncapped = fitted.context, fitted.context.config, None, {}
     with staying_frozen(fitted.frozen, bound_set, is_foreign=config.architecture.is_foreign):
         check_predictions_are_separate(fitted.frozen, bound_set)
         if config.is_scored:
@@ -285,10 +298,11 @@ def certify_fitted(
             scoring, pilot = scoring_of(config, context.schema), Stream(seed, "pilot", context.device)
             choice = choose_threshold(subject, scoring, config.certify, pilot, stored=threshold)
             claims = metric_claims(subject, choice, per_class=config.certify.per_class)
+            uncapped = uncapped_means(subject, choice.scoring, Stream(seed, "uncapped", context.device))
         else:
             claims = fitted.claims(bound_set, validation)
         certificates, seconds = certify(claims, config.certify, seed=seed, monitor=context.monitor)
-    return certificates, choice.scoring if choice else None, seconds
+    return certificates, choice.scoring if choice else None, uncapped, seconds
 
 
 def _announce(config: Config, data: DataSummary, split: Split, device: torch.device) -> None:

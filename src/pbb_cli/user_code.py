@@ -60,6 +60,10 @@ def import_target(target: str, key: str) -> Callable[..., Any]:
     source, _, name = target.rpartition(":")
     if not source or not name:
         raise InputError(f"{key}={target} must be module:function, or FILE.py:function.")
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(
+            f"Cannot import {target}: there is no such file. Check {key} or, for an export, put it beside that."
+        )
     folder = str(Path(source).parent if source.endswith(".py") else Path.cwd())
     sys.path.insert(0, folder)
     try:

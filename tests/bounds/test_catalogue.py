@@ -123,7 +123,7 @@ def test_the_calculator_leaves_out_what_does_not_apply_and_says_why(pbb):
     assert half_given.err.count("left out") == 1 and "(--sigma)" in half_given.err
     assert max(map(len, (half_given.out + half_given.err).splitlines())) <= 80
     assert "binomial is left out: it needs a loss" in pbb(*given, "--fixed", "--fractional").err
-    assert "n ≥ 8" in pbb(*given, "--n=7").err
+    assert "n ≥ 8" in pbb(*given[:3], "--n=7").err
     for against in ("n", "kl"):
         assert pbb(*given, "--bounds=kl,quad", f"--plot={against}.svg", f"--against={against}").status == 0
         assert "quad" in Path(f"{against}.svg").read_text()
@@ -133,4 +133,6 @@ def test_the_calculator_leaves_out_what_does_not_apply_and_says_why(pbb):
         ("--bounds=catony", "catoni?"),
         ("--plot=a.txt", ".png"),
     ):
-        assert_refused(pbb(*given, bad), words)
+        assert_refused(
+            pbb(*(each for each in given if each.partition("=")[0] != bad.partition("=")[0]), bad), words
+        )

@@ -93,10 +93,10 @@ def test_a_grouped_certificate_covers_the_known_risk_that_rows_would_understate(
     assert (result["data"]["n_bound"], sum(result["data"]["class_counts"])) == (150, pytest.approx(150))
     assert "mean over new groups" in " ".join(result["out"].split())
     if seed == 0:
-        by_rows = train(*data)
+        by_rows = train(*data, "dataset.independent=true")
         assert (
             by_rows["certificate"]["zero_one"]["value"] < 0.1
-            and "dataset.group=patient" in by_rows["warnings"][0]
+            and "although column patient" in by_rows["assumptions"][-1]
         )
 
 

@@ -27,9 +27,8 @@ from pbb_cli.bounds.certificate import Measurement
 from pbb_cli.certify.decision import decider
 from pbb_cli.commands import standalone
 from pbb_cli.data.schema import DataSchema
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.losses.scoring import Scoring
-from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.randomness import CPU, shuffled_rows
 
 
 def test_a_decision_follows_the_threshold_and_the_least_confidence():

@@ -119,7 +119,6 @@ def test_regression_is_capped_and_in_the_targets_units(assess):
 def test_v4_copies_in_a_group_count_once(assess):
     frame = scored_cases(200).assign(patient_id=range(200))
     copies = frame.loc[frame.index.repeat(5)]
-    assert "set dataset.group=patient_id" in assess(copies, *SCORES, out="rows")["warnings"][0]
     found = assess(copies, *SCORES, "--group", "patient_id")
     assert (
         found["claims"]["error"]["at_most"] >= upper(frame.guess != frame.y, 0.035) and not found["warnings"]
@@ -274,7 +273,7 @@ def test_verify_catches_an_altered_prediction(assess, pbb):
         ("--label y --score wide --threshold auto", "must lie between 0 and 1"),
         ("--label y --score score --threshold nan", "--threshold must be"),
         ("--label y --score score --threshold auto --metrics recall", "needs an aim"),
-        ("--label y --prediction guess --threshold 0.3", "need scores"),
+        ("--label y --prediction guess --threshold 0.3", "needs scores"),
         ("--label y --score score --metrics cost", "needs a matrix"),
         ("--label y --score score --costs [[0,1]]", "in the order no, yes"),
         ("--label y --score score --by wide", "at most 50"),
@@ -318,7 +317,7 @@ def test_the_api_takes_arrays_an_estimator_or_a_function():
     margins = LinearSVC().fit(x[:300], y[:300])
     run = api.assess(labels, model=margins, x=held, positive="EU", threshold="auto", require="recall>=0.8")
     assert run.passed and run.limits == {"recall": 0.8} and run.certificate is None and run.verify().passed
-    assert (-margins.decision_function(held)[labels == "EU"] >= run.threshold).mean() > 0.8
+    assert (margins.decision_function(held)[labels == "EU"] <= run.threshold).mean() > 0.8
 
     line = LinearRegression().fit(x[:300], x[:300, 1] + 0.5)
     run = api.assess(held[:, 1], model=line, x=held, cap=2, groups=np.arange(300) // 2)
@@ -361,7 +360,7 @@ def test_a_third_label_cannot_turn_a_cost_matrix_round(pbb):
 def test_a_requirement_that_the_cap_alone_meets_is_not_met(assess):
     frame = pd.DataFrame({"y": np.arange(50) + 0.5, "guess": 1000})
     found = assess(frame, *PREDICTIONS, "--cap", "5", "--require", "absolute_error<=10", status=1)
-    assert found["warnings"][0].startswith("100% of the errors reach the cap")
+    assert found["uncapped"] == {"absolute_error": 975}
 
 
 def test_verify_allows_an_assessment_no_near_tie(assess, pbb):

@@ -1,6 +1,7 @@
 """Hydra's flags mean what they mean in Hydra, and each of its settings either works or is warned of."""
 
 import logging
+import re
 
 import pytest
 import yaml
@@ -35,7 +36,9 @@ def own(tmp_path):
 
 def ignored(warnings):
     named = (
-        line.partition("pbb ignores ")[2].partition(". ")[0] for line in warnings if "pbb ignores" in line
+        line.partition("pbb does not use ")[2].partition(". ")[0]
+        for line in warnings
+        if "pbb does not use" in line
     )
     return {name for names in named for name in names.split(", ")}
 
@@ -65,17 +68,24 @@ def test_info_shows_the_files_that_a_run_would_use_and_leaves_logging_alone(pbb)
     assert (logging.root.level, logging.root.handlers) == before
 
 
-def test_a_users_preset_sweeps_by_its_mode_and_is_told_what_is_not_used(pbb, own, data, tmp_path, in_process):
+def test_a_users_preset_sweeps_by_its_mode_once_all_of_it_is_used(pbb, own, data, tmp_path, in_process):
     outcome = pbb("train", *own, *TINY, *data)
-    assert [read_result(tmp_path / "out" / "named" / job)["config"]["seed"] for job in "01"] == [3, 4]
     unused = {"hydra/sweeper=own", "hydra.callbacks", "hydra.job.chdir", "hydra.job.env_set"}
-    assert ignored(outcome.err.splitlines()) == unused
-    assert "pbb tune" in outcome.err and "logger=" in outcome.err and not (tmp_path / "called").exists()
+    assert_refused(outcome, "pbb tune", "logger=", *unused)
+    assert not (tmp_path / "called").exists() and not (tmp_path / "out").exists()
+
+    lines = [line for line in PRESET.splitlines() if not re.search("defaults|override|callbacks", line)]
+    text = "\n".join(lines).replace("chdir: true, name: named, env_set: {A: b}", "name: named")
+    (tmp_path / "mine" / "experiment" / "own.yaml").write_text(text)
+    assert pbb("train", *own, *TINY, *data).status == 0
+    assert [read_result(tmp_path / "out" / "named" / job)["config"]["seed"] for job in "01"] == [3, 4]
 
 
 def test_a_caller_that_wants_one_run_gets_one_whatever_the_mode(own, tmp_path):
     planned = plan(["experiment=own"], config_dir=tmp_path / "mine")
-    assert len(planned.jobs) == 1 and {"hydra.mode", "hydra.sweeper.params"} < ignored(planned.warnings)
+    assert len(planned.jobs) == 1 and {"hydra.mode", "hydra.sweeper.params"} < ignored(
+        planned.unused_by_hydra
+    )
     assert not plan(["hydra.mode=MULTIRUN"], sweep=None).is_sweep  # there is nothing to sweep
 
 
@@ -97,7 +107,7 @@ def test_a_caller_that_wants_one_run_gets_one_whatever_the_mode(own, tmp_path):
     ],
 )
 def test_exactly_the_settings_without_effect_are_named(sweep, unused, used):
-    warnings = plan([*unused.split(), *used.split()], sweep=sweep).warnings
+    warnings = plan([*unused.split(), *used.split()], sweep=sweep).unused_by_hydra
     names = {each if "/" in each else each.lstrip("+").partition("=")[0] for each in unused.split()}
     assert ignored(warnings) == names
 
@@ -108,7 +118,7 @@ def test_a_launchers_settings_may_refer_to_the_users(tmp_path):
     launcher = Launcher(planned.hydra_config)
     settings = launcher._resolved_settings(tmp_path)
     assert (settings.name, settings.submitit_folder) == ("study-7", f"{tmp_path}/.submitit/%j")
-    assert launcher.arguments == ["hydra/launcher=submitit_slurm"] and not planned.warnings
+    assert launcher.arguments == ["hydra/launcher=submitit_slurm"] and not planned.unused_by_hydra
 
 
 @pytest.mark.parametrize(
@@ -134,6 +144,6 @@ def test_config_dir_keeps_a_search_path_that_is_given(own, tmp_path):
 
 def test_a_folder_is_interpolated_if_it_is_quoted_and_otherwise_says_so():
     quoted = plan(['hydra.run.dir="${hydra.job.name}"', "hydra.job.name=x"])
-    assert quoted.folder.name == "x" and not quoted.warnings
+    assert quoted.folder.name == "x" and not quoted.unused_by_hydra
     literal = plan(["hydra.run.dir=${seed}"])
-    assert literal.folder.name == "${seed}" and "quote the value" in literal.warnings[0]
+    assert literal.folder.name == "${seed}" and "quote the value" in literal.unused_by_hydra[0]

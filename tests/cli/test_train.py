@@ -32,7 +32,7 @@ def test_a_run_learns_and_writes_the_promised_folder(train):
         "table.txt",
         "log.txt",
     }
-    assert (result["format"], result["method"]) == (2, "backprop")
+    assert (result["format"], result["method"]) == (3, "backprop")
     assert [result["data"][f"n_{part}"] for part in ("train", "prior", "bound", "test")] == [
         1500,
         750,
@@ -87,6 +87,8 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
         assert {(config.optimizer.name, config.train.relative) for config in configs} == {("sgd", False)}
         assert {(config.prior.sigma, config.optimizer.lr) for config in configs} == {(0.03, 0.001)}
     smaller = ["architecture=fcn"] if len(configs) > 1 or "cnn" in preset else []
+    axes = plan([f"experiment={preset}"], sweep=True).jobs[0].swept
+    smaller = [*axes, *smaller]  # a single run must be told which of the preset's values to take
     if preset == "cifar10_pretrained":
         save_file(pytest.importorskip("timm").create_model("test_resnet").state_dict(), "w.safetensors")
         smaller = [

@@ -56,7 +56,7 @@ def test_every_command_names_a_damaged_result(pbb, folder, damage, words):
     text = (folder / "result.json").read_text()
     changed = {
         "truncated": text[: len(text) // 2],
-        "future": text.replace('"format": 2', '"format": 99'),
+        "future": text.replace('"format": 3', '"format": 99'),
         "edited": text.replace('"kl": ', '"kl": -1'),
     }
     (folder / "result.json").write_text(changed[damage])

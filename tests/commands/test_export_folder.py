@@ -36,7 +36,7 @@ from pbb_cli import __version__
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.commands import standalone
 from pbb_cli.commands.made_up import inputs_of
-from pbb_cli.data.split import shuffled_rows
+from pbb_cli.runtime.randomness import shuffled_rows
 
 
 def manifest_of(folder):
@@ -133,7 +133,7 @@ def test_v9_each_class_has_its_own_n_and_a_share_of_delta_and_the_runs_warnings_
             )
         assert limit["value"] == pytest.approx(due, abs=1e-6) and f"{name} {n}" in said
     assert len(manifest_of("out")["classes"]) == 2
-    assert shop["warnings"] and all(text in said for text in shop["warnings"] + shop["assumptions"])
+    assert all(text in said for text in shop["warnings"] + shop["assumptions"])
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_v9_each_class_has_its_own_n_and_a_share_of_delta_and_the_runs_warnings_
         (lambda manifest: manifest["certificate"].update(value=0.01), "The export claims 0.01"),
         (lambda manifest: manifest["classes"]["no"].update(value=0.01), "for no, but"),
         (lambda manifest: manifest["classes"].pop("no"), "other classes"),
-        (lambda manifest: manifest["warnings"].pop(), "assumptions or warnings"),
+        (lambda manifest: manifest["assumptions"].pop(), "assumptions or warnings"),
         (lambda manifest: manifest["form"].update(classes=["yes", "no"]), "claim, classes"),
         (lambda manifest: manifest["companions"].pop("predict.py"), "not listed"),
         (lambda manifest: manifest["layers"].pop("relu1"), "other layers"),
@@ -282,7 +282,7 @@ def test_the_script_reads_each_cell_as_pbb_does(capsys):
     ]
     days = ["25/03/24", "25/03/55", "01/02/39", "31/12/9999", "0001-01-01", "2024-03-25T10:00:00+02:00", ""]
     rows = pd.DataFrame(
-        {"kind": np.resize(known, 200), "day": np.resize(days[:3], 200), "y": np.arange(200) % 2}
+        {"kind": np.resize(known, 600), "day": np.resize(days[:3], 600), "y": np.arange(600) % 2}
     )
     form = read_table_split(rows.to_csv(index=False), "dataset.categorical=[kind]").schema
     cells = [{"kind": kind, "day": day} for kind in known + new for day in days]
@@ -302,7 +302,7 @@ def test_the_script_finds_the_columns_and_the_rows_that_pbb_does(content):
     assert standalone.from_csv(Path("new.csv"), asdict(table)).tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
-def test_a_copy_may_raise_doubts_that_the_runs_own_file_did_not(pbb, train):
+def test_a_copy_is_known_by_its_hash_though_its_layout_would_stop_a_new_run(pbb, train):
     texts = ["well, no\nor rather", *["good", "bad", "fair"] * 30]
     frame = pd.DataFrame({"text": texts, "ok": np.resize(["yes", "no"], len(texts))})
     frame.to_excel("a.xlsx", index=False)
@@ -310,7 +310,8 @@ def test_a_copy_may_raise_doubts_that_the_runs_own_file_did_not(pbb, train):
     folder = train("dataset=table", "dataset.path=a.xlsx")["folder"]
     succeed(pbb, "export", folder)
     for each in (folder, folder / "export"):
-        assert "Of this copy of the data: A quoted" in succeed(pbb, "verify", each, "dataset.path=a.csv").out
+        assert "checks out" in succeed(pbb, "verify", each, "dataset.path=a.csv").out
+    assert_refused(pbb("train", "dataset=table", "dataset.path=a.csv"), "A quoted cell")
 
 
 def test_the_script_takes_arrays_and_images(pbb, train, data):

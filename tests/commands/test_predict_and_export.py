@@ -18,11 +18,10 @@ from torch import distributions
 from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.pac_bayes import single_draw_bound
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio
-from pbb_cli.runtime.randomness import Stream
+from pbb_cli.runtime.randomness import Stream, shuffled_rows
 
 
 def predicted(pbb, *arguments):
@@ -290,9 +289,9 @@ def test_an_export_that_was_cut_short_is_finished_by_the_next(pbb, shop, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr("pbb_cli.commands.export.write_document", interrupt)
         assert pbb("export", shop["folder"], "--out=out").status == 130
-    assert Path("out/model.safetensors").exists() and not Path("out/export.json").exists()
+    assert not Path("out/export.json").exists()
     assert pbb("export", shop["folder"], "--out=out").status == 0
-    assert pbb("verify", "out").status == 0 and not list(Path("out").glob(".*"))
+    assert pbb("verify", "out").status == 0 and not Path("out/.unfinished-export").exists()
 
 
 def test_v12_verify_names_the_graph_only_if_it_has_checked_it(pbb, shop, monkeypatch):

@@ -35,7 +35,7 @@ def awkward(count, seed):
         (lambda rows: {"income": rows.income * 100}, "Column income: 99% of the values lie outside"),
         (lambda rows: {"fare": rows.fare / 1e4}, "Column fare"),
         (lambda rows: {"age": np.nan}, "Column age: 100% of the values are missing"),
-        (lambda rows: {"day": rows.day + pd.Timedelta(days=400)}, "usual range of 2024-01"),
+        (lambda rows: {"day": rows.day + pd.Timedelta(days=400)}, "usual range of 2023-12"),
     ],
 )
 def test_a_changed_column_is_named_and_no_other(change, words):

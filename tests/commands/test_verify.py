@@ -12,6 +12,7 @@ from support import (
     blobs,
     contents,
     customers,
+    flat,
     read_result,
     rewrite_weights,
     save_arrays,
@@ -152,22 +153,25 @@ def test_only_full_catches_a_prior_that_was_moved_with_its_posterior(pbb, train,
 
 
 def test_a_folder_cannot_blind_the_check_by_asking_for_few_draws(pbb, train, data):
-    folder = train(*data, "prior.sigma=0.3", "certify.draws=1", "certify.method=full")["folder"]
+    folder = train(
+        *data, "prior.sigma=0.3", "certify.draws=1", "certify.method=full", "dataset.test_limit=0"
+    )["folder"]
     lie = {"empirical": 0.03, "monte_carlo": {"method": "per_example", "draws": 10**12, "delta": 0.01}}
     edit(folder, lambda _, __, term: term.update(lie), consistently=True)
     assert_fails(pbb("verify", folder), "fresh draws show")
 
 
-def test_every_term_must_pay_for_its_estimate_and_every_warning_must_stay(pbb, train, tmp_path):
+def test_every_term_must_pay_for_its_estimate_and_every_assumption_must_stay(pbb, train, tmp_path):
     x, y = blobs(200)
-    folder = train(*save_arrays(tmp_path / "a.npz", [*x, *x], [*y, *y]), *KINDS["recursive"])["folder"]
-    assert (
-        "repeat another" in pbb("verify", folder, "--draws=500").out
-        and "repeat another" in pbb("export", folder).out
+    folder = train(
+        *save_arrays(tmp_path / "a.npz", [*x, *x], [*y, *y]), *KINDS["recursive"], "dataset.independent=true"
+    )["folder"]
+    assert "repeat another" in flat(pbb("verify", folder, "--draws=500").out) and "repeat another" in flat(
+        pbb("export", folder).out
     )
 
     def forge(result, entry, first):
-        result["warnings"], first["monte_carlo"]["delta"] = [], 0.01
+        result["assumptions"], first["monte_carlo"]["delta"] = result["assumptions"][:-1], 0.01
         for term in entry["terms"][1:]:
             term["monte_carlo"] = None
 

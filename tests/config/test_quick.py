@@ -51,7 +51,7 @@ def outcome(arguments):
         planned = plan(arguments, sweep=None)
     except InputError as error:
         return str(error)
-    return planned.jobs, planned.folder, planned.is_sweep, planned.warnings
+    return planned.jobs, planned.folder, planned.is_sweep, planned.unused_by_hydra
 
 
 @pytest.mark.parametrize("arguments", COMMANDS, ids=" ".join)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import TINY, assert_refused, blobs, save_arrays
 
-from pbb_cli.data.split import shuffled_rows
+from pbb_cli.runtime.randomness import shuffled_rows
 
 X, Y = blobs(120)
 IMAGES = np.random.default_rng(0).integers(256, size=(120, 3, 6, 7), dtype=np.uint8)
@@ -71,7 +71,7 @@ def test_a_file_damaged_anywhere_is_refused_or_read_as_it_was(pbb, tmp_path):
 def test_a_binary_task_groups_classes_and_drops_the_rest(train, tmp_path, binary, classes, kept):
     labels = shuffled_rows(600, 0, "labels") % 10
     data = save_arrays(tmp_path / "a.npz", np.eye(10)[labels], labels, test=(np.eye(10), np.arange(10)))
-    result = train(*data, f"dataset.binary={binary}", "prior.epochs=20")
+    result = train(*data, f"dataset.binary={binary}", "prior.epochs=20", "dataset.numeric=[2]")
     assert result["data"]["classes"] == classes
     assert (result["data"]["n_train"], result["data"]["n_test"]) == (60 * len(kept), len(kept))
     assert result["test"]["mean"]["zero_one"] == 0

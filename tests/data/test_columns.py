@@ -14,6 +14,7 @@ from support import (
     columns_of,
     customers,
     flat,
+    question_about,
     read_table_split,
     save_arrays,
     save_table,
@@ -21,7 +22,7 @@ from support import (
 )
 
 from pbb_cli import api
-from pbb_cli.data.split import shuffled_rows
+from pbb_cli.runtime.randomness import shuffled_rows
 
 BRIEF = {"dataset": "table", "prior.epochs": 40, "train.epochs": 1, "certify.draws": 3000}
 
@@ -51,7 +52,7 @@ SPARSE = np.sort(np.random.default_rng(0).choice(10**6, 120, replace=False))
         ("level_0", SPARSE[::-1], "id"),
         ("X", SPARSE, "id"),
         ("level_1", np.arange(120) % 40, "number"),
-        ("level_0", [f"dept{index % 25}" for index in range(120)], "category"),
+        ("level_0", [f"dept{index % 4}" for index in range(120)], "category"),
         ("first", np.arange(120) + 5000, "id"),
         ("first", np.arange(20), "id"),
         ("first", np.random.default_rng(0).permutation(120), "id"),
@@ -65,7 +66,9 @@ def test_a_row_number_is_told_from_a_measurement(name, values, kind):
 def test_the_column_that_a_file_is_sorted_by_is_a_feature():
     split = case("sorted_by_income.csv")
     assert columns_of(split)["income"].kind == "number"
-    assert "income holds whole numbers that follow the order" in split.caveats.warnings[0]
+    content = (CASES / "sorted_by_income.csv").read_bytes()  # but row numbers would look just the same
+    assert "dataset.numeric=[income]" in question_about(content)
+    assert not question_about(content, "dataset.numeric=[income]")
 
 
 @pytest.mark.parametrize(
@@ -139,22 +142,20 @@ def test_an_array_that_float32_blurs_is_warned_of(train):
 
 
 def test_a_copy_of_the_label_is_named_with_advice_that_keeps_what_is_dropped():
-    (warning,) = case("label_copy.csv").caveats.warnings
-    assert "Column ok_code alone gives the target" in warning and '"dataset.drop=[ok_code]"' in warning
-    assert not case("label_copy.csv", "dataset.drop=[ok_code]").caveats.warnings
+    content = (CASES / "label_copy.csv").read_bytes()
+    assert "Column ok_code gives the target away" in (question := question_about(content))
+    assert '"dataset.drop=[ok_code]"' in question and not question_about(content, "dataset.drop=[ok_code]")
+
     frame = customers(200).assign(verdict=lambda rows: rows.bought.str.upper())
-    split = read_table_split(frame.to_csv(index=False), "dataset.target=bought", "dataset.drop=[age]")
-    assert "dataset.drop=[age,verdict]" in split.caveats.warnings[0]
+    question = question_about(frame.to_csv(index=False), "dataset.target=bought", "dataset.drop=[age]")
+    assert "dataset.drop=[age,verdict]" in question
 
 
 def test_a_numeric_target_in_another_unit_is_a_copy():
     frame = customers(200).assign(log_income=lambda rows: np.log(rows.income))
     settings = ("dataset.target=income", "dataset.regression=true")
-    assert (
-        "Column log_income alone"
-        in read_table_split(frame.to_csv(index=False), *settings).caveats.warnings[0]
-    )
-    assert not read_table_split(customers(200).to_csv(index=False), *settings).caveats.warnings
+    assert "Column log_income gives the target away" in question_about(frame.to_csv(index=False), *settings)
+    assert not question_about(customers(200).to_csv(index=False), *settings)
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,20 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from support import CASES, assert_refused, case, columns_of, kinds, read_table_split, succeed, zipped
+from support import (
+    CASES,
+    assert_refused,
+    case,
+    columns_of,
+    kinds,
+    question_about,
+    read_table_split,
+    succeed,
+    zipped,
+)
 
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.errors import InputError
+from pbb_cli.runtime.randomness import shuffled_rows
 
 PARTS = pd.read_csv(CASES / "header_ends_in_comma.csv", usecols=range(3))
 
@@ -96,7 +106,6 @@ def test_new_rows_that_could_be_read_in_two_ways_are_not_read_in_silence(pbb, tr
 def test_the_kind_of_file_is_told_from_the_lines_that_are_not_skipped():
     below = read_table_split('{"source": "shop"}\n' + PARTS.to_csv(index=False), "dataset.skip_rows=1")
     assert len(below.train) == 120
-    assert case("rows.jsonl", "dataset.skip_rows=1").schema.classes == ("no", "yes")
 
 
 def test_control_characters_and_quoted_tabs_are_text():
@@ -117,7 +126,7 @@ def test_a_feature_that_new_libsvm_rows_omit_is_zero(pbb, train):
 
 def test_rows_of_one_libsvm_query_are_noticed():
     content = "".join(f"{index % 2} qid:{index // 4} 1:{index % 7}.5\n" for index in range(200))
-    assert "query id looks like an id" in read_table_split(content).caveats.warnings[0]
+    assert "dataset.group='query id'" in question_about(content)
 
 
 def test_arff_keeps_its_declared_types_and_its_quoted_and_sparse_rows():
@@ -225,8 +234,8 @@ def test_the_row_that_holds_the_targets_name_is_the_header(pbb, train):
 def test_a_name_that_two_columns_have_is_refused_with_their_positions(pbb, train):
     data = ["dataset=table", f"dataset.path={CASES / 'two_columns_named_y.csv'}"]
     assert_refused(pbb("train", *data, "dataset.target=y"), "columns 1 and 5 are both called y")
-    result = train(*data, "dataset.target=1")
-    assert "\"dataset.drop=['y (5)']\"" in result["warnings"][0]
+    assert_refused(pbb("train", *data, "dataset.target=1"), "\"dataset.drop=['y (5)']\"")
+    result = train(*data, "dataset.target=1", "dataset.drop=['y (5)']")
     succeed(pbb, "predict", result["folder"], CASES / "two_columns_named_y.csv")
     assert "both called" not in pbb("check", result["folder"], CASES / "two_columns_named_y.csv").err
 

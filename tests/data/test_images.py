@@ -8,15 +8,15 @@ from support import TINY, assert_refused, same_tensors, stored_tensors
 
 from pbb_cli.config.compose import plan
 from pbb_cli.data import image_files
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.errors import InputError
+from pbb_cli.runtime.randomness import shuffled_rows
 
 PATTERN = np.arange(6 * 10, dtype=np.uint8).reshape(6, 10) * 4
 
 
-def make_folder(root, count=60):
+def make_folder(root, count=60, seed=0):
     """Dark and light images of mixed sizes. Returns the files in the order in which they are read."""
-    generator, files = np.random.default_rng(0), []
+    generator, files = np.random.default_rng(seed), []
     for name, level in (("dark", 60), ("light", 190)):
         (root / name).mkdir(parents=True)
         for index in range(count // 2):
@@ -74,8 +74,9 @@ def test_a_folder_and_its_list_give_one_model_and_the_cache_follows_the_files(pb
     for stray in ("notes.txt", "dark/Thumbs.db", "dark/._000.jpg", ".cache/x.png"):
         (root / stray).parent.mkdir(exist_ok=True)
         (root / stray).write_text("stray")
+    make_folder(tmp_path / "test", seed=1)
     settings = ["dataset=images", "prior.epochs=15"]
-    first = train(*settings, f"dataset.path={root}", f"dataset.test_path={root}")
+    first = train(*settings, f"dataset.path={root}", f"dataset.test_path={tmp_path / 'test'}")
     assert first["data"]["form"]["input_shape"] == [1, 9, 12] and first["data"]["classes"] == [
         "dark",
         "light",
@@ -97,7 +98,7 @@ def test_a_folder_and_its_list_give_one_model_and_the_cache_follows_the_files(pb
         Image.new("RGB", (50, 70), "red").save(files[row])
     second = train(*settings, f"dataset.path={root}")
     assert same_tensors(*(stored_tensors(run, "prior.", "fixed.") for run in (first, second)))
-    assert second["holdout"]["errors"] > 5 and "repeat another" in second["warnings"][0]
+    assert second["holdout"]["errors"] > 5
     assert_refused(pbb("certify", first["folder"]), "other data")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import customers, read_table_split
+from support import customers, question_about, read_table_split
 
 from pbb_cli.errors import InputError, RunError
 
@@ -28,7 +28,7 @@ def awkward_table(generator):
     cells = np.array(columns, dtype=object).T
     cells[generator.random(cells.shape) < generator.choice([0, 0.3])] = ""
     cells[generator.random(count) < generator.choice([0, 0.2, 0.5])] = ""
-    # One word and a label could be a header, as x,y is above the classes y and n. That gets a warning.
+    # One word and a label could be a header, as x,y is above the classes y and n. That stops a run.
     for row in generator.integers(count, size=generator.integers(3) if width > 1 else 0):
         cells[row] = generator.choice(["unknown", "Total", "# none", "Sum"])
     target = int(generator.choice([0, width]))
@@ -37,7 +37,7 @@ def awkward_table(generator):
 
 
 @pytest.mark.parametrize("seed", [*range(60), 294])
-def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed):
+def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed, monkeypatch):
     generator = np.random.default_rng(seed)
     rows, target = awkward_table(generator)
     width, separator = len(rows[0]), str(generator.choice([",", ";", "\t"]))
@@ -53,6 +53,7 @@ def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed)
     ]
     features = [position + 1 for position in range(width) if position != target]
     settings = [f"dataset.target={target + 1}", f"dataset.categorical={features}"]
+    monkeypatch.setattr("pbb_cli.data.sources.table.without_rare_values", lambda column, *_: column)
     for key in keys:
         for reverse in (False, True):
             text = io.StringIO()
@@ -79,7 +80,13 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
     Path("a.csv").write_text(
         f"Parts\na,b,ok\n{ROWS}\n1,2,\na,b,ok\n{ROWS}" + "1,2,maybe\n" * 3 + "See the notes\n"
     )
-    result = train("dataset=table", "dataset.path=a.csv", "dataset.binary=[[yes],[no]]", "dataset.limit=70")
+    result = train(
+        "dataset=table",
+        "dataset.path=a.csv",
+        "dataset.binary=[[yes],[no]]",
+        "dataset.limit=70",
+        "dataset.independent=true",
+    )
     reasons = {"title": 1, "blank": 1, "unlabelled": 1, "repeated_header": 1, "note": 1, "other_class": 3}
     assert result["data"]["left_out"] == reasons | {"limit": 10} and result["data"]["n_train"] == 70
     assert "3 of other classes" in " ".join(result["out"].split())
@@ -111,17 +118,17 @@ def test_a_labelled_line_that_cannot_be_read_is_refused_and_not_skipped(content,
         read_table_split(content)
 
 
-def test_a_header_that_could_be_an_example_is_warned_of():
+def test_a_header_that_could_be_an_example_stops_the_run():
     content = "x,y\n" + "".join(f"{index % 30}.5,{'yn'[index % 2]}\n" for index in range(30))
-    assert "dataset.header=true" in read_table_split(content).caveats.warnings[0]
-    assert read_table_split(content, "dataset.header=true").caveats.warnings == ()
+    assert "dataset.header=true" in question_about(content)
+    assert not question_about(content, "dataset.header=true")
 
 
-def test_skipping_labelled_rows_on_request_is_warned_of():
+def test_skipping_labelled_rows_on_request_becomes_an_assumption():
     split = read_table_split(ROWS, "dataset.skip_rows=3")
     assert (
         split.caveats.left_out == {"skipped": 3}
-        and "leaves out 3 line(s) with a label" in split.caveats.warnings[0]
+        and "The 3 line(s) with a label" in split.caveats.assumptions[0]
     )
 
 
@@ -179,7 +186,7 @@ DIGITS = "".join(f"{index % 7}.5,{index % 5},{'ab'[index % 2]},{index % 4}\n" fo
 def test_notes_that_hold_something_like_a_label_are_still_notes(content, left_out, warnings):
     split = read_table_split(content)
     assert (len(split.train), split.caveats.left_out) == (40, left_out)
-    assert sum("taken for titles" in text for text in split.caveats.warnings) == warnings
+    assert sum("look like titles" in text for text in split.caveats.doubts) == warnings
 
 
 def test_a_run_of_format_1_is_refused_only_if_it_plainly_lost_rows():
@@ -209,7 +216,7 @@ def test_a_header_that_is_partly_like_a_row_is_still_a_header(content):
 @pytest.mark.parametrize(("row", "copies"), [("none,unknown,rare", 20), ("none,unknown,y", 5)])
 def test_a_class_whose_rows_are_all_alike_is_no_repeated_header(row, copies):
     split = read_table_split(f"{row}\n" * copies + ROWS * 5)
-    assert len(split.train) == 200 + copies and "taken for an example" in split.caveats.warnings[0]
+    assert len(split.train) == 200 + copies and "header or an example" in split.caveats.doubts[0]
 
 
 @pytest.mark.parametrize("rare", ["no show", "-"])
@@ -223,7 +230,7 @@ def test_a_class_in_the_first_column_is_no_title_however_it_is_spelt(rare):
 
 def test_a_text_of_several_lines_that_end_like_labels_is_one_row():
     rows = "".join(
-        f"{['good', 'bad', 'fair'][index % 3]},{['yes', 'no'][index % 2]}\n" for index in range(40)
+        f"{['good', 'bad', 'fair'][index % 3]},{['yes', 'no'][index % 2]}\n" for index in range(120)
     )
     split = read_table_split(f'text,ok\n{rows}"well, no\nor rather",yes\n')
-    assert len(split.train) == 41 and "line 42 spans lines" in split.caveats.warnings[0]
+    assert len(split.train) == 121 and "line 122 spans lines" in split.caveats.doubts[0]

@@ -13,6 +13,7 @@ from support import (
     assert_refused,
     customers,
     kinds,
+    question_about,
     read_table_split,
     same_tensors,
     save_table,
@@ -20,9 +21,9 @@ from support import (
     zipped,
 )
 
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.data.table import table as limits
 from pbb_cli.errors import InputError
+from pbb_cli.runtime.randomness import shuffled_rows
 
 FRAME = customers(120)
 CLEAN = FRAME.to_csv(index=False)
@@ -280,29 +281,8 @@ def test_v2_types_categories_imputation_and_scaling_ignore_the_bound_set(train, 
     assert not same_tensors(*(stored_tensors(run, "fixed.") for run in (first, third)))
 
 
-def test_the_warnings_name_their_remedies(train, tmp_path):
+def test_a_useless_certificate_is_warned_of(train, tmp_path):
     frame = customers(300)
-    frame.assign(bought=frame.bought.map({"yes": "no", "no": "yes"})).to_csv("other.csv", index=False)
-    result = train(
-        *save_table(tmp_path / "a.csv", pd.concat([frame, frame[:40]])),
-        "dataset.test_path=other.csv",
-        "prior.epochs=50",
-    )
-    repeated_id, duplicates, shifted = result["warnings"]
-    assert (
-        "dataset.group=customer_id" in repeated_id
-        and "40 of 340" in duplicates
-        and "another source" in shifted
-    )
-    assert result["out"].count("Warning:") == 3
-    assert (
-        train(
-            *save_table(tmp_path / "a.csv", pd.concat([frame, frame[:40]])),
-            "dataset.group=1",
-            "prior.epochs=50",
-        )["warnings"]
-        == []
-    )
     (useless,) = train(*save_table(tmp_path / "a.csv", frame.assign(bought=frame.index % 9 == 0)))["warnings"]
     assert "commonest class, False" in useless
 
@@ -313,9 +293,7 @@ def test_the_warnings_name_their_remedies(train, tmp_path):
 )
 def test_a_repeated_id_is_noticed_though_it_is_dropped_or_another_column_is_the_group(name, overrides):
     frame = FRAME.assign(customer_id=FRAME.index % 30).rename(columns={"customer_id": name})
-    assert (
-        f"dataset.group={name}" in read_table_split(frame.to_csv(index=False), *overrides).caveats.warnings[0]
-    )
+    assert f"dataset.group={name}" in question_about(frame.to_csv(index=False), *overrides)
 
 
 def test_a_stand_in_for_missing_features_is_an_ordinary_label_and_workbook_numbers_keep_their_points():

@@ -10,16 +10,16 @@ import pytest
 from support import CASES, assert_refused, read_table_split
 
 from pbb_cli import api
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.meaning import meaning, positions_in
 from pbb_cli.errors import InputError
+from pbb_cli.runtime.randomness import shuffled_rows
 
 BRIEF = {"dataset": "table", "prior.epochs": 30, "train.epochs": 1, "certify.draws": 3000}
 
 
 def test_a_run_on_a_workbook_of_dates_predicts_and_verifies_from_its_csv():
-    run = api.train(BRIEF | {"dataset.path": CASES / "dates.xlsx"})
+    run = api.train(BRIEF | {"dataset.path": CASES / "dates.xlsx", "dataset.numeric": ["month"]})
     workbook, text = (run.predict(CASES / name, predictor="mean") for name in ("dates.xlsx", "dates.csv"))
     np.testing.assert_array_equal(workbook.probabilities, text.probabilities)
     assert np.mean(pd.read_csv(CASES / "dates.csv").y != text.labels) < run.certificate < 0.1
@@ -42,7 +42,9 @@ def visits(count=200):
 def test_every_way_of_saving_new_rows_gives_the_same_predictions():
     frame = visits()
     frame.to_excel("a.xlsx", index=False)
-    run = api.train(BRIEF | {"dataset.path": "a.xlsx", "dataset.categorical": ["dose"]})
+    run = api.train(
+        BRIEF | {"dataset.path": "a.xlsx", "dataset.categorical": ["dose"], "dataset.numeric": ["day"]}
+    )
     assert [column.kind for column in run.result.data.form.table.features[:3]] == ["date", "date", "number"]
     frame.to_parquet("a.parquet")
     frame.to_csv("iso.csv", index=False)
@@ -81,7 +83,9 @@ def test_day_and_month_are_asked_for_when_nothing_tells_them_apart(pbb, train):
     told = read_table_split(Path("a.csv").read_bytes(), "dataset.dates=day_first")
     assert told.train.inputs.equal(read_table_split((CASES / "dates.csv").read_bytes()).train.inputs)
 
-    folder = train("dataset=table", f"dataset.path={CASES / 'dates.xlsx'}")["folder"]
+    folder = train("dataset=table", f"dataset.path={CASES / 'dates.xlsx'}", "dataset.numeric=[month]")[
+        "folder"
+    ]
     assert_refused(pbb("predict", folder, "a.csv"), "day or the month first")
     told, plain = ["a.csv", "dataset.dates=day_first"], [CASES / "dates.csv"]
     assert pbb("predict", folder, *told, "--seed=0").out == pbb("predict", folder, *plain, "--seed=0").out
@@ -107,7 +111,7 @@ def test_a_year_of_two_digits_that_may_come_first_is_asked_for():
 def test_new_dates_that_are_read_in_the_order_of_training_get_a_notice(pbb, train):
     visits()[["day", "y"]].to_csv("a.csv", index=False, date_format="%d/%m/%Y")
     Path("b.csv").write_text("day,y\n01/02/2024,late\n")
-    folder = train("dataset=table", "dataset.path=a.csv")["folder"]
+    folder = train("dataset=table", "dataset.path=a.csv", "dataset.numeric=[day]")["folder"]
     assert "01/02/2024 are read as day_first" in pbb("predict", folder, "b.csv").err
     assert "are read as" not in pbb("predict", folder, "a.csv").err
 

@@ -14,12 +14,11 @@ from support import TINY, assert_refused, same_tensors, save_arrays, stored_tens
 
 from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.methods.pbgnet import sign_network
 from pbb_cli.methods.svm import Settings, search
 from pbb_cli.methods.svm.solver import duality_gap, solve
 from pbb_cli.networks.stochastic.network import Matrix
-from pbb_cli.runtime.randomness import Stream
+from pbb_cli.runtime.randomness import Stream, shuffled_rows
 from pbb_cli.settings.schema import OptimizerConfig
 
 BAYES = stats.norm.cdf(-1.5)

@@ -5,7 +5,7 @@ import pytest
 from support import assert_refused, blobs, flat, same_tensors, save_arrays, stored_tensors, succeed
 
 from pbb_cli import api
-from pbb_cli.data.split import shuffled_rows
+from pbb_cli.runtime.randomness import shuffled_rows
 
 ERM = ["method=erm", "optimizer.lr=0.03", "train.epochs=10", "train.batch_size=50"]
 
@@ -58,6 +58,6 @@ def test_v10_nothing_offers_it_a_certificate(pbb, train, data, command):
     assert_refused(pbb(command, train(*data, *ERM)["folder"]), "method=erm has no bound")
 
 
-def test_the_keys_of_certification_have_no_effect(train, data):
-    result = train(*data, "method=erm", "certify.target=nowhere:f", "certify.enabled=false", "train.epochs=0")
-    assert result["test"] and not result["assumptions"]
+def test_the_keys_of_certification_are_refused(pbb, data):
+    outcome = pbb("train", *data, "method=erm", "certify.target=nowhere:f", "certify.enabled=false")
+    assert_refused(outcome, "does not read certify.target, certify.enabled")

@@ -24,12 +24,11 @@ from support import (
 from pbb_cli.bounds.meta import FORMS, environment_term, meta_bound, task_term, transfer_term
 from pbb_cli.config.compose import plan
 from pbb_cli.data.sources.linear_tasks import planted_mean, planted_subspace
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.loading import load_split
 from pbb_cli.methods.lifelong import ridge
 from pbb_cli.methods.shared.tasks import HyperPosterior
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.randomness import CPU, shuffled_rows
 
 BRIEF = [setting for setting in TINY if "widths" not in setting]
 LINEAR = ["dataset=linear_tasks", "dataset.test_limit=30"]
@@ -285,7 +284,7 @@ def test_v2_an_overlap_with_any_ancestor_is_refused(pbb, train, tmp_path):
     assert pbb("certify", second["folder"], "hydra.run.dir=copy").status == 0
     overlapping = child("copy", np.vstack([x3, x[7:8]]).astype(np.float64), [*y3, 2 - y[7]])
     assert_refused(pbb("train", *BRIEF, *overlapping), "1 examples of the bound set were used")
-    assert "by chance" in train(*overlapping, "prior.coincidences=true")["assumptions"][-1]
+    assert "by chance" in " ".join(train(*overlapping, "prior.coincidences=true")["assumptions"])
     two_classes = train(*child("copy", x3, y3 % 2, "dataset.classes=[0,1]"))
     assert stored_tensors(two_classes)["prior.mean.output.weight"].shape == (2, 16)
     (tmp_path / "copy" / "fingerprints.npy").write_bytes((first["folder"] / "fingerprints.npy").read_bytes())

@@ -9,8 +9,8 @@ import torch
 from support import TINY, assert_refused, blobs, read_result, same_tensors, save_arrays, stored_tensors
 
 from pbb_cli.bounds.catoni import catoni_bound
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.networks.architectures.compact import Whiten
+from pbb_cli.runtime.randomness import shuffled_rows
 
 ALL_IN_N = ["dataset.classes=[0,1,2]", "dataset.mean=0", "dataset.std=1"]
 RECURSIVE = [

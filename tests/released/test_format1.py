@@ -145,7 +145,13 @@ def test_a_run_is_verified_and_exported_without_its_test_file(pbb, test_file):
         Path("shop_test.csv").write_text("".join(lines[:20]))
     assert "not at hand" in " ".join(succeed(pbb, "verify", "backprop", "--draws=200").out.split())
     succeed(pbb, "export", "backprop", "--out=sent/new")
-    assert "checks out" in succeed(pbb, "verify", "sent/new").out
+    assert_refused(pbb("verify", "sent/new"), "dataset.test_path")  # an export holds no fingerprints (V14)
+    assert (
+        "checks out"
+        in succeed(
+            pbb, "verify", "sent/new", f"dataset.test_path={RELEASED / '47cb102' / 'shop_test.csv'}"
+        ).out
+    )
     rows = pd.read_excel("shop.xlsx")
     rows.loc[3, "income"] += 1
     rows.to_excel("shop.xlsx", index=False)

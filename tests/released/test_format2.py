@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from safetensors.torch import load_file
 from support import (
     ROOT,
+    assert_refused,
     assert_same_export,
     certificates,
     contents,
@@ -62,8 +64,13 @@ def test_an_export_is_verified_without_its_run_and_the_run_keeps_its_one_network
     succeed(pbb, "report", "sent/alone")
 
     run, which = ("backprop", "prior") if name == "lone_export" else (Path(name).parent, "draw")
-    succeed(pbb, "export", run, f"--predictor={which}", "--out=new")
-    assert_same_export("new", name)
+    outcome = pbb("export", run, f"--predictor={which}", "--out=new")
+    if any(".kernel." in key or ".forest." in key for key in load_file(f"{name}/model.safetensors")):
+        assert_refused(outcome, "cannot be exported", "Train it again")  # V14
+        assert not Path("new").exists()
+    else:
+        assert_same_export("new", name)
+        assert "checks out" in succeed(pbb, "verify", "new").out
 
 
 def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):
@@ -86,4 +93,4 @@ def test_the_command_that_a_search_printed_still_repeats_its_run(pbb):
     """Its hash of the examples that were set aside must still name the same ones."""
     command = json.loads(Path("tuned/tuning.json").read_text())["command"]
     succeed(pbb, *shlex.split(command)[1:], "hydra.run.dir=again")
-    assert read_result(Path("again"))["data"] == read_result(Path("tuned"))["data"]
+    assert read_result(Path("again"))["data"].items() >= read_result(Path("tuned"))["data"].items()

@@ -8,6 +8,7 @@ from html import unescape
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 from safetensors.torch import load_file
 from support import TINY, blobs, customers, flat, save_table
@@ -33,7 +34,7 @@ def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditi
 
 def test_the_pages_command_needs_no_test_file_and_the_page_says_what_it_is_about(pbb, train, tmp_path):
     frame = customers(300).assign(ward=lambda rows: rows.index // 3)
-    frame[:60].to_csv("test.csv", index=False)
+    customers(60, seed=1).assign(ward=np.arange(60) // 3).to_csv("test.csv", index=False)
     settings = ["dataset.target=bought", "dataset.group=ward", "dataset.test_path=test.csv"]
     result = train(*save_table(tmp_path / "a.csv", frame), *settings)
     assert pbb("report", result["folder"]).status == 0
@@ -74,9 +75,7 @@ def test_certifying_again_is_called_another_try_even_if_the_source_has_no_certif
 def test_v12_a_capped_limit_is_never_shown_without_its_cap(pbb):
     data = save_table(
         "t.csv",
-        pd.DataFrame(
-            {"x": [number % 5 for number in range(100)], "y": [number % 7 for number in range(100)]}
-        ),
+        pd.DataFrame(np.random.default_rng(0).integers(7, size=(100, 2)), columns=["x", "y"]),
     )
     settings = ["dataset.regression=true", "dataset.target=y", "certify.cap=2", "hydra.run.dir=capped"]
     assert pbb("train", *TINY, *data, *settings).status == 0

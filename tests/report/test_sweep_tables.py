@@ -155,7 +155,7 @@ def test_best_prints_a_command_that_gives_the_winners_settings(pbb, monkeypatch)
 def test_recovered_overrides_compose_to_the_same_config(given):
     config = plan(given).jobs[0].config
     again = plan(shlex.split(" ".join(overrides_for(to_plain(config)))))
-    assert to_plain(again.jobs[0].config) == to_plain(config) and not again.warnings
+    assert to_plain(again.jobs[0].config) == to_plain(config) and not again.unused_by_hydra
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from support import TINY, assert_refused, flat, read_result, succeed
 from pbb_cli import api, components, pipeline
 from pbb_cli.config.compose import plan
 from pbb_cli.config.explain import applying
+from pbb_cli.errors import InputError
 from pbb_cli.settings import validate as validation
 from pbb_cli.settings.keys import all_keys
 from pbb_cli.settings.own import GROUPS, settings_class
@@ -48,32 +51,40 @@ def test_every_key_that_an_option_claims_to_read_exists_and_has_a_meaning():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "warning"),
+    ("arguments", "refusal"),
     [
-        ("method=svm objective=bbb architecture=cnn15", "method=svm ignores objective, architecture."),
-        ("method=gibbs train.epochs=3 seed=1 certify.delta=0.1", "method=gibbs ignores train.epochs."),
-        ("method=svm prior.fraction=0.2", "method=svm ignores prior.fraction."),
-        ("method=svm method.bound=prpac prior=learnt prior.fraction=0.2", "method=svm ignores prior."),
-        ("method.stages=3 +method.tau=2", "method=backprop ignores method.stages, method.tau."),
-        ("prior=random prior.epochs=3 prior.sigma=0.1", "prior=random ignores prior.epochs."),
-        ("+architecture.depth=3 architecture.widths=[4]", "architecture=fcn ignores architecture.depth."),
-        ("dataset.tasks=4 dataset.root=here", "dataset=fmnist ignores dataset.tasks."),
-        ("-m method=recursive,gibbs method.stages=3", "method=gibbs ignores method.stages."),
+        ("method=svm objective=bbb architecture=cnn15", "method=svm does not read objective, architecture."),
+        (
+            "method=gibbs train.schedule=linear seed=1 certify.delta=0.1",
+            "method=gibbs does not read train.schedule.",
+        ),
+        ("method=svm prior.fraction=0.2", "method=svm does not read prior.fraction."),
+        ("method=svm method.bound=prpac prior=learnt prior.fraction=0.2", "method=svm does not read prior."),
+        ("method.stages=3 +method.tau=2", "method=backprop does not read method.stages, method.tau."),
+        ("prior=random prior.dropout=0 prior.sigma=0.1", "prior=random does not read prior.dropout."),
+        ("+architecture.depth=3 objective.target=null", "architecture=fcn does not read architecture.depth."),
+        ("dataset.tasks=4 dataset.root=here", "dataset=fmnist does not read dataset.tasks."),
+        ("-m method=recursive,gibbs method.stages=3", None),
         ("objective=bbb architecture=cnn4 prior.optimizer=sgld prior.beta=5 hydra.run.dir=here", None),
-        ("method=erm architecture.stochastic=[output]", "method=erm ignores architecture.stochastic."),
+        ("method=erm architecture.stochastic=[output]", "method=erm does not read architecture.stochastic."),
         ("+architecture.inputs=unit dataset=images dataset.path=a +dataset.decimal=comma", None),
-        ("-m prior=random,learnt prior.epochs=3", None),
+        ("-m prior=random,learnt prior.dropout=0", None),
+        ("-m method=svm,gibbs method.stages=3", "method=svm does not read method.stages."),
+        ("objective=quad objective.target=mine.py:f", "objective=quad does not read objective.target."),
+        ("-m objective=quad,custom objective.target=mine.py:f", None),
         ("train={epochs:2} architecture.widths.0=5", None),
     ],
 )
-def test_a_key_without_effect_is_named_in_a_warning(pbb, arguments, warning):
-    lines = succeed(pbb, "train", "--cfg", "job", *arguments.split()).err.splitlines()
-    assert [line.partition(" `")[0] for line in lines] == ([f"Warning: {warning}"] if warning else [])
+def test_v15_a_key_that_no_job_reads_is_refused(arguments, refusal):
+    planned = plan(arguments.removeprefix("-m ").split(), sweep=arguments.startswith("-m"))
+    with pytest.raises(InputError, match=re.escape(refusal)) if refusal else nullcontext():
+        planned.require_obeyed()
 
 
-def test_a_run_with_ignored_keys_warns_and_succeeds(pbb):
-    outcome = succeed(pbb, "train", "dataset=synthetic", "method=svm", "objective=bbb", "architecture=cnn15")
-    assert "ignores objective, architecture" in outcome.err and "Risk certificate" in outcome.out
+def test_a_refused_key_leaves_no_folder_and_the_advice_shows_what_is_read(pbb):
+    command = ["train", "dataset=synthetic", "method=svm", "objective=bbb", "architecture=cnn15"]
+    assert_refused(pbb(*command), "does not read objective, architecture", "--cfg job")
+    assert not Path("runs").exists() and "objective" not in succeed(pbb, *command, "--cfg", "job").out
 
 
 def test_cfg_job_shows_only_what_applies(pbb):

@@ -17,10 +17,9 @@ from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.cli import tune as tune_command
 from pbb_cli.config.compose import plan
 from pbb_cli.config.space import Interval, read_space
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.loading import load_split
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.randomness import CPU, shuffled_rows
 from pbb_cli.store.tuning_folder import Trial
 from pbb_cli.tuning import search
 from pbb_cli.tuning.sampler import next_point
@@ -106,10 +105,11 @@ def test_the_printed_command_repeats_the_final_run_and_guards_what_was_tuned_on(
     succeed(pbb, *command, "hydra.run.dir=again")
     assert read_result(Path("again"))["certificate"] == result["certificate"]
     assert_refused(pbb(*command, "prior.fraction=0.2"), "into the bound set", "Raise it to 0.3")
-    assert_refused(pbb(*command, "prior=random", "dataset.limit=125"), "leaves too few")
+    unlearnt = [*(each for each in command if not each.startswith("prior.fraction")), "prior=random"]
+    assert_refused(pbb(*unlearnt, "dataset.limit=125"), "leaves too few")
     for change in ("dataset.split_seed=1", "dataset.binary=[[0],[1]]", "dataset.set_aside=100"):
         assert_refused(pbb(*command, "prior.fraction=0.6", change), "not those that tuning saw")
-    unchecked = succeed(pbb, *command, "dataset.set_aside_hash=null", "prior=random", "optimizer=adam")
+    unchecked = succeed(pbb, *unlearnt, "dataset.set_aside_hash=null", "optimizer=adam")
     assert "The 120 examples that are set aside" in flat(unchecked.out) and "n = 280" in unchecked.out
     assert_refused(tune(*data, "prior.fraction=0.6,0.4"), "not empty")
     assert not Path("tuned/.trials").exists()
@@ -285,7 +285,7 @@ def test_a_failed_trial_is_passed_over_and_a_search_of_failures_leaves_nothing(t
         (["prior.dropout=interval(0,1)"], "less than 1"),
         (["prior.lr=tag(log,interval(0,1))"], "above 0"),
         (["prior.lr=0.1,0.2", "prior.lr=0.3"], "given twice"),
-        (["prior.lr=0.1,0.2", "prior=random"], "prior=random ignores prior.lr"),
+        (["prior.lr=0.1,0.2", "prior=random"], "prior=random does not read prior.lr"),
         (["optimizer.lr=0.1,0.2", "method=erm"], "has a bound"),
         (["prior.lr=0.1,0.2", "tune.trails=3"], "Did you mean tune.trials"),
         (["prior.lr=0.1,0.2", "tune.trials=0"], "tune.trials=0 is not allowed"),

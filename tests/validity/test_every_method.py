@@ -17,13 +17,14 @@ from support import TINY, assert_fails, flat, read_result, same_tensors, save_ta
 
 from pbb_cli import api, components
 from pbb_cli.config.compose import plan
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.runtime import randomness
+from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.keys import ignored_by
 
-pytestmark = pytest.mark.parametrize(
-    "method", [name for name in components.names("method") if name != "assess"]
-)
+pytestmark = [
+    pytest.mark.usefixtures("any_keys"),
+    pytest.mark.parametrize("method", [name for name in components.names("method") if name != "assess"]),
+]
 
 GROUPS, ROWS = 40, 8
 # A method ignores the keys of the others.
@@ -75,7 +76,8 @@ def test_v1_v2_v3_only_the_posterior_and_what_is_paid_for_depend_on_the_bound_se
 def test_v4_copies_in_a_group_count_once_and_random_labels_are_certified_at_chance(train, method):
     frame = sample().iloc[::ROWS].assign(y=np.random.default_rng(1).integers(2, size=GROUPS))
     memorise = ["optimizer=adam", "optimizer.lr=0.1", "train.epochs=10", "objective.kl_penalty=0"]
-    result = train(*settings(method, frame.loc[frame.index.repeat(ROWS)]), *memorise)
+    vouching = f"dataset.independent={method in ('meta', 'lifelong')}"  # their bounds count rows too
+    result = train(*settings(method, frame.loc[frame.index.repeat(ROWS)]), *memorise, vouching)
     assert bool(result["certificate"]) == result["has_bound"]
     for entry in result["certificate"].values():
         assert entry["terms"][0]["n"] <= result["data"]["n_bound"] == GROUPS - result["data"]["n_prior"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from made_up_tables import slow_series
 from safetensors.torch import load_file
 from scipy import stats
 from support import CASES, TINY, assert_fails, assert_refused, save_arrays, save_table, succeed
@@ -53,7 +54,9 @@ def test_v7_an_export_that_is_trained_further_and_exported_again_gets_new_noise(
         ["method=lifelong", "architecture.widths=[]", "dataset.group=task", "method.draws=3"],
     ],
 )
-def test_v7_other_weights_under_the_same_seed_are_certified_with_other_noise(train, monkeypatch, method):
+def test_v7_other_weights_under_the_same_seed_are_certified_with_other_noise(
+    train, monkeypatch, method, any_keys
+):
     starts, begin = [], Stream.__init__
 
     def recording(stream, seed, purpose, *rest):
@@ -72,7 +75,7 @@ def test_v7_other_weights_under_the_same_seed_are_certified_with_other_noise(tra
 
 
 @pytest.mark.parametrize("method", [[*META, "method.epochs=1"], ["method=lifelong", "method.draws=5"]])
-def test_v4_a_meta_bound_states_that_it_counts_rows_and_warns_of_their_repeats(pbb, train, method):
+def test_v4_a_meta_bound_states_that_it_counts_rows_and_stops_if_they_are_dependent(pbb, train, method):
     generator = np.random.default_rng(0)
     cases = pd.DataFrame({"task": np.arange(360) // 9, "x": generator.normal(size=360)})
     cases["y"] = generator.integers(2, size=360)
@@ -81,15 +84,16 @@ def test_v4_a_meta_bound_states_that_it_counts_rows_and_warns_of_their_repeats(p
     assert any("rows within each task are independent" in text for text in honest["assumptions"])
     assert honest["warnings"] == []
 
-    logged = train(*save_table(Path("b.csv"), cases.loc[cases.index[::3].repeat(20)]), *settings)
-    (warning,) = logged["warnings"]
-    assert "2,280 of 2,400 rows repeat" in warning and "too low" in warning
-    for shown in (logged["out"], pbb("table", logged["folder"]).out, pbb("verify", logged["folder"]).out):
-        assert warning in " ".join(shown.split())
-
-    remeasured = cases.assign(case_id=cases.index // 3)[["task", "case_id", "x", "y"]]
-    (warning,) = train(*save_table(Path("c.csv"), remeasured), *settings)["warnings"]
-    assert "case_id" in warning and "repeat within a task" in warning
+    logged = save_table(Path("b.csv"), cases.loc[cases.index[::3].repeat(20)])
+    assert_refused(pbb("train", *logged, *settings), "Within a task, 2,280 of 2,400 examples repeat")
+    remeasured = save_table(
+        Path("c.csv"), cases.assign(case_id=cases.index // 3)[["task", "case_id", "x", "y"]]
+    )
+    assert_refused(pbb("train", *remeasured, *settings), "Within a task, column case_id")
+    series = save_table(
+        Path("d.csv"), pd.concat(slow_series(300, 3, 0.99, task).assign(task=task) for task in range(20))
+    )
+    assert_refused(pbb("train", *series, "dataset.target=y", *settings), "Within a task, in the file's order")
 
 
 @pytest.mark.parametrize(
@@ -147,7 +151,7 @@ def test_v11_sparse_rows_at_the_top_of_a_sorted_file_stay_in_the_sample(train):
 
 
 @pytest.mark.parametrize("method", ["subsample", "svm"])
-def test_v5_a_kernel_on_huge_unscaled_values_does_not_depend_on_the_batch(method):
+def test_v5_a_kernel_on_huge_unscaled_values_does_not_depend_on_the_batch(method, any_keys):
     """One column is a constant timestamp, which changes no distance."""
     generator = np.random.default_rng(0)
     x = np.c_[np.zeros(300), generator.normal(size=300)].astype(np.float32)

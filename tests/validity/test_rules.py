@@ -13,11 +13,11 @@ from torch import distributions
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.config.compose import plan
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.loading import load_split
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.runtime import randomness
 from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import shuffled_rows
 
 STRONG_PRIOR = [
     *("architecture=compact", "architecture.whiten=true", "architecture.mirror=true", "prior.optimizer=muon"),
@@ -78,7 +78,7 @@ OPTIONS = [
 def rows_of(path, labels, *overrides):
     """The file's row numbers in the prior set and in the bound set."""
     config = plan([*save_arrays(path, np.arange(len(labels)), labels), *overrides]).jobs[0].config
-    split = load_split(config, randomness.CPU, Progress())
+    split = load_split(config, randomness.CPU, Progress(), asks=False)
     return [part.inputs[:, 0].long().tolist() for part in (split.prior_set, split.bound_set)]
 
 
@@ -256,7 +256,8 @@ def test_v7_certification_has_a_stream_of_its_own(train, data, monkeypatch):
     purposes, real = [], randomness.seed_sequence
     monkeypatch.setattr(randomness, "seed_sequence", lambda *key: purposes.append(key[1]) or real(*key))
     train(*data)
-    for purpose in ("build", "signature"):  # the network is built again from the file, and must be the same
+    # The network is built again from the file, and the test set is shuffled under `dataset.split_seed`.
+    for purpose in ("build", "signature", "test"):
         purposes.remove(purpose)
     assert "certify" in purposes and len(set(purposes)) == len(purposes)
 

@@ -26,6 +26,7 @@ from pbb_cli.store.result import Risks
 
 USUAL_THRESHOLD = 0.5
 _BLOCK_SIZE = 25
+_LARGEST_ERROR = 1e100
 
 
 def scoring_of(config: Config, schema: DataSchema) -> Scoring:
@@ -52,6 +53,7 @@ def scoring_of(config: Config, schema: DataSchema) -> Scoring:
         costs=certify.costs,
         cap=cap if set(CAPPED_METRICS) & set(metrics) else None,
         tolerance=(certify.tolerance or cap) if "within" in metrics else None,
+        is_reversed=config.dataset.scores_are_reversed,
     )
 
 
@@ -245,6 +247,17 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
         evidence=tuple(Evidence(evaluation, subject.kl, log_union, part.name) for part in parts),
         bound=RatioBound(plain.log_ratio if isinstance(plain, SingleDrawBound) else None),
     )
+
+
+def uncapped_means(subject: Subject, scoring: Scoring, stream: Stream) -> dict[str, float]:
+    """Return the plain mean of each capped metric's errors, on the subject's examples. No bound holds for it."""
+    if not (metrics := [name for name in scoring.metrics if name in CAPPED_METRICS]):
+        return {}
+    examples, predicted = subject.examples, subject.decider(scoring)(subject.outputs(stream))[:, 0]
+    # A row with no prediction has no error to measure, and counts as the cap.
+    errors = (predicted.double() - examples.labels).abs().nan_to_num(scoring.cap, _LARGEST_ERROR)
+    powers = {"absolute_error": 1, "squared_error": 2}
+    return {name: float(examples.unit_means(errors ** powers[name]).mean()) for name in metrics}
 
 
 def measured_metrics(decisions: Tensor, examples: Examples, scoring: Scoring, schema: DataSchema) -> Risks:

@@ -72,6 +72,8 @@ class _Search:
             self._passes = math.ceil(subject.evaluation.draws / subject.examples.n)
             self._subject = _pilot(subject, self._passes, stream)
             self._config = replace(config, delta_mc=1e-12)  # the real draws will need it
+        # From the threshold that calls the most cases positive, to the one that calls the fewest.
+        self._grid = GRID[::-1] if scoring.is_reversed else GRID
         self._tests: dict[str, Test] = {}
         if not subject.bound_for:
             for each in sorted(self._requirements, key=lambda each: each.value):  # the strictest comes last
@@ -114,8 +116,8 @@ class _Search:
 
     def _test_precision_down_the_grid(self) -> None:
         part = 0.0
-        for threshold in reversed(GRID):
-            part += _PARTS.get(threshold, 0.0)
+        for threshold, in_grid in zip(reversed(self._grid), reversed(GRID), strict=True):
+            part += _PARTS.get(in_grid, 0.0)
             self._precision_nats[threshold] = max(0.0, -math.log(part)) if part else _NO_PART
             if self.limits(threshold)["precision"] is None:
                 part = 0.0
@@ -125,7 +127,7 @@ class _Search:
         fewest = min(len(self.unmet(threshold)) for threshold in GRID)
         if self._requirements and fewest == len(self._requirements):
             return USUAL_THRESHOLD
-        best = [threshold for threshold in GRID if len(self.unmet(threshold)) == fewest]
+        best = [threshold for threshold in self._grid if len(self.unmet(threshold)) == fewest]
         for aim in ("cost", "error"):
             if aim in self._scoring.metrics:
                 return min(
@@ -136,13 +138,15 @@ class _Search:
     def among_scores(self) -> float:
         """Any number will do for the monotone metrics, so the edges are found among the scores themselves."""
         scores = self._subject.examples.inputs[:, 0]
-        scores = scores[scores.isfinite()].unique().tolist()
+        scores, sign = scores[scores.isfinite()].unique().tolist(), -1 if self._scoring.is_reversed else 1
+        scores = scores[::sign]
         start = bisect.bisect_left(scores, True, key=lambda each: "specificity" not in self.unmet(each))
         stop = bisect.bisect_left(scores, True, key=lambda each: "recall" in self.unmet(each))
         if start >= stop:
             return USUAL_THRESHOLD
-        chosen = self._most_useful(scores[start:stop])
-        return _shortened(chosen, above=max((each for each in scores if each < chosen), default=-math.inf))
+        chosen = sign * self._most_useful(scores[start:stop])
+        below = max((sign * each for each in scores if sign * each < chosen), default=-math.inf)
+        return sign * _shortened(chosen, above=below)
 
     def _most_useful(self, passing: Sequence[float]) -> float:
         """A recall is best met with the fewest alarms, and anything else with the most positives found."""

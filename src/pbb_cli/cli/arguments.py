@@ -16,6 +16,18 @@ COMPLETION_FLAGS = ("-sc", "--shell-completion")
 _HAND_OVER = "\0"  # no command line can hold this argument
 
 
+class _StoreOnce(argparse.Action):
+    """A flag that is given twice would lose its first value in silence (V15)."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None
+    ) -> None:
+        given = vars(namespace).setdefault("_given", {})
+        if flag and str(given.setdefault(self.dest, value)) != str(value):
+            parser.error(f"{flag} is given twice, and takes one value")
+        setattr(namespace, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
     own_keys: Sequence["Key"] = ()  # those that the command takes besides a run's, for tab completion
 
@@ -30,6 +42,7 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             add_help=add_help,
         )
+        self.register("action", None, _StoreOnce)
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         self._hand_over_if_asked(args)

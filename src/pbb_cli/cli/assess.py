@@ -11,7 +11,6 @@ from typing import Literal
 
 from pbb_cli.cli.advice import with_flags
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.cli.console import warn
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.requirements import add_require_and_json
 from pbb_cli.config.assessment import Assessment
@@ -29,7 +28,10 @@ _FLAGS = {
     "dataset.target": "--label",
     "dataset.regression=true": "--cap",
     "hydra.run.dir": "--out",
-    **{f"dataset.{name}": f"--{name}" for name in ("prediction", "score", "group", "by")},
+    **{
+        f"dataset.{name}": f"--{name}"
+        for name in ("prediction", "score", "probability", "direction", "group", "by")
+    },
     **{
         f"certify.{name}": f"--{name}"
         for name in ("positive", "threshold", "abstain", "costs", "cap", "tolerance")
@@ -59,15 +61,17 @@ def _parser() -> Parser:
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="how the file is read, such as dataset.decimal=comma",
+        help="how the file is read, such as dataset.decimal=comma or dataset.merge_copies=true",
     )
     add("--label", required=True, metavar="COLUMN", help="the true class or number")
     add("--prediction", metavar="COLUMN", help="the model's class or number; an empty cell is no answer")
     add("--score", metavar="COLUMN", help="or its score for the positive class")
     add("--positive", metavar="CLASS", help="by default 1, true or yes")
+    add("--direction", choices=("higher", "lower"), help="which scores speak for it; higher by default")
     add("--threshold", type=_threshold, metavar="T", help="0.5 by default; auto chooses it to meet --require")
     add("--metrics", metavar="A,B", help=f"from {', '.join(METRICS)}")
     add("--abstain", type=float, metavar="P", help="no answer unless the score, or 1 minus it, reaches this")
+    add("--probability", metavar="COLUMN", help="of each --prediction, for --abstain among many classes")
     add("--costs", type=_matrix, metavar="MATRIX", help="a row for each true class, as in '[[0,1],[5,0]]'")
     add("--cap", type=float, metavar="C", help="makes it a regression, in which a larger error counts as C")
     add(
@@ -90,6 +94,8 @@ def main(arguments: Sequence[str]) -> int:
         label=options.label,
         prediction=options.prediction,
         score=options.score,
+        probability=options.probability,
+        direction=options.direction,
         group=options.group,
         by=options.by,
         positive=options.positive,
@@ -104,7 +110,6 @@ def main(arguments: Sequence[str]) -> int:
     )
     try:
         plan = assessment.plan(options.file, options.overrides)
-        warn(plan.warnings)
         folder = RunFolder.create(plan.jobs[0].config, options.out.absolute() if options.out else plan.folder)
         return complete_and_print(folder, is_new=True, as_json=options.json)
     except InputError as error:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.job import complete_and_print
-from pbb_cli.cli.requirements import add_require_and_json, as_overrides
+from pbb_cli.cli.requirements import add_require_and_json, with_requirements
 from pbb_cli.commands.stored import open_run
 from pbb_cli.config.amend import amend
+from pbb_cli.config.compose import asked_for, ignored_by_all
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import WHEREABOUTS
+from pbb_cli.settings.schema import VOUCHING, WHEREABOUTS
 from pbb_cli.settings.validate import to_plain, validate
 from pbb_cli.store.run_folder import RunFolder, Source
 
@@ -22,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="certify.*, hydra.run.dir, and device or the data's paths if those have moved",
+        help="certify.*, dataset.independent, hydra.run.dir, and device or the data's paths if those have moved",
     )
     parser.add_allow_code()
     add_require_and_json(parser)
@@ -33,12 +34,15 @@ def main(arguments: Sequence[str]) -> int:
     stored = to_plain(source.config) | {"hydra": {"run": {"dir": None}}}
     values = amend(
         stored,
-        ["certify.enabled=true", *options.overrides, *as_overrides(options.require)],
-        allowed=("certify", "hydra", *WHEREABOUTS),
+        ["certify.enabled=true", *with_requirements(options.overrides, options.require)],
+        allowed=("certify", "hydra", VOUCHING, *WHEREABOUTS),
     )
     wanted, config = values.pop("hydra")["run"]["dir"], validate(values)
     if not config.certify.enabled:
         raise InputError("certify.enabled=false leaves `pbb certify` nothing to do. Remove it.")
+    for key in asked_for(options.overrides):
+        if key.startswith("certify.") and (choice := ignored_by_all([config], key)):
+            raise InputError(f"{choice} does not read {key}. Remove it.")
     notice = (
         "Each `pbb certify` of these weights is another try. To quote the lowest of several, name them all to "
         "`pbb table --best`."

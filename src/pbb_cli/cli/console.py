@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -78,11 +78,6 @@ def showing_progress() -> Iterator[Progress]:
     console = Console(stderr=True)
     with _handling(_ConsoleHandler(console)):
         yield Bars(console) if sys.stderr.isatty() else Progress()
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
 
 
 def restore_cursor() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pbb_cli import components
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.cli.console import showing_progress, warn
+from pbb_cli.cli.console import showing_progress
 from pbb_cli.config import compose
 
 
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     plan = compose.plan([f"dataset={options.name}", *options.overrides])
-    warn(plan.warnings)
+    plan.require_obeyed()
     config = plan.jobs[0].config.dataset
     with showing_progress() as progress:
         dataset = components.load("dataset", config.name).load(config, progress)

@@ -34,6 +34,7 @@ def main(arguments: Sequence[str]) -> int:
     out = options.out or options.run / DEFAULT_NAME
 
     from pbb_cli.commands.export import export  # torch takes seconds to import
+    from pbb_cli.commands.export_privacy import what_travels
 
     with showing_progress() as progress:
         record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
@@ -41,11 +42,7 @@ def main(arguments: Sequence[str]) -> int:
     if run.result.certificate and record.predictor != MODEL:
         notice = "The run's own certificate is about another predictor. For this network, quote this one."
         parts.append(f"{paragraph(notice)}\n")
-    if record.predictor == MODEL:
-        notice = (
-            "If the model has a kernel machine or a forest, its files can reveal rows of the training data."
-        )
-        parts.append(f"{paragraph(notice)}\n")
+    parts.append(f"{paragraph(what_travels(record.form))}\n")
     parts.append(f"In {out}: {', '.join([*record.files, MANIFEST, *record.companions, 'run/'])}")
     parts.append(f"Its page: {out / PAGE}")
     outcome = Outcome.of_export(out, record, run.result, options.require)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.config.overrides import spell
-from pbb_cli.errors import RunError
+from pbb_cli.config.overrides import key_of, spell
+from pbb_cli.errors import InputError, RunError
 from pbb_cli.report.claims import paragraph
 from pbb_cli.report.outcome import Outcome
 from pbb_cli.settings.metrics import Requirement, parse_requirement
@@ -24,9 +24,15 @@ def add_require_and_json(parser: Parser) -> None:
     parser.add_json()
 
 
-def as_overrides(requirements: Sequence[Requirement]) -> list[str]:
+def with_requirements(overrides: Sequence[str], requirements: Sequence[Requirement]) -> list[str]:
     """A new run stores them, since they may decide its metrics and its threshold."""
-    return [spell("certify.require", list(map(str, requirements)))] if requirements else []
+    if not requirements:
+        return list(overrides)
+    if "certify.require" in map(key_of, overrides):
+        raise InputError(
+            "--require would replace certify.require. Give every requirement in one of the two ways."
+        )
+    return [*overrides, spell("certify.require", list(map(str, requirements)))]
 
 
 def print_json(value: Any) -> None:

@@ -9,8 +9,10 @@ from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.sweep import resume_sweep
 from pbb_cli.cli.tune import ending_with_the_winner, resume_search
+from pbb_cli.config.overrides import key_of
 from pbb_cli.config.relocate import relocate
 from pbb_cli.errors import InputError
+from pbb_cli.settings.schema import VOUCHING
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.tuning_folder import TuningFolder
@@ -24,7 +26,7 @@ def main(arguments: Sequence[str]) -> int:
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="device or the data's paths if those have moved; for a sweep, also its launcher",
+        help="device, the data's paths if those have moved, or dataset.independent; for a sweep, also its launcher",
     )
     parser.add_allow_code()
     options = parser.parse_intermixed_args(arguments)
@@ -45,6 +47,12 @@ def _resume_run(folder: RunFolder, arguments: Sequence[str], *, allow_code: bool
     require_consent([stored], folder.path, allowed=allow_code or folder.finished)
     with nullcontext() if folder.finished else showing_progress():  # a finished run reads no data
         (moved,) = relocate([stored], arguments, folder.path)
+    if folder.finished:
+        folder.require_weights()
+        if VOUCHING in map(key_of, arguments):
+            raise InputError(
+                f"This run is finished, so {VOUCHING} cannot change its claim. Give it to `pbb certify`."
+            )
     if moved == stored or folder.finished:
         return complete_and_print(folder, is_new=False)
     source = folder.read_source()

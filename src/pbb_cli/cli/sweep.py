@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from pbb_cli.cli.console import restore_cursor, showing_progress, warn
+from pbb_cli.cli.console import restore_cursor, showing_progress
 from pbb_cli.cli.job import interrupted
 from pbb_cli.cli.launch import Launcher, is_for_launcher, run_in_process_of_its_own
 from pbb_cli.cli.requirements import print_json
 from pbb_cli.config import compose
 from pbb_cli.config.relocate import relocate
+from pbb_cli.errors import InputError
 from pbb_cli.report.grid import printable
 from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.tables import render
@@ -22,7 +23,7 @@ from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.monitor import Progress, counting
 from pbb_cli.settings.validate import to_plain
 from pbb_cli.store.advice import command_for
-from pbb_cli.store.collection import collect
+from pbb_cli.store.collection import Skipped, collect
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder, SweepJob
@@ -48,7 +49,7 @@ def resume_sweep(sweep: SweepFolder, arguments: Sequence[str], *, allow_code: bo
     stored = [job for job, _ in sweep.jobs()]
     require_consent([job.config for job in stored], sweep.path, allowed=allow_code)
     plan = compose.plan(list(filter(is_for_launcher, arguments)), sweep=True)
-    warn(plan.warnings)
+    plan.require_obeyed()
     launcher = Launcher(plan.hydra_config)
     moved = [argument for argument in arguments if not is_for_launcher(argument)]
     with showing_progress():
@@ -153,8 +154,13 @@ def _conclude(
 ) -> int:
     unfinished = [(job, folder) for job, folder in jobs if not folder.finished]
     collection = collect([sweep.path])
-    runs = collection.runs
-    damaged = [each for each in collection.skipped if RunFolder(each.path).finished]
+    runs, damaged = [], [each for each in collection.skipped if RunFolder(each.path).finished]
+    for run in collection.runs:
+        try:
+            run.folder.require_weights()
+            runs.append(run)
+        except InputError as error:
+            damaged.append(Skipped(run.folder.path, str(error)))
     table = render(runs, "text", width=shutil.get_terminal_size().columns) if runs else ""
     outcomes = [Outcome.of_run(run.folder.path, run.result) for run in runs]
     passed = not (unfinished or damaged) and all(outcome.passed for outcome in outcomes)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser, help_entry
-from pbb_cli.cli.console import showing_progress, warn
-from pbb_cli.cli.requirements import add_require_and_json, as_overrides
+from pbb_cli.cli.console import showing_progress
+from pbb_cli.cli.requirements import add_require_and_json, with_requirements
 from pbb_cli.config import compose, explain, show
 from pbb_cli.errors import InputError
 from pbb_cli.settings.keys import Key, all_keys
@@ -98,7 +98,7 @@ def main(arguments: Sequence[str]) -> int:
         flag = "--resolve" if options.resolve else "--package"
         raise InputError(f"{flag} changes what --cfg prints. Add --cfg job, --cfg hydra or --cfg all.")
 
-    overrides = [*options.overrides, *as_overrides(options.require)]
+    overrides = with_requirements(options.overrides, options.require)
     package = None if options.package == "_global_" else options.package
     if options.info or options.cfg in ("hydra", "all"):
         _show_composition(options, overrides, package)
@@ -107,10 +107,10 @@ def main(arguments: Sequence[str]) -> int:
         plan = compose.plan(
             overrides, sweep=options.multirun or None, config_dir=options.config_dir, progress=progress
         )
-    warn(plan.warnings)
     if options.cfg:
         print(show.job_settings(plan.jobs, package), end="")
         return 0
+    plan.require_obeyed()
     if plan.is_sweep:
         from pbb_cli.cli.sweep import start_sweep
 

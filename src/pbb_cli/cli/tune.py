@@ -8,9 +8,10 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser, help_entry
-from pbb_cli.cli.console import logging_to, showing_progress, warn
+from pbb_cli.cli.console import logging_to, showing_progress
 from pbb_cli.cli.job import complete_and_print, interrupted
-from pbb_cli.cli.requirements import add_require_and_json, as_overrides
+from pbb_cli.cli.requirements import add_require_and_json, with_requirements
+from pbb_cli.config.compose import Job, asked_for
 from pbb_cli.config.overrides import key_of, spell
 from pbb_cli.config.relocate import relocate
 from pbb_cli.config.space import Space, read_space, read_tune_settings
@@ -19,7 +20,7 @@ from pbb_cli.report.grid import printable
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import Key
 from pbb_cli.settings.tuning import TuneSettings
-from pbb_cli.settings.validate import flatten, to_plain
+from pbb_cli.settings.validate import flatten, to_plain, validate
 from pbb_cli.store.advice import command_for
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
@@ -66,12 +67,14 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     folders = [argument for argument in options.overrides if argument.startswith("hydra.run.dir=")]
-    typed = (*(each for each in options.overrides if each not in folders), *as_overrides(options.require))
+    typed = tuple(
+        with_requirements([each for each in options.overrides if each not in folders], options.require)
+    )
     config_dir = options.config_dir and options.config_dir.absolute()
     request = _request(typed, Path.cwd(), config_dir, allow_code=True)
     plan = request.space.plan([*request.space.arguments_at(request.space.first), *folders])
-    fixed_keys = tuple(map(key_of, request.space.fixed))  # `check_space` has seen to the searched ones
-    warn(replace(plan, given=fixed_keys).warnings)
+    jobs = tuple(map(Job, request.space.all_landmarks))  # `check_space` has seen to the searched keys
+    replace(plan, jobs=jobs, given=asked_for(request.space.fixed)).require_obeyed()
 
     record = Tuning(
         arguments=typed,
@@ -96,9 +99,11 @@ def resume_search(folder: TuningFolder, moved: Sequence[str], *, allow_code: boo
     with showing_progress():
         (relocated,) = relocate([record.config], moved, folder.path)
     stored = flatten(record.config)
-    changed = {key: value for key, value in flatten(relocated).items() if value != stored[key]}
+    changed = {key: value for key, value in flatten(relocated).items() if value != stored.get(key)}
     typed = [argument for argument in record.arguments if key_of(argument) not in changed]
     typed += [spell(key, value) for key, value in changed.items()]
+    if validate(record.config).dataset.reads_before_format3:  # it goes on reading its data as it did
+        typed.append(spell("dataset.reading", stored["dataset.reading"]))
     request = _request(typed, Path(record.directory), config_dir, allow_code=allow_code)
     return _complete(folder, request, moved=moved)
 

@@ -53,6 +53,11 @@ def main(arguments: Sequence[str]) -> int:
         outcome = replace(outcome, sha256=stored.record.files[_file_checked(verdict)])
     else:
         outcome = Outcome.of_run(options.run, stored.result, options.require)
+    measured = [
+        replace(each, uncapped=verdict.uncapped.get(each.metric.name)) if each.uncapped is None else each
+        for each in outcome.guarantees
+    ]
+    outcome = replace(outcome, guarantees=measured)  # format 2 stored no uncapped means
     if options.json:
         print_json(_as_json(outcome, verdict))
     else:

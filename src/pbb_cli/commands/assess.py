@@ -1,36 +1,144 @@
 """From arrays, or a fitted model and its data, to the table that `pbb assess` takes."""
 
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from pbb_cli.commands.inputs import as_array
-from pbb_cli.data.labels import find_positive
+from pbb_cli.data.labels import as_read, find_positive, usual_positive
 from pbb_cli.errors import InputError
 
 TABLE = "predictions.parquet"
 
 
-def outputs_of(model: Any, x: Any, *, wants_scores: bool, positive: str | None) -> NDArray[Any]:
+@dataclass(frozen=True)
+class Rule:
+    """How the caller wants scores turned into answers."""
+
+    positive: str | None
+    has_threshold: bool
+    abstains: bool
+
+    @property
+    def needs_scores(self) -> bool:
+        return self.has_threshold or self.abstains
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The columns of the table. They hold the model's own outputs, so that the stated rule works on those."""
+
+    prediction: Any = None
+    probability: Any = None  # of the prediction
+    score: Any = None
+    direction: str | None = None
+
+
+def outputs_of(model: Any, x: Any, labels: Any, rule: Rule) -> Outputs:
     """An estimator is asked as scikit-learn's are. A function's values are taken as they come."""
-    if not hasattr(model, "predict"):
-        if not callable(model):
-            raise InputError("The model has no predict method, and is no function. Pass a fitted estimator.")
-        return as_array(model(x))
-    if not wants_scores:
-        return as_array(model.predict(x))
-    method = getattr(model, "predict_proba", None) or getattr(model, "decision_function", None)
-    if method is None or not hasattr(model, "classes_"):
+    with _in_eval_mode(model):
+        if not hasattr(model, "predict"):
+            if not callable(model):
+                raise InputError(
+                    "The model has no predict method, and is no function. Pass a fitted estimator."
+                )
+            values = as_array(model(_as_it_takes(model, x)))
+            is_by_class = values.ndim == 2 and values.shape[1] > 1
+            return from_scores(values, labels, rule) if rule.needs_scores or is_by_class else Outputs(values)
+        if not rule.needs_scores:
+            return Outputs(model.predict(x))
+        if hasattr(model, "predict_proba") and hasattr(model, "classes_"):
+            return _by_class(as_array(model.predict_proba(x)), _names(model.classes_), rule)
+        if rule.abstains or not (hasattr(model, "decision_function") and hasattr(model, "classes_")):
+            needed = "Abstaining needs probabilities" if rule.abstains else "A threshold needs scores"
+            raise InputError(f"{needed}, and this model gives none by class. Pass them as scores=.")
+        margins, classes = as_array(model.decision_function(x)), _names(model.classes_)
+    column = classes.index(find_positive(classes, rule.positive))
+    if margins.ndim == 2 and margins.shape[1] > 1:
+        return Outputs(score=margins[:, column])
+    return Outputs(score=margins, direction=None if column else "lower")  # one margin is for the second class
+
+
+def from_scores(scores: Any, labels: Any, rule: Rule) -> Outputs:
+    """One score for each example, or a column for each class. Unless those are named, the classes are sorted."""
+    values = as_array(scores)
+    if values.ndim != 2 or values.shape[1] == 1:
+        return Outputs(score=values)
+    classes = _names(np.sort(pd.Series(as_array(labels).ravel()).dropna().unique()))
+    if isinstance(scores, pd.DataFrame) and set(classes) <= set(_names(scores.columns)):
+        classes = _names(scores.columns)
+    if len(classes) != values.shape[1]:
         raise InputError(
-            "A threshold needs scores, and this model gives none by class. Pass them as scores=."
+            f"The scores have {values.shape[1]:,} columns, and the labels {len(classes):,} classes. Give one score for "
+            "each example, or a DataFrame whose columns are named after the classes."
         )
-    classes = tuple(map(str, model.classes_))
-    column, scores = classes.index(find_positive(classes, positive)), as_array(method(x))
-    if scores.ndim == 2:
-        return scores[:, column]
-    return scores if column == 1 else -scores  # one column of margins is for the second class
+    return _by_class(values, classes, rule)
+
+
+def _by_class(scores: NDArray[Any], classes: tuple[str, ...], rule: Rule) -> Outputs:
+    are_probabilities = not (scores < 0).any() and not (np.abs(scores.sum(1) - 1) > 0.02).any()
+    if rule.needs_scores and not are_probabilities:
+        raise InputError(
+            "The scores have a column for each class, and are no probabilities. Apply a softmax, or give one score "
+            "for each example."
+        )
+    if rule.has_threshold and rule.abstains and len(classes) > 2:
+        raise InputError(
+            "A threshold sets one class against the rest, and abstain goes by the likeliest of all. Give one of them."
+        )
+    has_positive = len(classes) == 2 and (rule.positive or usual_positive(classes))
+    if rule.has_threshold or (has_positive and are_probabilities):
+        return Outputs(score=scores[:, classes.index(find_positive(classes, rule.positive))])
+    likeliest = np.where(np.isnan(scores).any(1), None, np.array(classes, dtype=object)[scores.argmax(1)])
+    return Outputs(likeliest, probability=scores.max(1) if rule.abstains else None)
+
+
+def _names(classes: Sequence[object] | NDArray[Any]) -> tuple[str, ...]:
+    return tuple(as_read(str(name)) for name in classes)
+
+
+def _as_it_takes(model: Any, x: Any) -> Any:
+    """A torch module takes a tensor, of its own type and on its own device."""
+    if not (isinstance(model, nn.Module) and isinstance(x, np.ndarray | pd.DataFrame)):
+        return x
+    inputs, own = torch.tensor(as_array(x)), next(model.parameters(), torch.empty(0))
+    return inputs.to(own.device, own.dtype if inputs.is_floating_point() else None)
+
+
+@contextmanager
+def _in_eval_mode(model: Any) -> Iterator[None]:
+    """For every torch module that is called, even from inside a function. Each gets its own mode back.
+
+    In training mode, a prediction may depend on its batch, and BatchNorm learns from the examples.
+    """
+    thread = threading.get_ident()
+    with torch.no_grad(), ExitStack() as afterwards:
+
+        def switch(module: nn.Module, inputs: object = None) -> None:
+            if threading.get_ident() == thread and (
+                parts := [each for each in module.modules() if each.training]
+            ):
+                afterwards.callback(_back_to_training, module, parts)
+                module.eval()
+
+        afterwards.callback(nn.modules.module.register_module_forward_pre_hook(switch).remove)
+        if isinstance(model, nn.Module):
+            switch(model)
+        yield
+
+
+def _back_to_training(module: nn.Module, parts: list[nn.Module]) -> None:
+    module.train(module in parts)
+    for each in module.modules():
+        each.training = each in parts
 
 
 def as_table(columns: dict[str, Any]) -> pd.DataFrame:

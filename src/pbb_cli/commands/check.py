@@ -10,13 +10,14 @@ from torch import Tensor
 
 from pbb_cli.bounds.betting import log_wealth_against
 from pbb_cli.certify.decision import as_decisions
-from pbb_cli.commands.labelled import read_labelled
+from pbb_cli.commands.labelled import Labelled, read_labelled
 from pbb_cli.commands.predict import Deployed, deploy_export, deploy_run, open_fitted
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.fingerprints import count_reused
 from pbb_cli.data.schema import UNLISTED, DataSchema
 from pbb_cli.data.table.meaning import positions_in
-from pbb_cli.errors import InputError, RunError
+from pbb_cli.errors import InputError, RunError, SignError
 from pbb_cli.losses.decisions import loss_of
 from pbb_cli.losses.guarantees import Guarantee, in_own_units
 from pbb_cli.losses.scoring import Scoring
@@ -25,6 +26,7 @@ from pbb_cli.report.outcome import Outcome
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.store.lineage import read_fingerprints
 
 _ROWS_PER_DRAW = 256
 _ASSUMPTIONS = (
@@ -97,6 +99,7 @@ def _decide(
     if isinstance(stored, StoredRun) and stored.config.dataset.HOLDS_PREDICTIONS:
         schema = stored.result.data.form or DataSchema((1,), stored.result.data.classes)
         new = read_labelled(path, stored.config.dataset, schema, overrides, progress)
+        _require_new(new, stored, path)
         examples, known = new.judged, len(schema.classes)
         _require_same_scale(new.inputs, stored, path)
         decisions = decisions_from_column(new.inputs, scoring, new.schema)[new.order]
@@ -113,8 +116,27 @@ def _decide(
             stored, open_fitted(stored, CPU), None, seed=int(stored.result.weights_sha256, 16)
         )
     new = read_labelled(path, stored.config.dataset, deployed.schema, overrides, progress)
+    _require_new(new, stored, path)
     decisions = _in_whole_batches(deployed, new.inputs, progress)[new.order]
     return replace(new.judged, inputs=decisions), deployed.schema, new.warnings
+
+
+def _require_new(new: Labelled, stored: StoredRun | StoredExport, path: Path) -> None:
+    """The run's own examples would pass any check. An export has no fingerprints, but its run may be at hand."""
+    run = stored if isinstance(stored, StoredRun) else stored.run
+    assert run
+    data, reused = run.result.data, 0
+    folders = [run.folder] if isinstance(stored, StoredRun) else stored.folder.runs_of(stored.record)
+    if data.repeated is not None and (
+        folder := next((each for each in folders if each.fingerprints.exists()), None)
+    ):
+        seen = read_fingerprints(folder, folder.read_result().fingerprints_sha256)
+        reused = count_reused(new.prints, seen, by_chance=data.repeated)
+    if reused or new.sha256 == data.train_sha256:
+        raise SignError(
+            f"{reused or len(new.prints):,} of the {len(new.prints):,} examples in {path} are those that the "
+            "certificate was made from, so they cannot test it. Give only examples that are new."
+        )
 
 
 def _require_same_scale(column: Tensor, run: StoredRun, path: Path) -> None:

@@ -1,12 +1,13 @@
 """Compares a stored certificate with its own parts, and with one made afresh from the same weights."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pbb_cli.bounds import catoni
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, Term, empirical_range
 from pbb_cli.settings.metrics import CAPPED_METRICS
+from pbb_cli.settings.schema import Config
 
 FALSE_ALARM = 1e-9  # for each side of each fresh estimate
 _ROUNDING = 1e-9
@@ -74,6 +75,15 @@ def faults_in_value(
         least -= _TIES_PER_VALUE * max(map(_leeway, fresh.terms))
     if not fresh.delta_mc and stored.value < least:
         yield f"its value is {stored.value:.6g}, but counting again gives {fresh.value:.6g}"
+
+
+def faults_in_uncapped(
+    stored: Mapping[str, float], fresh: Mapping[str, float], config: Config, *, is_fixed: bool
+) -> Iterator[str]:
+    """A stochastic predictor's mean comes from one pass, so it varies. Format 2 stored none."""
+    for name, mean in fresh.items() if stored or not config.dataset.reads_before_format3 else ():
+        if stored.get(name, -1.0) < mean * (0.99 if is_fixed else 0.5):
+            yield f"The uncapped mean of {name} is missing or understated: measuring again gives {mean:.6g}."
 
 
 def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:

@@ -20,11 +20,13 @@ from pbb_cli.certify.claims import Function
 from pbb_cli.certify.decision import as_decisions
 from pbb_cli.commands import onnx_file
 from pbb_cli.commands.export_claims import deployed_claims, with_last_layer
+from pbb_cli.commands.export_privacy import require_no_examples
 from pbb_cli.commands.inputs import input_settings
 from pbb_cli.commands.made_up import made_up_examples
 from pbb_cli.commands.predict import answers_in_words, open_fitted
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
+from pbb_cli.data.profiling import measure_profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
@@ -34,9 +36,9 @@ from pbb_cli.methods.base import Exported, Fitted, FixedNetwork
 from pbb_cli.report.assumptions import assumptions_of
 from pbb_cli.report.claims import export_claim
 from pbb_cli.report.page import export_page
-from pbb_cli.report.warnings import no_better_than_guessing
+from pbb_cli.report.warnings import no_better_than_guessing, require_agreement_with_the_test
 from pbb_cli.runtime import devices
-from pbb_cli.runtime.atomic import remove_partial_files, write_atomically
+from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.environment import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU, Stream
@@ -79,6 +81,12 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     fitted, data = open_fitted(run, CPU), reread(run, CPU, progress)
     if data.changes:
         raise InputError("This is not the data that the run used. Set dataset.path or dataset.root to that.")
+    require_agreement_with_the_test(run.result, run.config)
+    require_no_examples(read_weights_file(run.folder.weights), data.split)
+    # An earlier format has no period, and its profile has values of single examples.
+    summary = replace(run.result.data, period=data.split.period)
+    profile = run.result.profile and measure_profile(data.split)
+    run = replace(run, result=replace(run.result, data=summary, profile=profile))
     fixed = fixed_network(run, fitted, which, data.split)
     networks, graph = {TENSORS: safetensors.torch.save(tensors_of(fixed.module))}, None
     if as_onnx:
@@ -120,7 +128,7 @@ def describe(
 ) -> Export:
     """All that is claimed of the network, and of its ONNX `graph` if it has one."""
     result, schema, scoring = run.result, split.schema, fixed.choice.scoring if fixed.choice else None
-    claims = deployed_claims(fixed, graph, schema, progress, per_class=run.config.certify.per_class)
+    claims, uncapped = deployed_claims(fixed, graph, schema, progress, per_class=run.config.certify.per_class)
     # The claims are exact, so no noise is drawn from the seed.
     found, _ = certify(claims, run.config.certify, seed=0, monitor=Monitor())
     limits = {key: Holdout.of(entry) if claims[0].key == HOLDOUT else entry for key, entry in found.items()}
@@ -134,7 +142,7 @@ def describe(
     pixel_range = input_settings(run.config.dataset).pixel_range or "0 to 65535, or 0 to 1 for floats,"
     return Export(
         predictor=certificate.predictor,
-        claim=export_claim(certificate, result, scoring, metrics),
+        claim=export_claim(certificate, result, scoring, metrics, uncapped),
         certificate=certificate,
         assumptions=(
             *dict.fromkeys(assumptions),
@@ -157,6 +165,7 @@ def describe(
         environment=environment_of(CPU) | (onnx_file.versions() if onnx_file.has_extra() else {}),
         scoring=scoring,
         metrics=metrics,
+        uncapped=uncapped,
     )
 
 
@@ -200,7 +209,6 @@ def _examples(split: Split, module: nn.Module) -> bytes:
 
 
 def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run: StoredRun) -> None:
-    """`export.json` comes last, so that its presence means "finished"."""
     with suppress(InputError):
         if (earlier := folder.read()).files[TENSORS] != record.files[TENSORS]:
             log.warning(
@@ -208,25 +216,11 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
                 "certificates, the chances that each is wrong add up.",
                 earlier.predictor,
             )
-    copies = {folder.run.weights: run.folder.weights.read_bytes()}
-    if run.needs_its_test_file():
-        copies[folder.run.fingerprints] = run.folder.fingerprints.read_bytes()  # `reread` needs them
-    folder.path.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder.unfinished, "")
-    folder.run.path.mkdir(exist_ok=True)
-    # An earlier export's claim must not outlive its network.
-    for stale in (*(folder.path / name for name in (MANIFEST, PAGE, GRAPH)), *folder.files_of_run()):
-        stale.unlink(missing_ok=True)
-    for place in (folder.path, folder.run.path):
-        remove_partial_files(place)
-    for path, content in (
-        {folder.path / name: content for name, content in contents.items()} | copies
-    ).items():
-        write_atomically(path, content)
-    # An export is sent to others, who have no use for the paths of its author's data.
     config = without_folders(run.result.config)
-    config["dataset"] = config["dataset"] | {"root": None}
-    folder.run.write_config(config)
-    write_document(folder.run.path / RESULT, replace(run.result, config=config))
-    write_document(folder.path / MANIFEST, record)
-    folder.unfinished.unlink(missing_ok=True)
+    with folder.replacing() as new:
+        for name, content in contents.items():
+            write_atomically(new.path / name, content)
+        write_atomically(new.run.weights, run.folder.weights.read_bytes())
+        new.run.write_config(config)
+        write_document(new.run.path / RESULT, replace(run.result, config=config))
+        write_document(new.path / MANIFEST, record)

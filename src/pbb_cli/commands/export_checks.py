@@ -40,6 +40,7 @@ from pbb_cli.store.export_folder import (
     Limit,
     as_certificate,
 )
+from pbb_cli.store.result import Result
 
 _VALUES_TO_PROBE = 1 << 20
 _FIGURE = re.compile(r"\d+(?:[.,]\d+)*(?:e[-+]?\d+)?%?")
@@ -157,12 +158,15 @@ def _faults_in_claims(stored: Export, due: Export, run: StoredRun) -> Iterator[s
     """What holds under any version. Assumptions and warnings go by their number, since their words may differ."""
     is_format1 = _is_format1(stored, run)  # it had fewer of both, and no limits for classes
     stated = _FIGURE.findall(stored.claim)
-    wanted = _FIGURE.findall(export_claim(stored.certificate, run.result, stored.scoring, stored.metrics))
-    is_short = len(stored.assumptions) < len(due.assumptions) or len(stored.warnings) < len(due.warnings)
-    if (stored.form, stored.source, stated) != (due.form, due.source, wanted) or (
+    wanted = export_claim(stored.certificate, run.result, stored.scoring, stored.metrics, stored.uncapped)
+    # This version may assume more than an earlier one did, and then `check_export` says so.
+    least: Export | Result = run.result if run.config.dataset.reads_before_format3 else due
+    is_short = len(stored.assumptions) < len(least.assumptions) or len(stored.warnings) < len(least.warnings)
+    if (stored.form, stored.source, stated) != (due.form, due.source, _FIGURE.findall(wanted)) or (
         is_short and not is_format1
     ):
         yield "The export's claim, classes, inputs, assumptions or warnings are not those of the run."
+    yield from comparison.faults_in_uncapped(stored.uncapped, due.uncapped, run.config, is_fixed=True)
     if _kinds_of_layers(stored) != _kinds_of_layers(due):  # which the script follows
         yield "The export lists other layers than the network has."
     if (stored.scoring, stored.predictor, stored.metrics.keys()) != (

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pbb_cli.bounds.binomial import HoldoutBound
 from pbb_cli.certify.claims import Claim, Exact, Function, for_each_class
 from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
-from pbb_cli.certify.metrics import Subject, metric_claims, scoring_of, unchanged
+from pbb_cli.certify.metrics import Subject, metric_claims, scoring_of, uncapped_means, unchanged
 from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.commands.predict import VALUES_PER_BATCH, in_chunks
 from pbb_cli.commands.stored import StoredRun
@@ -59,18 +59,19 @@ def with_last_layer(
 
 def deployed_claims(
     fixed: FixedNetwork, graph: Function | None, schema: DataSchema, progress: Progress, *, per_class: bool
-) -> list[Claim]:
-    """They hold for the network and for its ONNX `graph` alike. The main one comes first."""
+) -> tuple[list[Claim], dict[str, float]]:
+    """Return the claims, the main one first, and any uncapped means. They hold for the ONNX `graph` too."""
     (evidence,) = fixed.claim.evidence
     examples = evidence.evaluation.examples
     examples = replace(examples, inputs=_outputs(fixed.module, graph, examples, schema, progress))
     if fixed.choice:
         subject = _subject(fixed, schema).with_outputs(examples)
         subject = replace(subject, own_decider=lambda scoring: lambda outputs: as_decisions(outputs, schema))
-        return metric_claims(subject, fixed.choice, per_class=per_class)
+        uncapped = uncapped_means(subject, fixed.choice.scoring, Stream(0, "unused"))
+        return metric_claims(subject, fixed.choice, per_class=per_class), uncapped
     evaluation = Exact(unchanged, examples=examples, losses=[ZERO_ONE])
     claim = replace(fixed.claim, evidence=(replace(evidence, evaluation=evaluation),))
-    return [claim, *for_each_class(claim, schema.classes).values()] if per_class else [claim]
+    return [claim, *for_each_class(claim, schema.classes).values()] if per_class else [claim], {}
 
 
 def _outputs(

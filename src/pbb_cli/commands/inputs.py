@@ -19,10 +19,10 @@ from pbb_cli.data.sources import arrays
 from pbb_cli.data.sources.images import listed_files
 from pbb_cli.data.table.cells import as_text, codes
 from pbb_cli.data.table.features import holding_any, inputs_for
-from pbb_cli.data.table.files import read_table
+from pbb_cli.data.table.files import read_table, unread_by
 from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.records import from_arrow
-from pbb_cli.data.table.table import Table
+from pbb_cli.data.table.table import Table, unread_settings
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.settings.schema import DatasetConfig
 from pbb_cli.settings.tables import LAYOUT_KEYS, InputSettings
@@ -52,8 +52,13 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
                 *(text for column in schema.table.features for text in column.categories),
             ]
             table = read_table(path, config, Expectation(names, cautious=True, is_example=holding_any(known)))
+            for refusal in unread_by(table, config):
+                raise InputError(refusal)
             table.announce(path.name)
             return from_table(table, schema.table, config)
+        if path.is_dir() or path.suffix.lower() in (".npz", ".npy", *SUFFIXES):
+            for refusal in unread_settings(config, LAYOUT_KEYS, "arrays or images"):
+                raise InputError(refusal)
         if path.suffix.lower() in (".npz", ".npy"):
             return from_array(arrays.read_inputs(path), schema, config.channels)
         if len(schema.input_shape) != 3 or schema.unit == 1:
@@ -122,7 +127,7 @@ def input_settings(dataset: DatasetConfig) -> InputSettings:
     kept = {field.name for field in fields(InputSettings)} - {*LAYOUT_KEYS}
     return replace(
         InputSettings(**{key: value for key, value in vars(dataset).items() if key in kept}),
-        reading="format2",
+        reading="format3",
     )
 
 
@@ -140,9 +145,15 @@ def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExample
 
 
 def as_array(values: Any) -> NDArray[Any]:
+    """Return the values as a plain array. A masked cell is an empty one."""
     if isinstance(values, Tensor):
         exact = values.float() if values.dtype == torch.bfloat16 else values  # which NumPy does not have
         return exact.detach().cpu().numpy()
+    if np.ma.is_masked(values):
+        kind = values.dtype if values.dtype.kind == "f" else float if values.dtype.kind in "iu" else object
+        return values.astype(kind).filled(np.nan)
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor | np.ma.MaskedArray):
+        values = [as_array(each) for each in values]
     try:
         return np.asarray(values)
     except ValueError:

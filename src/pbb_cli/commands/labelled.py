@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pbb_cli import components
@@ -14,18 +15,20 @@ from pbb_cli.commands.inputs import input_settings
 from pbb_cli.config.amend import amend
 from pbb_cli.data.dataset import Dataset
 from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.fingerprints import fingerprints_of_inputs
 from pbb_cli.data.image_folders import find_test_set
 from pbb_cli.data.labels import define_task, encode
-from pbb_cli.data.schema import UNLISTED, DataSchema, TableSchema
+from pbb_cli.data.schema import UNLISTED, DataSchema
 from pbb_cli.data.sources.predictions import read_predictions
-from pbb_cli.data.table.features import inputs_for
+from pbb_cli.data.sources.table import table_dataset
 from pbb_cli.data.table.labelled import read_training_table
 from pbb_cli.data.table.targets import spelt_as
+from pbb_cli.data.units import with_units
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.own import settings_class
 from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.tables import CHECK_KEYS, PredictConfig, TableSettings
+from pbb_cli.settings.tables import CHECK_KEYS, PredictConfig
 from pbb_cli.settings.validate import parse
 
 
@@ -36,6 +39,8 @@ class Labelled:
     judged: BoundSet  # the labels, groups and subgroups in that order. Its inputs are left for the decisions.
     schema: DataSchema  # a table of predictions may bring new classes
     warnings: tuple[str, ...]
+    sha256: str  # as a run's `train_sha256` is taken
+    prints: NDArray[Any]
 
 
 def read_labelled(
@@ -48,13 +53,16 @@ def read_labelled(
         dataset = read_predictions(settings, known=schema.classes)
         schema = replace(schema, classes=dataset.classes or ())
     elif schema.table:
-        dataset = _read_table(path, settings, schema.table)
+        dataset = table_dataset(read_training_table(path, settings), None, settings, columns=schema.table)
     else:
         dataset = components.load("dataset", settings.name).load(settings, progress)
     if settings.binary:
         dataset = define_task(dataset, settings, is_new=True)
+    dataset = with_units(dataset, settings)
     raw = dataset.train
     with blaming(path):
+        if dataset.caveats.doubts:
+            raise InputError(" ".join(dataset.caveats.doubts))
         if not len(raw):
             raise InputError("it has no examples of the model's classes. Check the file.")
         if settings.group is not None and raw.groups is None:
@@ -79,22 +87,15 @@ def read_labelled(
         subgroups = {
             str(name): torch.from_numpy(raw.subgroups[order] == name) for name in np.unique(raw.subgroups)
         }
+    prints = fingerprints_of_inputs(inputs.numpy()) if raw.prints is None else raw.prints
     judged = BoundSet(torch.empty(0), torch.from_numpy(labels[order]), sizes, subgroups=subgroups)
-    return Labelled(inputs, torch.from_numpy(order), judged, schema, warnings)
-
-
-def _read_table(path: Path, settings: TableSettings, columns: TableSchema) -> Dataset:
-    """Its features are read as `pbb predict` reads them, since another program may have saved it."""
-    read = read_training_table(path, settings)
-    with blaming(path):
-        inputs = inputs_for(read.table, columns, settings, is_new=True)[read.examples.inputs]
-    return Dataset(replace(read.examples, inputs=inputs), None, caveats=read.caveats)
+    return Labelled(inputs, torch.from_numpy(order), judged, schema, warnings, dataset.train_sha256(), prints)
 
 
 def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> Tensor:
     inputs = dataset.train.inputs
     if dataset.source:
-        inputs = dataset.source.encode(inputs, None, prior=inputs[:0], like=schema).train
+        inputs = dataset.source.encode(inputs, None, prior=None, like=schema).train
         if dataset.unit != schema.unit:  # images, for a model of a built-in data set
             inputs = (inputs * (schema.unit / dataset.unit)).astype(np.float32)
     if inputs.shape[1:] != schema.input_shape:
@@ -118,7 +119,7 @@ def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, ove
     keys = [key.removeprefix("dataset.") for key in CHECK_KEYS]
     layout = vars(parse(PredictConfig, amend(usual, overrides, allowed=CHECK_KEYS)).dataset)
     values = vars(trained_on) | {key: layout[key] for key in keys}
-    values |= {"name": name, "path": str(path), "test_path": None, "reading": "format2"}
+    values |= {"name": name, "path": str(path), "test_path": None, "reading": "format3"}
     if not (trained_on.binary or schema.target or trained_on.HOLDS_PREDICTIONS):
         values["classes"] = schema.classes
     if schema.table and schema.table.has_header:  # a column may have moved

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pbb_cli.data.profiling import measure_profile
+from pbb_cli.data.rounding import coarse
 from pbb_cli.data.schema import Column, DataSchema, TableSchema
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import dates
@@ -59,9 +60,15 @@ def _cells(column: Column, low: float, high: float, generator: np.random.Generat
 
 
 def _arrays(split: Split, generator: np.random.Generator) -> NDArray[np.float32]:
-    """Between each column's extremes, or each channel's. They are whole where the data is, as tokens must be."""
+    """Within each column's extremes, or each channel's. They are whole where the data is, as tokens must be."""
     shape, sample = split.schema.input_shape, split.train.take(slice(100)).inputs.cpu().numpy()
     axes = (0, *range(2, sample.ndim))
     low, high = sample.min(axes, keepdims=True), sample.max(axes, keepdims=True)
+    low, high = np.vectorize(_inner_range)(low.astype(float), high.astype(float))
     values = generator.uniform(low, high, (min(_COUNT, max(1, _MOST_VALUES // math.prod(shape))), *shape))
     return (values.round() if (sample % 1 == 0).all() else values).astype(np.float32)
+
+
+def _inner_range(low: float, high: float) -> tuple[float, float]:
+    """The extremes themselves could be worked out from the made-up values (V14)."""
+    return coarse(low, (high - low) / 4, math.ceil), coarse(high, (high - low) / 4, math.floor)

@@ -5,9 +5,9 @@
 
 FILE is what the network was trained on: a UTF-8 CSV with no titles or totals, an .npy array with its channels first,
 or 8-bit images. Blank rows are skipped. The script needs numpy, safetensors or (with model.onnx) onnxruntime, and
-Pillow for images. It stops at a number or a date that it cannot read, and counts the categories that the network does
-not know. Unlike `pbb predict`, it notices nothing else that is unlike the training data, for which the certificate in
-certificate.html does not hold.
+Pillow for images. It stops at a number or a date that it cannot read, and at an array on another scale. It counts the
+categories that the network does not know. Unlike `pbb predict`, it notices nothing else that is unlike the training
+data, for which the certificate in certificate.html does not hold.
 """
 
 import csv
@@ -143,15 +143,36 @@ def from_image(path: Path, form: Json) -> Any:
     return np.asarray(image).reshape(1, height, width, channels).transpose(0, 3, 1, 2) * (form["unit"] / 255)
 
 
-def from_file(path: Path, form: Json) -> Any:
+def from_file(path: Path, form: Json, folder: Path) -> Any:
     if form["table"]:
         return from_csv(path, form["table"])
     if path.suffix.lower() != ".npy":
+        if len(form["input_shape"]) != 3 or form["unit"] == 1:
+            raise ValueError("this network learnt from arrays, so give it an .npy file")
         return from_image(path, form)
     array = np.load(path, allow_pickle=False)
-    if [size for size in array.shape[1:] if size > 1] != [size for size in form["input_shape"] if size > 1]:
-        raise ValueError(f"each example must have the shape {form['input_shape']}")
-    return array.reshape(-1, *form["input_shape"])
+    shape = tuple(form["input_shape"])
+    if array.shape[1:] != shape and (1, *array.shape[1:]) != shape:
+        raise ValueError(f"each example must have the shape {shape}, with any channels first")
+    if len(shape) == 3 and shape[0] > 1 and len(set(shape)) == 1:
+        raise ValueError(f"the channels of the shape {shape} could come first or last, so use pbb predict")
+    if array.dtype.kind not in "buif" or not np.isfinite(array).all():
+        raise ValueError(f"{path} must hold numbers, with none missing")
+    require_usual_size(array, form, folder)
+    return array.reshape(-1, *shape)
+
+
+def require_usual_size(array: Any, form: Json, folder: Path) -> None:
+    """Pixels from 0 to 1, where the network learnt from 0 to 255, would get confident and wrong answers."""
+    profile = json.loads((folder / "run" / "result.json").read_bytes()).get("profile")
+    usual = max(map(abs, (*profile["low"], *profile["high"]))) if profile else form["unit"]
+    sizes = np.abs(array.astype(np.float32)).reshape(len(array), -1)
+    is_small = (form["unit"] > 1 or usual > 10) and array.dtype != np.uint8 and 0 < sizes.max() <= 1
+    if is_small or (profile and np.median(sizes.mean(1)) > 10 * usual > 0):
+        raise ValueError(
+            f"these values reach {sizes.max():.3g}, and the network learnt from ones of about {usual:.3g}. Give it "
+            "raw values, scaled as its training data was"
+        )
 
 
 def decide(logits: Any, own: Json) -> Any:
@@ -252,15 +273,26 @@ def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
     return x
 
 
+def as_text(label: str) -> str:
+    """As `pbb predict` writes it: on one line, and with an apostrophe before what a spreadsheet would compute."""
+    label = "".join(each if each.isprintable() else " " for each in unicodedata.normalize("NFC", label))
+    is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?", label)
+    return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) and not is_number else label
+
+
 def main(folder: Path, files: list[str]) -> None:
     manifest = json.loads((folder / "export.json").read_bytes())
     form, layers = manifest["form"], manifest["layers"]
     for file in files:
-        outputs, names = logits_of(from_file(Path(file), form), folder, layers), [*form["classes"], ""]
-        print(
-            *(outputs[:, 0].tolist() if form.get("target") else (names[each] for each in outputs.argmax(1))),
-            sep="\n",
+        outputs, names = (
+            logits_of(from_file(Path(file), form, folder), folder, layers),
+            [*map(as_text, form["classes"]), ""],
         )
+        answers = (
+            outputs[:, 0].tolist() if form.get("target") else [names[each] for each in outputs.argmax(1)]
+        )
+        for answer, is_finite in zip(answers, np.isfinite(outputs).all(1), strict=True):
+            print(answer if is_finite else "")
     if not files:
         examples = json.loads((folder / "examples.json").read_bytes())
         inputs = from_rows(examples["inputs"], form["table"]) if form["table"] else examples["inputs"]

@@ -18,6 +18,12 @@ from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.user_code import require_consent
 
+# The settings that may hold a path.
+_PATHS = (
+    *(("dataset", "path"), ("dataset", "test_path"), ("prior", "path"), ("architecture", "weights")),
+    *((section, "target") for section in ("architecture", "objective", "certify")),
+)
+
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -85,21 +91,17 @@ def open_export(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) 
     if not (runs := folder.runs_of(record)):
         return StoredExport(folder, record, None)
     run = open_run(runs[0].path, allow_code=allow_code)
-    # The copy keeps only the data's name. The run itself knows where that is, or else it may lie further up.
+    # The copy keeps only the names of files. The run itself knows where they are, or else they may lie nearby.
     origin = run.config  # of which only paths are taken
     if len(runs) > 1:
         origin = open_run(runs[-1].path, allow_code=True).config
-    data = origin.dataset.path
-    if data and not os.path.exists(data):  # noqa: PTH110
-        places = (place / file_name(data) for place in path.resolve().parents)
-        data = next((str(place) for place in places if os.path.exists(place)), data)  # noqa: PTH110
-    config = replace(
-        run.config,
-        dataset=replace(
-            run.config.dataset, path=data, test_path=origin.dataset.test_path, root=origin.dataset.root
-        ),
-        prior=replace(run.config.prior, path=origin.prior.path),
-    )
+    values, known = to_plain(run.config), to_plain(origin)
+    for section, key in _PATHS:
+        if stored := values[section].get(key):
+            is_same_file = file_name(known[section].get(key) or "") == file_name(stored)
+            values[section][key] = _found(known[section][key] if is_same_file else stored, key, path)
+    values["dataset"]["root"] = origin.dataset.root
+    config = validate(values)
     return StoredExport(folder, record, replace(run, config=_moved(config, overrides)))
 
 
@@ -113,9 +115,20 @@ def open_either(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) 
 
 
 def without_folders(config: dict[str, Any]) -> dict[str, Any]:
-    """A copy of stored settings, with each path cut to its last part."""
-    config = dict(config)
-    for section, key in (("dataset", "path"), ("dataset", "test_path"), ("prior", "path")):
-        if config[section].get(key):
-            config[section] = config[section] | {key: file_name(config[section][key])}
+    """Return a copy of stored settings, with each path cut to its last part (V14)."""
+    config = config | {"dataset": config["dataset"] | {"root": None}}
+    for section, key in _PATHS:
+        if (value := config[section].get(key)) and not value.startswith("hub:"):
+            config[section] = config[section] | {key: file_name(value)}
     return config
+
+
+def _found(stored: str, key: str, export: Path) -> str:
+    """Return the path of the file as it is stored, or else of one with its name in the export's folder or above it."""
+    file, colon, function = stored.rpartition(":") if key == "target" else (stored, "", "")
+    if stored.startswith("hub:") or (key == "target" and not file.endswith(".py")):
+        return stored
+    # Code is looked for only next to the export, where the user who allows it can see it.
+    homes = [export.resolve(), *export.resolve().parents][: 2 if key == "target" else None]
+    places = (file, *(str(home / file_name(file)) for home in homes))
+    return next((place for place in places if os.path.exists(place)), file) + colon + function  # noqa: PTH110

@@ -40,6 +40,12 @@ def reread(run: StoredRun, device: torch.device, progress: Progress) -> Training
             return TrainingData(config, split, list(_changes(run, split)), [])
     except InputError:  # if the training file is at fault, it is again below
         pass
+    if (
+        not run.folder.fingerprints.exists()
+    ):  # an export holds none, since they would give examples away (V14)
+        raise InputError(
+            "This run has one hash for its training and its test file together. Set dataset.test_path too."
+        )
     split = load_split(config, device, progress, run.folder, data_sha256=stored.sha256)
     seen = read_fingerprints(run.folder, run.result.fingerprints_sha256)
     changes = list(_changes(run, split)) if np.isin(split.prints, seen).all() else [_ALTERED]
@@ -74,5 +80,7 @@ def _changes(run: StoredRun, split: Split) -> Iterator[str]:
         stored.left_out.get(key) != found.left_out.get(key) for key in _REASONS_IN_ANY_COPY
     ):
         yield "The result's data.left_out is not what the data and the settings give."
+    if stored.period != found.period and (stored.period or not run.config.dataset.reads_before_format3):
+        yield "The result's data.period is not what the data gives."
     if run.result.method != run.config.method.name or stored.name != found.name:
         yield "The result names another method or data set than its settings do."

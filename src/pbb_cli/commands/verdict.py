@@ -12,6 +12,7 @@ class Verdict:
     failures: list[str] = field(default_factory=list)
     open_questions: list[str] = field(default_factory=list)
     tolerance: float = 1.0  # an empirical 0-1 risk understated by more than this would have been caught
+    uncapped: dict[str, float] = field(default_factory=dict)  # the mean errors without a cap, measured again
     covers_graph: bool = False  # an export's model.onnx was shown to be the certified network
     retrained_in_vain: bool = False  # `--full` could neither confirm the prior nor show that it was altered
 

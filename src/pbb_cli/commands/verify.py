@@ -20,12 +20,13 @@ from pbb_cli.commands.verdict import Verdict
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.profiling import measure_profile
 from pbb_cli.data.split import SetAsideError
-from pbb_cli.errors import InputError, PbbError, RunError
+from pbb_cli.errors import InputError, PbbError, RunError, SignError
 from pbb_cli.losses import ZERO_ONE
+from pbb_cli.overlap import refuse_overlap
 from pbb_cli.pipeline import Recheck, run_method
 from pbb_cli.report.assumptions import assumptions_of
 from pbb_cli.report.numbers import rounded_up
-from pbb_cli.report.warnings import warnings_about
+from pbb_cli.report.warnings import require_agreement_with_the_test, warnings_about
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU
@@ -63,6 +64,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
     verdict.failures += _faults_in_metrics(run, fresh)
+    verdict.uncapped = fresh.uncapped
     if result.trained_with != fresh.trained_with:
         verdict.failures.append("The result's trained_with is not what the weights file says.")
     assumptions = assumptions_of(data.config, data.split)
@@ -98,6 +100,7 @@ def verify_export(export: StoredExport, *, full: bool, progress: Progress) -> Ve
     if not (data := _check_sources(run, CPU, verdict, progress)):
         return verdict
     if due := check_export(export.folder, run, data.split, verdict, progress):
+        verdict.uncapped = due.uncapped
         _check_prior(run, data, verdict, progress, full=full)
         verdict.open_questions += [*due.assumptions, *(f"Warning: {text}" for text in due.warnings)]
     return verdict
@@ -115,6 +118,14 @@ def _check_sources(
     devices.prepare(device, deterministic=run.config.deterministic)
     try:
         data = reread(run, device, progress)
+        require_agreement_with_the_test(run.result, run.config)
+        # Format 2 did not look for the overlap, so that is done now, if the file is still at hand.
+        weights = run.config.dataset.reads_before_format3 and run.config.architecture.weights
+        if weights and Path(weights).is_file() and not run.config.prior.IS_INHERITED:
+            refuse_overlap(run.config, data.split)
+    except SignError as error:
+        verdict.failures.append(f"No certificate can be given for this data with these settings. {error}")
+        return None
     except RunError as error:
         verdict.failures.append(str(error))
         return None
@@ -215,6 +226,8 @@ def _faults_in_metrics(run: StoredRun, fresh: Findings) -> Iterator[str]:
         yield "The result's metrics, confidence or threshold are not what the settings give."
     if not result.scoring:
         return
+    is_fixed = run.config.method.IS_FIXED
+    yield from comparison.faults_in_uncapped(result.uncapped, fresh.uncapped, run.config, is_fixed=is_fixed)
     if result.remarks != fresh.remarks:
         yield "The result's remarks are not what the weights file says."
     for key, stored in result.certificate.items():

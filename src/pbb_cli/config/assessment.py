@@ -26,10 +26,12 @@ class Assessment:
     label: str
     prediction: str | None
     score: str | None
+    probability: str | None
     group: str | None
     by: str | None
     # What to certify.
     positive: str | None
+    direction: str | None
     threshold: float | Literal["auto"] | None
     metrics: str | Sequence[str] | None  # with commas, or as a list
     require: Sequence[str]
@@ -50,6 +52,8 @@ class Assessment:
             "dataset.target": self.label,
             "dataset.prediction": self.prediction,
             "dataset.score": self.score,
+            "dataset.probability": self.probability,
+            "dataset.direction": self.direction,
             "dataset.group": self.group,
             "dataset.by": self.by,
             "dataset.regression": is_regression or any(metric.needs == "numbers" for metric in named) or None,
@@ -69,4 +73,8 @@ class Assessment:
                 )
             values |= dict.fromkeys(("certify.delta", "certify.delta_mc"), delta_of(self.confidence) / 2)
         given = [spell(key, value) for key, value in values.items() if value is not None]
-        return plan(["method=assess", *given, *overrides])
+        for key in {*map(key_of, overrides)} & {"method", *map(key_of, given)}:
+            raise InputError(f"{key} is given twice, once as a KEY=VALUE setting. Remove that setting.")
+        planned = plan(["method=assess", *given, *overrides])
+        planned.require_obeyed()
+        return planned

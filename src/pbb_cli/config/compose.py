@@ -15,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from pbb_cli import components
 from pbb_cli.config import overrides
 from pbb_cli.config.files import CONF, options_in
 from pbb_cli.config.inherit import inherit_settings
@@ -44,33 +45,43 @@ class Plan:
     jobs: tuple[Job, ...]
     folder: Path | None  # where the user wants the run or the sweep
     ask_hydra: Callable[[], DictConfig]  # for `hydra_config`, which most runs never need
-    given: tuple[str, ...]  # the keys on the command line
+    given: tuple[str, ...]  # the keys on the command line, but for those that are set to null
     is_sweep: bool = False
-    hydra_warnings: tuple[str, ...] = ()  # of Hydra's own settings that have no effect
+    unused_by_hydra: tuple[str, ...] = ()  # a message for each of Hydra's own settings that has no effect
 
     @functools.cached_property
     def hydra_config(self) -> DictConfig:
         """Hydra's composition of the arguments that are not swept, its own `hydra` node included."""
         return self.ask_hydra()
 
-    @property
-    def warnings(self) -> list[str]:
-        return [*self._unread_keys(), *self.hydra_warnings]
-
-    def _unread_keys(self) -> list[str]:
-        """Of the given keys that a job's method, or else every job, has no use for."""
+    def require_obeyed(self) -> None:
+        """Refuses any given setting that no job would obey (V15)."""
         unread: dict[str, list[str]] = defaultdict(list)
         for key in dict.fromkeys(self.given):
-            whole = f"{key}.name" if key in GROUPS else key
-            configs = (job.config for job in self.jobs if whole not in job.config.method.REFUSES)
-            choices = dict.fromkeys(ignored_by(config, whole) for config in configs)
-            for choice in filter(None, choices):
-                if choice.startswith("method=") or None not in choices:
-                    unread[choice].append(key)
-        return [
-            f"{choice} ignores {', '.join(keys)}. `pbb train --cfg job …` shows the settings that it reads."
+            if choice := ignored_by_all([job.config for job in self.jobs], key):
+                unread[choice].append(key)
+        faults = [
+            f"{choice} does not read {', '.join(keys)}. Remove {'them' if keys[1:] else 'it'}, or add `--cfg job` to "
+            "`pbb train` to see the settings that it reads."
             for choice, keys in unread.items()
         ]
+        if faults or self.unused_by_hydra:
+            raise InputError(" ".join([*faults, *self.unused_by_hydra]))
+
+
+def ignored_by_all(configs: Sequence[Config], key: str) -> str | None:
+    """Return the choice that leaves a key or a group without effect in the first config, if it has none in any.
+
+    A key that a method `REFUSES` has a message of its own.
+    """
+    whole = f"{key}.name" if key in GROUPS else key
+    choices = [None if whole in config.method.REFUSES else ignored_by(config, whole) for config in configs]
+    return choices[0] if all(choices) else None
+
+
+def asked_for(arguments: Sequence[str]) -> tuple[str, ...]:
+    """Return the keys of the arguments that ask for something. A setting of null does not."""
+    return tuple(overrides.key_of(argument) for argument in arguments if not argument.endswith("=null"))
 
 
 def groups() -> dict[str, list[str]]:
@@ -164,7 +175,7 @@ def plan(
     if swept and not may_be_sweep:
         raise _needs_sweep(swept[0])
     with hydra_context():
-        if not (sweep or swept) and (ordinary := _ordinary_run(prepared, given)):
+        if not (sweep or swept) and (ordinary := _ordinary_run(prepared)):
             return ordinary
         base = compose([argument for argument in prepared if argument not in swept])
         if sweep is None and asks_for_sweep(base):
@@ -182,13 +193,13 @@ def plan(
             jobs,
             folder=(_folder(base, "sweep") if sweep else None) or _folder(base, "run"),
             ask_hydra=lambda: base,
-            given=given,
+            given=asked_for(arguments),
             is_sweep=bool(sweep),
-            hydra_warnings=tuple(unused_settings(base, _defaults, given, sweep=bool(sweep))),
+            unused_by_hydra=tuple(unused_settings(base, _defaults, given, sweep=bool(sweep))),
         )
 
 
-def _ordinary_run(arguments: Sequence[str], given: tuple[str, ...]) -> Plan | None:
+def _ordinary_run(arguments: Sequence[str]) -> Plan | None:
     """The plan for one run that uses built-in files alone, and asks nothing of Hydra but a folder. Otherwise None."""
     folder = ""
     for argument in arguments:
@@ -213,7 +224,7 @@ def _ordinary_run(arguments: Sequence[str], given: tuple[str, ...]) -> Plan | No
         (Job(_to_config(found.values, arguments)),),
         folder=Path(overrides.absolute(folder)) if folder else None,
         ask_hydra=ask_hydra,
-        given=given,
+        given=asked_for(arguments),
     )
 
 
@@ -353,6 +364,16 @@ def _to_config(values: dict[str, Any], arguments: Sequence[str]) -> Config:
         if isinstance(target, str) and target.rpartition(":")[0].endswith(".py"):
             section["target"] = overrides.absolute(target)
     inherit_settings(values, arguments)
+    named = {
+        f"objective{key}={name}"
+        for key in ("", ".name")
+        for name in components.names("objective")
+        if name != "custom"
+    }
+    if any(
+        argument.lstrip("+") in named for argument in arguments
+    ):  # otherwise a target selects objective=custom
+        values["objective"]["target"] = None
     return validate(values)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pbb_cli.config.amend import amend
 from pbb_cli.config.overrides import key_of
-from pbb_cli.settings.schema import WHEREABOUTS
+from pbb_cli.settings.schema import VOUCHING, WHEREABOUTS
 from pbb_cli.settings.validate import validate
 from pbb_cli.store.moved_data import DATA_FILES, new_places
 
@@ -18,7 +18,9 @@ def relocate(
     stored: Sequence[dict[str, Any]], arguments: Sequence[str], folder: Path
 ) -> list[dict[str, Any]]:
     """For a run, or for the jobs of a sweep. Data that `arguments` do not name is looked for near `folder`."""
-    configs = [amend(values, arguments, allowed=WHEREABOUTS) for values in stored]
+    if VOUCHING in map(key_of, arguments):  # which formats 1 and 2 do not store
+        stored = [values | {"dataset": {"independent": False} | values["dataset"]} for values in stored]
+    configs = [amend(values, arguments, allowed=(*WHEREABOUTS, VOUCHING)) for values in stored]
     for values in configs:
         validate(values)
     given = set(map(key_of, arguments))

@@ -1,7 +1,7 @@
 """Finds the settings of Hydra's own that a user has changed, and that would have no effect.
 
 Hydra composes the settings and launches a sweep's jobs, but `pbb` runs each job itself. So any change to the `hydra`
-section is reported unless it is known to be used.
+section is refused unless it is known to be used.
 """
 
 import re
@@ -49,7 +49,7 @@ _FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
 def unused_settings(
     composed: DictConfig, defaults: Callable[[], DictConfig], given: Sequence[str], *, sweep: bool
 ) -> list[str]:
-    """The warnings. `given` has the command line's keys, and `defaults` composes a config with no arguments."""
+    """Return a message for each. `given` has the command line's keys, and `defaults` composes with no arguments."""
     settings = _settings(composed)
     changed = [
         key for key in settings if _is_within(key, "hydra.sweeper.params", *_FOLDERS) and settings[key]
@@ -66,9 +66,11 @@ def unused_settings(
     for key in changed:
         if advice := _advice(key, composed, given, sweep=sweep):
             names[advice].append(_name(key, composed, defaults, sweep=sweep))
-    warnings = [f"pbb ignores {', '.join(dict.fromkeys(keys))}. {advice}" for advice, keys in names.items()]
-    return warnings + [
-        f"{key} is taken as it was typed, with its ${{…}}. To have that filled in, quote the value for Hydra: "
+    faults = [
+        f"pbb does not use {', '.join(dict.fromkeys(keys))}. {advice}" for advice, keys in names.items()
+    ]
+    return faults + [
+        f"{key} would be taken as it was typed, with its ${{…}}. To have that filled in, quote the value for Hydra: "
         f"'{key}=\"…\"'."
         for key in _FOLDERS
         if key in given and r"\${" in str(settings.get(key))
@@ -102,7 +104,7 @@ def _advice(key: str, composed: DictConfig, given: Sequence[str], *, sweep: bool
     if _is_honoured(key, composed, given, sweep=sweep):
         return None
     fitting = (advice for section, advice in _ADVICE.items() if _is_within(key, section))
-    return next(fitting, "You can remove that.")
+    return next(fitting, "Remove that.")
 
 
 def asks_for_sweep(composed: DictConfig) -> bool:

@@ -1,6 +1,7 @@
 """A data set as it was read, before any split."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.schema import DataSchema, NumericTarget, TableSchema
+from pbb_cli.data.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,15 @@ class RawExamples:
 class Encoded:
     train: NDArray[Any]
     test: NDArray[Any] | None
-    # More that must be equal, besides the inputs, for two examples to be duplicates.
-    identities: list[NDArray[Any]]
     table: TableSchema | None = None
-    ids: dict[str, NDArray[Any]] = field(default_factory=dict)  # columns that may say whose each example is
+    variables: Sequence[Variable] = ()  # of the training rows, if they come from a table
+
+
+@dataclass(frozen=True)
+class PriorRows:
+    rows: NDArray[Any]
+    units: NDArray[Any]  # the number of each row's unit, in rising order
+    all_units: int  # of the training data
 
 
 class Source(Protocol):
@@ -55,7 +62,12 @@ class Source(Protocol):
         """Of what these training rows hold, and of nothing else."""
 
     def encode(
-        self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: DataSchema | None
+        self,
+        train: NDArray[Any],
+        test: NDArray[Any] | None,
+        *,
+        prior: PriorRows | None,
+        like: DataSchema | None,
     ) -> Encoded:
         """The inputs of these row numbers. Only the `prior` rows, or an earlier schema, may decide how (V2)."""
 
@@ -68,6 +80,7 @@ class Caveats:
     warnings: tuple[str, ...] = ()
     of_layout: tuple[str, ...] = ()  # those of both that a copy in another kind of file need not share
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
+    doubts: tuple[str, ...] = ()  # about how the file is laid out, each with its remedy. They stop a new run.
 
     def leaving_out(self, **counts: int) -> "Caveats":
         return replace(
@@ -84,6 +97,7 @@ class Dataset:
     source: Source | None = None
     caveats: Caveats = field(default_factory=Caveats)
     target: NumericTarget | None = None  # if no examples are needed to scale a numeric one
+    variables: Sequence[Variable] = ()  # of the training rows, in a table of predictions
 
     def sha256(self) -> str:
         """Depends on the examples alone, not on how they were packed."""

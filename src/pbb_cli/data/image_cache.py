@@ -15,7 +15,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from pbb_cli.data.image_files import decode
-from pbb_cli.errors import RunError
+from pbb_cli.errors import InputError, RunError
 from pbb_cli.runtime.atomic import atomic_file, remove_partial_files
 from pbb_cli.runtime.monitor import Progress
 
@@ -38,6 +38,12 @@ def decoded(
     ).hexdigest()[:32]
     path, size = folder / f"{key}.uint8", len(files) * int(np.prod(shape))
     folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.chmod(0o700)  # which hides what is there already, too
+    except PermissionError:
+        raise InputError(
+            f"{folder} is another user's cache. Set dataset.root to a folder of your own."
+        ) from None
     with FileLock(path.with_suffix(".lock")):
         if not (path.is_file() and path.stat().st_size == size):
             remove_partial_files(folder, of=path)
@@ -58,7 +64,7 @@ def _write(
     # Each thread silences Pillow's warnings, and may restore another thread's filters. These are restored last.
     with (
         warnings.catch_warnings(action="ignore"),
-        atomic_file(path) as out,
+        atomic_file(path, is_private=True) as out,
         ThreadPoolExecutor() as pool,
         progress.task("images") as show,
     ):

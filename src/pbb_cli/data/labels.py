@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
+from pbb_cli.data.rounding import centre_and_spread
 from pbb_cli.data.schema import UNLISTED, WHOLE_NUMBER_WITH_ZEROS, NumericTarget
 from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.errors import InputError
@@ -20,15 +21,15 @@ MAX_TARGET = 1e30
 _NEGATIVE_AND_POSITIVE = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"))
 
 
-def _as_read(name: str) -> str:
+def as_read(name: str) -> str:
     """A declared label as a table's reader spells it, with each accent on its letter and 1.0 as 1."""
     return re.sub(WHOLE_NUMBER_WITH_ZEROS, r"\1", unicodedata.normalize("NFC", name))
 
 
 def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:
-    composed = {_as_read(name): number for name, number in numbers.items()}
+    composed = {as_read(name): number for name, number in numbers.items()}
     distinct, positions = np.unique(labels, return_inverse=True)
-    found = [numbers.get(label, composed.get(_as_read(label), UNLISTED)) for label in map(str, distinct)]
+    found = [numbers.get(label, composed.get(as_read(label), UNLISTED)) for label in map(str, distinct)]
     return np.array(found, dtype=np.int64)[positions]
 
 
@@ -52,7 +53,7 @@ def classes_seen(prior_labels: NDArray[Any]) -> tuple[str, ...]:
     return classes
 
 
-def target_seen(prior_targets: NDArray[Any]) -> NumericTarget:
+def target_seen(prior_targets: NDArray[Any], *, rounds: bool) -> NumericTarget:
     """Only the prior set's targets may be passed (V2). The cap is rounded up to two digits."""
     low, centre, high = np.quantile(prior_targets, [0.01, 0.5, 0.99]).tolist()
     spread = float(np.abs(prior_targets - centre).mean())
@@ -62,6 +63,8 @@ def target_seen(prior_targets: NDArray[Any]) -> NumericTarget:
             f"All {len(prior_targets):,} targets of the prior set are {centre:g}. Check the target."
         )
     step = 10.0 ** (math.floor(math.log10(width)) - 1)
+    if rounds:
+        centre, spread = centre_and_spread(centre, spread)
     return NumericTarget(centre, spread, cap=float(f"{math.ceil(width / step) * step:.2g}"))
 
 
@@ -101,7 +104,7 @@ def define_task(dataset: Dataset, config: DatasetConfig, *, is_new: bool = False
     groups = [[str(label) for label in group] for group in listed]
     sides = {label: side for side, group in enumerate(groups) for label in group}
     present = dataset.classes or [str(label) for label in np.unique(dataset.train.labels)]
-    if not is_new and (absent := [label for label in sides if _as_read(label) not in map(_as_read, present)]):
+    if not is_new and (absent := [label for label in sides if as_read(label) not in map(as_read, present)]):
         raise InputError(
             f"dataset.binary needs the label {absent[0]} (true means 0-4 against 5-9), which the data lacks. "
             f"Choose from {', '.join(present[:20])}, as in 'dataset.binary=[[a,b],[c]]'."

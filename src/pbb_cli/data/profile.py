@@ -6,12 +6,14 @@ ranges come from one part of the training data and the shares from another, so t
 from the same source would have. No predictor depends on a profile.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pbb_cli.data.rounding import coarse, outer_range
 from pbb_cli.data.schema import DataSchema
 
 _TAIL = 0.005  # of the values that lie beyond each end of a usual range
@@ -62,13 +64,17 @@ def features_of(inputs: NDArray[Any], schema: DataSchema) -> NDArray[np.float32]
 
 
 def usual_ranges(features: NDArray[np.float32]) -> Profile:
-    """A profile whose shares are not measured yet."""
+    """Return a profile whose shares are not measured yet. Its ranges are rounded outwards (V14)."""
     low, high, small = [], [], []
     for column in features.T:
         values = column[np.isfinite(column) & (column != 0)]
-        low.append(float(np.quantile(values, _TAIL, method="lower")) if len(values) else 0.0)
-        high.append(float(np.quantile(values, 1 - _TAIL, method="higher")) if len(values) else 0.0)
-        small.append(float(np.quantile(np.abs(values), _SMALLEST, method="lower")) if len(values) else 0.0)
+        values = values if len(values) else np.zeros(1)
+        ends = (np.quantile(values, _TAIL, method="lower"), np.quantile(values, 1 - _TAIL, method="higher"))
+        least, most = outer_range(*map(float, ends))
+        size = float(np.quantile(np.abs(values), _SMALLEST, method="lower"))
+        low.append(float(np.float32(least)))
+        high.append(float(np.float32(most)))
+        small.append(float(np.float32(coarse(size, size, math.floor))))
     has_zeros = tuple((features == 0).any(0).tolist())
     return Profile(n=0, low=tuple(low), high=tuple(high), has_zeros=has_zeros, small=tuple(small))
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.rounding import centre_and_spread
 from pbb_cli.data.schema import TableSchema
 
 _VALUES_PER_CHUNK = 1 << 18
@@ -78,6 +79,7 @@ class TableInput(InputLayer):
 
     def __init__(self, table: TableSchema) -> None:
         super().__init__()
+        self._rounds = table.hides_examples
         columns = list(enumerate(table.features))
         hot = [(index, code) for index, column in columns for code in column.codes]
         positions = {
@@ -103,6 +105,9 @@ class TableInput(InputLayer):
         """The spread is the mean distance from the median, which is above zero even for a sparse column."""
         for index, position in enumerate(self.numbers.tolist()):
             values = prior_set.inputs[:_ROWS_FOR_MEDIANS, position].double()
-            self.centre[index] = median = values.nanmedian().nan_to_num(0)
-            spread = (values - median).abs().nanmean().float()
-            self.spread[index] = spread if 0 < spread < torch.inf else 1.0
+            centre = float(values.nanmedian().nan_to_num(0))
+            spread = float((values - centre).abs().nanmean().float())
+            spread = spread if 0 < spread < torch.inf else 1.0
+            self.centre[index], self.spread[index] = (
+                centre_and_spread(centre, spread) if self._rounds else (centre, spread)
+            )

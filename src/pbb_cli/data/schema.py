@@ -12,6 +12,11 @@ Kind = Literal["number", "date", "category", "target", "group", "id", "free text
 DateOrder = Literal["day_first", "month_first", "year_first"]
 
 
+def rest_of(positive: str) -> str:
+    """Return the name of all the other classes together."""
+    return f"not {positive}"
+
+
 @dataclass(frozen=True)
 class Column:
     name: str  # its position, counted from 1, if the table has no header
@@ -45,6 +50,8 @@ class TableSchema:
     missing: tuple[str, ...]
     # Whether 5% is 0.05, and a category is matched by what it means. Format 1 went by the spelling.
     by_meaning: bool = False
+    # Whether rare categories are left out and the scaling is rounded (V14). Formats 1 and 2 did neither.
+    hides_examples: bool = False
 
     @property
     def features(self) -> list[Column]:
@@ -61,6 +68,15 @@ class NumericTarget:
     centre: float
     spread: float
     cap: float  # of an error, unless `certify.cap` declares one
+
+
+@dataclass(frozen=True)
+class Period:
+    """The days that a file spans, if its rows are in the order of a column of dates."""
+
+    column: str
+    first: str
+    last: str
 
 
 @dataclass(frozen=True)

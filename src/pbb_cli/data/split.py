@@ -1,6 +1,7 @@
 """The random split into a prior set and a bound set (V1)."""
 
 import hashlib
+import logging
 import math
 import warnings
 from dataclasses import dataclass, replace
@@ -11,15 +12,18 @@ import torch
 from numpy.typing import NDArray
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
-from pbb_cli.data.dataset import Caveats, Dataset, Encoded, RawExamples, hash_arrays
-from pbb_cli.data.duplicates import fingerprints_of_inputs, warn_of_repeats, warn_of_repeats_within_tasks
+from pbb_cli.data.dataset import Caveats, Dataset, Encoded, PriorRows, RawExamples, hash_arrays
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
+from pbb_cli.data.fingerprints import fingerprints_of_inputs
 from pbb_cli.data.labels import classes_seen, encode, target_seen
-from pbb_cli.data.leaks import warn_of_copies, warn_of_row_numbers
-from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget
+from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget, Period
+from pbb_cli.data.signs.rows import Rows
+from pbb_cli.data.units import rows_of
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.randomness import seed_sequence
+from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
+
+log = logging.getLogger(__name__)
 
 _FEWEST_RESERVED = 20
 
@@ -41,6 +45,8 @@ class Split:
     caveats: Caveats
     prints: NDArray[Any]  # a fingerprint of each row of `train`
     owners: NDArray[Any] | None  # and of the name of its group
+    rows: Rows  # of `train`, for the checks of V13
+    period: Period | None = None
     first: "Split | None" = None  # the split that it began as, if a method has grown the prior set
     set_aside_hash: str = ""
 
@@ -77,11 +83,6 @@ class _Order:
         return np.repeat(np.arange(self.n), 1 if self.sizes is None else self.sizes)
 
 
-def shuffled_rows(count: int, seed: int, purpose: str) -> NDArray[Any]:
-    """A random order that never sees the data. It sorts raw bits, which no NumPy release may change."""
-    return np.argsort(np.random.PCG64(seed_sequence(seed, purpose)).random_raw(count), kind="stable")
-
-
 def _shuffle(examples: RawExamples, seed: int, purpose: str, limit: int | None) -> _Order:
     if examples.groups is None:
         return _Order(shuffled_rows(len(examples), seed, purpose)[:limit], None)
@@ -97,7 +98,6 @@ def split_dataset(
     *,
     prior_fraction: float | None,
     needs_sample: bool,
-    counts_rows: bool,
     like: DataSchema | None,
     device: torch.device,
     data_sha256: str | None = None,
@@ -106,7 +106,6 @@ def split_dataset(
     """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
 
     `like` is an earlier run's schema, which settles the classes and the encoding without any examples.
-    `counts_rows` says that the bound relies on the number of rows in a group, as a meta-bound does.
     `data_sha256` stands in for the hash of the training and the test set together, if the latter is not at hand.
     `fraction_key` is the setting that `prior_fraction` came from, for advice.
     """
@@ -137,24 +136,20 @@ def split_dataset(
     labels = raw.labels if target else encode(raw.labels, classes)
     unlisted = [] if target else _warn_of_unlisted(labels, raw)
     test_inputs = None if raw_test is None else raw_test.inputs
-    encoded = Encoded(raw.inputs, test_inputs, [])
+    encoded = Encoded(raw.inputs, test_inputs)
     if dataset.source:
-        encoded = dataset.source.encode(raw.inputs, test_inputs, prior=raw.inputs[:cut], like=like)
+        encoded = dataset.source.encode(
+            raw.inputs,
+            test_inputs,
+            prior=PriorRows(raw.inputs[:cut], order.units()[:cut], order.n),
+            like=like,
+        )
 
     train, test = _examples(encoded.train, labels, order, device), None
     if raw_test and test_order and encoded.test is not None:
         test_labels = raw_test.labels if target else encode(raw_test.labels, classes)
         test = _examples(encoded.test, test_labels, test_order, device)
     prints = fingerprints_of_inputs(encoded.train) if raw.prints is None else raw.prints
-    repeats = warn_of_repeats(
-        encoded, prints, labels, order.units(), can_group="dataset.group" in config.READS
-    )
-    if counts_rows:
-        repeats += warn_of_repeats_within_tasks(encoded, prints, order.units())
-    leaks = []
-    if encoded.table:
-        leaks = warn_of_copies(encoded.train, labels, order.units(), encoded.table, are_numbers=bool(target))
-        leaks += warn_of_row_numbers(encoded.train, order.rows, encoded.table)
     data_sha256, train_sha256 = data_sha256 or dataset.sha256(), dataset.train_sha256()
     caveats = dataset.caveats.leaving_out(limit=len(dataset.train) - len(order.rows))
     identity = data_sha256 if config.reads_as_format1 else train_sha256
@@ -182,9 +177,10 @@ def split_dataset(
         data_sha256=data_sha256,
         train_sha256=train_sha256,
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
-        caveats=replace(caveats, warnings=(*caveats.warnings, *unlisted, *repeats, *leaks)),
+        caveats=replace(caveats, warnings=(*caveats.warnings, *unlisted)),
         prints=prints,
         owners=raw.owners,
+        rows=rows_of(dataset, encoded, order.rows, config),
         set_aside_hash=set_aside_hash,
     )
 
@@ -196,7 +192,8 @@ def _task(
     if like and bool(like.target) != config.regression:
         raise InputError("The earlier run had another kind of target. Set dataset.regression as it had it.")
     if config.regression:
-        return (), dataset.target or (like.target if like else None) or target_seen(prior_labels)
+        known = dataset.target or (like.target if like else None)
+        return (), known or target_seen(prior_labels, rounds=not config.reads_before_format3)
     return dataset.classes or (like.classes if like else None) or classes_seen(prior_labels), None
 
 
@@ -221,8 +218,9 @@ def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[str]:
         )
     if not len(unlisted):
         return []
+    log.info("The label %s is not among the classes", unlisted[0])  # the warning travels with an export (V14)
     return [
-        f"{len(unlisted):,} of {len(labels):,} examples have a label outside the classes, such as {unlisted[0]}. "
+        f"{len(unlisted):,} of {len(labels):,} examples have a label outside the classes. "
         "They are always wrong, and have no certificate of their own. To predict them, list dataset.classes."
     ]
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset, RawExamples
-from pbb_cli.data.duplicates import fingerprints_of_inputs
+from pbb_cli.data.fingerprints import fingerprints_of_inputs
 from pbb_cli.data.labels import encode
-from pbb_cli.data.split import shuffled_rows
 from pbb_cli.errors import InputError
+from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
 

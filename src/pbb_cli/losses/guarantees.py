@@ -16,6 +16,7 @@ class Guarantee:
     measured: float | None  # on the bound set. None if it has no cases.
     n: int
     certificate: Certificate
+    uncapped: float | None = None  # the mean of a capped metric's errors without the cap, on the bound set
 
 
 def in_own_units(metric: str, loss: float, scoring: Scoring) -> float:
@@ -42,7 +43,9 @@ def _measured_loss(certificate: Certificate) -> float | None:
     return wrong.empirical / picked if picked > 0 else None
 
 
-def guarantees_of(certificates: Mapping[str, Certificate], scoring: Scoring) -> list[Guarantee]:
+def guarantees_of(
+    certificates: Mapping[str, Certificate], scoring: Scoring, uncapped: Mapping[str, float] | None = None
+) -> list[Guarantee]:
     """Those of the whole come first, in the order of the metrics. Each subgroup's follow."""
     subgroups = dict.fromkeys(key.partition("@")[2] for key in certificates if "@" in key.partition("/")[0])
     found = []
@@ -58,6 +61,7 @@ def guarantees_of(certificates: Mapping[str, Certificate], scoring: Scoring) -> 
                 measured=None if loss is None else in_own_units(name, loss, scoring),
                 n=0 if loss is None else certificate.main_term.n,
                 certificate=certificate,
+                uncapped=uncapped.get(name) if uncapped and subgroup is None else None,
             )
             found.append(guarantee)
     return found

@@ -19,6 +19,7 @@ class Scoring:
     costs: tuple[tuple[float, ...], ...] | None = None
     cap: float | None = None
     tolerance: float | None = None
+    is_reversed: bool = False  # the threshold is the greatest score at which a case is called positive
 
     def __post_init__(self) -> None:
         if not (self.metrics and set(self.metrics) <= METRICS.keys() and 0 < self.confidence < 1):

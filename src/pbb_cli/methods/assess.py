@@ -1,5 +1,6 @@
 """Certifies a model from elsewhere, by the hold-out bound on a table of its predictions. Nothing is trained."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import final
@@ -13,10 +14,10 @@ from pbb_cli.certify.claims import Claim, Exact
 from pbb_cli.certify.metrics import Subject, unchanged
 from pbb_cli.data.examples import BoundSet, PriorSet
 from pbb_cli.data.labels import find_positive
-from pbb_cli.data.schema import ABSTAINS, DataSchema
-from pbb_cli.data.sources.predictions import rest_of
+from pbb_cli.data.schema import ABSTAINS, DataSchema, rest_of
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError
+from pbb_cli.data.table.cells import looks_numeric
+from pbb_cli.errors import InputError, SignError, override
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Description, Fitted, Method
 from pbb_cli.settings.schema import CONFIDENCE_KEYS, METRIC_KEYS, MethodConfig
@@ -25,6 +26,7 @@ from pbb_cli.store.result import MODEL, Validation
 from pbb_cli.store.weights_file import Artifact
 
 _NO_MODEL = Frozen(nn.Identity(), Tensor.float)
+_FEWEST_STRANGERS, _DEVIATIONS = 5, 3.0
 
 
 class Settings(MethodConfig):
@@ -48,11 +50,16 @@ class Settings(MethodConfig):
 
 
 def decisions_from_column(column: Tensor, scoring: Scoring, schema: DataSchema) -> Tensor:
-    """Scores come with a threshold, and predictions are decisions already. An empty cell is no answer."""
+    """Scores come with a threshold, and predictions are decisions already. An empty cell is no answer.
+
+    Predictions may have a second column, with their probabilities.
+    """
     if scoring.threshold is None:
-        return column
+        decisions, chances = column[:, :1], column[:, 1:]
+        return decisions if scoring.abstain is None else decisions.where(chances >= scoring.abstain, ABSTAINS)
     positive = schema.classes.index(scoring.positive or "")
-    decisions = torch.where(column >= scoring.threshold, positive, 1 - positive).double()
+    is_positive = column <= scoring.threshold if scoring.is_reversed else column >= scoring.threshold
+    decisions = torch.where(is_positive, positive, 1 - positive).double()
     is_unsure = column.isnan()
     if scoring.abstain is not None:
         is_unsure |= torch.maximum(column, 1 - column) < scoring.abstain
@@ -69,6 +76,40 @@ def _require_answers_to_be_labels(examples: BoundSet, classes: tuple[str, ...]) 
             f"{int((strangers == strangers[0]).sum()):,} rows have the prediction {word!r:.40}, which is no row's "
             "label, so coverage cannot tell whether it is an answer. If it means no answer, empty those cells. If it "
             "is a class, list dataset.classes."
+        )
+
+
+def _require_the_same_numbering(examples: BoundSet, classes: tuple[str, ...]) -> None:
+    """Predictions that count from 0, beside labels that count from 1, would be judged wrong throughout."""
+    decisions, labels = examples.inputs[:, 0], examples.labels
+    predicted, labelled = (
+        torch.bincount(each[each >= 0].long(), minlength=len(classes)) for each in (decisions, labels)
+    )
+    strangers, missed = predicted * (labelled == 0), labelled * (predicted == 0)
+    stranger, never = classes[int(strangers.argmax())], classes[int(missed.argmax())]
+    if min(strangers.max(), missed.max()) >= _FEWEST_STRANGERS and all(map(looks_numeric, (stranger, never))):
+        raise SignError(
+            f"{stranger} is predicted for {int(strangers.max()):,} rows but is no label, and the label {never} is "
+            "never predicted. Number the predictions as the labels are numbered or, if they are, set "
+            f"{override('dataset.classes', list(classes))}."
+        )
+
+
+def _require_rising_scores(examples: BoundSet, positive: str, classes: tuple[str, ...]) -> None:
+    """By the test of Mann and Whitney."""
+    scores, is_positive = examples.inputs[:, 0], examples.labels == classes.index(positive)
+    ours, others = (scores[rows & ~scores.isnan()].sort().values for rows in (is_positive, ~is_positive))
+    if not (pairs := len(ours) * len(others)):
+        return
+    higher = (
+        sum(float(torch.searchsorted(others, ours, right=ties).sum()) for ties in (False, True)) / 2 / pairs
+    )
+    if higher < 0.5 - _DEVIATIONS * math.sqrt((len(ours) + len(others) + 1) / 12 / pairs):
+        raise SignError(
+            f"The scores run the other way: a case of the positive class, {positive}, scores higher than another in "
+            f"only {higher:.0%} of the pairs. If a low score speaks for that class, set dataset.direction=lower. "
+            "If the scores are another class's, name it with certify.positive. To certify them as they are, set "
+            "dataset.direction=higher."
         )
 
 
@@ -105,6 +146,8 @@ class Assess(Method[NoPrior]):
         config, column = self.context.config, split.bound_set.inputs
         dataset, certify = config.dataset, config.certify
         if not dataset.holds_scores:
+            if not (dataset.regression or dataset.classes or dataset.reads_before_format3):
+                _require_the_same_numbering(split.bound_set, split.schema.classes)
             if "coverage" in config.stated_metrics and not (dataset.regression or dataset.classes):
                 _require_answers_to_be_labels(split.bound_set, split.schema.classes)
             return
@@ -121,6 +164,8 @@ class Assess(Method[NoPrior]):
                 f"{int(column.isnan().sum()):,} rows have no number as their score. Fill them in or, if the model "
                 "abstained there, add coverage to the metrics."
             )
+        if vars(dataset)["direction"] == "auto" and not dataset.reads_before_format3:
+            _require_rising_scores(split.bound_set, own, split.schema.classes)
         if ((column < 0) | (column > 1)).any():
             if certify.abstain is not None:
                 raise InputError("certify.abstain needs scores between 0 and 1. Give probabilities.")

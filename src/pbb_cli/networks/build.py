@@ -13,6 +13,7 @@ from pbb_cli.data.scaling import InputLayer, Standardise, TableInput
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.networks.architectures import MeasuredLayer
+from pbb_cli.networks.freshness import disturbed, require_no_stale_weights
 from pbb_cli.networks.rehearsal import rehearse_certifying
 from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.model import Model
@@ -63,7 +64,10 @@ def build_network(
             first.measure(scaling(prior_set.take(rows).inputs))
     network = Network(module, schema.input_shape, device)
     trainable = [name for name, parameter in module.named_parameters() if parameter.requires_grad]
-    return freeze_others(network, network.own_weights(), trainable)[0]
+    network = freeze_others(network, network.own_weights(), trainable)[0]
+    if prior_set is not None and settings.is_foreign:  # so as not to find out only after training
+        require_no_stale_weights(network, disturbed(network.own_weights()), _probes(context), config.seed)
+    return network
 
 
 def measure_inputs(scaling: InputLayer, config: Config, schema: DataSchema, prior_set: PriorSet) -> None:
@@ -82,14 +86,16 @@ def with_stochastic_part(config: Config, network: Network, weights: Tensor) -> t
     return freeze_others(network, weights, stochastic_names(network, config.architecture.stochastic))
 
 
-def signature(context: RunContext, network: Network, weights: Tensor) -> tuple[float, ...]:
-    """Some outputs, which show later whether a network is still the same function of its tensors.
-
-    The inputs are zeros and ones, which suit any model, be they tokens, categories or pixels.
-    """
+def _probes(context: RunContext) -> Tensor:
+    """Zeros and ones, which suit any model, be they tokens, categories or pixels."""
     shape = context.schema.input_shape
     bits = Stream(0, "signature").integers(2, 4 * math.prod(shape)).view(4, *shape)
-    inputs = bits * (1.0 if context.config.architecture.inputs == "integers" else float(context.schema.unit))
+    return bits * (1.0 if context.config.architecture.inputs == "integers" else float(context.schema.unit))
+
+
+def signature(context: RunContext, network: Network, weights: Tensor) -> tuple[float, ...]:
+    """Some outputs, which show later whether a network is still the same function of its tensors."""
+    inputs = _probes(context)
     network.module.eval()
     with exact_float32(network.device):
         return tuple(
@@ -108,4 +114,6 @@ def open_model(context: RunContext, stored: Artifact) -> Model:
             "The network no longer gives the outputs that were stored with its weights. Its code or its prior has "
             "changed, or it draws constants outside torch. Restore the code, or make those constants buffers."
         )
+    if network.supplied:
+        require_no_stale_weights(network, model.posterior.mean, _probes(context), context.config.seed)
     return model

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from pbb_cli import __version__, components
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.data.examples import PriorSet, hash_tensors
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.networks.build import build_network, family_of
 from pbb_cli.networks.inherit import inherit_prior
+from pbb_cli.networks.posterior import make_objective
 from pbb_cli.networks.rehearsal import rehearse_gradient
 from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.network import Network
@@ -126,6 +128,8 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
             "for each weight. The certificate is valid, but train.basis=weights may give a lower one."
         )
     check_class_weights(config.train.class_weights, schema.classes)
+    if config.objective.target and config.train.epochs and config.is_read_by_method("objective.target"):
+        make_objective(config, n=MIN_EXAMPLES)  # which tries it
 
 
 def _prior_mean(

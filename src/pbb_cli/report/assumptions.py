@@ -33,6 +33,11 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
             f"The {config.dataset.set_aside:,} {units} that are set aside are those that tuning saw: it had the "
             f"same data and the same dataset settings, with dataset.split_seed={config.dataset.split_seed}."
         )
+    if period := split.period:
+        assumptions.append(
+            f"The rows are in the order of column {period.column}, from {period.first} to {period.last}. The claim "
+            "is about that period, and covers no later one."
+        )
     if config.dataset.binary:
         assumptions.append("The model is used only on examples of the classes in dataset.binary.")
     if config.prior.IS_INHERITED:

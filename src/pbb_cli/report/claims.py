@@ -53,10 +53,15 @@ def has_source_tasks(result: Result) -> bool:
     return any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
 
 
+def in_period(result: Result) -> str:
+    """Empty unless the rows are in the order of a date."""
+    period = result.data.period
+    return f" in the period from {period.first} to {period.last}, and in no later one" if period else ""
+
+
 def new_data_and_source(result: Result) -> str:
-    return (
-        f"{new_data(result)} from the {'target environment' if has_source_tasks(result) else 'same source'}"
-    )
+    source = "target environment" if has_source_tasks(result) else "same source"
+    return f"{new_data(result)} from the {source}{in_period(result)}"
 
 
 def subject(certificate: Certificate) -> str:
@@ -110,10 +115,14 @@ def run_claim(result: Result) -> str:
 
 
 def export_claim(
-    limit: Limit, result: Result, scoring: Scoring | None, metrics: Mapping[str, Certificate]
+    limit: Limit,
+    result: Result,
+    scoring: Scoring | None,
+    metrics: Mapping[str, Certificate],
+    uncapped: Mapping[str, float],
 ) -> str:
     if scoring:
-        return metrics_claim("this fixed model", guarantees_of(metrics, scoring), scoring, result)
+        return metrics_claim("this fixed model", guarantees_of(metrics, scoring, uncapped), scoring, result)
     return (
         f"With {confidence_percent(limit.confidence)} confidence, this fixed network has an error rate of at most "
         f"{percent_up(limit.value)} on {new_data_and_source(result)}, if its assumptions hold."

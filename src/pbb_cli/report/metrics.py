@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from pbb_cli.data.schema import rest_of
 from pbb_cli.losses.guarantees import Guarantee, in_own_units
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.classes import ClassNames, class_title, class_titles
@@ -82,12 +83,15 @@ def definitions(
     if scoring.positive is not None:
         texts.append(f"A positive is a case of the class {class_title(scoring.positive, names)}.")
     if scoring.threshold is not None:
-        rule = "score is at least" if has_raw_scores else "probability of that class is above"
+        side = "most" if scoring.is_reversed else "least"
+        rule = f"score is at {side}" if has_raw_scores else "probability of that class is above"
         texts.append(f"The model calls a case positive when its {rule} {_exact(scoring.threshold)}.")
+        if has_raw_scores and rest_of(scoring.positive or "") in classes:
+            texts.append("All the other classes count as one.")
     if scoring.abstain is not None:
-        texts.append(
-            f"It answers only when its likeliest class has a probability of at least {scoring.abstain}."
-        )
+        is_score = has_raw_scores and scoring.threshold is not None
+        rule = "its score, or 1 minus it, is" if is_score else "its likeliest class has a probability of"
+        texts.append(f"It answers only when {rule} at least {scoring.abstain}.")
     if scoring.costs:
         matrix = "; ".join(" ".join(map(_exact, row)) for row in scoring.costs)
         texts.append(
@@ -96,6 +100,12 @@ def definitions(
         )
     if scoring.cap:
         texts.append(f"An error larger than {_exact(scoring.cap)} counts as {_exact(scoring.cap)}.")
+    texts += [
+        f"Without that cap, the mean {each.metric.name.replace('_', ' ')} on the same examples is "
+        f"{amount_up(each.uncapped)}, and no limit is proved for it."
+        for each in guarantees
+        if each.uncapped is not None
+    ]
     if is_grouped and ({"recall", "specificity", "precision", "coverage"} & set(scoring.metrics)):
         texts.append("A share of some of the cases is weighted by groups too, and is not a share of rows.")
     return texts

@@ -67,9 +67,12 @@ class Outcome:
         return {name: each.limit for name, each in self._of_the_whole.items()}
 
     def is_met(self, requirement: Requirement) -> bool:
-        return requirement.is_met_by(self.limits.get(requirement.metric.name)) and not self._is_empty(
-            requirement
-        )
+        is_limited = requirement.is_met_by(self.limits.get(requirement.metric.name))
+        return is_limited and not (self._is_empty(requirement) or self._is_broken_uncapped(requirement))
+
+    def _is_broken_uncapped(self, requirement: Requirement) -> bool:
+        uncapped = self._of_the_whole[requirement.metric.name].uncapped
+        return uncapped is not None and not requirement.is_met_by(uncapped)
 
     def _is_empty(self, requirement: Requirement) -> bool:
         """Whether the cap alone would meet it, whatever the model did."""
@@ -106,6 +109,8 @@ class Outcome:
             reason = f"the limit is {limit_text(metric, guarantee.limit)}"
             if self._is_among_answers(metric):
                 reason += ", among the cases that the model answers"
+            if guarantee.uncapped is not None and self._is_broken_uncapped(requirement):
+                reason += f", and the mean without the cap is {limit_text(metric, guarantee.uncapped)}"
         return (
             f"The requirement {requirement} is {'met' if self.is_met(requirement) else 'not met'}: {reason}."
         )
@@ -129,10 +134,14 @@ class Outcome:
             "passed": self.passed,
             "claims": {name: self._claim(each) for name, each in self._of_the_whole.items()},
             "measured": {name: each.measured for name, each in self._of_the_whole.items()},
+            "uncapped": {
+                name: each.uncapped for name, each in self._of_the_whole.items() if each.uncapped is not None
+            },
             "subgroups": subgroups,
             "classes": list(self.classes),
             "class_names": dict(self.class_names),
             **rule,
+            "is_reversed": bool(self.scoring and self.scoring.is_reversed),
             "requirements": {str(each): self.is_met(each) for each in self.requirements},
             "warnings": list(self.warnings),
             "assumptions": list(self.assumptions),

@@ -14,6 +14,7 @@ from pbb_cli.report.claims import (
     dropped_columns,
     errors_and_n,
     has_source_tasks,
+    in_period,
     left_out,
     named,
     new_data,
@@ -195,7 +196,7 @@ def _meaning(scoring: Scoring, result: Result) -> str:
     )
     source = "the target environment of" if has_source_tasks(result) else "the same source as"
     return (
-        f"{start} on {new_data(result)} from {source} {_source(result)}, with "
+        f"{start} on {new_data(result)} from {source} {_source(result)}{in_period(result)}, with "
         f"{confidence} confidence: a method like this makes a true claim for at least {confidence} of the data sets "
         "that could have been collected. It is a mathematical bound, and it holds if the assumptions below do."
     )

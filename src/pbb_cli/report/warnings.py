@@ -3,25 +3,27 @@
 import math
 
 from pbb_cli.bounds.binary_kl import kl_inverse
+from pbb_cli.errors import SignError
 from pbb_cli.losses.guarantees import in_own_units
 from pbb_cli.losses.scoring import ANSWERED_ERROR
 from pbb_cli.report.classes import class_names_of, class_title
 from pbb_cli.report.numbers import amount, percent
 from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.metrics import CAPPED_METRICS, METRICS
+from pbb_cli.settings.metrics import METRICS
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import validate
 from pbb_cli.store.export_folder import Limit
 from pbb_cli.store.result import MODEL, Result
 
 _FALSE_ALARM = 0.01
-_OFTEN = 0.05
 
 
 def warnings_about(result: Result) -> list[str]:
     if not result.certificate:
         return []
-    found = [*_contradicted_by_the_test(result), *_often_capped(result)]
+    found = []
+    if evidence := _contradiction(result):  # which the user has answered
+        found.append(f"{evidence} The claim does not cover data like the test's.")
     if result.stated_scoring.metrics == ("error",) and result.error_certificate.predictor in (
         "stochastic",
         MODEL,
@@ -30,8 +32,19 @@ def warnings_about(result: Result) -> list[str]:
     return found
 
 
-def _contradicted_by_the_test(result: Result) -> list[str]:
+def require_agreement_with_the_test(result: Result, config: Config) -> None:
+    """A test that contradicts the certificate is a sign that an assumption fails (V13)."""
+    if (evidence := _contradiction(result)) and not config.dataset.independent:
+        raise SignError(
+            f"{evidence} Either the training examples are not independent, or the test data comes from another "
+            "source. If it does, set dataset.independent=true. `pbb resume` takes that too, and keeps the training."
+        )
+
+
+def _contradiction(result: Result) -> str | None:
     """Of the metrics that are means over all the examples, since only for those is the test's n known."""
+    if not result.certificate:
+        return None
     tests, scoring = result.test or {}, result.stated_scoring
     risks = tests.get(MODEL) or tests.get("stochastic", {})
     for name in scoring.metrics:
@@ -41,27 +54,11 @@ def _contradicted_by_the_test(result: Result) -> list[str]:
         least = 1 - kl_inverse(1 - risks[key], -math.log(_FALSE_ALARM) / result.data.n_test)
         if least > result.certificate[key].value:
             value = in_own_units(name, risks[key], scoring)
-            can_group = "dataset.group" in validate(result.config).dataset.READS
-            grouping = ", and set dataset.group if rows are related" if can_group else ""
-            return [
+            return (
                 f"The test {name}, {percent(value, 1) if metric.is_share else amount(value)}, is significantly "
-                f"{'below' if metric.higher_is_better else 'above'} the certificate. The test data comes from "
-                "another source, or the training examples are not independent. Train on a random sample of the data "
-                f"that the model will meet{grouping}."
-            ]
-    return []
-
-
-def _often_capped(result: Result) -> list[str]:
-    """Only a fixed model's certificate records its losses one by one."""
-    for key in CAPPED_METRICS:
-        if key in result.certificate and (losses := result.certificate[key].main_term.histogram):
-            share = losses.counts[-1] / losses.draws if losses.levels[-1] == losses.resolution else 0.0
-            if share > _OFTEN:
-                return [
-                    f"{share:.0%} of the errors reach the cap, so the mean error without it may be far above the limit."
-                ]
-    return []
+                f"{'below' if metric.higher_is_better else 'above'} the limit for the training data's source."
+            )
+    return None
 
 
 def no_better_than_guessing(certificate: Limit, result: Result) -> list[str]:

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import functools
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,10 +12,12 @@ PARTIAL_FILES = ".*.part"
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, *, is_private: bool = False) -> Iterator[BinaryIO]:
+    """A file that `is_private` can be read by its owner alone."""
+    opener = functools.partial(os.open, mode=0o600 if is_private else 0o666)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=opener) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

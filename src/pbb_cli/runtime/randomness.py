@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 CPU = torch.device("cpu")
@@ -19,6 +20,11 @@ def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
     """Different purposes give unrelated sequences, even from equal seeds."""
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return np.random.SeedSequence(int.from_bytes(digest, "little"))
+
+
+def shuffled_rows(count: int, seed: int, purpose: str) -> NDArray[Any]:
+    """A random order that never sees the data. It sorts raw bits, which no NumPy release may change."""
+    return np.argsort(np.random.PCG64(seed_sequence(seed, purpose)).random_raw(count), kind="stable")
 
 
 class Stream:
@@ -82,7 +88,11 @@ class Stream:
     def driving_torch(self) -> Iterator[None]:
         """Seeds torch's global generators, which dropout reads, and restores them afterwards."""
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(self.host_integer(2**63))
+            seed = self.host_integer(2**63)
+            torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every other GPU too
+            if self.device.type == "cuda":
+                with torch.cuda.device(self.device):
+                    torch.cuda.manual_seed(seed)
             yield
 
     def state(self) -> dict[str, Any]:

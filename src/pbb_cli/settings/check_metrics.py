@@ -85,9 +85,17 @@ def _check_classification(certify: CertifyConfig, metrics: tuple[str, ...]) -> N
 
 def _check_assessment(config: Config) -> None:
     certify = config.certify
-    if not config.dataset.holds_scores and (certify.threshold is not None or certify.abstain is not None):
+    dataset = config.dataset
+    if dataset.holds_probabilities and (dataset.holds_scores or certify.abstain is None):
         raise InputError(
-            "certify.threshold and certify.abstain need scores. Name their column with dataset.score."
+            "dataset.probability goes with dataset.prediction and certify.abstain. Set both, or remove it."
+        )
+    if not dataset.holds_scores and certify.threshold is not None:
+        raise InputError("certify.threshold needs scores. Name their column with dataset.score.")
+    if certify.abstain is not None and not (dataset.holds_scores or dataset.holds_probabilities):
+        raise InputError(
+            "certify.abstain needs scores. Name their column with dataset.score or, for the probability of each "
+            "prediction, with dataset.probability."
         )
     if config.dataset.regression and not certify.cap and config.stated_metrics != ("within",):
         raise InputError(

@@ -75,6 +75,10 @@ def ignored_by(config: Config, key: str) -> str | None:
     ):
         return f"method={config.method.name}"
     own = getattr(config, section)
+    if key == "prior.coincidences" and config.architecture.weights:
+        return None
+    if key == "objective.target" and own.name != "custom":
+        return f"objective={own.name}"
     field = next((field for field in fields(own) if field.name == name), None)
     if field is None or key in own.IGNORES:
         return f"{section}={own.name}"

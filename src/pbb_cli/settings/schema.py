@@ -18,6 +18,8 @@ LARGEST_BATCH = 2048
 # These keys say where a run happens or is shown, not what it is, so they may change before it is resumed or certified.
 WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path", "logger")
 
+# It changes no split and no weight, so a run that has stopped for a sign may go on with it (V13).
+VOUCHING = "dataset.independent"
 # For a method's `READS`.
 NETWORK_SECTIONS = (
     "architecture",
@@ -30,6 +32,7 @@ NETWORK_SECTIONS = (
     "test",
 )
 POSTERIOR_SECTIONS = ("objective", "optimizer", "train")  # none of them shapes a prior that is not learnt
+UNIT_KEYS = ("dataset.merge_copies", "dataset.block")  # for the user's own data
 ARITHMETIC_KEYS = ("train.precision", "train.kernels", "train.cuda_graph")
 CONFIDENCE_KEYS = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
 METRIC_KEYS = tuple(
@@ -102,6 +105,19 @@ class DatasetConfig(Section):
         default=None,
         optional=True,
     )
+    merge_copies: bool = setting(
+        "Copies and near-copies of an example count as one example.", default=False, optional=True
+    )
+    block: int | None = setting(
+        "This many consecutive rows count as one example, as a series needs.",
+        default=None,
+        optional=True,
+        ge=2,
+    )
+    independent: bool = setting(
+        "You vouch that the examples are independent, whatever signs the data shows. The claim says so.",
+        default=False,
+    )
     limit: int | None = setting("Use only this many training examples, picked at random.", ge=1)
     test_limit: int | None = setting("Use only this many test examples. 0 skips the test.", ge=0)
     split_seed: int = setting("Decides which examples go to the prior set, and which to the bound set.", ge=0)
@@ -137,8 +153,8 @@ class DatasetConfig(Section):
         "Names the examples of `dataset.set_aside`, so that other data or another split is refused.",
         default=None,
     )
-    reading: Literal["format1", "format1_decomposed", "format2"] = setting(
-        "The rules by which the data is read and hashed. A run of format 1 keeps its own, so leave this as it is.",
+    reading: Literal["format1", "format1_decomposed", "format2", "format3"] = setting(
+        "The rules by which the data is read and hashed. An older run keeps its own, so leave this as it is.",
         default="format1",
     )
     family: Literal["permuted_labels", "permuted_pixels"] | None = setting(
@@ -169,8 +185,22 @@ class DatasetConfig(Section):
         return False
 
     @property
+    def holds_probabilities(self) -> bool:
+        """Of each prediction of a model from elsewhere, by which it may abstain."""
+        return False
+
+    @property
+    def scores_are_reversed(self) -> bool:
+        """Whether a lower score speaks for the positive class."""
+        return False
+
+    @property
     def reads_as_format1(self) -> bool:
-        return self.reading != "format2"
+        return self.reading.startswith("format1")
+
+    @property
+    def reads_before_format3(self) -> bool:
+        return self.reading != "format3"
 
     @property
     def decomposes_accents(self) -> bool:

@@ -19,6 +19,8 @@ class TaskMethodConfig(MethodConfig):
         "prior.scale_grid": False,
         "prior.path": None,
         "train.basis": "weights",
+        "dataset.merge_copies": False,
+        "dataset.block": None,
     }
     ASSUMPTIONS = (
         "A group is a task. The claim is of the mean error on a new task, whose size is drawn like the others', for a "

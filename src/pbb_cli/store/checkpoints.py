@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Checkpoints, State
+from pbb_cli.settings.schema import VOUCHING
 from pbb_cli.settings.validate import without_whereabouts
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tensors import read_state, write_state
@@ -59,4 +60,5 @@ def checkpoints_of(
 ) -> FolderCheckpoints:
     """Their key is of the settings as they were stored, so a setting that is added later leaves it alone."""
     settings = without_whereabouts(folder.read_settings())
+    settings.pop(VOUCHING, None)
     return FolderCheckpoints(folder.checkpoints, fingerprint(settings, split_sha256), environment)

@@ -13,7 +13,7 @@ from pbb_cli.runtime.atomic import write_atomically
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 _MAX_BYTES = 64 << 20
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+0-9.e,\s]+\]")
 

@@ -1,7 +1,9 @@
 """The files of one export. Nothing here imports torch."""
 
 import math
+import shutil
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,11 +17,13 @@ from pbb_cli.losses.guarantees import Guarantee, check_guarantees, guarantees_of
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.runtime.atomic import PARTIAL_FILES
 from pbb_cli.store.documents import read_document
+from pbb_cli.store.folders import LOCK, locked
 from pbb_cli.store.result import MODEL, Holdout
 from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder, sha256_of
 
 MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
 PAGE, SCRIPT, EXAMPLES = "certificate.html", "predict.py", "examples.json"
+_ENTRIES = ("run", TENSORS, GRAPH, PAGE, SCRIPT, EXAMPLES, MANIFEST)
 DEFAULT_NAME = "export"  # inside its run's folder
 
 # The mean of P/Q is at most 1, so at most one honest draw in 10,000 has a lower ln(Q/P).
@@ -54,6 +58,7 @@ class Export:
     # If it certifies a list of metrics. `certificate` is then that of the first.
     scoring: Scoring | None = None
     metrics: dict[str, Certificate] = field(default_factory=dict)  # by the name of the loss
+    uncapped: dict[str, float] = field(default_factory=dict)  # as in a result. Format 2 has none.
 
     def __post_init__(self) -> None:
         if self.predictor not in ("draw", "prior", MODEL):
@@ -86,7 +91,7 @@ class Export:
     @property
     def guarantees(self) -> list[Guarantee]:
         certificates = self.metrics if self.scoring else {ZERO_ONE.name: as_certificate(self.certificate)}
-        return guarantees_of(certificates, self.stated_scoring)
+        return guarantees_of(certificates, self.stated_scoring, self.uncapped)
 
     @property
     def deployed(self) -> str:
@@ -110,7 +115,7 @@ class ExportFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run = RunFolder(path / "run")  # what `pbb verify` needs of the run
-        self.unfinished = path / ".unfinished-export"  # which is there only while the files are written
+        self.unfinished = path / ".unfinished-export"  # which is there only while a new export is written
 
     @property
     def exists(self) -> bool:
@@ -133,10 +138,13 @@ class ExportFolder:
             raise InputError(f"{change} Restore {self.path} from a copy, or export again.")
         return record
 
-    def runs_of(self, record: Export) -> list[RunFolder]:
-        """Its own copy of its run, and the run itself if that is around it or beside it."""
+    def runs_of(self, record: Export, *, searches: bool = False) -> list[RunFolder]:
+        """Its own copy of its run, and the run itself if that is around it or beside it.
+
+        Its neighbours are read only if it has no copy, or if it `searches`.
+        """
         parent = self.path.resolve().parent
-        beside = [] if self.run.finished else sorted(parent.glob(f"*/{RESULT}"))
+        beside = sorted(parent.glob(f"*/{RESULT}")) if searches or not self.run.finished else []
         found = []
         for folder in (self.run, RunFolder(parent), *(RunFolder(file.parent) for file in beside)):
             try:
@@ -147,12 +155,48 @@ class ExportFolder:
                     raise
         return found
 
+    @contextmanager
+    def replacing(self) -> Iterator["ExportFolder"]:
+        """Yield an empty folder, whose files take the place of any earlier export's once they are all written."""
+        self.require_free()
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self.path):
+            new, old = ExportFolder(self.unfinished / "new"), self.unfinished / "old"
+            self._clear_unfinished()
+            try:
+                new.run.path.mkdir(parents=True)
+                old.mkdir()
+                yield new
+                with ExitStack() as undoing:
+                    # `export.json` goes first and comes last, so that no claim stands beside another network.
+                    for source, target in (
+                        *((self.path / name, old / name) for name in reversed(_ENTRIES)),
+                        *((new.path / name, self.path / name) for name in _ENTRIES),
+                    ):
+                        if source.exists():
+                            undoing.callback(source.rename(target).rename, source)
+                    undoing.pop_all()
+            finally:
+                if self.exists or not any(old.glob("*")):  # or else it holds the only whole export
+                    self._clear_unfinished()
+
+    def _clear_unfinished(self) -> None:
+        if self.unfinished.is_dir() and not self.unfinished.is_symlink():
+            shutil.rmtree(self.unfinished)
+        self.unfinished.unlink(missing_ok=True)
+
     def require_free(self) -> None:
         """Nothing but an earlier export may be overwritten. A user's own model may have the same file names."""
         if not self.path.exists():
             return
         own = self._own_entries()
-        entries = (entry for entry in self.path.rglob("*") if not entry.match(PARTIAL_FILES))
+        entries = (
+            entry
+            for entry in self.path.rglob("*")
+            if not (
+                entry.match(PARTIAL_FILES) or entry == self.path / LOCK or self.unfinished in entry.parents
+            )
+        )
         if not self.path.is_dir() or self.run.path.is_symlink() or any(entry not in own for entry in entries):
             raise InputError(f"{self.path} holds other files. Choose another --out.")
 
@@ -160,8 +204,7 @@ class ExportFolder:
         """What an earlier export's record lists or, if it was cut short, all that it may have written."""
         copy_of_run = {self.run.path, *self.files_of_run()}
         if self.unfinished.exists():
-            names = (MANIFEST, TENSORS, GRAPH, PAGE, SCRIPT, EXAMPLES)
-            return {self.unfinished, *(self.path / name for name in names), *copy_of_run}
+            return {self.unfinished, *(self.path / name for name in _ENTRIES), *copy_of_run}
         try:
             record = self.read()
         except InputError:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pbb_cli.bounds.certificate import Certificate, Measurement
 from pbb_cli.data.profile import Profile
-from pbb_cli.data.schema import DataSchema
+from pbb_cli.data.schema import DataSchema, Period
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.losses.guarantees import Guarantee, check_guarantees, guarantees_of
 from pbb_cli.losses.scoring import Scoring
@@ -86,6 +86,9 @@ class DataSummary:
     form: DataSchema | None = None
     train_sha256: str | None = None  # `sha256` covers the test set too. Format 1 has only that.
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the training data, by reason (V11)
+    # Format 2 has neither of these.
+    repeated: float | None = None  # the share of the training rows whose inputs another unit has too
+    period: Period | None = None
 
     @property
     def noun(self) -> str:
@@ -124,6 +127,7 @@ class Findings:
     has_bound: bool = True  # false if the method has no bound
     trained_with: dict[str, str | int] = field(default_factory=dict)  # as the weights file says
     scoring: Scoring | None = None  # if the certificates are those of a list of metrics
+    uncapped: dict[str, float] = field(default_factory=dict)  # by metric: the mean error without the cap
 
     @property
     def certificates(self) -> dict[str, Certificate]:
@@ -147,7 +151,7 @@ class Findings:
 
     @property
     def guarantees(self) -> list[Guarantee]:
-        return guarantees_of(self.certificate, self.stated_scoring) if self.certificate else []
+        return guarantees_of(self.certificate, self.stated_scoring, self.uncapped) if self.certificate else []
 
     def test_error(self, predictor: str | None = None) -> float | None:
         """By default, of the predictor that is certified."""

@@ -4,6 +4,7 @@ import logging
 import time
 from dataclasses import replace
 
+from pbb_cli.config.compose import ignored_by_all
 from pbb_cli.config.overrides import key_of
 from pbb_cli.config.space import Point, Space
 from pbb_cli.errors import InputError, RunError, as_pbb_error
@@ -118,7 +119,7 @@ class Search:
         return config
 
     def _scored(self, point: Point, config: Config) -> Trial:
-        split = load_split(config, self._bench.device, self._progress)
+        split = load_split(config, self._bench.device, self._progress, asks=False)
         self._record.require_own_data(split.train_sha256)
         short_score = None
         if self._prunes and (short := shortened(config)):
@@ -150,10 +151,11 @@ class Search:
         if isinstance(self._terms, SetAside) and not was_unchecked:
             dataset = replace(config.dataset, set_aside=int(owed["dataset.set_aside"]), set_aside_hash=None)
             with quietly():
-                split = load_split(replace(config, dataset=dataset), CPU, self._progress)
+                split = load_split(replace(config, dataset=dataset), CPU, self._progress, asks=False)
             self._record.require_own_data(split.train_sha256)
             owed["dataset.set_aside_hash"] = split.set_aside_hash
         given = flatten(to_plain(config))
         owed = {key: value for key, value in owed.items() if value != given[key]}
-        kept = [each for each in self._space.arguments_at(winner.settings) if key_of(each) not in owed]
+        arguments = {key_of(each): each for each in self._space.arguments_at(winner.settings)}
+        kept = [each for key, each in arguments.items() if not (key in owed or ignored_by_all([config], key))]
         return [*kept, *(f"{key}={value}" for key, value in owed.items())]

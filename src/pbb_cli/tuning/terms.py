@@ -17,11 +17,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
+from pbb_cli.config.compose import ignored_by_all
 from pbb_cli.config.overrides import MAX_JOBS, key_of
 from pbb_cli.config.space import Space
 from pbb_cli.errors import InputError
-from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.own import GROUPS
 from pbb_cli.settings.schema import POSTERIOR_SECTIONS, Config
 from pbb_cli.settings.validate import flatten, to_plain
 
@@ -159,9 +158,10 @@ def check_space(space: Space) -> None:
                     "one and has a bound, with certify.enabled=true."
                 )
             require_same_task(config, space.first_config, key)
-        setting = f"{key}.name" if key in GROUPS else key_of(key)
-        if all(choices := [ignored_by(config, setting) for config in space.all_landmarks]):
-            raise InputError(f"{choices[0]} ignores {key}, so there is no point in searching it. Remove it.")
+        if choice := ignored_by_all(space.all_landmarks, key_of(key)):
+            raise InputError(
+                f"{choice} does not read {key}, so there is no point in searching it. Remove it."
+            )
 
 
 def require_same_task(config: Config, first: Config, searched: str) -> None:

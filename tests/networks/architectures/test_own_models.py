@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from support import TINY, assert_refused, blobs, read_result, same_tensors, save_arrays, stored_tensors
 from torch import distributions
 
-from pbb_cli.data.split import shuffled_rows
+from pbb_cli.runtime.randomness import shuffled_rows
 
 MODELS = '''
 import torch
@@ -110,7 +110,9 @@ def test_v3_a_transformer_learns_with_every_weight_in_the_kl_once(train, tmp_pat
         sum(float(distributions.kl_divergence(*pair).sum()) for pair in laws)
     )
     assert term["empirical"] < 0.1 and term["monte_carlo"]["method"] == method.replace("auto", "blocks")
-    assert "without seeing the bound set" in result["assumptions"][-1] and "Assumed:" in result["out"]
+    assert (
+        "without seeing the bound set" in " ".join(result["assumptions"][3:]) and "Assumed:" in result["out"]
+    )
 
 
 def test_torchvisions_resnet18_is_certified(train, tmp_path):

@@ -14,7 +14,7 @@ from pbb_cli.data.labels import MAX_TARGET
 from pbb_cli.data.rounding import is_blurred
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import DatasetConfig
+from pbb_cli.settings.schema import UNIT_KEYS, DatasetConfig, Label
 from pbb_cli.settings.section import setting
 
 MAX_BYTES = 16 << 30
@@ -24,11 +24,15 @@ _MOST_CHANNELS = 4
 
 
 class Settings(DatasetConfig):
-    READS = ("dataset.path",)
+    READS = ("dataset.path", *UNIT_KEYS)
     HOLDS_NUMBERS = True
 
     channels: Literal["auto", "first", "last"] = setting(
         "Which axis of colour images holds the channels.", default="auto"
+    )
+    numeric: tuple[Label, ...] = setting(
+        "The positions, from 1, of columns that are real features, though each alone gives the target.",
+        default=(),
     )
 
 

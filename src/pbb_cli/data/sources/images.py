@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Caveats, Dataset, Encoded, RawExamples, hash_arrays
+from pbb_cli.data.dataset import Caveats, Dataset, Encoded, PriorRows, RawExamples, hash_arrays
 from pbb_cli.data.image_cache import decoded
 from pbb_cli.data.image_files import SUFFIXES, count_images, images_under, is_hidden, shape_of
 from pbb_cli.data.image_folders import (
@@ -25,12 +25,14 @@ from pbb_cli.data.locations import data_roots
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.table import cells
 from pbb_cli.data.table.labelled import LabelledTable, read_training_table
-from pbb_cli.data.table.table import Table
+from pbb_cli.data.table.table import Table, unread_settings
 from pbb_cli.data.table.targets import spelt_as
+from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
+from pbb_cli.settings.schema import UNIT_KEYS
 from pbb_cli.settings.section import setting
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.tables import LAYOUT_KEYS, TableSettings
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ _NEARLY_BLACK = 16
 
 
 class Settings(TableSettings):
-    READS = ("dataset.root", "dataset.path", "dataset.test_path", "dataset.group")
+    READS = ("dataset.root", "dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
 
     image_size: int | None = setting(
         "The side of the square that images are stretched to. By default they get the prior set's median size, "
@@ -62,7 +64,7 @@ class _Listing:
     examples: RawExamples  # its inputs are positions in `files`
     digests: NDArray[Any]  # of each file's bytes
     shapes: NDArray[Any]
-    ids: dict[str, NDArray[Any]]
+    variables: list[Variable]  # the other columns of a list
     caveats: Caveats
 
 
@@ -73,6 +75,11 @@ def load(config: Settings, progress: Progress) -> Dataset:
         )
     if config.pixel_range and config.pixel_range[0] >= config.pixel_range[1]:
         raise InputError("dataset.pixel_range must be [black,white], with black the lower.")
+    if all(Path(path).is_dir() for path in (config.path, config.test_path) if path):
+        for refusal in unread_settings(
+            config, (*LAYOUT_KEYS, "target", "missing", "sources"), "folders of images"
+        ):
+            raise InputError(refusal)
     splits = _splits_of(Path(config.path), config)
     train, test = _list(splits.train, config, progress), None
     test_path = _test_path(splits, train, config)
@@ -90,7 +97,7 @@ def load(config: Settings, progress: Progress) -> Dataset:
     if config.family and config.image_size:
         rows = (train.examples.inputs, test.examples.inputs if test else None)
         shape = (3, config.image_size, config.image_size)
-        pixels = source.encode(*rows, prior=rows[0][:0], like=DataSchema(shape, ()))
+        pixels = source.encode(*rows, prior=None, like=DataSchema(shape, ()))
         fresh = replace(test.examples, inputs=pixels.test) if test and pixels.test is not None else None
         return replace(dataset, train=replace(train.examples, inputs=pixels.train), test=fresh, source=None)
     return dataset
@@ -135,7 +142,7 @@ def _count_unused(path: Path, splits: FolderSplits, test_path: Path | None) -> i
 
 
 def _list(path: Path, config: Settings, progress: Progress) -> _Listing:
-    ids = {}
+    variables = []
     if path.is_dir():
         files, examples, others = _from_folders(path, config)
         caveats = Caveats().leaving_out(other_file=others)
@@ -145,7 +152,7 @@ def _list(path: Path, config: Settings, progress: Progress) -> _Listing:
         with blaming(path):
             paths = listed_files(listed.table, path, besides=(listed.target, listed.group))
         files = [paths[row] for row in listed.examples.inputs]
-        ids = {name: codes[listed.examples.inputs] for name, codes in listed.ids(cells.MISSING).items()}
+        variables = [variable.take(listed.examples.inputs) for variable in listed.variables(config)]
         examples = replace(listed.examples, inputs=np.arange(len(files)))
     if len(files) > MAX_IMAGES:
         raise InputError(
@@ -158,7 +165,7 @@ def _list(path: Path, config: Settings, progress: Progress) -> _Listing:
             shapes[index] = shape_of(file)
             with file.open("rb") as content:
                 digests[index] = np.frombuffer(hashlib.file_digest(content, "sha256").digest(), np.uint8)
-    return _Listing(files=files, examples=examples, digests=digests, shapes=shapes, ids=ids, caveats=caveats)
+    return _Listing(files, examples, digests, shapes, variables, caveats)
 
 
 def _read_list(path: Path, config: Settings) -> LabelledTable:
@@ -229,11 +236,19 @@ class _Images:
         return hash_arrays(self.train.digests[rows])
 
     def encode(
-        self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: DataSchema | None
+        self,
+        train: NDArray[Any],
+        test: NDArray[Any] | None,
+        *,
+        prior: PriorRows | None,
+        like: DataSchema | None,
     ) -> Encoded:
-        shape = (
-            like.input_shape if like and len(like.input_shape) == 3 else self._shape(self.train.shapes[prior])
-        )
+        shape: tuple[int, ...]
+        if like and len(like.input_shape) == 3:
+            shape = like.input_shape
+        else:
+            assert prior
+            shape = self._shape(self.train.shapes[prior.rows])
         log.info(
             "  Images become %s, %d×%d (dataset.image_size)", "grey" if shape[0] == 1 else "RGB", *shape[1:]
         )
@@ -256,8 +271,7 @@ class _Images:
                 "The images are nearly black, as 12-bit data is in a 16-bit file. "
                 "Say which values are black and white, as in 'dataset.pixel_range=[0,4095]'."
             )
-        ids = {name: codes[train] for name, codes in self.train.ids.items()}
-        return Encoded(inputs, test_pixels, [], ids=ids)
+        return Encoded(inputs, test_pixels, variables=[each.take(train) for each in self.train.variables])
 
     def _shape(self, prior_shapes: NDArray[Any]) -> tuple[int, ...]:
         """Colour if any image has it, at the median size unless that is large."""

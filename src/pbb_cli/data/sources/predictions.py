@@ -1,8 +1,8 @@
-"""A table of labels, with another model's predictions or scores. The one input of a row is that column's value."""
+"""A table of labels, with another model's predictions or scores. A row's input is that column's value."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,32 +10,38 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset
-from pbb_cli.data.duplicates import fingerprints, warn_of_repeated_ids
 from pbb_cli.data.examples import MAX_SUBGROUPS
 from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_negative, usual_positive
-from pbb_cli.data.schema import ABSTAINS, NumericTarget
+from pbb_cli.data.schema import ABSTAINS, NumericTarget, rest_of
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.labelled import LabelledTable, read_training_table
 from pbb_cli.data.table.meaning import positions_in, respelt
+from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import Label
+from pbb_cli.settings.schema import UNIT_KEYS, Label
 from pbb_cli.settings.section import setting
 from pbb_cli.settings.tables import TableSettings
 
 _UNSCALED = NumericTarget(centre=0.0, spread=1.0, cap=1.0)  # the cap must be declared
-_COLUMNS_TO_TELL_ROWS_APART = 5
 _BITS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 
 class Settings(TableSettings):
-    READS = ("dataset.path", "dataset.group")
+    READS = ("dataset.path", "dataset.group", *UNIT_KEYS)
     HOLDS_NUMBERS = True
     HOLDS_PREDICTIONS = True
 
     prediction: Label | None = setting("The column of predicted classes or numbers.", default=None)
     score: Label | None = setting("Or the column of scores for the positive class.", default=None)
+    direction: Literal["auto", "higher", "lower"] = setting(
+        "Which scores speak for the positive class. `auto` is `higher`, but stops if the labels say otherwise.",
+        default="auto",
+    )
+    probability: Label | None = setting(
+        "The column of each prediction's probability, for `certify.abstain`.", default=None
+    )
     by: Label | None = setting("A column whose values each get limits of their own.", default=None)
     positive: Label | bool | None = setting(
         "The class of the scores. It follows `certify.positive`.", default=None
@@ -44,6 +50,14 @@ class Settings(TableSettings):
     @property
     def holds_scores(self) -> bool:
         return self.score is not None
+
+    @property
+    def holds_probabilities(self) -> bool:
+        return self.probability is not None
+
+    @property
+    def scores_are_reversed(self) -> bool:
+        return self.direction == "lower"
 
 
 def load(config: Settings, progress: Progress) -> Dataset:
@@ -56,6 +70,10 @@ def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
         raise InputError("Name the model's column, with either dataset.prediction or dataset.score.")
     if config.holds_scores and (config.regression or len(config.classes or "01") != 2):
         raise InputError("dataset.score is for one class against the rest. Use dataset.prediction.")
+    if config.direction != "auto" and not config.holds_scores:
+        raise InputError(
+            "dataset.direction is for scores. Remove it, or name their column with dataset.score."
+        )
     read = read_training_table(Path(config.path), config)
     table, rows, labels = read.table, read.examples.inputs, read.examples.labels
     with blaming(read.path):
@@ -74,29 +92,50 @@ def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
             classes, labels = _two_classes(labels, config, known)
         else:
             classes, labels, values = _predicted_classes(labels, column.take(rows), name, config, known)
-        subgroups = _subgroups(read, config)
+        subgroups, inputs = _subgroups(read, config), np.column_stack([values, *_probabilities(read, config)])
 
-    units = np.arange(len(rows)) if read.examples.groups is None else read.examples.groups
-    warnings = warn_of_repeated_ids(
-        {name: codes[rows] for name, codes in read.ids(cells.MISSING).items()}, units
-    )
+    warnings = []
     is_empty = np.isnan(values) if config.regression or config.holds_scores else values == ABSTAINS
     if unanswered := int(is_empty.sum()):
         warnings.append(
             f"{unanswered:,} rows have no {key}. Unless coverage is a metric, each counts as the worst error."
         )
     examples = replace(
-        read.examples, inputs=values[:, None], labels=labels, subgroups=subgroups, prints=_prints(read)
+        read.examples,
+        inputs=inputs,
+        labels=labels,
+        subgroups=subgroups,
+        prints=(values + 0.0).view(np.uint64),
     )
     caveats = replace(read.caveats, warnings=(*read.caveats.warnings, *warnings))
     return Dataset(
-        examples, None, classes=classes, caveats=caveats, target=_UNSCALED if config.regression else None
+        examples,
+        None,
+        classes=classes,
+        caveats=caveats,
+        target=_UNSCALED if config.regression else None,
+        variables=_variables(read, name, values, config),
     )
 
 
 def _as_printed(scores: Cells) -> Cells:
     """A float32 score of 0.7 must reach a threshold of 0.7, as it does in NumPy. Widened, it would fall short."""
     return cells.as_text(scores).cast(pa.float64()) if pa.types.is_float32(scores.type) else scores
+
+
+def _probabilities(read: LabelledTable, config: Settings) -> list[NDArray[np.float64]]:
+    if config.probability is None:
+        return []
+    columns, name = (
+        read.table.by_name(),
+        read.table.names[read.table.locate(config.probability, "dataset.probability")],
+    )
+    values = targets.read_numbers(columns | {name: _as_printed(columns[name])}, name, config)[
+        read.examples.inputs
+    ]
+    if ((values < 0) | (values > 1)).any():
+        raise InputError(f"column {name} has values outside 0 to 1. Give dataset.probability probabilities.")
+    return [values]
 
 
 def _distinct(labels: NDArray[Any]) -> tuple[str, ...]:
@@ -119,11 +158,6 @@ def _with_positive(classes: tuple[str, ...], config: Settings) -> tuple[str, ...
     if len(classes) > 1 or positive is None or positions_in(classes, [positive])[0] >= 0:
         return classes
     return tuple(sorted((*classes, positive)))
-
-
-def rest_of(positive: str) -> str:
-    """The name of all the other classes together."""
-    return f"not {positive}"
 
 
 def _two_classes(
@@ -176,11 +210,15 @@ def _predicted_classes(
 
 
 def _subgroups(read: LabelledTable, config: Settings) -> NDArray[Any] | None:
-    """Cells that would be one category are one subgroup, under its commonest spelling. Empty cells make one too."""
+    """Cells that would be one category are one subgroup, under its commonest spelling. Empty cells make one too.
+
+    A word such as NA may name a region, so it stands for an empty cell only if `dataset.missing` says so.
+    """
     if config.by is None:
         return None
     index = read.table.locate(config.by, "dataset.by")
-    words = cells.words(read.table.columns[index], targets.missing_tokens(config)).take(read.examples.inputs)
+    missing = targets.missing_tokens(config) if config.missing or config.reads_before_format3 else ()
+    words = cells.words(read.table.columns[index], missing).take(read.examples.inputs)
     distinct, counts = pc.value_counts(words).flatten()
     kinds = cells.categories(distinct, ())
     count, longest = len(pc.unique(kinds)), pc.max(pc.utf8_length(distinct)).as_py()
@@ -195,9 +233,11 @@ def _subgroups(read: LabelledTable, config: Settings) -> NDArray[Any] | None:
     return names[np.asarray(pc.index_in(words, distinct))]
 
 
-def _prints(read: LabelledTable) -> NDArray[np.uint64]:
-    """Labels and predictions repeat all the time. Only a table with more columns can show that rows are copies."""
-    rows = read.examples.inputs
-    if len(read.table.columns) < _COLUMNS_TO_TELL_ROWS_APART:
-        return rows.astype(np.uint64)
-    return fingerprints(np.stack([cells.codes(column, ())[rows] for column in read.table.columns], axis=1))
+def _variables(read: LabelledTable, name: str, values: NDArray[Any], config: Settings) -> list[Variable]:
+    """Rows are copies if they agree in every column, but for ids and others in which no value repeats."""
+    found = [Variable(name, values, "number" if config.regression or config.holds_scores else "text")]
+    for variable in (each.take(read.examples.inputs) for each in read.variables(config, besides=[name])):
+        is_whole = not (variable.values[:1000] % 1 > 0).any()
+        is_id = (is_whole or variable.kind == "date") and len(np.unique(variable.values)) == len(values)
+        found.append(replace(variable, is_input=not is_id))
+    return found

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Dataset, Encoded
+from pbb_cli.data.dataset import Dataset, Encoded, PriorRows
 from pbb_cli.data.schema import Column, DataSchema, Kind, TableSchema
 from pbb_cli.data.table import cells, columns
+from pbb_cli.data.table.dates import from_iso
 from pbb_cli.data.table.features import inputs_for, to_inputs
 from pbb_cli.data.table.labelled import LabelledTable, read_test_table, read_training_table
+from pbb_cli.data.table.other_columns import text_codes
+from pbb_cli.data.table.rare_values import FEWEST_UNITS, TOO_RARE, without_rare_values
 from pbb_cli.data.table.table import list_some
 from pbb_cli.data.table.targets import missing_tokens
+from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import Label
+from pbb_cli.settings.schema import UNIT_KEYS, Label
 from pbb_cli.settings.section import setting
 from pbb_cli.settings.tables import TableSettings
 
@@ -37,7 +41,7 @@ _HEADINGS = {
 
 
 class Settings(TableSettings):
-    READS = ("dataset.path", "dataset.test_path", "dataset.group")
+    READS = ("dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
     HOLDS_NUMBERS = True
 
     numeric: tuple[Label, ...] = setting("Columns to read as numbers, by name or position.", default=())
@@ -50,8 +54,16 @@ def load(config: Settings, progress: Progress) -> Dataset:
         raise InputError("dataset=table needs dataset.path=FILE.")
     train = read_training_table(Path(config.path), config)
     test = read_test_table(Path(config.test_path), train, config) if config.test_path else None
-    source = _Tables(train, test, config)
-    return Dataset(train.examples, test.examples if test else None, source=source, caveats=train.caveats)
+    return table_dataset(train, test, config)
+
+
+def table_dataset(
+    train: LabelledTable, test: LabelledTable | None, config: Settings, columns: TableSchema | None = None
+) -> Dataset:
+    """`columns` are a finished run's. The table is then new to it, and another program may have saved it."""
+    source = _Tables(train, test, config, columns)
+    caveats = replace(train.caveats, doubts=train.caveats.doubts + (test.caveats.doubts if test else ()))
+    return Dataset(train.examples, test.examples if test else None, source=source, caveats=caveats)
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,7 @@ class _Tables:
     train: LabelledTable
     test: LabelledTable | None
     config: Settings
+    columns: TableSchema | None
 
     def sha256(self) -> str:
         """Of the cells' text, so the encoding, the separator and the line ends do not matter."""
@@ -86,15 +99,24 @@ class _Tables:
         return hashlib.sha256(b"".join(hashlib.sha256(values).digest() for values in columns)).hexdigest()
 
     def encode(
-        self, train: NDArray[Any], test: NDArray[Any] | None, *, prior: NDArray[Any], like: DataSchema | None
+        self,
+        train: NDArray[Any],
+        test: NDArray[Any] | None,
+        *,
+        prior: PriorRows | None,
+        like: DataSchema | None,
     ) -> Encoded:
         by_name = self.train.table.by_name()
         with blaming(self.train.path):
+            if self.columns:
+                inputs = inputs_for(self.train.table, self.columns, self.config, is_new=True)[train]
+                return Encoded(inputs, None, self.columns)
             if like and like.table:
                 schema = like.table
                 inputs = inputs_for(self.train.table, schema, self.config, is_new=False)[train]
             else:
-                schema = self._schema(prior[:_ROWS_FOR_TYPES])
+                assert prior
+                schema = self._schema(prior)
                 inputs = to_inputs(by_name, schema, train, is_new=False)
             if (target := self.train.target) in [column.name for column in schema.features]:
                 raise InputError(f"its target, {target}, was an input of the earlier run. Choose another.")
@@ -102,12 +124,28 @@ class _Tables:
         if self.test and test is not None:
             with blaming(self.test.path):
                 test_inputs = inputs_for(self.test.table, schema, self.config, is_new=True)[test]
-        texts = [by_name[name] for name in schema.named("free text") if name in by_name]
-        identities = [cells.codes(column, schema.missing)[train] for column in texts]
-        ids = self.train.ids(schema.missing, besides_named=schema.named("id"))
-        return Encoded(inputs, test_inputs, identities, schema, {name: ids[name][train] for name in ids})
+        return Encoded(inputs, test_inputs, schema, self._variables(schema, inputs, train))
 
-    def _schema(self, prior: NDArray[Any]) -> TableSchema:
+    def _variables(self, schema: TableSchema, inputs: NDArray[Any], rows: NDArray[Any]) -> list[Variable]:
+        """The inputs do not tell rare categories apart, so those are read again."""
+        table, config, found = self.train.table, self.config, []
+        listed = {table.names[table.locate(each, "dataset.numeric")] for each in config.numeric}
+        listed |= {table.names[table.locate(each, "dataset.categorical")] for each in config.categorical}
+        for column, values in zip(schema.features, inputs.T, strict=True):
+            variable = Variable(column.name, values, is_listed=column.name in listed)
+            if column.origin:
+                variable = replace(
+                    variable, values=values.astype("f8") + from_iso(column.origin), kind="date"
+                )
+            elif column.kind == "category":
+                if (values < 0).any() and (index := table.find(column.name)) is not None:
+                    values = text_codes(table.columns[index], schema.missing)[rows]
+                variable = replace(variable, values=values, kind="text")
+            found.append(variable)
+        others = self.train.variables(config, besides=[column.name for column in schema.features])
+        return found + [variable.take(rows) for variable in others]
+
+    def _schema(self, prior: PriorRows) -> TableSchema:
         table, config, missing = self.train.table, self.config, missing_tokens(self.config)
         declared: dict[str, Kind] = {self.train.target: "target"}
         if self.train.group:
@@ -119,10 +157,24 @@ class _Tables:
                 if declared.setdefault(name, kind) != kind:
                     raise InputError(f"column {name} is given two roles. Remove it from dataset.{key}.")
         declared |= {name: "category" for name in table.nominal if name not in declared}
-        sample = {name: column.take(prior) for name, column in table.by_name().items()}
-        found = columns.describe(sample, prior, declared, config)
+        rows, hides_examples = prior.rows[:_ROWS_FOR_TYPES], not config.reads_before_format3
+        sample = {name: column.take(rows) for name, column in table.by_name().items()}
+        found = columns.describe(sample, rows, declared, config)
+        if hides_examples:
+            units = prior.units[: len(rows)]
+            found = [
+                without_rare_values(each, sample[each.name], missing, units, prior.all_units)
+                for each in found
+            ]
         _announce(found)
-        schema = TableSchema(tuple(found), table.has_header, missing, by_meaning=not config.reads_as_format1)
+        schema = TableSchema(
+            tuple(found), table.has_header, missing, not config.reads_as_format1, hides_examples
+        )
+        if not schema.features and any(column.reason == TOO_RARE for column in found):
+            raise InputError(
+                f"no column is left to learn from, since a category must be shared by {FEWEST_UNITS} examples of the "
+                "prior set. Use more data, or wider categories."
+            )
         if not schema.features:
             raise InputError(
                 "no column is left to learn from. List some in dataset.numeric or dataset.categorical."

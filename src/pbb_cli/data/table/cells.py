@@ -125,18 +125,28 @@ def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
 
 
 def decimal_evidence(cells: Cells, missing: Sequence[str]) -> tuple[int, int, str | None]:
-    """How many cells need a decimal point, how many a comma, and one with a comma that could be either."""
+    """How many cells need a decimal point, how many a comma, and one with a mark that could be either."""
+    if not pa.types.is_string(cells.type):  # the file stores numbers, which have no mark to doubt
+        return int(np.sum(np.nan_to_num(numbers(cells, (), ".")) % 1 > 0)), 0, None
     text = _undressed(cells, missing)
     point, comma = (pc.match_substring_regex(text, _NUMBER[mark]).fill_null(False) for mark in ".,")
-    either = text.filter(pc.and_(pc.and_(point, comma), pc.match_substring(text, ",")))
+    either = text.filter(pc.and_(pc.and_(point, comma), pc.match_substring_regex(text, "[.,]")))
     points, commas = pc.and_not(point, comma), pc.and_not(comma, point)
     return int(np.sum(points)), int(np.sum(commas)), either[0].as_py() if len(either) else None
 
 
 def decimal_marks(
-    columns: Mapping[str, Cells], missing: Sequence[str], setting: str, fallback: str | None
+    columns: Mapping[str, Cells],
+    missing: Sequence[str],
+    setting: str,
+    fallback: str | None,
+    *,
+    doubts_points: bool = False,
 ) -> dict[str, Literal[".", ","]]:
-    """Each column's: by `dataset.decimal`, else by its own cells, else by the table's, else `fallback`."""
+    """Each column's: by `dataset.decimal`, else by its own cells, else by the table's, else `fallback`.
+
+    Formats 1 and 2 took 1.234 for a fraction unless some cell had a decimal comma. `doubts_points` asks instead.
+    """
     if setting != "auto":
         return dict.fromkeys(columns, "," if setting == "comma" else ".")
     evidence = {name: decimal_evidence(cells, missing) for name, cells in columns.items()}
@@ -145,9 +155,11 @@ def decimal_marks(
     marks: dict[str, Literal[".", ","]] = {}
     for name, (point, comma, either) in evidence.items():
         point, comma = (point, comma) if point or comma else (points, commas)
+        either = either if either and ("," in either or doubts_points) else None
         if either and not (point or comma or fallback):
+            mark = "comma" if "," in either else "point"
             raise InputError(
-                f"{either} in column {name} could have a decimal comma or a thousands separator. "
+                f"{either} in column {name} could have a decimal {mark} or a thousands separator. "
                 "Set dataset.decimal=comma or dataset.decimal=point."
             )
         if either and not (point or comma) and fallback == ".":

@@ -14,6 +14,7 @@ from pbb_cli.data.schema import Column, DateOrder, Kind
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.cells import MOSTLY, Cells
+from pbb_cli.data.table.names import holds_addresses, is_named_like_a_person, is_named_like_an_id
 from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings
@@ -22,18 +23,9 @@ MAX_CATEGORIES = 200
 _FEW = 20  # values; a column with no more is never an id or free text
 _MOST_STAND_INS = 4
 _MOST_ROUNDING = 1e-4  # that float32 may cause, as a share of a column's spread
-_OWNERS = "patient|subject|participant|person|member|student|customer|client|user|account|household|device"
-_ID_NAME = re.compile(
-    rf"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^(index|mrn|unnamed: \d+)$"
-    rf"|^({_OWNERS})[\s_.-]*(id|no|nr|nbr|num|number|#|code|key)?\.?$)|[a-z](Id|ID)$"
-)
 _SAVED_INDEX = re.compile(r"Unnamed: \d+([.]\d+| \(\d+\))*|level_0|[.]{3}\d+|__index_level_\d__")
 _SERIAL_NAME = re.compile(r"(?i)(^|[\s_.-])(#|no|nr|number|code|key|idx|index|row(names?)?|serial|ref)\.?$")
 _NAME_FROM_R = re.compile(r"X(\.\d+)?")  # of the row names that write.csv left without one
-
-
-def is_named_like_an_id(name: str) -> bool:
-    return bool(_ID_NAME.search(name))
 
 
 def describe(
@@ -53,7 +45,9 @@ def describe(
         for name, cells in columns.items()
     ]
     numeric = {column.name: columns[column.name] for column in found if column.kind == "number"}
-    marks = convert.decimal_marks(numeric, missing, config.decimal, None)
+    marks = convert.decimal_marks(
+        numeric, missing, config.decimal, None, doubts_points=not config.reads_before_format3
+    )
     for index, column in enumerate(found):
         if mark := marks.get(column.name):
             offset = 0.0 if config.reads_as_format1 else _offset(numeric[column.name], missing, mark)
@@ -113,7 +107,10 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
         if len(counts) == 1:
             return Column(name, "constant", reason="one value" if present else "no values")
         is_index = bool(_SAVED_INDEX.fullmatch(name)) and is_number.all() and not as_format1
-        if (is_index or is_named_like_an_id(name)) and not (values[is_number] % 1).any():
+        is_person = not config.reads_before_format3 and (
+            is_named_like_a_person(name) or holds_addresses(cells)
+        )
+        if (is_index or is_person or is_named_like_an_id(name)) and not (values[is_number] % 1).any():
             if len(counts) > min(_FEW, present / 2):
                 return Column(name, "id", reason="a row number" if is_index else "named like an id")
         elif _holds(is_number, cells, config):

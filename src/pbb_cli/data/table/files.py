@@ -7,6 +7,7 @@ import io
 import lzma
 import re
 import zlib
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from zipfile import BadZipFile, ZipFile
 from pbb_cli.data.decoding import encoding_of
 from pbb_cli.data.table import records
 from pbb_cli.data.table.layout import Expectation
-from pbb_cli.data.table.table import Table, check_size, list_some, tidied
+from pbb_cli.data.table.table import Table, check_size, list_some, tidied, unread_settings
 from pbb_cli.data.table.text import HEAD_CHARACTERS, read_text
 from pbb_cli.data.table.workbook import read_workbook
 from pbb_cli.errors import InputError
@@ -27,6 +28,7 @@ _ZIP, _OLD_WORKBOOK, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 _PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh[1-9]1AY&SY": bz2, b"\xfd7zXZ": lzma}
 _NAME_OF_A_TABLE = r"(?i)\.(csv|tsv|data?|xlsx?|jsonl?|arff|parquet|libsvm)$"
 _MOST_LINES_ABOVE = 10_001
+_OF_TEXT = ("encoding", "separator")
 _NUMBER, _FEATURE = r"[-+]?[\d.]+(e[-+]?\d+)?(,\d+)*", r"([ \t]+(qid|\d+):[-+\d.einfa]+)"
 _LIBSVM_ROW = rf" *({_NUMBER}{_FEATURE}+|\w+{_FEATURE}{{2,}})[ \t]*(#.*)?$"
 # By how a text begins.
@@ -56,17 +58,29 @@ def read_table(path: Path, config: TableSettings, expected: Expectation) -> Tabl
         with path.open("rb") as packed:
             file, name = unpacked(packed, path.name)
             if (magic := file.peek(4)[:4]) == _PARQUET:
-                table = records.read_parquet(file)
+                table = _without(records.read_parquet(file), "sheet", *_OF_TEXT)
             elif magic in (_ZIP, _OLD_WORKBOOK):
-                table = read_workbook(file, config, expected, is_old=magic == _OLD_WORKBOOK)
+                table = _without(
+                    read_workbook(file, config, expected, is_old=magic == _OLD_WORKBOOK), *_OF_TEXT
+                )
             else:
-                table = _read_as_text(file, name, config, expected)
+                table = _without(_read_as_text(file, name, config, expected), "sheet")
     except (gzip.BadGzipFile, zlib.error, lzma.LZMAError, BadZipFile, EOFError, NotImplementedError):
         raise InputError("it is truncated or damaged. Restore it from a copy.") from None
     except OSError as error:
         raise InputError(f"{error.strerror or 'it is damaged'}. Check the file.") from None
     understood = table.understood if name == path.name else f"{name}, {table.understood}"
     return tidied(replace(table, understood=understood), config, expected)
+
+
+def _without(table: Table, *keys: str) -> Table:
+    return replace(table, unread_keys=(*table.unread_keys, *keys))
+
+
+def unread_by(table: Table, config: TableSettings, *, besides: Collection[str] = ()) -> tuple[str, ...]:
+    """A file that names its own columns has a header, so to say that it has asks for nothing."""
+    keys = {*table.unread_keys} - {*besides} - ({"header"} if config.header is True else set())
+    return unread_settings(config, keys, f"a file of this kind ({table.understood})")
 
 
 def unpacked(file: Stream, name: str) -> tuple[Stream, str]:

@@ -1,25 +1,25 @@
 """A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Caveats, RawExamples
 from pbb_cli.data.table import cells, targets
-from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.data.table.features import holding_any, match_columns
-from pbb_cli.data.table.files import read_table
+from pbb_cli.data.table.files import read_table, unread_by
 from pbb_cli.data.table.layout import Expectation
+from pbb_cli.data.table.other_columns import read_variable
 from pbb_cli.data.table.sample import read_sample
 from pbb_cli.data.table.table import Table
+from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.settings.tables import TableSettings
 
-_FEWEST_IDS = 5
+_SHARED_KEYS = {"sheet", "encoding", "separator"}  # which a test file may be the one to need
 _ONLY_LABELLED = "Rows without a label were left out, so the model is used on rows like those that have one."
 
 
@@ -32,19 +32,20 @@ class LabelledTable:
     examples: RawExamples  # its inputs are row numbers
     caveats: Caveats
 
-    def ids(self, missing: Sequence[str], besides_named: Sequence[str] = ()) -> dict[str, NDArray[Any]]:
-        """The columns that look like ids, whether or not they are used, with a number for each value."""
-        found = {
-            name: cells.codes(column, missing)
+    def variables(self, config: TableSettings, *, besides: Collection[str] = ()) -> list[Variable]:
+        """Return the columns other than the target, the group and those `besides`, for all the table's rows."""
+        return [
+            read_variable(name, column, config)
             for name, column in self.table.by_name().items()
-            if name not in (self.target, self.group) and (name in besides_named or is_named_like_an_id(name))
-        }
-        return {name: codes for name, codes in found.items() if codes.max() >= _FEWEST_IDS - 1}
+            if name not in (self.target, self.group, *besides)
+        ]
 
 
 def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
     with blaming(path):
         table = read_sample(path, config)
+        unread = unread_by(table, config, besides=_SHARED_KEYS if config.test_path else ())
+        table = replace(table, doubts=[*unread, *table.doubts])
         target = table.names[table.target(config)]
         group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
         if config.sources and group is None:
@@ -62,6 +63,8 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
         if not (config.reads_as_format1 or config.regression):
             expected = replace(expected, is_example=holding_any(np.unique(train.examples.labels).tolist()))
         table = read_table(path, replace(config, skip_rows=None, header="auto"), expected)
+        read_here = {*train.table.unread_keys} - (_SHARED_KEYS & {*table.unread_keys})
+        table = replace(table, doubts=unread_by(train.table, config, besides=read_here))
         columns = match_columns(table, names, by_name=by_name, target=train.target)
         if train.target not in columns:
             raise InputError(f"it lacks the target, {train.target}. Add it, or remove dataset.test_path.")
@@ -98,6 +101,9 @@ def _labelled(
             owners=targets.read_owners(columns[group], rows),
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
-    caveats = Caveats(assumptions, (*table.warnings, *warnings), (*table.assumptions, *table.warnings))
+    # A run of an earlier format was not stopped by them, and cannot answer them now.
+    doubts, unanswered = ((), table.doubts) if config.reads_before_format3 else (tuple(table.doubts), ())
+    of_layout = (*table.assumptions, *table.warnings, *unanswered)
+    caveats = Caveats(assumptions, (*table.warnings, *unanswered, *warnings), of_layout, doubts=doubts)
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)

@@ -41,7 +41,7 @@ def from_arrow(data: pa.Table, understood: str) -> Table:
         except pa.ArrowException:
             raise InputError(f"its column {name} holds {cells.type}. Keep only numbers and text.") from None
         names.append(" ".join(name.split()))
-    return assemble(Top(names), columns, understood)
+    return replace(assemble(Top(names), columns, understood), unread_keys=("skip_rows", "header"))
 
 
 def _from_frame(frame: pd.DataFrame, understood: str) -> Table:

@@ -45,7 +45,12 @@ def read_sample(path: Path, config: TableSettings) -> Table:
         rows, assumption = census.stray_rows(), f"{_STRAYS} {list_some(sorted(census.strays))}."
         dropped = Counter(table.dropped) + Counter(rows.values())
         table = table.without(rows, dropped=dropped, assumptions=[assumption])
-    return replace(table, warnings=[*table.warnings, *_doubts(census, header)])
+    if skipped := census.examples_above_header():
+        vouched = (
+            f"The {len(skipped):,} line(s) with a label that dataset.skip_rows leaves out are no examples."
+        )
+        table = replace(table, assumptions=[*table.assumptions, vouched])
+    return replace(table, doubts=list(_doubts(census, header)))
 
 
 def _refuse_misplaced_examples(census: Census, config: TableSettings) -> None:
@@ -60,27 +65,18 @@ def _refuse_misplaced_examples(census: Census, config: TableSettings) -> None:
 
 
 def _doubts(census: Census, header: Header) -> Iterator[str]:
-    if skipped := census.examples_above_header():
-        yield (
-            f"dataset.skip_rows leaves out {len(skipped):,} line(s) with a label, such as {_shown(skipped[0])}. If "
-            "they are examples and the file is sorted, the certificate is too low: lower dataset.skip_rows."
-        )
     if lines := census.doubtful_lines():
         yield (
-            f"{len(lines):,} line(s) that could hold a label, such as {_shown(lines[0])}, were taken for titles or "
-            "notes. If they are examples, the certificate may be too low: write them as the other rows are written. "
-            "If not, remove them, or set dataset.skip_rows for those at the top."
+            f"{len(lines):,} line(s) that could hold a label, such as {_shown(lines[0])}, look like titles or notes. "
+            "If they are examples, write them as the other rows are written. If not, remove them, or set "
+            "dataset.skip_rows for those at the top."
         )
     if header.is_doubtful:
-        taken, other = ("an example", "a header") if header.is_example else ("a header", "an example")
-        yield (
-            f"The first row was taken for {taken}, though it could be {other}. "
-            "Set dataset.header=true or dataset.header=false."
-        )
+        yield "The first row could be a header or an example. Set dataset.header=true or dataset.header=false."
     if row := census.swallowed_example():
         yield (
-            f"A quoted cell in line {row.line:,} spans lines that look like rows. If they are, the certificate may be "
-            "too low: remove or double its quote."
+            f"A quoted cell in line {row.line:,} spans lines that look like rows. If they are, remove or double its "
+            "quote. If not, save the table as a workbook or as Parquet."
         )
 
 

@@ -5,7 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class Table:
     target_is_first: bool = False  # unless a setting says otherwise
     assumptions: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    doubts: Sequence[str] = ()  # about how it is laid out, each with its remedy
+    unread_keys: Collection[str] = ()  # the layout settings that this kind of file has no use for
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -183,3 +185,14 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
             name = f"{name} ({position})"
         distinct[name] = None
     return tuple(distinct)
+
+
+def unread_settings(config: TableSettings, keys: Collection[str], what: str) -> tuple[str, ...]:
+    """Return a refusal for each of these keys that has been set, since `what` is read without them (V15)."""
+    return tuple(
+        f"dataset.{each.name} does not apply to {what}. Remove it."
+        for each in fields(config)
+        if each.name in keys
+        and getattr(config, each.name) != each.default
+        and not config.reads_before_format3
+    )

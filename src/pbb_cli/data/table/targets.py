@@ -63,7 +63,9 @@ def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings)
     if name in texts and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
         # Where the column's own cells could be read both ways, as 8.442 can, the other columns decide.
         asked = {name: cells} if any(convert.decimal_evidence(cells, missing)[:2]) else texts
-        mark = convert.decimal_marks(asked, missing, config.decimal, None)[name]
+        mark = convert.decimal_marks(
+            asked, missing, config.decimal, None, doubts_points=not config.reads_before_format3
+        )[name]
     values = convert.numbers(cells, missing, mark)
     unread = np.flatnonzero(~(np.abs(values) <= MAX_TARGET) & convert.is_present(cells, missing))
     if len(unread):

@@ -11,8 +11,8 @@ from typing import IO
 import pyarrow as pa
 
 from pbb_cli.data.table import layout
-from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.data.table.layout import WHITESPACE
+from pbb_cli.data.table.names import is_named_like_an_id
 from pbb_cli.data.table.table import Table, assemble, check_size
 from pbb_cli.errors import InputError
 from pbb_cli.settings.tables import TableSettings

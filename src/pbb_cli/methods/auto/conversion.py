@@ -14,7 +14,7 @@ from pbb_cli.methods.auto.layers import FLOAT, INDEX, Forest, Trees
 from pbb_cli.methods.auto.sample import Array
 
 _ROWS_TO_CHECK = 64
-_CLEARANCE = 1e-5  # relative; about 100 steps of float32
+_STEPS = 256  # of a threshold, in one unit of a scaled input
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def from_forest(forest: Any, vectors: Array) -> Forest:
     probes = vectors[:_ROWS_TO_CHECK]
     votes = forest.predict_proba(probes) if has_classes else forest.predict(probes)[:, None]
     _require_same("forest", layer(torch.from_numpy(probes)), layer.scores_of(torch.from_numpy(votes)))
-    _keep_clear_of_the_data(layer)
+    _round(layer)
     return layer
 
 
@@ -86,7 +86,7 @@ def from_boosting(boosting: Any, vectors: Array) -> Trees:
         raise _unreadable("boosting") from None
     expected = two_columns(expected) if is_binary else expected.reshape(len(probes), -1)
     _require_same("boosting", layer(torch.from_numpy(probes)), torch.from_numpy(expected))
-    _keep_clear_of_the_data(layer)
+    _round(layer)
     return layer
 
 
@@ -116,9 +116,13 @@ def _rounded_down(thresholds: Array) -> Array:
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
-def _keep_clear_of_the_data(layer: Trees) -> None:
-    """A threshold may equal a common input. Another runtime's rounding of that input would then cross it."""
-    layer.thresholds += _CLEARANCE * layer.thresholds.abs()
+def _round(layer: Trees) -> None:
+    """A threshold may be one row's input, and a leaf's value or the bias may be one row's target (V14).
+
+    Thresholds move up to a grid that avoids 0 and 1, so no runtime's rounding takes a common input across one.
+    """
+    layer.thresholds = ((layer.thresholds * _STEPS + 0.5).floor() + 0.5) / _STEPS
+    layer.values, layer.bias = (each.bfloat16().float() for each in (layer.values, layer.bias))
 
 
 def _require_same(learner: str, scores: Tensor, expected: Tensor) -> None:

@@ -12,10 +12,12 @@ from functools import partial
 import numpy as np
 import torch
 from sklearn import ensemble
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
+from pbb_cli.data.table.rare_values import FEWEST_UNITS
+from pbb_cli.methods.auto.centres import kernel_points
 from pbb_cli.methods.auto.conversion import from_boosting, from_forest, two_columns
 from pbb_cli.methods.auto.layers import DEEPEST, DOUBLE, FLOAT, KernelMachine, LinearModel, Member
 from pbb_cli.methods.auto.network import fit_network
@@ -25,7 +27,7 @@ from pbb_cli.runtime.devices import using_threads
 Fit = Callable[[Sample, int], Member]  # the second argument is a seed
 
 _LINEAR_VALUES = 5_000_000  # rows × inputs × outputs
-_KERNEL_POINTS = 3000
+_KERNEL_ROWS, _JITTER = 4000, 1e-6
 _FOREST_TREES = 100
 _FOREST_VALUES = 400_000  # rows × inputs
 _FOREST_LEAF_VALUES = 1_000_000  # trees × leaves × outputs
@@ -53,15 +55,20 @@ def fit_linear(sample: Sample, seed: int) -> Member:
 
 
 def fit_kernel(sample: Sample, seed: int, *, ridge: float) -> Member:
-    """Kernel ridge regression, on one-hot classes or on the values."""
-    sample = sample.at_most(_KERNEL_POINTS)
-    points, targets = sample.vectors.astype(np.float64), sample.target_columns
-    gamma, bias = 0.5 / max(points.var(0).sum(), 1e-3), targets.mean(0)
-    model = KernelRidge(kernel="rbf", gamma=gamma, alpha=ridge)
-    model.fit(points, targets - bias, sample_weight=sample.relative_weights)
-    doubles = {"coefficients": model.dual_coef_, "bias": bias, "gamma": gamma}
+    """Kernel ridge regression, on one-hot classes or on the values, by Nyström's method."""
+    sample = sample.at_most(_KERNEL_ROWS)
+    rows, targets, weights = sample.vectors.astype(np.float64), sample.target_columns, sample.relative_weights
+    gamma, bias = 0.5 / max(rows.var(0).sum(), 1e-3), targets.mean(0)
+    points = kernel_points(sample, seed)
+    similarities, between = (
+        rbf_kernel(each, points.astype(np.float64), gamma=gamma) for each in (rows, points.astype(np.float64))
+    )
+    weighted = similarities.T * weights
+    system = weighted @ similarities + ridge * (between + _JITTER * np.eye(len(points)))
+    coefficients = np.linalg.solve(system, weighted @ (targets - bias))
+    doubles = {"coefficients": coefficients, "bias": bias, "gamma": gamma}
     tensors = {name: torch.tensor(array, dtype=DOUBLE) for name, array in doubles.items()}
-    return KernelMachine(tensors | {"points": torch.tensor(sample.vectors)})
+    return KernelMachine(tensors | {"points": torch.tensor(points)})
 
 
 def fit_boosting(sample: Sample, seed: int) -> Member:
@@ -82,7 +89,7 @@ def fit_boosting(sample: Sample, seed: int) -> Member:
         learning_rate=0.1 * math.sqrt(wanted / rounds),
         max_leaf_nodes=int(np.clip(math.sqrt(rows) / 3, 4, 63)),
         max_depth=10,
-        min_samples_leaf=int(np.clip(rows // 40, 2, 10)),
+        min_samples_leaf=round(FEWEST_UNITS * len(sample) / len(np.unique(sample.units))),
         max_features=0.3 if sample.goal.has_classes else 0.5,
         l2_regularization=1.0,
         early_stopping=bool(stops_early),
@@ -95,7 +102,7 @@ def fit_boosting(sample: Sample, seed: int) -> Member:
 
 
 def fit_forest(sample: Sample, seed: int) -> Member:
-    """Extremely randomised trees."""
+    """Extremely randomised trees. A leaf of one row would give that row away (V14)."""
     sample = sample.at_most(max(3000, _FOREST_VALUES // sample.width))
     kind = ensemble.ExtraTreesClassifier if sample.goal.has_classes else ensemble.ExtraTreesRegressor
     leaves = max(2 * sample.outputs, min(1500, _FOREST_LEAF_VALUES // (_FOREST_TREES * sample.outputs)))
@@ -104,6 +111,7 @@ def fit_forest(sample: Sample, seed: int) -> Member:
         max_features=min(math.ceil(sample.width / 3), 2 * math.ceil(math.sqrt(sample.width))),
         max_leaf_nodes=leaves,
         max_depth=DEEPEST,
+        min_weight_fraction_leaf=min(0.5, (FEWEST_UNITS - 0.01) / len(np.unique(sample.units))),
         random_state=seed,
     )
     model.fit(sample.vectors, sample.targets, sample_weight=sample.relative_weights)

@@ -1,6 +1,6 @@
 """The layer that holds a module from outside, and turns what that returns into logits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
@@ -15,6 +15,7 @@ Kind = Literal["logits", "log-softmax", "softmax", "sigmoid"]
 _LEAST_PROBABILITY = 1e-30  # the logarithm of 0 would count as an error, even for a class that is ruled out
 # A sigmoid is exact only to about 1e-7. Near 0 and 1, a bare logarithm would differ from processor to processor.
 _SIGMOID_MARGIN = 1e-4
+_TIMMS_CACHE = "attention_bias_cache"
 
 
 def tensors_in(returned: object, place: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -74,9 +75,10 @@ class Supplied(nn.Module):
     It returns the module's outputs as they are, until `_probing.adapt` has found out how to read them.
     """
 
-    def __init__(self, net: nn.Module, *, integers: bool = False) -> None:
+    def __init__(self, net: nn.Module, remake: Callable[[], nn.Module], *, integers: bool = False) -> None:
         super().__init__()
-        self.net = net.float()
+        self.net, self.remake = net.float(), remake  # which returns a module like it, that has never been run
+        self._caching = [part for part in self.net.modules() if _TIMMS_CACHE in vars(part)]
         self._integers = integers
         self.readings: dict[bool, OutputReading] = {}  # by whether it is in training mode
         self.needs_two_examples = False  # as it does if it calls `squeeze()`
@@ -84,6 +86,10 @@ class Supplied(nn.Module):
 
     def returned(self, inputs: Tensor) -> object:
         """It gets a copy, which it may change in place."""
+        for (
+            part
+        ) in self._caching:  # timm keeps these from the first call in eval mode, whatever the weights are now
+            vars(part)[_TIMMS_CACHE] = {}
         return self.net(inputs.to(torch.int64 if self._integers else inputs.dtype, copy=True))
 
     def forward(self, inputs: Tensor) -> object:

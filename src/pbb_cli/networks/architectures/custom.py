@@ -1,5 +1,6 @@
 """The user's own `nn.Module`, made by the function that `architecture.target` names."""
 
+import functools
 import inspect
 import logging
 from collections import OrderedDict
@@ -36,9 +37,10 @@ def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout:
             "architecture=custom needs architecture.target=module:function, or FILE.py:function."
         )
     # A copy, in case the function returns one object every time: training must not reach the next build (V3).
-    net = copy_of(_make(config.target, input_shape, classes))
+    make = functools.partial(_make, config.target, input_shape, classes)
+    net = copy_of(make())
     try:
-        supplied = Supplied(net, integers=config.inputs == "integers").cpu().eval()
+        supplied = Supplied(net, lambda: copy_of(make()), integers=config.inputs == "integers").cpu().eval()
     except Exception as error:
         raise InputError(
             f"The model of {config.target} cannot be put in float32 and eval mode ({cause_of(error)}). "

@@ -101,7 +101,7 @@ def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout:
         ) from None
     layers = {
         "resize": resize,
-        "backbone": Supplied(net),
+        "backbone": Supplied(net, lambda: _backbone(config, download=False)),
         "flatten": nn.Flatten(),
         "dropout": nn.Dropout(dropout),
     }

@@ -78,7 +78,7 @@ class PosteriorLearner:
             if grid.per_tensor and (last := network.last_matrix()):
                 index = list(network.shapes).index(last)
                 self._log_factor.detach()[index] = math.log(config.last_scale) / self._pace
-        for name, parameter in objective.named_parameters():
+        for name, parameter in objective.learnt().items():
             parameter.grad = torch.zeros_like(parameter)
             self.tensors[f"objective.{name}"] = parameter
 
@@ -185,7 +185,7 @@ class PosteriorLearner:
         """The objective in nats and the offset in prior scales give the KL a curvature near 1."""
         tensors, longest = [self._offset, self._log_ratio, self._log_factor], self._config.longest_gradient
         if longest is None:  # otherwise the objective's own parameters would take a share of the length
-            tensors += self._objective.parameters()
+            tensors += self._objective.learnt().values()
         gradients = [cast(Tensor, it.grad).mul_(self._objective.n) for it in tensors if it is not None]
         if longest is not None:  # the risk's curvature grows with n
             length = functools.reduce(torch.hypot, (gradient.norm() for gradient in gradients))
@@ -206,7 +206,7 @@ class PosteriorLearner:
     def _differentiate_objective(self, risk: Tensor, kl: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The objective with its derivatives by the risk and the KL. Sets its own parameters' gradients."""
         arguments = [risk.detach().requires_grad_(), kl.detach().requires_grad_()]
-        parameters = list(self._objective.parameters())
+        parameters = list(self._objective.learnt().values())
         value = self._objective(*arguments)
         by_risk, by_kl, *by_parameters = torch.autograd.grad(value, [*arguments, *parameters])
         for parameter, gradient in zip(parameters, by_parameters, strict=True):

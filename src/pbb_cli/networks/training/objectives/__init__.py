@@ -35,6 +35,9 @@ class Objective(nn.Module):
         self.target = target
         self.overhead = confidence_cost(n=n, delta=delta) if overhead is None else overhead
 
+    def learnt(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
     def complexity(self, kl_divergence: Tensor) -> Tensor:
         """B = (η·KL + ln(2√N/δ)) / (2N)."""
         return (self.kl_penalty * kl_divergence + confidence_cost(n=self.n, delta=self.delta)) / (2 * self.n)

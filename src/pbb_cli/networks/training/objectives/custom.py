@@ -1,29 +1,57 @@
-"""The user's own objective: `objective.target` names a function of (risk, kl_divergence, n, delta)."""
+"""The user's own objective: `objective.target` names a function or a module of (risk, kl_divergence, n, delta)."""
 
-from functools import partial
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from pbb_cli.errors import InputError
+from pbb_cli.networks.copying import copy_of
 from pbb_cli.networks.training.objectives import Objective
 from pbb_cli.user_code import call, import_target
 
 
 class Custom(Objective):
+    """A module's parameters are learnt along with the posterior. It is tried once, on made-up values."""
+
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         if not self.target:
             raise InputError("objective=custom needs objective.target=module:function, or FILE.py:function.")
-        self._function = partial(call, import_target(self.target, "objective.target"), self.target)
+        own = import_target(self.target, "objective.target")
+        if inspect.isclass(own) and issubclass(own, nn.Module):
+            own = call(own, self.target)
+        self.own = copy_of(own) if isinstance(own, nn.Module) else own
+        with torch.enable_grad():
+            risk, kl_divergence = (torch.tensor(value, requires_grad=True) for value in (0.1, 1.0))
+            known = {id(each) for each in (risk, kl_divergence, *self.parameters())}
+            if any(id(leaf) not in known for leaf in _leaves(self(risk, kl_divergence))):
+                raise InputError(
+                    f"{self.target} uses a parameter that pbb cannot find, and so cannot train. Make it an nn.Module "
+                    "that holds its parameters, or detach the parameter."
+                )
 
     def forward(self, risk: Tensor, kl_divergence: Tensor) -> Tensor:
-        value = self._function(risk, self.kl_penalty * kl_divergence, self.n, self.delta)
+        value = call(self.own, str(self.target), risk, self.kl_penalty * kl_divergence, self.n, self.delta)
         if not (isinstance(value, Tensor) and value.dim() == 0 and value.requires_grad):
             raise InputError(
                 f"{self.target} must return one number as a tensor. Compute it from its arguments with torch."
             )
-        return value + 0 * (risk + kl_divergence)  # so that it has a slope by both
+        parameters = sum(parameter.sum() for parameter in self.parameters())
+        return value + 0 * (risk + kl_divergence + parameters)  # so that it has a slope by each
+
+
+def _leaves(value: Tensor) -> Iterator[Tensor]:
+    """Yield the tensors that the value has a gradient by."""
+    seen, waiting = set(), [value.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            if (leaf := getattr(node, "variable", None)) is not None:
+                yield leaf
 
 
 build = Custom

@@ -1,0 +1,198 @@
+"""Runs every test, and stops with all that they found and the settings that answer it.
+
+Each test takes the units that the earlier answers would make, so one cause gives one question.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pbb_cli.data.signs import copies
+from pbb_cli.data.signs.leaks import find_leaks
+from pbb_cli.data.signs.near_copies import share_left_unmerged, share_with_near_copies
+from pbb_cli.data.signs.owners import Owner, named_owners, owners_by_label
+from pbb_cli.data.signs.points import MOST_POINTS
+from pbb_cli.data.signs.rows import Array, Rows, numbered
+from pbb_cli.data.signs.series import Series, find_series
+from pbb_cli.errors import SignError, override
+from pbb_cli.settings.schema import DatasetConfig
+
+_TASKS_TO_LOOK_INTO = 10
+_MOST_NAMED = 5
+_ENOUGH_BLOCKS = 20
+_AT_BORDERS = 0.25  # the share of a block's rows that may have a near-copy in the next block
+_MERGE = "dataset.merge_copies=true"
+_ONE_ROW_EACH = "keep one row for each case"
+
+
+@dataclass(frozen=True)
+class Sign:
+    evidence: str  # a clause with figures and the names of columns, and never a cell: it travels with a claim
+    remedy: str
+
+
+def ask_about(rows: Rows, config: DatasetConfig, *, are_tasks: bool) -> list[str]:
+    """Return the assumptions that the user's answers add. Raises `SignError` if a sign is unanswered."""
+    signs = list(_signs_in_tasks(rows, config) if are_tasks else _signs(rows, config))
+    leaks = {} if config.HOLDS_PREDICTIONS else find_leaks(rows)
+    listed = {variable.name for variable in rows.variables if variable.is_listed}
+    # A run of an earlier format cannot list a column now, so its claim assumes what that would have said.
+    unanswered = {name: leaks[name] for name in leaks if not (name in listed or config.reads_before_format3)}
+    questions = (
+        [] if config.independent else [f"{_capitalised(sign.evidence)}: {sign.remedy}." for sign in signs]
+    )
+    if questions:
+        questions[0] = f"The examples may not be independent, which a certificate needs. {questions[0]}"
+        questions.append(
+            "If they are independent all the same, set dataset.independent=true, and the claim will say that you "
+            "vouched for it."
+        )
+    if unanswered:
+        questions.append(_about_leaks(unanswered, rows, config))
+    if questions:
+        raise SignError(" ".join(questions))
+    return [*_assumptions(signs, config), *(_is_known(name, leaks[name], name in listed) for name in leaks)]
+
+
+def _capitalised(clause: str) -> str:
+    return clause[0].upper() + clause[1:]
+
+
+def _assumptions(signs: Sequence[Sign], config: DatasetConfig) -> Iterator[str]:
+    if config.merge_copies:
+        yield "Examples that are equal, or nearly so, are copies of one case. They count as one group."
+    else:
+        yield "No example was made from another, as by SMOTE or augmentation. Not all of that can be seen."
+    if config.block:
+        yield f"Each {config.block:,} consecutive rows are one group, which is taken to be independent of the next."
+    if config.independent:
+        seen = f", although {'; and '.join(sign.evidence for sign in signs)}" if signs else ""
+        yield f"The user vouched that the examples are independent{seen}."
+
+
+def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
+    if owners := named_owners(rows):
+        yield _about_owners(owners, rows, config, "named like an id or a person")
+        for owner in owners:
+            rows = rows.joining(owner.keys)
+    equal = copies.equal_inputs(rows)
+    if config.merge_copies and (count := copies.count_equal_with_other_labels(rows, equal)):
+        yield Sign(
+            f"{count:,} of {len(rows):,} examples have inputs that also occur with another label, so they are "
+            "equal by chance, and to merge them gives common cases too little weight",
+            "remove dataset.merge_copies, and take any real copies out of the data",
+        )
+    if count := copies.count_copies(rows, equal):
+        evidence = f"{count:,} of {len(rows):,} examples repeat another, which is more than chance explains"
+        yield Sign(
+            evidence, f"if they are copies of one case, set {_MERGE}" if not config.family else _ONE_ROW_EACH
+        )
+        rows = rows.joining(equal)
+    if owners := owners_by_label(rows):
+        yield _about_owners(owners, rows, config, "where rows with one value nearly always share their label")
+        for owner in owners:
+            rows = rows.joining(owner.keys)
+    share = share_left_unmerged(rows, equal) if config.merge_copies else share_with_near_copies(rows, equal)
+    series = find_series(rows)
+    # The rows of a series may be near-copies too, and copies that were saved together look like a series.
+    if series and not (share > 0.5 and series.has_jumps):
+        yield _about_series(series, rows, config)
+    elif share and config.merge_copies:
+        evidence = f"about {share:.0%} of the examples were merged with none, yet seem to have near-copies"
+        yield Sign(
+            evidence, f"name each example's case in a column and set dataset.group, or {_ONE_ROW_EACH}"
+        )
+    elif share > (_AT_BORDERS if config.block else 0):
+        remedy = (
+            f"if they are versions of one case, set {_MERGE}" if not count else "the same setting joins those"
+        )
+        yield Sign(
+            f"about {share:.0%} of the examples have a near-copy, under half as far from them as their other "
+            "neighbours",
+            remedy if equal.max() < MOST_POINTS and not config.family else _ONE_ROW_EACH,
+        )
+
+
+def _about_series(series: Series, rows: Rows, config: DatasetConfig) -> Sign:
+    """It suggests a block half as long again as the shortest that would pass, if that leaves enough of them."""
+    size = max(series.shortest_block, min(1.5 * series.shortest_block, len(rows) // _ENOUGH_BLOCKS))
+    size = math.ceil(size * (np.ptp(rows.positions) + 1) / len(rows))  # dataset.limit leaves rows out
+    remedy = f"set dataset.block={size}, which counts that many consecutive rows as one example"
+    if series.sorted_by:
+        remedy = f"sort the file by that column and {remedy}"
+    cause = f"blocks of {config.block:,} rows are too short, so" if config.block else "if they are a series,"
+    order = f"in the order of column {series.sorted_by}" if series.sorted_by else "in the file's order"
+    return Sign(f"{order}, neighbouring examples are alike ({series.evidence})", f"{cause} {remedy}")
+
+
+def _about_owners(owners: Sequence[Owner], rows: Rows, config: DatasetConfig, why: str) -> Sign:
+    owners = sorted(owners, key=lambda owner: owner.values)
+    widest, others = owners[0], owners[1:]
+    evidence = f"column {widest.name}, {why}, has only {widest.values:,} values in {widest.rows:,} rows"
+    if others:
+        names = _some([owner.name for owner in others])
+        verb = "contains" if all(widest.contains(owner.keys) for owner in others) else "cuts across"
+        evidence += f"; the values of {names} repeat too, and {widest.name} {verb} them"
+    if "dataset.group" not in config.READS or config.family:
+        return Sign(evidence, f"{_ONE_ROW_EACH}, or save the data as a table and set dataset.group")
+    remedy = f"if rows that share a value are related, set {override('dataset.group', widest.name)}"
+    if config.group is not None and not (config.merge_copies or config.block or widest.contains(rows.units)):
+        evidence += f", and cuts across the groups of {config.group}"
+        remedy = "if both matter, set dataset.group to a column that contains both"
+    return Sign(evidence, remedy)
+
+
+def _signs_in_tasks(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
+    """A meta-bound counts the tasks and the rows of each, so both must be independent (V4)."""
+    for sign in _signs(rows, config):
+        yield Sign(f"between tasks, {sign.evidence}", "keep each case in one task")
+    tasks, apart = rows.units, np.arange(len(rows))
+    in_task = [
+        replace(each, values=np.where(np.isnan(each.values), np.nan, keys), kind="text")
+        for each in rows.variables
+        if (keys := _within(tasks, numbered(each.values) + 1)).max() > tasks.max()
+    ]
+    pooled, found = replace(rows, variables=in_task, units=apart), []
+    if owners := named_owners(pooled):
+        found.append(f"column {owners[0].name} is named like an id or a person, and its values repeat")
+    if count := copies.count_copies(pooled, _within(tasks, copies.equal_inputs(rows))):
+        found.append(
+            f"{count:,} of {len(rows):,} examples repeat another, which is more than chance explains"
+        )
+    for task in np.argsort(-np.bincount(tasks), kind="stable")[:_TASKS_TO_LOOK_INTO]:
+        if not found:
+            found += [sign.evidence for sign in _signs(rows.of_unit(task), config)]
+    for evidence in found:
+        yield Sign(
+            f"within a task, {evidence}", f"{_ONE_ROW_EACH}, since a meta-bound counts a task's rows too"
+        )
+
+
+def _within(tasks: Array, keys: Array) -> Array:
+    return numbered(tasks * (int(keys.max()) + 1) + keys)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _about_leaks(leaks: dict[str, str], rows: Rows, config: DatasetConfig) -> str:
+    settings, names = vars(config), list(leaks)
+    found = " ".join(f"Column {name} gives the target away: {leaks[name]}." for name in names[:_MOST_NAMED])
+    if names[_MOST_NAMED:]:
+        found += f" So do {len(names) - _MOST_NAMED:,} more."
+    texts = {variable.name for variable in rows.variables if variable.kind == "text"}
+    lists = {"numeric": [n for n in names if n not in texts], "categorical": [n for n in names if n in texts]}
+    keep = " ".join(override(f"dataset.{key}", [*settings[key], *new]) for key, new in lists.items() if new)
+    drop = (
+        f"set {override('dataset.drop', [*settings['drop'], *names])}" if "drop" in settings else "remove it"
+    )
+    return f"{found} If that is not known when the model is used, {drop}. If it is, set {keep}."
+
+
+def _is_known(name: str, evidence: str, is_listed: bool) -> str:
+    start = "The user vouched that column" if is_listed else "Column"
+    return f"{start} {name} is known when the model is used, although {evidence}."

@@ -1,0 +1,82 @@
+"""Seeded tables of many shapes: honest ones, whose rows are independent draws, and ones whose rows are not."""
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+
+def _column(generator, latent, kind):
+    count = len(latent)
+    values = generator.uniform(0, 1.5) * latent + generator.normal(size=count)
+    match kind:
+        case "normal":
+            return values.round(generator.integers(1, 7))
+        case "tight":
+            return (latent + 0.05 * values).round(4)
+        case "price":
+            return np.exp(4 + values).round(2)
+        case "whole":
+            return (40 + 12 * values).round()
+        case "survey":
+            return values.round().clip(-2, 2)
+        case "bit":
+            return (values > generator.normal()).astype(int)
+        case "mostly zero":
+            return np.where(values > 1, generator.exponential(50, count).round(1), 0)
+        case "gaps":
+            return np.where(generator.random(count) < 0.3, np.nan, values.round(2))
+        case "few categories":
+            return np.array(list("abcde"))[(values + 2).clip(0, 4).astype(int)]
+        case "many categories":
+            return np.char.add("c", (generator.zipf(1.3, count) % 150).astype(str))
+        case "date":
+            return pd.Timestamp("2021-01-01") + pd.to_timedelta(generator.integers(900, size=count), "D")
+
+
+KINDS = ("normal", "tight", "price", "whole", "survey", "bit", "mostly zero", "gaps")
+KINDS += ("few categories", "many categories", "date")
+
+
+def honest_table(seed):
+    """Returns the table, whose target is y, and whether that is a number."""
+    generator = np.random.default_rng(seed)
+    count, width = (
+        int(np.exp(generator.uniform(np.log(60), np.log(5000)))),
+        generator.choice([1, 2, 3, 5, 8, 20]),
+    )
+    latent = generator.normal(size=count) + generator.choice([0, 5]) * generator.integers(3, size=count)
+    latent = (latent - latent.mean()) / latent.std()
+    kinds = generator.choice(generator.choice(KINDS, generator.integers(1, 5)), width)
+    table = pd.DataFrame({f"x{index}": _column(generator, latent, kind) for index, kind in enumerate(kinds)})
+    if generator.random() < 0.15:  # one common case
+        table = table.iloc[np.where(generator.random(count) < 0.4, 0, np.arange(count))].reset_index(
+            drop=True
+        )
+    target, is_number = (
+        latent + generator.choice([0.15, 0.5, 2]) * generator.normal(size=count),
+        seed % 4 == 0,
+    )
+    shares = generator.dirichlet(np.full(generator.choice([2, 2, 3, 10]), 3.0)).cumsum()[:-1]
+    table["y"] = target.round(2) if is_number else np.searchsorted(np.quantile(target, shares), target)
+    if generator.random() < 0.3:
+        table.insert(0, "id", generator.permutation(count))
+    by = [[], [], ["y"], ["x0"], ["y", "x0"], [name for name in table if name != "id"]][generator.integers(6)]
+    return table.sort_values(by) if by else table, is_number
+
+
+def slow_series(count, width, likeness, seed=0):
+    """Sensors, and a label that a hidden sensor decides. So no model is right more than half of the time."""
+    noise = np.random.default_rng(seed).normal(size=(count + 2000, width + 1))
+    values = lfilter([np.sqrt(1 - likeness**2)], [1, -likeness], noise, axis=0)[2000:]
+    return pd.DataFrame(values[:, 1:].round(4)).add_prefix("f").assign(y=(values[:, 0] > 0).astype(int))
+
+
+def visits(people, each, seed=0, noise=0.1, width=6):
+    """Each person has features and a label of their own, which is a coin flip. Returns whose each row is, too."""
+    generator = np.random.default_rng(seed)
+    whose = np.repeat(np.arange(people), each)
+    values = generator.normal(size=(people, width))[whose] + noise * generator.normal(
+        size=(len(whose), width)
+    )
+    table = pd.DataFrame(values.round(4)).add_prefix("f")
+    return table.assign(y=generator.integers(2, size=people)[whose]), whose
