@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.csv
 import torch
 from numpy.typing import NDArray
 from sklearn import ensemble
@@ -42,6 +41,7 @@ from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
 from scripts.auto_tables import RECORDS, TRIAL_DELTA, read_records
 from scripts.jobs import find_table
+from scripts.made_up_tables import LARGE_COLUMNS, write_large_table
 
 Array = NDArray[Any]
 Record = dict[str, object]
@@ -49,7 +49,6 @@ Job = tuple[str, Callable[[], Record]]  # its name is the part, a slash, and its
 
 SPLIT_SEEDS = range(10)
 _POPULATION, _TRIAL_ROWS, _TRIAL_CAP = 20_000, 200, 4.0
-_LARGE_ROWS, _LARGE_COLUMNS = 1_000_000, 50
 
 
 @dataclass(frozen=True)
@@ -193,20 +192,8 @@ def command(overrides: list[str]) -> Record:
 
 
 def command_on_a_large_table() -> Record:
-    generator, rows_at_once = np.random.default_rng(0), 50_000
-    weights = generator.normal(size=_LARGE_COLUMNS) / math.sqrt(_LARGE_COLUMNS)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "large.csv")
-        with path.open("wb") as file:
-            for start in range(0, _LARGE_ROWS, rows_at_once):
-                x = generator.normal(size=(rows_at_once, _LARGE_COLUMNS))
-                scores = (
-                    x @ weights + x[:, 0] * x[:, 1] + np.sin(3 * x[:, 2]) + np.sign(x[:, 3]) * (x[:, 4] > 0.5)
-                )
-                labels = np.where(scores + 0.3 * generator.normal(size=rows_at_once) > 0, "yes", "no")
-                columns = {f"x{index}": column for index, column in enumerate(x.round(5).T)}
-                options = pyarrow.csv.WriteOptions(include_header=not start)
-                pyarrow.csv.write_csv(pyarrow.table(columns | {"label": labels}), file, options)
+        write_large_table(path := Path(folder, "large.csv"))
         return command(["dataset=table", f"dataset.path={path}"])
 
 
@@ -226,7 +213,7 @@ def jobs() -> Iterator[Job]:
             yield f"validity/{task}/{learners}/{number}", functools.partial(trial, task, learners, number)
     if "adult" in tables:  # the largest of them
         yield "commands/adult", functools.partial(command, tables["adult"].overrides(0))
-    yield f"commands/synthetic, {_LARGE_COLUMNS} columns", command_on_a_large_table
+    yield f"commands/synthetic, {LARGE_COLUMNS} columns", command_on_a_large_table
 
 
 def main(prefixes: tuple[str, ...]) -> None:

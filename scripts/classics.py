@@ -2,10 +2,16 @@
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from pbb_cli.config.compose import plan
+from pbb_cli.loading import load_split
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import CPU
 from scripts.jobs import RUNS, Job, find_table, run_study
 
 SVM_SETS = {  # the files, which column has the label, and the two sides
@@ -19,12 +25,20 @@ SUBSAMPLE_SETS, ERM_SETS = ("pima", "spam"), ("mnist", "fmnist")
 PBGNET_TASKS = {"1v7": "[[1],[7]]", "4v9": "[[4],[9]]", "5v6": "[[5],[6]]", "low_high": "true"}
 
 
+def _first_of_each_case(path: Path | None) -> NDArray[np.intp]:
+    config = plan(["dataset=table", f"dataset.path={path}", "dataset.merge_copies=true"]).jobs[0].config
+    rows = load_split(config, CPU, Progress()).rows
+    return np.sort(np.unique(rows.units[np.argsort(rows.positions)], return_index=True)[1])
+
+
 def split_for_svm(name: str) -> list[str] | None:
     """A random 80% to train on, as in the published runs."""
     files, label, sides = SVM_SETS[name]
     if not all(paths := [find_table(file) for file in files]):
         return None
     frame = pd.concat([pd.read_csv(path, header=None) for path in paths])
+    if name == "spam":  # one message of each mailing, since method.bound=stability takes no groups
+        frame = frame.iloc[_first_of_each_case(paths[0])]
     labels = frame.pop(frame.columns[label]).to_numpy(int)
     train, test = np.split(np.random.default_rng(0).permutation(len(frame)), [round(0.8 * len(frame))])
     path, values = RUNS / "classics" / f"{name}.npz", frame.to_numpy(np.float32)

@@ -1,4 +1,4 @@
-"""The results page's tables on metrics and thresholds."""
+"""The results page's tables on metrics, thresholds and signs of dependence."""
 
 import pandas as pd
 
@@ -25,3 +25,24 @@ def beside_mapie() -> str:
         rows.append((table, f"{metric} ≥ {level}", *found, *gains, str((ours < theirs).sum())))
     header = ("Table", "Required", "Found", "MAPIE", "Gain", "MAPIE", "Splits where ours is lower")
     return markdown_table(header, rows, names=2)
+
+
+def signs() -> str:
+    rows = tuple(
+        (row.tables, f"{row.trials:,}", f"{row.stopped:,}", f"{row.stopped / row.trials:.1%}")
+        for row in pd.read_csv(RESULTS / "signs" / "stops.csv").itertuples()
+    )
+    return markdown_table(("Tables", "Trials", "Stopped", "Share"), rows)
+
+
+def cost_of_signs() -> str:
+    rows = tuple(
+        (
+            f"`{row.command}`",
+            f"{row.seconds:.1f}",
+            f"{row.checks:.2f}",
+            f"{row.checks / (row.seconds - row.checks):.1%}",
+        )
+        for row in pd.read_csv(RESULTS / "signs" / "cost.csv").itertuples()
+    )
+    return markdown_table(("Command", "Seconds", "Of which the checks", "They add"), rows)

@@ -127,6 +127,7 @@ def generated_pages() -> dict[Path, str]:
     writers: dict[str, Callable[[], str]] = {"study": _study, "benchmark": _benchmark, "settings": settings}
     writers["benchmark_avx2"] = _benchmark_avx2
     writers |= {"known_risk": metric_tables.known_risk, "beside_mapie": metric_tables.beside_mapie}
+    writers |= {"signs": metric_tables.signs, "cost_of_signs": metric_tables.cost_of_signs}
     writers |= {f"auto_{name}": getattr(auto_tables, name) for name in _AUTO_TABLES}
 
     def section(match: re.Match[str]) -> str:

@@ -6,13 +6,13 @@ import sys
 
 import numpy as np
 import pytest
-from made_up_tables import visits
 from support import TINY, assert_refused, blobs, customers, read_result, save_arrays, save_table, scored_cases
 
 from pbb_cli.cli.advice import with_flags, without_other_settings
 from pbb_cli.config.amend import amend
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import override
+from scripts.made_up_tables import visits
 
 needs_a_shell = pytest.mark.skipif(sys.platform == "win32", reason="the quoting is checked with sh")
 AWKWARD = [

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_tables import honest_table, slow_series, visits
 from PIL import Image
 from support import (
     TINY,
@@ -27,6 +26,7 @@ from support import (
 )
 
 from pbb_cli import api
+from scripts.made_up_tables import honest_table, slow_series, visits
 
 # The kernel machine remembers its rows, as it must for dependent rows to give a false limit.
 AUTO = ["train", "method=auto", "method.learners=[kernel]", "dataset.target=y"]

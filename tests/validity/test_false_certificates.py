@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_tables import slow_series
 from safetensors.torch import load_file
 from scipy import stats
 from support import CASES, TINY, assert_fails, assert_refused, save_arrays, save_table, succeed
@@ -20,6 +19,7 @@ from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.weights_file import read_weights_file, write_weights_file
+from scripts.made_up_tables import slow_series
 
 BRIEF = [setting for setting in TINY if "widths" not in setting]
 META = ["method=meta", "method.draws=5", "train.epochs=5"]

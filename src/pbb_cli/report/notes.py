@@ -92,9 +92,7 @@ def _scope(runs: Sequence[Run]) -> list[str]:
     if any(run.result.config["dataset"].get("binary") for run in runs):
         sentences.append("A binary task's figures are about examples of its own classes only.")
     if any(run.result.data.rows for run in runs):
-        sentences.append(
-            "With dataset.group, a figure is a mean over groups, and the groups must be independent."
-        )
+        sentences.append("With groups, a figure is a mean over groups, and the groups must be independent.")
     if any(has_source_tasks(run.result) for run in runs):
         sentences.append(
             "With tasks from another environment, a figure is about the target environment alone."

@@ -191,7 +191,7 @@ class Svm(VectorMethod):
             )
         if settings.bound == "stability" and split.train.groups is not None:
             raise InputError(
-                "method.bound=stability needs independent rows. With dataset.group, use method.bound=pac."
+                "method.bound=stability needs independent rows. With groups, use method.bound=pac."
             )
         if settings.folds == 1 or settings.folds > split.bound_set.n:
             raise InputError("method.folds must be 0, or from 2 up to the number of examples.")

@@ -1,0 +1,117 @@
+"""How often the checks of V13 stop made-up tables, and what they cost. The arguments are `stops`, `cost`, or both."""
+
+import functools
+import logging
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pbb_cli.config.compose import plan
+from pbb_cli.errors import InputError, SignError
+from pbb_cli.loading import load_split
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.store.run_folder import RunFolder
+from scripts.doc_tables import RESULTS
+from scripts.made_up_tables import LARGE_ROWS, honest_table, slow_series, visits, write_large_table
+
+Record = dict[str, object]
+
+_FIRST_SEED = 10_000  # the thresholds were set on lower ones
+_HONEST_TRIALS, _OTHER_TRIALS = 2000, 50
+
+
+def _people(seed: int, *, noise: float, is_shuffled: bool = True, has_id: bool = False) -> pd.DataFrame:
+    table, whose = visits(300, 8, seed, noise, width=10)
+    table = table.assign(code=7 * whose) if has_id else table
+    return table.sample(frac=1, random_state=seed) if is_shuffled else table
+
+
+_DEPENDENT: dict[str, Callable[[int], pd.DataFrame]] = {
+    "8 copies of each row": functools.partial(_people, noise=0),
+    "8 rows of each person, noise 0.1": functools.partial(_people, noise=0.1),
+    "The same, noise 0.3": functools.partial(_people, noise=0.3),
+    "The same, noise 0.5": functools.partial(_people, noise=0.5),
+    "Noise 0.5, each person's rows together": functools.partial(_people, noise=0.5, is_shuffled=False),
+    "Noise 0.5, with an id under a neutral name": functools.partial(_people, noise=0.5, has_id=True),
+    "A series, correlation 0.99": functools.partial(slow_series, 3000, 10, 0.99),
+    "A series, correlation 0.9": functools.partial(slow_series, 3000, 10, 0.9),
+    "A series, correlation 0.7": functools.partial(slow_series, 3000, 10, 0.7),
+    "A series, correlation 0.99, shuffled": lambda seed: slow_series(3000, 10, 0.99, seed).sample(
+        frac=1, random_state=seed
+    ),
+}
+
+
+def _is_stopped(folder: Path, table: pd.DataFrame, is_number: bool = False) -> bool | None:
+    """None is for a table that cannot be used at all, such as one with a single class."""
+    table.to_csv(path := folder / "table.csv", index=False)
+    overrides = [
+        "dataset=table",
+        f"dataset.path={path}",
+        "dataset.target=y",
+        f"dataset.regression={is_number}",
+    ]
+    try:
+        load_split(plan(overrides).jobs[0].config, CPU, Progress())
+    except InputError as error:
+        return isinstance(error, SignError) or None
+    return False
+
+
+def stops(folder: Path) -> Iterator[Record]:
+    def record(name: str, outcomes: list[bool | None]) -> Record:
+        return {
+            "tables": name,
+            "trials": len(outcomes) - outcomes.count(None),
+            "stopped": outcomes.count(True),
+        }
+
+    seeds = range(_FIRST_SEED, _FIRST_SEED + _HONEST_TRIALS)
+    yield record("Honest, of many shapes", [_is_stopped(folder, *honest_table(seed)) for seed in seeds])
+    for name, make in _DEPENDENT.items():
+        yield record(name, [_is_stopped(folder, make(seed)) for seed in seeds[:_OTHER_TRIALS]])
+
+
+def cost(folder: Path) -> Iterator[Record]:
+    """The checks take the difference between reading the data with them and without them."""
+    write_large_table(large := folder / "large.csv")
+    generator = np.random.default_rng(0)
+    scores = generator.random(LARGE_ROWS).round(6)
+    labels = (generator.random(LARGE_ROWS) < scores).astype(int)
+    table = pd.DataFrame({"id": generator.permutation(LARGE_ROWS), "score": scores, "label": labels})
+    table.to_csv(scored := folder / "scored.csv", index=False)
+    data = ["dataset=table", f"dataset.path={large}"]
+    commands = {
+        "pbb train": ["train", *data, "hydra.run.dir=0"],
+        "pbb train method=auto": ["train", "method=auto", *data, "hydra.run.dir=1"],
+        "pbb assess": ["assess", str(scored), "--label=label", "--score=score", "--threshold=0.5", "--out=2"],
+    }
+    for number, (name, arguments) in enumerate(commands.items()):
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "pbb_cli", *arguments], cwd=folder, check=True)
+        seconds = time.perf_counter() - started
+        load = functools.partial(load_split, RunFolder(folder / str(number)).read_config(), CPU, Progress())
+        asking, silent = (
+            min(timeit.repeat(functools.partial(load, asks=asks), number=1, repeat=3))
+            for asks in (True, False)
+        )
+        yield {"command": name, "seconds": round(seconds, 2), "checks": round(asking - silent, 2)}
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    (RESULTS / "signs").mkdir(exist_ok=True)
+    for part in (stops, cost):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            with tempfile.TemporaryDirectory() as scratch:
+                pd.DataFrame(part(Path(scratch))).to_csv(
+                    RESULTS / "signs" / f"{part.__name__}.csv", index=False
+                )
