@@ -34,6 +34,11 @@ def _people(seed: int, *, noise: float, is_shuffled: bool = True, has_id: bool =
     return table.sample(frac=1, random_state=seed) if is_shuffled else table
 
 
+def _orders(seed: int) -> pd.DataFrame:
+    own = {name: column.round(1) for name, column in _people(seed, noise=0).iloc[:, :3].items()}
+    return _people(seed, noise=2).assign(**own)
+
+
 _DEPENDENT: dict[str, Callable[[int], pd.DataFrame]] = {
     "8 copies of each row": functools.partial(_people, noise=0),
     "8 rows of each person, noise 0.1": functools.partial(_people, noise=0.1),
@@ -41,6 +46,7 @@ _DEPENDENT: dict[str, Callable[[int], pd.DataFrame]] = {
     "The same, noise 0.5": functools.partial(_people, noise=0.5),
     "Noise 0.5, each person's rows together": functools.partial(_people, noise=0.5, is_shuffled=False),
     "Noise 0.5, with an id under a neutral name": functools.partial(_people, noise=0.5, has_id=True),
+    "Noise 0 in three columns, and 2 in the others": _orders,
     "A series, correlation 0.99": functools.partial(slow_series, 3000, 10, 0.99),
     "A series, correlation 0.9": functools.partial(slow_series, 3000, 10, 0.9),
     "A series, correlation 0.7": functools.partial(slow_series, 3000, 10, 0.7),

@@ -22,7 +22,16 @@ from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.bounds.general import general_bound
 from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.commands import inputs
-from pbb_cli.commands.assess import TABLE, Outputs, Rule, as_table, from_scores, outputs_of
+from pbb_cli.commands.assess import (
+    ROW_OF_X,
+    TABLE,
+    Outputs,
+    Rule,
+    as_table,
+    copied_cases,
+    from_scores,
+    outputs_of,
+)
 from pbb_cli.commands.check import Check, check
 from pbb_cli.commands.export import export
 from pbb_cli.commands.predict import Deployed, Predictions, deploy_export, deploy_run, open_fitted, predict
@@ -252,7 +261,10 @@ def train_on(
     """The examples are saved in the folder, as data.npz. `module` is copied, and must not have seen them."""
     own = {"architecture": "custom", "architecture.target": GIVEN} if module is not None else {}
     examples, labels = inputs.as_array(x), inputs.as_array(y)
-    launched = _launch({"dataset": "arrays", "dataset.path": "data.npz", **own, **(settings or {})}, folder)
+    fixed = {"dataset": "arrays", "dataset.path": "data.npz", **own}
+    if clashes := [key for key, value in fixed.items() if (settings or {}).get(key, value) != value]:
+        raise InputError(f"train_on sets {clashes[0]} from its arguments. Remove that setting, or use train.")
+    launched = _launch({**fixed, **(settings or {})}, folder)
     path = _keep_data_in(launched, "data.npz")
     with atomic_file(path, is_private=True) as file:
         np.savez(file, x=examples, y=labels.astype(str) if labels.dtype == object else labels)
@@ -301,6 +313,8 @@ def assess(
         outputs = from_scores(scores, y, rule)
     given = {"prediction": outputs.prediction, "probability": outputs.probability, "score": outputs.score}
     table = as_table({"label": y, **given, "group": groups, "subgroup": by, "date": dates})
+    if (cases := copied_cases(x, table["label"])) is not None:
+        table[ROW_OF_X] = cases
     columns = {name: name for name in table.columns}
     assessment = Assessment(
         label="label",
@@ -334,9 +348,11 @@ def assess(
     try:
         return _finish(launched, None, own_data=path)
     except SignError as error:  # its remedies are arguments here
-        raise SignError(
-            re.sub(r"\b(dataset|certify)\.(?=\w)", "", str(error)).replace("=true", "=True")
-        ) from None
+        message = re.sub(r"\b(dataset|certify)\.(?=\w)", "", str(error)).replace("=true", "=True")
+        message = message.replace(
+            f"{ROW_OF_X}, named like an id or a person", f"{ROW_OF_X}, which numbers the rows of x"
+        )
+        raise SignError(message.replace(f"group={ROW_OF_X}", "merge_copies=True")) from None
 
 
 def _keep_data_in(folder: RunFolder, name: str) -> Path:

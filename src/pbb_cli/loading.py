@@ -13,9 +13,9 @@ from pbb_cli import components
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.fingerprints import count_reused, fingerprints_of_inputs
 from pbb_cli.data.labels import define_task
+from pbb_cli.data.signs.orders import find_period
 from pbb_cli.data.signs.questions import ask_about
 from pbb_cli.data.signs.rows import numbered, units_per_key
-from pbb_cli.data.signs.series import find_period
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
 from pbb_cli.data.units import all_rows, with_units

@@ -84,6 +84,11 @@ COIN_FLIPS = {
         "400 of 400",
         "dataset.drop=[refund]",
     ),
+    "days that are -1 for one class": (
+        lambda: visits(400, 1)[0].assign(days=lambda rows: np.where(rows.y, np.arange(400) % 90, -1)),
+        "400 of 400",
+        "dataset.drop=[days]",
+    ),
     "amount that only one class has": (
         lambda: visits(400, 1)[0].assign(refund=lambda rows: rows.y * (5 + rows.f0)),
         "400 of 400",
@@ -107,6 +112,120 @@ def test_v13_coin_flips_stop_before_training_and_the_remedy_gives_a_true_limit(p
     succeed(pbb, *command, *first_remedy(stopped))
     assert read_result(Path("run"))["certificate"]["zero_one"]["value"] > 0.5
     assert "checks out" in succeed(pbb, "verify", "run").out
+
+
+def orders(times, **varying):
+    """Customers with few values in each column, and no id. `varying` gives other columns their numbers of values."""
+    generator = np.random.default_rng(0)
+    values = {"age": 60, "region": 8, "plan": 3, "tenure": 15, "children": 4, "y": 2}
+    table = copied(pd.DataFrame({name: generator.integers(n, size=300) for name, n in values.items()}), times)
+    more = {name: generator.integers(n, size=len(table)) for name, n in varying.items()}
+    return table.assign(**more).sample(frac=1, random_state=0)
+
+
+def with_noisy_labels(table):
+    return table.assign(y=table.y ^ (np.random.default_rng(0).random(len(table)) < 0.08))
+
+
+def few_subjects():
+    table, whose = visits(15, 80, noise=0.7)
+    return table.assign(subject=whose).sample(frac=1, random_state=0)
+
+
+def windows():
+    series = slow_series(1500, 1, 0.9)
+    lags = {f"lag{lag}": series.f0.shift(lag) for lag in range(1, 8)}
+    return series.assign(**lags).dropna().sample(frac=1, random_state=0)
+
+
+def stations():
+    days, generator = slow_series(300, 6, 0.9), np.random.default_rng(0)
+    return pd.concat([days + np.pad(generator.normal(0, 0.1, (300, 6)), [(0, 0), (0, 1)]) for _ in range(12)])
+
+
+def in_batches():
+    table = visits(1000, 1)[0]
+    return table.assign(ticket=500_000 * table.y + np.arange(1000) + 100_000 * (np.arange(1000) > 700))
+
+
+LESS_PLAIN = {
+    "a join with an amount": (
+        lambda: orders(8, amount=10**5),
+        "plan, children, region, tenure, age together",
+    ),
+    "a join with small columns that vary": (lambda: orders(8, hour=24, till=2, day=7), "together have only"),
+    "an uneven join": (lambda: orders(np.random.default_rng(0).geometric(1 / 8, 300)), "merge_copies=true"),
+    "noisy labels": (
+        lambda: with_noisy_labels(by_person("ticker", [f"T{n}" for n in range(100)])),
+        "group=ticker",
+    ),
+    "few subjects": (few_subjects, "group=subject"),
+    "coarse sensors": (lambda: (slow_series(3000, 5, 0.998) * ([3] * 5 + [1])).round(), "dataset.block="),
+    "two slow columns of eight": (
+        lambda: visits(3000, 1, width=8)[0].assign(**slow_series(3000, 2, 0.998)),
+        "dataset.block=",
+    ),
+    "a shuffled series with Unix times": (
+        lambda: (
+            slow_series(2400, 4, 0.99)
+            .assign(timestamp=1_700_000_000 + 60 * np.arange(2400))
+            .sample(frac=1, random_state=0)
+        ),
+        "order of column timestamp",
+    ),
+    "shuffled windows": (windows, "moved by one column"),
+    "stacked stations": (stations, "00 rows away"),
+    "ids in batches": (in_batches, "dataset.drop=[ticket]"),
+}
+
+
+@pytest.mark.parametrize("name", LESS_PLAIN)
+def test_v13_less_plain_dependence_is_asked_about(name):
+    make, evidence = LESS_PLAIN[name]
+    assert evidence in question_about(make().to_csv(index=False), "dataset.target=y")
+
+
+def test_v13_blocks_do_not_answer_stacked_stations():
+    assert "rows away" in question_about(stations().to_csv(index=False), "dataset.block=100")
+
+
+def test_v13_a_common_case_with_mixed_labels_is_not_merged():
+    table = visits(2000, 1)[0]
+    table.iloc[:150, :-1] = 0
+    assert "150 of 2,000" in question_about(table.to_csv(index=False), "dataset.merge_copies=true")
+
+
+def test_v13_redundant_columns_and_an_order_that_is_dropped_are_no_signs():
+    generator = np.random.default_rng(0)
+    cm, y = generator.normal(170, 9, 2000).round(1), generator.integers(2, size=2000)
+    assert not question_about(
+        pd.DataFrame({"cm": cm, "inch": (cm / 2.54).round(2), "y": y}).to_csv(index=False)
+    )
+    sizes = pd.DataFrame(cm[:, None] + generator.normal(0, 0.5, (2000, 3))).add_prefix("side")
+    by_size = sizes.assign(cm=cm, y=y).sort_values("cm").to_csv(index=False)
+    assert not question_about(by_size, "dataset.drop=[cm]")
+
+
+def test_v13_quarter_turns_of_an_image_are_merged():
+    images = np.random.default_rng(0).integers(256, size=(60, 1, 16, 16), dtype=np.uint8)
+    x = np.concatenate([np.rot90(images, turns, (2, 3)) for turns in range(4)])
+    settings = {"dataset.merge_copies": True, "prior.epochs": 0, "train.epochs": 0, "certify.draws": 100}
+    run = api.train_on(x, np.arange(240) % 2, settings | {"architecture.widths": [4]})
+    assert run.result.data.n_train == 60
+
+
+def test_v13_an_assessment_looks_at_the_models_inputs_and_at_whose_errors_they_are(pbb):
+    x, y = (np.repeat(each, 10, axis=0) for each in blobs(60))
+    order = np.random.default_rng(0).permutation(600)
+    arguments = {"y": y[order], "model": lambda rows: (rows[:, 0] > 0).astype(int), "x": x[order]}
+    with pytest.raises(api.InputError, match=r"numbers the rows of x, has only 60 values.*merge_copies=True"):
+        api.assess(**arguments)
+    assert api.assess(**arguments, merge_copies=True).result.data.n_bound == 60
+
+    whose, labels = order % 100, np.random.default_rng(1).integers(2, size=600)
+    table = pd.DataFrame({"name": [f"n{each}" for each in whose], "y": labels, "p": labels ^ (whose < 25)})
+    table.to_csv("t.csv", index=False)
+    assert_refused(pbb("assess", "t.csv", "--label=y", "--prediction=p"), "--group name")
 
 
 def test_v13_oversampled_rows_that_are_merged_count_once(pbb):
@@ -200,6 +319,8 @@ def test_v13_tuning_and_the_api_stop_too(pbb):
     assert not Path("tuned").exists()
     with pytest.raises(api.InputError, match="300 of 400"):
         api.train_on(x, y)
+    with pytest.raises(api.InputError, match=r"train_on sets dataset.path"):
+        api.train_on(x, y, {"dataset.path": "other.npz"})
 
 
 def test_v13_copied_scores_stop_an_assessment_and_count_once_when_merged(pbb):

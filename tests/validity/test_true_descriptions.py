@@ -24,7 +24,6 @@ from support import (
     save_arrays,
     save_table,
     scored_cases,
-    stored_tensors,
     succeed,
 )
 from torch import nn
@@ -88,7 +87,7 @@ def test_v15_a_flag_or_a_setting_that_another_would_override_is_refused(pbb):
 @pytest.mark.parametrize(
     ("file", "setting"),
     [
-        *((name, "dataset.skip_rows=1") for name in ("rows.jsonl", "rows.arff", "libsvm.txt", "t.parquet")),
+        *((name, "dataset.skip_rows=1") for name in ("rows.jsonl", "t.arff", "libsvm.txt", "t.parquet")),
         *((name, "dataset.sheet=Data") for name in ("dates.csv", "rows.jsonl", "t.parquet")),
         ("t.parquet", "dataset.header=false"),
         ("dates.xlsx", "dataset.separator=tab"),
@@ -96,6 +95,7 @@ def test_v15_a_flag_or_a_setting_that_another_would_override_is_refused(pbb):
 )
 def test_v15_a_layout_setting_that_a_file_has_no_use_for_is_refused(pbb, file, setting):
     customers(100).to_parquet("t.parquet")
+    Path("t.arff").write_text("% parts\n" + (CASES / "rows.arff").read_text())
     path = CASES / file if (CASES / file).exists() else file
     outcome = pbb("train", *TINY, "dataset=table", f"dataset.path={path}", setting)
     assert_refused(outcome, f"{setting.partition('=')[0]} does not apply")
@@ -240,37 +240,33 @@ def test_v15_a_module_that_caches_its_weights_is_refused_before_training(pbb, da
     assert "epoch" not in outcome.err
 
 
-def test_v15_timms_attention_biases_are_the_stored_ones(pbb, train):
-    levit = pytest.importorskip("timm.models.levit")
-    Path("net.py").write_text(
-        "import torch\nfrom timm.models.levit import Attention\n\n"
-        "def make():\n"
-        "    layers = [torch.nn.Unflatten(1, (4, 4)), Attention(4, 2, 1, resolution=2), torch.nn.Flatten()]\n"
-        "    return torch.nn.Sequential(*layers, torch.nn.Linear(16, 3))\n"
-    )
-    net = nn.Sequential(
-        nn.Unflatten(1, (4, 4)), levit.Attention(4, 2, 1, resolution=2), nn.Flatten(), nn.Linear(16, 3)
-    )
-    generator = torch.Generator().manual_seed(0)
-    save_file(
-        {name: torch.randn(value.shape, generator=generator) for name, value in net.named_parameters()}
-        | {
-            name: value
-            for name, value in net.state_dict().items()
-            if name not in dict(net.named_parameters())
-        },
-        "start.safetensors",
-    )
-    x, y = blobs(100, shape=(16,))
-    own = ["architecture=custom", "architecture.target=net.py:make", "architecture.weights=start.safetensors"]
-    result = train(*save_arrays("a.npz", x, y), *own, "architecture.inputs=raw", "prior.epochs=0")
-    stored = {
-        name.partition(".net.")[2]: value
-        for name, value in stored_tensors(result, "posterior.mean", "fixed.model").items()
-    }
-    net.load_state_dict({name: stored[name] for name in net.state_dict()})
-    predicted = api.load(result["folder"], allow_code=True).predict(x, predictor="mean").probabilities
-    np.testing.assert_allclose(predicted, net.eval()(torch.from_numpy(x)).softmax(1).detach(), atol=1e-4)
+@pytest.mark.parametrize("stochastic", ["null", "[output]"])
+def test_v15_monte_carlo_runs_on_timms_stored_attention_biases(train, monkeypatch, stochastic):
+    timm = pytest.importorskip("timm")
+    from timm.models.levit import Attention
+
+    def backbone(*name, **options):
+        layers = [nn.Flatten(2), Attention(16, 2, 1, resolution=(1, 3)), nn.Flatten()]
+        net = nn.Sequential(nn.AvgPool2d(2), *layers)
+        net.pretrained_cfg = {"input_size": (3, 8, 8), "mean": (0.5,) * 3, "std": (0.2,) * 3}
+        return net
+
+    monkeypatch.setattr(timm, "create_model", backbone)
+    net, generator = backbone(), torch.Generator().manual_seed(0)
+    for name, parameter in net.named_parameters():
+        parameter.data = torch.randn(parameter.shape, generator=generator) * (50 if "biases" in name else 0.3)
+    save_file(net.state_dict(), "start.safetensors")
+    x = torch.randint(256, (400, 3, 8, 8), generator=generator, dtype=torch.uint8)
+    feature = net.eval()((x / 255 - 0.5) / 0.2)[:, 0]
+    data = save_arrays("a.npz", x.numpy(), (feature > feature.median()).long().numpy())
+    network = [
+        "architecture=pretrained",
+        "architecture.weights=start.safetensors",
+        f"architecture.stochastic={stochastic}",
+    ]
+    result = train(*data, *network, "prior.epochs=20", "train.epochs=0", "prior.sigma=1e-7")
+    measured, holdout = result["certificate"]["zero_one"]["terms"][0]["empirical"], result["holdout"]
+    assert measured == pytest.approx(holdout["errors"] / holdout["n"], abs=0.02) and measured < 0.25
 
 
 def script(folder, file):

@@ -14,9 +14,14 @@ from torch import nn
 
 from pbb_cli.commands.inputs import as_array
 from pbb_cli.data.labels import as_read, find_positive, usual_positive
+from pbb_cli.data.signs.copies import count_copies, equal_inputs
+from pbb_cli.data.signs.rows import Rows, numbered
+from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError
+from pbb_cli.runtime.randomness import shuffled_rows
 
 TABLE = "predictions.parquet"
+ROW_OF_X = "x_id"  # which is named like an id, so that its repeats are a sign
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,24 @@ def outputs_of(model: Any, x: Any, labels: Any, rule: Rule) -> Outputs:
     if margins.ndim == 2 and margins.shape[1] > 1:
         return Outputs(score=margins[:, column])
     return Outputs(score=margins, direction=None if column else "lower")  # one margin is for the second class
+
+
+def copied_cases(x: Any, labels: pd.Series) -> NDArray[Any] | None:
+    """Return a number for each distinct row of `x`, if its rows are copies, which predicted classes cannot show."""
+    if not isinstance(x, np.ndarray | pd.DataFrame | torch.Tensor) or len(x) != len(labels):
+        return None
+    order = shuffled_rows(len(x), 0, "all rows")
+    values = as_array(x)[order]
+    columns = [] if values.ndim > 2 else values.reshape(len(values), -1).T
+    rows = Rows(
+        variables=[Variable("", pd.factorize(each, sort=each.dtype != object)[0] + 0.0) for each in columns],
+        images=values if values.ndim > 2 else None,
+        labels=numbered(labels.to_numpy()[order]) + 1,
+        positions=order,
+        units=np.arange(len(order)),
+    )
+    equal = equal_inputs(rows)
+    return equal[np.argsort(order)] if count_copies(rows, equal) else None
 
 
 def from_scores(scores: Any, labels: Any, rule: Rule) -> Outputs:

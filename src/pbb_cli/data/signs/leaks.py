@@ -11,6 +11,7 @@ _FEWEST_OTHERS = 10  # outside the commonest class; fewer could agree by chance
 _VALUES_PER_CLASS = 5  # a column with more is rather a measurement that the class follows from
 _SLIPS = 0.02  # as a share of the errors of always guessing the commonest class
 _SAME_ORDER = 0.999
+_GAP = 20  # usual steps. A longer one lies between two batches of serial numbers.
 _EVEN = 0.05  # how far the quantiles of serial numbers may lie from those of a uniform distribution
 
 
@@ -33,10 +34,10 @@ def find_leaks(rows: Rows) -> dict[str, str]:
 
 
 def _decides(variable: Variable, classes: Array) -> str | None:
-    """Each of a few values goes with one class. Of a column with many, only whether it is empty or 0 counts."""
+    """Each of a few values goes with one class. Of a column with many, only gaps and its commonest value count."""
     keys, counts = numbered(variable.values) + 1, np.bincount(classes)
     if keys.max() > _VALUES_PER_CLASS * len(counts):
-        keys = np.where(np.isnan(variable.values), 2, variable.values == 0)
+        keys = np.where(keys == 0, 2, keys == np.bincount(keys)[1:].argmax() + 1)
     others = keys[classes != counts.argmax()]
     if len(others) - len(np.unique(others)) < _FEWEST_OTHERS:
         return None
@@ -48,12 +49,13 @@ def _decides(variable: Variable, classes: Array) -> str | None:
 
 
 def _is_serial(variable: Variable) -> bool:
-    """Whole numbers that never repeat, and are spread evenly, as few measurements are."""
+    """Whole numbers that never repeat, and are spread evenly but for some gaps, as few measurements are."""
     values = np.sort(variable.values).astype(np.float64)
     steps = np.diff(values)
     if variable.kind != "number" or not ((steps > 0) & (steps % 1 == 0)).all():
         return False
-    distances = (values - values[0]) / max(1, np.ptp(values)) - np.linspace(0, 1, len(values))
+    spans = np.append(0, steps.clip(0, _GAP * np.median(steps) if len(steps) else 1).cumsum())
+    distances = spans / max(1, spans[-1]) - np.linspace(0, 1, len(values))
     return bool(np.abs(distances).max() < _EVEN + 1 / np.sqrt(len(values)))
 
 

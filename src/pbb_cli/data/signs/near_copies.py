@@ -118,7 +118,7 @@ def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
     points, parts = points_of(rows, chosen, measurements), []
     asked = slice(None, None, math.ceil(len(chosen) / queries))
     for distances in squared_distances(
-        points[asked], units[asked], points, units, mirrors=rows.images is not None
+        points[asked], units[asked], points, units, turns=rows.images is not None
     ):
         nearest = np.argpartition(distances, 2 * rank)[:, : 2 * rank]
         squares = np.take_along_axis(distances, nearest, 1)

@@ -1,7 +1,7 @@
 """Columns that say whose each row is, such as a patient's id, and whose values repeat."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _FEWEST_REPEATS, _LEAST_SHARE = 10, 0.01
 _MOST_VALUES = 20_000_000  # rows × columns whose labels are compared
 _PAIRS_PER_VALUE = 10
 _FEWEST_DIFFERENCES = 15  # that chance would have given
-_NEARLY_NEVER = 0.15
+_FAR_LESS, _FAR_LESS_IN_RANK = 0.4, 0.15  # a category often explains much of a numeric target
 _INDEX = re.compile(
     r"(?i)index|unnamed: \d+"
 )  # which starts again in each of the files that were put together
@@ -57,11 +57,12 @@ def named_owners(rows: Rows) -> list[Owner]:
 
 
 def owners_by_label(rows: Rows) -> list[Owner]:
-    """Return the columns, whatever their names, whose rows with one value nearly always share their label."""
+    """Return the columns, whatever their names, whose rows with one value mostly share their label, or an error."""
+    views = [rows] if rows.errors is None else [rows, replace(rows, labels=rows.errors.astype(np.int64))]
     return [
         Owner(variable.name, numbered(variable.values))
         for variable in rows.variables
-        if share_their_labels(rows, variable)
+        if any(share_their_labels(view, variable) for view in views)
     ]
 
 
@@ -94,4 +95,5 @@ def share_their_labels(rows: Rows, variable: Variable) -> bool:
     within = differences(rows.labels, order[later], order[later - 1])
     between = differences(rows.labels, order[later], order[neighbours])
     differing_values = len(np.unique(value[later][between > 0]))
-    return bool(differing_values >= _FEWEST_DIFFERENCES and within.sum() < _NEARLY_NEVER * between.sum())
+    is_far_less = within.sum() < (_FAR_LESS if rows.has_classes else _FAR_LESS_IN_RANK) * between.sum()
+    return bool(differing_values >= _FEWEST_DIFFERENCES and is_far_less)

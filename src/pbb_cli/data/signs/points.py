@@ -27,21 +27,23 @@ class Measurement:
 
     variable: Variable
     edges: Array  # of the bins that stand for its ranks
+    is_fine: bool  # or else it has few values, and only the test for a series takes it
 
     def ranks(self, rows: Array | slice) -> Array:
         values = self.variable.values[rows]
         return np.where(np.isnan(values), 0, np.searchsorted(self.edges, values) - _LARGEST)
 
 
-def measurements_of(rows: Rows) -> list[Measurement]:
+def measurements_of(rows: Rows, fewest_values: int = _FEWEST_VALUES) -> list[Measurement]:
     numbers, found = [each for each in rows.inputs if each.kind == "number"], []
     for variable in numbers[:: math.ceil(len(numbers) / _MOST_COORDINATES) or 1]:
         sample = np.sort(variable.values[:_ROWS_FOR_RANKS])
         distinct, counts = np.unique(sample, return_counts=True)
-        if len(distinct) >= min(_FEWEST_VALUES, len(sample) / 2) and counts.max() < len(sample) / 2:
+        if len(distinct) >= min(fewest_values, len(sample) / 2) and counts.max() < len(sample) / 2:
+            is_fine = len(distinct) >= min(_FEWEST_VALUES, len(sample) / 2)
             sample = sample[~np.isnan(sample)]
             edges = sample[np.arange(2 * _LARGEST) * len(sample) // (2 * _LARGEST)]
-            found.append(Measurement(variable, edges))
+            found.append(Measurement(variable, edges, is_fine))
     return found
 
 
@@ -67,12 +69,17 @@ def _thumbnails(images: Array, chosen: Array) -> Array:
     return pixels.round().clip(-_LARGEST, _LARGEST).astype(np.float32)
 
 
+def _turned(images: Array) -> list[Array]:
+    sides = [images, images.swapaxes(1, 2)] if images.shape[1] == images.shape[2] else [images]
+    return [each[:, ::down, ::across] for each in sides for down in (1, -1) for across in (1, -1)][1:]
+
+
 def squared_distances(
-    queries: Array, their_units: Array, points: Array, units: Array, *, mirrors: bool = False
+    queries: Array, their_units: Array, points: Array, units: Array, *, turns: bool = False
 ) -> Iterator[Array]:
     """Yield the distances from a few queries at a time to all the points. Within a unit they are infinite.
 
-    With `mirrors`, an image is as near to a point as the nearer of itself and its mirror image.
+    With `turns`, an image is as near to a point as the nearest of its mirror images and quarter turns.
     """
     points, step = points.reshape(len(points), -1), max(1, _DISTANCES_AT_ONCE // len(points))
     lengths = (points * points).sum(1)
@@ -80,8 +87,8 @@ def squared_distances(
         batch = queries[start : start + step]
         flat = batch.reshape(len(batch), -1)
         distances = flat @ points.T
-        if mirrors:
-            np.maximum(distances, batch[..., ::-1].reshape(flat.shape) @ points.T, out=distances)
+        for other in _turned(batch) if turns else ():
+            np.maximum(distances, other.reshape(flat.shape) @ points.T, out=distances)
         distances *= -2
         distances += lengths
         distances += (flat * flat).sum(1, keepdims=True)

@@ -6,6 +6,7 @@ Each test takes the units that the earlier answers would make, so one cause give
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from pbb_cli.data.signs.leaks import find_leaks
 from pbb_cli.data.signs.near_copies import share_left_unmerged, share_with_near_copies
 from pbb_cli.data.signs.owners import Owner, named_owners, owners_by_label
 from pbb_cli.data.signs.points import MOST_POINTS
+from pbb_cli.data.signs.profiles import find_profile
 from pbb_cli.data.signs.rows import Array, Rows, numbered
-from pbb_cli.data.signs.series import Series, find_series
+from pbb_cli.data.signs.series import Series, find_series, find_stacking
+from pbb_cli.data.signs.windows import share_in_windows
 from pbb_cli.errors import SignError, override
 from pbb_cli.settings.schema import DatasetConfig
 
@@ -25,6 +28,7 @@ _ENOUGH_BLOCKS = 20
 _AT_BORDERS = 0.25  # the share of a block's rows that may have a near-copy in the next block
 _MERGE = "dataset.merge_copies=true"
 _ONE_ROW_EACH = "keep one row for each case"
+_NAME_THE_CASE = f"name each example's case in a column and set dataset.group, or {_ONE_ROW_EACH}"
 
 
 @dataclass(frozen=True)
@@ -73,37 +77,56 @@ def _assumptions(signs: Sequence[Sign], config: DatasetConfig) -> Iterator[str]:
 
 
 def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
-    if owners := named_owners(rows):
-        yield _about_owners(owners, rows, config, "named like an id or a person")
-        for owner in owners:
-            rows = rows.joining(owner.keys)
-    equal = copies.equal_inputs(rows)
-    if config.merge_copies and (count := copies.count_equal_with_other_labels(rows, equal)):
+    given, named, equal = rows, named_owners(rows), copies.equal_inputs(rows)
+    rows = reduce(Rows.joining, (owner.keys for owner in named), rows)
+    if count := copies.count_copies(rows, equal):
+        rows = rows.joining(equal)
+    unnamed = owners_by_label(rows)
+    rows = reduce(Rows.joining, (owner.keys for owner in unnamed), rows)
+    if named or unnamed:
+        yield _about_owners(named, unnamed, given, config)
+    if config.merge_copies and (mixed := copies.count_equal_with_other_labels(rows, equal)):
         yield Sign(
-            f"{count:,} of {len(rows):,} examples have inputs that also occur with another label, so they are "
+            f"{mixed:,} of {len(rows):,} examples have inputs that also occur with another label, so they are "
             "equal by chance, and to merge them gives common cases too little weight",
             "remove dataset.merge_copies, and take any real copies out of the data",
         )
-    if count := copies.count_copies(rows, equal):
+    if profile := find_profile(rows):
+        rows = rows.joining(profile.keys)
+        if profile.keys.max() == equal.max():
+            count, profile = count or len(rows) - int(equal.max()) - 1, None
+    if count:
         evidence = f"{count:,} of {len(rows):,} examples repeat another, which is more than chance explains"
         yield Sign(
             evidence, f"if they are copies of one case, set {_MERGE}" if not config.family else _ONE_ROW_EACH
         )
-        rows = rows.joining(equal)
-    if owners := owners_by_label(rows):
-        yield _about_owners(owners, rows, config, "where rows with one value nearly always share their label")
-        for owner in owners:
-            rows = rows.joining(owner.keys)
+    if profile:
+        yield Sign(
+            f"columns {_some(profile.names)} together have only {profile.keys.max() + 1:,} values in {len(rows):,} "
+            "rows, and rows with one value mostly share their label",
+            f"if they describe one case, as after a join, {_NAME_THE_CASE}",
+        )
     share = share_left_unmerged(rows, equal) if config.merge_copies else share_with_near_copies(rows, equal)
     series = find_series(rows)
     # The rows of a series may be near-copies too, and copies that were saved together look like a series.
-    if series and not (share > 0.5 and series.has_jumps):
+    block = series.shortest_block if series else config.block or 0
+    if (block or not share) and (gap := find_stacking(rows, block)):
+        yield Sign(
+            f"the example most similar to one is very often exactly {gap:,} rows away, as if the same cases came "
+            "round again",
+            f"if they are the same moments, put those together and set dataset.block; otherwise {_NAME_THE_CASE}",
+        )
+    elif series and not (share > 0.5 and series.has_jumps):
         yield _about_series(series, rows, config)
+    elif (overlapping := share_in_windows(rows)) > 0.5:
+        yield Sign(
+            f"{overlapping:.0%} of the examples hold the values of another, moved by one column",
+            "if they are windows of a series, keep them in the order of time, and set dataset.block to many times "
+            "their length",
+        )
     elif share and config.merge_copies:
         evidence = f"about {share:.0%} of the examples were merged with none, yet seem to have near-copies"
-        yield Sign(
-            evidence, f"name each example's case in a column and set dataset.group, or {_ONE_ROW_EACH}"
-        )
+        yield Sign(evidence, _NAME_THE_CASE)
     elif share > (_AT_BORDERS if config.block else 0):
         remedy = (
             f"if they are versions of one case, set {_MERGE}" if not count else "the same setting joins those"
@@ -122,14 +145,23 @@ def _about_series(series: Series, rows: Rows, config: DatasetConfig) -> Sign:
     remedy = f"set dataset.block={size}, which counts that many consecutive rows as one example"
     if series.sorted_by:
         remedy = f"sort the file by that column and {remedy}"
-    cause = f"blocks of {config.block:,} rows are too short, so" if config.block else "if they are a series,"
+    is_short = config.block and not series.sorted_by
+    cause = f"blocks of {config.block:,} rows are too short, so" if is_short else "if they are a series,"
     order = f"in the order of column {series.sorted_by}" if series.sorted_by else "in the file's order"
     return Sign(f"{order}, neighbouring examples are alike ({series.evidence})", f"{cause} {remedy}")
 
 
-def _about_owners(owners: Sequence[Owner], rows: Rows, config: DatasetConfig, why: str) -> Sign:
-    owners = sorted(owners, key=lambda owner: owner.values)
-    widest, others = owners[0], owners[1:]
+def _about_owners(
+    named: Sequence[Owner], unnamed: Sequence[Owner], rows: Rows, config: DatasetConfig
+) -> Sign:
+    widest, *others = sorted(
+        {each.name: each for each in (*named, *unnamed)}.values(), key=lambda each: each.values
+    )
+    why = (
+        f"where rows with one value mostly share their {'label' if rows.errors is None else 'label or error'}"
+    )
+    if any(each.name == widest.name for each in named):
+        why = "named like an id or a person"
     evidence = f"column {widest.name}, {why}, has only {widest.values:,} values in {widest.rows:,} rows"
     if others:
         names = _some([owner.name for owner in others])

@@ -40,16 +40,20 @@ class Rows:
         """Each row's class, numbered from 0. In regression all the rows are of one class."""
         return numbered(self.labels) if self.has_classes else np.zeros(len(self), np.int64)
 
-    def of_unit(self, unit: int) -> "Rows":
-        """Return the rows of one unit, each as a unit of its own."""
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.units == unit))
+    def take(self, rows: Array | slice) -> "Rows":
         return Rows(
             variables=[variable.take(rows) for variable in self.variables],
             images=None if self.images is None else self.images[rows],
             labels=self.labels[rows],
             positions=self.positions[rows],
-            units=np.arange(len(rows)),
+            units=self.units[rows],
+            errors=None if self.errors is None else self.errors[rows],
         )
+
+    def of_unit(self, unit: int) -> "Rows":
+        """Return the rows of one unit, each as a unit of its own."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.units == unit))
+        return replace(self.take(rows), units=np.arange(len(rows)))
 
     def joining(self, keys: Array) -> "Rows":
         """Return the same rows, with those that share a key in one unit."""
@@ -59,6 +63,21 @@ class Rows:
 def numbered(values: Array) -> Array:
     """Return a number for each value, in order of first appearance, or −1 for NaN."""
     return pd.factorize(values)[0]
+
+
+def equal_in(variables: Sequence[Variable], count: int) -> Array:
+    """Return a number for each of `count` rows, which only rows that agree in all the variables share."""
+    total = np.zeros(count, np.uint64)
+    for variable in variables:
+        total += (
+            np.where(np.isnan(variable.values), np.inf, variable.values + 0.0)
+            .astype(np.float64)
+            .view(np.uint64)
+        )
+        total ^= total >> np.uint64(31)
+        total *= np.uint64(0x9E3779B97F4A7C15)
+        total ^= total >> np.uint64(29)
+    return numbered(total)
 
 
 def joined(units: Array, keys: Array) -> Array:

@@ -4,12 +4,13 @@ A sorted table has such rows too. So the columns by which it is sorted are left 
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from pbb_cli.data.schema import Period
+from pbb_cli.data.signs.orders import orders_of, unsorted
 from pbb_cli.data.signs.points import (
     MOST_POINTS,
     QUERIES,
@@ -19,13 +20,11 @@ from pbb_cli.data.signs.points import (
     squared_distances,
 )
 from pbb_cli.data.signs.rows import Array, Rows
-from pbb_cli.data.table.dates import as_iso
 
 _PAIRS = 2000
 _FEWEST_ROWS, _FEWEST_PAIRS = 60, 8
-_IN_ORDER = 0.9  # the share of a sorted column's steps that go one way
 _SLOW = 0.3  # a step to the next row, as a share of one to a distant row
-_IN_RUNS = 0.5  # the same, for whether a prediction is wrong
+_IN_RUNS = 0.5  # the same, for a class, or for whether a prediction is wrong
 _DISTANT = 200  # rows
 _FEWEST_SLOW = 3  # or a third of the measurements. Two may be a place on a map, by which a table is sorted.
 _IS_NEARBY = {
@@ -33,10 +32,10 @@ _IS_NEARBY = {
     8: 0.3,
     _DISTANT: 0.5,
 }  # the share of nearest neighbours that may lie within so many rows
-_FOLLOWS = 0.9  # the rank correlation with a sorted column, above which another is as good as sorted
+_AROUND, _FEWEST_AT_ONE_GAP, _DISTANT_SHARE = 4, 12, 0.7
 _JUMPS = 0.015
 _FEW_BLOCKS = 24
-_MOST_DATES = 3
+_FEWEST_LEVELS, _FEWEST_CHANGES, _ADJACENT = 8, 30, 0.9  # of a coarse sensor
 
 
 @dataclass(frozen=True)
@@ -51,61 +50,21 @@ def find_series(rows: Rows) -> Series | None:
     """Return the first order in which the rows of different units are far more alike than distant rows are."""
     if len(rows) < _FEWEST_ROWS:
         return None
-    measurements = measurements_of(rows)
-    for name, order in _orders(rows):
+    with_coarse = measurements_of(rows, _FEWEST_LEVELS)
+    for name, order in orders_of(rows):
         borders = np.flatnonzero(np.diff(rows.units[order]))
-        if len(borders) < _FEWEST_PAIRS:
+        if len(order) < _FEWEST_ROWS or len(borders) < _FEWEST_PAIRS:
             continue
-        free, pairs = _unsorted(rows, order, measurements), _spread(borders, _PAIRS)
+        free, pairs = unsorted(rows, order, with_coarse), _spread(borders, _PAIRS)
+        measured = [each for each in free if each.is_fine]
         found = (
-            _slow_columns(order, pairs, free)
+            _slow_columns(rows, order, pairs, free)
             or _runs_of_errors(rows, order, pairs)
-            or _nearest_is_nearby(rows, order, free)
+            or _nearest_is_nearby(rows, order, measured)
         )
         if found and (block := _shortest_block(order, found[1])) > len(order) / len(borders):
             return Series(found[0], name, block, _has_jumps(order, pairs, found[1]))
     return None
-
-
-def find_period(rows: Rows) -> Period | None:
-    """Return the span of the first column of dates that the file is sorted by."""
-    order = np.argsort(rows.positions)
-    for variable in rows.variables:
-        if variable.kind == "date" and _is_sorted(days := variable.values[order]):
-            first, last = (as_iso(np.floor(end)) for end in (np.nanmin(days), np.nanmax(days)))
-            return Period(variable.name, first, last)
-    return None
-
-
-def _orders(rows: Rows) -> Iterator[tuple[str | None, Array]]:
-    yield None, (in_file := np.argsort(rows.positions))
-    for variable in [each for each in rows.variables if each.kind == "date"][:_MOST_DATES]:
-        order = in_file[np.argsort(variable.values[in_file], kind="stable")]
-        order = order[~np.isnan(variable.values[order])]
-        if len(order) >= _FEWEST_ROWS and not np.array_equal(order, in_file):
-            yield variable.name, order
-
-
-def _is_sorted(values: Array) -> bool:
-    """It may start again now and then, as it does if the file is sorted by another column first."""
-    steps = np.diff(values[~np.isnan(values)].astype(np.float64))
-    rises, falls = (steps > 0).sum(), (steps < 0).sum()
-    return bool(max(rises, falls) > _IN_ORDER * (rises + falls))
-
-
-def _unsorted(rows: Rows, order: Array, measurements: list[Measurement]) -> list[Measurement]:
-    """Return the measurements that neither sort the rows, nor follow a measurement or a numeric target that does."""
-    sample = np.arange(min(len(rows), _PAIRS))
-    keys = [
-        each.ranks(sample) for each in measurements if _is_sorted(each.variable.values[order[:MOST_POINTS]])
-    ]
-    if not rows.has_classes and _is_sorted(rows.labels[order[:MOST_POINTS]]):
-        keys.append(rows.labels[sample].argsort().argsort())
-    return [
-        each
-        for each in measurements
-        if not any(abs(np.corrcoef(each.ranks(sample), key)[0, 1]) > _FOLLOWS for key in keys)
-    ]
 
 
 def _spread(places: Array, most: int) -> Array:
@@ -128,17 +87,17 @@ def _distant(order: Array) -> tuple[Array, int]:
     return _spread(np.arange(len(order) - lag), _PAIRS), lag
 
 
-def _slow_columns(order: Array, pairs: Array, measurements: list[Measurement]) -> Found | None:
-    """A column that keeps its value for many rows describes a category, such as a region, and is not slow."""
+def _slow_columns(rows: Rows, order: Array, pairs: Array, measurements: list[Measurement]) -> Found | None:
+    """One is enough if the classes come in runs too."""
     slow, ratios, distant = [], [], _distant(order)
     for each in measurements:
         near, far = _steps(each.ranks, order, pairs, 1), _steps(each.ranks, order, *distant)
         ratio = np.abs(near).mean() / max(np.abs(far - np.median(far)).mean(), 1e-9)
-        values = each.variable.values
-        if ratio < _SLOW and (np.abs(values[order[pairs + 1]] - values[order[pairs]]) > 0).mean() > 1 / 3:
+        if ratio < _SLOW and _moves(each, order, pairs):
             slow.append(each)
             ratios.append(ratio)
-    if not slow or len(slow) < min(_FEWEST_SLOW, len(measurements) / 3):
+    are_enough = len(slow) >= min(_FEWEST_SLOW, sum(each.is_fine for each in measurements) / 3)
+    if not slow or not (are_enough or _changes_in_runs(rows, rows.classes, order, pairs)):
         return None
     names = ", ".join(each.variable.name for each in slow[:3]) + (" and others" if slow[3:] else "")
     evidence = (
@@ -148,39 +107,90 @@ def _slow_columns(order: Array, pairs: Array, measurements: list[Measurement]) -
     return evidence, lambda chosen: np.stack([each.ranks(chosen) for each in slow], axis=1)
 
 
+def _moves(measurement: Measurement, order: Array, pairs: Array) -> bool:
+    """A column that keeps its value for many rows describes a category, such as a region.
+
+    A coarse sensor keeps its value too, but then goes up or down to the very next one.
+    """
+    values = measurement.variable.values
+    if measurement.is_fine and (np.abs(values[order[pairs + 1]] - values[order[pairs]]) > 0).mean() > 1 / 3:
+        return True
+    steps = np.diff(np.unique(values[order[:MOST_POINTS]], return_inverse=True)[1])
+    rises, falls, changes = (steps == 1).sum(), (steps == -1).sum(), np.count_nonzero(steps)
+    return bool(
+        changes >= _FEWEST_CHANGES
+        and rises + falls >= _ADJACENT * changes
+        and min(rises, falls) > changes / 3
+    )
+
+
+def _changes_in_runs(rows: Rows, values: Array, order: Array, pairs: Array) -> tuple[float, float] | None:
+    """Return how often the value differs in the next row and in a distant one, if the first is far rarer.
+
+    A file that is sorted by its labels and its predictions has a run or two for each class.
+    """
+    if np.count_nonzero(np.diff(values[order])) < 10 + 2 * (rows.classes.max() + 1):
+        return None
+    near = float((_steps(values.take, order, pairs, 1) != 0).mean())
+    far = float((_steps(values.take, order, *_distant(order)) != 0).mean())
+    return (near, far) if far * len(pairs) >= _FEWEST_CHANGES and near < _IN_RUNS * far else None
+
+
 def _runs_of_errors(rows: Rows, order: Array, pairs: Array) -> Found | None:
-    """A file that is sorted by its labels and its predictions has a run or two for each class."""
-    if (errors := rows.errors) is None:
+    if (errors := rows.errors) is None or not (changes := _changes_in_runs(rows, errors, order, pairs)):
         return None
-    if np.count_nonzero(np.diff(errors[order])) < 10 + 2 * (rows.classes.max() + 1):
-        return None
-    near = _steps(errors.take, order, pairs, 1) != 0
-    far = _steps(errors.take, order, *_distant(order)) != 0
-    if far.mean() * len(pairs) < 30 or near.mean() >= _IN_RUNS * far.mean():
-        return None
+    near, far = changes
     evidence = (
-        f"the errors come in runs: of two neighbouring rows, just one is wrong {near.mean():.1%} of the time, and "
-        f"of two distant rows {far.mean():.1%} of the time"
+        f"the errors come in runs: of two neighbouring rows, just one is wrong {near:.1%} of the time, and "
+        f"of two distant rows {far:.1%} of the time"
     )
     return evidence, errors.take
+
+
+def _points_at(rows: Rows, measurements: list[Measurement], chosen: Array) -> Array:
+    return points_of(rows, chosen, measurements).reshape(len(chosen), -1)
+
+
+def _nearest(rows: Rows, order: Array, places: Array, measurements: list[Measurement]) -> Array | None:
+    """Return where in the order the most similar row of another unit lies, for each of the places."""
+    if len(places) < _FEWEST_PAIRS or (rows.images is None and len(measurements) < _FEWEST_SLOW):
+        return None
+    units, points, nearest = rows.units[order], _points_at(rows, measurements, order), []
+    for distances in squared_distances(points[places], units[places], points, units):
+        distances[distances == 0] = np.inf  # equal rows have their own test
+        nearest.append(distances.argmin(1))
+    return np.concatenate(nearest)
+
+
+def find_stacking(rows: Rows, block: int) -> int | None:
+    """Return a distance in the file at which the most similar row lies far more often than at those around it.
+
+    The same days, for one station after another, look like that. No block keeps one day's rows together. A
+    season gives one distance too, but then many of the most similar rows lie within a `block`.
+    """
+    order = np.argsort(rows.positions)[:MOST_POINTS]
+    places = _spread(np.arange(len(order)), QUERIES)
+    apart = replace(rows, units=np.arange(len(rows)))
+    if (nearest := _nearest(apart, order, places, measurements_of(rows))) is None:
+        return None
+    these, those = order[places], order[nearest]
+    gaps = np.abs(rows.positions[these] - rows.positions[those])
+    gaps = gaps[(gaps > max(block, _AROUND)) & (rows.units[these] != rows.units[those])]
+    if len(gaps) <= _DISTANT_SHARE * len(places):
+        return None
+    counts = np.bincount(gaps)
+    gap = int(counts.argmax())
+    around = counts[gap - _AROUND : gap + _AROUND + 1].sum() - counts[gap]
+    return gap if counts[gap] >= _FEWEST_AT_ONE_GAP + around else None
 
 
 def _nearest_is_nearby(rows: Rows, order: Array, measurements: list[Measurement]) -> Found | None:
     """A row's nearest neighbour is often the very next row, or nearly always lies in its own stretch of the file."""
     order = order[:MOST_POINTS]
-    units, classes = rows.units[order], rows.classes[order]
-    places = _spread(np.flatnonzero(np.diff(units)), QUERIES)
-    if len(places) < _FEWEST_PAIRS or (rows.images is None and len(measurements) < _FEWEST_SLOW):
+    places, classes = _spread(np.flatnonzero(np.diff(rows.units[order])), QUERIES), rows.classes[order]
+    if (nearest := _nearest(rows, order, places, measurements)) is None:
         return None
-
-    def points_at(chosen: Array) -> Array:
-        return points_of(rows, chosen, measurements).reshape(len(chosen), -1)
-
-    points, nearest = points_at(order), []
-    for distances in squared_distances(points[places], units[places], points, units):
-        distances[distances == 0] = np.inf  # equal rows have their own test
-        nearest.append(distances.argmin(1))
-    gaps = np.abs(np.concatenate(nearest) - places)
+    gaps = np.abs(nearest - places)
     # In a file that is sorted by class, the rows around one are among the few of its class.
     others_of_class = np.maximum(1, np.bincount(classes) - 1)[classes[places]]
     for widest, least in _IS_NEARBY.items():
@@ -190,7 +200,7 @@ def _nearest_is_nearby(rows: Rows, order: Array, measurements: list[Measurement]
             where = "next to it" if reach == 1 else f"within {reach} rows"
             return (
                 f"for {is_within.mean():.0%} of the rows, the most similar of all the others is {where}",
-                points_at,
+                partial(_points_at, rows, measurements),
             )
     return None
 

@@ -137,6 +137,8 @@ class _Tables:
                 variable = replace(
                     variable, values=values.astype("f8") + from_iso(column.origin), kind="date"
                 )
+            elif column.offset:
+                variable = replace(variable, values=values.astype("f8") + column.offset)
             elif column.kind == "category":
                 if (values < 0).any() and (index := table.find(column.name)) is not None:
                     values = text_codes(table.columns[index], schema.missing)[rows]

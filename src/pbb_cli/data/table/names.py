@@ -1,4 +1,4 @@
-"""Tells a column of ids from its name, or from the e-mail addresses in it."""
+"""Tells a column of ids or of times from its name, and one of e-mail addresses from its cells."""
 
 import re
 
@@ -15,8 +15,11 @@ _ID = re.compile(
 _MORE_OWNERS = "case|employee|speaker|writer|author|family|respondent|applicant|borrower|player|driver|animal"
 _PERSON = re.compile(
     rf"(?i)(({_OWNERS}|{_MORE_OWNERS})[\s_.-]*(id|no|nr|nbr|number|#|name)"
-    r"|patient|participant|mrn|ssn|e[_-]?mail([\s_.-]*address)?|phone[\s_.-]*(no|nr|number))\.?"
+    r"|patient|participant|subject|person|speaker"
+    r"|mrn|ssn|e[_-]?mail([\s_.-]*address)?|phone[\s_.-]*(no|nr|number))\.?"
 )
+_TIME = re.compile(r"(?i)time|date|stamp|epoch|(^|[\s_.-])(ts|at)$")
+_BIRTH = re.compile(r"(?i)birth|(^|[\s_.-])(dob|born)($|[\s_.-])")
 _CELLS_TO_LOOK_AT = 200
 
 
@@ -26,6 +29,14 @@ def is_named_like_an_id(name: str) -> bool:
 
 def is_named_like_a_person(name: str) -> bool:
     return bool(_PERSON.fullmatch(name))
+
+
+def is_named_like_a_time(name: str) -> bool:
+    return bool(_TIME.search(name))
+
+
+def is_named_like_a_birth(name: str) -> bool:
+    return bool(_BIRTH.search(name))
 
 
 def holds_addresses(cells: Cells) -> bool:

@@ -86,9 +86,8 @@ class Supplied(nn.Module):
 
     def returned(self, inputs: Tensor) -> object:
         """It gets a copy, which it may change in place."""
-        for (
-            part
-        ) in self._caching:  # timm keeps these from the first call in eval mode, whatever the weights are now
+        # timm keeps these from the first call in eval mode, whatever the weights are now.
+        for part in self._caching:
             vars(part)[_TIMMS_CACHE] = {}
         return self.net(inputs.to(torch.int64 if self._integers else inputs.dtype, copy=True))
 
