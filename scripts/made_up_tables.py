@@ -49,10 +49,8 @@ KINDS = (
 def honest_table(seed: int) -> tuple[pd.DataFrame, bool]:
     """Returns the table, whose target is y, and whether that is a number."""
     generator = np.random.default_rng(seed)
-    count, width = (
-        int(np.exp(generator.uniform(np.log(60), np.log(5000)))),
-        generator.choice([1, 2, 3, 5, 8, 20]),
-    )
+    count = int(np.exp(generator.uniform(np.log(60), np.log(5000))))
+    width = generator.choice([1, 2, 3, 5, 8, 20])
     latent = generator.normal(size=count) + generator.choice([0, 5]) * generator.integers(3, size=count)
     latent = (latent - latent.mean()) / latent.std()
     kinds = generator.choice(generator.choice(KINDS, generator.integers(1, 5)), width)
@@ -61,10 +59,8 @@ def honest_table(seed: int) -> tuple[pd.DataFrame, bool]:
         table = table.iloc[np.where(generator.random(count) < 0.4, 0, np.arange(count))].reset_index(
             drop=True
         )
-    target, is_number = (
-        latent + generator.choice([0.15, 0.5, 2]) * generator.normal(size=count),
-        seed % 4 == 0,
-    )
+    target = latent + generator.choice([0.15, 0.5, 2]) * generator.normal(size=count)
+    is_number = seed % 4 == 0
     shares = generator.dirichlet(np.full(generator.choice([2, 2, 3, 10]), 3.0)).cumsum()[:-1]
     table["y"] = target.round(2) if is_number else np.searchsorted(np.quantile(target, shares), target)
     if generator.random() < 0.3:

@@ -79,11 +79,8 @@ def load_split(
         _read_as_format1_did(read, config.dataset, folder) if folder and is_format1 else read(config.dataset)
     )
     # A run that has begun has a hash of its cells, which shows whether they were read as before.
-    if (
-        asks
-        and split.caveats.doubts
-        and not (folder and (folder.weights.exists() or folder.checkpoints.exists()))
-    ):
+    has_begun = folder and (folder.weights.exists() or folder.checkpoints.exists())
+    if asks and split.caveats.doubts and not has_begun:
         raise SignError(f"Cannot use {config.dataset.path}: {' '.join(split.caveats.doubts)}")
     if asks and config.method.HAS_BOUND:
         split = _with_answers(split, config)

@@ -26,10 +26,8 @@ def refuse_overlap(config: Config, split: Split) -> NDArray[np.uint64] | None:
     )
     if parent is None:
         return None
-    seen, coincidences = (
-        read_fingerprints(parent, parent.read_result().fingerprints_sha256),
-        config.prior.coincidences,
-    )
+    seen = read_fingerprints(parent, parent.read_result().fingerprints_sha256)
+    coincidences = config.prior.coincidences
     bound_rows = slice(len(split.prior_set), None)
     if split.owners is not None and not coincidences and np.isin(split.owners[bound_rows], seen).any():
         raise SignError(

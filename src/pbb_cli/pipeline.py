@@ -132,12 +132,15 @@ def run_method(
     with yielding_when_crowded():
         if not folder.weights.exists():
             _train(context, split, folder)
-        elif (done := context.monitor.checkpoints.load(_TRAINED)) and done.values[
-            "sha256"
-        ] != folder.weights_sha256():
+        elif _has_other_weights(context, folder):
             raise InputError(f"{folder.weights} is not the file that the run wrote. Delete it, and resume.")
         seconds = _training_seconds(folder.read_history(), time.perf_counter() - started)
         return _examine(context, split, folder, seconds, recheck)
+
+
+def _has_other_weights(context: RunContext, folder: RunFolder) -> bool:
+    trained = context.monitor.checkpoints.load(_TRAINED)
+    return trained is not None and trained.values["sha256"] != folder.weights_sha256()
 
 
 def _examine(

@@ -74,20 +74,26 @@ def outputs_of(model: Any, x: Any, labels: Any, rule: Rule) -> Outputs:
 
 def copied_cases(x: Any, labels: pd.Series) -> NDArray[Any] | None:
     """Return a number for each distinct row of `x`, if its rows are copies, which predicted classes cannot show."""
-    if not isinstance(x, np.ndarray | pd.DataFrame | torch.Tensor) or len(x) != len(labels):
+    if not isinstance(x, np.ndarray | pd.DataFrame | torch.Tensor) or not 0 < len(x) == len(labels):
         return None
     order = shuffled_rows(len(x), 0, "all rows")
     values = as_array(x)[order]
-    columns = [] if values.ndim > 2 else values.reshape(len(values), -1).T
+    is_table = values.ndim <= 2 or values.dtype.kind not in "buif"
     rows = Rows(
-        variables=[Variable("", pd.factorize(each, sort=each.dtype != object)[0] + 0.0) for each in columns],
-        images=values if values.ndim > 2 else None,
+        variables=list(map(_as_variable, values.reshape(len(values), -1).T)) if is_table else [],
+        images=None if is_table else values,
         labels=numbered(labels.to_numpy()[order]) + 1,
         positions=order,
         units=np.arange(len(order)),
     )
     equal = equal_inputs(rows)
     return equal[np.argsort(order)] if count_copies(rows, equal) else None
+
+
+def _as_variable(column: NDArray[Any]) -> Variable:
+    if column.dtype.kind in "buif":
+        return Variable("", column.astype(np.float64))
+    return Variable("", numbered(pd.Series(column).map(str).to_numpy()).astype(np.float64), "text")
 
 
 def from_scores(scores: Any, labels: Any, rule: Rule) -> Outputs:

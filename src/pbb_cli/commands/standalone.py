@@ -284,10 +284,8 @@ def main(folder: Path, files: list[str]) -> None:
     manifest = json.loads((folder / "export.json").read_bytes())
     form, layers = manifest["form"], manifest["layers"]
     for file in files:
-        outputs, names = (
-            logits_of(from_file(Path(file), form, folder), folder, layers),
-            [*map(as_text, form["classes"]), ""],
-        )
+        outputs = logits_of(from_file(Path(file), form, folder), folder, layers)
+        names = [*map(as_text, form["classes"]), ""]
         answers = (
             outputs[:, 0].tolist() if form.get("target") else [names[each] for each in outputs.argmax(1)]
         )

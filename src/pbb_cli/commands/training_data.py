@@ -40,9 +40,7 @@ def reread(run: StoredRun, device: torch.device, progress: Progress) -> Training
             return TrainingData(config, split, list(_changes(run, split)), [])
     except InputError:  # if the training file is at fault, it is again below
         pass
-    if (
-        not run.folder.fingerprints.exists()
-    ):  # an export holds none, since they would give examples away (V14)
+    if not run.folder.fingerprints.exists():  # an export holds none (V14)
         raise InputError(
             "This run has one hash for its training and its test file together. Set dataset.test_path too."
         )

@@ -364,15 +364,10 @@ def _to_config(values: dict[str, Any], arguments: Sequence[str]) -> Config:
         if isinstance(target, str) and target.rpartition(":")[0].endswith(".py"):
             section["target"] = overrides.absolute(target)
     inherit_settings(values, arguments)
-    named = {
-        f"objective{key}={name}"
-        for key in ("", ".name")
-        for name in components.names("objective")
-        if name != "custom"
-    }
-    if any(
-        argument.lstrip("+") in named for argument in arguments
-    ):  # otherwise a target selects objective=custom
+    built_in = set(components.names("objective")) - {"custom"}
+    named = {f"objective{key}={name}" for key in ("", ".name") for name in built_in}
+    # A target selects objective=custom, unless another one is named.
+    if any(argument.lstrip("+") in named for argument in arguments):
         values["objective"]["target"] = None
     return validate(values)
 

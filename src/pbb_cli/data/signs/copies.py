@@ -16,10 +16,8 @@ from pbb_cli.data.signs.rows import Array, Rows, equal_in, numbered, units_per_k
 from pbb_cli.data.variables import Variable
 
 _FEWEST_REPEATED, _LEAST_SHARE = 10, 0.01  # of a class's distinct rows
-_FEWEST_OVERSAMPLED, _OVERSAMPLED_SHARE = (
-    3,
-    0.2,
-)  # fewer rows are enough, if their copies fill this much of a class
+# Fewer rows are enough, if their copies fill this much of a class.
+_FEWEST_OVERSAMPLED, _OVERSAMPLED_SHARE = 3, 0.2
 _FEWEST_FOR_A_FACTOR = 20
 _DEVIATIONS = 3.0
 _MOST_WITH_OTHER_LABELS = 0.1

@@ -107,10 +107,8 @@ def _is_far_less(count: float, usual: float) -> bool:
 
 def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
     """Of at most so many rows, among those of other units. Equal rows have their own test, and count once."""
-    measurements, chosen = (
-        measurements_of(rows),
-        np.sort(np.unique(equal, return_index=True)[1])[:MOST_POINTS],
-    )
+    measurements = measurements_of(rows)
+    chosen = np.sort(np.unique(equal, return_index=True)[1])[:MOST_POINTS]
     units = rows.units[chosen]
     rank = min(_ORDINARY_RANK, (len(chosen) - np.bincount(units).max()) // 4)
     if rank < _LOWEST_RANK or (rows.images is None and len(measurements) < _FEWEST_MEASUREMENTS):
@@ -125,9 +123,8 @@ def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
         order = np.lexsort((nearest, squares))
         parts.append([np.take_along_axis(each, order, 1) for each in (nearest, squares)])
     nearest, squares = (np.concatenate(part) for part in zip(*parts, strict=True))
-    squares = (
-        squares.astype(np.float64) + points[0].size / 6
-    )  # which rounding the coordinates may have taken off
+    # Rounding the coordinates may have taken this much off.
+    squares = squares.astype(np.float64) + points[0].size / 6
     ordinary = squares[:, rank - 1 : rank]
     dimension = 2 * math.log(2) / max(1e-9, float(np.median(np.log(squares[:, -1:] / ordinary))))
     near = min(_NEAR_ROW if rows.images is None else _NEAR_IMAGE, (_CHANCE / rank) ** (1 / dimension))

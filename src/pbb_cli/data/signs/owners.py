@@ -12,13 +12,12 @@ from pbb_cli.data.variables import Variable
 _FEWEST_PEOPLE = 5
 _MANY_VALUES = 20  # an id of something else with no more, such as a region's, is a category
 _FEWEST_REPEATS, _LEAST_SHARE = 10, 0.01
-_MOST_VALUES = 20_000_000  # rows × columns whose labels are compared
+_MOST_ROWS, _MOST_VALUES = 200_000, 5_000_000  # rows, and rows × columns, whose labels are compared
 _PAIRS_PER_VALUE = 10
 _FEWEST_DIFFERENCES = 15  # that chance would have given
 _FAR_LESS, _FAR_LESS_IN_RANK = 0.4, 0.15  # a category often explains much of a numeric target
-_INDEX = re.compile(
-    r"(?i)index|unnamed: \d+"
-)  # which starts again in each of the files that were put together
+# An index starts again in each of the files that were put together.
+_INDEX = re.compile(r"(?i)index|unnamed: \d+")
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def share_their_labels(rows: Rows, variable: Variable) -> bool:
     A measurement that decides the label does so for its neighbouring values too. Text has no neighbours, so it is
     put in a random order.
     """
-    values = variable.values[: max(2000, _MOST_VALUES // len(rows.variables))]
+    values = variable.values[: np.clip(_MOST_VALUES // len(rows.variables), 2000, _MOST_ROWS)]
     keys = numbered(values)
     counts = np.bincount(keys[keys >= 0])
     if (counts > 1).sum() <= _MANY_VALUES or counts.max() > counts.sum() / 4:  # an id has no usual value

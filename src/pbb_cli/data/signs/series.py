@@ -27,12 +27,10 @@ _SLOW = 0.3  # a step to the next row, as a share of one to a distant row
 _IN_RUNS = 0.5  # the same, for a class, or for whether a prediction is wrong
 _DISTANT = 200  # rows
 _FEWEST_SLOW = 3  # or a third of the measurements. Two may be a place on a map, by which a table is sorted.
-_IS_NEARBY = {
-    1: 0.15,
-    8: 0.3,
-    _DISTANT: 0.5,
-}  # the share of nearest neighbours that may lie within so many rows
-_AROUND, _FEWEST_AT_ONE_GAP, _DISTANT_SHARE = 4, 12, 0.7
+# The share of nearest neighbours that may lie within so many rows.
+_IS_NEARBY = {1: 0.15, 8: 0.3, _DISTANT: 0.5}
+# In a stacked series, this share of the nearest neighbours is distant, and so many more lie at one gap than around it.
+_DISTANT_SHARE, _FEWEST_AT_ONE_GAP, _AROUND = 0.7, 12, 4
 _JUMPS = 0.015
 _FEW_BLOCKS = 24
 _FEWEST_LEVELS, _FEWEST_CHANGES, _ADJACENT = 8, 30, 0.9  # of a coarse sensor

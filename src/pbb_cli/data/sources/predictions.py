@@ -126,13 +126,10 @@ def _as_printed(scores: Cells) -> Cells:
 def _probabilities(read: LabelledTable, config: Settings) -> list[NDArray[np.float64]]:
     if config.probability is None:
         return []
-    columns, name = (
-        read.table.by_name(),
-        read.table.names[read.table.locate(config.probability, "dataset.probability")],
-    )
-    values = targets.read_numbers(columns | {name: _as_printed(columns[name])}, name, config)[
-        read.examples.inputs
-    ]
+    columns = read.table.by_name()
+    name = read.table.names[read.table.locate(config.probability, "dataset.probability")]
+    printed = columns | {name: _as_printed(columns[name])}
+    values = targets.read_numbers(printed, name, config)[read.examples.inputs]
     if ((values < 0) | (values > 1)).any():
         raise InputError(f"column {name} has values outside 0 to 1. Give dataset.probability probabilities.")
     return [values]

@@ -23,10 +23,8 @@ _LARGEST_EXACT = 2.0**53  # a longer id would lose digits as a float
 
 
 def read_variable(name: str, cells: Cells, config: TableSettings) -> Variable:
-    missing, some = (
-        missing_tokens(config),
-        cells.take(np.arange(0, len(cells), 1 + len(cells) // _CELLS_FOR_THE_KIND)),
-    )
+    missing = missing_tokens(config)
+    some = cells.take(np.arange(0, len(cells), 1 + len(cells) // _CELLS_FOR_THE_KIND))
     most = max(1, MOSTLY * convert.is_present(some, missing).sum())
     if (np.abs(convert.numbers(some, missing, ".")) < _LARGEST_EXACT).sum() >= most:
         return Variable(name, convert.numbers(cells, missing, "."), is_input=False)
