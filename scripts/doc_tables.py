@@ -182,7 +182,7 @@ def public_tables() -> str:
                 f"{run.seconds['total']:.0f}",
             )
         )
-    return markdown_table(("Table", "Rows", "Certificate", "Hold-out", "Test error", "Seconds"), rows)
+    return markdown_table(("Table", "Examples", "Certificate", "Hold-out", "Test error", "Seconds"), rows)
 
 
 def learners() -> str:

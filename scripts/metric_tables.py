@@ -38,7 +38,7 @@ def signs() -> str:
 def cost_of_signs() -> str:
     rows = tuple(
         (
-            f"`{row.command}`",
+            row.command,
             f"{row.seconds:.1f}",
             f"{row.checks:.2f}",
             f"{row.checks / (row.seconds - row.checks):.1%}",
