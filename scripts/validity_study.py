@@ -240,7 +240,7 @@ def main() -> None:
         if RECORD.exists()
         else {}
     )
-    logging.disable(logging.WARNING)  # rows that are drawn from a finite population repeat now and then
+    logging.disable(logging.WARNING)
     scenarios = [*assessments(), *others()]
     for scenario in scenarios:
         if not any(part in scenario.name for part in sys.argv[1:] or [""]):

@@ -1,6 +1,5 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +19,7 @@ from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
 from pbb_cli.data.units import all_rows, with_units
 from pbb_cli.errors import InputError, SignError
-from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.monitor import Progress, quietly
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.schema import Config, DatasetConfig
 from pbb_cli.store.checkpoints import checkpoints_of
@@ -131,15 +130,12 @@ def _read_as_format1_did(
     with suppress(InputError):
         if _was_trained_on(split := read(settings), folder):
             return split
-    logging.disable()  # each try would say again what it read
-    try:
+    with quietly():  # each try would say again what it read
         for other in other_readings(settings):
             with suppress(InputError):
                 if _was_trained_on(split := read(other), folder):
                     return split
         return read(settings)
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _was_trained_on(split: Split, folder: RunFolder) -> bool:

@@ -49,10 +49,8 @@ def what_travels(schema: DataSchema) -> str:
         features = schema.table.features
         listed = [f"{column.name} ({len(column.categories):,})" for column in features if column.categories]
         parts.append("the names of the columns")
-        parts += [f"the common values of {', '.join(listed)}"] if listed else []
-        parts += (
-            ["a rounded range for each number and date"]
-            if any(each.kind != "category" for each in features)
-            else []
-        )
+        if listed:
+            parts.append(f"the common values of {', '.join(listed)}")
+        if any(column.kind != "category" for column in features):
+            parts.append("a rounded range for each number and date")
     return f"Of the training data, the export holds {'; '.join(parts)}. It holds no example."

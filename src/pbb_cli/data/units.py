@@ -1,6 +1,5 @@
 """Joins rows into units, as `dataset.block` and `dataset.merge_copies` ask, and lays rows out for the checks of V13."""
 
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from pbb_cli.data.labels import encode
 from pbb_cli.data.signs.copies import merged_units
 from pbb_cli.data.signs.rows import Rows, joined, numbered
 from pbb_cli.data.variables import columns_of
+from pbb_cli.runtime.monitor import quietly
 from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
@@ -42,13 +42,9 @@ def all_rows(dataset: Dataset, config: DatasetConfig) -> Rows:
     inputs = dataset.train.inputs[positions]
     encoded = Encoded(inputs, None)
     if dataset.source:
-        logging.disable(logging.WARNING)  # the run says how it reads them
-        try:
-            encoded = dataset.source.encode(
-                inputs, None, prior=PriorRows(inputs, np.arange(len(inputs)), len(inputs)), like=None
-            )
-        finally:
-            logging.disable(logging.NOTSET)
+        prior = PriorRows(inputs, np.arange(len(inputs)), len(inputs))
+        with quietly():  # the run says how it reads them
+            encoded = dataset.source.encode(inputs, None, prior=prior, like=None)
     return rows_of(dataset, encoded, positions, config)
 
 

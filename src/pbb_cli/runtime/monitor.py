@@ -70,3 +70,15 @@ class Monitor:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     # It hears of each epoch as it ends, and again of each that is restored from a checkpoint.
     on_epoch: Callable[[Epoch], None] = field(default=lambda epoch: None)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Logs only errors, for work that is one try of many, or that the run will describe anyway."""
+    logger = logging.getLogger("pbb_cli")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -11,7 +11,7 @@ from pbb_cli.errors import InputError, RunError, as_pbb_error
 from pbb_cli.loading import load_split
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.runtime import devices
-from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.monitor import Progress, quietly
 from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings.schema import POSTERIOR_SECTIONS, Config
 from pbb_cli.settings.tuning import TuneSettings
@@ -19,7 +19,7 @@ from pbb_cli.settings.validate import flatten, to_plain
 from pbb_cli.store.tuning_folder import Trial, TuningFolder
 from pbb_cli.tuning.sampler import next_point
 from pbb_cli.tuning.terms import DataSize, SetAside, outline_of, require_same_task, terms_of
-from pbb_cli.tuning.trial import Bench, is_poor, quietly, shortened
+from pbb_cli.tuning.trial import Bench, is_poor, shortened
 from pbb_cli.user_code import require_consent
 
 log = logging.getLogger(__name__)

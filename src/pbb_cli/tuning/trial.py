@@ -1,10 +1,8 @@
 """One trial: the ordinary pipeline, on the examples that the search may see."""
 
-import logging
 import math
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -79,15 +77,3 @@ def is_poor(short_score: float, earlier: Sequence[Trial]) -> bool:
     """Whether it is outside the best quarter of the short tries so far, itself included."""
     scores = [trial.short_score for trial in earlier if trial.short_score is not None]
     return sum(score < short_score for score in scores) >= math.ceil((len(scores) + 1) / 4)
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """A search prints a line for each trial, and not one for each epoch."""
-    logger = logging.getLogger("pbb_cli")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

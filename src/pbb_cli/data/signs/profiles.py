@@ -4,7 +4,7 @@ Rows that agree in all but one of those columns agree in that one too. Among ind
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,13 +44,14 @@ def _closed_set(columns: Sequence[Array], units: Array) -> list[int]:
     generator = np.random.default_rng(0)
     hashes = [generator.integers(1 << 63, size=each.max() + 1, dtype=np.uint64)[each] for each in columns]
     total, chosen = np.zeros(len(units), np.uint64), set[int]()
-    for index, more in enumerate(hashes):
-        if columns[index].max() > 1 and len(_pairs(total + more, units)[0]) >= _FEWEST_PAIRS:
-            total += more
+    varying = [index for index, column in enumerate(columns) if column.max() > 1]
+    for index in varying:
+        if len(_pairs(total + hashes[index], units)[0]) >= _FEWEST_PAIRS:
+            total += hashes[index]
             chosen.add(index)
     for _ in range(_ROUNDS):
         before = set(chosen)
-        for index in _last_first(columns):
+        for index in reversed(varying):
             others = total - hashes[index] if index in chosen else total
             if _follows(columns[index], *_pairs(others, units)):
                 total, chosen = others + hashes[index], chosen | {index}
@@ -59,10 +60,6 @@ def _closed_set(columns: Sequence[Array], units: Array) -> list[int]:
         if chosen == before or not chosen:
             break
     return sorted(chosen)
-
-
-def _last_first(columns: Sequence[Array]) -> Iterator[int]:
-    return (index for index in reversed(range(len(columns))) if columns[index].max() > 1)
 
 
 def _pairs(keys: Array, units: Array) -> tuple[Array, Array]:

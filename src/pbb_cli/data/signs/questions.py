@@ -19,6 +19,7 @@ from pbb_cli.data.signs.profiles import find_profile
 from pbb_cli.data.signs.rows import Array, Rows, numbered
 from pbb_cli.data.signs.series import Series, find_series, find_stacking
 from pbb_cli.data.signs.windows import share_in_windows
+from pbb_cli.data.table.table import list_some
 from pbb_cli.errors import SignError, override
 from pbb_cli.settings.schema import DatasetConfig
 
@@ -96,19 +97,27 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
         if profile.keys.max() == equal.max():
             count, profile = count or len(rows) - int(equal.max()) - 1, None
     if count:
-        evidence = f"{count:,} of {len(rows):,} examples repeat another, which is more than chance explains"
-        yield Sign(
-            evidence, f"if they are copies of one case, set {_MERGE}" if not config.family else _ONE_ROW_EACH
-        )
+        remedy = _ONE_ROW_EACH if config.family else f"if they are copies of one case, set {_MERGE}"
+        yield Sign(_repeats(count, rows), remedy)
     if profile:
         yield Sign(
-            f"columns {_some(profile.names)} together have only {profile.keys.max() + 1:,} values in {len(rows):,} "
-            "rows, and rows with one value mostly share their label",
+            f"columns {list_some(profile.names, _MOST_NAMED)} together have only {profile.keys.max() + 1:,} values "
+            f"in {len(rows):,} rows, and rows with one value mostly share their label",
             f"if they describe one case, as after a join, {_NAME_THE_CASE}",
         )
+    yield from _signs_of_likeness(rows, equal, config, has_copies=bool(count))
+
+
+def _repeats(count: int, rows: Rows) -> str:
+    return f"{count:,} of {len(rows):,} examples repeat another, which is more than chance explains"
+
+
+def _signs_of_likeness(
+    rows: Rows, equal: Array, config: DatasetConfig, *, has_copies: bool
+) -> Iterator[Sign]:
+    """Yield at most one, since the rows of a series may be near-copies too."""
     share = share_left_unmerged(rows, equal) if config.merge_copies else share_with_near_copies(rows, equal)
     series = find_series(rows)
-    # The rows of a series may be near-copies too, and copies that were saved together look like a series.
     block = series.shortest_block if series else config.block or 0
     if (block or not share) and (gap := find_stacking(rows, block)):
         yield Sign(
@@ -116,7 +125,7 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
             "round again",
             f"if they are the same moments, put those together and set dataset.block; otherwise {_NAME_THE_CASE}",
         )
-    elif series and not (share > 0.5 and series.has_jumps):
+    elif series and not (share > 0.5 and series.has_jumps):  # as copies that were saved together have
         yield _about_series(series, rows, config)
     elif (overlapping := share_in_windows(rows)) > 0.5:
         yield Sign(
@@ -129,7 +138,9 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
         yield Sign(evidence, _NAME_THE_CASE)
     elif share > (_AT_BORDERS if config.block else 0):
         remedy = (
-            f"if they are versions of one case, set {_MERGE}" if not count else "the same setting joins those"
+            "the same setting joins those"
+            if has_copies
+            else f"if they are versions of one case, set {_MERGE}"
         )
         yield Sign(
             f"about {share:.0%} of the examples have a near-copy, under half as far from them as their other "
@@ -154,17 +165,17 @@ def _about_series(series: Series, rows: Rows, config: DatasetConfig) -> Sign:
 def _about_owners(
     named: Sequence[Owner], unnamed: Sequence[Owner], rows: Rows, config: DatasetConfig
 ) -> Sign:
-    widest, *others = sorted(
-        {each.name: each for each in (*named, *unnamed)}.values(), key=lambda each: each.values
-    )
+    widest, *others = sorted([*named, *unnamed], key=lambda each: each.values)
+    shared = "label" if rows.errors is None else "label or error"
+    is_named = any(each is widest for each in named)
     why = (
-        f"where rows with one value mostly share their {'label' if rows.errors is None else 'label or error'}"
+        "named like an id or a person"
+        if is_named
+        else f"where rows with one value mostly share their {shared}"
     )
-    if any(each.name == widest.name for each in named):
-        why = "named like an id or a person"
     evidence = f"column {widest.name}, {why}, has only {widest.values:,} values in {widest.rows:,} rows"
     if others:
-        names = _some([owner.name for owner in others])
+        names = list_some([owner.name for owner in others], _MOST_NAMED)
         verb = "contains" if all(widest.contains(owner.keys) for owner in others) else "cuts across"
         evidence += f"; the values of {names} repeat too, and {widest.name} {verb} them"
     if "dataset.group" not in config.READS or config.family:
@@ -190,9 +201,7 @@ def _signs_in_tasks(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
     if owners := named_owners(pooled):
         found.append(f"column {owners[0].name} is named like an id or a person, and its values repeat")
     if count := copies.count_copies(pooled, _within(tasks, copies.equal_inputs(rows))):
-        found.append(
-            f"{count:,} of {len(rows):,} examples repeat another, which is more than chance explains"
-        )
+        found.append(_repeats(count, rows))
     for task in np.argsort(-np.bincount(tasks), kind="stable")[:_TASKS_TO_LOOK_INTO]:
         if not found:
             found += [sign.evidence for sign in _signs(rows.of_unit(task), config)]
@@ -204,11 +213,6 @@ def _signs_in_tasks(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
 
 def _within(tasks: Array, keys: Array) -> Array:
     return numbered(tasks * (int(keys.max()) + 1) + keys)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _about_leaks(leaks: dict[str, str], rows: Rows, config: DatasetConfig) -> str:

@@ -83,8 +83,8 @@ def equal_in(variables: Sequence[Variable], count: int) -> Array:
 def joined(units: Array, keys: Array) -> Array:
     """Return the smallest units that keep together the rows of one unit, and those of one key other than −1."""
     rows = np.flatnonzero(keys >= 0)
-    firsts = rows[np.unique(keys[rows], return_index=True)[1]]
-    return linked(units, rows, firsts[np.unique(keys[rows], return_inverse=True)[1]])
+    _, firsts, key_of_row = np.unique(keys[rows], return_index=True, return_inverse=True)
+    return linked(units, rows, rows[firsts][key_of_row])
 
 
 def linked(units: Array, rows: Array, others: Array) -> Array:
