@@ -30,10 +30,6 @@ def names(kind: str) -> list[str]:
     return list(_files(kind))
 
 
-def source_file(kind: str, name: str) -> Path:
-    return _files(kind)[name]
-
-
 def load(kind: str, name: str) -> ModuleType:
     """Imports a component. Only our own modules qualify, so a stored name cannot run foreign code."""
     if name not in _files(kind):

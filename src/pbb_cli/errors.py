@@ -1,10 +1,12 @@
 """Failures that a user can act on. Each message says what is wrong and what to do next."""
 
 import errno
+import itertools
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -12,10 +14,49 @@ from pathlib import Path
 _BARE = re.compile(r"(?!(?:null|true|false|inf|nan)\Z)[a-z_/][\w./-]*", re.ASCII | re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Setting:
+    """A setting that a message names, with the value that it advises, if any."""
+
+    key: str
+    value: object = ...
+
+    def __str__(self) -> str:
+        return self.key if self.value is ... else override(self.key, self.value)
+
+
+class Sentence:
+    """Words that name settings. The settings stay apart, so that each interface can spell them in its own way."""
+
+    def __init__(self, *parts: "str | Setting | Sentence") -> None:
+        nested = (part.parts if isinstance(part, Sentence) else [part] for part in parts)
+        self.parts: list[str | Setting] = list(itertools.chain(*nested))
+
+    @property
+    def keys(self) -> set[str]:
+        return {part.key for part in self.parts if isinstance(part, Setting)}
+
+    def worded(self, spell: Callable[[Setting], str]) -> str:
+        return "".join(part if isinstance(part, str) else spell(part) for part in self.parts)
+
+    def __str__(self) -> str:
+        return self.worded(str)
+
+
 class PbbError(Exception):
-    """A failure that the command line reports without a traceback."""
+    """A failure that the command line reports without a traceback.
+
+    Each remedy is a whole sentence that stands alone, since an interface leaves out those whose settings it lacks.
+    """
 
     exit_status = 1
+
+    def __init__(self, cause: str | Sentence, *remedies: str | Sentence) -> None:
+        super().__init__(cause, *remedies)
+        self.cause, self.remedies = Sentence(cause), tuple(map(Sentence, remedies))
+
+    def __str__(self) -> str:
+        return " ".join(map(str, (self.cause, *self.remedies)))
 
 
 class InputError(PbbError):
@@ -42,7 +83,7 @@ def blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"Cannot use {path}: {error}") from None
+        raise InputError(Sentence(f"Cannot use {path}: ", error.cause), *error.remedies) from None
 
 
 def as_pbb_error(error: BaseException) -> PbbError | None:

@@ -21,7 +21,8 @@ from pbb_cli.data.units import all_rows, with_units
 from pbb_cli.errors import InputError, SignError
 from pbb_cli.runtime.monitor import Progress, quietly
 from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.schema import Config, DatasetConfig
+from pbb_cli.settings.methods import TaskMethodConfig
+from pbb_cli.settings.schema import CertifiedConfig, Config, DatasetConfig, FixedModelConfig
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.lineage import earlier_run
 from pbb_cli.store.result import DataSummary
@@ -66,7 +67,9 @@ def load_split(
             like=inherited,
             device=device,
             data_sha256=data_sha256,
-            fraction_key="method.fraction" if config.method.IS_FIXED else "prior.fraction",
+            fraction_key="method.fraction"
+            if isinstance(config.method, FixedModelConfig)
+            else "prior.fraction",
         )
         # The tasks of a family hide what their examples were.
         return (
@@ -81,11 +84,11 @@ def load_split(
     has_begun = folder and (folder.weights.exists() or folder.checkpoints.exists())
     if asks and split.caveats.doubts and not has_begun:
         raise SignError(f"Cannot use {config.dataset.path}: {' '.join(split.caveats.doubts)}")
-    if asks and config.method.HAS_BOUND:
+    if asks and isinstance(config.method, CertifiedConfig):
         split = _with_answers(split, config)
     if folder and not folder.weights.exists() and (search := TuningFolder(folder.path)).exists:
         search.read().require_own_data(split.train_sha256)
-    if folder and config.method.IS_FIXED and folder.weights.exists():
+    if folder and isinstance(config.method, FixedModelConfig) and folder.weights.exists():
         return split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
     return split
 
@@ -95,7 +98,7 @@ def _with_answers(split: Split, config: Config) -> Split:
     dataset = config.dataset
     if dataset.path is None or ignored_by(config, "dataset.path"):
         return split
-    are_tasks = config.method.LEARNS_FROM_TASKS and dataset.group is not None
+    are_tasks = isinstance(config.method, TaskMethodConfig) and dataset.group is not None
     assumptions = ask_about(split.rows, dataset, are_tasks=are_tasks)
     if split.test is not None:
         prints = fingerprints_of_inputs(split.test.inputs[:_TEST_ROWS].cpu().numpy())

@@ -5,7 +5,7 @@ The validity rules that concern the order of these steps are enforced here, so t
 
 import logging
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Literal
 
@@ -39,8 +39,9 @@ from pbb_cli.runtime.environment import RESUMED, Environment, environment_of, tr
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import Monitor, Progress, State
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import Config
-from pbb_cli.settings.validate import flatten, to_plain
+from pbb_cli.settings.methods import AssessConfig, TaskMethodConfig
+from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
+from pbb_cli.settings.validate import to_plain
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints
@@ -70,7 +71,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
     split = load_split(config, device, monitor.progress, folder)
     _announce(config, summarise_data(config, split), split, device)
 
-    target = config.certify.target if config.method.HAS_BOUND else None
+    target = config.certify.target if isinstance(config.method, CertifiedConfig) else None
     own = own_bound(target, "certify.target") if target else None
     if own:  # a mistake in it should not wait until the training is over
         own(0.1, 1.0, split.bound_set.n, config.certify.delta)
@@ -81,7 +82,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
         config, split.schema, device, monitor, sweep if sweep.exists else None, environment=environment
     )
     findings = run_method(context, split, folder)
-    if config.method.IS_FIXED:
+    if isinstance(config.method, FixedModelConfig):
         split = split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
 
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
@@ -92,7 +93,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
         method=config.method.name,
         config=to_plain(config),
         data=summarise_data(config, split),
-        assumptions=assumptions_of(config, split) if config.method.HAS_BOUND else (),
+        assumptions=assumptions_of(config, split) if isinstance(config.method, CertifiedConfig) else (),
         fingerprints_sha256=add_fingerprints(folder, prints),
         environment=environment_of(device),
         created=date.today().isoformat(),
@@ -149,7 +150,7 @@ def _examine(
     config, seconds = context.config, seconds | {"certify": 0.0}
     # From here on there is only the file, so the certificate belongs to it (V6).
     stored = read_weights_file(folder.weights)
-    if config.method.IS_FIXED:
+    if isinstance(config.method, FixedModelConfig):
         split = split.with_prior_set_of(stored.header.prior_units)
     require_own_split(stored.header, split)
     fitted = reopen(context, stored)
@@ -157,7 +158,7 @@ def _examine(
     scoring = scoring_of(config, context.schema) if config.is_scored else None
     with devices.exact_float32(context.device):
         validation = fitted.validate(split.prior_set)
-        if config.certify.enabled and config.method.HAS_BOUND:
+        if config.certify.enabled and isinstance(config.method, CertifiedConfig):
             seed, threshold = (recheck.seed, recheck.threshold) if recheck else (noise_seed(stored), None)
             certificates, scoring, uncapped, seconds["certify"] = certify_fitted(
                 fitted, split.bound_set, validation, seed=seed, threshold=threshold
@@ -179,7 +180,7 @@ def _examine(
         seconds=seconds,
         names=description.names,
         remarks=description.remarks,
-        has_bound=config.method.HAS_BOUND,
+        has_bound=isinstance(config.method, CertifiedConfig),
         trained_with=stored.header.trained_with,
         scoring=scoring,
         uncapped=uncapped,
@@ -197,13 +198,9 @@ def _new_method(context: RunContext) -> Method[Any]:
 
 
 def _check(context: RunContext, split: Split) -> None:
-    settings, values = context.config.method, flatten(asdict(context.config))
-    for key, only in settings.REFUSES.items():
-        if values[key] != only:
-            raise InputError(
-                f"method={settings.name} does not take {key}: {settings.WHY_IT_REFUSES}. Remove it."
-            )
-    if split.bound_set.origins is not None and not settings.LEARNS_FROM_TASKS:
+    settings = context.config.method
+    settings.check(context.config)
+    if split.bound_set.origins is not None and not isinstance(settings, TaskMethodConfig):
         raise InputError(
             f"method={settings.name} would count the source tasks in n. Use method=meta or method=lifelong."
         )
@@ -231,9 +228,9 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     config, environment = context.config, context.environment
     config = replace(config, train=replace(config.train, precision=_precision_for(config, context.device)))
     method = _new_method(replace(context, config=config))
-    if config.method.HAS_BOUND and (seen := refuse_overlap(config, split)) is not None:
+    if isinstance(config.method, CertifiedConfig) and (seen := refuse_overlap(config, split)) is not None:
         add_fingerprints(folder, seen)  # for any run that starts from this one
-    if config.method.IS_FIXED:
+    if isinstance(config.method, FixedModelConfig):
         split = _with_enough_to_learn_from(method, split.first or split)
     prior = method.build_prior(split.prior_set)  # and it is handed nothing else (V2)
     with staying_frozen(prior.frozen, split.bound_set, is_foreign=config.architecture.is_foreign) as fixed:
@@ -252,7 +249,7 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     )
     folder.write_history(learnt.history)
     write_weights_file(folder.weights, Artifact(tensors, header=header))
-    if not config.method.TAKES_PREDICTIONS:  # a folder that has a checkpoint is never discarded
+    if not isinstance(config.method, AssessConfig):  # a folder that has a checkpoint is never discarded
         context.monitor.checkpoints.save(_TRAINED, State({}, {"sha256": folder.weights_sha256()}))
 
 
@@ -310,9 +307,9 @@ def certify_fitted(
 
 def _announce(config: Config, data: DataSummary, split: Split, device: torch.device) -> None:
     noun = data.noun
-    if config.method.TAKES_PREDICTIONS:
+    if isinstance(config.method, AssessConfig):
         log.info("%d %s to certify the model on", data.n_bound, noun)
-    elif config.method.HAS_BOUND:
+    elif isinstance(config.method, CertifiedConfig):
         log.info(
             "%d %s in the prior set and %d in the bound set, on %s", data.n_prior, noun, data.n_bound, device
         )

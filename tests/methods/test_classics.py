@@ -15,10 +15,11 @@ from support import TINY, assert_refused, same_tensors, save_arrays, stored_tens
 from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.methods.pbgnet import sign_network
-from pbb_cli.methods.svm import Settings, search
+from pbb_cli.methods.svm import search
 from pbb_cli.methods.svm.solver import duality_gap, solve
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.runtime.randomness import Stream, shuffled_rows
+from pbb_cli.settings.methods import SvmConfig
 from pbb_cli.settings.schema import OptimizerConfig
 
 BAYES = stats.norm.cdf(-1.5)
@@ -225,7 +226,7 @@ def test_v6_v9_an_svms_kl_and_risk_are_those_of_its_gaussians(train, tmp_path, b
     (term,) = result["certificate"]["zero_one"]["terms"]
     assert (term["kl"], term["log_union"]) == pytest.approx((float(kl), math.log(grid)), abs=1e-6)
     assert term["empirical"] == pytest.approx(float(wrong.double().mean()), abs=0.003)
-    assert search.grid_price(Settings(name="svm", bound=bound)) == pytest.approx(math.log(7 * grid))
+    assert search.grid_price(SvmConfig(name="svm", bound=bound)) == pytest.approx(math.log(7 * grid))
 
 
 @pytest.mark.parametrize(("name", "curvatures"), [("sgld", [1, 1]), ("suzuki", [1 + 3, 1 + 3 * 2])])

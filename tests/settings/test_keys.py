@@ -15,8 +15,7 @@ from pbb_cli.config.compose import plan
 from pbb_cli.config.explain import applying
 from pbb_cli.errors import InputError
 from pbb_cli.settings import validate as validation
-from pbb_cli.settings.keys import all_keys
-from pbb_cli.settings.own import GROUPS, settings_class
+from pbb_cli.settings.keys import GROUPS, all_keys, settings_class
 from pbb_cli.settings.schema import TrainConfig
 from pbb_cli.settings.section import setting
 

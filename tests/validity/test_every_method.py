@@ -20,6 +20,7 @@ from pbb_cli.config.compose import plan
 from pbb_cli.runtime import randomness
 from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.keys import ignored_by
+from pbb_cli.settings.schema import FixedModelConfig
 
 pytestmark = [
     pytest.mark.usefixtures("any_keys"),
@@ -58,7 +59,7 @@ def test_v1_v2_v3_only_the_posterior_and_what_is_paid_for_depend_on_the_bound_se
     sample(2).to_csv("test.csv", index=False)
     second = train(*settings(method, changed, "b"), "dataset.test_path=test.csv")
 
-    if plan(settings(method, frame)).jobs[0].config.method.IS_FIXED:
+    if isinstance(plan(settings(method, frame)).jobs[0].config.method, FixedModelConfig):
         assert first["certificate"] != second["certificate"]
     else:
         assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))

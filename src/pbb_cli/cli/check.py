@@ -19,7 +19,7 @@ from pbb_cli.report.claims import conditions, paragraph
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.metrics import limit_text, measured_text
 from pbb_cli.report.numbers import confidence_percent
-from pbb_cli.settings.tables import CHECK_KEYS
+from pbb_cli.settings.datasets import CHECK_KEYS
 
 if TYPE_CHECKING:
     from pbb_cli.commands.check import Check, Finding

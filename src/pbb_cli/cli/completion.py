@@ -57,7 +57,7 @@ def _keys_taken_by(command: str) -> tuple[str, ...]:
     if command in _TAKE_EVERY_KEY:
         return ("",)
     if command in ("predict", "check"):
-        from pbb_cli.settings.tables import CHECK_KEYS, PREDICT_KEYS
+        from pbb_cli.settings.datasets import CHECK_KEYS, PREDICT_KEYS
 
         return ("device", *PREDICT_KEYS) if command == "predict" else CHECK_KEYS
     return _KEYS.get(command, WHEREABOUTS)

@@ -18,7 +18,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.report.claims import conditions, paragraph, run_claim
 from pbb_cli.report.summary import summarise_export
 from pbb_cli.runtime.atomic import atomic_file
-from pbb_cli.settings.tables import PREDICT_KEYS, PredictConfig
+from pbb_cli.settings.datasets import PREDICT_KEYS, PredictConfig
 from pbb_cli.settings.validate import check_device, parse
 from pbb_cli.store.collection import is_export
 from pbb_cli.store.export_folder import DEFAULT_NAME

@@ -24,8 +24,8 @@ from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.records import from_arrow
 from pbb_cli.data.table.table import Table, unread_settings
 from pbb_cli.errors import InputError, blaming
+from pbb_cli.settings.datasets import LAYOUT_KEYS, InputSettings
 from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.tables import LAYOUT_KEYS, InputSettings
 
 _VALUES_PER_BATCH = 1 << 24
 

@@ -26,9 +26,9 @@ from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.data.units import with_units
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.own import settings_class
+from pbb_cli.settings.datasets import CHECK_KEYS, PredictConfig
+from pbb_cli.settings.keys import settings_class
 from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.tables import CHECK_KEYS, PredictConfig
 from pbb_cli.settings.validate import parse
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from pbb_cli.config.amend import amend
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import WHEREABOUTS, Config
+from pbb_cli.settings.methods import AssessConfig
+from pbb_cli.settings.schema import WHEREABOUTS, CertifiedConfig, Config
 from pbb_cli.settings.validate import flatten, to_plain, validate, without_whereabouts
 from pbb_cli.store.collection import finished_run, is_export
 from pbb_cli.store.export_folder import Export, ExportFolder
@@ -40,13 +41,13 @@ class StoredRun:
         return self.config.dataset.reads_as_format1 and bool(self.folder.read_config().dataset.test_path)
 
     def require_bound(self) -> None:
-        if not self.config.method.HAS_BOUND:
+        if not isinstance(self.config.method, CertifiedConfig):
             raise InputError(
                 f"method={self.config.method.name} has no bound, so its runs have no certificate. Train with another."
             )
 
     def require_model(self) -> None:
-        if self.config.method.TAKES_PREDICTIONS:
+        if isinstance(self.config.method, AssessConfig):
             raise InputError(
                 f"{self.folder.path} holds a certificate of predictions, and not the model that made them. Use that "
                 "model itself, with any threshold that the certificate states."

@@ -30,6 +30,8 @@ from pbb_cli.report.warnings import require_agreement_with_the_test, warnings_ab
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.settings.methods import AssessConfig, TaskMethodConfig
+from pbb_cli.settings.schema import FixedModelConfig
 from pbb_cli.store.advice import command_for
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
@@ -161,7 +163,8 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
     enough = min(max(config.certify.draws, _FEWEST_DRAWS), _MOST_DRAWS)
     certify = replace(config.certify, enabled=True, method="auto", block_size=None, draws=draws or enough)
     effort = draws / _FEWEST_DRAWS if draws else 1.0
-    method = config.method.for_verifying(effort=effort, is_vacuous=run.result.main_certificate.value >= 1)
+    if isinstance(method := config.method, TaskMethodConfig):
+        method = method.for_verifying(effort=effort, is_vacuous=run.result.main_certificate.value >= 1)
     config, device = replace(config, certify=certify, method=method), data.split.train.labels.device
     context = RunContext(config, data.split.schema, device, Monitor(progress))
     with tempfile.TemporaryDirectory() as scratch:
@@ -175,7 +178,7 @@ def _check_prior(
     run: StoredRun, data: TrainingData, verdict: Verdict, progress: Progress, *, full: bool
 ) -> None:
     """Training again shows how the prior was made, but not what shaped the settings or the weights it began with."""
-    if data.config.method.TAKES_PREDICTIONS:
+    if isinstance(data.config.method, AssessConfig):
         return  # nothing was trained, and its assumptions say what is left open
     if full:
         check_by_training_again(run, data, verdict, progress)
@@ -221,12 +224,12 @@ def _compare(stored: dict[str, Certificate], fresh: dict[str, Certificate], verd
 
 
 def _faults_in_metrics(run: StoredRun, fresh: Findings) -> Iterator[str]:
-    result, runs_a_model = run.result, not run.config.method.TAKES_PREDICTIONS
+    result, runs_a_model = run.result, not isinstance(run.config.method, AssessConfig)
     if result.scoring != fresh.scoring:
         yield "The result's metrics, confidence or threshold are not what the settings give."
     if not result.scoring:
         return
-    is_fixed = run.config.method.IS_FIXED
+    is_fixed = isinstance(run.config.method, FixedModelConfig)
     yield from comparison.faults_in_uncapped(result.uncapped, fresh.uncapped, run.config, is_fixed=is_fixed)
     if result.remarks != fresh.remarks:
         yield "The result's remarks are not what the weights file says."

@@ -23,8 +23,7 @@ from pbb_cli.config.quick import HYDRA_ERRORS, Composition, QuickComposer, sourc
 from pbb_cli.config.unused import USE_LOGGER, USE_TUNE, asks_for_sweep, launcher_of, unused_settings
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress, counting
-from pbb_cli.settings.keys import all_keys, ignored_by
-from pbb_cli.settings.own import GROUPS
+from pbb_cli.settings.keys import GROUPS, all_keys, ignored_by
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import flatten, unknown_key, validate
 

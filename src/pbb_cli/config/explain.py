@@ -9,8 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from pbb_cli.config import overrides
 from pbb_cli.config.compose import compose, hydra_context
 from pbb_cli.errors import InputError
-from pbb_cli.settings.keys import Key, all_keys
-from pbb_cli.settings.own import GROUPS
+from pbb_cli.settings.keys import GROUPS, Key, all_keys
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import in_effect, unknown_key
 

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from pbb_cli.config.compose import compose, hydra_context
 from pbb_cli.errors import override
-from pbb_cli.settings.own import GROUPS
+from pbb_cli.settings.keys import GROUPS
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import flatten, in_effect, to_plain, validate
 

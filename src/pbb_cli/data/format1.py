@@ -7,8 +7,8 @@ from encodings.aliases import aliases
 from pathlib import Path
 
 from pbb_cli.data.table.files import unpacked
+from pbb_cli.settings.datasets import TableSettings
 from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.tables import TableSettings
 
 
 def other_readings(settings: DatasetConfig) -> Iterator[DatasetConfig]:

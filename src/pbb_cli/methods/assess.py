@@ -20,33 +20,12 @@ from pbb_cli.data.table.cells import looks_numeric
 from pbb_cli.errors import InputError, SignError, override
 from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.base import Description, Fitted, Method
-from pbb_cli.settings.schema import CONFIDENCE_KEYS, METRIC_KEYS, MethodConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import MODEL, Validation
 from pbb_cli.store.weights_file import Artifact
 
 _NO_MODEL = Frozen(nn.Identity(), Tensor.float)
 _FEWEST_STRANGERS, _DEVIATIONS = 5, 3.0
-
-
-class Settings(MethodConfig):
-    READS = (*CONFIDENCE_KEYS, *METRIC_KEYS)
-    REFUSES = {
-        "certify.per_class": False,
-        "prior.path": None,
-        "dataset.binary": False,
-        "dataset.family": None,
-    }
-    WHY_IT_REFUSES = "it trains nothing, and takes the table as it is"
-    ASSUMPTIONS = (
-        "The model never saw these rows. They had no part in training it, tuning it, or choosing it or any threshold, "
-        "cap or cost that was given.",
-        "The table holds that model's own predictions, each made from its own row alone.",
-    )
-    CERTIFIES_METRICS = True
-    REGRESSES = True
-    IS_FIXED = True
-    TAKES_PREDICTIONS = True
 
 
 def decisions_from_column(column: Tensor, scoring: Scoring, schema: DataSchema) -> Tensor:

@@ -17,14 +17,6 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution
-from pbb_cli.settings.schema import NETWORK_SECTIONS, MethodConfig
-
-
-class Settings(MethodConfig):
-    READS = NETWORK_SECTIONS
-    CERTIFIES_METRICS = True
-    REGRESSES = True
-    HAS_FREE_POSTERIOR = True
 
 
 @final

@@ -15,8 +15,7 @@ from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution
-from pbb_cli.settings.schema import NETWORK_SECTIONS, MethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import DziugaiteRoyConfig
 
 _WIDEST = math.sqrt(0.1)
 _GRID = ScaleGrid(1 / 200, -3000, -1, per_tensor=False)  # a step in the scale is half of one in the variance
@@ -26,21 +25,9 @@ def _price(scale: float) -> float:
     return math.log(math.pi**2 / 6 * _GRID.index(math.log(scale / _WIDEST)) ** 2)
 
 
-class Settings(MethodConfig):
-    READS = NETWORK_SECTIONS
-    REFUSES = {"prior.scale_grid": False, "train.basis": "weights", "prior.path": None}
-    WHY_IT_REFUSES = "it has a grid and a start of its own"
-    CERTIFIES_METRICS = True
-
-    sgd_epochs: int = setting(
-        "Passes of ordinary training, before the bound is minimised.", default=5, ge=0, le=10**9
-    )
-    sgd_lr: float = setting("The learning rate of that training.", default=0.01, gt=0, le=1e30)
-
-
 @final
 class DziugaiteRoy(NetworkMethod):
-    settings: Settings
+    settings: DziugaiteRoyConfig
 
     def grid_price(self, model: Model) -> float:
         scale = float(model.prior.scale.min())

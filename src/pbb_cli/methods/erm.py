@@ -23,37 +23,13 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.training.class_weights import check_class_weights
 from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
-from pbb_cli.settings.schema import ARITHMETIC_KEYS, Config, MethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import ErmConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 # With no bound, even BatchNorm may learn from every example.
 _NOTHING_FROZEN = Frozen(nn.Identity(), nn.Identity())
-
-
-class Settings(MethodConfig):
-    READS = (
-        *("architecture", "optimizer", "prior.trains"),
-        *("train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "train.class_weights"),
-        *ARITHMETIC_KEYS,
-    )
-    IGNORES = ("architecture.stochastic",)
-    HAS_BOUND = False
-    REFUSES = {"prior.path": None}
-    WHY_IT_REFUSES = "it has no prior"
-
-    dropout: float = setting(
-        "The rate after each pooling and each hidden dense layer.", default=0.2, ge=0, lt=1
-    )
-
-    def reads(self, config: Config) -> tuple[str, ...]:
-        return (*self.READS, "architecture.stochastic") if config.prior.trains == "stochastic" else self.READS
-
-    def prior_fraction(self, config: Config) -> float | None:
-        """Any scaling, classes and columns are read off half of the data, as they are for a learnt prior."""
-        return 0.5 if config.dataset.mean is None else None
 
 
 @dataclass(frozen=True)
@@ -78,7 +54,7 @@ class OneNetwork(Fitted):
 
 @final
 class Erm(Method[Untrained]):
-    settings: Settings
+    settings: ErmConfig
 
     def check(self, split: Split) -> None:
         check_class_weights(self.context.config.train.class_weights, split.schema.classes)

@@ -18,24 +18,13 @@ from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Description
 from pbb_cli.methods.shared.vectors import VectorMethod, VectorModel, VectorPrior, kl_from_uniform
-from pbb_cli.settings.schema import VectorMethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import GibbsConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 MAX_STUMPS = 20_000_000
 _VALUES_AT_ONCE = 1 << 22
-
-
-class Settings(VectorMethodConfig):
-    thresholds: int = setting("The number of thresholds for each feature.", default=15, ge=1, le=10_000)
-    inverse_temperature: float | None = setting(
-        "γ, in the weights exp(−γ × empirical risk). By default it is the one with the lowest bound.",
-        default=None,
-        gt=0,
-        le=1e15,
-    )
 
 
 def _above(vectors: Tensor, thresholds: Tensor) -> Tensor:
@@ -88,7 +77,7 @@ class Stumps(VectorModel):
 
 @final
 class Gibbs(VectorMethod):
-    settings: Settings
+    settings: GibbsConfig
     model = Stumps
 
     def learn_prior(self, prior_set: PriorSet) -> Artifact:

@@ -27,8 +27,7 @@ from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergenc
 from pbb_cli.networks.training.initialise import initial_weights
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import ARITHMETIC_KEYS, MethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import SensitivityConfig
 
 MAX_WEIGHTS = 5000
 _GRID = ScaleGrid(math.log(2) / 4, -24, 7, per_tensor=False)  # scales from 1/64 to 3.4
@@ -37,32 +36,9 @@ _QUANTILES = torch.special.ndtri((torch.arange(10) + 0.5) / 10).tolist()
 _BISECTIONS, _DRAWS_FOR_SEARCH = 7, 10_000
 
 
-class Settings(MethodConfig):
-    READS = (
-        "architecture",
-        "prior",
-        "distribution",
-        *ARITHMETIC_KEYS,
-        "train.class_weights",
-        "certify",
-        "test",
-    )
-    REFUSES = {"prior.scale_grid": False}
-    WHY_IT_REFUSES = "it has a grid of its own"
-    CERTIFIES_METRICS = True
-
-    sgd_epochs: int = setting(
-        "Passes of ordinary training, before noise is added.", default=30, ge=0, le=10**9
-    )
-    sgd_lr: float = setting("The learning rate of that training.", default=0.03, gt=0, le=1e30)
-    tolerance: float = setting(
-        "How much one weight's noise alone may raise the error.", default=0.05, gt=0, lt=1
-    )
-
-
 @final
 class Sensitivity(NetworkMethod):
-    settings: Settings
+    settings: SensitivityConfig
     names = {"objective": "sensitivity"}
 
     def grid_price(self, model: Model) -> float:

@@ -23,8 +23,7 @@ from pbb_cli.losses import ERROR_CHANCE, ZERO_ONE
 from pbb_cli.methods.base import Description
 from pbb_cli.methods.shared.vectors import Scaling, VectorMethod, VectorModel, VectorPrior, kl_from_uniform
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import VectorMethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import SubsampleConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
@@ -35,17 +34,6 @@ _RIDGE = 0.1
 _ALTERNATIONS = 50
 # Otherwise large batches get a faster formula, which loses the digits of large values (V5).
 _BY_DIFFERENCES = "donot_use_mm_for_euclid_dist"
-
-
-class Settings(VectorMethodConfig):
-    hypotheses: int = setting("m, the number of hypotheses.", default=500, ge=1, le=100_000)
-    size: int | None = setting(
-        "r, the number of examples that each is trained on. By default it is one more than the number of features, "
-        "and at most half of the bound set.",
-        default=None,
-        ge=1,
-        le=2000,
-    )
 
 
 def _hypothesis(points: Tensor, labels: Tensor, width: float, classes: int) -> Function:
@@ -73,7 +61,7 @@ def _hypotheses(points: Tensor, labels: Tensor, widths: Tensor, classes: int) ->
 
 def _subsamples(context: RunContext, bound_set: BoundSet, scaling: Scaling) -> tuple[Tensor, Tensor]:
     """For each hypothesis, its units and a row from each of them. The seed alone picks both."""
-    settings, stream = cast(Settings, context.config.method), Stream(context.config.seed, "subsamples")
+    settings, stream = cast(SubsampleConfig, context.config.method), Stream(context.config.seed, "subsamples")
     n, features = bound_set.n, math.prod(scaling.input.output_shape)
     size = settings.size or max(1, min(features + 1, n // 2, n - MIN_EXAMPLES))
     if n - size < MIN_EXAMPLES:
@@ -150,7 +138,7 @@ class Aggregate(VectorModel):
 
 @final
 class Subsample(VectorMethod):
-    settings: Settings
+    settings: SubsampleConfig
     model = Aggregate
 
     def learn_prior(self, prior_set: PriorSet) -> Artifact:

@@ -21,7 +21,7 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import Family
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import Config
+from pbb_cli.settings.schema import CertifiedConfig, Config
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
 
@@ -53,7 +53,7 @@ def build_network(
         layers = architecture.build(settings, scaling.output_shape, schema.outputs, dropout)
         if prior_set is not None and settings.is_supplied:
             architecture.supply(layers, settings)
-        if prior_set is not None and settings.is_foreign and config.method.HAS_BOUND:
+        if prior_set is not None and settings.is_foreign and isinstance(config.method, CertifiedConfig):
             rehearse_certifying(layers, scaling.output_shape)
     module = scaling.before(layers).to(device)
     if prior_set is not None:

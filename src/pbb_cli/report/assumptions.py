@@ -2,7 +2,8 @@
 
 from pbb_cli.data.split import Split
 from pbb_cli.report.claims import NOT_PICKED
-from pbb_cli.settings.schema import Config
+from pbb_cli.settings.methods import AssessConfig
+from pbb_cli.settings.schema import Config, FixedModelConfig
 
 
 def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
@@ -14,7 +15,7 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
             "tasks. α was fixed beforehand, and any likelihood ratio that was used is right."
         )
     unseen = "The prior's settings, and any preprocessing, were chosen without looking at the bound set."
-    if config.method.IS_FIXED:
+    if isinstance(config.method, FixedModelConfig):
         unseen = "The settings, and any preprocessing, were chosen without looking at the bound set."
     if config.prior.choices > 1:
         unseen = (
@@ -22,7 +23,7 @@ def assumptions_of(config: Config, split: Split) -> tuple[str, ...]:
             "preprocessing, were listed without looking at the bound set."
         )
     assumptions = [independence, unseen, NOT_PICKED]
-    if config.method.TAKES_PREDICTIONS:
+    if isinstance(config.method, AssessConfig):
         assumptions = [independence.replace("training ", ""), NOT_PICKED]
     elif config.certify.has_given_constants:
         assumptions.append(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pbb_cli import components
-from pbb_cli.settings.own import settings_class
+from pbb_cli.settings.keys import settings_class
 from pbb_cli.store.result import Result
 
 ClassNames = Mapping[str, str]  # by label. A class that has no name but its label is left out.

@@ -9,8 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from pbb_cli.errors import InputError
-from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.own import GROUPS
+from pbb_cli.settings.keys import GROUPS, ignored_by
 from pbb_cli.settings.schema import WHEREABOUTS
 from pbb_cli.settings.validate import flatten, validate
 from pbb_cli.store.collection import Run

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from pbb_cli.report.numbers import percent
 from pbb_cli.runtime.history import Epoch
+from pbb_cli.settings.methods import TaskMethodConfig
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.result import Result
 
@@ -18,7 +19,7 @@ _SECOND_PRIOR = "That is a second prior, so name both runs to `pbb table --best`
 
 def stalled_stage(config: Config, result: Result, history: Sequence[Epoch], prior_guess: float) -> list[str]:
     """At most one warning. `prior_guess` is the error of always guessing the prior set's commonest class."""
-    if not config.is_read_by_method("train.relative") or config.method.LEARNS_FROM_TASKS:
+    if not config.is_read_by_method("train.relative") or isinstance(config.method, TaskMethodConfig):
         return []  # the advice is about networks that are trained by gradients, on one task
     if config.train.class_weights is not None or config.is_scored:
         return []  # such a run does not aim at the fewest errors

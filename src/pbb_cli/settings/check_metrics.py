@@ -1,8 +1,9 @@
 """Refuses metrics, thresholds and regression settings that do not go together."""
 
 from pbb_cli.errors import InputError
+from pbb_cli.settings.methods import AssessConfig, BackpropConfig, NetworkPosteriorConfig
 from pbb_cli.settings.metrics import METRICS, find_metric
-from pbb_cli.settings.schema import CertifyConfig, Config
+from pbb_cli.settings.schema import CertifiedConfig, CertifyConfig, Config, FixedModelConfig
 
 _FOR_NUMBERS = ", ".join(name for name, metric in METRICS.items() if metric.needs == "numbers")
 
@@ -19,24 +20,24 @@ def check_metrics(config: Config) -> None:
         _check_regression(config)
     else:
         _check_classification(certify, config.stated_metrics)
-    if config.dataset.HOLDS_PREDICTIONS != method.TAKES_PREDICTIONS:
+    if isinstance(method, AssessConfig) != config.dataset.HOLDS_PREDICTIONS:
         raise InputError("method=assess and dataset=predictions go together. `pbb assess` sets both.")
     if config.dataset.HOLDS_PREDICTIONS:
         _check_assessment(config)
     else:
         _check_own_decisions(certify, config.stated_metrics)
-    if config.is_scored and not method.CERTIFIES_METRICS:
+    if config.is_scored and not isinstance(method, NetworkPosteriorConfig | FixedModelConfig):
         raise InputError(
             f"method={method.name} does not certify other metrics than the error rate, or take a threshold. "
             "Use method=auto or method=backprop."
         )
-    if certify.require and not (method.HAS_BOUND and certify.enabled):
+    if certify.require and not (isinstance(method, CertifiedConfig) and certify.enabled):
         raise InputError("A requirement needs a certificate, and this run would have none. Remove it.")
 
 
 def _check_regression(config: Config) -> None:
     certify, dataset = config.certify, config.dataset
-    if not config.method.REGRESSES:
+    if not isinstance(config.method, BackpropConfig | FixedModelConfig):
         raise InputError(
             f"method={config.method.name} predicts classes only. For regression, use method=auto or method=backprop."
         )

@@ -5,10 +5,24 @@ from dataclasses import Field, dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
 from pbb_cli import components
-from pbb_cli.settings.own import GROUPS, SECTIONS, settings_class
+from pbb_cli.settings import datasets, methods, networks  # noqa: F401 (they fill OPTIONS)
 from pbb_cli.settings.schema import Config
+from pbb_cli.settings.section import OPTIONS, Section
 
 _LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+
+SECTIONS: dict[str, Any] = {
+    each.name: each.type
+    for each in fields(Config)
+    if isinstance(each.type, type) and issubclass(each.type, Section)
+}
+# Chosen as group=option.
+GROUPS = [name for name, section in SECTIONS.items() if "name" in section.__annotations__]
+
+
+def settings_class(group: str, option: str) -> Any:
+    """Return the option's own class, or its group's shared one if it adds nothing."""
+    return OPTIONS.get((SECTIONS[group], option), SECTIONS[group])
 
 
 @dataclass(frozen=True)

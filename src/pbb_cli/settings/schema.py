@@ -1,10 +1,12 @@
 """The settings that runs share. The default values are in `conf/`.
 
-A method, data set, architecture, prior or optimiser adds its own keys in a class `Settings`, in its own module.
+A method, data set, architecture, prior or optimiser adds its own keys in a subclass, in a module beside this one.
 """
 
-from typing import ClassVar, Literal, Self
+import operator
+from typing import ClassVar, Literal
 
+from pbb_cli.errors import InputError
 from pbb_cli.settings.metrics import METRICS, Requirement, parse_requirement
 from pbb_cli.settings.section import Section, setting
 
@@ -47,14 +49,6 @@ class MethodConfig(Section):
     # Keys that ask for what the method cannot give, each with the one value that it accepts.
     REFUSES: ClassVar[dict[str, object]] = {}
     WHY_IT_REFUSES: ClassVar[str] = "it has no such option"
-    HAS_BOUND: ClassVar[bool] = True
-    LEARNS_FROM_TASKS: ClassVar[bool] = False  # its units are tasks, and its bound counts their rows too
-    CERTIFIES_METRICS: ClassVar[bool] = False  # other than the error rate. Its `Fitted` has a `subject`.
-    REGRESSES: ClassVar[bool] = False
-    IS_FIXED: ClassVar[bool] = False  # it certifies one predictor, which has not seen the bound set
-    TAKES_PREDICTIONS: ClassVar[bool] = False  # of a model from elsewhere
-    # Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and it pays for `prior.choices`.
-    HAS_FREE_POSTERIOR: ClassVar[bool] = False
 
     name: str = setting("The learner, and the bound that certifies it.")
 
@@ -67,24 +61,23 @@ class MethodConfig(Section):
             return config.prior.fraction
         return None
 
-    def for_verifying(self, *, effort: float, is_vacuous: bool) -> Self:
-        """With `effort` times the draws that `pbb verify` usually takes, if the method counts its own."""
-        return self
+    def check(self, config: "Config") -> None:
+        """Refuse any setting that asks for what the method cannot give."""
+        for key, only in self.REFUSES.items():
+            if operator.attrgetter(key)(config) != only:
+                raise InputError(f"method={self.name} does not take {key}: {self.WHY_IT_REFUSES}. Remove it.")
 
 
-class VectorMethodConfig(MethodConfig):
-    """For a method that extends `methods.shared.vectors`."""
+class CertifiedConfig(MethodConfig):
+    """A method that has a bound. It learns either a posterior or a fixed model."""
 
-    READS = (*CONFIDENCE_KEYS, "certify.target")
-    REFUSES = {
-        "certify.per_class": False,
-        "certify.bound": "kl",
-        "train.class_weights": None,
-        "prior.path": None,
-    }
 
-    def reads(self, config: "Config") -> tuple[str, ...]:
-        return self.READS if config.architecture.inputs == "scaled" else (*self.READS, "architecture.inputs")
+class PosteriorConfig(CertifiedConfig):
+    """A method that learns a distribution over predictors, which a PAC-Bayes bound certifies."""
+
+
+class FixedModelConfig(CertifiedConfig):
+    """A method with one predictor that has not seen the bound set, which a hold-out bound certifies."""
 
 
 class DatasetConfig(Section):
@@ -605,12 +598,16 @@ class Config(Section):
     @property
     def is_scored(self) -> bool:
         """Whether the run certifies a list of metrics, as opposed to the claims that its method makes by itself."""
-        return self.method.IS_FIXED or self.stated_metrics != ("error",) or self.certify.threshold is not None
+        return (
+            isinstance(self.method, FixedModelConfig)
+            or self.stated_metrics != ("error",)
+            or self.certify.threshold is not None
+        )
 
     @property
     def aim(self) -> str:
         """The `certify` settings that training reads."""
-        keys = ["bound", "delta", *(["delta_mc"] if self.method.IS_FIXED else [])]
+        keys = ["bound", "delta", *(["delta_mc"] if isinstance(self.method, FixedModelConfig) else [])]
         if self.dataset.regression:
             keys += ["cap", "tolerance"]
         aim = " ".join(f"certify.{key}={getattr(self.certify, key)}" for key in keys)

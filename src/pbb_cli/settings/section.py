@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 if TYPE_CHECKING:
     from pbb_cli.settings.schema import Config
 
+OPTIONS: dict[tuple[type, str], type["Section"]] = {}  # by the group's shared class and the option's name
+
 
 def setting(
     meaning: str, *, default: Any = MISSING, must_be: str = "", optional: bool = False, **limits: Any
@@ -31,8 +33,11 @@ class Section:
     # What its certificates rest on, and no program can check (V10).
     ASSUMPTIONS: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, option: str | None = None) -> None:
+        """With `option`, the class holds the settings of that option of its group, such as `method=svm`."""
         dataclass(cls, frozen=True, kw_only=True)
+        if option:
+            OPTIONS[cls.__mro__[-3], option] = cls
 
     def reads(self, config: "Config") -> tuple[str, ...]:
         """`READS`, unless it depends on the values."""

@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from pbb_cli import components
 from pbb_cli.errors import InputError
 from pbb_cli.settings.check_metrics import check_metrics
-from pbb_cli.settings.keys import all_keys, ignored_by, keys_of
-from pbb_cli.settings.own import GROUPS, SECTIONS, settings_class
+from pbb_cli.settings.keys import GROUPS, SECTIONS, all_keys, ignored_by, keys_of, settings_class
+from pbb_cli.settings.methods import BackpropConfig
 from pbb_cli.settings.schema import WHEREABOUTS, Config, PriorConfig
 
 T = TypeVar("T")
@@ -175,7 +175,7 @@ def _check_combinations(config: Config) -> None:
         if size != "auto" and not 1 <= size <= 10**9:
             raise InputError(f"{key} must be {_must_be(key)}.")
     _check_prior(config.prior)
-    if config.prior.choices > 1 and (config.prior.IS_LEARNT or not config.method.HAS_FREE_POSTERIOR):
+    if config.prior.choices > 1 and (config.prior.IS_LEARNT or not isinstance(config.method, BackpropConfig)):
         raise InputError(
             "Only method=backprop with a prior that is not learnt can pay for prior.choices. "
             "Tune this run with `pbb tune`, which keeps its trials out of the bound set."

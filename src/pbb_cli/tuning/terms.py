@@ -21,7 +21,8 @@ from pbb_cli.config.compose import ignored_by_all
 from pbb_cli.config.overrides import MAX_JOBS, key_of
 from pbb_cli.config.space import Space
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import POSTERIOR_SECTIONS, Config
+from pbb_cli.settings.methods import AssessConfig, BackpropConfig
+from pbb_cli.settings.schema import POSTERIOR_SECTIONS, CertifiedConfig, Config
 from pbb_cli.settings.validate import flatten, to_plain
 
 _SHARE_WITHOUT_A_PRIOR_SET = 0.2
@@ -128,7 +129,7 @@ def outline_of(space: Space, terms: Terms) -> str:
 
 def _every_prior(space: Space, configs: Iterable[Config]) -> frozenset[str] | None:
     """None if they cannot be listed, or the method cannot pay for them."""
-    if not all(config.method.HAS_FREE_POSTERIOR for config in configs):
+    if not all(isinstance(config.method, BackpropConfig) for config in configs):
         return None
     values = {}
     for axis in space.axes:
@@ -152,7 +153,9 @@ def check_space(space: Space) -> None:
     """Refuses, before any data is read, a search that could not work."""
     for key, configs in space.landmarks.items():
         for config in configs:
-            if not (config.method.HAS_BOUND and config.certify.enabled) or config.method.TAKES_PREDICTIONS:
+            if not (isinstance(config.method, CertifiedConfig) and config.certify.enabled) or isinstance(
+                config.method, AssessConfig
+            ):
                 raise InputError(
                     "`pbb tune` looks for the lowest certificate of a model that it trains. Use a method that trains "
                     "one and has a bound, with certify.enabled=true."

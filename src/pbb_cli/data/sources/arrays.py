@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,7 @@ from pbb_cli.data.labels import MAX_TARGET
 from pbb_cli.data.rounding import is_blurred
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import UNIT_KEYS, DatasetConfig, Label
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.datasets import ArraysConfig
 
 MAX_BYTES = 16 << 30
 _KEYS = ("x", "y", "x_test", "y_test")
@@ -23,20 +22,7 @@ _VALUES_FOR_ROUNDING, _MOST_ROUNDING = 1 << 22, 0.01
 _MOST_CHANNELS = 4
 
 
-class Settings(DatasetConfig):
-    READS = ("dataset.path", *UNIT_KEYS)
-    HOLDS_NUMBERS = True
-
-    channels: Literal["auto", "first", "last"] = setting(
-        "Which axis of colour images holds the channels.", default="auto"
-    )
-    numeric: tuple[Label, ...] = setting(
-        "The positions, from 1, of columns that are real features, though each alone gives the target.",
-        default=(),
-    )
-
-
-def load(config: Settings, progress: Progress) -> Dataset:
+def load(config: ArraysConfig, progress: Progress) -> Dataset:
     if config.path is None:
         raise InputError("dataset=arrays needs dataset.path=FILE.npz.")
     path = Path(config.path)
@@ -96,7 +82,7 @@ def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray
         raise InputError(f"{error.strerror}. Check dataset.path.") from None
 
 
-def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: Settings) -> RawExamples:
+def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: ArraysConfig) -> RawExamples:
     if x not in arrays or y not in arrays:
         raise InputError(f"it has only one of {x} and {y}. Save both or neither.")
     inputs, labels = (

@@ -25,11 +25,6 @@ _PIXELS = 3 * 32 * 32
 _MAX_BATCH_BYTES = 256 << 20
 
 
-class Settings(DatasetConfig):
-    READS = ("dataset.root",)
-    CLASS_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
-
-
 def load(config: DatasetConfig, progress: Progress) -> Dataset:
     source = find_files(config.root) or _download(config.root, progress)
     log.info("Reading cifar10 from %s", source)

@@ -14,21 +14,5 @@ SOURCE = IdxSource(
 )
 
 
-class Settings(DatasetConfig):
-    READS = ("dataset.root",)
-    CLASS_NAMES = (
-        "T-shirt/top",
-        "Trouser",
-        "Pullover",
-        "Dress",
-        "Coat",
-        "Sandal",
-        "Shirt",
-        "Sneaker",
-        "Bag",
-        "Ankle boot",
-    )
-
-
 def load(config: DatasetConfig, progress: Progress) -> Dataset:
     return load_idx_dataset(SOURCE, config, progress)

@@ -30,32 +30,13 @@ from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import UNIT_KEYS
-from pbb_cli.settings.section import setting
-from pbb_cli.settings.tables import LAYOUT_KEYS, TableSettings
+from pbb_cli.settings.datasets import LAYOUT_KEYS, ImagesConfig
 
 log = logging.getLogger(__name__)
 
 MAX_IMAGES = 10_000_000
 _LONGEST_AUTOMATIC_SIDE = 64
 _NEARLY_BLACK = 16
-
-
-class Settings(TableSettings):
-    READS = ("dataset.root", "dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
-
-    image_size: int | None = setting(
-        "The side of the square that images are stretched to. By default they get the prior set's median size, "
-        "up to 64.",
-        default=None,
-        ge=1,
-        le=1024,
-    )
-    pixel_range: tuple[float, float] | None = setting(
-        "Black and white in images deeper than 8 bits, such as `[0,4095]`. By default they are 0 and 65535, or 0 "
-        "and 1 for floats.",
-        default=None,
-    )
 
 
 @dataclass(frozen=True)
@@ -68,7 +49,7 @@ class _Listing:
     caveats: Caveats
 
 
-def load(config: Settings, progress: Progress) -> Dataset:
+def load(config: ImagesConfig, progress: Progress) -> Dataset:
     if config.path is None:
         raise InputError(
             "dataset=images needs dataset.path: a folder for each class, or a CSV of paths and labels."
@@ -103,7 +84,7 @@ def load(config: Settings, progress: Progress) -> Dataset:
     return dataset
 
 
-def _splits_of(path: Path, config: Settings) -> FolderSplits:
+def _splits_of(path: Path, config: ImagesConfig) -> FolderSplits:
     """Format 1 took every sub-folder for a class."""
     if config.reads_as_format1 or not path.is_dir():
         return FolderSplits(path)
@@ -118,7 +99,7 @@ def _splits_of(path: Path, config: Settings) -> FolderSplits:
     return splits
 
 
-def _test_path(splits: FolderSplits, train: _Listing, config: Settings) -> Path | None:
+def _test_path(splits: FolderSplits, train: _Listing, config: ImagesConfig) -> Path | None:
     """`dataset.test_path` comes before a test set that lies beside the training set."""
     if not config.test_path:
         return None if config.test_limit == 0 else splits.test
@@ -141,7 +122,7 @@ def _count_unused(path: Path, splits: FolderSplits, test_path: Path | None) -> i
     return count_images(path) - sum(map(count_images, used))
 
 
-def _list(path: Path, config: Settings, progress: Progress) -> _Listing:
+def _list(path: Path, config: ImagesConfig, progress: Progress) -> _Listing:
     variables = []
     if path.is_dir():
         files, examples, others = _from_folders(path, config)
@@ -168,7 +149,7 @@ def _list(path: Path, config: Settings, progress: Progress) -> _Listing:
     return _Listing(files, examples, digests, shapes, variables, caveats)
 
 
-def _read_list(path: Path, config: Settings) -> LabelledTable:
+def _read_list(path: Path, config: ImagesConfig) -> LabelledTable:
     listed = read_training_table(path, config)
     names_an_image = any(Path(cell).suffix.lower() in SUFFIXES for cell in listed.table.header)
     if names_an_image and config.header == "auto" and not config.reads_as_format1:
@@ -176,7 +157,7 @@ def _read_list(path: Path, config: Settings) -> LabelledTable:
     return listed
 
 
-def _from_folders(path: Path, config: Settings) -> tuple[list[Path], RawExamples, int]:
+def _from_folders(path: Path, config: ImagesConfig) -> tuple[list[Path], RawExamples, int]:
     """Last comes the number of files that are no images, or are in no class's folder."""
     if config.group is not None:
         raise InputError("dataset.group needs a column. Give dataset.path a CSV of paths, labels and groups.")
@@ -223,7 +204,7 @@ def listed_files(table: Table, path: Path, besides: tuple[str | None, ...] = ())
 class _Images:
     train: _Listing
     test: _Listing | None
-    config: Settings
+    config: ImagesConfig
     progress: Progress
 
     def sha256(self) -> str:

@@ -13,25 +13,10 @@ from pbb_cli.data.dataset import Dataset, RawExamples
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.datasets import LinearTasksConfig
 
 MAX_VALUES = 1_000_000_000
 _TEST_TASKS, _TEST_EXAMPLES = 100, 500
-
-
-class Settings(DatasetConfig):
-    READS = ("dataset.tasks", "dataset.task_size", "dataset.task")
-
-    features: int = setting("The number of inputs.", default=5, ge=1, le=1000)
-    spread: float = setting(
-        "The deviation of a task's vector around the mean one.", default=0.1, ge=1e-3, le=100
-    )
-    subspace: int | None = setting(
-        "Draw the vectors from a subspace of this dimension instead.", default=None, ge=1
-    )
-    source_tasks: int = setting("How many of the tasks come from another environment.", default=0, ge=0)
-    shift: float = setting("How far that environment's mean vector is moved.", default=1.0, ge=0, le=100)
 
 
 def planted_mean(features: int) -> NDArray[Any]:
@@ -45,7 +30,7 @@ def planted_subspace(features: int, dimension: int) -> NDArray[Any]:
     ) * np.sqrt(2 / features)
 
 
-def load(config: Settings, progress: Progress) -> Dataset:
+def load(config: LinearTasksConfig, progress: Progress) -> Dataset:
     if config.features < 2 or (config.subspace or 0) >= config.features:
         raise InputError("dataset.features must be at least 2, and above dataset.subspace.")
     if config.source_tasks >= config.tasks or (config.source_tasks and config.subspace):
@@ -71,7 +56,7 @@ def load(config: Settings, progress: Progress) -> Dataset:
     return Dataset(train, test, ("0", "1"))
 
 
-def _draw(config: Settings, purpose: str, tasks: int, size: int, sources: int) -> RawExamples:
+def _draw(config: LinearTasksConfig, purpose: str, tasks: int, size: int, sources: int) -> RawExamples:
     # Other settings give independent tasks, and not the same noise put to another use.
     settings = (tasks, size, sources, config.features, config.spread, config.subspace, config.shift)
     stream, features = Stream(config.split_seed, f"linear tasks {purpose} {settings}"), config.features

@@ -14,9 +14,5 @@ SOURCE = IdxSource(
 )
 
 
-class Settings(DatasetConfig):
-    READS = ("dataset.root",)
-
-
 def load(config: DatasetConfig, progress: Progress) -> Dataset:
     return load_idx_dataset(SOURCE, config, progress)

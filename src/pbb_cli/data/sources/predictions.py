@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,51 +20,17 @@ from pbb_cli.data.table.meaning import positions_in, respelt
 from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import UNIT_KEYS, Label
-from pbb_cli.settings.section import setting
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import PredictionsConfig
 
 _UNSCALED = NumericTarget(centre=0.0, spread=1.0, cap=1.0)  # the cap must be declared
 _BITS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 
-class Settings(TableSettings):
-    READS = ("dataset.path", "dataset.group", *UNIT_KEYS)
-    HOLDS_NUMBERS = True
-    HOLDS_PREDICTIONS = True
-
-    prediction: Label | None = setting("The column of predicted classes or numbers.", default=None)
-    score: Label | None = setting("Or the column of scores for the positive class.", default=None)
-    direction: Literal["auto", "higher", "lower"] = setting(
-        "Which scores speak for the positive class. `auto` is `higher`, but stops if the labels say otherwise.",
-        default="auto",
-    )
-    probability: Label | None = setting(
-        "The column of each prediction's probability, for `certify.abstain`.", default=None
-    )
-    by: Label | None = setting("A column whose values each get limits of their own.", default=None)
-    positive: Label | bool | None = setting(
-        "The class of the scores. It follows `certify.positive`.", default=None
-    )
-
-    @property
-    def holds_scores(self) -> bool:
-        return self.score is not None
-
-    @property
-    def holds_probabilities(self) -> bool:
-        return self.probability is not None
-
-    @property
-    def scores_are_reversed(self) -> bool:
-        return self.direction == "lower"
-
-
-def load(config: Settings, progress: Progress) -> Dataset:
+def load(config: PredictionsConfig, progress: Progress) -> Dataset:
     return read_predictions(config, known=())
 
 
-def read_predictions(config: Settings, *, known: tuple[str, ...]) -> Dataset:
+def read_predictions(config: PredictionsConfig, *, known: tuple[str, ...]) -> Dataset:
     """The `known` classes, of an earlier table, come first."""
     if config.path is None or (config.prediction is None) == (config.score is None):
         raise InputError("Name the model's column, with either dataset.prediction or dataset.score.")
@@ -123,7 +89,7 @@ def _as_printed(scores: Cells) -> Cells:
     return cells.as_text(scores).cast(pa.float64()) if pa.types.is_float32(scores.type) else scores
 
 
-def _probabilities(read: LabelledTable, config: Settings) -> list[NDArray[np.float64]]:
+def _probabilities(read: LabelledTable, config: PredictionsConfig) -> list[NDArray[np.float64]]:
     if config.probability is None:
         return []
     columns = read.table.by_name()
@@ -149,7 +115,7 @@ def _spelt_as(known: tuple[str, ...], texts: NDArray[Any]) -> NDArray[Any]:
     return np.array(spelt, dtype=str)[positions]
 
 
-def _with_positive(classes: tuple[str, ...], config: Settings) -> tuple[str, ...]:
+def _with_positive(classes: tuple[str, ...], config: PredictionsConfig) -> tuple[str, ...]:
     """A table of one class may simply have no positives. Among several, one that is absent is a misspelling."""
     positive = usual_positive(classes) if config.positive is None else str(config.positive)
     if len(classes) > 1 or positive is None or positions_in(classes, [positive])[0] >= 0:
@@ -158,7 +124,7 @@ def _with_positive(classes: tuple[str, ...], config: Settings) -> tuple[str, ...
 
 
 def _two_classes(
-    labels: NDArray[Any], config: Settings, known: tuple[str, ...]
+    labels: NDArray[Any], config: PredictionsConfig, known: tuple[str, ...]
 ) -> tuple[tuple[str, ...], NDArray[Any]]:
     classes = known or _with_positive(_distinct(labels), config)
     positive = find_positive(classes, config.positive)
@@ -173,7 +139,7 @@ def _two_classes(
 
 
 def _predicted_classes(
-    labels: NDArray[Any], column: Cells, name: str, config: Settings, known: tuple[str, ...]
+    labels: NDArray[Any], column: Cells, name: str, config: PredictionsConfig, known: tuple[str, ...]
 ) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
     """The classes, the labels, and each prediction's position among the classes."""
     words = cells.words(column, targets.no_label(config))
@@ -206,7 +172,7 @@ def _predicted_classes(
     return classes, labels, values[np.asarray(pc.index_in(words, distinct))]
 
 
-def _subgroups(read: LabelledTable, config: Settings) -> NDArray[Any] | None:
+def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] | None:
     """Cells that would be one category are one subgroup, under its commonest spelling. Empty cells make one too.
 
     A word such as NA may name a region, so it stands for an empty cell only if `dataset.missing` says so.
@@ -230,7 +196,9 @@ def _subgroups(read: LabelledTable, config: Settings) -> NDArray[Any] | None:
     return names[np.asarray(pc.index_in(words, distinct))]
 
 
-def _variables(read: LabelledTable, name: str, values: NDArray[Any], config: Settings) -> list[Variable]:
+def _variables(
+    read: LabelledTable, name: str, values: NDArray[Any], config: PredictionsConfig
+) -> list[Variable]:
     """Rows are copies if they agree in every column, but for ids and others in which no value repeats."""
     found = [Variable(name, values, "number" if config.regression or config.holds_scores else "text")]
     for variable in (each.take(read.examples.inputs) for each in read.variables(config, besides=[name])):

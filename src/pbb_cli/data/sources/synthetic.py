@@ -5,19 +5,12 @@ import numpy as np
 from pbb_cli.data.dataset import Dataset, RawExamples
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import DatasetConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.datasets import SyntheticConfig
 
 _TEST_EXAMPLES = 50_000
 
 
-class Settings(DatasetConfig):
-    size: int = setting("The number of training examples.", default=100, ge=1, le=10**6)
-    features: int = setting("The number of inputs.", default=5, ge=1, le=1000)
-    separation: float = setting("How far each class's mean is from the boundary.", default=1.5, ge=0, le=100)
-
-
-def load(config: Settings, progress: Progress) -> Dataset:
+def load(config: SyntheticConfig, progress: Progress) -> Dataset:
     """The classes have unit covariance, and means ±separation along the diagonal."""
 
     def draw(count: int, purpose: str) -> RawExamples:

@@ -23,9 +23,7 @@ from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import UNIT_KEYS, Label
-from pbb_cli.settings.section import setting
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableConfig
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +38,7 @@ _HEADINGS = {
 }
 
 
-class Settings(TableSettings):
-    READS = ("dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
-    HOLDS_NUMBERS = True
-
-    numeric: tuple[Label, ...] = setting("Columns to read as numbers, by name or position.", default=())
-    categorical: tuple[Label, ...] = setting("Columns to read as categories.", default=())
-    drop: tuple[Label, ...] = setting("Columns to leave out.", default=())
-
-
-def load(config: Settings, progress: Progress) -> Dataset:
+def load(config: TableConfig, progress: Progress) -> Dataset:
     if config.path is None:
         raise InputError("dataset=table needs dataset.path=FILE.")
     train = read_training_table(Path(config.path), config)
@@ -58,7 +47,7 @@ def load(config: Settings, progress: Progress) -> Dataset:
 
 
 def table_dataset(
-    train: LabelledTable, test: LabelledTable | None, config: Settings, columns: TableSchema | None = None
+    train: LabelledTable, test: LabelledTable | None, config: TableConfig, columns: TableSchema | None = None
 ) -> Dataset:
     """`columns` are a finished run's. The table is then new to it, and another program may have saved it."""
     source = _Tables(train, test, config, columns)
@@ -70,7 +59,7 @@ def table_dataset(
 class _Tables:
     train: LabelledTable
     test: LabelledTable | None
-    config: Settings
+    config: TableConfig
     columns: TableSchema | None
 
     def sha256(self) -> str:

@@ -20,7 +20,7 @@ from pbb_cli.data.table import targets
 from pbb_cli.data.table.contents import Contents, filled
 from pbb_cli.data.table.layout import TOTAL, Line
 from pbb_cli.data.table.table import Table
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 _FEW = 10  # lines; an ordinary file has no more notes, units and totals than this
 

@@ -17,7 +17,7 @@ from pbb_cli.data.table.cells import MOSTLY, Cells
 from pbb_cli.data.table.names import holds_addresses, is_named_like_a_person, is_named_like_an_id
 from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 MAX_CATEGORIES = 200
 _FEW = 20  # values; a column with no more is never an id or free text

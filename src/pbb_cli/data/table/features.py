@@ -18,7 +18,7 @@ from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.meaning import meaning, positions_in
 from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from pbb_cli.data.table.table import Table, check_size, list_some, tidied, unrea
 from pbb_cli.data.table.text import HEAD_CHARACTERS, read_text
 from pbb_cli.data.table.workbook import read_workbook
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 Stream = Any  # a binary file that can seek and peek
 

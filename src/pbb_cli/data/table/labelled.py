@@ -17,7 +17,7 @@ from pbb_cli.data.table.sample import read_sample
 from pbb_cli.data.table.table import Table
 from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError, blaming
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 _SHARED_KEYS = {"sheet", "encoding", "separator"}  # which a test file may be the one to need
 _ONLY_LABELLED = "Rows without a label were left out, so the model is used on rows like those that have one."

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pbb_cli.data.table.cells import MISSING, looks_numeric
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 Rows = Sequence[Sequence[str]]
 

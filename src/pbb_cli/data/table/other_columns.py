@@ -16,7 +16,7 @@ from pbb_cli.data.table.names import holds_addresses
 from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.data.variables import Variable
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 _CELLS_FOR_THE_KIND = 2000
 _LARGEST_EXACT = 2.0**53  # a longer id would lose digits as a float

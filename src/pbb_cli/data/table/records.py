@@ -15,7 +15,7 @@ from pbb_cli.data.table.cells import as_text, from_values
 from pbb_cli.data.table.layout import Expectation, Top
 from pbb_cli.data.table.table import Table, assemble, check_size, from_grid
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 _NOT_SPACE = re.compile(r"\S")
 _REMEDY = "Mend it or, if it is separated text, set dataset.separator."

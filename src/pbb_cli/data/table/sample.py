@@ -11,7 +11,7 @@ from pbb_cli.data.table.header import Header, judge_header
 from pbb_cli.data.table.layout import Expectation, Line
 from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError, RunError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 _STRAYS = "A line is a note, units or totals, and no example, if its cell in the target column is"
 

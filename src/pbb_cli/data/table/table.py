@@ -19,7 +19,7 @@ from pbb_cli.data.table.cells import Cells, as_text, from_values
 from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.meaning import meaning
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
 

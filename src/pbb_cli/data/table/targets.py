@@ -15,7 +15,7 @@ from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.meaning import meaning, respelt
 from pbb_cli.errors import InputError, override
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
 

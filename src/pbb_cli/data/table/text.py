@@ -15,7 +15,7 @@ from pbb_cli.data.table.layout import WHITESPACE
 from pbb_cli.data.table.names import is_named_like_an_id
 from pbb_cli.data.table.table import Table, assemble, check_size
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 HEAD_CHARACTERS, _CELLS_PER_CHUNK = 1 << 21, 1 << 18
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": WHITESPACE}

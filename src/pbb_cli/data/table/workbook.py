@@ -13,7 +13,7 @@ from pbb_cli.data.table.cells import UNCOMPUTED
 from pbb_cli.data.table.layout import HEAD_ROWS, Expectation
 from pbb_cli.data.table.table import Table, from_grid, list_some
 from pbb_cli.errors import InputError
-from pbb_cli.settings.tables import TableSettings
+from pbb_cli.settings.datasets import TableSettings
 
 _MAX_BYTES = 4 << 30
 _FEWEST_ROWS = 20  # of a sheet to train on; one with fewer is rather a summary

@@ -7,7 +7,7 @@ import logging
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Literal, final
+from typing import final
 
 import torch
 from torch import nn
@@ -28,8 +28,7 @@ from pbb_cli.methods.base import Description, Fitted, Method
 from pbb_cli.methods.shared.fixed import FixedModel
 from pbb_cli.networks.build import input_layer
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import CONFIDENCE_KEYS, METRIC_KEYS, Config, MethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import AutoConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
@@ -37,32 +36,6 @@ log = logging.getLogger(__name__)
 
 _MOST_PIXELS = 64  # an image as small as those of dataset=digits is taken as a row of numbers
 _NAMES = {"architecture": "blend", "prior": "none", "objective": "auto"}
-
-
-class Settings(MethodConfig):
-    READS = (*CONFIDENCE_KEYS, *METRIC_KEYS)
-    REFUSES = {"train.class_weights": None, "prior.path": None, "architecture.inputs": "scaled"}
-    WHY_IT_REFUSES = "it trains its own learners afresh, on scaled and unweighted examples"
-    CERTIFIES_METRICS = True
-    REGRESSES = True
-    IS_FIXED = True
-
-    learners: tuple[Literal["linear", "kernel", "boosting", "forest", "network"], ...] = setting(
-        "The learners that may be blended.",
-        default=("linear", "kernel", "boosting", "forest", "network"),
-        must_be="a list of some of linear, kernel, boosting, forest and network",
-        min_length=1,
-    )
-    fraction: float | None = setting(
-        "The share of the training data that the model learns from. By default a learning curve chooses it, from "
-        "0.3 to 0.85.",
-        default=None,
-        gt=0,
-        lt=1,
-    )
-
-    def prior_fraction(self, config: Config) -> float | None:
-        return self.fraction or 0.3
 
 
 @dataclass(frozen=True)
@@ -77,7 +50,7 @@ def _model(layer: InputLayer, blend: Blend) -> nn.Sequential:
 
 @final
 class Auto(Method[Learnt]):
-    settings: Settings
+    settings: AutoConfig
 
     def __init__(self, context: RunContext) -> None:
         super().__init__(context)

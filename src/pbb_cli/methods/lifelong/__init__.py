@@ -17,27 +17,16 @@ from pbb_cli.methods.shared.tasks import TaskMethod
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
-from pbb_cli.settings.schema import Config
-from pbb_cli.settings.section import setting
-from pbb_cli.settings.tasks import TaskMethodConfig
+from pbb_cli.settings.methods import LifelongConfig
 from pbb_cli.store.context import RunContext
 
 MAX_MOMENTS = 200_000_000
 _SUBSPACE_SCALE = 0.1  # of prior.sigma: the subspace is shared, so a task needs no room to move it
 
 
-class Settings(TaskMethodConfig):
-    cost: float = setting(
-        "C, the weight of the squared error in the ridge regression.", default=3.0, gt=0, le=1e9
-    )
-
-    def prior_fraction(self, config: Config) -> None:
-        return None
-
-
 @final
 class Lifelong(TaskMethod):
-    settings: Settings
+    settings: LifelongConfig
 
     def check(self, split: Split) -> None:
         architecture = self.context.config.architecture

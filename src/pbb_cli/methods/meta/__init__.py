@@ -16,31 +16,16 @@ from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import Config, OptimizerConfig
-from pbb_cli.settings.section import setting
-from pbb_cli.settings.tasks import TaskMethodConfig
+from pbb_cli.settings.methods import MetaConfig
+from pbb_cli.settings.schema import OptimizerConfig
 from pbb_cli.store.context import RunContext
 
 _LAST_SCALE = 0.3
 
 
-class Settings(TaskMethodConfig):
-    epochs: int = setting("Passes over the observed tasks.", default=12, ge=0, le=10**9)
-    lr: float = setting("The learning rate of Adam on the hyper-posterior.", default=0.003, gt=0, le=1e30)
-    tasks_per_step: int = setting("The number of tasks in a batch.", default=5, ge=1, le=10**6)
-    hyper_penalty: float = setting(
-        "A factor on H, the hyper-posterior's KL, in training.", default=0.001, ge=0, le=1e6
-    )
-    task_penalty: float = setting("A factor on the tasks' own KL, in training.", default=0.7, ge=0, le=1e6)
-
-    def reads(self, config: Config) -> tuple[str, ...]:
-        keys = (*self.READS, "objective", "optimizer", "train")
-        return (*keys, "prior.fraction") if config.prior.IS_LEARNT else keys
-
-
 @final
 class Meta(TaskMethod):
-    settings: Settings
+    settings: MetaConfig
 
     def learn_first_centre(self, network: Network, guess: WeightDistribution, tasks: PriorSet) -> Fit:
         # Tasks differ most in what their outputs mean, so the last layer starts undecided and wide.

@@ -1,7 +1,5 @@
 """Learns the centre of a hyper-posterior, together with a posterior for each observed task."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
@@ -12,9 +10,7 @@ from pbb_cli.networks.stochastic.hyper import squared_distance
 from pbb_cli.networks.stochastic.network import Matrix, Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.runtime.randomness import Stream
-
-if TYPE_CHECKING:
-    from pbb_cli.methods.meta import Settings
+from pbb_cli.settings.methods import MetaConfig
 
 EXAMPLES_PER_VISIT = 64
 _TEMPERATURE = 3.0  # the cross-entropy over this is about the size of the 0-1 loss that it stands in for
@@ -31,7 +27,7 @@ class MetaLearner:
     """
 
     def __init__(
-        self, network: Network, first: WeightDistribution, tasks: Examples, config: "Settings", delta: float
+        self, network: Network, first: WeightDistribution, tasks: Examples, config: MetaConfig, delta: float
     ) -> None:
         self._network, self._first, self._tasks = network, first, tasks
         self._config, self._delta = config, delta

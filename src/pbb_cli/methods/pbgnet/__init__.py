@@ -27,8 +27,8 @@ from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.objectives import Objective
 from pbb_cli.networks.training.objectives import kl as kl_objective
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import Config, VectorMethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import PbgnetConfig
+from pbb_cli.settings.schema import Config
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
@@ -37,45 +37,9 @@ MAX_PATHS = 1_000_000
 _VALUES_AT_ONCE = 1 << 22
 
 
-class Settings(VectorMethodConfig):
-    sampled: bool = setting(
-        "Estimate the output from draws even where the layers are narrow enough to sum.", default=False
-    )
-    samples: int = setting(
-        "The draws for each example in training, if they are needed.", default=8, ge=1, le=10_000
-    )
-
-    def reads(self, config: Config) -> tuple[str, ...]:
-        keys = [
-            *super().reads(config),
-            "architecture.widths",
-            "prior.name",
-            "objective.kl_penalty",
-            "optimizer",
-            "test",
-        ]
-        keys += ["train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "certify.draws"]
-        if config.prior.IS_LEARNT:
-            names = (
-                "fraction",
-                "epochs",
-                "batch_size",
-                "largest_batch",
-                "schedule",
-                "optimizer",
-                "lr",
-                "momentum",
-                "beta",
-                "ridge",
-                "decay",
-            )
-            keys += [f"prior.{name}" for name in names if f"prior.{name}" in config.prior.reads(config)]
-        return tuple(keys)
-
-
 def _is_exact(config: Config) -> bool:
     is_narrow = max(config.architecture.widths, default=0) <= sign_network.WIDEST_EXACT
-    return is_narrow and not cast(Settings, config.method).sampled
+    return is_narrow and not cast(PbgnetConfig, config.method).sampled
 
 
 def _with_bias(vectors: Tensor) -> Tensor:
@@ -104,7 +68,7 @@ class _Learner:
         if _is_exact(self._config):
             output = sign_network.exact_output(self.layers, inputs)
         else:
-            samples = cast(Settings, self._config.method).samples
+            samples = cast(PbgnetConfig, self._config.method).samples
             output = sign_network.sampled_output(self.layers, inputs, stream, samples)
         weights, wrong = 1.0 if batch.weights is None else batch.weights, (1 - signs * output) / 2
         risk, kl = (weights * wrong).mean(), sign_network.tree_kl(self.layers, self._start)

@@ -20,30 +20,14 @@ from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.schema import NETWORK_SECTIONS, MethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import RecursiveConfig
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 
-class Settings(MethodConfig):
-    READS = NETWORK_SECTIONS
-    REFUSES = {"certify.bound": "kl", "certify.per_class": False, "train.basis": "weights"}
-    WHY_IT_REFUSES = "it has a bound of its own, and later chunks must not shape its earlier stages"
-    ASSUMPTIONS = (
-        "Each stage is the next one's prior, so the method, objective, optimizer and train settings were chosen "
-        "without looking at the bound set too.",
-    )
-
-    stages: int = setting("T, the number of chunks. Each is twice the one before it.", default=8, ge=2, le=30)
-    gamma: float = setting(
-        "γ, the weight of the stage before in each stage's limit.", default=0.5, gt=0, lt=1
-    )
-
-
 @final
 class Recursive(NetworkMethod):
-    settings: Settings
+    settings: RecursiveConfig
 
     def check(self, split: Split) -> None:
         n, stages = split.bound_set.n, self.settings.stages

@@ -34,7 +34,7 @@ from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergenc
 from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.tasks import TaskMethodConfig
+from pbb_cli.settings.methods import TaskMethodConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Risks, Validation
 from pbb_cli.store.weights_file import Artifact, WeightsHeader

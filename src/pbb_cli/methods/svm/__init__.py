@@ -6,7 +6,7 @@ length 1 it says +1 with probability Φ(m·φ(x)), so the empirical risk is exac
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Literal, cast, final
+from typing import cast, final
 
 import numpy as np
 import torch
@@ -24,39 +24,12 @@ from pbb_cli.methods.base import Description
 from pbb_cli.methods.shared.vectors import VectorMethod, VectorModel, VectorPrior, signs_of, two_logits
 from pbb_cli.methods.svm import search
 from pbb_cli.methods.svm.solver import duality_gap
-from pbb_cli.settings.schema import Config, VectorMethodConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.methods import SvmConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 MAX_EXAMPLES = 15_000  # the kernel matrices take 24n² bytes
-
-
-class Settings(VectorMethodConfig):
-    kernel: Literal["rbf", "linear"] = setting("The SVM's kernel.", default="rbf")
-    bound: Literal["pac", "prpac", "eta_prpac", "tau_prpac", "stability"] = setting(
-        "Which prior is used: `pac` has none to learn, the three `prpac` learn one, and `stability` centres it on the "
-        "SVM's expected weights.",
-        default="pac",
-    )
-    tau: float = setting(
-        "For `tau_prpac`, the prior's deviation along its own direction.", default=50.0, ge=1, le=1e6
-    )
-    folds: int = setting(
-        "Also test an SVM that cross-validation picks, with this many folds.", default=0, ge=0, le=100
-    )
-
-    @property
-    def learns_prior(self) -> bool:
-        return self.bound in ("prpac", "eta_prpac", "tau_prpac")
-
-    def reads(self, config: Config) -> tuple[str, ...]:
-        keys = super().reads(config)
-        return (*keys, "prior.fraction") if self.learns_prior else keys
-
-    def prior_fraction(self, config: Config) -> float | None:
-        return config.prior.fraction if self.learns_prior else None
 
 
 def _signs(examples: Examples) -> search.Array:
@@ -67,7 +40,7 @@ def _signs(examples: Examples) -> search.Array:
 class GaussianSvm(VectorModel):
     def __init__(self, context: RunContext, tensors: dict[str, Tensor]) -> None:
         super().__init__(context, tensors)
-        self._settings = settings = cast(Settings, context.config.method)
+        self._settings = settings = cast(SvmConfig, context.config.method)
         self._width_index, cost, self._eta_or_noise_index = tensors["prior.choice"].tolist()
         costs, last = search.COSTS, search.ETAS if settings.learns_prior else (0,)
         if settings.bound == "stability":
@@ -179,7 +152,7 @@ class GaussianSvm(VectorModel):
 class Svm(VectorMethod):
     """Each point of the grid has a prior of its own, which the search makes from the prior set's rows alone."""
 
-    settings: Settings
+    settings: SvmConfig
     model = GaussianSvm
 
     def check(self, split: Split) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,7 @@ from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.bounds.stability import stability_bound
 from pbb_cli.methods.svm.solver import solve
-
-if TYPE_CHECKING:
-    from pbb_cli.methods.svm import Settings
+from pbb_cli.settings.methods import SvmConfig
 
 Array = NDArray[Any]
 
@@ -49,11 +47,11 @@ class Candidate:
     mean: Array  # of the posterior, as coefficients on all the vectors
 
 
-def widths(settings: "Settings") -> tuple[float, ...]:
+def widths(settings: SvmConfig) -> tuple[float, ...]:
     return WIDTHS if settings.kernel == "rbf" else (1.0,)
 
 
-def kernel(settings: "Settings", width: int, first: Array, second: Array) -> Array:
+def kernel(settings: SvmConfig, width: int, first: Array, second: Array) -> Array:
     """Both kinds give every example a length of 1, or 0 at the linear kernel's origin."""
     if settings.kernel == "linear":
         return cosine_similarity(first, second)
@@ -63,7 +61,7 @@ def kernel(settings: "Settings", width: int, first: Array, second: Array) -> Arr
     return rbf_kernel(first, second, gamma=gamma)
 
 
-def grid_price(settings: "Settings") -> float:
+def grid_price(settings: SvmConfig) -> float:
     """For every choice that changes the prior. C changes only the posterior of `pac`."""
     more = {"pac": 1, "stability": len(STABLE_COSTS) * len(NOISES)}.get(
         settings.bound, len(COSTS) * len(ETAS)
@@ -71,7 +69,7 @@ def grid_price(settings: "Settings") -> float:
     return math.log(len(widths(settings)) * more)
 
 
-def divergence(settings: "Settings", *, squared_length: Any, along: Any, eta: Any) -> Any:
+def divergence(settings: SvmConfig, *, squared_length: Any, along: Any, eta: Any) -> Any:
     """KL(N(m, I) ‖ N(η·u, I + (τ² − 1)uuᵀ)), from ‖m‖² and m·u for a unit vector u."""
     variance = settings.tau**2 if settings.bound == "tau_prpac" else 1.0
     return (
@@ -95,7 +93,7 @@ def _risks(problem: Problem, scores: Array, scales: Array) -> Array:
     ).clip(0, 1)
 
 
-def _by_kl(settings: "Settings", problem: Problem, gram: Array, width: int) -> Iterator[Candidate]:
+def _by_kl(settings: SvmConfig, problem: Problem, gram: Array, width: int) -> Iterator[Candidate]:
     signs, first = problem.signs, problem.first
     frees_eta = settings.bound in ("eta_prpac", "tau_prpac")  # the posterior is the η-prior SVM
     priors = solve(gram[:first, :first], signs[:first], COSTS) if first else [np.zeros(0)] * len(COSTS)
@@ -126,7 +124,7 @@ def _by_kl(settings: "Settings", problem: Problem, gram: Array, width: int) -> I
             yield Candidate(value, (width, cost, int(row.argmin())), direction, scale * mean)
 
 
-def _by_stability(settings: "Settings", problem: Problem, gram: Array, width: int) -> Iterator[Candidate]:
+def _by_stability(settings: SvmConfig, problem: Problem, gram: Array, width: int) -> Iterator[Candidate]:
     delta = problem.delta / math.exp(grid_price(settings))
     for cost, alphas in enumerate(solve(gram, problem.signs, STABLE_COSTS, tolerance=1e-6)):
         mean = alphas * problem.signs
@@ -140,13 +138,13 @@ def _by_stability(settings: "Settings", problem: Problem, gram: Array, width: in
             yield Candidate(value, (width, cost, index), np.zeros(0), mean / sigmas[index])
 
 
-def best_for_width(settings: "Settings", problem: Problem, width: int) -> Candidate:
+def best_for_width(settings: SvmConfig, problem: Problem, width: int) -> Candidate:
     search = _by_stability if settings.bound == "stability" else _by_kl
     gram = kernel(settings, width, problem.vectors, problem.vectors)
     return min(search(settings, problem, gram, width), key=lambda candidate: candidate.value)
 
 
-def cross_validated(settings: "Settings", problem: Problem, width: int) -> Candidate:
+def cross_validated(settings: SvmConfig, problem: Problem, width: int) -> Candidate:
     """The ordinary SVM with the C of fewest held-out errors, which are its `value`. The rows are shuffled already."""
     gram, signs = kernel(settings, width, problem.vectors, problem.vectors), problem.signs
     wrong = np.zeros(len(COSTS))

@@ -14,19 +14,11 @@ from pbb_cli.errors import InputError
 from pbb_cli.networks.architectures import MeasuredLayer
 from pbb_cli.networks.architectures._stack import check_weights, require_images
 from pbb_cli.networks.stochastic.network import LayerStack
-from pbb_cli.settings.schema import ArchitectureConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.networks import CompactConfig
 
 _PATCH = 2
 _SMALLEST_VARIANCE = 5e-3  # of standardised pixels; weaker directions are mostly noise, and are not blown up
 _SMALLEST_POOLED = 4
-
-
-class Settings(ArchitectureConfig):
-    READS = ("architecture.whiten",)
-
-    depth: int = setting("The number of convolutions in a stage.", default=2, ge=1, le=20)
-    mirror: bool = setting("Average the features of an image and of its mirror image.", default=False)
 
 
 class Whiten(MeasuredLayer):
@@ -67,7 +59,7 @@ class BothSides(LayerStack):
         return outputs if self.training else (outputs + super().forward(images.flip(-1))) / 2
 
 
-def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
+def build(config: CompactConfig, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
     require_images(config.name, input_shape, smallest=3)
     if not config.widths:
         raise InputError("architecture=compact needs at least one stage. List one in architecture.widths.")

@@ -17,21 +17,13 @@ from pbb_cli.networks.architectures._checkpoint import load_weights, read_weight
 from pbb_cli.networks.architectures._probing import adapt
 from pbb_cli.networks.architectures._supplied import Supplied
 from pbb_cli.networks.copying import copy_of
-from pbb_cli.settings.schema import SuppliedConfig
+from pbb_cli.settings.networks import CustomConfig
 from pbb_cli.user_code import cause_of, import_target
 
 log = logging.getLogger(__name__)
 
 
-class Settings(SuppliedConfig):
-    READS = (*SuppliedConfig.READS, "architecture.target", "architecture.outputs")
-    ASSUMPTIONS = (
-        "The supplied code keeps no memory of its inputs. It was probed for one, which is no proof.",
-        *SuppliedConfig.ASSUMPTIONS,
-    )
-
-
-def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
+def build(config: CustomConfig, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
     if not config.target:
         raise InputError(
             "architecture=custom needs architecture.target=module:function, or FILE.py:function."
@@ -70,7 +62,7 @@ def _make(target: str, input_shape: tuple[int, ...], classes: int) -> nn.Module:
     return net
 
 
-def supply(layers: nn.Sequential, config: Settings) -> None:
+def supply(layers: nn.Sequential, config: CustomConfig) -> None:
     if config.weights and (
         left := load_weights(layers.get_submodule("model.net"), read_weights(config.weights), config.weights)
     ):

@@ -9,22 +9,12 @@ from torch.nn import functional
 
 from pbb_cli.networks.architectures._cells import cell_averages, contrasts, nearby_averages
 from pbb_cli.networks.architectures._stack import dense_layers, require_images
-from pbb_cli.settings.schema import ArchitectureConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.networks import GaborConfig
 
 _POWER = 1 / 3
 _FLOOR = 1e-4  # a response below this is rounding error, which the root would blow up
 _LENGTH = 8.0  # it sets the temperature of the logits, and has no bearing on the 0-1 loss
 _SPREAD = (0.3, 0.43)  # of an upright image's ink across and down, where the image runs from −1 to 1
-
-
-class Settings(ArchitectureConfig):
-    orientations: int = setting("The number of directions that the filters have.", default=4, ge=2, le=32)
-    wavelength: float = setting("The filters' wavelength, in pixels.", default=4.0, ge=2, le=64)
-    cells: int = setting("Responses are averaged in this many cells along each side.", default=7, ge=1, le=64)
-    upright: bool = setting(
-        "Centre, straighten and resize each image by its own moments. It suits handwriting.", default=False
-    )
 
 
 class Ink(nn.Module):
@@ -65,7 +55,7 @@ class GaborFeatures(nn.Module):
     across: Tensor
     nearby: Tensor
 
-    def __init__(self, config: Settings, height: int, width: int) -> None:
+    def __init__(self, config: GaborConfig, height: int, width: int) -> None:
         super().__init__()
         deviation = config.wavelength / 4
         radius = math.ceil(2.5 * deviation)
@@ -90,7 +80,7 @@ class GaborFeatures(nn.Module):
         return _LENGTH * functional.normalize(groups.reshape(images.shape[0], -1))
 
 
-def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
+def build(config: GaborConfig, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
     require_images(config.name, input_shape, smallest=config.cells, remedy="Lower architecture.cells.")
     channels, height, width = input_shape
     head = dense_layers(config, channels * 4 * config.orientations * config.cells**2, classes, dropout)

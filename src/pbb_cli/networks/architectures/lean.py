@@ -11,17 +11,9 @@ from torch import Tensor, nn
 
 from pbb_cli.networks.architectures._cells import cell_averages, contrasts, nearby_averages
 from pbb_cli.networks.architectures._stack import check_weights, dense_layers, require_images
-from pbb_cli.settings.schema import ArchitectureConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.networks import LeanConfig
 
 _FLOOR = 1e-3  # the root's slope is infinite at 0
-
-
-class Settings(ArchitectureConfig):
-    filters: int = setting("The number of filters.", default=8, ge=1, le=1024)
-    kernel: int = setting("The side of a filter, in pixels.", default=3, ge=1, le=31)
-    cells: int = setting("Responses are averaged in this many cells along each side.", default=6, ge=1, le=64)
-    power: float = setting("Those averages are raised to this power.", default=0.33, ge=0.1, le=1)
 
 
 class Cells(nn.Module):
@@ -50,7 +42,7 @@ class Cells(nn.Module):
         return self.across @ rows
 
 
-def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
+def build(config: LeanConfig, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
     require_images(config.name, input_shape, smallest=config.cells, remedy="Lower architecture.cells.")
     channels, height, width = input_shape
     check_weights(config.name, config.filters * channels * config.kernel**2)

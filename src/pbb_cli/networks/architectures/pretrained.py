@@ -12,8 +12,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.networks.architectures._checkpoint import load_weights, read_weights
 from pbb_cli.networks.architectures._stack import require_images
 from pbb_cli.networks.architectures._supplied import Supplied
-from pbb_cli.settings.schema import SuppliedConfig
-from pbb_cli.settings.section import setting
+from pbb_cli.settings.networks import PretrainedConfig
 from pbb_cli.user_code import cause_of
 
 # From the names in Meta's own DINOv2 files to timm's.
@@ -26,16 +25,6 @@ _DINOV2_NAMES = {
     r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
     r"^layernorm": "norm",
 }
-
-
-class Settings(SuppliedConfig):
-    backbone: str | None = setting(
-        "A timm model. Its weights are downloaded, unless `architecture.weights` is given.",
-        default="resnet18.a1_in1k",
-    )
-    resolution: int | None = setting(
-        "Images are resized to this side. By default it is the backbone's own.", default=None, ge=8, le=1024
-    )
 
 
 class AsTrained(nn.Module):
@@ -59,7 +48,7 @@ class AsTrained(nn.Module):
         return str(self.side)
 
 
-def _backbone(config: Settings, *, download: bool) -> Any:
+def _backbone(config: PretrainedConfig, *, download: bool) -> Any:
     try:
         import timm
     except ImportError:
@@ -84,7 +73,9 @@ def _backbone(config: Settings, *, download: bool) -> Any:
         ) from None
 
 
-def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
+def build(
+    config: PretrainedConfig, input_shape: tuple[int, ...], classes: int, dropout: float
+) -> nn.Sequential:
     require_images(config.name, input_shape, smallest=1)
     if input_shape[0] not in (1, 3):
         raise InputError(
@@ -110,7 +101,7 @@ def build(config: Settings, input_shape: tuple[int, ...], classes: int, dropout:
     return nn.Sequential(OrderedDict(layers | {"output": output}))
 
 
-def supply(layers: nn.Sequential, config: Settings) -> None:
+def supply(layers: nn.Sequential, config: PretrainedConfig) -> None:
     net: Any = layers.get_submodule("backbone.net")
     if config.weights is None:
         net.load_state_dict(_backbone(config, download=True).state_dict())

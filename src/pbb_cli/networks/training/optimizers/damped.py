@@ -17,9 +17,5 @@ from pbb_cli.settings.schema import OptimizerConfig
 _MEMORY = 0.99  # the gradients' sizes change quickly, as the scales shrink
 
 
-class Settings(OptimizerConfig):
-    READS = ("optimizer.damping",)
-
-
 def build(parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> Optimizer:
     return Adam(parameters, config, matrices, damping=config.damping, memory=_MEMORY)

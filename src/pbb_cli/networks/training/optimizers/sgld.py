@@ -10,9 +10,5 @@ from pbb_cli.networks.training.optimizers._langevin import Langevin
 from pbb_cli.settings.schema import OptimizerConfig
 
 
-class Settings(OptimizerConfig):
-    READS = ("optimizer.beta",)
-
-
 def build(parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> Optimizer:
     return Langevin(parameters, config)

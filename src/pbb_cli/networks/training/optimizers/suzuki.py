@@ -14,10 +14,6 @@ from pbb_cli.networks.training.optimizers._langevin import Langevin
 from pbb_cli.settings.schema import OptimizerConfig
 
 
-class Settings(OptimizerConfig):
-    READS = ("optimizer.beta", "optimizer.ridge", "optimizer.decay")
-
-
 def build(parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> Optimizer:
     stiffness = torch.full_like(parameters[0].detach(), config.ridge)
     for matrix in matrices:

@@ -1,7 +1,7 @@
 """One module for each `prior=`, with `build(network, prior_set, training, monitor)`.
 
 `build` returns the prior's mean and its learning curve. The prior set is the only data that it gets (V2).
-Its `Settings` set `IS_LEARNT` if it needs one. An inherited prior has no `build`.
+An inherited prior has no `build`.
 """
 
 from dataclasses import dataclass

@@ -21,19 +21,6 @@ from pbb_cli.networks.training.risk_gradient import RiskGradient
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.own import settings_class
-from pbb_cli.settings.schema import Config, PriorConfig
-
-
-class Settings(PriorConfig):
-    IS_LEARNT = True
-
-    def reads(self, config: Config) -> tuple[str, ...]:
-        names = ["fraction", "validation", "epochs", "batch_size", "largest_batch", "optimizer", "lr"]
-        names += ["momentum", "schedule"]
-        names += ["dropout", "weight_decay", "label_smoothing", "noise", "flip", "shift", "warp", "erase"]
-        names += [key.removeprefix("optimizer.") for key in settings_class("optimizer", self.optimizer).READS]
-        return tuple(f"prior.{name}" for name in names)
 
 
 class OrdinaryLearner:

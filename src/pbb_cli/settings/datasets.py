@@ -1,0 +1,174 @@
+"""The settings of each `dataset=`."""
+
+from typing import Literal
+
+from pbb_cli.settings.schema import UNIT_KEYS, DatasetConfig, Label
+from pbb_cli.settings.section import Section, setting
+
+# How one file was saved, as opposed to what its columns mean.
+LAYOUT_KEYS = ("header", "skip_rows", "separator", "encoding", "decimal", "dates", "sheet")
+# The settings of the data that `pbb predict` and `pbb check` take.
+PREDICT_KEYS = tuple(f"dataset.{key}" for key in LAYOUT_KEYS)
+CHECK_KEYS = (*PREDICT_KEYS, "dataset.missing")
+
+
+class TableSettings(DatasetConfig):
+    target: Label | None = setting(
+        "The column to predict, by name or by its position from 1. By default it is the last.", default=None
+    )
+    header: bool | Literal["auto"] = setting(
+        "Whether the first row holds the columns' names.", default="auto", must_be="auto, true or false"
+    )
+    skip_rows: int | None = setting(
+        "The rows above the table. By default they are guessed.", default=None, ge=0, le=10_000
+    )
+    separator: str | None = setting(
+        "One character, `tab` or `space`. By default it is guessed.", default=None
+    )
+    encoding: str | None = setting(
+        "The text's encoding, such as `cp1252`. By default it is guessed.", default=None
+    )
+    decimal: Literal["auto", "point", "comma"] = setting("The decimal mark.", default="auto")
+    dates: Literal["auto", "day_first", "month_first", "year_first"] = setting(
+        "The order of the parts in a date such as 01/02/2024.", default="auto"
+    )
+    sheet: str | None = setting(
+        "The sheet of a workbook. By default it is the first that has the target.", default=None
+    )
+    missing: tuple[Label, ...] | None = setting(
+        "The texts that mean a missing value, in place of `NA`, `?`, `null` and the like. An empty cell always does.",
+        default=None,
+    )
+    sources: tuple[Label, ...] = setting(
+        "For meta-learning, the groups that are source tasks, and come from another environment.", default=()
+    )
+
+
+class InputSettings(TableSettings):
+    """For the new examples of `pbb predict`, which may come in any kind of file."""
+
+    channels: str = "auto"
+    pixel_range: tuple[float, float] | None = None
+
+
+class PredictConfig(Section):
+    """What `pbb predict` lets the user change."""
+
+    device: str
+    dataset: InputSettings
+
+
+class ArraysConfig(DatasetConfig, option="arrays"):
+    READS = ("dataset.path", *UNIT_KEYS)
+    HOLDS_NUMBERS = True
+
+    channels: Literal["auto", "first", "last"] = setting(
+        "Which axis of colour images holds the channels.", default="auto"
+    )
+    numeric: tuple[Label, ...] = setting(
+        "The positions, from 1, of columns that are real features, though each alone gives the target.",
+        default=(),
+    )
+
+
+class Cifar10Config(DatasetConfig, option="cifar10"):
+    READS = ("dataset.root",)
+    CLASS_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+
+class FmnistConfig(DatasetConfig, option="fmnist"):
+    READS = ("dataset.root",)
+    CLASS_NAMES = (
+        "T-shirt/top",
+        "Trouser",
+        "Pullover",
+        "Dress",
+        "Coat",
+        "Sandal",
+        "Shirt",
+        "Sneaker",
+        "Bag",
+        "Ankle boot",
+    )
+
+
+class ImagesConfig(TableSettings, option="images"):
+    READS = ("dataset.root", "dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
+
+    image_size: int | None = setting(
+        "The side of the square that images are stretched to. By default they get the prior set's median size, "
+        "up to 64.",
+        default=None,
+        ge=1,
+        le=1024,
+    )
+    pixel_range: tuple[float, float] | None = setting(
+        "Black and white in images deeper than 8 bits, such as `[0,4095]`. By default they are 0 and 65535, or 0 "
+        "and 1 for floats.",
+        default=None,
+    )
+
+
+class LinearTasksConfig(DatasetConfig, option="linear_tasks"):
+    READS = ("dataset.tasks", "dataset.task_size", "dataset.task")
+
+    features: int = setting("The number of inputs.", default=5, ge=1, le=1000)
+    spread: float = setting(
+        "The deviation of a task's vector around the mean one.", default=0.1, ge=1e-3, le=100
+    )
+    subspace: int | None = setting(
+        "Draw the vectors from a subspace of this dimension instead.", default=None, ge=1
+    )
+    source_tasks: int = setting("How many of the tasks come from another environment.", default=0, ge=0)
+    shift: float = setting("How far that environment's mean vector is moved.", default=1.0, ge=0, le=100)
+
+
+class MnistConfig(DatasetConfig, option="mnist"):
+    READS = ("dataset.root",)
+
+
+class PredictionsConfig(TableSettings, option="predictions"):
+    READS = ("dataset.path", "dataset.group", *UNIT_KEYS)
+    HOLDS_NUMBERS = True
+    HOLDS_PREDICTIONS = True
+
+    prediction: Label | None = setting("The column of predicted classes or numbers.", default=None)
+    score: Label | None = setting("Or the column of scores for the positive class.", default=None)
+    direction: Literal["auto", "higher", "lower"] = setting(
+        "Which scores speak for the positive class. `auto` is `higher`, but stops if the labels say otherwise.",
+        default="auto",
+    )
+    probability: Label | None = setting(
+        "The column of each prediction's probability, for `certify.abstain`.", default=None
+    )
+    by: Label | None = setting("A column whose values each get limits of their own.", default=None)
+    positive: Label | bool | None = setting(
+        "The class of the scores. It follows `certify.positive`.", default=None
+    )
+
+    @property
+    def holds_scores(self) -> bool:
+        return self.score is not None
+
+    @property
+    def holds_probabilities(self) -> bool:
+        return self.probability is not None
+
+    @property
+    def scores_are_reversed(self) -> bool:
+        return self.direction == "lower"
+
+
+class SyntheticConfig(DatasetConfig, option="synthetic"):
+    size: int = setting("The number of training examples.", default=100, ge=1, le=10**6)
+    features: int = setting("The number of inputs.", default=5, ge=1, le=1000)
+    separation: float = setting("How far each class's mean is from the boundary.", default=1.5, ge=0, le=100)
+
+
+class TableConfig(TableSettings, option="table"):
+    READS = ("dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
+    HOLDS_NUMBERS = True
+
+    numeric: tuple[Label, ...] = setting("Columns to read as numbers, by name or position.", default=())
+    categorical: tuple[Label, ...] = setting("Columns to read as categories.", default=())
+    drop: tuple[Label, ...] = setting("Columns to leave out.", default=())

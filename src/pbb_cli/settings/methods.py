@@ -1,0 +1,303 @@
+"""The settings of each `method=`. Their types say what a method can certify."""
+
+import math
+from dataclasses import replace
+from typing import Literal, Self
+
+from pbb_cli.settings.schema import (
+    ARITHMETIC_KEYS,
+    CONFIDENCE_KEYS,
+    METRIC_KEYS,
+    NETWORK_SECTIONS,
+    Config,
+    FixedModelConfig,
+    MethodConfig,
+    PosteriorConfig,
+)
+from pbb_cli.settings.section import setting
+
+
+class NetworkPosteriorConfig(PosteriorConfig):
+    """A method with one prior and one posterior over a network's weights, so that its bound holds for any metric."""
+
+
+class VectorMethodConfig(PosteriorConfig):
+    """For a method that extends `methods.shared.vectors`."""
+
+    READS = (*CONFIDENCE_KEYS, "certify.target")
+    REFUSES = {
+        "certify.per_class": False,
+        "certify.bound": "kl",
+        "train.class_weights": None,
+        "prior.path": None,
+    }
+
+    def reads(self, config: "Config") -> tuple[str, ...]:
+        return self.READS if config.architecture.inputs == "scaled" else (*self.READS, "architecture.inputs")
+
+
+_FEWEST_TO_VERIFY = 200  # a folder cannot lower this, or it could blind the check
+
+
+class TaskMethodConfig(PosteriorConfig):
+    """A method that learns a prior from many tasks. Its units are tasks, and its bound counts their rows too."""
+
+    READS = (*CONFIDENCE_KEYS, "architecture", "distribution", "prior.name", "prior.sigma", "train.max_kl")
+    REFUSES = {
+        "certify.per_class": False,
+        "certify.bound": "kl",
+        "prior.scale_grid": False,
+        "prior.path": None,
+        "train.basis": "weights",
+        "dataset.merge_copies": False,
+        "dataset.block": None,
+    }
+    ASSUMPTIONS = (
+        "A group is a task. The claim is of the mean error on a new task, whose size is drawn like the others', for a "
+        "learner that draws its prior from the hyper-posterior and then fits as this run's base learner does.",
+        "The rows within each task are independent draws from that task's own source, since the bound counts them too.",
+        "The base learner's settings and both κ were chosen without looking at the tasks of the bound set.",
+    )
+
+    form: Literal["amit_meir", "lambda", "quad", "variational"] = setting(
+        "The inequality that is used within each task.", default="variational"
+    )
+    kappa: float = setting(
+        "κ, the deviation of the hyper-posterior around its centre.", default=0.001, ge=1e-5, le=10
+    )
+    kappa_prior: float = setting("The deviation of the hyper-prior.", default=1.0, ge=1e-5, le=1e6)
+    draws: int = setting(
+        "The runs of the base learner that the certificate is estimated from.", default=20, ge=1, le=10**7
+    )
+    alpha: float | None = setting(
+        "α, the weight of all the source tasks together. By default it is their share.",
+        default=None,
+        ge=0,
+        le=1,
+    )
+
+    def for_verifying(self, *, effort: float, is_vacuous: bool) -> Self:
+        """A draw here is a whole run of the base learner, so `--draws` cannot be taken as their number."""
+        usual = max(self.draws, 1 if is_vacuous else _FEWEST_TO_VERIFY)
+        return replace(self, draws=math.ceil(effort * usual))
+
+
+class AssessConfig(FixedModelConfig, option="assess"):
+    READS = (*CONFIDENCE_KEYS, *METRIC_KEYS)
+    REFUSES = {
+        "certify.per_class": False,
+        "prior.path": None,
+        "dataset.binary": False,
+        "dataset.family": None,
+    }
+    WHY_IT_REFUSES = "it trains nothing, and takes the table as it is"
+    ASSUMPTIONS = (
+        "The model never saw these rows. They had no part in training it, tuning it, or choosing it or any threshold, "
+        "cap or cost that was given.",
+        "The table holds that model's own predictions, each made from its own row alone.",
+    )
+
+
+class AutoConfig(FixedModelConfig, option="auto"):
+    READS = (*CONFIDENCE_KEYS, *METRIC_KEYS)
+    REFUSES = {"train.class_weights": None, "prior.path": None, "architecture.inputs": "scaled"}
+    WHY_IT_REFUSES = "it trains its own learners afresh, on scaled and unweighted examples"
+
+    learners: tuple[Literal["linear", "kernel", "boosting", "forest", "network"], ...] = setting(
+        "The learners that may be blended.",
+        default=("linear", "kernel", "boosting", "forest", "network"),
+        must_be="a list of some of linear, kernel, boosting, forest and network",
+        min_length=1,
+    )
+    fraction: float | None = setting(
+        "The share of the training data that the model learns from. By default a learning curve chooses it, from "
+        "0.3 to 0.85.",
+        default=None,
+        gt=0,
+        lt=1,
+    )
+
+    def prior_fraction(self, config: Config) -> float | None:
+        return self.fraction or 0.3
+
+
+class BackpropConfig(NetworkPosteriorConfig, option="backprop"):
+    """Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and it pays for `prior.choices`."""
+
+    READS = NETWORK_SECTIONS
+
+
+class DziugaiteRoyConfig(NetworkPosteriorConfig, option="dziugaite_roy"):
+    READS = NETWORK_SECTIONS
+    REFUSES = {"prior.scale_grid": False, "train.basis": "weights", "prior.path": None}
+    WHY_IT_REFUSES = "it has a grid and a start of its own"
+
+    sgd_epochs: int = setting(
+        "Passes of ordinary training, before the bound is minimised.", default=5, ge=0, le=10**9
+    )
+    sgd_lr: float = setting("The learning rate of that training.", default=0.01, gt=0, le=1e30)
+
+
+class ErmConfig(MethodConfig, option="erm"):
+    READS = (
+        *("architecture", "optimizer", "prior.trains"),
+        *("train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "train.class_weights"),
+        *ARITHMETIC_KEYS,
+    )
+    IGNORES = ("architecture.stochastic",)
+    REFUSES = {"prior.path": None}
+    WHY_IT_REFUSES = "it has no prior"
+
+    dropout: float = setting(
+        "The rate after each pooling and each hidden dense layer.", default=0.2, ge=0, lt=1
+    )
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        return (*self.READS, "architecture.stochastic") if config.prior.trains == "stochastic" else self.READS
+
+    def prior_fraction(self, config: Config) -> float | None:
+        """Any scaling, classes and columns are read off half of the data, as they are for a learnt prior."""
+        return 0.5 if config.dataset.mean is None else None
+
+
+class GibbsConfig(VectorMethodConfig, option="gibbs"):
+    thresholds: int = setting("The number of thresholds for each feature.", default=15, ge=1, le=10_000)
+    inverse_temperature: float | None = setting(
+        "γ, in the weights exp(−γ × empirical risk). By default it is the one with the lowest bound.",
+        default=None,
+        gt=0,
+        le=1e15,
+    )
+
+
+class LifelongConfig(TaskMethodConfig, option="lifelong"):
+    cost: float = setting(
+        "C, the weight of the squared error in the ridge regression.", default=3.0, gt=0, le=1e9
+    )
+
+    def prior_fraction(self, config: Config) -> None:
+        return None
+
+
+class MetaConfig(TaskMethodConfig, option="meta"):
+    epochs: int = setting("Passes over the observed tasks.", default=12, ge=0, le=10**9)
+    lr: float = setting("The learning rate of Adam on the hyper-posterior.", default=0.003, gt=0, le=1e30)
+    tasks_per_step: int = setting("The number of tasks in a batch.", default=5, ge=1, le=10**6)
+    hyper_penalty: float = setting(
+        "A factor on H, the hyper-posterior's KL, in training.", default=0.001, ge=0, le=1e6
+    )
+    task_penalty: float = setting("A factor on the tasks' own KL, in training.", default=0.7, ge=0, le=1e6)
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        keys = (*self.READS, "objective", "optimizer", "train")
+        return (*keys, "prior.fraction") if config.prior.IS_LEARNT else keys
+
+
+class PbgnetConfig(VectorMethodConfig, option="pbgnet"):
+    sampled: bool = setting(
+        "Estimate the output from draws even where the layers are narrow enough to sum.", default=False
+    )
+    samples: int = setting(
+        "The draws for each example in training, if they are needed.", default=8, ge=1, le=10_000
+    )
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        keys = [
+            *super().reads(config),
+            "architecture.widths",
+            "prior.name",
+            "objective.kl_penalty",
+            "optimizer",
+            "test",
+        ]
+        keys += ["train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "certify.draws"]
+        if config.prior.IS_LEARNT:
+            names = (
+                "fraction",
+                "epochs",
+                "batch_size",
+                "largest_batch",
+                "schedule",
+                "optimizer",
+                "lr",
+                "momentum",
+                "beta",
+                "ridge",
+                "decay",
+            )
+            keys += [f"prior.{name}" for name in names if f"prior.{name}" in config.prior.reads(config)]
+        return tuple(keys)
+
+
+class RecursiveConfig(PosteriorConfig, option="recursive"):
+    READS = NETWORK_SECTIONS
+    REFUSES = {"certify.bound": "kl", "certify.per_class": False, "train.basis": "weights"}
+    WHY_IT_REFUSES = "it has a bound of its own, and later chunks must not shape its earlier stages"
+    ASSUMPTIONS = (
+        "Each stage is the next one's prior, so the method, objective, optimizer and train settings were chosen "
+        "without looking at the bound set too.",
+    )
+
+    stages: int = setting("T, the number of chunks. Each is twice the one before it.", default=8, ge=2, le=30)
+    gamma: float = setting(
+        "γ, the weight of the stage before in each stage's limit.", default=0.5, gt=0, lt=1
+    )
+
+
+class SensitivityConfig(NetworkPosteriorConfig, option="sensitivity"):
+    READS = (
+        "architecture",
+        "prior",
+        "distribution",
+        *ARITHMETIC_KEYS,
+        "train.class_weights",
+        "certify",
+        "test",
+    )
+    REFUSES = {"prior.scale_grid": False}
+    WHY_IT_REFUSES = "it has a grid of its own"
+
+    sgd_epochs: int = setting(
+        "Passes of ordinary training, before noise is added.", default=30, ge=0, le=10**9
+    )
+    sgd_lr: float = setting("The learning rate of that training.", default=0.03, gt=0, le=1e30)
+    tolerance: float = setting(
+        "How much one weight's noise alone may raise the error.", default=0.05, gt=0, lt=1
+    )
+
+
+class SubsampleConfig(VectorMethodConfig, option="subsample"):
+    hypotheses: int = setting("m, the number of hypotheses.", default=500, ge=1, le=100_000)
+    size: int | None = setting(
+        "r, the number of examples that each is trained on. By default it is one more than the number of features, "
+        "and at most half of the bound set.",
+        default=None,
+        ge=1,
+        le=2000,
+    )
+
+
+class SvmConfig(VectorMethodConfig, option="svm"):
+    kernel: Literal["rbf", "linear"] = setting("The SVM's kernel.", default="rbf")
+    bound: Literal["pac", "prpac", "eta_prpac", "tau_prpac", "stability"] = setting(
+        "Which prior is used: `pac` has none to learn, the three `prpac` learn one, and `stability` centres it on the "
+        "SVM's expected weights.",
+        default="pac",
+    )
+    tau: float = setting(
+        "For `tau_prpac`, the prior's deviation along its own direction.", default=50.0, ge=1, le=1e6
+    )
+    folds: int = setting(
+        "Also test an SVM that cross-validation picks, with this many folds.", default=0, ge=0, le=100
+    )
+
+    @property
+    def learns_prior(self) -> bool:
+        return self.bound in ("prpac", "eta_prpac", "tau_prpac")
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        keys = super().reads(config)
+        return (*keys, "prior.fraction") if self.learns_prior else keys
+
+    def prior_fraction(self, config: Config) -> float | None:
+        return config.prior.fraction if self.learns_prior else None

@@ -1,0 +1,77 @@
+"""The settings of each `architecture=`, `prior=` and `optimizer=` that has any of its own."""
+
+from pbb_cli.settings.schema import ArchitectureConfig, Config, OptimizerConfig, PriorConfig, SuppliedConfig
+from pbb_cli.settings.section import OPTIONS, setting
+
+
+class CompactConfig(ArchitectureConfig, option="compact"):
+    READS = ("architecture.whiten",)
+
+    depth: int = setting("The number of convolutions in a stage.", default=2, ge=1, le=20)
+    mirror: bool = setting("Average the features of an image and of its mirror image.", default=False)
+
+
+class CustomConfig(SuppliedConfig, option="custom"):
+    READS = (*SuppliedConfig.READS, "architecture.target", "architecture.outputs")
+    ASSUMPTIONS = (
+        "The supplied code keeps no memory of its inputs. It was probed for one, which is no proof.",
+        *SuppliedConfig.ASSUMPTIONS,
+    )
+
+
+class GaborConfig(ArchitectureConfig, option="gabor"):
+    orientations: int = setting("The number of directions that the filters have.", default=4, ge=2, le=32)
+    wavelength: float = setting("The filters' wavelength, in pixels.", default=4.0, ge=2, le=64)
+    cells: int = setting("Responses are averaged in this many cells along each side.", default=7, ge=1, le=64)
+    upright: bool = setting(
+        "Centre, straighten and resize each image by its own moments. It suits handwriting.", default=False
+    )
+
+
+class LeanConfig(ArchitectureConfig, option="lean"):
+    filters: int = setting("The number of filters.", default=8, ge=1, le=1024)
+    kernel: int = setting("The side of a filter, in pixels.", default=3, ge=1, le=31)
+    cells: int = setting("Responses are averaged in this many cells along each side.", default=6, ge=1, le=64)
+    power: float = setting("Those averages are raised to this power.", default=0.33, ge=0.1, le=1)
+
+
+class PretrainedConfig(SuppliedConfig, option="pretrained"):
+    backbone: str | None = setting(
+        "A timm model. Its weights are downloaded, unless `architecture.weights` is given.",
+        default="resnet18.a1_in1k",
+    )
+    resolution: int | None = setting(
+        "Images are resized to this side. By default it is the backbone's own.", default=None, ge=8, le=1024
+    )
+
+
+class FromRunConfig(PriorConfig, option="from_run"):
+    IS_INHERITED = True
+    READS = ("prior.path", "prior.coincidences")
+    IGNORES = ("prior.trains",)
+
+
+class LearntConfig(PriorConfig, option="learnt"):
+    IS_LEARNT = True
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        names = ["fraction", "validation", "epochs", "batch_size", "largest_batch", "optimizer", "lr"]
+        names += ["momentum", "schedule"]
+        names += ["dropout", "weight_decay", "label_smoothing", "noise", "flip", "shift", "warp", "erase"]
+        names += [
+            key.removeprefix("optimizer.")
+            for key in OPTIONS.get((OptimizerConfig, self.optimizer), OptimizerConfig).READS
+        ]
+        return tuple(f"prior.{name}" for name in names)
+
+
+class DampedConfig(OptimizerConfig, option="damped"):
+    READS = ("optimizer.damping",)
+
+
+class SgldConfig(OptimizerConfig, option="sgld"):
+    READS = ("optimizer.beta",)
+
+
+class SuzukiConfig(OptimizerConfig, option="suzuki"):
+    READS = ("optimizer.beta", "optimizer.ridge", "optimizer.decay")
