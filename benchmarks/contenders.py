@@ -17,10 +17,10 @@ from pbb_cli.certify.claims import Evidence, Sampled, simple_claim
 from pbb_cli.certify.monte_carlo import build_estimator
 from pbb_cli.data.examples import BoundSet, Examples
 from pbb_cli.losses import LOSSES, ZERO_ONE
+from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.weights import Family, WeightDistribution, kl_divergence
-from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.initialise import initial_weights
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
 from pbb_cli.networks.training.posterior import PosteriorLearner

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.problem import BATCH_SIZE, Case
-from pbb_cli.networks.kernels import dense, winograd
+from pbb_cli.networks import kernels, winograd
 from pbb_cli.runtime import devices
 
 _FLOPS_TO_PREDICT_AT_ONCE = 4e9  # about where a CPU's chunks are fastest
@@ -67,7 +67,7 @@ def _by_each_kernel(case: Case, product: Product, *, training: bool) -> dict[str
     """A certificate may use only those that are exact in float32 (V5)."""
     choices, is_dense = {"torch's default": product}, product.kernel is functional.linear
     if case.device.type == "cpu" and is_dense and torch.backends.mkldnn.is_available():
-        choices["oneDNN"] = replace(product, kernel=dense.OneDnnLinear.apply)
+        choices["oneDNN"] = replace(product, kernel=kernels.OneDnnLinear.apply)
     if training and winograd.suits(*product.tensors):
         choices["Winograd"] = replace(product, kernel=partial(_convolve, winograd.conv2d, (1, 1)))
     if training and devices.has_bfloat16(case.device):

@@ -1,9 +1,10 @@
-"""Finds a component by name: `objective=quad` is the module `networks/training/objectives/quad.py`."""
+"""Finds a component by name: `objective=kl` is the module `networks/training/objectives/kl.py`."""
 
 import functools
 import importlib
 from pathlib import Path
-from types import ModuleType
+from types import SimpleNamespace
+from typing import Any
 
 _PACKAGES = {
     "architecture": "networks.architectures",
@@ -15,23 +16,32 @@ _PACKAGES = {
     "optimizer": "networks.training.optimizers",
     "prior": "networks.training.priors",
 }
+# These take a few lines each, and have no module of their own. Their package maps them to their `build` in `BUILDERS`.
+_IN_PACKAGE = {
+    "architecture": ("cnn4", "cnn9", "cnn13", "cnn15", "fcn", "linear"),
+    "objective": ("bbb", "classic", "lambda", "quad"),
+    "optimizer": ("adam", "damped", "sgd", "sgld", "suzuki"),
+    "prior": ("learnt", "random", "zero"),
+}
 
 
 @functools.cache
-def _files(kind: str) -> dict[str, Path]:
+def _modules(kind: str) -> set[str]:
     folder = Path(__file__).parent.joinpath(*_PACKAGES[kind].split("."))
-    files = {file.stem: file for file in folder.glob("[!_]*.py")}
-    files |= {file.parent.name: file for file in folder.glob("*/__init__.py")}
-    return {name: files[name] for name in sorted(files) if name not in ("base", "shared")}
+    modules = {file.stem for file in folder.glob("[!_]*.py")}
+    return (modules | {file.parent.name for file in folder.glob("*/__init__.py")}) - {"base", "shared"}
 
 
 def names(kind: str) -> list[str]:
-    """The components of one kind, found without importing them (and so without importing torch)."""
-    return list(_files(kind))
+    """Return the components of one kind, without importing them (and so without importing torch)."""
+    return sorted({*_modules(kind), *_IN_PACKAGE.get(kind, ())})
 
 
-def load(kind: str, name: str) -> ModuleType:
-    """Imports a component. Only our own modules qualify, so a stored name cannot run foreign code."""
-    if name not in _files(kind):
+def load(kind: str, name: str) -> Any:
+    """Import a component. Only our own modules qualify, so a stored name cannot run foreign code."""
+    package = f"pbb_cli.{_PACKAGES[kind]}"
+    if name in _IN_PACKAGE.get(kind, ()):
+        return SimpleNamespace(build=importlib.import_module(package).BUILDERS[name])
+    if name not in _modules(kind):
         raise LookupError(f"no {kind} is called {name!r}")
-    return importlib.import_module(f"pbb_cli.{_PACKAGES[kind]}.{name}")
+    return importlib.import_module(f"{package}.{name}")

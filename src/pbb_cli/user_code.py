@@ -1,4 +1,4 @@
-"""Imports a function that the user names. Nothing else in pbb runs code from outside it."""
+"""Imports the functions that a user names, and reports their faults. Nothing else in pbb runs outside code."""
 
 import importlib
 import importlib.util
@@ -20,7 +20,7 @@ _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Pa
 
 
 def cause_of(error: BaseException) -> str:
-    """In one line, which ends with the last place in the user's own files that it passed through."""
+    """Return the error as one line, which ends with the last place in the user's own files that it passed through."""
     text = " ".join(str(error).split())[:300].rstrip(".")
     cause = f"{type(error).__name__}: {text}" if text else type(error).__name__
     frames = traceback.extract_tb(error.__traceback__)
@@ -31,7 +31,7 @@ def cause_of(error: BaseException) -> str:
 
 @contextmanager
 def blaming_model(doing: str, remedy: str) -> Iterator[None]:
-    """Turns what a supplied model raises into a short message. Running out of memory is handled elsewhere."""
+    """Turn what a supplied model raises into a short message. Running out of memory is handled elsewhere."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -42,6 +42,7 @@ def blaming_model(doing: str, remedy: str) -> Iterator[None]:
 
 @contextmanager
 def giving(make: Callable[..., Any] | None) -> Iterator[None]:
+    """Make the target `given` stand for `make`, which builds the module that a Python caller handed over."""
     token = _given.set(make)
     try:
         yield
@@ -50,7 +51,7 @@ def giving(make: Callable[..., Any] | None) -> Iterator[None]:
 
 
 def import_target(target: str, key: str) -> Callable[..., Any]:
-    """`module:function`, looked for in the working directory too, or `FILE.py:function`."""
+    """Return the function that `module:function` or `FILE.py:function` names. The working directory is searched too."""
     if target == GIVEN:
         if make := _given.get():
             return make
@@ -62,7 +63,7 @@ def import_target(target: str, key: str) -> Callable[..., Any]:
         raise InputError(f"{key}={target} must be module:function, or FILE.py:function.")
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(
-            f"Cannot import {target}: there is no such file. Check {key} or, for an export, put it beside that."
+            f"Cannot import {target}: there is no such file. Check {key}. An export needs the file beside it."
         )
     folder = str(Path(source).parent if source.endswith(".py") else Path.cwd())
     sys.path.insert(0, folder)
@@ -85,6 +86,7 @@ def import_target(target: str, key: str) -> Callable[..., Any]:
 
 
 def call(function: Callable[..., Any], target: str, *arguments: Any) -> Any:
+    """Return the value of the user's objective or bound, and turn what it raises into a short message."""
     try:
         return function(*arguments)
     except Exception as error:
@@ -92,7 +94,7 @@ def call(function: Callable[..., Any], target: str, *arguments: Any) -> Any:
 
 
 def own_bound(target: str, key: str) -> Callable[[float, float, int, float], float]:
-    """A function of the empirical risk, the KL, n and δ, whose proof nobody here has checked."""
+    """Return the user's bound: a function of the empirical risk, the KL, n and δ, whose proof pbb cannot check."""
     function = import_target(target, key)
 
     def bound(risk: float, kl: float, n: int, delta: float) -> float:
@@ -113,7 +115,7 @@ def _import_file(path: Path) -> Any:
 
 
 def named_code(config: Mapping[str, Any]) -> list[str]:
-    """What a config would import."""
+    """Return the targets that a config would import."""
     sections = (
         section for key, section in config.items() if key != "dataset" and isinstance(section, Mapping)
     )
@@ -121,7 +123,7 @@ def named_code(config: Mapping[str, Any]) -> list[str]:
 
 
 def require_consent(configs: Iterable[Mapping[str, Any]], folder: Path, *, allowed: bool) -> None:
-    """A stored run may come from anyone, so the code that it names runs only when the user says so."""
+    """Refuse a stored run that names code, unless the user has allowed it. Such a run may come from anyone."""
     for config in () if allowed else configs:
         for target in named_code(config):
             raise InputError(

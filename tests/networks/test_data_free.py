@@ -13,7 +13,8 @@ from support import (
 )
 
 from pbb_cli.config.compose import plan
-from pbb_cli.networks.training import layer_axes, loop
+from pbb_cli.networks.training import axes as layer_axes
+from pbb_cli.networks.training import loop
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,7 @@ def test_training_resumes_to_the_same_bits_between_measurements_of_the_axes(
     pbb, train, data, tmp_path, monkeypatch, epochs_done
 ):
     settings = [*data, "prior=random", "train.epochs=8"]
-    assert {2, 4} <= layer_axes.measuring_epochs(8) < {0, 1, 2, 3, 4, 5, 7}
+    assert {2, 4} <= set(layer_axes.measuring_epochs(8)) < {0, 1, 2, 3, 4, 5, 7}
     whole, record = train(*settings), loop.Trainer._record
 
     def interrupted(trainer, epoch):

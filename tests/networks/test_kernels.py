@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TINY, read_result, same_tensors, small_model, stored_tensors, succeed
+from support import TINY, conv_net, dense_net, read_result, same_tensors, small_model, stored_tensors, succeed
 from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -12,12 +12,10 @@ from torch.utils.checkpoint import checkpoint
 
 from pbb_cli.data.examples import Examples
 from pbb_cli.losses.cross_entropy import cross_entropy
-from pbb_cli.networks.kernels import dense, winograd
-from pbb_cli.networks.kernels.dropout import PooledDropout
+from pbb_cli.networks import kernels, winograd
+from pbb_cli.networks.kernels import Arithmetic, PooledDropout
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
-from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.dense_stack import DenseStack
-from pbb_cli.networks.training.risk_gradient import RiskGradient
+from pbb_cli.networks.training.gradient import RiskGradient
 from pbb_cli.runtime import devices, processor
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.store.checkpoints import FolderCheckpoints
@@ -59,7 +57,7 @@ def test_onednns_dense_layer_is_torchs(monkeypatch, leading, has_bias):
     monkeypatch.setattr(processor, "prefers_onednn", lambda: True)
     tensors = [random(*leading, 200), random(170, 400)[:, ::2], *[random(340)[::2]] * has_bias]
     with Operations() as seen:
-        assert_agrees_with_float64(dense.linear, functional.linear, tensors)
+        assert_agrees_with_float64(kernels.linear, functional.linear, tensors)
     assert seen.names.count("_linear_pointwise") == 3
 
 
@@ -152,47 +150,15 @@ def test_the_fast_gradient_is_the_plain_one(in_bfloat16, tolerance):
     assert 0 < (fast - plain).norm() < tolerance * plain.norm()
 
 
-def dense_layers(rates):
-    hidden = [(nn.Linear(200, 200), nn.ReLU(), nn.Dropout(rate)) for rate in rates]
-    return nn.Sequential(nn.Flatten(), *(layer for three in hidden for layer in three), nn.Linear(200, 3))
-
-
-@pytest.mark.parametrize("is_training", [True, False])
-@pytest.mark.parametrize("kernel", ["torch's", pytest.param("oneDNN", marks=needs_onednn), "bfloat16"])
-@pytest.mark.parametrize("rates", [[0.5, 0.0, 0.3], [1.0]])
-def test_the_written_backward_pass_is_autograds(monkeypatch, rates, kernel, is_training):
-    monkeypatch.setattr(processor, "prefers_onednn", lambda: kernel == "oneDNN")
-    model = small_model(dense_layers(rates), shape=(200,))
-    model.network.chunker.size = 130
-    batch, found = Examples(random(260, 200), torch.arange(260) % 3), []
-    for is_written in (True, False):
-        risk = RiskGradient(model.network, cross_entropy, Arithmetic(kernel == "bfloat16", fast_kernels=True))
-        assert risk._dense
-        if not is_written:
-            risk._dense = None
-        model.network.module.train(is_training)
-        risk.weights.copy_(model.prior.mean)
-        with Stream(0, "test").driving_torch(), Operations() as seen:
-            found.append((risk(batch), model.network.unflatten(risk.gradient)))
-        assert ("_linear_pointwise" in seen.names) == (kernel == "oneDNN")
-    torch.testing.assert_close(*found)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda layers: layers.__setitem__(2, nn.Tanh()),
-        lambda layers: layers.__setitem__(1, nn.Linear(200, 200, bias=False)),
-        lambda layers: layers.__delitem__(2),
-        lambda layers: layers.insert(0, nn.Linear(200, 200)),
-        lambda layers: layers.append(nn.ReLU()),
-        lambda layers: layers[1].register_forward_hook(lambda layer, inputs, outputs: 2 * outputs),
-    ],
-)
-def test_any_other_network_is_left_to_autograd(change):
-    layers = dense_layers([0.5])
-    change(layers)
-    assert DenseStack.of(small_model(layers, shape=(200,)).network) is None
+@pytest.mark.parametrize(("build", "is_pooled"), [(dense_net, True), (conv_net, False)])
+def test_a_small_batch_takes_the_fast_dropout_only_in_a_dense_network(build, is_pooled):
+    layers = build()
+    layers.insert(len(layers) - 1, nn.Dropout(0.5))
+    risk = RiskGradient(small_model(layers).network, cross_entropy, Arithmetic(fast_kernels=True))
+    layers.train()
+    with Operations() as seen:
+        risk(Examples(random(4, 1, 6, 6), torch.arange(4) % 3))
+    assert ("bernoulli_" not in seen.names) == is_pooled
 
 
 def test_a_parameter_that_a_step_does_not_use_gets_no_gradient():

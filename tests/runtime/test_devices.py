@@ -28,17 +28,18 @@ from pbb_cli.certify.monte_carlo import build_estimator
 from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.losses.cross_entropy import cross_entropy
+from pbb_cli.networks.kernels import Arithmetic
+from pbb_cli.networks.stochastic.network import Chunker
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
-from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
-from pbb_cli.networks.training.arithmetic import Arithmetic
+from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR
+from pbb_cli.networks.training import optimizers
 from pbb_cli.networks.training.augment import Augmentation
+from pbb_cli.networks.training.axes import PrincipalAxes
+from pbb_cli.networks.training.gradient import RiskGradient
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan
-from pbb_cli.networks.training.optimizers import adam, sgd
+from pbb_cli.networks.training.point_estimate import OrdinaryLearner
 from pbb_cli.networks.training.posterior import PosteriorLearner
-from pbb_cli.networks.training.priors.learnt import OrdinaryLearner
-from pbb_cli.networks.training.risk_gradient import RiskGradient
 from pbb_cli.runtime import devices
-from pbb_cli.runtime.chunking import Chunker
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.settings.schema import OptimizerConfig
@@ -107,8 +108,7 @@ STEPS = [
 @pytest.fixture
 def fused_on_meta(monkeypatch):
     """The optimisers that a GPU gets."""
-    for module in (adam, sgd):
-        monkeypatch.setattr(module, "can_fuse", lambda parameters: True)
+    monkeypatch.setattr(optimizers, "can_fuse", lambda parameters: True)
 
 
 def trainer_on(device, objective, family, optimizer):
@@ -127,9 +127,12 @@ def trainer_on(device, objective, family, optimizer):
         config, options = train_config(), {}
         if optimizer == "damped":
             config = train_config(relative=True, longest_gradient=None, basis="all", sampling="activations")
-            options = {"loss": "scale_free", "grid": PER_TENSOR}
+            # Measuring the axes is no part of a step, so no epoch does it.
+            axes = PrincipalAxes.of_every_layer(
+                model.network, agreeable_examples(model, 20), (), turns_logits=True
+            )
+            options = {"loss": "scale_free", "grid": PER_TENSOR, "axes": axes}
         learner = PosteriorLearner(model.network, model.prior, objective, config, **options)
-        learner.turning_epochs = frozenset()  # measuring the axes is no part of a step
     else:
         learner = OrdinaryLearner(model.network, model.prior.mean, Arithmetic())
         plan = replace(plan, weight_decay=0.5, augmentation=Augmentation(True, 1, 5.0, 2))

@@ -12,7 +12,8 @@ from support import same_tensors, stored_tensors
 
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
-from pbb_cli.runtime import crowding, devices, processor
+from pbb_cli.networks import kernels
+from pbb_cli.runtime import devices, processor
 from pbb_cli.runtime.randomness import CPU
 
 
@@ -95,9 +96,9 @@ def test_idle_teams_are_kept_only_while_others_use_the_cores_that_we_need(monkey
             yield load
             keepers.append(threading.active_count() - before)
 
-    monkeypatch.setattr(crowding.os, "sched_getaffinity", lambda process: {0, 1, 2, 3})
-    monkeypatch.setattr(crowding, "_loads_of_others", loads)
-    crowding._watch(2, threading.Event())
+    monkeypatch.setattr(processor.os, "sched_getaffinity", lambda process: {0, 1, 2, 3})
+    monkeypatch.setattr(processor, "_loads_of_others", loads)
+    processor._watch(2, threading.Event())
     assert keepers == [0, 0, 3, 3, 0, 3] and threading.active_count() == before
 
 
@@ -107,3 +108,45 @@ def test_v5_onednn_may_not_be_told_to_round_to_bfloat16(train, data, monkeypatch
         pass
     train(*data)  # the command is in time to unset it
     assert "DNNL_DEFAULT_FPMATH_MODE" not in os.environ
+
+
+@pytest.mark.parametrize("has_it", [True, False])
+@pytest.mark.parametrize("missing", ["cpu", "mkldnn"])
+def test_bfloat16_is_found_the_public_way_if_torch_lacks_a_private_name(monkeypatch, missing, has_it):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_it}, raising=False)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True, raising=False)
+    if missing == "cpu":
+        monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    else:
+        monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
+    assert processor.has_bfloat16() is has_it
+
+
+@pytest.mark.parametrize("missing", ["product", "transforms"])
+def test_onednn_is_left_alone_if_torch_lacks_a_private_name(monkeypatch, missing):
+    monkeypatch.setattr(processor, "_described", lambda field: "AuthenticAMD")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    if missing == "product":
+        monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
+    else:
+        monkeypatch.delattr(torch._C, "_are_functorch_transforms_active")
+    monkeypatch.setattr(processor, "prefers_onednn", processor.prefers_onednn.__wrapped__)
+    inputs, weight = torch.rand(2, 200, 200)
+    assert torch.equal(kernels.linear(inputs, weight), torch.nn.functional.linear(inputs, weight))
+
+
+@pytest.mark.parametrize("hides_rnn", [False, True])
+def test_v5_every_kernel_is_exact_during_certification_and_as_it_was_afterwards(monkeypatch, hides_rnn):
+    cuda, cudnn, onednn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+    recurrent = getattr(type(cudnn), "rnn", cudnn.rnn)
+    if hides_rnn:  # as torch 2.9 does, once it has imported the submodule of that name
+        stand_in = type("Cudnn", (), {"conv": cudnn.conv, "rnn": recurrent})()
+        stand_in.rnn = SimpleNamespace()
+        monkeypatch.setattr(torch.backends, "cudnn", stand_in)
+    flags = [cuda.matmul, cudnn.conv, recurrent, onednn.matmul, onednn.conv, onednn.rnn]
+    before = [flag.fp32_precision for flag in flags]
+    with pytest.raises(KeyError), devices.exact_float32(CPU):
+        assert [flag.fp32_precision for flag in flags] == ["ieee"] * 6 != before
+        raise KeyError
+    assert [flag.fp32_precision for flag in flags] == before

@@ -1,7 +1,6 @@
 """Builds the network that a config describes, and opens a stored one."""
 
 import math
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -13,12 +12,10 @@ from pbb_cli.data.scaling import InputLayer, Standardise, TableInput
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.networks.architectures import MeasuredLayer
-from pbb_cli.networks.freshness import disturbed, require_no_stale_weights
-from pbb_cli.networks.rehearsal import rehearse_certifying
-from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.model import Model
-from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.stochastic.network import Network, freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.weights import Family
+from pbb_cli.networks.supplied.checks import disturbed, rehearse_certifying, require_no_stale_weights
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifiedConfig, Config
@@ -30,7 +27,7 @@ _OUTPUTS_TO_SIGN = 8
 
 
 def family_of(config: Config) -> Family:
-    return cast(Family, components.load("distribution", config.distribution.name))
+    return components.load("distribution", config.distribution.name)
 
 
 def input_layer(config: Config, schema: DataSchema) -> InputLayer:
@@ -44,7 +41,7 @@ def input_layer(config: Config, schema: DataSchema) -> InputLayer:
 def build_network(
     context: RunContext, prior_set: PriorSet | None, *, dropout: float | None = None
 ) -> Network:
-    """With no `prior_set`, nothing is measured or downloaded: stored tensors will fill it."""
+    """Return a new network. With no `prior_set`, nothing is measured or downloaded: stored tensors will fill it."""
     config, schema, device = context.config, context.schema, context.device
     settings, architecture = config.architecture, components.load("architecture", config.architecture.name)
     scaling, dropout = input_layer(config, schema), config.prior.dropout if dropout is None else dropout
@@ -82,19 +79,19 @@ def measure_inputs(scaling: InputLayer, config: Config, schema: DataSchema, prio
 
 
 def with_stochastic_part(config: Config, network: Network, weights: Tensor) -> tuple[Network, Tensor]:
-    """Freezes all but the parameters that `architecture.stochastic` names."""
+    """Return the network and its weights, with all frozen but the parameters that `architecture.stochastic` names."""
     return freeze_others(network, weights, stochastic_names(network, config.architecture.stochastic))
 
 
 def _probes(context: RunContext) -> Tensor:
-    """Zeros and ones, which suit any model, be they tokens, categories or pixels."""
+    """Return four inputs of zeros and ones, which suit any model, be they tokens, categories or pixels."""
     shape = context.schema.input_shape
     bits = Stream(0, "signature").integers(2, 4 * math.prod(shape)).view(4, *shape)
     return bits * (1.0 if context.config.architecture.inputs == "integers" else float(context.schema.unit))
 
 
 def signature(context: RunContext, network: Network, weights: Tensor) -> tuple[float, ...]:
-    """Some outputs, which show later whether a network is still the same function of its tensors."""
+    """Return some outputs, which show later whether a network is still the same function of its tensors."""
     inputs = _probes(context)
     network.module.eval()
     with exact_float32(network.device):
@@ -104,7 +101,7 @@ def signature(context: RunContext, network: Network, weights: Tensor) -> tuple[f
 
 
 def open_model(context: RunContext, stored: Artifact) -> Model:
-    """In a network that is built afresh, so that nothing that training left in the module can last (V3)."""
+    """Return the stored model in a newly built network, so that nothing that training left in a module lasts (V3)."""
     network = build_network(context, None)
     network, _ = with_stochastic_part(context.config, network, network.own_weights())
     model = Model.from_tensors(network, family_of(context.config), stored.tensors)

@@ -1,4 +1,4 @@
-"""One posterior, fitted from one prior."""
+"""Fits one posterior from one prior, as a config describes."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,18 +8,16 @@ from torch import Tensor
 from pbb_cli import components
 from pbb_cli.bounds.pac_bayes import confidence_cost
 from pbb_cli.data.examples import Examples
-from pbb_cli.networks.stochastic.basis import NO_BASIS
+from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Network
-from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
+from pbb_cli.networks.stochastic.prior_scales import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence, within_kl
-from pbb_cli.networks.training import principal
-from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.class_weights import for_training
+from pbb_cli.networks.training.axes import PrincipalAxes, measuring_epochs
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan, diverged
+from pbb_cli.networks.training.losses import for_training, regression_loss
 from pbb_cli.networks.training.objectives import Objective
 from pbb_cli.networks.training.posterior import PosteriorLearner
-from pbb_cli.networks.training.regression import regression_loss
-from pbb_cli.runtime.history import Epoch
+from pbb_cli.runtime.monitor import Epoch
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.context import RunContext
@@ -38,7 +36,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Start:
-    """Where training begins, if not at the prior."""
+    """Where training begins, if not at the prior: the mean less the prior's, and ln of the factor on its scale."""
 
     offset: Tensor
     log_factor: float
@@ -47,7 +45,7 @@ class Start:
 def make_objective(
     config: Config, *, n: int, grid_price: float = 0.0, delta: float | None = None, kl_weight: float = 1.0
 ) -> Objective:
-    """For n examples. `delta` is the share that their term gets, if that is not all of δ."""
+    """Return the objective for n examples. `delta` is their term's share of δ, if that is not all of it."""
     settings, delta = config.objective, delta or config.certify.delta
     nats = -math.log(delta) if config.certify.bound == "catoni" else confidence_cost(n=n, delta=delta)
     return components.load("objective", settings.name).build(
@@ -83,22 +81,22 @@ def fit_posterior(
     start: Start | None = None,
 ) -> Fit:
     config, monitor = context.config, context.monitor
-    turned, basis = prior, NO_BASIS
     examples = for_training(examples, config.train.class_weights, len(context.schema.classes))
-    if config.train.basis == "principal":
-        basis, turned, examples = principal.along_axes(network, prior, examples, monitor.checkpoints)
     loss = regression_loss(config, context.schema, is_capped=True) or config.objective.loss
-    learner = PosteriorLearner(
-        network, turned, objective, config.train, loss=loss, grid=grid, examples=examples
-    )
+    axes = PrincipalAxes(network, {})
+    if config.train.basis == "principal":
+        axes = PrincipalAxes.of_first_inputs(network, examples.inputs, monitor.checkpoints)
+    elif config.train.basis == "all":  # the chance of an error is worked out for independent logits
+        epochs = measuring_epochs(config.train.epochs)
+        axes = PrincipalAxes.of_every_layer(network, examples, epochs, turns_logits=loss != "zero_one")
+    learner = PosteriorLearner(network, prior, objective, config.train, loss=loss, grid=grid, axes=axes)
     if start:
-        learner.start_at(start.offset, start.log_factor)
+        learner.parametrisation.start_at(start.offset, start.log_factor)
     plan = posterior_plan(config, stage, remedy=", or a prior.sigma nearer 0.02")
-    plan = replace(plan, arithmetic=Arithmetic.of(config.train), fresh_starts=learner.turning_epochs)
-    history = Trainer(learner, examples, plan, Stream(config.seed, stage, network.device)).fit(monitor)
-    prior, posterior = replace(prior, scale=learner.prior().scale), learner.posterior()
-    if basis:
-        posterior = principal.turned_back(basis, prior.mean, learner.offset(), posterior)
+    plan = replace(plan, arithmetic=Arithmetic.of(config.train), fresh_starts=axes.epochs)
+    stream = Stream(config.seed, stage, network.device)
+    history = Trainer(learner, axes.turned(examples), plan, stream).fit(monitor)
+    prior, posterior = learner.parametrisation.prior(), learner.posterior()
     if not math.isfinite(kl_divergence(posterior, prior)):
         raise diverged(plan, len(history))
     if config.train.max_kl:

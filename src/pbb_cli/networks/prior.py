@@ -15,25 +15,28 @@ from pbb_cli.data.examples import PriorSet, hash_tensors
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.networks.build import build_network, family_of
-from pbb_cli.networks.inherit import inherit_prior
+from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.posterior import make_objective
-from pbb_cli.networks.rehearsal import rehearse_gradient
-from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
-from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.stochastic.network import Network, freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.predictor import one_draw_of
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix, architecture_key
+from pbb_cli.networks.stochastic.prior_scales import choose_scale, scales_for
 from pbb_cli.networks.stochastic.weights import WeightDistribution
-from pbb_cli.networks.training.arithmetic import Arithmetic
+from pbb_cli.networks.supplied.checks import rehearse_gradient
 from pbb_cli.networks.training.augment import Augmentation
-from pbb_cli.networks.training.class_weights import check_class_weights, for_training
+from pbb_cli.networks.training.axes import check_first_layer
 from pbb_cli.networks.training.initialise import initial_weights, with_supplied
-from pbb_cli.networks.training.principal import check_first_layer
-from pbb_cli.networks.training.prior_scale import choose_scale, scales_for
-from pbb_cli.networks.training.priors import PriorTraining, WeightNoise
-from pbb_cli.networks.training.regression import regression_loss
-from pbb_cli.networks.training.smooth_error import check_output_layer
-from pbb_cli.runtime.history import Epoch
-from pbb_cli.runtime.monitor import State
+from pbb_cli.networks.training.loop import TrainingPlan
+from pbb_cli.networks.training.losses import (
+    check_class_weights,
+    check_output_layer,
+    for_training,
+    regression_loss,
+)
+from pbb_cli.networks.training.point_estimate import WeightNoise
+from pbb_cli.networks.training.priors import PriorTraining
+from pbb_cli.networks.training.priors.from_run import inherit_prior
+from pbb_cli.runtime.monitor import Epoch, State
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.checkpoints import fingerprint
 from pbb_cli.store.context import RunContext
@@ -46,7 +49,7 @@ class NetworkPrior:
     network: Network  # its parameters are the stochastic ones
     distribution: WeightDistribution
     history: Sequence[Epoch] = ()
-    sigma: float = 0.0  # if it has one scale
+    sigma: float = 0.0  # its scale if every weight has the same one, and otherwise 0
 
     @property
     def frozen(self) -> Frozen:
@@ -54,7 +57,7 @@ class NetworkPrior:
 
 
 def hold_back(prior_set: PriorSet, config: Config) -> tuple[PriorSet, PriorSet | None]:
-    """What the prior trains on, and the validation slice.
+    """Return what the prior trains on, and the validation slice.
 
     The slice is the start of the shuffled data, which a smaller `prior.fraction` keeps in the prior set too.
     """
@@ -81,13 +84,13 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
     if config.prior.trains == "stochastic" and len(stochastic) < len(network.shapes):
         network, _ = freeze_others(network, initial_weights(network, config.seed), stochastic)
 
-    learner = network
+    trained = network
     if config.prior.IS_LEARNT:
-        if not training.augmentation.is_active and (prefix := FrozenPrefix(network, context)).is_cut:
-            learner = prefix.tail
+        if not training.plan.augmentation.is_active and (prefix := FrozenPrefix(network, context)).is_cut:
+            trained = prefix.tail
             prior_set, _ = hold_back(prefix.features(whole_set), config)
         prior_set = for_training(prior_set, config.train.class_weights, len(context.schema.classes))
-    mean, history = _prior_mean(context, training, learner, prior_set)
+    mean, history = _prior_mean(context, training, trained, prior_set)
     network, mean = freeze_others(network, mean, stochastic)
 
     sigma = config.prior.sigma
@@ -100,7 +103,7 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
 
 
 def _check_options(config: Config, network: Network, stochastic: list[str], schema: DataSchema) -> None:
-    """Refuses, before the prior is trained, what could only fail after it."""
+    """Refuse, before the prior is trained, what could only fail after it."""
     if config.prior.sigma == "auto" and not config.prior.IS_LEARNT:
         raise InputError(
             "prior.sigma=auto needs a learnt prior. Give prior.sigma a number; prior.scale_grid=true then adapts it."
@@ -129,13 +132,13 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
         )
     check_class_weights(config.train.class_weights, schema.classes)
     if config.objective.target and config.train.epochs and config.is_read_by_method("objective.target"):
-        make_objective(config, n=MIN_EXAMPLES)  # which tries it
+        make_objective(config, n=MIN_EXAMPLES)  # this tries the user's objective
 
 
 def _prior_mean(
     context: RunContext, training: PriorTraining, network: Network, prior_set: PriorSet
 ) -> tuple[Tensor, list[Epoch]]:
-    """Jobs of a sweep that need the same mean share it."""
+    """Return the prior's mean and its learning curve. Jobs of a sweep that need the same mean share it."""
     config, checkpoints = context.config, context.monitor.checkpoints
     if done := checkpoints.load("finished_prior"):
         network.set_fixed_tensors(done.tensors)
@@ -162,18 +165,23 @@ def _augmentation(config: Config) -> Augmentation:
 def _prior_training(config: Config, stochastic: list[str], schema: DataSchema) -> PriorTraining:
     settings = config.prior
     scale = settings.sigma if settings.noise is True else settings.noise
-    return PriorTraining(
-        name=settings.name,
-        seed=config.seed,
+    plan = TrainingPlan(
+        stage="prior",
         epochs=settings.epochs,
         batch_size=settings.batch_size,
         largest_batch=settings.largest_batch,
         schedule=settings.schedule,
         optimizer=settings.optimizer_config,
-        arithmetic=Arithmetic.of(config.train),
         weight_decay=settings.weight_decay,
-        label_smoothing=settings.label_smoothing,
         augmentation=_augmentation(config),
+        arithmetic=Arithmetic.of(config.train),
+        remedy=f"Try a lower prior.lr than {settings.lr:g}.",
+    )
+    return PriorTraining(
+        name=settings.name,
+        seed=config.seed,
+        plan=plan,
+        label_smoothing=settings.label_smoothing,
         noise=WeightNoise(config.distribution.name, float(scale), tuple(stochastic)) if scale else None,
         regression=regression_loss(config, schema, is_capped=False),
     )

@@ -13,7 +13,7 @@ PARTIAL_FILES = ".*.part"
 
 @contextmanager
 def atomic_file(path: Path, *, is_private: bool = False) -> Iterator[BinaryIO]:
-    """A file that `is_private` can be read by its owner alone."""
+    """Yield a file that replaces `path` once it is complete. With `is_private`, only its owner can read it."""
     opener = functools.partial(os.open, mode=0o600 if is_private else 0o666)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
@@ -34,6 +34,6 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def remove_partial_files(folder: Path, *, of: Path | None = None) -> None:
-    """Those that a killed process left behind. `of` names one file, where others may be being written."""
+    """Delete the unfinished files that a killed process left. With `of`, delete only those of that one file."""
     for partial in folder.glob(f".{of.name}.*.part" if of else PARTIAL_FILES):
         partial.unlink(missing_ok=True)

@@ -1,13 +1,16 @@
-"""Choosing a device and setting it up."""
+"""Choosing a device, and setting torch's process-wide state for training and for certification."""
 
 import ctypes
 import logging
 import os
 import platform
+import random
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 
 from pbb_cli.errors import InputError
@@ -15,13 +18,11 @@ from pbb_cli.runtime import ONEDNN_MATH_VARIABLES, processor
 
 log = logging.getLogger(__name__)
 
-_FLOAT32_KERNELS = [
-    (library, operation) for library in ("cuda", "mkldnn") for operation in ("matmul", "conv", "rnn")
-]
+_CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 
 
 def resolve_device(name: str) -> torch.device:
-    """The device for `auto`, `cpu`, `cuda` or `cuda:N`. Parallel jobs take GPUs in turn, by `PBB_SLOT`."""
+    """Return the device for `auto`, `cpu`, `cuda` or `cuda:N`. Parallel jobs take GPUs in turn, by `PBB_SLOT`."""
     gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     if name == "cpu" or (name == "auto" and not gpus):
         return torch.device("cpu")
@@ -35,8 +36,8 @@ def resolve_device(name: str) -> torch.device:
         return torch.device("cuda", candidates[int(os.environ.get("PBB_SLOT", "0")) % len(candidates)])
     cause = f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(int(number or 0))}"
     if name != "auto":
-        raise InputError(f"device={name}, but {cause}. Install a build of torch that has, or use device=cpu.")
-    log.warning("Warning: %s, so this runs on the CPU. Another build of torch may have them.", cause)
+        raise InputError(f"device={name}, but {cause}. Install a build that supports it, or use device=cpu.")
+    log.warning("Warning: %s, so this runs on the CPU. Another build may support the card.", cause)
     return torch.device("cpu")
 
 
@@ -69,18 +70,18 @@ def describe(device: torch.device) -> str:
 
 
 def prepare(device: torch.device, *, deterministic: bool) -> None:
-    """Process-wide settings. The CPU kernels that we use are deterministic as they are."""
+    """Set the process up for a run on this device. The CPU kernels that we use are always deterministic."""
     _keep_freed_memory()
     if device.type == "cuda":
         if deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            os.environ.setdefault(_CUBLAS_WORKSPACE, ":4096:8")
         torch.cuda.set_device(device)
         torch.set_deterministic_debug_mode("error" if deterministic else "default")
         torch.backends.cudnn.benchmark = not deterministic
 
 
 def _keep_freed_memory() -> None:
-    """Stops glibc from handing each large tensor back to the kernel, only to fault it in again next step."""
+    """Stop glibc from returning each large tensor to the kernel, only to fault it in again in the next step."""
     if platform.libc_ver()[0] != "glibc":
         return
     trim_threshold, mmap_threshold = -1, -3
@@ -103,19 +104,45 @@ def using_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
-    """No gradients, no autocast, and no TF32 or bfloat16 inside float32 kernels (V5)."""
+    """Compute with no gradients, no autocast, and no TF32 or bfloat16 inside float32 kernels (V5)."""
     for variable in ONEDNN_MATH_VARIABLES:  # oneDNN reads it once, and no flag of torch's overrules it
         if os.environ.get(variable, "strict").lower() not in ("strict", ""):
             raise InputError(
-                f"{variable} would take certification out of float32. Unset it, and start again."
+                f"{variable} lets oneDNN round below float32, which certification needs. Unset it, and start again."
             )
-    # These are `torch.backends.….fp32_precision`. In torch 2.9, a recurrent layer's import hides one of those.
-    before = {kernel: torch._C._get_fp32_precision_getter(*kernel) for kernel in _FLOAT32_KERNELS}
-    try:
-        for kernel in before:
-            torch._C._set_fp32_precision_setter(*kernel, "ieee")
+    with ExitStack() as afterwards:
+        for flags in _precision_flags():
+            afterwards.callback(setattr, flags, "fp32_precision", flags.fp32_precision)
+            flags.fp32_precision = "ieee"
         with torch.no_grad(), torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False):
             yield
-    finally:
-        for kernel, precision in before.items():
-            torch._C._set_fp32_precision_setter(*kernel, precision)
+
+
+def _precision_flags() -> list[Any]:
+    """Return the objects whose `fp32_precision` governs matrix products, convolutions and recurrent layers."""
+    backends: Any = torch.backends
+    cudnn, onednn = backends.cudnn, backends.mkldnn
+    # In torch 2.9, importing the submodule `cudnn.rnn` hides the class attribute of that name, which has the flag.
+    recurrent = getattr(type(cudnn), "rnn", cudnn.rnn)
+    return [backends.cuda.matmul, cudnn.conv, recurrent, onednn.matmul, onednn.conv, onednn.rnn]
+
+
+@contextmanager
+def restoring_global_state() -> Iterator[None]:
+    """Leave a Python caller's random generators and torch's flags as they were."""
+    # A GPU that is not in use yet has no state to keep, and asking for its state would allocate memory on it.
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with torch.random.fork_rng(gpus), ExitStack() as afterwards:
+        afterwards.callback(random.setstate, random.getstate())
+        afterwards.callback(np.random.set_state, np.random.get_state())
+        afterwards.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+        afterwards.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        afterwards.callback(_use_gpu, torch.cuda.current_device() if gpus else 0)
+        if _CUBLAS_WORKSPACE not in os.environ:
+            afterwards.callback(os.environ.pop, _CUBLAS_WORKSPACE, None)
+        yield
+
+
+def _use_gpu(index: int) -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.set_device(index)

@@ -14,7 +14,7 @@ from pbb_cli.runtime import devices, processor
 
 Environment = dict[str, str | int]
 
-# In a record of training, if some of the work was done in another environment, before a resumption.
+# A record of training has this key if the run was resumed, and its earlier work was done in another environment.
 RESUMED = "resumed_from"
 
 
@@ -30,7 +30,7 @@ def environment_of(device: torch.device) -> Environment:
 
 
 def training_environment(device: torch.device, *, precision: str, kernels: str) -> Environment:
-    """All that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
+    """Return all that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
     return environment_of(device) | {
         **{name: importlib.metadata.version(name) for name in ("scipy", "scikit-learn")},
         "source": _source_hash(),
@@ -45,7 +45,7 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
 
 @functools.cache
 def _source_hash() -> str:
-    """Two checkouts of pbb may train differently under one version number."""
+    """Return a hash of pbb's code, since two checkouts may train differently under one version number."""
     files = sorted(Path(__file__).parent.parent.rglob("*.py"), key=Path.as_posix)
     source = "".join(file.read_text(encoding="utf-8") for file in files)
     return hashlib.sha256(source.encode()).hexdigest()[:12]

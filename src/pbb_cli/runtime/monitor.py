@@ -1,4 +1,4 @@
-"""What a long computation needs from its surroundings: a progress display, a place for checkpoints, and a listener."""
+"""What a long computation needs from its surroundings: a progress display, checkpoints, and a listener for epochs."""
 
 import logging
 import time
@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-
-from pbb_cli.runtime.history import Epoch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,18 +15,31 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 2.0
 
 
+@dataclass(frozen=True)
+class Epoch:
+    """One row of the learning curves: means over an epoch's training examples, taken while the weights moved."""
+
+    stage: str
+    epoch: int
+    objective: float
+    loss: float
+    error: float
+    kl: float
+    seconds: float
+
+
 class Progress:
-    """Shows nothing. The command line supplies a subclass that draws bars."""
+    """A display that shows nothing. The command line supplies a subclass that draws bars."""
 
     @contextmanager
     def task(self, description: str) -> Iterator[Callable[[float], None]]:
-        """Yields a function to call with the share of the task that is done."""
+        """Yield a function to call with the share of the task that is done."""
         yield lambda share: None
 
 
 @contextmanager
 def counting(description: str, total: int, progress: Progress) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each item. It moves a bar, and now and then writes a line for a log."""
+    """Yield a function to call after each item. It moves a bar, and now and then logs a line."""
     done, logged = 0, time.monotonic()
 
     def count() -> None:
@@ -52,7 +63,7 @@ class State:
 
 
 class Checkpoints:
-    """Keeps nothing. `store/checkpoints.py` has the subclass that keeps states on disk."""
+    """A store that keeps nothing. `store/checkpoints.py` has the subclass that keeps states on disk."""
 
     # Whether any work that was loaded had been done with other software or hardware, which rounds differently.
     came_from_elsewhere = False
@@ -68,13 +79,13 @@ class Checkpoints:
 class Monitor:
     progress: Progress = field(default_factory=Progress)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
-    # It hears of each epoch as it ends, and again of each that is restored from a checkpoint.
+    # Called as each epoch ends, and for each epoch that is restored from a checkpoint.
     on_epoch: Callable[[Epoch], None] = field(default=lambda epoch: None)
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Logs only errors, for work that is one try of many, or that the run will describe anyway."""
+    """Log only errors, for work that is one trial of many, or that the run will describe anyway."""
     logger = logging.getLogger("pbb_cli")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -17,13 +17,13 @@ _WORDS_AT_ONCE = 1 << 21
 
 
 def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
-    """Different purposes give unrelated sequences, even from equal seeds."""
+    """Return the seeds for one purpose. Different purposes give unrelated sequences, even from equal seeds."""
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return np.random.SeedSequence(int.from_bytes(digest, "little"))
 
 
 def shuffled_rows(count: int, seed: int, purpose: str) -> NDArray[Any]:
-    """A random order that never sees the data. It sorts raw bits, which no NumPy release may change."""
+    """Return a random order that never sees the data. It sorts raw bits, which no NumPy release may change."""
     return np.argsort(np.random.PCG64(seed_sequence(seed, purpose)).random_raw(count), kind="stable")
 
 
@@ -43,23 +43,23 @@ class Stream:
 
     @property
     def device_generator(self) -> torch.Generator:
-        """On a GPU."""
+        """The generator of a stream on a GPU."""
         assert self._generator is not None
         return self._generator
 
     def host_integer(self, high: int) -> int:
-        """Uniform on 0 … high − 1, without touching the device."""
+        """Return a uniform draw from 0 … high − 1, without touching the device."""
         return int(self._host.integers(high))
 
     def integers(self, high: int, count: int) -> Tensor:
-        """Uniform on 0 … high − 1."""
+        """Return uniform draws from 0 … high − 1."""
         if self.device.type == "cpu":
             return torch.from_numpy(self._host.integers(high, size=count))
         # torch reduces 32 bits modulo a small range, which favours low values; 62 bits do not.
         return torch.randint(2**62, (count,), device=self.device, generator=self._generator) % high
 
     def uniform(self, count: int) -> Tensor:
-        """On [0, 1), in float64."""
+        """Return uniform draws from [0, 1), in float64."""
         return self.integers(2**53, count).double() / 2**53
 
     def permutation(self, count: int) -> Tensor:
@@ -86,7 +86,7 @@ class Stream:
 
     @contextmanager
     def driving_torch(self) -> Iterator[None]:
-        """Seeds torch's global generators, which dropout reads, and restores them afterwards."""
+        """Seed torch's global generators, which dropout reads, and restore them afterwards."""
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             seed = self.host_integer(2**63)
             torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every other GPU too
@@ -96,7 +96,7 @@ class Stream:
             yield
 
     def state(self) -> dict[str, Any]:
-        """The position in the stream, in a form that JSON can hold."""
+        """Return the position in the stream, in a form that JSON can hold."""
         host: dict[str, Any] = dict(self._host.bit_generator.state)
         host["state"] = {"state": host["state"]["state"].tolist()}
         device = None if self._generator is None else self._generator.get_state().tolist()
@@ -109,7 +109,7 @@ class Stream:
 
 
 def _centred_(words: Tensor) -> Tensor:
-    """From words as floats to (word + ½) / 2³¹, which is uniform on [−1, 1] and never 0, in one pass.
+    """Map each word, held as a float, to (word + ½) / 2³¹ in place. That is uniform on [−1, 1], and never 0.
 
     Floats are dense near 0, so the logarithm of its size keeps all 31 bits in the tail.
     """
@@ -117,7 +117,7 @@ def _centred_(words: Tensor) -> Tensor:
 
 
 def normal_from_words(words: Tensor) -> Tensor:
-    """Box and Muller's transform: a standard normal for each of an even number of int32 words."""
+    """Return a standard normal for each of an even number of int32 words, by the Box–Muller transform."""
     values = _centred_(words.to(torch.float32))
     first, second = values.view(2, -1)
     radius = first.abs().log_().mul_(-2).sqrt_()
@@ -128,6 +128,6 @@ def normal_from_words(words: Tensor) -> Tensor:
 
 
 def laplace_from_words(words: Tensor, *, out: Tensor) -> Tensor:
-    """A standard Laplace variable for each int32 word: an exponential with the word's sign."""
+    """Return a standard Laplace variable for each int32 word: an exponential with the word's sign."""
     values = _centred_(out.copy_(words))
     return torch.copysign(values.abs().log_(), values, out=out)

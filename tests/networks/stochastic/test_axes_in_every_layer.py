@@ -10,8 +10,8 @@ from torch import distributions
 
 from pbb_cli.errors import InputError
 from pbb_cli.networks.stochastic.basis import Reflections
-from pbb_cli.networks.stochastic.freeze import freeze_others
 from pbb_cli.networks.stochastic.model import Model
+from pbb_cli.networks.stochastic.network import freeze_others
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio, kl_divergence
 from pbb_cli.runtime.randomness import Stream

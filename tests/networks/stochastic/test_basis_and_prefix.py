@@ -8,8 +8,7 @@ from torch import distributions, nn
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.recursive.pair import EXCESS_INDICATORS, PredictorPair
 from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
-from pbb_cli.networks.stochastic.freeze import freeze_others, stochastic_names
-from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.stochastic.network import Network, freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pbb_cli.networks.training.eigenvectors import eigenvectors_of
+from pbb_cli.networks.training.axes import eigenvectors_of
 
 
 def moments_of_mostly_dead_inputs(seed, width):

@@ -3,15 +3,15 @@ import math
 import pytest
 import torch
 from support import FAMILIES, conv_net, small_model, train_config
-from torch import distributions
+from torch import distributions, nn
 from torch.nn import functional
 
 from pbb_cli import components
 from pbb_cli.data.examples import Examples
-from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.noise import TrainingNoise
+from pbb_cli.networks.kernels import Arithmetic
+from pbb_cli.networks.training.point_estimate import OrdinaryLearner
 from pbb_cli.networks.training.posterior import PosteriorLearner
-from pbb_cli.networks.training.priors.learnt import OrdinaryLearner
+from pbb_cli.networks.training.sampler import TrainingNoise
 from pbb_cli.runtime.randomness import Stream
 
 N, PENALTY, DELTA = 500, 0.3, 0.025
@@ -43,7 +43,7 @@ def test_the_closed_form_gradient_is_autograds(name, family, at_the_prior):
         learner.tensors[key].data.copy_(0.1 * stream.normal(network.size))
     noise = prior.family.noise(stream, network.size)
     for _ in range(2):  # nothing may be left over from the step before
-        value, _, _, kl = learner.gradients_under(INPUTS, LABELS, noise)
+        value, _, _, kl = learner.gradients_under(Examples(INPUTS, LABELS), noise)
 
     leaves = {key: tensor.detach().double().requires_grad_() for key, tensor in learner.tensors.items()}
     mean, scale = prior.mean + leaves["offset"], prior.scale * leaves["log_ratio"].exp()
@@ -81,7 +81,8 @@ def test_the_priors_gradient_is_autograds_even_after_running_out_of_memory():
 @pytest.mark.parametrize("fresh", [True, False])
 def test_each_weight_sees_standard_noise_over_the_steps(fresh):
     stream = Stream(0, "test")
-    noise = TrainingNoise(components.load("distribution", "gaussian"), 5, fresh=fresh)
+    network = small_model(nn.Linear(4, 1), shape=(4,)).network
+    noise = TrainingNoise(components.load("distribution", "gaussian"), network, fresh=fresh)
     noise.begin_epoch(stream)
     steps = torch.stack([noise.draw(stream) for _ in range(3000)])
     torch.testing.assert_close(steps.T @ steps / 3000, torch.eye(5), atol=0.1, rtol=0)

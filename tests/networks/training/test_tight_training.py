@@ -11,14 +11,13 @@ from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.losses.cross_entropy import cross_entropy
-from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
-from pbb_cli.networks.training.arithmetic import Arithmetic
+from pbb_cli.networks.kernels import Arithmetic
+from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR
 from pbb_cli.networks.training.augment import Augmentation
+from pbb_cli.networks.training.losses import ErrorProbability
 from pbb_cli.networks.training.optimizers.muon import orthogonalise
+from pbb_cli.networks.training.point_estimate import OrdinaryLearner, WeightNoise
 from pbb_cli.networks.training.posterior import PosteriorLearner
-from pbb_cli.networks.training.priors import WeightNoise
-from pbb_cli.networks.training.priors.learnt import OrdinaryLearner
-from pbb_cli.networks.training.smooth_error import ErrorProbability
 from pbb_cli.runtime.randomness import Stream
 
 INPUTS, LABELS = torch.randn(11, 1, 6, 6, generator=torch.Generator().manual_seed(0)), torch.arange(11) % 3
@@ -73,7 +72,7 @@ def test_the_gradient_with_learnt_prior_scales_is_autograds(family, loss):
         tensor.data.copy_(0.1 * stream.normal(len(tensor)))
     noise = prior.family.noise(stream, network.size)
     for _ in range(2):
-        learner.gradients_under(INPUTS, LABELS, noise)
+        learner.gradients_under(Examples(INPUTS, LABELS), noise)
 
     leaves = {key: tensor.detach().clone().requires_grad_() for key, tensor in learner.tensors.items()}
     prior_scale = prior.scale * leaves["log_factor"].exp().repeat_interleave(torch.tensor(network.sizes))

@@ -9,17 +9,14 @@ from torch.nn import functional
 from pbb_cli import components
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.schema import UNLISTED
-from pbb_cli.networks.stochastic.freeze import freeze_others
-from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.stochastic.network import Network, freeze_others
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor, majority_logits
-from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
+from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR, scales_for
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence
-from pbb_cli.networks.training import layer_axes
-from pbb_cli.networks.training.layer_axes import MovingAxes, measuring_epochs
-from pbb_cli.networks.training.optimizers import damped
+from pbb_cli.networks.training import axes as layer_axes
+from pbb_cli.networks.training.axes import PrincipalAxes, measuring_epochs
+from pbb_cli.networks.training.losses import ScaleFreeError
 from pbb_cli.networks.training.posterior import PosteriorLearner
-from pbb_cli.networks.training.prior_scale import scales_for
-from pbb_cli.networks.training.scale_free import ScaleFreeError
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.settings.schema import OptimizerConfig
 
@@ -38,9 +35,11 @@ def turned_learner(loss="cross_entropy", **changes):
     model, stream = small_model(conv_net(), sigma=0.2), Stream(0, "test")
     objective = components.load("objective", "bbb").build(n=500, kl_penalty=1.0, delta=0.025)
     config = train_config(basis="all", relative=True, longest_gradient=None, epochs=5, **changes)
-    examples = agreeable_examples(model, 40)
+    axes = PrincipalAxes.of_every_layer(
+        model.network, agreeable_examples(model, 40), measuring_epochs(5), turns_logits=loss != "zero_one"
+    )
     learner = PosteriorLearner(
-        model.network, model.prior, objective, config, loss=loss, grid=PER_TENSOR, examples=examples
+        model.network, model.prior, objective, config, loss=loss, grid=PER_TENSOR, axes=axes
     )
     learner.begin_epoch(stream, 0)
     for key in ("offset", "log_ratio"):
@@ -54,8 +53,10 @@ def turned_learner(loss="cross_entropy", **changes):
 def test_the_gradient_along_the_axes_and_in_learnt_scales_is_autograds(either_kind_of_axes):
     model, learner, stream = turned_learner()
     network, noise = model.network, stream.normal(model.network.size)
-    kl = learner.gradients_under(INPUTS, LABELS, noise)[3]
-    assert kl.item() == pytest.approx(kl_divergence(learner.posterior(), learner.prior()), rel=1e-4)
+    kl = learner.gradients_under(Examples(INPUTS, LABELS), noise)[3]
+    assert kl.item() == pytest.approx(
+        kl_divergence(learner.posterior(), learner.parametrisation.prior()), rel=1e-4
+    )
 
     keys = ("offset", "log_ratio", "log_factor")
     offset, log_ratio, log_factor = leaves = [
@@ -74,10 +75,10 @@ def test_drawing_activations_gives_the_same_mean_gradient_as_drawing_weights(eit
     means, errors = [], []
     for sampling in ("weights", "activations"):
         torch.manual_seed(0)
-        _, learner, stream = turned_learner(sampling=sampling)
+        model, learner, stream = turned_learner(sampling=sampling)
         steps = []
         for _ in range(300):
-            learner.gradients_under(INPUTS, LABELS, stream.normal(len(learner.offset())))
+            learner.gradients_under(Examples(INPUTS, LABELS), stream.normal(model.network.size))
             steps.append(
                 torch.cat([learner.tensors[key].grad for key in ("offset", "log_ratio", "log_factor")])
             )
@@ -112,7 +113,7 @@ def test_measuring_the_axes_again_leaves_the_mean_where_it_was(either_kind_of_ax
 
 def test_scales_follow_their_axes_to_new_places():
     network = Network(nn.Sequential(nn.Linear(3, 2, bias=False)), (3,), CPU)
-    axes = MovingAxes(network, turns_logits=True)
+    axes = PrincipalAxes.of_every_layer(network, Examples(INPUTS, LABELS), (), turns_logits=True)
     old = axes.basis()
     axes.tensors["inputs.0.weight"].copy_(-torch.eye(3)[:, [2, 0, 1]])
     axes.tensors["outputs.0.weight"].copy_(torch.eye(2).flip(1))
@@ -125,9 +126,9 @@ def test_a_convolutions_first_axis_is_its_strongest_patch(either_kind_of_axes):
     network = Network(nn.Sequential(nn.Conv2d(2, 3, (2, 3)), nn.Flatten()), (2, 2, 3), CPU)
     stream, pattern = Stream(0, "test"), functional.normalize(torch.arange(12.0) - 4, dim=0).view(2, 2, 3)
     inputs = 10 * stream.normal(200).view(-1, 1, 1, 1) * pattern + stream.normal(2400).view(-1, 2, 2, 3) / 10
-    axes = MovingAxes(network, turns_logits=True)
     examples = Examples(inputs, torch.zeros(200, dtype=torch.int64))
-    axes.measure(examples, network.own_weights, lambda logits, _: logits[:, 1], stream)
+    axes = PrincipalAxes.of_every_layer(network, examples, (0,), turns_logits=True)
+    axes.measure(network.own_weights, lambda logits, _: logits[:, 1], stream)
     along_the_first = axes.basis().back_(torch.eye(network.size)[0])
     expected = torch.stack([0 * pattern, pattern.abs(), 0 * pattern])  # only the second output matters
     torch.testing.assert_close(
@@ -173,7 +174,9 @@ def test_early_on_the_scale_free_loss_still_pulls_at_a_sure_mistake():
 def test_a_damped_step_is_adams_for_a_strong_gradient_and_sgds_for_a_weak_one():
     weights = torch.zeros(2, requires_grad=True)
     weights.grad = torch.tensor([1e6, 1e-2])
-    damped.build([weights], OptimizerConfig(name="damped", lr=0.1, momentum=0.9, damping=20.0), []).step()
+    components.load("optimizer", "damped").build(
+        [weights], OptimizerConfig(name="damped", lr=0.1, momentum=0.9, damping=20.0), []
+    ).step()
     assert weights.tolist() == pytest.approx([-0.1, -0.1 * 1e-2 / 20], rel=1e-3)
 
 
@@ -196,7 +199,9 @@ def test_only_the_last_layers_scale_starts_wide_and_only_if_it_is_stochastic():
         model = small_model(conv_net())
         network, mean = freeze_others(model.network, model.prior.mean, stochastic)
         prior = WeightDistribution.around(mean, model.prior.family, 1.0)
-        scale = PosteriorLearner(network, prior, objective, config, grid=PER_TENSOR).prior().scale
+        scale = (
+            PosteriorLearner(network, prior, objective, config, grid=PER_TENSOR).parametrisation.prior().scale
+        )
         assert [view.max().item() for view in network.unflatten(scale).values()] == pytest.approx(
             expected, rel=0.01
         )

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbb_cli.errors import InputError
-from pbb_cli.networks.architectures import MeasuredLayer
-from pbb_cli.networks.architectures._stack import check_weights, require_images
+from pbb_cli.networks.architectures import MeasuredLayer, check_weights, require_images
 from pbb_cli.networks.stochastic.network import LayerStack
 from pbb_cli.settings.networks import CompactConfig
 

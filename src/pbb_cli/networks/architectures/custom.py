@@ -13,10 +13,9 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parameter import is_lazy
 
 from pbb_cli.errors import InputError
-from pbb_cli.networks.architectures._checkpoint import load_weights, read_weights
-from pbb_cli.networks.architectures._probing import adapt
-from pbb_cli.networks.architectures._supplied import Supplied
-from pbb_cli.networks.copying import copy_of
+from pbb_cli.networks.supplied.layer import Supplied, copy_of
+from pbb_cli.networks.supplied.probing import adapt
+from pbb_cli.networks.supplied.starting_weights import load_weights, read_weights
 from pbb_cli.settings.networks import CustomConfig
 from pbb_cli.user_code import cause_of, import_target
 
@@ -75,7 +74,7 @@ def supply(layers: nn.Sequential, config: CustomConfig) -> None:
 
 
 def _arguments(make: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
-    """Those that it names. torchvision and timm take `num_classes` without naming it."""
+    """Return the offered arguments that `make` names. torchvision and timm take `num_classes` without naming it."""
     parameters = inspect.signature(make).parameters
     named = {name: value for name, value in offered.items() if name in parameters}
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -87,12 +86,12 @@ def _arguments(make: Callable[..., Any], offered: dict[str, Any]) -> dict[str, A
 
 
 def _is_plain_layer(make: Callable[..., Any]) -> bool:
-    """A module with no constructor of its own shows `**kwargs`, but accepts none."""
+    """Return whether this is a module with no constructor of its own, which shows `**kwargs` but accepts none."""
     return inspect.isclass(make) and make.__init__ is nn.Module.__init__
 
 
 def _run_once(supplied: Supplied, target: str, input_shape: tuple[int, ...]) -> None:
-    """This gives lazy layers their sizes, so that every parameter exists before any is counted (V3)."""
+    """Run the module, to give lazy layers their sizes, so that every parameter exists before any is counted (V3)."""
     inputs = torch.zeros(2, *input_shape)
     try:
         with torch.no_grad():

@@ -1,4 +1,8 @@
-"""Fixed Gabor features, which use no data, under a few dense weights. It is made for data-free priors."""
+"""Fixed Gabor features, which use no data, under a few dense weights. It is made for data-free priors.
+
+A weight's noise reaches the output through everything that its features have in common, so the filters' responses are
+averaged in cells, compressed, and freed of what neighbours share.
+"""
 
 import math
 from collections import OrderedDict
@@ -7,14 +11,40 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pbb_cli.networks.architectures._cells import cell_averages, contrasts, nearby_averages
-from pbb_cli.networks.architectures._stack import dense_layers, require_images
+from pbb_cli.networks.architectures import dense_layers, require_images
 from pbb_cli.settings.networks import GaborConfig
 
+_LOCAL_CONTRAST = 0.3  # a cell's energy is padded with this share of the image's mean energy
+_SHARED = 0.7  # how much of the mean over channels, and then over nearby cells, is removed
+_NEARBY = 1.5  # in cells
 _POWER = 1 / 3
 _FLOOR = 1e-4  # a response below this is rounding error, which the root would blow up
 _LENGTH = 8.0  # it sets the temperature of the logits, and has no bearing on the 0-1 loss
 _SPREAD = (0.3, 0.43)  # of an upright image's ink across and down, where the image runs from −1 to 1
+
+
+def _averages(size: int, cells: int, deviation: float) -> Tensor:
+    """Return Gaussian weights over `size` positions, for each of `cells` evenly spaced centres."""
+    centres = (torch.arange(cells) + 0.5) * size / cells - 0.5
+    return (-((torch.arange(size) - centres[:, None]) / deviation).square() / 2).softmax(1)
+
+
+def cell_averages(size: int, cells: int) -> Tensor:
+    """Return the matrix that averages the pixels along one side into its cells."""
+    return _averages(size, cells, size / cells / 2)
+
+
+def nearby_averages(cells: int) -> Tensor:
+    return _averages(cells, cells, _NEARBY)
+
+
+def contrasts(pooled: Tensor, nearby: Tensor, power: float) -> Tensor:
+    """Return the features of positive responses, which are laid out as examples × channels × cells × cells."""
+    values = pooled.pow(power)
+    energy = values.square().mean(1, keepdim=True)
+    values = values * (energy + _LOCAL_CONTRAST * energy.mean((2, 3), keepdim=True)).rsqrt()
+    values = values - _SHARED * values.mean(1, keepdim=True)
+    return values - _SHARED * nearby @ values @ nearby.T
 
 
 class Ink(nn.Module):

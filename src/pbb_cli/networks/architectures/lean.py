@@ -9,8 +9,8 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from pbb_cli.networks.architectures._cells import cell_averages, contrasts, nearby_averages
-from pbb_cli.networks.architectures._stack import check_weights, dense_layers, require_images
+from pbb_cli.networks.architectures import check_weights, dense_layers, require_images
+from pbb_cli.networks.architectures.gabor import cell_averages, contrasts, nearby_averages
 from pbb_cli.settings.networks import LeanConfig
 
 _FLOOR = 1e-3  # the root's slope is infinite at 0

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbb_cli.errors import InputError
-from pbb_cli.networks.architectures._checkpoint import load_weights, read_weights
-from pbb_cli.networks.architectures._stack import require_images
-from pbb_cli.networks.architectures._supplied import Supplied
+from pbb_cli.networks.architectures import require_images
+from pbb_cli.networks.supplied.layer import Supplied
+from pbb_cli.networks.supplied.starting_weights import load_weights, read_weights
 from pbb_cli.settings.networks import PretrainedConfig
 from pbb_cli.user_code import cause_of
 
@@ -28,7 +28,7 @@ _DINOV2_NAMES = {
 
 
 class AsTrained(nn.Module):
-    """From pixels in [0, 1] to the size, the channels and the scaling that the backbone expects."""
+    """Maps pixels in [0, 1] to the size, the channels and the scaling that the backbone expects."""
 
     mean: Tensor
     std: Tensor

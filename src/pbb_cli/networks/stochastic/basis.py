@@ -7,57 +7,38 @@ be orthonormal: the KL is that of the numbers as they are stored (V6).
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from pbb_cli.networks.kernels import dense
+from pbb_cli.networks import kernels
 from pbb_cli.networks.stochastic.network import Matrix, Network
 
 
-class Axes(Protocol):
-    """A square matrix A with an axis in each column. It acts on the last dimension of what it is given."""
-
-    numbers: Tensor  # all that there is to store
-
-    def along(self, vectors: Tensor) -> Tensor:
-        """Aᵀ·v: how far each vector reaches along each axis."""
-
-    def back(self, coordinates: Tensor) -> Tensor:
-        """A·c: the vector that has these coordinates."""
-
-    def leading(self) -> Tensor:
-        """The first columns of A, which are the ones that were chosen."""
-
-    def spread(self, variances: Tensor) -> Tensor:
-        """The variance of each entry of A·c, for independent coordinates c. At least their sum is exact."""
-
-    def log_volume(self) -> Tensor:
-        """ln |det A|."""
-
-    def double(self) -> "Axes": ...
-
-
 class Columns:
-    """Every axis, written out."""
+    """A square matrix A with an axis in each column, written out in `numbers`. It acts on a tensor's last dimension."""
 
     def __init__(self, numbers: Tensor) -> None:
         self.numbers = numbers
 
     def along(self, vectors: Tensor) -> Tensor:
-        return dense.linear(vectors, self.numbers.T)
+        """Return Aᵀ·v: how far each vector reaches along each axis."""
+        return kernels.linear(vectors, self.numbers.T)
 
     def back(self, coordinates: Tensor) -> Tensor:
-        return dense.linear(coordinates, self.numbers)
+        """Return A·c: the vector that has these coordinates."""
+        return kernels.linear(coordinates, self.numbers)
 
     def leading(self) -> Tensor:
+        """Return the first columns of A, which are the ones that were chosen."""
         return self.numbers
 
     def spread(self, variances: Tensor) -> Tensor:
+        """Return the variance of each entry of A·c, for independent coordinates c with these variances."""
         return variances @ self.numbers.square().T
 
     def log_volume(self) -> Tensor:
+        """Return ln |det A|."""
         return torch.linalg.slogdet(self.numbers).logabsdet
 
     def double(self) -> "Columns":
@@ -65,10 +46,11 @@ class Columns:
 
 
 class Reflections:
-    """For a layer too wide to write out: A = H₁⋯Hₖ, where Hᵢ reflects along the i-th column of `numbers`.
+    """The same for a layer too wide to write out: A = H₁⋯Hₖ, where Hᵢ reflects along the i-th column of `numbers`.
 
     That is orthogonal whatever the columns are, and k reflections can put the first k axes anywhere. With unit
-    columns Y, it equals I − Y·T·Yᵀ, where T⁻¹ is the upper triangle of YᵀY with its diagonal halved (Joffrain et al.).
+    columns Y, it equals I − Y·T·Yᵀ, where T⁻¹ is the upper triangle of YᵀY with its diagonal halved (Joffrain et
+    al.).
     """
 
     def __init__(self, numbers: Tensor) -> None:
@@ -80,21 +62,21 @@ class Reflections:
 
     @classmethod
     def starting_with(cls, axes: Tensor) -> "Reflections":
-        """Its first axes are these orthonormal columns, up to their signs."""
+        """Return reflections whose first axes are these orthonormal columns, up to their signs."""
         return cls(torch.geqrf(axes).a.tril(-1).contiguous().fill_diagonal_(1))
 
     def along(self, vectors: Tensor) -> Tensor:
-        return vectors - dense.linear(dense.linear(vectors, self._weighted.T), self._units)
+        return vectors - kernels.linear(kernels.linear(vectors, self._weighted.T), self._units)
 
     def back(self, coordinates: Tensor) -> Tensor:
-        return coordinates - dense.linear(dense.linear(coordinates, self._units.T), self._weighted)
+        return coordinates - kernels.linear(kernels.linear(coordinates, self._units.T), self._weighted)
 
     def leading(self) -> Tensor:
         width, count = self.numbers.shape
         return self.back(torch.eye(count, width).to(self.numbers)).T
 
     def spread(self, variances: Tensor) -> Tensor:
-        """Shared out evenly. An orthogonal matrix keeps the sum."""
+        """Return the variances shared out evenly. Only their sum, which an orthogonal matrix keeps, is exact."""
         return variances.mean(-1, keepdim=True).expand_as(variances)
 
     def log_volume(self) -> Tensor:
@@ -104,9 +86,12 @@ class Reflections:
         return Reflections(self.numbers.double())
 
 
+Axes = Columns | Reflections
+
+
 @dataclass(frozen=True)
 class LayerAxes:
-    """None stands for a side that is not turned."""
+    """The axes V of a layer's inputs and U of its outputs. None stands for a side that is not turned."""
 
     inputs: Axes | None = None
     outputs: Axes | None = None
@@ -115,17 +100,17 @@ class LayerAxes:
         return LayerAxes(self.inputs and self.inputs.double(), self.outputs and self.outputs.double())
 
     def back(self, coordinates: Tensor) -> Tensor:
-        """U·C·Vᵀ."""
+        """Return U·C·Vᵀ."""
         matrix = self.inputs.back(coordinates) if self.inputs else coordinates
         return self.outputs.back(matrix.mT).mT if self.outputs else matrix
 
     def along(self, matrix: Tensor) -> Tensor:
-        """Uᵀ·W·V."""
+        """Return Uᵀ·W·V."""
         matrix = self.inputs.along(matrix) if self.inputs else matrix
         return self.outputs.along(matrix.mT).mT if self.outputs else matrix
 
     def spread(self, variances: Tensor) -> Tensor:
-        """Of U·C·Vᵀ, as `Axes.spread`."""
+        """Return the variances of U·C·Vᵀ. Unless `spreads_exactly`, only their sum is exact."""
         variances = self.inputs.spread(variances) if self.inputs else variances
         return self.outputs.spread(variances.mT).mT if self.outputs else variances
 
@@ -134,7 +119,7 @@ class LayerAxes:
         return not any(isinstance(side, Reflections) for side in (self.inputs, self.outputs))
 
     def log_volume(self, matrix: Matrix) -> float:
-        """Of C ↦ U·C·Vᵀ."""
+        """Return ln |det| of the map C ↦ U·C·Vᵀ."""
         sides = ((self.inputs, matrix.rows), (self.outputs, matrix.columns))
         return sum(copies * float(side.log_volume()) for side, copies in sides if side)
 
@@ -148,7 +133,7 @@ class Basis:
 
     @classmethod
     def of(cls, network: Network, layers: Mapping[str, LayerAxes]) -> "Basis":
-        """A layer's stochastic bias is turned with its outputs."""
+        """Return the basis with these axes. A layer's stochastic bias is turned with its outputs."""
         blocks = []
         for name, axes in layers.items():
             blocks.append((weight := network.matrix(name), axes))
@@ -161,7 +146,7 @@ class Basis:
         return bool(self.blocks)
 
     def first(self, count: int) -> "Basis":
-        """Of the first `count` weights, which end with a whole layer."""
+        """Return the basis of the first `count` weights, which end with a whole layer."""
         return Basis(self.layers, tuple(block for block in self.blocks if block[0].start < count))
 
     def double(self) -> "Basis":
@@ -172,19 +157,19 @@ class Basis:
         return [side.numbers for side in sides if side]
 
     def back_(self, weights: Tensor) -> Tensor:
-        """From coordinates along the axes to the layers' own, in place."""
+        """Turn coordinates along the axes into the layers' own, in place."""
         for matrix, axes in self.blocks:
             matrix.within(weights).copy_(axes.back(matrix.within(weights)))
         return weights
 
     def along_(self, weights: Tensor) -> Tensor:
-        """The transpose of `back_`, which undoes it if the axes are orthonormal."""
+        """Apply the transpose of `back_` in place, which undoes it if the axes are orthonormal."""
         for matrix, axes in self.blocks:
             matrix.within(weights).copy_(axes.along(matrix.within(weights)))
         return weights
 
     def untouched(self, size: int) -> list[slice]:
-        """The stretches of the flat vector that lie between the blocks."""
+        """Return the stretches of the flat vector that lie between the blocks."""
         starts = [0, *(matrix.end for matrix, _ in self.blocks)]
         ends = [*(matrix.start for matrix, _ in self.blocks), size]
         return [slice(start, end) for start, end in zip(starts, ends, strict=True) if start < end]

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.errors import ModelError
-from pbb_cli.networks.kernels import dense
+from pbb_cli.networks import kernels
 from pbb_cli.networks.stochastic.basis import LayerAxes
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
@@ -37,15 +37,17 @@ class _DenseLayer:
 
     @functools.cached_property
     def may_underflow(self) -> bool:
-        """A noisy bias puts a floor under the variance. Off the CPU, looking would mean waiting for the device."""
+        """Whether the variance may round to 0. A noisy bias prevents that, but checking for one would make a GPU
+        wait.
+        """
         floor = self.bias_variance
         return self.is_noisy and not (floor is not None and floor.is_cpu and floor.min() > 1e-30)
 
     def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
-        """`repeats` independent outputs for each input, one whole repeat after another."""
-        mean = dense.linear(inputs, self.weight_mean, self.bias_mean)
+        """Return `repeats` independent outputs for each input, one whole repeat after another."""
+        mean = kernels.linear(inputs, self.weight_mean, self.bias_mean)
         along = self.axes.inputs.along(inputs) if self.axes.inputs else inputs
-        deviation = dense.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
+        deviation = kernels.linear(along.square(), self.weight_variance, self.bias_variance).sqrt_()
         # x² overflows long before W·x does, and ReLU would turn a draw of −∞ into a harmless 0 (V5).
         deviation.nan_to_num_(nan=torch.nan, posinf=torch.nan)
         # x² underflows too, which would leave the mean network (V6). That counts as an error.
@@ -60,7 +62,7 @@ class _DenseLayer:
 
 
 def head_start(module: nn.Module) -> int | None:
-    """Where a module's head begins, if it is certain that each weight there is used once per example."""
+    """Return where a module's head begins, or None unless each weight there is surely used once per example."""
     if type(module) is not nn.Sequential:
         return None
     tied = len(list(module.named_parameters(remove_duplicate=False))) != len(list(module.parameters()))
@@ -81,7 +83,7 @@ def head_start(module: nn.Module) -> int | None:
 def ensemble_logits(
     network: Network, distribution: WeightDistribution, inputs: Tensor, stream: Stream, draws: int
 ) -> Tensor:
-    """The logarithm of several draws' summed probabilities."""
+    """Return the logarithm of several draws' summed probabilities."""
     each = (network.outputs(distribution.sample(stream)[0], inputs).log_softmax(-1) for _ in range(draws))
     return functools.reduce(torch.logaddexp, each)
 
@@ -89,7 +91,7 @@ def ensemble_logits(
 def majority_logits(
     network: Network, distribution: WeightDistribution, inputs: Tensor, stream: Stream, draws: int
 ) -> Tensor:
-    """The logarithm of each class's votes among several draws. A draw whose outputs are not finite casts none."""
+    """Return the logarithm of each class's votes among several draws. A draw with outputs not finite casts none."""
 
     def ballots() -> Tensor:
         logits = network.outputs(distribution.sample(stream)[0], inputs)
@@ -101,7 +103,7 @@ def majority_logits(
 
 
 def one_draw_of(network: Network, distribution: WeightDistribution) -> Frozen:
-    """For the checks, which must see the same weights every time."""
+    """Return the network under one fixed draw, for the checks, which must see the same weights every time."""
     weights = functools.cache(lambda: distribution.sample(Stream(0, "probe", network.device))[0])
     return Frozen(network.module, lambda inputs: network.outputs(weights(), inputs))
 
@@ -164,7 +166,7 @@ class StochasticPredictor:
         return self.network.outputs(self.distribution.sample(stream)[0], inputs)
 
     def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
-        """Logits of shape repeats × examples × classes, each under its own independent draw."""
+        """Return logits of shape repeats × examples × classes, each under its own independent draw."""
         if self.trunk.size == 0:  # the first layer's mean and variance then serve every repeat
             logits = self._through_head(self.trunk.call({}, inputs), stream, repeats)
         else:
@@ -173,7 +175,7 @@ class StochasticPredictor:
         return logits.view(repeats, len(inputs), -1)
 
     def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor:
-        """Logits for each input. Blocks are independent; within one, the examples share a trunk."""
+        """Return logits for each input. Blocks are independent; within one, the examples share a draw of the trunk."""
         features = [
             self.trunk.outputs(self._trunk_distribution.sample(stream)[0], block)
             for block in inputs.split(block_size)
@@ -193,7 +195,7 @@ class StochasticPredictor:
         )
 
     def _vectorised(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        """vmap turns the layers into grouped convolutions and batched matrix products."""
+        """Run each input under its own weights, by vmap's grouped convolutions and batched matrix products."""
         parameters = {name: view.contiguous() for name, view in self.trunk.unflatten(weights).items()}
         call = torch.vmap(self.trunk.call)
 

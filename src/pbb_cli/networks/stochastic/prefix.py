@@ -23,12 +23,12 @@ _EXAMPLES_PER_UPDATE = 1000
 
 
 def architecture_key(config: Config) -> str:
-    """For the keys of caches: a module's repr does not show every setting that its output depends on."""
+    """Return the architecture's part of a cache's key. A module's repr does not show every setting that matters."""
     return repr(replace(config.architecture, stochastic=None))
 
 
 def _features(prefix: Network, inputs: Tensor, width: int, monitor: Monitor, name: str) -> Tensor:
-    """They are checkpointed if they are slow to compute."""
+    """Return the prefix's outputs, which are checkpointed if they are slow to compute."""
     prefix.module.eval()  # no dropout and no batch statistics (V5)
     values, done = torch.empty(len(inputs), width, device=prefix.device), 0
     if state := monitor.checkpoints.load(name):
@@ -85,7 +85,7 @@ class FrozenPrefix:
         return inputs if self._prefix is None else _features(self._prefix, inputs, self._width, Monitor(), "")
 
     def features(self, examples: SomeExamples) -> SomeExamples:
-        """They are kept, under a hash of all that made them."""
+        """Return the examples as the tail takes them. They are cached under a hash of all that made them."""
         prefix, context = self._prefix, self._context
         if prefix is None:
             return examples
@@ -99,7 +99,7 @@ class FrozenPrefix:
         return replace(examples, inputs=context.features[key])
 
     def training_features(self, split: Split) -> Examples:
-        """`features(split.train)`, without running either part twice."""
+        """Return `features(split.train)`, without running the prior set or the bound set twice."""
         if self._prefix is None:
             return split.train
         parts = [self.features(part).inputs for part in (split.prior_set, split.bound_set) if len(part)]

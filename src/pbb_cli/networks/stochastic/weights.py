@@ -1,4 +1,4 @@
-"""A distribution over all of a network's weights, and the KL divergence between two of them."""
+"""A distribution over all of a network's weights, the KL divergence between two, and a distribution over priors."""
 
 import math
 from dataclasses import dataclass
@@ -15,25 +15,26 @@ _WEIGHTS_PER_SUM = 1 << 20
 
 
 class Family(Protocol):
-    """A location-scale family. In a KL, `shift` is (mean − prior mean) / prior scale and `ratio` is
-    scale / prior scale."""
+    """A location-scale family. In a KL, `shift` is (mean − prior mean) / prior scale, and `ratio` is scale / prior
+    scale.
+    """
 
     SUMS_ARE_GAUSSIAN: bool  # whether a dense layer's outputs can be sampled without its weights
     VARIANCE: float  # at scale 1
 
     def noise(self, stream: Stream, count: int) -> Tensor:
-        """Independent draws with mean 0 and scale 1."""
+        """Return independent draws with mean 0 and scale 1."""
 
     def log_density(self, noise: Tensor) -> Tensor:
-        """Of each value, at mean 0 and scale 1, less a constant."""
+        """Return the log-density of each value at mean 0 and scale 1, less a constant."""
 
     def kl_divergence(self, shift: Tensor, ratio: Tensor) -> Tensor:
-        """The KL of each weight. Certificates use this."""
+        """Return the KL of each weight. Certificates use this."""
 
     def kl_and_gradient(
         self, shift: Tensor, ratio: Tensor, log_ratio: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """For training: the total KL, ∂KL/∂shift and ∂KL/∂log_ratio. May overwrite `shift` and `ratio`."""
+        """Return the total KL, ∂KL/∂shift and ∂KL/∂log_ratio, for training. It may overwrite `shift` and `ratio`."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +55,20 @@ class WeightDistribution:
         return cls(family, mean, mean.new_tensor(scale).expand_as(mean))
 
     def sample(self, stream: Stream, draws: int = 1) -> Tensor:
-        """`draws` rows of weights."""
+        """Return `draws` rows of weights."""
         noise = self.family.noise(stream, draws * len(self.mean)).view(draws, len(self.mean))
         if self.basis:
             return self.basis.back_(noise.mul_(self.scale)).add_(self.mean)
         return torch.addcmul(self.mean, self.scale, noise, out=noise)
 
     def first(self, count: int) -> "WeightDistribution":
-        """The distribution of the first `count` weights."""
+        """Return the distribution of the first `count` weights."""
         return WeightDistribution(self.family, self.mean[:count], self.scale[:count], self.basis.first(count))
 
     def independent(self) -> "WeightDistribution":
-        """Without its correlations. Each weight keeps its own deviation, or that of its layer's row if that is wide."""
+        """Return it without correlations. Each weight keeps its deviation or, in a wide layer, gets its row's
+        average.
+        """
         scale = self.scale.clone()
         for matrix, axes in self.basis.blocks:
             matrix.within(scale).copy_(axes.spread(matrix.within(scale).square()).sqrt())
@@ -73,7 +76,7 @@ class WeightDistribution:
 
 
 def within_kl(posterior: WeightDistribution, prior: WeightDistribution, most: float) -> WeightDistribution:
-    """The posterior, pulled towards the prior until its KL is no more than `most`."""
+    """Return the posterior, pulled towards the prior until its KL is no more than `most`."""
     for _ in range(200):
         if (divergence := kl_divergence(posterior, prior)) <= most:
             return posterior
@@ -88,7 +91,7 @@ def within_kl(posterior: WeightDistribution, prior: WeightDistribution, most: fl
 def draw_with_log_ratio(
     posterior: WeightDistribution, prior: WeightDistribution, stream: Stream
 ) -> tuple[Tensor, float]:
-    """One draw w, and ln(Q(w)/P(w)). Both are of w in float64, and the network is that w's rounding."""
+    """Return one draw w, and ln(Q(w)/P(w)). The ratio is of w in float64, and the draw is w rounded to float32."""
     family, noise = posterior.family, posterior.family.noise(stream, len(posterior.mean)).double()
     deviation, log_volume = noise * posterior.scale, (posterior.scale.double() / prior.scale).log().sum()
     basis = posterior.basis.double()
@@ -102,7 +105,7 @@ def draw_with_log_ratio(
 def _kl_along_axes(
     matrix: Matrix, axes: LayerAxes, posterior: WeightDistribution, prior: WeightDistribution
 ) -> float:
-    """KL(N(mean, A·diag(scale²)·Aᵀ) ‖ N(prior mean, diag(prior scale²))) for one block, where A is its axes' map.
+    """Return KL(N(mean, A·diag(scale²)·Aᵀ) ‖ N(prior mean, diag(prior scale²))) for one block, whose axes' map is A.
 
     It is exact for the stored axes, whether or not rounding has left them orthonormal.
     """
@@ -117,7 +120,7 @@ def _kl_along_axes(
 
 
 def kl_divergence(posterior: WeightDistribution, prior: WeightDistribution) -> float:
-    """KL(posterior ‖ prior) over every weight, in float64 (V6). Infinite if a weight is not well defined."""
+    """Return KL(posterior ‖ prior) over every weight, in float64 (V6). It is infinite if a weight is ill defined."""
     if posterior.family is not prior.family or posterior.mean.shape != prior.mean.shape:
         raise ValueError("the posterior and the prior must be of one family, over the same weights")
     if prior.basis or (posterior.basis and not posterior.family.SUMS_ARE_GAUSSIAN):
@@ -131,3 +134,25 @@ def kl_divergence(posterior: WeightDistribution, prior: WeightDistribution) -> f
             each = prior.family.kl_divergence((mean - prior_mean) / prior_scale, scale / prior_scale)
             total += float(each.clamp_min(0).sum())  # rounding may take a tiny term below zero
     return total if math.isfinite(total) else math.inf
+
+
+def draw_prior(centre: WeightDistribution, kappa: float, stream: Stream) -> WeightDistribution:
+    """Return a prior whose means and log-scales are Gaussian around the centre's, with deviation `kappa`."""
+    shift, stretch = kappa * stream.normal(2 * len(centre.mean)).view(2, -1)
+    return WeightDistribution(centre.family, centre.mean + shift, centre.scale * stretch.exp())
+
+
+def squared_distance(mean: Tensor, log_scale: Tensor, other: WeightDistribution) -> Tensor:
+    """Return the squared distance from `other`, over the means and the log-scales."""
+    return (mean - other.mean.to(mean)).square().sum() + (
+        log_scale - other.scale.to(mean).log()
+    ).square().sum()
+
+
+def hyper_kl(
+    centre: WeightDistribution, first_centre: WeightDistribution, *, kappa: float, kappa_prior: float
+) -> float:
+    """Return KL(hyper-posterior ‖ hyper-prior) in float64, with the term for `kappa` being less than `kappa_prior`."""
+    distance = float(squared_distance(centre.mean.double(), centre.scale.double().log(), first_centre))
+    each = math.log(kappa_prior / kappa) + ((kappa / kappa_prior) ** 2 - 1) / 2
+    return 2 * len(centre.mean) * max(0.0, each) + distance / (2 * kappa_prior**2)

@@ -22,7 +22,7 @@ class Augmentation:
         return self != Augmentation()
 
     def apply(self, images: Tensor, turns: Tensor, stream: Stream) -> Tensor:
-        """An image is mirrored on its odd `turns`. Alternating shows both sides sooner than chance would."""
+        """Return the changed images. Mirroring on an image's odd `turns` shows both sides sooner than chance."""
         images = images.to(torch.float32)
         if self.flip:
             images = torch.where(turns[:, None, None, None] % 2 == 1, images.flip(-1), images)
@@ -32,7 +32,7 @@ class Augmentation:
         return self._erased(images, stream) if self.erase else images
 
     def _maps(self, images: Tensor, stream: Stream) -> Tensor:
-        """Affine maps, in coordinates that run from −1 to 1 along each side."""
+        """Return a random affine map for each image, in coordinates that run from −1 to 1 along each side."""
         count, _, height, width = images.shape
         across, down = stream.integers(2 * self.shift + 1, 2 * count).view(2, count) - self.shift
         turn, wider, taller = (stream.integers(2001, 3 * count).view(3, count) / 1000 - 1) * self.warp
@@ -43,7 +43,7 @@ class Augmentation:
         return torch.stack(rows, dim=1).view(count, 2, 3)
 
     def _erased(self, images: Tensor, stream: Stream) -> Tensor:
-        """A square, which may overlap the border, takes the image's mean colour."""
+        """Return the images with a random square, which may overlap the border, set to their mean colour."""
         inside = []
         for size in images.shape[2:]:
             first = stream.integers(size, len(images))[:, None] - self.erase // 2

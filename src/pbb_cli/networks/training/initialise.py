@@ -12,7 +12,7 @@ HE_GAIN = math.sqrt(2)  # which keeps the signal alive through the 15 ReLU layer
 
 
 def with_supplied(network: Network, weights: Tensor) -> Tensor:
-    """Overwrites the parameters of modules that bring their own values, such as a pretrained backbone."""
+    """Return `weights`, with the values of modules that bring their own, such as a pretrained backbone, written in."""
     supplied = {id(parameter) for part in network.supplied for parameter in part.parameters()}
     views = network.unflatten(weights)
     for name, parameter in network.module.named_parameters():
@@ -22,10 +22,10 @@ def with_supplied(network: Network, weights: Tensor) -> Tensor:
 
 
 def initial_weights(network: Network, seed: int, *, gain: float = 1.0) -> Tensor:
-    """Normal with deviation gain/√fan_in, cut at two deviations, except where weights are supplied.
+    """Return weights that are normal with deviation gain/√fan_in, cut at two deviations, unless they are supplied.
 
-    Biases start at zero, and the gains of normalisation layers at one. A layer may ask for a smaller
-    start with an attribute `initial_gain`.
+    Biases start at zero, and the gains of normalisation layers at one. A layer may ask for a smaller start with an
+    attribute `initial_gain`.
     """
     stream = Stream(seed, "initialise")  # on the CPU, so that every device starts from the same network
     parameters = {}
@@ -36,7 +36,7 @@ def initial_weights(network: Network, seed: int, *, gain: float = 1.0) -> Tensor
             while len(redraw):
                 values[redraw] = stream.normal(len(redraw))
                 redraw = redraw[values[redraw].abs() > 2]
-            layer = network.module.get_submodule(name.rpartition(".")[0])
+            layer = network.layer_of(name)
             values *= gain * getattr(layer, "initial_gain", 1.0) / math.sqrt(math.prod(shape[1:]))
         parameters[name] = values.view(shape)
     return with_supplied(network, network.flatten(parameters))

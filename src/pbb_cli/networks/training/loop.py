@@ -1,8 +1,9 @@
-"""The training loop that priors and posteriors share."""
+"""x"""
 
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
@@ -12,14 +13,12 @@ from torch import Tensor
 
 from pbb_cli import components
 from pbb_cli.data.examples import Examples
-from pbb_cli.errors import RunError
+from pbb_cli.errors import PbbError, RunError
+from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Matrix
-from pbb_cli.networks.training.arithmetic import Arithmetic
 from pbb_cli.networks.training.augment import Augmentation
-from pbb_cli.networks.training.cuda_graph import Graphed
 from pbb_cli.report.numbers import figure
-from pbb_cli.runtime.history import Epoch
-from pbb_cli.runtime.monitor import Monitor, State
+from pbb_cli.runtime.monitor import Epoch, Monitor, State
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import LARGEST_BATCH, BatchSize, OptimizerConfig, Schedule
 
@@ -29,19 +28,20 @@ CHECKPOINT_SECONDS = 30.0
 _DIVERGED_ABOVE = 1e3  # every objective starts near 1, or at a few nats
 _WARM_UP_SHARE = 0.05
 _AUTOMATIC_STEPS = 40  # in an epoch
+_WARM_UP_CALLS = 3  # in which the libraries choose their kernels, and the optimiser makes its state
 
 
-class Learner(Protocol):
+class Trainable(Protocol):
     """Something that gradient descent can fit."""
 
     tensors: dict[str, Tensor]  # all that training changes; those that require a gradient are optimised
-    matrices: list[Matrix]  # the hidden layers in the first of them
+    matrices: list[Matrix]  # where the hidden layers lie in the first of `tensors`
 
     def begin_epoch(self, stream: Stream, epoch: int) -> None:
-        """`epoch` counts from 0. After a checkpoint, the first call may be for any epoch."""
+        """Prepare for an epoch, counted from 0. After a checkpoint, the first call may be for any epoch."""
 
     def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:
-        """Sets `.grad` on the optimised tensors. Returns the objective, loss, error and KL, on the device."""
+        """Return the objective, loss, error and KL, on the device, and set `.grad` on the optimised tensors."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,18 +49,20 @@ class TrainingPlan:
     stage: str  # its name in the history. A run's time counts it if it starts with "prior" or "posterior".
     epochs: int
     batch_size: BatchSize
-    largest_batch: int = LARGEST_BATCH  # that `auto` picks
+    largest_batch: int = LARGEST_BATCH  # the largest that `batch_size=auto` picks
     schedule: Schedule
     optimizer: OptimizerConfig
     weight_decay: float = 0.0  # hidden layers shrink by this times the learning rate in each step
     augmentation: Augmentation = field(default_factory=Augmentation)
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
-    fresh_starts: frozenset[int] = frozenset()  # epochs in whose coordinates the earlier steps mean nothing
+    fresh_starts: tuple[
+        int, ...
+    ] = ()  # epochs that change the coordinates, so that the optimiser must start afresh
     remedy: str  # what to try if it diverges
 
 
 class Trainer:
-    def __init__(self, learner: Learner, examples: Examples, plan: TrainingPlan, stream: Stream) -> None:
+    def __init__(self, learner: Trainable, examples: Examples, plan: TrainingPlan, stream: Stream) -> None:
         self._learner = learner
         self._examples = examples
         self._plan = plan
@@ -89,12 +91,13 @@ class Trainer:
             self._parameters, plan.optimizer, self._learner.matrices
         )
         is_graphed = plan.arithmetic.cuda_graph and self._examples.inputs.is_cuda
-        self._graph = Graphed(self._stream) if is_graphed else None
+        self._graph = GraphedStep(self._stream) if is_graphed else None
 
     def fit(self, monitor: Monitor) -> list[Epoch]:
-        """Trains from the last checkpoint, if there is one, and saves another when one is due.
+        """Return the learning curve, after training on from the last checkpoint, if there is one.
 
-        The first epoch's shows early whether there is room on the disk, and the last one's is the finished stage.
+        Checkpoints are saved at intervals. One after the first epoch shows early whether there is room on the disk,
+        and one after the last epoch holds the finished stage.
         """
         stage, saved = self._plan.stage, time.perf_counter()
         if state := monitor.checkpoints.load(stage):
@@ -121,7 +124,7 @@ class Trainer:
         return self._history
 
     def begin_epoch(self) -> tuple[Tensor, ...]:
-        """The rows of each batch."""
+        """Return the rows of each batch of the next epoch."""
         epoch = len(self._history)
         self._learner.begin_epoch(self._stream, epoch)
         if epoch in self._plan.fresh_starts:
@@ -130,7 +133,7 @@ class Trainer:
         return self._stream.permutation(len(self._examples)).tensor_split(edges)
 
     def step(self, rows: Tensor, step: int) -> Tensor:
-        """One update. It never waits for the device."""
+        """Return the metrics of one update. It never waits for the device."""
         rate, epoch = self._plan.optimizer.lr * self._rate(step), step // self._steps_per_epoch
         if isinstance(self._learning_rate, Tensor) and isinstance(self._epoch, Tensor):
             self._learning_rate.fill_(rate)
@@ -199,3 +202,57 @@ def diverged(plan: TrainingPlan, epoch: int) -> RunError:
     return RunError(
         f"Training the {plan.stage} diverged in epoch {epoch}, so there is no certificate. {plan.remedy}"
     )
+
+
+class GraphedStep:
+    """Replays a training step as a CUDA graph, which saves launching its many small kernels one by one.
+
+    The step must never wait for the device, and all that changes between its calls must be in tensors. Each call
+    takes exactly one step: the first few in the ordinary way, and the rest by replaying. The graph is for the first
+    call's number of rows. Another number, as in an epoch's last batch, also runs in the ordinary way.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._side = torch.cuda.Stream(stream.device)
+        self._rows: Tensor | None = None
+        self._calls = 0
+
+    def run(self, step: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+        """`step` is the same in every call. Keeping it would make a reference cycle, and hold the graph's memory."""
+        if self._rows is None:
+            self._rows = torch.empty_like(rows)
+        if rows.shape != self._rows.shape:
+            return step(rows)
+        self._rows.copy_(rows)
+        self._calls += 1
+        if self._calls <= _WARM_UP_CALLS:
+            return self._warm_up(step, self._rows)
+        if self._calls == _WARM_UP_CALLS + 1:
+            self._record(step, self._rows)
+        self._graph.replay()
+        return self._result
+
+    def _warm_up(self, step: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+        """Take an ordinary step on the CUDA stream that will record, as torch requires."""
+        self._side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._side):
+            result = step(rows)
+        torch.cuda.current_stream().wait_stream(self._side)
+        return result
+
+    def _record(self, step: Callable[[Tensor], Tensor], rows: Tensor) -> None:
+        """Record the step without computing it. The registered generator gives new noise in each replay."""
+        self._graph = torch.cuda.CUDAGraph()
+        self._graph.register_generator_state(self._stream.device_generator)
+        try:
+            with torch.cuda.graph(self._graph, stream=self._side):
+                self._result = step(rows)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            # It must not become a RunError, which meta-learning takes for a learner that diverged.
+            cause = str(error).partition("\n")[0][:200]
+            raise PbbError(
+                f"The training step cannot be recorded as a CUDA graph ({cause}). Use train.cuda_graph=false."
+            ) from None

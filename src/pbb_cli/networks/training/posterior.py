@@ -1,26 +1,30 @@
-"""Fits the posterior by PAC-Bayes with backprop."""
+"""Fits the posterior by PAC-Bayes with backprop.
+
+A `Parametrisation` maps the optimised tensors to a posterior and gives its KL. A `Sampler` estimates that posterior's
+risk on a batch. `PosteriorLearner` joins the two through the objective.
+
+Autograd handles the network and the scalar objective. The chain rule through sampling and the KL is written out,
+because autograd would make several more passes over the weights, and those passes are much of a step.
+"""
 
 import functools
 import math
+from dataclasses import dataclass
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from pbb_cli.data.examples import Examples
-from pbb_cli.networks.stochastic.basis import NO_BASIS, Basis
+from pbb_cli.networks.stochastic.basis import Basis
 from pbb_cli.networks.stochastic.network import Network
-from pbb_cli.networks.stochastic.predictor import head_start
-from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
+from pbb_cli.networks.stochastic.prior_scales import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution
-from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.head_gradient import HeadGradient
-from pbb_cli.networks.training.layer_axes import MovingAxes, carry_scales_, measuring_epochs
-from pbb_cli.networks.training.noise import TrainingNoise
+from pbb_cli.networks.training.axes import PrincipalAxes, carry_scales_
+from pbb_cli.networks.training.gradient import LossFunction
+from pbb_cli.networks.training.losses import RegressionLoss, ScaleFreeError
 from pbb_cli.networks.training.objectives import Objective
-from pbb_cli.networks.training.regression import RegressionLoss
-from pbb_cli.networks.training.risk_gradient import RiskGradient
-from pbb_cli.networks.training.scale_free import ScaleFreeError
+from pbb_cli.networks.training.sampler import Sampler
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import TrainConfig, TrainingLoss
 
@@ -28,15 +32,112 @@ from pbb_cli.settings.schema import TrainConfig, TrainingLoss
 _FACTOR_PACE = 0.3
 
 
-class PosteriorLearner:
-    """Learns mean = prior mean + offset and scale = prior scale · exp(log_ratio), both starting at the prior.
+@dataclass(frozen=True)
+class _Point:
+    """The posterior in one step, along the axes."""
 
-    With a `grid`, it also learns factors exp(log_factor) on the prior scale. With `train.basis=all`, the offset and
-    the scale lie along axes that are measured on `examples`.
+    offset: Tensor  # its mean less the prior's
+    ratio: Tensor  # its scale over the prior's
+    prior_scale: Tensor
 
-    Autograd handles the network and the scalar objective. The chain rule through sampling and the KL is
-    written out, because autograd would make three times as many passes over the weights.
+
+class Parametrisation:
+    """The posterior with mean = prior mean + offset and scale = prior scale · exp(log_ratio). Both start at 0.
+
+    With a `grid`, the prior's scale has learnt factors exp(log_factor). With `train.relative`, the offset is in units
+    of the prior's scale. The offset and the scale lie along the axes of a basis, which leaves the prior's scale as it
+    is, since that is the same throughout a layer.
     """
+
+    def __init__(
+        self, network: Network, prior: WeightDistribution, config: TrainConfig, grid: ScaleGrid | None
+    ) -> None:
+        self._prior, self._is_relative = prior, config.relative
+        self._grid, self._sizes = grid, grid.sizes(network) if grid else []
+        self._pace = _FACTOR_PACE if config.relative else 1.0
+        self._offset, self._log_ratio = torch.zeros_like(prior.mean), torch.zeros_like(prior.mean)
+        self._log_factor = prior.mean.new_zeros(len(self._sizes))  # in units of its pace
+        if grid and grid.per_tensor and (last := network.last_matrix()):
+            self._log_factor[list(network.shapes).index(last)] = math.log(config.last_scale) / self._pace
+        values = {"offset": self._offset, "log_ratio": self._log_ratio}
+        if grid:
+            values["log_factor"] = self._log_factor
+        # The optimiser's leaves, which share their memory with those values.
+        self.tensors = {name: value.detach().requires_grad_() for name, value in values.items()}
+
+    def start_at(self, offset: Tensor, log_factor: float) -> None:
+        self._log_factor.fill_(log_factor / self._pace)
+        self._offset.copy_(offset / self._prior_scale() if self._is_relative else offset)
+
+    def prior(self) -> WeightDistribution:
+        """Return the prior that was given or, with a grid, the grid's point nearest to the learnt scales (V9)."""
+        if self._grid is None:
+            return self._prior
+        scale = self._prior_scale_times(self._grid.nearest_factors(self._pace * self._log_factor))
+        return WeightDistribution(self._prior.family, self._prior.mean, scale)
+
+    def posterior(self, basis: Basis) -> WeightDistribution:
+        prior = self.prior()
+        offset = self._offset * prior.scale if self._is_relative else self._offset.clone()
+        scale = prior.scale * self._log_ratio.exp()
+        return WeightDistribution(prior.family, prior.mean + basis.back_(offset), scale, basis)
+
+    def change_basis(self, old: Basis, new: Basis) -> None:
+        """Restate the posterior along new axes. Its mean stays where it is, and its noise nearly so."""
+        new.along_(old.back_(self._offset))
+        carry_scales_(self._log_ratio, old, new)
+
+    def point(self) -> _Point:
+        prior_scale = self._prior_scale()
+        offset = self._offset * prior_scale if self._is_relative else self._offset
+        return _Point(offset, self._log_ratio.exp(), prior_scale)
+
+    def kl_and_gradient(self, point: _Point, scratch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the KL, ∂KL/∂offset and ∂KL/∂log_ratio. This overwrites `point.ratio` and `scratch`."""
+        shift = torch.div(point.offset, point.prior_scale, out=scratch)
+        kl, by_shift, by_log_ratio = self._prior.family.kl_and_gradient(shift, point.ratio, self._log_ratio)
+        return kl, by_shift.div_(point.prior_scale), by_log_ratio
+
+    def set_gradients(
+        self, point: _Point, risk_gradients: tuple[Tensor, Tensor], kl_gradients: list[Tensor], by_kl: Tensor
+    ) -> None:
+        """Add the KL's part of the objective's gradient to the risk's part, in place, and make that `.grad`.
+
+        Each pair is by the posterior's mean and by the logarithm of its scale. `by_kl` is ∂objective/∂KL.
+        """
+        (by_mean, by_log_scale), (kl_by_mean, kl_by_log_scale) = risk_gradients, kl_gradients
+        if self._grid:
+            # A factor widens the posterior too. It also stretches a relative offset, which the risk feels. Any other
+            # offset stays, and becomes fewer prior scales, which the KL feels.
+            by_stretching = (by_mean if self._is_relative else -by_kl * kl_by_mean) * point.offset
+            pieces = by_stretching.add_(by_log_scale).split(self._sizes)
+            _set_gradient(self.tensors["log_factor"], torch.stack([it.sum() for it in pieces]) * self._pace)
+        self.tensors["log_ratio"].grad = by_log_scale.addcmul_(kl_by_log_scale, by_kl)
+        by_mean.addcmul_(kl_by_mean, by_kl)
+        self.tensors["offset"].grad = by_mean.mul_(point.prior_scale) if self._is_relative else by_mean
+
+    def _prior_scale(self) -> Tensor:
+        """Return the prior's scale under the learnt factors, which are first clamped to the grid's range."""
+        if self._grid is None:
+            return self._prior.scale
+        step = self._grid.step / self._pace
+        self._log_factor.clamp_(step * self._grid.lowest, step * self._grid.highest)
+        return self._prior_scale_times((self._pace * self._log_factor).exp())
+
+    def _prior_scale_times(self, factors: Tensor) -> Tensor:
+        pieces = self._prior.scale.split(self._sizes)
+        return torch.cat([piece * factor for piece, factor in zip(pieces, factors, strict=True)])
+
+
+def _set_gradient(leaf: Tensor, gradient: Tensor) -> None:
+    """Write the gradient to the same address in every step, as a CUDA graph needs."""
+    if leaf.grad is None:
+        leaf.grad = torch.empty_like(leaf)
+    leaf.grad.copy_(gradient)
+
+
+class PosteriorLearner:
+    """Minimises an objective of the risk and the KL. With no `axes`, the posterior's weights are independent."""
 
     def __init__(
         self,
@@ -47,169 +148,68 @@ class PosteriorLearner:
         *,
         loss: TrainingLoss | RegressionLoss = "cross_entropy",
         grid: ScaleGrid | None = None,
-        examples: Examples | None = None,
+        axes: PrincipalAxes | None = None,
     ) -> None:
         network.module.eval()  # normalisation layers stay as the prior left them (V3)
-        self._prior, self._config, self._examples = prior, config, examples
-        self._grid, self._sizes = grid, grid.sizes(network) if grid else []
-        self._objective = objective.to(network.device)
-        self._loss = ScaleFreeError().to(network.device) if loss == "scale_free" else objective.loss
+        self._config, self._objective = config, objective.to(network.device)
+        self._loss: LossFunction = (
+            ScaleFreeError().to(network.device) if loss == "scale_free" else objective.loss
+        )
         if isinstance(loss, RegressionLoss):
             self._loss = loss
-        self._head = self._head_of(network, integrates_logits=loss == "zero_one")
-        self._risk = self._head or RiskGradient(network, self._loss, Arithmetic.of(config))
-        # The number of weights before the head.
-        self._drawn = network.size - (len(self._head.deviation) if self._head else 0)
-        is_fresh = config.fresh_noise or network.device.type != "cpu"
-        self._noise = TrainingNoise(prior.family, network.size, fresh=is_fresh)
-
-        self._offset = torch.zeros_like(prior.mean, requires_grad=True)
-        self._log_ratio = torch.zeros_like(prior.mean, requires_grad=True)
-        self._offset.grad = self._risk.gradient
-        self._log_ratio.grad = self._scale_gradient = torch.zeros_like(prior.mean)
+        self._axes = axes or PrincipalAxes(network, {})
+        self.parametrisation = Parametrisation(network, prior, config, grid)
+        self._sampler = Sampler(network, prior, None if loss == "zero_one" else self._loss, config)
         self.matrices = network.hidden_matrices()
-        self.tensors = {"offset": self._offset, "log_ratio": self._log_ratio}
-        self._log_factor: Tensor | None = None  # in units of its pace
-        self._pace = _FACTOR_PACE if config.relative else 1.0
-        if grid:
-            self._log_factor = prior.mean.new_zeros(len(self._sizes), requires_grad=True)
-            self._log_factor.grad = self._factor_gradient = torch.zeros_like(self._log_factor)
-            self.tensors["log_factor"] = self._log_factor
-            if grid.per_tensor and (last := network.last_matrix()):
-                index = list(network.shapes).index(last)
-                self._log_factor.detach()[index] = math.log(config.last_scale) / self._pace
-        for name, parameter in objective.learnt().items():
-            parameter.grad = torch.zeros_like(parameter)
-            self.tensors[f"objective.{name}"] = parameter
-
-        self._axes: MovingAxes | None = None
-        self.turning_epochs = frozenset[int]()
-        self._basis, self._prior_mean = NO_BASIS, prior.mean  # that mean lies along the axes
-        if config.basis == "all":
-            # The chance of an error is worked out for independent logits.
-            self._axes = MovingAxes(network, turns_logits=loss != "zero_one")
-            self.turning_epochs = measuring_epochs(config.epochs)
-            self.tensors |= {f"axes.{name}": numbers for name, numbers in self._axes.tensors.items()}
-
-    def _head_of(self, network: Network, *, integrates_logits: bool) -> HeadGradient | None:
-        start = head_start(network.module) if self._config.sampling == "activations" else None
-        if start is None and not integrates_logits:
-            return None
-        loss = None if integrates_logits else self._loss
-        return HeadGradient(network, loss, Arithmetic.of(self._config), start=-1 if start is None else start)
-
-    def start_at(self, offset: Tensor, log_factor: float) -> None:
-        assert self._log_factor is not None
-        self._log_factor.detach().fill_(log_factor / self._pace)
-        self._offset.detach().copy_(offset / self._prior_scale() if self._config.relative else offset)
-
-    def prior(self) -> WeightDistribution:
-        """The prior that was given or, with a grid, its point nearest to the one that was learnt."""
-        if self._grid is None or self._log_factor is None:
-            return self._prior
-        scale = self._prior_scale_times(self._grid.nearest_factors(self._pace * self._log_factor))
-        return WeightDistribution(self._prior.family, self._prior.mean, scale)
-
-    def offset(self) -> Tensor:
-        return self._offset.detach() * self.prior().scale if self._config.relative else self._offset.detach()
+        self.tensors = dict(self.parametrisation.tensors)
+        self.tensors |= {f"objective.{name}": parameter for name, parameter in objective.learnt().items()}
+        self.tensors |= {f"axes.{name}": numbers for name, numbers in self._axes.moving_tensors().items()}
 
     def posterior(self) -> WeightDistribution:
-        prior, basis = self.prior(), self._axes.basis() if self._axes else NO_BASIS
-        mean = prior.mean + basis.back_(self.offset().clone())
-        return WeightDistribution(prior.family, mean, prior.scale * self._log_ratio.detach().exp(), basis)
+        return self.parametrisation.posterior(self._axes.basis())
 
     def begin_epoch(self, stream: Stream, epoch: int) -> None:
         if isinstance(self._loss, ScaleFreeError):
             self._loss.anneal((epoch + 0.5) / self._config.epochs)
-        if self._axes and epoch in self.turning_epochs:
-            self._turn(self._axes, stream)
-        elif self._axes and not self._basis:  # they came from a checkpoint
-            self._use(self._axes.basis())
-        self._noise.begin_epoch(stream)
-
-    def _turn(self, axes: MovingAxes, stream: Stream) -> None:
-        """Measures the axes afresh. The mean stays where it is, and the noise nearly so."""
-        assert self._examples is not None
-        before = self.posterior()
-        axes.measure(self._examples, lambda: before.sample(stream)[0], self._loss, stream)
-        self._use(axes.basis())
-        self._basis.along_(before.basis.back_(self._offset.detach()))
-        carry_scales_(self._log_ratio.detach(), before.basis, self._basis)
-
-    def _use(self, basis: Basis) -> None:
-        self._basis, self._prior_mean = basis, basis.along_(self._prior.mean.clone())
-        if self._head:
-            self._head.basis = basis
+        if epoch in self._axes.epochs:
+            before = self.posterior()
+            self._axes.measure(lambda: before.sample(stream)[0], self._loss, stream)
+            self.parametrisation.change_basis(before.basis, self._axes.basis())
+        # This is done in every epoch, since the axes may also have come from a checkpoint.
+        self._sampler.use_basis(self._axes.basis(), has_turned_inputs=self._axes.has_turned_inputs)
+        self._sampler.noise.begin_epoch(stream)
 
     def set_gradients(self, batch: Examples, stream: Stream) -> Tensor:
-        return self.gradients_under(batch.inputs, batch.labels, self._noise.draw(stream), batch.weights)
+        return self.gradients_under(batch, self._sampler.noise.draw(stream))
 
-    def gradients_under(
-        self, inputs: Tensor, labels: Tensor, noise: Tensor, row_weights: Tensor | None = None
-    ) -> Tensor:
-        """`set_gradients` for the weights mean + scale · noise."""
-        family, log_ratio, is_relative = self._prior.family, self._log_ratio.detach(), self._config.relative
-        prior_scale, ratio, head = self._prior_scale(), log_ratio.exp(), self._head
-        offset = self._offset.detach() * prior_scale if is_relative else self._offset.detach()
-        deviation = torch.mul(ratio, noise, out=self._scale_gradient).mul_(prior_scale)
-        in_head = slice(self._drawn, None)
-        if head:
-            head.deviation.detach().copy_(ratio[in_head] * prior_scale[in_head] * math.sqrt(family.VARIANCE))
-            deviation[in_head] = 0
-        # Drawn weights are turned into the layers' own. The head turns its inputs and outputs instead.
-        drawn_basis = self._basis.first(self._drawn)
-        drawn_basis.back_(torch.add(self._prior_mean, offset, out=self._risk.weights).add_(deviation))
-        risk, error = self._risk(Examples(inputs, labels, weights=row_weights))
-        shift = torch.div(offset, prior_scale, out=self._risk.weights)  # the next step writes them afresh
-        kl, kl_by_shift, kl_by_log_ratio = family.kl_and_gradient(shift, ratio, log_ratio)
+    def gradients_under(self, batch: Examples, noise: Tensor) -> Tensor:
+        """Do what `set_gradients` does, for the weights mean + scale · noise."""
+        point = self.parametrisation.point()
+        risk, error = self._sampler.risk(batch, point.offset, point.ratio, point.prior_scale, noise)
+        kl, *kl_gradients = self.parametrisation.kl_and_gradient(point, self._sampler.scratch)
         value, by_risk, by_kl = self._differentiate_objective(risk, kl.clamp_min(0))
-
-        # ∂weights/∂offset = 1, ∂weights/∂log_ratio = deviation and ∂shift/∂offset = 1 / prior scale.
-        by_weights = drawn_basis.along_(self._risk.gradient).mul_(by_risk)
-        by_log_scale, kl_by_offset = deviation.mul_(by_weights), kl_by_shift.div_(prior_scale)
-        if head:
-            by_log_scale[in_head] = head.deviation_gradient * head.deviation.detach() * by_risk
-        if self._log_factor is not None:
-            # A factor widens the posterior too. It stretches a relative offset, and shrinks any other's shift.
-            by_stretching = by_weights * offset if is_relative else -by_kl * kl_by_offset * offset
-            each = by_stretching.add_(by_log_scale).split(self._sizes)
-            self._factor_gradient.copy_(torch.stack([piece.sum() for piece in each]) * self._pace)
-        by_log_scale.addcmul_(kl_by_log_ratio, by_kl)  # this is log_ratio.grad
-        by_weights.addcmul_(kl_by_offset, by_kl)  # and this is offset.grad
-        if is_relative:
-            by_weights.mul_(prior_scale)
+        self.parametrisation.set_gradients(point, self._sampler.gradients(by_risk), kl_gradients, by_kl)
+        if self._config.relative:
             self._put_gradients_in_nats()
         return torch.stack([value, risk, error, kl])
 
-    def _put_gradients_in_nats(self) -> None:
-        """The objective in nats and the offset in prior scales give the KL a curvature near 1."""
-        tensors, longest = [self._offset, self._log_ratio, self._log_factor], self._config.longest_gradient
-        if longest is None:  # otherwise the objective's own parameters would take a share of the length
-            tensors += self._objective.learnt().values()
-        gradients = [cast(Tensor, it.grad).mul_(self._objective.n) for it in tensors if it is not None]
-        if longest is not None:  # the risk's curvature grows with n
-            length = functools.reduce(torch.hypot, (gradient.norm() for gradient in gradients))
-            for gradient in gradients:
-                gradient.mul_((longest / length).clamp_max(1))
-
-    def _prior_scale(self) -> Tensor:
-        if self._grid is None or self._log_factor is None:
-            return self._prior.scale
-        step = self._grid.step / self._pace
-        within = self._log_factor.detach().clamp_(step * self._grid.lowest, step * self._grid.highest)
-        return self._prior_scale_times((self._pace * within).exp())
-
-    def _prior_scale_times(self, factors: Tensor) -> Tensor:
-        pieces = self._prior.scale.split(self._sizes)
-        return torch.cat([piece * factor for piece, factor in zip(pieces, factors, strict=True)])
-
     def _differentiate_objective(self, risk: Tensor, kl: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The objective with its derivatives by the risk and the KL. Sets its own parameters' gradients."""
+        """Return the objective with its derivatives by the risk and the KL, and set its own parameters' gradients."""
         arguments = [risk.detach().requires_grad_(), kl.detach().requires_grad_()]
         parameters = list(self._objective.learnt().values())
         value = self._objective(*arguments)
         by_risk, by_kl, *by_parameters = torch.autograd.grad(value, [*arguments, *parameters])
         for parameter, gradient in zip(parameters, by_parameters, strict=True):
-            assert parameter.grad is not None
-            parameter.grad.copy_(gradient)
+            _set_gradient(parameter, gradient)
         return value.detach(), by_risk, by_kl
+
+    def _put_gradients_in_nats(self) -> None:
+        """Multiply the gradients by n. With the offset in prior scales, the KL's curvature is then near 1."""
+        tensors, longest = list(self.parametrisation.tensors.values()), self._config.longest_gradient
+        if longest is None:  # otherwise the objective's own parameters would take a share of the length
+            tensors += self._objective.learnt().values()
+        gradients = [cast(Tensor, tensor.grad).mul_(self._objective.n) for tensor in tensors]
+        if longest is not None:  # the risk's curvature grows with n
+            length = functools.reduce(torch.hypot, (gradient.norm() for gradient in gradients))
+            for gradient in gradients:
+                gradient.mul_((longest / length).clamp_max(1))

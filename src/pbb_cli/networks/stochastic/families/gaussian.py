@@ -18,7 +18,7 @@ def log_density(noise: Tensor) -> Tensor:
 
 
 def kl_divergence(shift: Tensor, ratio: Tensor) -> Tensor:
-    """KL(N(shift, ratio²) ‖ N(0, 1)), for each weight."""
+    """Return KL(N(shift, ratio²) ‖ N(0, 1)) for each weight."""
     return (shift.square() + (ratio.square() - 1)) / 2 - ratio.log()
 
 

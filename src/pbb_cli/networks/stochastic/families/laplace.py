@@ -17,7 +17,7 @@ def log_density(noise: Tensor) -> Tensor:
 
 
 def kl_divergence(shift: Tensor, ratio: Tensor) -> Tensor:
-    """KL(Laplace(shift, ratio) ‖ Laplace(0, 1)), for each weight."""
+    """Return KL(Laplace(shift, ratio) ‖ Laplace(0, 1)) for each weight."""
     distance = shift.abs()
     return distance + ratio * (-distance / ratio).expm1() + (ratio - 1) - ratio.log()
 

@@ -1,11 +1,13 @@
-"""One module for each `objective=`, with `build = ` a subclass of `Objective`."""
+"""The choices of `objective=`. A new one is a module here, whose `build` is a subclass of `Objective`."""
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from pbb_cli.bounds.pac_bayes import confidence_cost
-from pbb_cli.losses.cross_entropy import bounded_cross_entropy
+from pbb_cli.losses.cross_entropy import bounded_cross_entropy, cross_entropy
 
 
 class Objective(nn.Module):
@@ -39,5 +41,48 @@ class Objective(nn.Module):
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def complexity(self, kl_divergence: Tensor) -> Tensor:
-        """B = (η·KL + ln(2√N/δ)) / (2N)."""
+        """Return B = (η·KL + ln(2√N/δ)) / (2N)."""
         return (self.kl_penalty * kl_divergence + confidence_cost(n=self.n, delta=self.delta)) / (2 * self.n)
+
+
+class Quadratic(Objective):
+    """The PAC-Bayes-quadratic bound (Rivasplata et al.)."""
+
+    def forward(self, risk: Tensor, kl_divergence: Tensor) -> Tensor:
+        complexity = self.complexity(kl_divergence)
+        return ((risk + complexity).sqrt() + complexity.sqrt()).square()
+
+
+class Classic(Objective):
+    """McAllester's bound."""
+
+    def forward(self, risk: Tensor, kl_divergence: Tensor) -> Tensor:
+        return risk + self.complexity(kl_divergence).sqrt()
+
+
+class Lambda(Objective):
+    """The PAC-Bayes-λ bound (Thiemann et al.), with λ learnt in [1/√N, 1]."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.logit = nn.Parameter(torch.tensor(4.0))  # λ starts at 0.98
+
+    def trade_off(self) -> Tensor:
+        lowest = self.n**-0.5
+        return lowest + (1 - lowest) * self.logit.sigmoid()
+
+    def forward(self, risk: Tensor, kl_divergence: Tensor) -> Tensor:
+        trade_off = self.trade_off()
+        return (risk + 2 * self.complexity(kl_divergence) / trade_off) / (1 - trade_off / 2)
+
+
+class BayesByBackprop(Objective):
+    """Bayes by Backprop (Blundell et al.): the variational objective, which is not itself a bound."""
+
+    loss = staticmethod(cross_entropy)
+
+    def forward(self, risk: Tensor, kl_divergence: Tensor) -> Tensor:
+        return risk + self.kl_penalty * kl_divergence / self.n
+
+
+BUILDERS = {"quad": Quadratic, "classic": Classic, "lambda": Lambda, "bbb": BayesByBackprop}

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.errors import InputError
-from pbb_cli.networks.copying import copy_of
+from pbb_cli.networks.supplied.layer import copy_of
 from pbb_cli.networks.training.objectives import Objective
 from pbb_cli.user_code import call, import_target
 
 
 class Custom(Objective):
-    """A module's parameters are learnt along with the posterior. It is tried once, on made-up values."""
+    """The parameters of a module are learnt along with the posterior. The code is tried once, on example values."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -40,11 +40,11 @@ class Custom(Objective):
                 f"{self.target} must return one number as a tensor. Compute it from its arguments with torch."
             )
         parameters = sum(parameter.sum() for parameter in self.parameters())
-        return value + 0 * (risk + kl_divergence + parameters)  # so that it has a slope by each
+        return value + 0 * (risk + kl_divergence + parameters)  # so that autograd finds a gradient for each
 
 
 def _leaves(value: Tensor) -> Iterator[Tensor]:
-    """Yield the tensors that the value has a gradient by."""
+    """Yield the leaf tensors that the value depends on."""
     seen, waiting = set(), [value.grad_fn]
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:

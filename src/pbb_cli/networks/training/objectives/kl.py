@@ -12,10 +12,10 @@ _NEWTON_STEPS = 4
 
 
 def _limit_in_nats(q: Tensor, c: Tensor) -> Tensor:
-    """u = −ln(1 − kl⁺(q, c)), by Newton's method on kl, which is convex in u.
+    """Return u = −ln(1 − kl⁺(q, c)), by Newton's method on kl, which is convex in u.
 
-    Each operation is a kernel launch on a GPU, so the start matters. To u at c = 0, it adds how u grows with a small
-    c and how it grows with a large one. Four steps from there reach the precision of float64.
+    Each operation is a kernel launch on a GPU, so a good start matters. It is u at c = 0, plus the growth of u for a
+    small c and that for a large one. Four steps from there reach the precision of float64.
     """
     rest = 1 - q
     level = c - torch.xlogy(q, q) - torch.xlogy(rest, rest)
@@ -27,7 +27,7 @@ def _limit_in_nats(q: Tensor, c: Tensor) -> Tensor:
     return u
 
 
-class Certificate(Objective):
+class KlInverse(Objective):
     ON_BOUND_SET = True
 
     def forward(self, risk: Tensor, kl_divergence: Tensor) -> Tensor:
@@ -44,4 +44,4 @@ class Certificate(Objective):
         return (p + slopes).to(risk.dtype)
 
 
-build = Certificate
+build = KlInverse

@@ -18,7 +18,10 @@ _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """A Newton–Schulz iteration. torch's own always runs in bfloat16, which many CPUs only emulate."""
+    """Return the matrix with its singular values near 1, by a Newton–Schulz iteration.
+
+    torch's own always runs in bfloat16, which many CPUs only emulate.
+    """
     if len(matrix) > matrix.shape[1]:
         return orthogonalise(matrix.T).T
     linear, cubic, quintic = _QUINTIC

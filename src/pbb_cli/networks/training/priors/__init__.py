@@ -1,4 +1,4 @@
-"""One module for each `prior=`, with `build(network, prior_set, training, monitor)`.
+"""The choices of `prior=`. A new one is a module here, with `build(network, prior_set, training, monitor)`.
 
 `build` returns the prior's mean and its learning curve. The prior set is the only data that it gets (V2).
 An inherited prior has no `build`.
@@ -6,17 +6,19 @@ An inherited prior has no `build`.
 
 from dataclasses import dataclass
 
-from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.augment import Augmentation
-from pbb_cli.networks.training.regression import RegressionLoss
-from pbb_cli.settings.schema import BatchSize, OptimizerConfig, Schedule
+import torch
+from torch import Tensor
 
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights, with_supplied
+from pbb_cli.networks.training.loop import Trainer, TrainingPlan
+from pbb_cli.networks.training.losses import RegressionLoss
+from pbb_cli.networks.training.point_estimate import OrdinaryLearner, WeightNoise
+from pbb_cli.runtime.monitor import Epoch, Monitor
+from pbb_cli.runtime.randomness import Stream
 
-@dataclass(frozen=True)
-class WeightNoise:
-    family: str
-    scale: float
-    parameters: tuple[str, ...]  # the ones that will be stochastic
+MeanAndHistory = tuple[Tensor, list[Epoch]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,14 +27,43 @@ class PriorTraining:
 
     name: str
     seed: int
-    epochs: int
-    batch_size: BatchSize
-    largest_batch: int
-    schedule: Schedule
-    optimizer: OptimizerConfig
-    arithmetic: Arithmetic
-    weight_decay: float
+    plan: TrainingPlan
     label_smoothing: float
-    augmentation: Augmentation
     noise: WeightNoise | None
-    regression: RegressionLoss | None = None  # in place of the cross-entropy
+    regression: RegressionLoss | None  # in place of the cross-entropy
+
+
+def _learnt(
+    network: Network, prior_set: PriorSet, training: PriorTraining, monitor: Monitor
+) -> MeanAndHistory:
+    """Centre the prior on a network that is trained in the ordinary way on the prior set."""
+    learner = OrdinaryLearner(
+        network,
+        initial_weights(network, training.seed, gain=HE_GAIN),
+        training.plan.arithmetic,
+        smoothing=training.label_smoothing,
+        noise=training.noise,
+        regression=training.regression,
+    )
+    trainer = Trainer(learner, prior_set, training.plan, Stream(training.seed, "prior", network.device))
+    network.module.train()
+    try:
+        history = trainer.fit(monitor)
+    finally:
+        network.module.eval()  # BatchNorm's statistics are frozen from here on (V3)
+    return learner.weights.detach(), history
+
+
+def _random(
+    network: Network, prior_set: PriorSet, training: PriorTraining, monitor: Monitor
+) -> MeanAndHistory:
+    """Centre the prior on a random initialisation."""
+    return initial_weights(network, training.seed), []
+
+
+def _zero(network: Network, prior_set: PriorSet, training: PriorTraining, monitor: Monitor) -> MeanAndHistory:
+    """Centre the prior on the origin, which suits a linear layer on fixed features."""
+    return with_supplied(network, torch.zeros(network.size, device=network.device)), []
+
+
+BUILDERS = {"learnt": _learnt, "random": _random, "zero": _zero}

@@ -15,8 +15,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pbb_cli.networks.kernels.dense import is_plain_float32
-
 _POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)  # and infinity
 _LONGEST_TILE = 4
 # Beyond these limits, the transforms cost about as much as they save.
@@ -26,11 +24,22 @@ _POINTS_AT_ONCE, _FILTERS_AT_ONCE = 6, 128
 
 
 def conv2d(*arguments: Any, **options: Any) -> Tensor:
-    """`functional.conv2d`. Only a call as `nn.Conv2d` makes it is changed."""
+    """Return `functional.conv2d`. Only a call of the form that `nn.Conv2d` makes takes Winograd's method."""
     match arguments:
         case (images, weight, bias, (1, 1), (1, 1), (1, 1), 1) if suits(images, weight, bias):
             return _Convolution.apply(images, weight, bias)
     return functional.conv2d(*arguments, **options)
+
+
+def is_plain_float32(*tensors: Tensor | None) -> bool:
+    """Return whether these are ordinary CPU tensors, which autocast will leave in float32."""
+    return not torch.is_autocast_enabled("cpu") and all(
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and (tensor.is_cpu and tensor.dtype == torch.float32 and tensor.layout == torch.strided)
+        and not tensor.is_nested
+        for tensor in tensors
+        if tensor is not None
+    )
 
 
 def suits(images: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
@@ -52,11 +61,11 @@ class _Transforms:
     to_outputs: Tensor  # positions × points and tiles
 
     def images(self, images: Tensor) -> Tensor:
-        """Points × tiles and images × channels."""
+        """Return the transformed images, as points × tiles and images × channels."""
         return (self.of_images @ _by_position(images)).view(len(self.of_filters), -1, images.shape[1])
 
     def times_filters(self, values: Tensor, weight: Tensor, *, transposed: bool) -> Tensor:
-        """At each point, `values` times the transformed filters, which are outputs × inputs."""
+        """Return, at each point, `values` times the transformed filters, which are outputs × inputs."""
         taps = _by_position(weight)
         products = values.new_empty(*values.shape[:2], weight.shape[0 if transposed else 1])
         for start in range(0, len(values), _POINTS_AT_ONCE):
@@ -67,7 +76,7 @@ class _Transforms:
 
 
 def _powers(points: int, terms: int) -> Tensor:
-    """Evaluates a polynomial. Its value at infinity is its leading coefficient."""
+    """Return the matrix that evaluates a polynomial at the points. Its value at infinity is its top coefficient."""
     finite = torch.tensor(_POINTS[: points - 1], dtype=torch.float64)[:, None] ** torch.arange(terms)
     return torch.cat([finite, torch.eye(terms, dtype=torch.float64)[-1:]])
 
@@ -100,7 +109,7 @@ def _by_position(images: Tensor) -> Tensor:
 
 
 def _as_images(transform: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The opposite of `_by_position`, after a transform of the positions."""
+    """Transform the positions, and then undo `_by_position`."""
     by_position = transform @ values.view(transform.shape[1], -1)
     return by_position.view(*shape[2:], *shape[:2]).permute(2, 3, 0, 1)
 

@@ -1,4 +1,4 @@
-"""Finds out how to read a user's module, by running a copy of it on made-up inputs.
+"""Finds out how to read a user's module, by running a copy of it on artificial inputs.
 
 No example is involved (V2), and no noise but from a fixed seed, so every build of the same code is read alike.
 """
@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.errors import InputError, ModelError
-from pbb_cli.networks.architectures._supplied import Kind, OutputReading, Supplied, has_shape, tensors_in
-from pbb_cli.networks.copying import copy_of
+from pbb_cli.networks.supplied.layer import OutputReading, ScoreKind, Supplied, copy_of, has_shape, tensors_in
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.user_code import blaming_model
 
@@ -24,20 +23,20 @@ _BATCH_SIZES = (2, 3)  # with only one, an axis of classes could pass for the ax
 _GAINS = (1, 4, 16) * 3  # of the random weights under which probabilities must still be probabilities
 
 
-def made_up_inputs(count: int, input_shape: tuple[int, ...]) -> Tensor:
-    """Zeros and ones, which suit any model, be they tokens, categories or pixels."""
+def example_inputs(count: int, input_shape: tuple[int, ...]) -> Tensor:
+    """Return inputs of zeros and ones, which suit any model, be they tokens, categories or pixels."""
     return Stream(0, "probing").integers(2, count * math.prod(input_shape)).view(count, *input_shape).float()
 
 
 def scramble(module: nn.Module, gain: float, stream: Stream) -> None:
-    """Gives it random weights, since its starting ones may hide what it does, as a last layer of zeros would."""
+    """Give the module random weights, since its own may hide what it does, as a last layer of zeros would."""
     for parameter in module.parameters():
         noise = stream.normal(parameter.numel()).view(parameter.shape)
         parameter.detach().copy_(noise * gain / math.sqrt(math.prod(parameter.shape[1:])))
 
 
 def adapt(supplied: Supplied, input_shape: tuple[int, ...], classes: int, declared: Declared) -> None:
-    """Each mode has a reading of its own: a module may add an auxiliary head in one, or a softmax in the other."""
+    """Find out how to read the outputs in each mode: a module may add an auxiliary head in one, or a softmax."""
     with torch.no_grad(), Stream(0, "probing").driving_torch():
         try:
             reading, others = _reading(supplied, input_shape, classes, declared, training=False)
@@ -47,7 +46,7 @@ def adapt(supplied: Supplied, input_shape: tuple[int, ...], classes: int, declar
         with suppress(ModelError, InputError):  # if the run needs training mode, its first step reports this
             supplied.readings[True], _ = _reading(supplied, input_shape, classes, declared, training=True)
         try:
-            copy_of(supplied)(made_up_inputs(1, input_shape))
+            copy_of(supplied)(example_inputs(1, input_shape))
         except ModelError:
             supplied.needs_two_examples = True
     supplied.remarks = tuple(_remarks(reading, has_rivals=bool(others)))
@@ -56,12 +55,12 @@ def adapt(supplied: Supplied, input_shape: tuple[int, ...], classes: int, declar
 def _reading(
     supplied: Supplied, input_shape: tuple[int, ...], classes: int, declared: Declared, *, training: bool
 ) -> tuple[OutputReading, list[OutputReading]]:
-    """With the other outputs that would have fitted."""
+    """Return how to read the outputs in one mode, and the other readings that would have fitted."""
     copied = cast(Supplied, copy_of(supplied))
     batches = {}
     for size in _BATCH_SIZES:
         with blaming_model(f"on a batch of {size}", "Make it take a batch of any size."):
-            batches[size] = copied.train(training).returned(made_up_inputs(size, input_shape))
+            batches[size] = copied.train(training).returned(example_inputs(size, input_shape))
     reading, *others = _fitting(batches, classes)
     if classes == 1 or declared == "logits":  # one output is a numeric target
         return reading, others
@@ -71,7 +70,7 @@ def _reading(
 
 
 def _fitting(batches: dict[int, object], classes: int) -> list[OutputReading]:
-    """First comes one that is called logits, then those with a score for each class, and then single scores."""
+    """Return the outputs whose shape fits: first one called logits, then a score for each class, then single scores."""
     tensors = {size: dict(tensors_in(returned)) for size, returned in batches.items()}
     size = max(batches)
     readings = [
@@ -94,8 +93,8 @@ def _fitting(batches: dict[int, object], classes: int) -> list[OutputReading]:
 
 
 def _many_scores(copied: Supplied, reading: OutputReading, input_shape: tuple[int, ...]) -> Iterator[Tensor]:
-    """The finite ones, under its own weights and then under random ones, which it keeps."""
-    inputs, stream = made_up_inputs(max(_BATCH_SIZES), input_shape), Stream(0, "scrambling")
+    """Yield the finite scores under the copy's own weights, and then under random ones, which it keeps."""
+    inputs, stream = example_inputs(max(_BATCH_SIZES), input_shape), Stream(0, "scrambling")
     for gain in (None, *_GAINS):
         if gain:
             scramble(copied, gain, stream)
@@ -106,8 +105,8 @@ def _many_scores(copied: Supplied, reading: OutputReading, input_shape: tuple[in
         yield scores[scores.isfinite().all(1)]
 
 
-def _kind_of(batches: Iterator[Tensor]) -> Kind:
-    """The first batch is nearly always enough to show logits for what they are."""
+def _kind_of(batches: Iterator[Tensor]) -> ScoreKind:
+    """Return what the scores are. The first batch is nearly always enough to recognise logits."""
     seen = []
     for batch in batches:
         seen.append(batch)

@@ -1,22 +1,58 @@
-"""Checks that a supplied module computes with the weights that it is given, and with none that it has kept (V15).
+"""Checks of a supplied module, which run on artificial inputs.
 
-A module may cache something that it derives from its weights. Monte Carlo would then measure one network, while the
-KL and the weights file describe another.
+The rehearsals refuse before training what would fail only after it. Passing them proves nothing: the checks that a
+certificate rests on are in `certify/checks.py`, and run in any case.
 """
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
 
-from pbb_cli.certify.checks import are_same_outputs
+from pbb_cli.certify.checks import (
+    NOT_REPEATABLE,
+    Frozen,
+    are_same_outputs,
+    check_predictions_are_separate,
+    is_repeatable,
+)
+from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError, ModelError
-from pbb_cli.networks.architectures._supplied import Supplied
 from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.supplied.layer import Supplied, copy_of
+from pbb_cli.networks.supplied.probing import example_inputs, scramble
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
 
+_EXAMPLES = 8
 _NOISE = 0.05
+
+
+def rehearse_certifying(layers: nn.Module, input_shape: tuple[int, ...]) -> None:
+    """Refuse a module that is random in eval mode, or whose prediction depends on the rest of its batch."""
+    copied, inputs = copy_of(layers), example_inputs(_EXAMPLES, input_shape)
+    frozen = Frozen(copied, copied)
+    if not is_repeatable(frozen, inputs):
+        raise InputError(NOT_REPEATABLE)
+    check_predictions_are_separate(frozen, Examples(inputs, torch.zeros(_EXAMPLES, dtype=torch.int64)))
+    scramble(copied, 1, Stream(0, "scrambling"))
+    try:
+        if not is_repeatable(frozen, inputs):
+            raise InputError(NOT_REPEATABLE)
+    except ModelError:  # it may refuse such weights
+        pass
+
+
+def rehearse_gradient(network: Network, stochastic: Sequence[str]) -> None:
+    """Take a gradient as the posterior's training will: in eval mode, and by the stochastic parameters alone."""
+    copied = network.with_module(copy_of(network.module), network.input_shape)
+    views = copied.unflatten(copied.own_weights())
+    leaves = {name: view.detach().requires_grad_(name in stochastic) for name, view in views.items()}
+    with torch.enable_grad():
+        outputs = copied.call(leaves, example_inputs(2, network.input_shape))
+        with copied.differentiating():
+            outputs.sum().backward()
 
 
 def disturbed(weights: Tensor) -> Tensor:
@@ -24,7 +60,11 @@ def disturbed(weights: Tensor) -> Tensor:
 
 
 def require_no_stale_weights(network: Network, weights: Tensor, inputs: Tensor, seed: int) -> None:
-    """Compares the network, after a call with other weights, with a new one that is loaded with these."""
+    """Refuse a module that caches something that it derives from its weights (V15).
+
+    Monte Carlo would then measure one network, while the KL and the weights file describe another. The network is
+    called with other weights and then with these, and compared with a new one that is loaded with these.
+    """
     network.module.eval()
     with exact_float32(network.device), ExitStack() as afterwards:
         try:
@@ -48,7 +88,9 @@ def require_no_stale_weights(network: Network, weights: Tensor, inputs: Tensor, 
 
 
 def _loaded_afresh(part: Supplied, prefix: str, parameters: dict[str, Tensor], seed: int) -> nn.Module:
-    """A frozen parameter is a buffer of the network that is measured, and a parameter of the new one."""
+    """Return a new module with these values. A frozen parameter is a buffer in `part`, and a parameter in the new
+    one.
+    """
     with Stream(seed, "build").driving_torch():
         fresh = part.remake().float()
     values = dict(part.net.named_buffers(remove_duplicate=False))

@@ -3,53 +3,51 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pbb_cli.data.examples import Examples
 from pbb_cli.networks import kernels
+from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Network
-from pbb_cli.networks.training.arithmetic import Arithmetic
-from pbb_cli.networks.training.dense_stack import DenseStack
+from pbb_cli.networks.stochastic.predictor import head_start
+
+LossFunction = Callable[..., Tensor]
 
 
 class RiskGradient:
     """Write `weights`, call it on a batch, and read `gradient`. Both tensors keep their addresses."""
 
-    def __init__(self, network: Network, loss: Callable[..., Tensor], arithmetic: Arithmetic) -> None:
+    def __init__(self, network: Network, loss: LossFunction, arithmetic: Arithmetic) -> None:
         self._network = network
         self._loss = loss
         self._arithmetic = arithmetic
         # A hand-written forward may do what these kernels cannot, such as run a layer again for its gradient.
         self._is_fast = arithmetic.fast_kernels and network.is_layer_stack
         self._kernels = kernels.for_training(network.device) if self._is_fast else nullcontext()
-        self._dense = DenseStack.of(network) if self._is_fast else None
+        # Dropout is much of a dense network's step at any size, so it takes the fast kernels even for a small batch.
+        start = head_start(network.module)
+        self._is_dense = start is not None and not list(
+            cast(nn.Sequential, network.module)[:start].parameters()
+        )
         self.weights = torch.zeros(network.size, device=network.device)
         self.gradient = torch.zeros_like(self.weights)
-        # Autocast would round these again for each chunk, and make a float32 copy of each of their gradients.
-        self._rounded: list[str] = []
-        if self._is_fast and arithmetic.in_bfloat16:
-            self._rounded = [name for name, shape in network.shapes.items() if len(shape) > 1][:-1]
-        self._views, gradients = network.unflatten(self.weights), network.unflatten(self.gradient)
         self._totals: dict[int, Tensor] = {}  # by the id of the leaf
         self._unwritten: set[int] = set()
-        self._leaves = {
-            name: self._leaf(view.bfloat16() if name in self._rounded else view, gradients[name])
-            for name, view in self._views.items()
-        }
+        views, gradients = network.unflatten(self.weights), network.unflatten(self.gradient)
+        self._leaves = {name: self._leaf(view, gradients[name]) for name, view in views.items()}
 
     def _leaf(self, values: Tensor, total: Tensor) -> Tensor:
-        """`values` as autograd sees them. Their gradient goes into `total`."""
+        """Return `values` as a leaf for autograd, whose gradient goes into `total`."""
         leaf = values.detach().requires_grad_()
         leaf.register_post_accumulate_grad_hook(partial(_collect, total, self._unwritten))
         self._totals[id(leaf)] = total
         return leaf
 
     def __call__(self, batch: Examples) -> tuple[Tensor, Tensor]:
-        """The mean loss and the error rate."""
-        for name in self._rounded:
-            self._leaves[name].detach().copy_(self._views[name])
+        """Return the batch's mean loss and error rate, and write the loss's gradient."""
 
         def work(chunks: list[slice]) -> Tensor:
             self._unwritten.update(self._totals)
@@ -62,20 +60,17 @@ class RiskGradient:
         return risk, error
 
     def _outputs(self, network: Network, inputs: Tensor) -> Tensor:
-        """Of the whole network, or of its first layers."""
-        if self._dense and network is self._network:
-            dtype = torch.bfloat16 if self._arithmetic.in_bfloat16 else torch.float32
-            return self._dense.logits(list(self._leaves.values()), inputs, dtype)
+        """Return the outputs of `network`, which is the whole network or its first layers."""
         with self._arithmetic.autocast(network.device):
             leaves = {name: self._leaves[name] for name in network.shapes}
-            return network.call(leaves, inputs, self._kernels).float()
+            return network.call(leaves, inputs, self._kernels, at_any_size=self._is_dense).float()
 
     def _losses(self, chunk: Examples) -> tuple[Tensor, Tensor]:
-        """The loss and the error of each example."""
+        """Return the loss and the error of each example."""
         return self._judge(self._outputs(self._network, chunk.inputs), chunk.labels)
 
     def _judge(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """A numeric target has no error rate, so its loss stands in."""
+        """Return what `_losses` does, from the outputs. A numeric target has no error rate, so its loss stands in."""
         losses = self._loss(outputs, labels)
         return losses, losses.detach() if labels.is_floating_point() else outputs.argmax(-1) != labels
 
@@ -88,7 +83,7 @@ class RiskGradient:
 
 
 def _collect(total: Tensor, unwritten: set[int], leaf: Tensor) -> None:
-    """Moves a gradient into the flat one as soon as autograd has it, so that they are never all held at once."""
+    """Move a gradient into the flat one as soon as autograd has it, so that they are never all held at once."""
     assert leaf.grad is not None
     gradient, leaf.grad = leaf.grad.to_dense(), None  # an embedding's may be sparse
     if id(leaf) in unwritten:  # overwriting saves two passes over the weights

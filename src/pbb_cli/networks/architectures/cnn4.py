@@ -1,7 +1,0 @@
-"""Two unpadded convolutions and two dense layers."""
-
-from functools import partial
-
-from pbb_cli.networks.architectures._stack import build_stack
-
-build = partial(build_stack, stages=[(32, 64)], padding=0)

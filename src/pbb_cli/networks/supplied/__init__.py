@@ -1,0 +1,1 @@
+"""Modules from outside pbb: a user's own network, or a pretrained backbone."""
