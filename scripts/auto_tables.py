@@ -32,10 +32,6 @@ def _mean(records: Records, column: str = "limit") -> float:
     return fmean(float(record[column]) for record in records)
 
 
-def _longest(records: Records) -> str:
-    return f"{max(float(record['seconds']) for record in records):.0f}"
-
-
 def classification() -> str:
     """The mean limit on the error rate over the splits. The best default is picked in hindsight, for each table."""
     tables = {name: models for name, models in _grouped("limits").items() if "svm" in models}
@@ -43,14 +39,11 @@ def classification() -> str:
     for name, models in tables.items():
         own, defaults = models["auto"], [_mean(models[model]) for model in _CLASSIFIERS]
         all_limits.append(limits := [_mean(own), *defaults, min(defaults)])
-        cells = [*(f"{limit:.4f}" for limit in limits), f"{limits[0] / limits[-1]:.3f}"]
-        rows.append([name, str(len(own)), *cells, f"{_mean(own, 'share'):.0%}", _longest(own)])
+        cells = [*(f"{limit:.4f}" for limit in limits[:-1]), f"{limits[0] / limits[-1]:.3f}"]
+        rows.append([name, *cells])
     means = [geometric_mean(column) for column in zip(*all_limits, strict=True)]
-    rows.append(
-        ["Geometric mean", "", *(f"{mean:.4f}" for mean in means), f"{means[0] / means[-1]:.3f}", "", ""]
-    )
-    header = ["Table", "Splits", "auto", *_CLASSIFIERS.values(), "Best default", "auto ÷ best"]
-    return markdown_table([*header, "Prior set", "Longest, s"], rows)
+    rows.append(["Geometric mean", *(f"{mean:.4f}" for mean in means[:-1]), f"{means[0] / means[-1]:.3f}"])
+    return markdown_table(["Table", "auto", *_CLASSIFIERS.values(), "auto ÷ best"], rows)
 
 
 def regression() -> str:
@@ -64,10 +57,10 @@ def regression() -> str:
         limits = [
             f"{each:,.0f}" if each >= 1000 else f"{each:.3f}" for each in (own, stochastic, boosting, mlp)
         ]
-        ratios = [f"{own / min(boosting, mlp):.3f}", f"{stochastic / mlp:.3f}"]
-        rows.append([name, str(len(models["auto"])), *limits, *ratios, _longest(models["auto"])])
-    header = ["Table", "Splits", "auto", "Stochastic network", "Boosting", "100-100 MLP"]
-    return markdown_table([*header, "auto ÷ better", "Stochastic ÷ MLP", "Longest auto, s"], rows)
+        rows.append([name, *limits, f"{own / min(boosting, mlp):.3f}"])
+    return markdown_table(
+        ["Table", "auto", "Stochastic network", "Boosting", "100-100 MLP", "auto ÷ best"], rows
+    )
 
 
 def validity() -> str:
@@ -76,9 +69,16 @@ def validity() -> str:
     for task, cases in _grouped("validity").items():
         for learners, trials in cases.items():
             false = sum(float(trial["risk"]) > float(trial["limit"]) for trial in trials)
-            shares = [f"{false / len(trials):.1%}", f"{TRIAL_DELTA:.0%}"]
-            rows.append([task, learners.replace("+", ", "), str(len(trials)), str(false), *shares])
-    return markdown_table(["Task", "Learners", "Trials", "False certificates", "Share", "δ"], rows, names=2)
+            rows.append(
+                [
+                    task,
+                    learners.replace("+", ", "),
+                    str(len(trials)),
+                    str(false),
+                    f"{false / len(trials):.1%}",
+                ]
+            )
+    return markdown_table(["Task", "Learners", "Trials", "False certificates", "Share"], rows, names=2)
 
 
 def commands() -> str:

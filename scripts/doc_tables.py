@@ -1,42 +1,45 @@
 """The docs' tables of recorded results, with the published figures that stand beside them."""
 
 import csv
+import json
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pbb_cli.bounds.meta import FORMS
+from pbb_cli.report import measures
+from pbb_cli.report.best import pick_best
 from pbb_cli.report.grid import Grid, as_markdown
 from pbb_cli.report.numbers import rounded_up
+from pbb_cli.report.published import read_published
 from pbb_cli.store.collection import collect
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.store.tuning_folder import TuningFolder
 from scripts import classics, defaults, holdout_study, meta, paper_table, tables
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 NEW_TASKS = RESULTS / "meta" / "new_tasks.csv"
 
-_RECORDS = {
-    "fmnist_best": "0.101†",
+_RECORDS = {  # each preset's published figure
     "mnist_best": "0.014†",
+    "fmnist_best": "0.101†",
     "cifar10_best": "0.1595†",
-    "fmnist_datafree": "",
-    "fmnist_datafree_pixels": "",
-    "mnist_datafree": "",
-    "mnist_datafree_pixels": "",
-    "cifar10_datafree": "",
-    "fmnist_recursive": "0.242",
     "cifar10_pretrained": "0.351",
-}
-_FROM_PIXELS = {
+    "cifar10_cnn9": "0.2377",
+    "cifar10_cnn15": "0.1667",
+    "mnist_datafree": "",
+    "fmnist_datafree": "",
+    "cifar10_datafree": "",
+    "mnist_datafree_pixels": "",
+    "fmnist_datafree_pixels": "",
     "mnist_datafree_fcn": "0.3155",
     "mnist_datafree_cnn4": "0.2165",
     "mnist_datafree_lean": "0.116",
     "fmnist_datafree_lean": "0.328",
     "cifar10_datafree_lean": "0.582",
+    "fmnist_recursive": "0.242",
 }
-_DEEP = {"cifar10_cnn9": "0.2377", "cifar10_cnn15": "0.1667"}
 _SVM_BOUNDS = ("pac", "prpac", "eta_prpac", "tau_prpac")
 _SVM_PUBLISHED = {
     "digits": (0.175, 0.107, 0.050, 0.047),
@@ -45,7 +48,6 @@ _SVM_PUBLISHED = {
     "ringnorm": (0.203, 0.110, 0.053, 0.050),
     "spam": (0.254, 0.198, 0.186, 0.178),
 }
-_ERM_PUBLISHED = {"mnist": "0.0152"}
 _LEARNERS = {
     "sensitivity": ("100 synthetic examples; Bayes risk 0.0668", "about 0.6"),
     "dziugaite_roy": ("MNIST, 0-4 against 5-9", "0.16 to 0.22"),
@@ -91,48 +93,77 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: 
     return as_markdown(Grid(tuple(header), tuple(map(tuple, rows)), names))
 
 
-def _records(published: Mapping[str, str]) -> str:
-    runs = {name: _read("records", name) for name in published}
-    rows = (
-        (name, published[name], *_figures(run), f"{run.seconds['total'] / 60:.0f}")
-        for name, run in runs.items()
-    )
+def records() -> str:
+    rows = []
+    for name, published in _RECORDS.items():
+        run = _read("records", name)
+        rows.append((name, published, *_figures(run), f"{run.seconds['total'] / 60:.0f}"))
     return markdown_table(("experiment=", "Published", *_FIGURES, "Minutes"), rows)
 
 
-def records() -> str:
-    return _records(_RECORDS)
-
-
-def from_pixels() -> str:
-    return _records(_FROM_PIXELS)
-
-
-def deep() -> str:
-    return _records(_DEEP)
-
-
-def _beside_the_paper(study: str, columns: Sequence[str]) -> str:
-    runs = collect([RESULTS / "paper" / study]).runs
-    rows = [row for row in paper_table.rows_of("1", runs) if row.runs]
-    grid = paper_table.grid(rows, {column: paper_table.FIGURES[column] for column in columns})
-    return f"{as_markdown(grid)}\n\n{paper_table.score(rows)}"
-
-
 def table1() -> str:
-    return _beside_the_paper("table1", ("certificate", "certificate_ce", "kl_per_n", "test_mean"))
+    """Return the paper's certificates beside ours, and beside those of our posteriors with independent weights."""
+    ours, independent = (
+        [row for row in paper_table.rows_of("1", collect([RESULTS / "paper" / name]).runs) if row.setup.prior]
+        for name in ("table1", "table1-independent")
+    )
+    figures = {
+        column: paper_table.FIGURES[column] for column in ("certificate", "certificate_ce", "kl_per_n")
+    }
+    grid = paper_table.grid(ours, figures)
+    last_column = (measures.CERTIFICATE.cells(row.runs)[0] for row in independent)
+    rows = ((*cells, last) for cells, last in zip(grid.rows, last_column, strict=True))
+    table = markdown_table((*grid.header, "Cert. 0-1, independent"), rows, grid.text_columns)
+    return f"{table}\n\n{paper_table.score(ours)}"
 
 
-def table1_independent() -> str:
-    return _beside_the_paper("table1-independent", ("certificate", "certificate_ce", "kl_per_n"))
+def study() -> str:
+    collection = collect([RESULTS / "reproduce"])
+    published = read_published(RESULTS / "reproduce" / "study.csv")
+    columns = (measures.CERTIFICATE, measures.KL_PER_EXAMPLE, measures.HOLDOUT, measures.TEST_ERROR)
+    rows = []
+    for run in collection.runs:
+        setup = tuple(map(run.result.name_of, ("architecture", "prior", "objective")))
+        theirs = published.cells(("fmnist", *setup))[published.columns.index("Study test")]
+        rows.append((*setup, *(column.cells([run])[0] for column in columns), theirs))
+    header = ("Network", "Prior", "Objective", *(column.title for column in columns), "Study test")
+    best = rounded_up(pick_best(collection, "zero_one").certificate.value)
+    table = markdown_table(header, sorted(rows), names=3)
+    return f"{table}\n\n`pbb table --best` gives {best} for the best of these runs."
 
 
-def tuned() -> str:
-    run, record = _read("tuned", "fmnist"), TuningFolder(RESULTS / "tuned" / "fmnist").read()
-    scores = [trial.score for trial in record.trials if trial.score is not None]
-    minutes = (sum(trial.seconds for trial in record.trials) + run.seconds["total"]) / 60
-    row = (str(len(record.trials) - len(scores)), rounded_up(min(scores)), *_figures(run), f"{minutes:.1f}")
-    return markdown_table(("Trials dropped", "Best score", *_FIGURES, "Minutes in all"), [row], names=0)
+def benchmark() -> str:
+    """Return the times on a processor with bfloat16, and the gain in a training step on one with AVX2 alone."""
+    main, older = (
+        json.loads((RESULTS / name).read_text(encoding="utf-8"))
+        for name in ("benchmark.json", "benchmark-avx2.json")
+    )
+
+    def gain(case: Mapping[str, Any]) -> str:
+        return f"{case['baseline']['step'] / case['pbb']['step']:.2f}×"
+
+    def certificate_time(figures: Mapping[str, Any], seconds_in_unit: int) -> str:
+        mark = "†" if "certificate" in figures["extrapolated"] else ""
+        return f"{figures['certificate'] / seconds_in_unit:.3g}{mark}"
+
+    rows = (
+        (
+            name,
+            f"{1000 * case['pbb']['step']:,.1f}",
+            f"{case['pbb']['step_over_limit']:.2f}×",
+            gain(case),
+            gain(older["cases"][name]),
+            certificate_time(case["pbb"], 1),
+            certificate_time(case["baseline"], 86_400),
+            f"{case['pbb']['peak_gib']:.2f}",
+        )
+        for name, case in main["cases"].items()
+    )
+    steps = ("Step, ms", "Step ÷ limit", "Gain over baseline", "Gain with AVX2 alone")
+    table = markdown_table(("Network", *steps, "Certificate, s", "Baseline's, days", "Peak GiB"), rows)
+    machine = main["machine"]
+    hardware = f"{machine['device']}, with {machine['threads']} threads and torch {machine['torch']}"
+    return f"{table}\n\nThese were measured on an {hardware}."
 
 
 def small_defaults() -> str:
@@ -140,12 +171,11 @@ def small_defaults() -> str:
     for name, overrides in defaults.RUNS.items():
         run = _read("defaults", name)
         figures = (
-            f"{run.data.error_of_guessing:.2f}",
             rounded_up(_value(run)),
             f"{run.error_certificate.main_term.empirical:.4f}",
         )
         rows.append((" ".join(overrides), *figures, f"{run.data.n_bound:,}", f"{run.seconds['total']:.0f}"))
-    return markdown_table(("pbb train …", "Guessing", "Certificate", "Empirical", "n", "Seconds"), rows)
+    return markdown_table(("pbb train …", "Certificate", "Empirical", "n", "Seconds"), rows)
 
 
 def holdout() -> str:
@@ -168,21 +198,10 @@ def public_tables() -> str:
     for name in tables.TABLES:
         runs = sorted((_read("tables", f"{name}-{seed}") for seed in tables.SEEDS), key=_value)
         run = runs[len(runs) // 2]
-        holdout, error = (
-            rounded_up(run.holdout.value) if run.holdout else "",
-            f"{_error(run):.4f}" if run.test else "",
-        )
-        rows.append(
-            (
-                name,
-                f"{run.data.n_train:,}",
-                rounded_up(_value(run)),
-                holdout,
-                error,
-                f"{run.seconds['total']:.0f}",
-            )
-        )
-    return markdown_table(("Table", "Examples", "Certificate", "Hold-out", "Test error", "Seconds"), rows)
+        holdout = rounded_up(run.holdout.value) if run.holdout else ""
+        error = f"{_error(run):.4f}" if run.test else ""
+        rows.append((name, f"{run.data.n_train:,}", rounded_up(_value(run)), holdout, error))
+    return markdown_table(("Table", "Examples", "Certificate", "Hold-out", "Test error"), rows)
 
 
 def learners() -> str:
@@ -232,12 +251,6 @@ def subsamples() -> str:
         "Test, cross-validated svm",
     )
     return markdown_table(header, rows)
-
-
-def baselines() -> str:
-    errors = {name: _error(_read("classics", f"erm-{name}"), "mean") for name in classics.ERM_SETS}
-    rows = ((name, _ERM_PUBLISHED.get(name, ""), f"{error:.4f}") for name, error in errors.items())
-    return markdown_table(("Data", "Published", "Test error"), rows)
 
 
 def read_new_tasks() -> dict[str, dict[str, str]]:

@@ -1,25 +1,19 @@
 """Copies the studies' finished runs from `runs/` into `results/`, and redoes the docs' tables and figure."""
 
 import csv
-import json
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.tables import as_markdown
 from pbb_cli.commands.stored import without_folders
-from pbb_cli.report.best import pick_best, render_best
-from pbb_cli.report.published import read_published
-from pbb_cli.report.tables import render
 from pbb_cli.store.collection import Run, collect
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.tuning_folder import TuningFolder
-from scripts import auto_tables, doc_tables, meta, metric_tables, readme_figure
+from scripts import auto_tables, doc_tables, meta, metric_tables, readme_figure, reference_pages
 from scripts.doc_tables import NEW_TASKS, RESULTS
 from scripts.jobs import RUNS
-from scripts.settings_page import settings
 
 _STUDIES = (
     "reproduce",
@@ -33,7 +27,6 @@ _STUDIES = (
     "paper/table1",
     "paper/table1-independent",
 )
-_AUTO_TABLES = ("classification", "regression", "validity", "commands")
 _WITH_HISTORY = ("reproduce", "records")
 _SECTION = re.compile(r"(<!-- generated ?(\w*) -->\n).*?(<!-- /generated -->)", re.DOTALL)
 
@@ -106,35 +99,14 @@ def _new_task_row(run: Run) -> dict[str, str]:
     return {column: str(value) for column, value in row.items()}
 
 
-def _study() -> str:
-    study = collect([RESULTS / "reproduce"])
-    tables = render(study.runs, "md", read_published(RESULTS / "reproduce" / "study.csv"))
-    return f"{tables}\n\n{render_best(pick_best(study, 'zero_one'), 'md').replace(f'{RESULTS.parent}/', '')}"
-
-
-def _benchmark() -> str:
-    return as_markdown(json.loads((RESULTS / "benchmark.json").read_text(encoding="utf-8")))
-
-
-def _benchmark_avx2() -> str:
-    """The machine, and the table of training steps."""
-    whole = as_markdown(json.loads((RESULTS / "benchmark-avx2.json").read_text(encoding="utf-8")))
-    return whole.partition("\n\n**Epoch**")[0]
-
-
 def generated_pages() -> dict[Path, str]:
-    """Each page as it should be. A `generated` marker names the function that writes its section."""
-    writers: dict[str, Callable[[], str]] = {"study": _study, "benchmark": _benchmark, "settings": settings}
-    writers["benchmark_avx2"] = _benchmark_avx2
-    writers |= {"known_risk": metric_tables.known_risk, "beside_mapie": metric_tables.beside_mapie}
-    writers |= {"signs": metric_tables.signs, "cost_of_signs": metric_tables.cost_of_signs}
-    writers |= {f"auto_{name}": getattr(auto_tables, name) for name in _AUTO_TABLES}
-
-    def section(match: re.Match[str]) -> str:
-        return f"{match[1]}{(writers.get(match[2]) or getattr(doc_tables, match[2]))()}\n{match[3]}"
-
+    """Return each page as it should be. A `generated` marker names the function that writes its section."""
+    writers = {f"auto_{name}": writer for name, writer in vars(auto_tables).items()}
+    writers |= vars(doc_tables) | vars(metric_tables) | vars(reference_pages)
     return {
-        page: _SECTION.sub(section, page.read_text(encoding="utf-8"))
+        page: _SECTION.sub(
+            lambda match: f"{match[1]}{writers[match[2]]()}\n{match[3]}", page.read_text(encoding="utf-8")
+        )
         for page in (RESULTS.parent / "docs").rglob("*.md")
     }
 

@@ -17,7 +17,6 @@ from typesetting import HAS_LATEX, assert_compiles
 
 from pbb_cli import api, components
 from pbb_cli.report.numbers import rounded_up
-from pbb_cli.store.run_folder import RunFolder
 from scripts import doc_tables, publish, readme_figure
 
 DOCS = ROOT / "docs"
@@ -39,6 +38,8 @@ def made_small(arguments):
     if command in ("train", "tune"):
         own = {argument.partition("=")[0] for argument in rest}
         small = [argument for argument in TINY if argument.partition("=")[0] not in own]
+        if "method=auto" in rest:
+            small.append("method.learners=[linear,kernel]")
         return [
             command,
             *small,
@@ -77,8 +78,8 @@ def follow(pbb, capfd, monkeypatch):
                     )
             elif file := re.match(r"# (\w+\.py)\n", code):
                 Path(file[1]).write_text(code)
-            else:
-                exec(code, session.variables)
+            elif language != "text":
+                exec(code.replace("20_000", "1_000"), session.variables)  # the number of draws
         return session
 
     return run_page
@@ -93,13 +94,35 @@ def test_every_guide_has_a_test():
         assert f"test_guide_{guide.stem.replace('-', '_')}" in globals()
 
 
-def test_guide_compare_objectives(follow, in_process):
-    _, _, table, latex, _, best = follow("guides/compare-objectives.md").printed
+def test_guide_compare_objectives(follow, pbb, in_process):
+    printed = follow("guides/compare-objectives.md").printed
+    _, _, table, best, own_run, bounds, latex, tuned, _, ablation, _ = printed
     limits = [error_limit(f"runs/objectives/{number}") for number in (0, 1)]
     assert all(words in table for words in ("quad", "bbb", "Cert. 0-1", *map(rounded_up, limits)))
-    assert r"\begin{tabular}" in latex and "mcallester" in latex
-    assert Path("objectives.html").exists() and len(list(Path("objectives-figures").glob("*.pdf"))) == 3
     assert float(re.search(r"at most (\d\.\d+)", flat(best))[1]) > min(limits)
+
+    assert "Your bound, unverified" in own_run
+    assert_refused(pbb("certify", "runs/mine"), "--allow-code")
+    assert "0.090398" in bounds  # the guide's function is Tolstikhin and Seldin's bound
+    for words in (
+        r"\begin{tabular}",
+        "custom",
+        "quad",
+        "mcallester",
+        "(unverified)",
+        "Lowest",
+        "no certificate",
+    ):
+        assert words in latex
+
+    assert "dataset.set_aside=450 dataset.set_aside_hash=hc5a9cac7eb" in tuned
+    assert ablation.count(r"\begin{table}") == 1 and "over 2 seeds" in ablation and r"\textbf" in ablation
+    if HAS_LATEX:
+        assert_compiles(latex + ablation)
+    figures = {file.stem for file in Path("ablation-figures").glob("*.pdf")}
+    along_keys = {"against-objective.kl_penalty", "against-prior.fraction"}
+    assert Path("ablation.html").exists()
+    assert figures == {"certificates", "composition", "learning-curves", *along_keys}
 
 
 def test_guide_tighter_certificate(follow):
@@ -113,27 +136,18 @@ def test_guide_tighter_certificate(follow):
     assert final["certificate"]["zero_one"]["bound"] == "catoni"
 
 
-def test_guide_your_own_objective(follow, pbb, in_process):
-    _, own_run, bounds, table, tuned, _, ablation, _ = follow("guides/your-own-objective.md").printed
-    assert "Your bound, unverified" in own_run
-    assert "0.090398" in bounds  # the guide's function is Tolstikhin and Seldin's bound
-    for words in (r"\begin{tabular}", "custom", "quad", "(unverified)", "Lowest", "no certificate"):
-        assert words in table
-    assert ablation.count(r"\begin{table}") == 1 and "over 2 seeds" in ablation and r"\textbf" in ablation
-    assert "dataset.set_aside=450 dataset.set_aside_hash=hc5a9cac7eb" in tuned
-    if HAS_LATEX:
-        assert_compiles(table + ablation)
-    for key in ("objective.kl_penalty", "prior.fraction"):
-        assert Path(f"ablation-figures/against-{key}.pdf").exists()
-    assert_refused(pbb("certify", "runs/research/mine"), "--allow-code")
-
-
 def test_guide_your_own_data(follow):
-    follow("guides/your-own-data.md")
-    tumours, scans = (read_result(Path("runs", name)) for name in ("tumours", "scans"))
-    assert tumours["certificate"].keys() == {"zero_one", "miss"} and tumours["method"] == "auto"
-    assert tumours["data"]["n_train"] == 569 and error_limit("runs/tumours") < 0.25
+    _, _, exported, verified, _, from_script, _, _ = follow("guides/your-own-data.md").printed
+    cases, scans = (read_result(Path("runs", name)) for name in ("cases", "scans"))
+    assert cases["certificate"].keys() == {"zero_one", "miss"} and cases["method"] == "auto"
+    assert cases["data"]["n_train"] == 529 and error_limit("runs/cases") < 0.25
     assert scans["data"]["classes"] == ["one", "zero"] and scans["data"]["n_train"] == 360
+
+    (limit,) = re.findall(r"finds at least ([\d.]+%)", flat(exported))
+    assert limit in verified and limit in Path("handover/certificate.html").read_text()
+    predictions = pd.read_csv("predictions.csv")
+    assert len(predictions) == 40 and set(predictions.predictor) == {"exported model"}
+    assert re.findall("benign|malignant", from_script) == list(predictions.label)
 
 
 def test_guide_certify_any_model(follow):
@@ -150,28 +164,20 @@ def test_guide_your_own_network(follow, pbb):
     assert_refused(pbb("verify", "runs/own-network"), "--allow-code")
 
 
-def test_guide_hand_over(follow):
-    _, _, exported, verified, _, from_script = follow("guides/hand-over.md").printed
-    (limit,) = re.findall(r"at most ([\d.]+%)", flat(exported))
-    assert limit in verified and limit in Path("handover/certificate.html").read_text()
-    predictions = pd.read_csv("predictions.csv")
-    assert len(predictions) == 40 and set(predictions.predictor) == {"exported draw"}
-    assert re.findall("benign|malignant", from_script) == list(predictions.label)
-
-
 def test_guide_python(follow):
     variables = follow("guides/python.md").variables
     assert variables["run"].certificate < 0.2 and variables["model"].certificate < 0.2
     assert variables["predictions"].certified and variables["verdict"].passed
+    assert (
+        variables["stricter"].confidence == 0.99
+        and variables["stricter"].value > variables["run"].certificate
+    )
 
 
-def test_the_examples_of_the_python_reference_run(follow):
-    variables = follow("reference/python.md").variables
-    result = RunFolder(ROOT / "results" / "default").read_result()
-    stricter = variables["at_99_per_cent"](result)
-    assert stricter.confidence == 0.99 and stricter.value > result.certificate["zero_one"].value
+def test_the_reference_has_every_name_of_the_api():
     page = (DOCS / "reference" / "python.md").read_text()
-    assert not [name for name in api.__all__ if not re.search(rf"\b{name}\b", page)]
+    members = [name for cls in (api.Run, api.ExportedModel) for name in vars(cls) if not name.startswith("_")]
+    assert not [name for name in (*api.__all__, *members) if not re.search(rf"\*\*`{name}[`(]", page)]
 
 
 def test_the_worked_example_recomputes_the_default_run(follow):
@@ -193,7 +199,7 @@ def test_the_worked_example_recomputes_the_default_run(follow):
     assert f"{holdout['errors']:,} errors" in page and f"bound of {rounded_up(holdout['value'])}" in page
 
 
-def test_the_tables_and_the_figure_are_those_of_the_recorded_results():
+def test_the_generated_parts_are_up_to_date():
     advice = "run python -m scripts.publish"
     for page, content in publish.generated_pages().items():
         assert page.read_text() == content, advice

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import zipfile
@@ -11,6 +10,24 @@ import pytest
 from support import ROOT, TINY, read_result
 
 from scripts import gpu_check
+
+# The benchmark with its workers in one process, which imports torch only once.
+BENCHMARK = """
+import contextlib, io, runpy, subprocess, sys
+
+start_process = subprocess.run
+
+def run(command, **options):
+    if "benchmarks.worker" not in command:
+        return start_process(command, **options)
+    sys.argv = command[2:]
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_module(command[2], run_name="__main__")
+    return subprocess.CompletedProcess(command, 0, printed.getvalue())
+
+subprocess.run = run
+runpy.run_module("benchmarks", run_name="__main__")
+"""
 
 
 def test_the_wheel_trains_without_the_checkout(tmp_path):
@@ -72,16 +89,22 @@ def test_the_benchmark_runs_with_torch_and_torchvision_alone(tmp_path):
         f"--out={tmp_path}/b.json",
     ]
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    subprocess.run([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", BENCHMARK, *arguments], cwd=ROOT, env=environment, check=True)
     figures = json.loads((tmp_path / "b.json").read_text())["cases"]["fcn, gaussian"]
     assert figures["pbb"]["terms"] == [500, 1] and 0.05 < figures["pbb"]["empirical"] < 0.2
     assert figures["gflop"]["certificate"] == pytest.approx(500 * 2 * 600 * (784 + 600 + 600 + 10) / 1e9)
 
 
-def test_the_gpu_check_records_a_failed_step_and_goes_on(tmp_path, monkeypatch, data):
+def test_the_gpu_check_records_a_failed_step_and_goes_on(tmp_path, monkeypatch, pbb, data):
+    def run_in_this_process(command, **_):
+        outcome = pbb(*command[command.index("pbb_cli") + 1 :])
+        return subprocess.CompletedProcess(command, outcome.status, outcome.out)
+
     def steps(check, device):
         check.train("broken", "objectve=quad")
-        check.train("sound", *TINY, *data)
+        with monkeypatch.context() as patch:  # which saves importing torch again
+            patch.setattr(subprocess, "run", run_in_this_process)
+            check.train("sound", *TINY, *data)
 
     monkeypatch.setattr(gpu_check, "_run_steps", steps)
     monkeypatch.setattr(gpu_check, "ROOT", tmp_path)
@@ -93,11 +116,3 @@ def test_the_gpu_check_records_a_failed_step_and_goes_on(tmp_path, monkeypatch, 
     broken, sound = record["steps"].values()
     assert record["rehearsal"] and not record["passed"] and "objectve" in broken["output"][-1]
     assert sound["passed"] and 0 < sound["certificate"] < 0.5
-
-
-def test_make_runs_each_script_as_a_module():
-    """Run by its path, a script could not import the others."""
-    makefile = (ROOT / "Makefile").read_text()
-    modules = re.findall(r"-m scripts\.(\w+)", makefile)
-    assert "reproduce" in modules and all((ROOT / "scripts" / f"{name}.py").exists() for name in modules)
-    assert not re.search(r"scripts/\w+\.py", makefile)

@@ -1,0 +1,127 @@
+"""The manual's list of settings and its reference of the Python API, from their descriptions in the source."""
+
+import functools
+import inspect
+import itertools
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from pbb_cli import api
+from pbb_cli.config.explain import default_of
+from pbb_cli.settings.keys import Key, all_keys
+
+_WIDTH = 120
+
+
+def _wrapped(text: str, marker: str = "") -> str:
+    """Return the text as one paragraph, or as an item of a list if `marker` is its bullet."""
+    return textwrap.fill(
+        " ".join(text.split()),
+        _WIDTH,
+        initial_indent=marker,
+        subsequent_indent=" " * len(marker),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _setting(key: Key) -> str:
+    """Return the key's item in the list. Plain ranges and booleans are left to `pbb train --help KEY`."""
+    name, default = key.name.removesuffix(".name"), default_of(key)
+    text = f"`{name}`" if default == "null" else f"`{name}={default}`"
+    if " " in default:  # its options have different defaults
+        text = f"`{name}` ({default})"
+    text += f": {key.meaning}"
+    has_range = any(limit in key.field.metadata for limit in ("ge", "gt", "le", "lt"))
+    is_explained = all(f"`{value}`" in key.meaning for value in key.allowed.split(", "))
+    if key.allowed and not (key.field.type is bool or has_range or is_explained):
+        text += f" Values: {key.allowed}."
+    if key.options and not key.owners:
+        text += f" For {', '.join(f'`{option}`' for option in key.options)}."
+    return _wrapped(text, "- ")
+
+
+def settings() -> str:
+    """Return a list of each section's shared keys, followed by a list for each option that has its own."""
+    sections: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    for key in all_keys():
+        section = key.name.rpartition(".")[0]
+        sections.setdefault(section, {}).setdefault(key.owners, []).append(_setting(key))
+    blocks = []
+    for section, lists in sections.items():
+        if section:
+            blocks.append(f"### `{section}`")
+        for owners, items in lists.items():
+            if owners:
+                blocks.append(f"**{', '.join(f'`{section}={owner}`' for owner in owners)}**")
+            blocks.append("\n".join(items))
+    return "\n\n".join(blocks)
+
+
+def _signature(name: str, function: Callable[..., Any]) -> str:
+    """Return the call without `self` or annotations. A default that is no plain value is shown as an ellipsis."""
+    parameters = []
+    for each in inspect.signature(function).parameters.values():
+        is_plain = each.default is each.empty or isinstance(each.default, str | float | int | tuple | None)
+        if each.name != "self":
+            parameters.append(each.replace(annotation=each.empty, default=each.default if is_plain else ...))
+    return f"{name}{inspect.Signature(parameters)}".replace("=Ellipsis", "=…")
+
+
+def _entry(title: str, docstring: str | None, marker: str = "") -> str:
+    """Return a name in bold, followed by its docstring, whose paragraphs and lists are wrapped again."""
+    text = f"**`{title}`** {inspect.cleandoc(docstring or '')}"
+    if marker:
+        return _wrapped(text, marker)
+    return "\n\n".join(map(_paragraph, text.split("\n\n")))
+
+
+def _paragraph(text: str) -> str:
+    lead, *items = re.split(r"^- ", text, flags=re.MULTILINE)
+    return "\n".join(filter(None, [_wrapped(lead), *(_wrapped(item, "- ") for item in items)]))
+
+
+def _members(cls: type) -> Iterator[str]:
+    for name, member in vars(cls).items():
+        if name.startswith("_"):
+            continue
+        if isinstance(member, property | functools.cached_property):
+            yield _entry(name, member.__doc__, "- ")
+        elif inspect.isfunction(member):
+            yield _entry(_signature(name, member), member.__doc__, "- ")
+
+
+def _class(name: str, cls: type) -> str:
+    """Return the class's docstring and its members. A dataclass describes its fields in its docstring."""
+    if not is_dataclass(cls):
+        return "\n\n".join(filter(None, [_entry(name, cls.__doc__), "\n".join(_members(cls))]))
+    docstring = cls.__doc__ or ""
+    if docstring.startswith(f"{name}("):  # `dataclass` wrote this signature in place of a missing docstring
+        docstring = f"Its fields are {', '.join(f'`{field.name}`' for field in fields(cls))}."
+    return _entry(name, docstring)
+
+
+def python_api() -> str:
+    """Return the module's docstring and every name of `api.__all__`, grouped by kind."""
+    kinds: dict[str, list[str]] = {"Functions": [], "Classes": [], "Bounds": [], "Exceptions": []}
+    own_first = sorted(api.__all__, key=lambda name: inspect.getmodule(getattr(api, name)) is not api)
+    for name in own_first:
+        value = getattr(api, name)
+        is_bound = getattr(value, "__module__", "").startswith("pbb_cli.bounds")
+        if inspect.isclass(value):
+            kind = "Exceptions" if issubclass(value, Exception) else "Bounds" if is_bound else "Classes"
+            kinds[kind].append(_class(name, value))
+        elif callable(value):
+            kinds["Bounds" if is_bound else "Functions"].append(
+                _entry(_signature(name, value), value.__doc__)
+            )
+        else:
+            kinds["Bounds"].append(
+                _entry(name, "Maps each name in [the catalogue](bounds.md#the-catalogue) to its bound.")
+            )
+    introduction = map(_paragraph, inspect.cleandoc(api.__doc__ or "").split("\n\n"))
+    sections = ([f"## {kind}", *entries] for kind, entries in kinds.items())
+    return "\n\n".join(itertools.chain(introduction, *sections))
