@@ -96,6 +96,15 @@ def test_winograds_convolution_is_torchs(monkeypatch, height, width):
     assert seen.names.count("convolution") == 1
 
 
+@pytest.mark.parametrize("prefers_onednn", [False, True])
+def test_winograds_convolution_is_not_used_where_onednns_is_faster(monkeypatch, prefers_onednn):
+    monkeypatch.setattr(processor, "prefers_onednn", lambda: prefers_onednn)
+    images = random(32, 128, 2, 2).contiguous(memory_format=torch.channels_last)
+    with Operations() as seen, kernels.for_training(CPU):
+        nn.Conv2d(128, 128, 3, padding=1)(images)
+    assert ("convolution" in seen.names) == prefers_onednn
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_pooled_dropout_drops_each_value_independently_at_its_rate(layout):
     dropout, ones = PooledDropout(), torch.ones(2, 2, 2, 2).contiguous(memory_format=layout)
@@ -135,7 +144,8 @@ def save_and_interrupt(checkpoints, stage, state, save=FolderCheckpoints.save):
 
 
 @pytest.mark.parametrize(("in_bfloat16", "tolerance"), [(False, 1e-4), (True, 0.1)])
-def test_the_fast_gradient_is_the_plain_one(in_bfloat16, tolerance):
+def test_the_fast_gradient_is_the_plain_one(monkeypatch, in_bfloat16, tolerance):
+    monkeypatch.setattr(processor, "prefers_onednn", lambda: False)
     layers = [nn.Conv2d(2, 128, 3, padding=1), nn.Conv2d(128, 128, 3, padding=1), nn.GELU(), nn.Flatten()]
     model = small_model(nn.Sequential(*layers, nn.Linear(512, 3)), shape=(2, 2, 2))
     model.network.chunker.size = 32
@@ -168,6 +178,7 @@ def test_a_parameter_that_a_step_does_not_use_gets_no_gradient():
             self.table, self.extra = nn.Embedding(2, 3, sparse=True), nn.Linear(1, 3)
 
         def forward(self, inputs):
+            self.zero_grad()  # which must not cut the gradients off
             return self.table(inputs[:, 0].long()) + (self.extra(inputs) if len(inputs) > 2 else 0)
 
     network = small_model(Sometimes(), shape=(1,)).network

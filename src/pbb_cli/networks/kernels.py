@@ -75,9 +75,9 @@ def for_training(device: torch.device) -> AbstractContextManager[object]:
     """Return a context whose kernels are good enough for a gradient. No prediction that is certified uses them."""
     if device.type != "cpu":
         return nullcontext()
-    return _Replacing(
-        {**_exact(device), functional.conv2d: winograd.conv2d, functional.dropout: PooledDropout()}
-    )
+    # Winograd's method multiplies with MKL. Where that leaves AVX-512 unused, oneDNN's own convolution is faster.
+    convolution: Replacements = {} if processor.prefers_onednn() else {functional.conv2d: winograd.conv2d}
+    return _Replacing({**_exact(device), **convolution, functional.dropout: PooledDropout()})
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import cast
 
 import torch
@@ -34,26 +33,18 @@ class RiskGradient:
         )
         self.weights = torch.zeros(network.size, device=network.device)
         self.gradient = torch.zeros_like(self.weights)
-        self._totals: dict[int, Tensor] = {}  # by the id of the leaf
-        self._unwritten: set[int] = set()
         views, gradients = network.unflatten(self.weights), network.unflatten(self.gradient)
-        self._leaves = {name: self._leaf(view, gradients[name]) for name, view in views.items()}
-
-    def _leaf(self, values: Tensor, total: Tensor) -> Tensor:
-        """Return `values` as a leaf for autograd, whose gradient goes into `total`."""
-        leaf = values.detach().requires_grad_()
-        leaf.register_post_accumulate_grad_hook(partial(_collect, total, self._unwritten))
-        self._totals[id(leaf)] = total
-        return leaf
+        self._leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
+        # Each of autograd's leaves, with the tensor that its gradient is added to in place.
+        self._totals = [(leaf, gradients[name]) for name, leaf in self._leaves.items()]
 
     def __call__(self, batch: Examples) -> tuple[Tensor, Tensor]:
         """Return the batch's mean loss and error rate, and write the loss's gradient."""
 
         def work(chunks: list[slice]) -> Tensor:
-            self._unwritten.update(self._totals)
+            for _, total in self._totals:
+                total.zero_()
             parts = [self._accumulate(batch.take(rows), len(batch)) for rows in chunks]
-            for unused in self._unwritten:
-                self._totals[unused].zero_()
             return parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
 
         risk, error = self._network.training_chunker(fast=self._is_fast).run(len(batch), work)
@@ -77,17 +68,8 @@ class RiskGradient:
     def _accumulate(self, chunk: Examples, batch_size: int) -> Tensor:
         losses, errors = self._losses(chunk)
         risk = (losses if chunk.weights is None else losses * chunk.weights).sum() / batch_size
+        for leaf, total in self._totals:  # after the forward pass, in which a supplied module may clear them
+            leaf.grad = total
         with self._network.differentiating():
             risk.backward()
         return torch.stack([risk.detach(), errors.sum() / batch_size])
-
-
-def _collect(total: Tensor, unwritten: set[int], leaf: Tensor) -> None:
-    """Move a gradient into the flat one as soon as autograd has it, so that they are never all held at once."""
-    assert leaf.grad is not None
-    gradient, leaf.grad = leaf.grad.to_dense(), None  # an embedding's may be sparse
-    if id(leaf) in unwritten:  # overwriting saves two passes over the weights
-        unwritten.remove(id(leaf))
-        total.copy_(gradient)
-    else:
-        total.add_(gradient)

@@ -73,7 +73,8 @@ class HeadGradient(RiskGradient):
         self._sizes = dict(list(zip(network.shapes, network.sizes, strict=True))[len(self._body.shapes) :])
         self.basis: Basis = NO_BASIS
         self.deviation_gradient = torch.zeros(network.size - self._body.size, device=network.device)
-        self.deviation = self._leaf(torch.ones_like(self.deviation_gradient), self.deviation_gradient)
+        self.deviation = torch.ones_like(self.deviation_gradient, requires_grad=True)
+        self._totals.append((self.deviation, self.deviation_gradient))
 
     def _losses(self, chunk: Examples) -> tuple[Tensor, Tensor]:
         values = self._outputs(self._body, chunk.inputs)
