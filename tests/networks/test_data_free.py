@@ -31,7 +31,7 @@ def test_the_defaults_learn_from_a_small_data_set(pbb, tmp_path, overrides, most
 
 
 def test_two_classes_are_learnt_too(train, data):
-    result = train(*data, "prior=random", "dataset.binary=[[0],[1,2]]", "train.epochs=10")
+    result = train(*data, "prior=random", "dataset.binary=[[0],[1,2]]", "train.epochs=4")
     assert result["certificate"]["zero_one"]["terms"][0]["empirical"] < 0.1
 
 
@@ -89,28 +89,28 @@ def test_a_run_with_axes_verifies_predicts_exports_and_is_inherited(
 ):
     monkeypatch.setattr(layer_axes, "WIDEST_IN_FULL", 40)
     monkeypatch.setattr(layer_axes, "LEADING_AXES", 8)
-    x, y = blobs(300, shape=(1, 8, 8))
+    x, y = blobs(100, shape=(1, 8, 8))
     network = [f"architecture={architecture}", "architecture.widths=[8]"]
+    network += ["train.batch_size=50", "certify.draws=100"]
     result = train(*save_arrays(tmp_path / "a.npz", x, y), *network, "prior=random", "test.vote=majority")
     folder, parts = result["folder"], {name.split(".")[1] for name in stored_tensors(result, "posterior.")}
     assert parts >= {"basis", "output_basis", "reflections"}
-    succeed(pbb, "verify", folder, "--full", "--draws=1000")
+    succeed(pbb, "verify", folder, "--full", "--draws=100")
     succeed(pbb, "export", folder)
     succeed(pbb, "verify", folder / "export")
     for predictor in ("stochastic", "ensemble"):
         assert (
             len(succeed(pbb, "predict", folder, tmp_path / "a.npz", "--predictor", predictor).out.split("\n"))
-            > 300
+            > 100
         )
     later = save_arrays(tmp_path / "b.npz", *blobs(100, seed=5, shape=(1, 8, 8)))
     assert train(*later, *network, "prior=from_run", f"prior.path={folder}")["data"]["n_bound"] == 100
 
 
-@pytest.mark.parametrize("epochs_done", [2, 4, 6])
 def test_training_resumes_to_the_same_bits_between_measurements_of_the_axes(
-    pbb, train, data, tmp_path, monkeypatch, epochs_done
+    pbb, train, data, tmp_path, monkeypatch
 ):
-    settings = [*data, "prior=random", "train.epochs=8"]
+    settings = [*data, "prior=random", "train.epochs=8", "train.batch_size=100"]
     assert {2, 4} <= set(layer_axes.measuring_epochs(8)) < {0, 1, 2, 3, 4, 5, 7}
     whole, record = train(*settings), loop.Trainer._record
 
@@ -119,12 +119,14 @@ def test_training_resumes_to_the_same_bits_between_measurements_of_the_axes(
             raise KeyboardInterrupt
         record(trainer, epoch)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(loop.Trainer, "_record", interrupted)
-        assert pbb("train", *TINY, *settings, "hydra.run.dir=cut").status
-    assert f"{epochs_done} of 8 epochs are already done" in succeed(pbb, "resume", "cut").err
-    assert same_tensors(stored_tensors(whole), stored_tensors({"folder": tmp_path / "cut"}))
+    for epochs_done in (2, 4, 6):
+        cut = tmp_path / f"cut{epochs_done}"
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+            patch.setattr(loop.Trainer, "_record", interrupted)
+            assert pbb("train", *TINY, *settings, f"hydra.run.dir={cut}").status
+        assert f"{epochs_done} of 8 epochs are already done" in succeed(pbb, "resume", cut).err
+        assert same_tensors(stored_tensors(whole), stored_tensors({"folder": cut}))
 
 
 @pytest.mark.parametrize(

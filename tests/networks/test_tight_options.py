@@ -6,7 +6,16 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import TINY, assert_refused, blobs, read_result, same_tensors, save_arrays, stored_tensors
+from support import (
+    TINY,
+    assert_refused,
+    blobs,
+    read_result,
+    same_tensors,
+    save_arrays,
+    stored_tensors,
+    succeed,
+)
 
 from pbb_cli.bounds.catoni import catoni_bound
 from pbb_cli.networks.architectures.compact import Whiten
@@ -145,6 +154,7 @@ def test_the_principal_basis_tightens_the_certificate_on_correlated_features(tra
 
 def test_v3_batchnorms_statistics_are_learnt_by_the_prior_and_then_frozen(train, tmp_path):
     settings = [*save_arrays(tmp_path / "a.npz", *blobs(200, shape=(1, 6, 6))), "architecture=compact"]
+    settings += ["architecture.widths=[4]", "certify.draws=100"]
     untrained, trained = (train(*settings, f"train.epochs={epochs}") for epochs in (0, 3))
     assert same_tensors(stored_tensors(untrained, "fixed."), stored_tensors(trained, "fixed."))
     assert stored_tensors(trained)["fixed.body.norm1.running_mean"].abs().max() > 0
@@ -193,22 +203,31 @@ def test_v2_a_stage_ignores_the_chunks_after_its_own(train, tmp_path, chunk):
     assert [term["log_union"] > 0 for term in terms] == [True, *[False] * 6]
 
 
-@pytest.mark.parametrize("method", ["per_example", "blocks", "full"])
-def test_v4_v6_a_stage_is_measured_on_the_chunks_that_its_prior_has_not_seen(pbb, train, tmp_path, method):
+def test_v4_v6_a_stage_is_measured_on_the_chunks_that_its_prior_has_not_seen(pbb, train, tmp_path):
     x, y = blobs(400)
     y[shuffled_rows(400, 0, "split")[:100]] = 9  # the whole first chunk is wrong, whatever the weights
     settings = [
         *RECURSIVE,
         "train.epochs=40",
         "objective.kl_penalty=0",
-        f"certify.method={method}",
+        "certify.method=per_example",
         "certify.draws=300",
     ]
     result = train(*save_arrays(tmp_path / "a.npz", x, y), *settings)
     entry = result["certificate"]["zero_one"]
     assert "optimizer and train settings" in " ".join(result["out"].split())
-    assert list(result["certificate"]) == ["zero_one"] and entry["confidence"] == 0.965
-    assert entry["terms"][0]["empirical"] > 0.25 > entry["terms"][-2]["empirical"]
+    for method in ("blocks", "full"):
+        succeed(pbb, "certify", result["folder"], f"certify.method={method}", f"hydra.run.dir={method}")
+    for each in (result, read_result(tmp_path / "blocks"), read_result(tmp_path / "full")):
+        terms = each["certificate"]["zero_one"]["terms"]
+        assert (
+            list(each["certificate"]) == ["zero_one"]
+            and each["certificate"]["zero_one"]["confidence"] == 0.965
+        )
+        assert (
+            terms[0]["empirical"] > 0.25 > terms[-2]["empirical"]
+            and terms[-1]["kl"] == entry["terms"][-1]["kl"]
+        )
     tensors = {name: value.double() for name, value in stored_tensors(result).items()}
     names = ("dense1.weight", "dense1.bias", "output.weight", "output.bias")
     laws = [

@@ -22,7 +22,10 @@ def test_v6_fast_sampling_has_the_law_of_real_weights(build, family):
     predictor, network = StochasticPredictor(model.network, model.posterior), model.network
     one = 0.5 * torch.ones(1, 1, 6, 6)  # a flat image shows up any noise that is not shared across positions
     with torch.no_grad():
-        real = torch.cat([network.outputs(weights, one) for weights in model.posterior.sample(stream, 2000)])
+        draws = network.unflatten(model.posterior.sample(stream, 2000))
+        real = torch.vmap(lambda weights: torch.func.functional_call(network.module, weights, one))(draws)[
+            :, 0
+        ]
         own = predictor.under_own_draws(one.expand(100, -1, -1, -1), stream, repeats=50).flatten(0, 1)
         blocks = predictor.in_blocks(one.expand(2000, -1, -1, -1), stream, block_size=2)[::2]
     for fast in (own, blocks):

@@ -22,8 +22,8 @@ def build(name, widths, shape=(3, 32, 32)):
 @pytest.mark.parametrize(
     ("family", "law"), [("gaussian", distributions.Normal), ("laplace", distributions.Laplace)]
 )
-def test_v3_v6_the_kl_is_torchs_sum_over_every_parameter_of_cnn15(family, law):
-    module = build("cnn15", (1024, 512))
+def test_v3_v6_the_kl_is_torchs_sum_over_every_parameter_of_cnn9(family, law):
+    module = build("cnn9", (8, 8))  # it has more weights than are summed at once
     model = small_model(module, family, sigma=0.03, shape=(3, 32, 32))
     stored, expected = model.tensors(), 0.0
     for name, parameter in module.named_parameters():

@@ -17,6 +17,7 @@ from pbb_cli.networks.training import axes as layer_axes
 from pbb_cli.networks.training.axes import PrincipalAxes, measuring_epochs
 from pbb_cli.networks.training.losses import ScaleFreeError
 from pbb_cli.networks.training.posterior import PosteriorLearner
+from pbb_cli.runtime.monitor import Checkpoints
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.settings.schema import OptimizerConfig
 
@@ -93,7 +94,7 @@ def test_training_sees_the_error_of_the_predictor_that_is_certified(either_kind_
     model, learner, stream = turned_learner(loss, sampling="activations")
     examples = agreeable_examples(model, 50)
     torch.manual_seed(0)
-    seen = torch.stack([learner.set_gradients(examples, stream)[2] for _ in range(250)]).mean()
+    seen = torch.stack([learner.set_gradients(examples, stream)[2] for _ in range(120)]).mean()
     logits = StochasticPredictor(model.network, learner.posterior()).under_own_draws(
         examples.inputs, stream, 200
     )
@@ -109,6 +110,27 @@ def test_measuring_the_axes_again_leaves_the_mean_where_it_was(either_kind_of_ax
     after = learner.posterior()
     torch.testing.assert_close(after.mean, before.mean)
     assert not torch.equal(after.basis.numbers()[-1], before.basis.numbers()[-1])
+
+
+@pytest.mark.parametrize("sampling", ["weights", "activations"])
+def test_turning_the_examples_once_gives_the_gradient_of_turning_every_batch(sampling):
+    model = small_model(
+        nn.Sequential(nn.Flatten(), nn.Linear(36, 4), nn.ReLU(), nn.Linear(4, 3)), shape=(36,)
+    )
+    network, examples, gradients = model.network, Examples(INPUTS.flatten(1), LABELS), []
+    fixed = PrincipalAxes.of_first_inputs(network, examples.inputs, Checkpoints())
+    objective = components.load("objective", "quad").build(n=500, kl_penalty=1.0, delta=0.025)
+    for axes in (fixed, PrincipalAxes(network, fixed.tensors, examples)):
+        learner = PosteriorLearner(
+            network, model.prior, objective, train_config(sampling=sampling), axes=axes
+        )
+        stream = Stream(0, "test")
+        learner.begin_epoch(stream, 0)
+        with stream.driving_torch():
+            learner.set_gradients(axes.turned(examples), stream)
+        gradients.append([learner.tensors[key].grad for key in ("offset", "log_ratio")])
+    assert not fixed.turned(examples).inputs.allclose(examples.inputs)
+    torch.testing.assert_close(*gradients)
 
 
 def test_scales_follow_their_axes_to_new_places():

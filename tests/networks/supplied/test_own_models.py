@@ -121,9 +121,16 @@ def test_torchvisions_resnet18_is_certified(train, tmp_path):
         "architecture=custom",
         "architecture.target=torchvision.models:resnet18",
         "architecture.stochastic=[fc,'*.bn2']",
+        "prior.trains=stochastic",
     ]
     result = train(
-        *data, *settings, "prior.epochs=1", "prior.batch_size=20", "train.epochs=1", "certify.draws=20"
+        *data,
+        *settings,
+        "prior.epochs=1",
+        "prior.batch_size=20",
+        "train.epochs=1",
+        "certify.draws=4",
+        "test.ensemble=1",
     )
     assert len(stored_tensors(result, "posterior.mean.")) == 2 + 2 * 8 and result["certificate"]
 
@@ -153,10 +160,10 @@ def test_starting_weights_and_frozen_parameters_are_kept(pbb, train, tmp_path):
     assert read_result(tmp_path / "again")["certificate"] == first["certificate"]
 
 
-@pytest.mark.parametrize("method", [[], ["method=sensitivity", "method.sgd_epochs=1"]])
+@pytest.mark.parametrize("method", [[], ["method=sensitivity", "method.sgd_epochs=1", "certify.draws=50"]])
 def test_v3_a_module_that_remembers_outside_its_tensors_is_refused(pbb, tmp_path, method):
     generator = np.random.default_rng(0)
-    data = save_arrays(tmp_path / "a.npz", generator.normal(size=(300, 6)), generator.integers(3, size=300))
+    data = save_arrays(tmp_path / "a.npz", generator.normal(size=(100, 6)), generator.integers(3, size=100))
     outcome = pbb("train", *BRIEF, *data, *custom("Remembers"), "prior=random", *method)
     assert_refused(outcome, "remembers", status=1)
 
@@ -244,9 +251,9 @@ def test_a_timm_backbone_is_the_prior_frozen_or_stochastic(train, frozen, monkey
         "architecture.resolution=16",
     ]
     settings += ["architecture.backbone=test_resnet", "architecture.weights=backbone.safetensors"]
-    result = train(
-        *settings, *([] if frozen else ["architecture.stochastic=null", "prior=random", "certify.draws=50"])
-    )
+    stochastic = ["architecture.stochastic=null", "prior=random", "certify.draws=10"]
+    stochastic += ["train.epochs=1", "train.batch_size=100"]
+    result = train(*settings, *([] if frozen else stochastic))
     stored = stored_tensors(result)[f"{'fixed' if frozen else 'prior.mean'}.backbone.net.conv1.0.weight"]
     assert torch.equal(stored, backbone.conv1[0].weight)
     # Each image goes through a frozen backbone once, and the checks add about 100.

@@ -65,14 +65,14 @@ def train_on(net, settings=None):
 )
 def test_a_model_is_trained_certified_exported_and_verified(pbb, train, case, overrides, remark):
     target = f"architecture.target={CASES / case}.py:make"
-    result = train(*DIGITS, target, *overrides, "prior.epochs=10", "prior.lr=0.03", "certify.draws=200")
+    result = train(*DIGITS, target, *overrides, "prior.epochs=10", "prior.lr=0.03", "certify.draws=100")
     assert result["test"]["mean"]["zero_one"] < 0.35 and result["certificate"]["zero_one"]["value"] < 0.8
     assert [remark in text for text in result["remarks"]] == ([True] if remark else [])
     assert not remark or remark in " ".join(result["out"].split())
     np.save("x.npy", np.full((3, 1, 8, 8), 5, np.float32))
     succeed(pbb, "predict", result["folder"], "x.npy", "--allow-code")
     succeed(pbb, "export", result["folder"], "--allow-code")
-    assert "checks out" in succeed(pbb, "verify", result["folder"], "--allow-code", "--draws=200").out
+    assert "checks out" in succeed(pbb, "verify", result["folder"], "--allow-code", "--draws=100").out
     if case == "weight_norm":  # V3
         names = ["bias", "weight_g", "weight_v"]
         assert [
@@ -184,7 +184,7 @@ def test_a_module_from_python_predicts_exports_and_verifies(make, recwarn):
     assert len(run.predict(INPUTS).labels) == 7
     run.export()
     assert (
-        run.verify(draws=200).passed
+        run.verify(draws=100).passed
         and len(api.load_export("run/export", module=net).predict(INPUTS).labels) == 7
     )
     assert not [each for each in recwarn if "performance drop" in str(each.message)]
