@@ -37,7 +37,6 @@ dataset:
   reserve: 0.05
   set_aside: 0
   set_aside_hash: null
-  reading: format3
   family: null
   tasks: 20
   task_size: 500

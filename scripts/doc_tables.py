@@ -68,7 +68,7 @@ def _read(study: str, name: str) -> Result:
 
 
 def _value(result: Result) -> float:
-    return result.error_certificate.value
+    return result.main_certificate.value
 
 
 def _error(result: Result, predictor: str = "stochastic") -> float:
@@ -76,7 +76,7 @@ def _error(result: Result, predictor: str = "stochastic") -> float:
 
 
 def _figures(result: Result) -> tuple[str, ...]:
-    term, holdout = result.error_certificate.main_term, result.holdout
+    term, holdout = result.main_certificate.main_term, result.holdout
     return (
         rounded_up(_value(result)),
         f"{_error(result):.4f}",
@@ -172,7 +172,7 @@ def small_defaults() -> str:
         run = _read("defaults", name)
         figures = (
             rounded_up(_value(run)),
-            f"{run.error_certificate.main_term.empirical:.4f}",
+            f"{run.main_certificate.main_term.empirical:.4f}",
         )
         rows.append((" ".join(overrides), *figures, f"{run.data.n_bound:,}", f"{run.seconds['total']:.0f}"))
     return markdown_table(("pbb train …", "Certificate", "Empirical", "n", "Seconds"), rows)
@@ -231,7 +231,7 @@ def subsamples() -> str:
     rows = []
     for name in classics.SUBSAMPLE_SETS:
         run, svm = _read("classics", f"subsample-{name}"), _read("classics", f"svm-{name}-pac")
-        term = run.error_certificate.main_term
+        term = run.main_certificate.main_term
         ours = (
             rounded_up(_value(run), 3),
             f"{term.kl:.1f}",
@@ -285,7 +285,7 @@ def meta_bounds() -> str:
     rows = []
     for name, _ in meta.synthetic_jobs():
         run = _read("meta", name)
-        tasks, within = run.error_certificate.terms
+        tasks, within = run.main_certificate.terms
         rows.append(
             (
                 name,

@@ -44,6 +44,6 @@ def run_study(study: str, jobs: Iterable[Job]) -> int:
             if status := pbb(["resume", str(folder.path)] if folder.launched else start):
                 return status
         result = folder.read_result()
-        outcome = rounded_up(result.error_certificate.value) if result.certificate else "no certificate"
+        outcome = rounded_up(result.main_certificate.value) if result.certificate else "no certificate"
         print(f"{name}: {outcome}", flush=True)
     return 0

@@ -70,7 +70,7 @@ def record_new_tasks(runs: Sequence[Run]) -> None:
 def _new_task_row(run: Run) -> dict[str, str]:
     """The run's identity, its test errors, and all that its 0-1 certificate is computed from."""
     result = run.result
-    certificate = result.error_certificate
+    certificate = result.main_certificate
     term = certificate.main_term
     if certificate.bound != "kl" or not term.monte_carlo or term.monte_carlo.histogram or not result.test:
         raise ValueError(

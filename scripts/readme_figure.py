@@ -28,7 +28,7 @@ def description() -> str:
 
 def _draw_panel(axes: Axes, prior: str, architecture: str) -> None:
     runs = _runs(prior, architecture)
-    certificates = [run.error_certificate.value for run in runs]
+    certificates = [run.main_certificate.value for run in runs]
     test_errors = [(run.test or {})["stochastic"]["zero_one"] for run in runs]
     axes.bar(_OBJECTIVES, certificates, width=0.65, color="#9ecae1", label="Certificate")
     axes.plot(_OBJECTIVES, test_errors, "o", color="#08306b", label="Test error")

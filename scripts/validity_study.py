@@ -24,11 +24,11 @@ from pbb_cli.commands.check import bet_against
 from pbb_cli.config.compose import plan
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.schema import DataSchema, NumericTarget
-from pbb_cli.losses.guarantees import Guarantee, guarantees_of
-from pbb_cli.losses.scoring import Scoring
-from pbb_cli.methods.assess import Assessed, decisions_from_column
+from pbb_cli.methods.assess import Assess, decisions_from_column
+from pbb_cli.metrics import Scoring
 from pbb_cli.pipeline import certify_fitted
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.statement import Limit, limits_of
 from pbb_cli.store.context import RunContext
 from scripts.doc_tables import RESULTS
 
@@ -82,12 +82,12 @@ def true_value(metric: str, scoring: Scoring, answers: Array, truths: Array) -> 
     return float(values.mean()) if len(values) else math.nan
 
 
-def is_false(guarantee: Guarantee, scoring: Scoring, answers: Array, truths: Array) -> bool:
-    if guarantee.limit is None:
+def is_false(limit: Limit, scoring: Scoring, answers: Array, truths: Array) -> bool:
+    if limit.value is None:
         return False
-    rows = slice(None) if guarantee.subgroup is None else population().subgroups == int(guarantee.subgroup)
-    truth = true_value(guarantee.metric.name, scoring, answers[rows], truths[rows])
-    return truth < guarantee.limit if guarantee.metric.higher_is_better else truth > guarantee.limit
+    rows = slice(None) if limit.subgroup is None else population().subgroups == int(limit.subgroup)
+    truth = true_value(limit.metric.name, scoring, answers[rows], truths[rows])
+    return truth < limit.value if limit.metric.higher_is_better else truth > limit.value
 
 
 def _answers(scoring: Scoring) -> Array:
@@ -97,7 +97,7 @@ def _answers(scoring: Scoring) -> Array:
 
 
 @functools.cache
-def _assessed(overrides: tuple[str, ...]) -> Assessed:
+def _assessed(overrides: tuple[str, ...]) -> Assess:
     is_regression = "dataset.regression=true" in overrides
     column = "dataset.prediction=p" if is_regression else "dataset.score=p"
     deltas = [f"{key}={value}" for key, value in _DELTAS.items()]
@@ -105,7 +105,7 @@ def _assessed(overrides: tuple[str, ...]) -> Assessed:
     schema = (
         DataSchema((1,), (), target=NumericTarget(0, 1, 1)) if is_regression else DataSchema((1,), ("0", "1"))
     )
-    return Assessed(RunContext(config, schema, CPU))
+    return Assess(RunContext(config, schema, CPU))
 
 
 def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int = 1) -> bool:
@@ -122,10 +122,10 @@ def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int =
             str(each): torch.from_numpy(people.subgroups[rows] == each) for each in range(_SUBGROUPS) if by
         },
     )
-    certificates, scoring, *_ = certify_fitted(fitted, examples, None, seed=0)
-    assert scoring is not None
+    certified = certify_fitted(fitted, examples, None, seed=0)
+    scoring, limits = certified.scoring, limits_of(certified.certificates, certified.scoring, {})
     answers = column if is_regression else _answers(scoring)
-    return any(is_false(each, scoring, answers, truths) for each in guarantees_of(certificates, scoring))
+    return any(is_false(each, scoring, answers, truths) for each in limits)
 
 
 def unpaid_threshold_fails(seed: int) -> bool:
@@ -147,16 +147,14 @@ def daily_check_fails(seed: int, *, excess: float = 0.0) -> bool:
     fitted, people = _assessed(()), population()
     rows = np.random.default_rng([2, seed]).integers(_POPULATION, size=_DAYS * _ROWS_A_DAY)
     examples = BoundSet(torch.from_numpy(people.scores[rows, None]), torch.from_numpy(people.labels[rows]))
-    certificates, scoring, *_ = certify_fitted(fitted, examples, None, seed=0)
-    assert scoring is not None
-    (guarantee,), schema = guarantees_of(certificates, scoring), fitted.context.schema
-    limit = true_value("error", scoring, _answers(scoring), people.labels) / (1 + excess)
-    guarantee = replace(guarantee, certificate=replace(guarantee.certificate, value=limit))
+    certified = certify_fitted(fitted, examples, None, seed=0)
+    scoring, limits = certified.scoring, limits_of(certified.certificates, certified.scoring, {})
+    (limit,), schema = limits, fitted.context.schema
+    value = true_value("error", scoring, _answers(scoring), people.labels) / (1 + excess)
+    limit = replace(limit, certificate=replace(limit.certificate, value=value))
     decided = replace(examples, inputs=decisions_from_column(examples.inputs, scoring, schema))
     return any(
-        bet_against(
-            guarantee, decided.units(0, day * _ROWS_A_DAY), scoring, schema, -math.log(DELTA)
-        ).is_contradicted
+        bet_against(limit, decided.units(0, day * _ROWS_A_DAY), schema, -math.log(DELTA)).is_contradicted
         for day in range(1, _DAYS + 1)
     )
 
@@ -173,7 +171,7 @@ def training_fails(seed: int, settings: dict[str, Any]) -> bool:
     answers = (
         np.array(predictions.labels, dtype=np.int64) if predictions.values is None else predictions.values
     )
-    return any(is_false(each, run.result.stated_scoring, answers, truths) for each in run.result.guarantees)
+    return any(is_false(each, run.result.scoring, answers, truths) for each in run.result.limits)
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,7 @@ def certify_model(model, examples, config):
     context = replace(context, config=replace(context.config, certify=config))
     return certify_fitted(
         StochasticNetwork(Backprop(context), model, WeightsHeader()), examples, None, seed=0
-    )[0]
+    ).certificates
 
 
 def train_config(**changes):

@@ -40,7 +40,7 @@ def test_the_table_runs_resumes_and_sets_their_figures_beside_ours(in_process, m
 
     header, *rows = csv.reader((folder / "table.csv").read_text().strip().splitlines())
     first = collect([folder / "random" / "0"]).runs[0].result
-    assert rows[0][:5] == ["fcn", "random", "quad", rounded_up(first.error_certificate.value), "0.3155"]
+    assert rows[0][:5] == ["fcn", "random", "quad", rounded_up(first.main_certificate.value), "0.3155"]
     assert [bool(row[3]) for row in rows] == [True] * 8 + [False] * 10
     assert rows[8][2] == "erm" and rows[8][header.index("Test mean")]
     printed = " ".join(capfd.readouterr().out.split())
@@ -49,7 +49,7 @@ def test_the_table_runs_resumes_and_sets_their_figures_beside_ours(in_process, m
 
 def test_a_certificate_counts_only_if_it_is_at_or_below_the_published_one():
     (run,) = collect([ROOT / "results" / "default"]).runs
-    row, ours = paper_table.rows_of("1", [])[0], run.result.error_certificate.value
+    row, ours = paper_table.rows_of("1", [])[0], run.result.main_certificate.value
     rows = [replace(row, runs=[run], published={"certificate": repr(ours + gap)}) for gap in (-1e-9, 0, 0.1)]
     assert paper_table.score([*rows, row]).startswith("2 of these 3 ")
 

@@ -1,6 +1,8 @@
-"""The Python interface: train or assess, load a run, predict, verify, check and export.
+"""`pbb_cli.api` does what the commands do, and writes the same folders.
 
-`docs/guides/python.md` has examples.
+`settings` is always a dictionary with the keys of the command line, such as `{"objective": "kl", "prior.sigma": 0.01}`.
+Progress is reported to the logger named `pbb_cli`. Every call restores Python's, NumPy's and torch's random generators,
+and torch's flags.
 """
 
 import os
@@ -36,24 +38,24 @@ from pbb_cli.commands.check import Check, check
 from pbb_cli.commands.export import export
 from pbb_cli.commands.predict import Deployed, Predictions, deploy_export, deploy_run, open_fitted, predict
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_export, open_run
-from pbb_cli.commands.verdict import Verdict
 from pbb_cli.commands.verify import verify, verify_export
+from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.config.assessment import Assessment
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
 from pbb_cli.data.labels import as_read
 from pbb_cli.errors import InputError, PbbError, RunError, SignError
-from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exported, Fitted
+from pbb_cli.metrics import ERROR
 from pbb_cli.networks.copying import copy_of
 from pbb_cli.pipeline import execute
-from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise, summarise_export
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.atomic import atomic_file
 from pbb_cli.runtime.caller import leaving_no_trace
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.validate import to_plain
+from pbb_cli.statement import Statement
 from pbb_cli.store.export_folder import DEFAULT_NAME, Export
 from pbb_cli.store.folders import locked
 from pbb_cli.store.result import Result
@@ -94,67 +96,78 @@ Settings = Mapping[str, Any]
 Array = Tensor | np.ndarray[Any, Any]
 
 
-class Run:
-    """A finished run folder."""
+class _Opened:
+    """What a run and an export have in common."""
+
+    def __init__(self, stored: StoredRun | StoredExport, module: nn.Module | None) -> None:
+        self._opened, self._module = stored, module
+        self.folder: Path = stored.folder.path
+
+    @property
+    def _statement(self) -> Statement:
+        if isinstance(self._opened, StoredExport) and self._opened.record.flaw:
+            raise RunError(self._opened.record.flaw)
+        return self._opened.statement
+
+    @property
+    def certificate(self) -> float | None:
+        """The limit on the certified predictor's error rate, or None if it has no such certificate."""
+        limit = self._statement.overall.get("error")
+        return limit.certificate.value if limit and limit.metric is ERROR else None
+
+    @property
+    def limits(self) -> dict[str, float | None]:
+        """The limit on each metric, which is None where nothing is proved."""
+        return {name: limit.value for name, limit in self._statement.overall.items()}
+
+    @leaving_no_trace()
+    def check(self, path: StrPath) -> Check:
+        """Test the certificate against a file of newly labelled examples, as `pbb check` does."""
+        with _giving(self._module):
+            return check(self._opened, Path(path), (), Progress())
+
+
+class Run(_Opened):
+    """A finished run, with the path of its `folder` and its `result`. `str(run)` is what `pbb train` prints."""
 
     def __init__(self, stored: StoredRun, module: nn.Module | None) -> None:
-        self._stored, self._module = stored, module
+        super().__init__(stored, module)
+        self._stored = stored
         self._fitted: Fitted | None = None
-        self.folder: Path = stored.folder.path
         self.result: Result = stored.result
 
     def __str__(self) -> str:
         return summarise(self.result)
 
     @property
-    def certificate(self) -> float | None:
-        """The limit on the certified predictor's error rate, if the run has one."""
-        return self.result.error_certificate.value if ZERO_ONE.name in self.result.certificate else None
-
-    @property
-    def limits(self) -> dict[str, float | None]:
-        """By metric. None where nothing is proved."""
-        return Outcome.of_run(self.folder, self.result).limits
-
-    @property
     def threshold(self) -> float | None:
-        return self.result.scoring.threshold if self.result.scoring else None
+        """The threshold at which the limits hold, if there is one."""
+        return self.result.scoring.threshold
 
     @property
     def passed(self) -> bool:
         """Whether the limits meet the requirements that the run was made with."""
-        return Outcome.of_run(self.folder, self.result).passed
-
-    @leaving_no_trace()
-    def check(self, path: StrPath) -> Check:
-        """`pbb check`."""
-        with _giving(self._module):
-            return check(self._stored, Path(path), (), Progress())
+        return self._statement.passed
 
     @leaving_no_trace()
     def predict(
-        self,
-        data: Array | pd.DataFrame | StrPath,
-        *,
-        predictor: str | None = None,
-        seed: int | None = None,
+        self, data: Array | pd.DataFrame | StrPath, *, predictor: str | None = None, seed: int | None = None
     ) -> Predictions:
-        """`predictor` is stochastic, mean or ensemble, and by default the first that the run has.
+        """Predict a tensor, an array, a DataFrame or a file, by default with the certified predictor.
 
-        A `seed` repeats the same draws. The certificate needs new ones, so do not reuse one across calls.
+        `"mean"` and `"ensemble"` are not certified. A `seed` repeats the draws, and the certificate needs new ones, so
+        do not reuse one across calls.
         """
         config = self._stored.config
         with _giving(self._module):
             self._fitted = self._fitted or open_fitted(self._stored, devices.resolve_device(config.device))
         deployed = deploy_run(self._stored, self._fitted, predictor, seed=seed)
-        return predict(
-            deployed,
-            inputs.read_any(data, deployed.schema, inputs.input_settings(config.dataset)),
-            Progress(),
-        )
+        examples = inputs.read_any(data, deployed.schema, inputs.input_settings(config.dataset))
+        return predict(deployed, examples, Progress())
 
     @leaving_no_trace()
     def verify(self, *, full: bool = False, draws: int | None = None) -> Verdict:
+        """Check the certificate against the weights and the data, as `pbb verify` does."""
         with _giving(self._module):
             return verify(self._stored, full=full, draws=draws, progress=Progress())
 
@@ -162,6 +175,7 @@ class Run:
     def export(
         self, out: StrPath | None = None, *, predictor: Exported = "draw", onnx: bool = False
     ) -> Export:
+        """Write one fixed network with its own certificate, as `pbb export` does."""
         if predictor not in ("draw", "prior"):
             raise InputError(f"Cannot export {predictor!r}. Choose draw or prior.")
         with _giving(self._module):
@@ -169,44 +183,22 @@ class Run:
             return export(self._stored, predictor, folder, as_onnx=onnx, progress=Progress())
 
 
-class ExportedModel:
-    """An export's folder."""
+class ExportedModel(_Opened):
+    """An export, with the path of its `folder` and its `record`."""
 
     def __init__(self, stored: StoredExport, module: nn.Module | None) -> None:
-        self._stored, self._module = stored, module
+        super().__init__(stored, module)
+        self._stored = stored
         self._deployed: Deployed | None = None
         self._reading = inputs.input_settings(stored.config.dataset)
-        self.folder: Path = stored.folder.path
         self.record: Export = stored.record
 
     def __str__(self) -> str:
-        run = self._stored.run
-        return self.record.flaw or summarise_export(self.record, run.result if run else None)
-
-    def _require_sound(self) -> None:
-        if self.record.flaw:
-            raise RunError(self.record.flaw)
-
-    @property
-    def certificate(self) -> float | None:
-        """The limit on this fixed network's error rate, unless it lists other metrics in its place."""
-        self._require_sound()
-        if not self.record.scoring:
-            return self.record.certificate.value
-        return self.record.metrics[ZERO_ONE.name].value if ZERO_ONE.name in self.record.metrics else None
-
-    @property
-    def limits(self) -> dict[str, float | None]:
-        self._require_sound()
-        return Outcome.of_export(self.folder, self.record, None).limits
-
-    @leaving_no_trace()
-    def check(self, path: StrPath) -> Check:
-        with _giving(self._module):
-            return check(self._stored, Path(path), (), Progress())
+        return self.record.flaw or summarise_export(self._statement)
 
     @leaving_no_trace()
     def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
+        """Predict a tensor, an array, a DataFrame or a file."""
         with _giving(self._module):
             self._deployed = self._deployed or deploy_export(self._stored)
         return predict(
@@ -215,6 +207,7 @@ class ExportedModel:
 
     @leaving_no_trace()
     def verify(self, *, full: bool = False) -> Verdict:
+        """Check the certificate against the network and the data, as `pbb verify` does."""
         with _giving(self._module):
             return verify_export(self._stored, full=full, progress=Progress())
 
@@ -226,7 +219,7 @@ def load_export(
     module: nn.Module | None = None,
     allow_code: bool = False,
 ) -> ExportedModel:
-    """The arguments are those of `load`."""
+    """Open an export. The arguments are those of `load`."""
     return ExportedModel(
         open_export(Path(folder), _overrides(settings), allow_code=allow_code), _own_copy(module)
     )
@@ -239,13 +232,16 @@ def load(
     module: nn.Module | None = None,
     allow_code: bool = False,
 ) -> Run:
-    """`settings` may give the device and the data's paths. A run that `train_on` made of a module needs it again."""
+    """Open a finished run. `settings` may give the device and the paths of the data.
+
+    A run that was made from a `module` needs it again, and one that names a `target` needs `allow_code=True`.
+    """
     return Run(open_run(Path(folder), _overrides(settings), allow_code=allow_code), _own_copy(module))
 
 
 @leaving_no_trace()
 def train(settings: Settings | None = None, *, folder: StrPath | None = None) -> Run:
-    """`pbb train`. The default folder is runs/DATE/TIME."""
+    """Train and certify, as `pbb train` does. The default folder is `runs/DATE/TIME`."""
     return _finish(_launch(settings, folder), None)
 
 
@@ -258,7 +254,11 @@ def train_on(
     module: nn.Module | None = None,
     folder: StrPath | None = None,
 ) -> Run:
-    """The examples are saved in the folder, as data.npz. `module` is copied, and must not have seen them."""
+    """Train on tensors or arrays, which are saved in the folder as `data.npz`.
+
+    The prior starts from a copy of `module`, which must not have seen these examples. With no module, the
+    `architecture` setting applies.
+    """
     own = {"architecture": "custom", "architecture.target": GIVEN} if module is not None else {}
     examples, labels = inputs.as_array(x), inputs.as_array(y)
     fixed = {"dataset": "arrays", "dataset.path": "data.npz", **own}
@@ -298,10 +298,20 @@ def assess(
     confidence: float | None = None,
     folder: StrPath | None = None,
 ) -> Run:
-    """`pbb assess`, on the labels `y` and either `predictions`, `scores`, or a fitted `model` with its inputs `x`.
+    """Certify any model on examples that it has never seen, as `pbb assess` does.
 
-    The model must never have seen these examples. With a `threshold` or `abstain`, it is asked for scores. The labels
-    and its outputs are saved in the folder, as predictions.parquet.
+    Give the labels `y`, and one of `predictions`, `scores`, or a `model` with its inputs `x`. An array may be a list or
+    a Series, and a masked cell is an empty one. Scores may have a column for each class, in sorted order or named in a
+    DataFrame. `abstain` then goes by the likeliest class.
+
+    With a `threshold` or `abstain`, an estimator's scores come from `predict_proba`, or else `decision_function`, and
+    otherwise `predict` is called. If its one margin is for the other class, a case is positive at or below the
+    threshold, as the claim says. A function or a torch module must then return scores. Any module that is called runs
+    in eval mode, and gets its own mode back.
+
+    `groups`, `by` and `dates` are arrays. The other arguments are as the command's flags and `dataset` keys. All the
+    arrays are saved in the folder as `predictions.parquet`, under the names `label`, `prediction` or `score`,
+    `probability`, `group`, `subgroup` and `date`. A requirement that is not met raises nothing, so look at `passed`.
     """
     if sum(each is not None for each in (predictions, scores, model)) != 1 or (model is None) != (x is None):
         raise InputError("Give one of predictions, scores, or a model together with its inputs x.")

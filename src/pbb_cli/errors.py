@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
@@ -43,6 +43,18 @@ class Sentence:
         return self.worded(str)
 
 
+@dataclass(frozen=True)
+class Notice:
+    """An assumption or a warning that goes with a claim. `verify` goes by its id, which outlasts any rewording."""
+
+    id: str
+    text: str
+    remedy: Sentence | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.remedy}" if self.remedy else self.text
+
+
 class PbbError(Exception):
     """A failure that the command line reports without a traceback.
 
@@ -60,17 +72,17 @@ class PbbError(Exception):
 
 
 class InputError(PbbError):
-    """Bad usage, or a file that cannot be used."""
+    """The `PbbError` for bad usage, or a file that cannot be used."""
 
     exit_status = 2
 
 
 class SignError(InputError):
-    """The data shows a sign that an assumption of the certificate fails (V13)."""
+    """The `InputError` for data that shows a sign that an assumption of the certificate fails (V13)."""
 
 
 class RunError(PbbError):
-    """A run or a check that started and then failed."""
+    """The `PbbError` for a run or a check that started and then failed."""
 
 
 class ModelError(RunError):

@@ -1,7 +1,5 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,11 +17,11 @@ from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
 from pbb_cli.data.units import all_rows, with_units
 from pbb_cli.errors import InputError, SignError
-from pbb_cli.runtime.monitor import Progress, quietly
+from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.methods import TaskMethodConfig
-from pbb_cli.settings.schema import CertifiedConfig, Config, DatasetConfig, FixedModelConfig
-from pbb_cli.store.checkpoints import checkpoints_of
+from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
+from pbb_cli.store import migrate
 from pbb_cli.store.lineage import earlier_run
 from pbb_cli.store.result import DataSummary
 from pbb_cli.store.run_folder import RunFolder
@@ -39,67 +37,52 @@ def load_split(
     progress: Progress,
     folder: RunFolder | None = None,
     *,
-    data_sha256: str | None = None,
     asks: bool = True,
 ) -> Split:
     """Return the run's data, unless it shows a sign that the settings do not answer (V13).
 
-    `folder` may hold what the run has done so far. `split_dataset` explains `data_sha256`. Only a caller that has
-    asked about the same data already may turn `asks` off.
+    `folder` may hold what the run has done so far. Only a caller that has asked about the same data already may turn
+    `asks` off.
     """
+    header = read_weights_file(folder.weights).header if folder and folder.weights.exists() else None
     inherited = None
     if config.prior.IS_INHERITED:  # once trained, a run no longer needs the earlier one
-        source = folder if folder and folder.weights.exists() else earlier_run(config.prior)
-        inherited = read_weights_file(source.weights).header.form
-    # Format 1 set examples aside for whitening even where nothing was whitened.
-    whitens = config.dataset.reads_as_format1 or not ignored_by(config, "architecture.whiten")
-
-    def read(settings: DatasetConfig) -> Split:
-        dataset = with_units(
-            define_task(components.load("dataset", settings.name).load(settings, progress), settings),
-            settings,
-        )
-        split = split_dataset(
-            as_tasks(dataset, settings),
-            settings,
-            prior_fraction=config.method.prior_fraction(config),
-            needs_sample=config.architecture.whiten and whitens,
-            like=inherited,
-            device=device,
-            data_sha256=data_sha256,
-            fraction_key="method.fraction"
-            if isinstance(config.method, FixedModelConfig)
-            else "prior.fraction",
-        )
-        # The tasks of a family hide what their examples were.
-        return (
-            replace(split, rows=all_rows(dataset, settings)) if settings.family and settings.path else split
-        )
-
-    is_format1 = folder and config.dataset.reading == "format1"
-    split = (
-        _read_as_format1_did(read, config.dataset, folder) if folder and is_format1 else read(config.dataset)
+        inherited = (header or read_weights_file(earlier_run(config.prior).weights).header).form
+    settings, is_fixed = config.dataset, isinstance(config.method, FixedModelConfig)
+    dataset = define_task(components.load("dataset", settings.name).load(settings, progress), settings)
+    dataset = with_units(dataset, settings)
+    split = split_dataset(
+        as_tasks(dataset, settings),
+        settings,
+        prior_fraction=config.method.prior_fraction(config),
+        needs_sample=config.architecture.whiten and not ignored_by(config, "architecture.whiten"),
+        like=inherited,
+        own=migrate.form_to_reuse(header) if header else None,
+        device=device,
+        fraction_key="method.fraction" if is_fixed else "prior.fraction",
     )
+    if settings.family and settings.path:  # the tasks of a family hide what their examples were
+        split = replace(split, rows=all_rows(dataset, settings))
     # A run that has begun has a hash of its cells, which shows whether they were read as before.
-    has_begun = folder and (folder.weights.exists() or folder.checkpoints.exists())
+    has_begun = bool(folder and folder.has_begun)
+    if folder and has_begun:
+        split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
     if asks and split.caveats.doubts and not has_begun:
-        raise SignError(f"Cannot use {config.dataset.path}: {' '.join(split.caveats.doubts)}")
+        raise SignError(f"Cannot use {settings.path}: {' '.join(split.caveats.doubts)}")
     if asks and isinstance(config.method, CertifiedConfig):
-        split = _with_answers(split, config)
-    if folder and not folder.weights.exists() and (search := TuningFolder(folder.path)).exists:
+        split = _with_answers(split, config, has_begun=has_begun)
+    if folder and not header and (search := TuningFolder(folder.path)).exists:
         search.read().require_own_data(split.train_sha256)
-    if folder and isinstance(config.method, FixedModelConfig) and folder.weights.exists():
-        return split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
-    return split
+    return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
 
 
-def _with_answers(split: Split, config: Config) -> Split:
+def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
     """The built-in data sets are known, so only the user's own data is looked at."""
     dataset = config.dataset
     if dataset.path is None or ignored_by(config, "dataset.path"):
         return split
     are_tasks = isinstance(config.method, TaskMethodConfig) and dataset.group is not None
-    assumptions = ask_about(split.rows, dataset, are_tasks=are_tasks)
+    assumptions = ask_about(split.rows, dataset, are_tasks=are_tasks, has_begun=has_begun)
     if split.test is not None:
         prints = fingerprints_of_inputs(split.test.inputs[:_TEST_ROWS].cpu().numpy())
         is_same_file = dataset.test_path is not None and Path(dataset.path).samefile(dataset.test_path)
@@ -125,34 +108,8 @@ def _share_repeated(split: Split) -> float:
     return float((units_per_key(keys, split.train.unit_of_each_row().cpu().numpy())[keys] > 1).mean())
 
 
-def _read_as_format1_did(
-    read: Callable[[DatasetConfig], Split], settings: DatasetConfig, folder: RunFolder
-) -> Split:
-    from pbb_cli.data.format1 import other_readings  # which loads the whole table reader
-
-    with suppress(InputError):
-        if _was_trained_on(split := read(settings), folder):
-            return split
-    with quietly():  # each try would say again what it read
-        for other in other_readings(settings):
-            with suppress(InputError):
-                if _was_trained_on(split := read(other), folder):
-                    return split
-        return read(settings)
-
-
-def _was_trained_on(split: Split, folder: RunFolder) -> bool:
-    if folder.weights.exists():
-        return _is_own_split(read_weights_file(folder.weights).header, split)
-    return checkpoints_of(folder, split.sha256).are_own()
-
-
-def _is_own_split(header: WeightsHeader, split: Split) -> bool:
-    return (header.split_sha256, header.form) == (split.sha256, split.schema)
-
-
 def require_own_split(header: WeightsHeader, split: Split) -> None:
-    if not _is_own_split(header, split):
+    if (header.split_sha256, header.form) != (split.sha256, split.schema):
         raise InputError(
             "The stored weights were trained on other data, or on another split of it, so their prior may "
             "have seen this bound set. Use the original data, or train again."

@@ -5,9 +5,10 @@ The validity rules that concern the order of these steps are enforced here, so t
 
 import logging
 import time
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 import torch
@@ -24,28 +25,34 @@ from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.loading import load_split, require_own_split, summarise_data
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.losses.scoring import Scoring
-from pbb_cli.methods.base import Fitted, Method
+from pbb_cli.methods.base import Fitted, Learner, Method, Posterior, Scorable
+from pbb_cli.metrics import Scoring
 from pbb_cli.overlap import refuse_overlap
 from pbb_cli.report.assumptions import assumptions_of
-from pbb_cli.report.classes import class_names, class_titles
 from pbb_cli.report.other_bounds import facts_of
 from pbb_cli.report.stalls import stalled_stage
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.warnings import require_agreement_with_the_test, warnings_about
 from pbb_cli.runtime import devices
-from pbb_cli.runtime.crowding import yielding_when_crowded
 from pbb_cli.runtime.environment import RESUMED, Environment, environment_of, training_environment
-from pbb_cli.runtime.history import Epoch
-from pbb_cli.runtime.monitor import Monitor, Progress, State
+from pbb_cli.runtime.monitor import Epoch, Monitor, Progress, State
+from pbb_cli.runtime.processor import yielding_when_crowded
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.methods import AssessConfig, TaskMethodConfig
+from pbb_cli.settings.methods import AssessConfig, AutoConfig, TaskMethodConfig
 from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
 from pbb_cli.settings.validate import to_plain
+from pbb_cli.statement import HOLDOUT, Population
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints
-from pbb_cli.store.result import HOLDOUT, DataSummary, Findings, Holdout, Result, Risks, Validation
+from pbb_cli.store.result import (
+    DataSummary,
+    Findings,
+    Result,
+    Risks,
+    Validation,
+    class_names,
+)
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.weights_file import Artifact, noise_seed, read_weights_file, write_weights_file
@@ -54,6 +61,7 @@ from pbb_cli.user_code import own_bound
 
 log = logging.getLogger(__name__)
 
+_NO_TRAINING = {"prior": 0.0, "posterior": 0.0}
 _TRAINED = "trained"  # the checkpoint that names the finished weights, until the result does
 
 
@@ -82,18 +90,20 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
         config, split.schema, device, monitor, sweep if sweep.exists else None, environment=environment
     )
     findings = run_method(context, split, folder)
-    if isinstance(config.method, FixedModelConfig):
+    if isinstance(config.method, AutoConfig):
         split = split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
 
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
     total = max(time.perf_counter() - started, sum(findings.seconds.values()))
     seconds = {stage: round(value, 3) for stage, value in (findings.seconds | {"total": total}).items()}
     prints = split.prints if split.owners is None else np.union1d(split.prints, split.owners)
+    assumptions = assumptions_of(config, split) if isinstance(config.method, CertifiedConfig) else ()
     result = Result(
         method=config.method.name,
         config=to_plain(config),
         data=summarise_data(config, split),
-        assumptions=assumptions_of(config, split) if isinstance(config.method, CertifiedConfig) else (),
+        assumptions=tuple(map(str, assumptions)),
+        assumption_ids=tuple(each.id for each in assumptions),
         fingerprints_sha256=add_fingerprints(folder, prints),
         environment=environment_of(device),
         created=date.today().isoformat(),
@@ -102,7 +112,10 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
     )
     require_agreement_with_the_test(result, config)
     stalls = stalled_stage(config, result, folder.read_history(), _error_of_guessing(split))
-    result = replace(result, warnings=(*split.caveats.warnings, *warnings_about(result), *stalls))
+    warnings = (*split.caveats.warnings, *warnings_about(result), *stalls)
+    result = replace(
+        result, warnings=tuple(map(str, warnings)), warning_ids=tuple(each.id for each in warnings)
+    )
     if own and (facts := facts_of(result)):
         result = replace(result, unverified={ZERO_ONE.name: own(facts.q, facts["kl"], facts.n, facts.delta)})
     folder.finish(result, summarise(result))
@@ -118,25 +131,41 @@ def _error_of_guessing(split: Split) -> float:
 
 @dataclass(frozen=True)
 class Recheck:
-    """How `pbb verify` has stored weights certified again."""
+    """How `pbb verify` or a search has stored weights certified, with other draws than their own."""
 
-    seed: int  # of draws that the run's author never saw
-    threshold: float | None  # that the run states. It is paid for again, and not chosen again.
+    seed: int
+    threshold: float | None = None  # that the run states. It is paid for again, and not chosen again.
 
 
 def run_method(
     context: RunContext, split: Split, folder: RunFolder, recheck: Recheck | None = None
 ) -> Findings:
-    """Trains unless the folder has weights, and then certifies and tests them."""
-    started = time.perf_counter()
-    _check(context, split)
+    """Train unless the folder has weights, and then certify and test them."""
+    started, method = time.perf_counter(), _checked_method(context, split)
     with yielding_when_crowded():
+        if isinstance(method, Scorable):  # an assessment, whose predictions are at hand
+            if (
+                not recheck
+                and (source := folder.read_source())
+                and source.weights_sha256 != split.data_sha256
+            ):
+                raise InputError(
+                    f"This is not the table that {source.folder} assessed. Use that, or `pbb assess`."
+                )
+            return _examine(method, split, split.data_sha256, recheck or Recheck(0, None), _NO_TRAINING)
         if not folder.weights.exists():
             _train(context, split, folder)
         elif _has_other_weights(context, folder):
             raise InputError(f"{folder.weights} is not the file that the run wrote. Delete it, and resume.")
         seconds = _training_seconds(folder.read_history(), time.perf_counter() - started)
-        return _examine(context, split, folder, seconds, recheck)
+        # From here on there is only the file, so the certificate belongs to it (V6).
+        stored = read_weights_file(folder.weights)
+        if isinstance(context.config.method, FixedModelConfig):
+            split = split.with_prior_set_of(stored.header.prior_units)
+        require_own_split(stored.header, split)
+        draws = recheck or Recheck(noise_seed(stored), None)
+        findings = _examine(reopen(context, stored), split, folder.weights_sha256(), draws, seconds)
+        return replace(findings, trained_with=stored.header.trained_with)
 
 
 def _has_other_weights(context: RunContext, folder: RunFolder) -> bool:
@@ -145,68 +174,67 @@ def _has_other_weights(context: RunContext, folder: RunFolder) -> bool:
 
 
 def _examine(
-    context: RunContext, split: Split, folder: RunFolder, seconds: dict[str, float], recheck: Recheck | None
+    fitted: Fitted, split: Split, sha256: str, draws: Recheck, seconds: dict[str, float]
 ) -> Findings:
-    config, seconds = context.config, seconds | {"certify": 0.0}
-    # From here on there is only the file, so the certificate belongs to it (V6).
-    stored = read_weights_file(folder.weights)
-    if isinstance(config.method, FixedModelConfig):
-        split = split.with_prior_set_of(stored.header.prior_units)
-    require_own_split(stored.header, split)
-    fitted = reopen(context, stored)
-    certificates, uncapped, test = dict[str, Certificate](), dict[str, float](), None
-    scoring = scoring_of(config, context.schema) if config.is_scored else None
+    context, config = fitted.context, fitted.context.config
+    has_bound, test = isinstance(config.method, CertifiedConfig), None
+    certified = Certified({}, scoring_of(config, context.schema, split.bound_set.subgroups))
     with devices.exact_float32(context.device):
         validation = fitted.validate(split.prior_set)
-        if config.certify.enabled and isinstance(config.method, CertifiedConfig):
-            seed, threshold = (recheck.seed, recheck.threshold) if recheck else (noise_seed(stored), None)
-            certificates, scoring, uncapped, seconds["certify"] = certify_fitted(
-                fitted, split.bound_set, validation, seed=seed, threshold=threshold
+        if config.certify.enabled and has_bound:
+            certified = certify_fitted(
+                fitted, split.bound_set, validation, seed=draws.seed, threshold=draws.threshold
             )
         if split.test is not None and not config.tunes_prior:
-            stream = Stream(config.seed, "test", context.device)
-            if scoring:
-                test = _test_metrics(fitted, split.test, scoring, stream)
-            else:
-                test = fitted.test(split.test, split.bound_set, stream)
-
-    description, holdout = fitted.describe(certificates), certificates.pop(HOLDOUT, None)
+            test = _test(fitted, split.test, split.bound_set, certified.scoring)
+    certificates, description = dict(certified.certificates), fitted.describe(certified.certificates)
     return Findings(
-        weights_sha256=folder.weights_sha256(),
+        weights_sha256=sha256,
+        scoring=certified.scoring,
+        holdout=certificates.pop(HOLDOUT, None),
         certificate=certificates,
-        holdout=Holdout.of(holdout) if holdout else None,
         test=test,
         validation=validation,
-        seconds=seconds,
+        seconds=seconds | {"certify": certified.seconds},
         names=description.names,
         remarks=description.remarks,
-        has_bound=isinstance(config.method, CertifiedConfig),
-        trained_with=stored.header.trained_with,
-        scoring=scoring,
-        uncapped=uncapped,
+        has_bound=has_bound,
+        uncapped=certified.uncapped,
     )
 
 
-def _test_metrics(fitted: Fitted, examples: Examples, scoring: Scoring, stream: Stream) -> dict[str, Risks]:
+def _goes_by_metrics(fitted: Fitted) -> TypeGuard[Scorable]:
+    """A posterior's plain error rate shares its draws with its cross-entropy, so it makes those claims by itself."""
+    is_plain_posterior = isinstance(fitted, Posterior) and fitted.context.config.certifies_error_alone
+    return isinstance(fitted, Scorable) and not is_plain_posterior
+
+
+def _test(
+    fitted: Fitted, examples: Examples, bound_set: BoundSet, scoring: Scoring
+) -> dict[str, Risks] | None:
+    stream = Stream(fitted.context.config.seed, "test", fitted.context.device)
+    if not _goes_by_metrics(fitted):
+        return fitted.test(examples, bound_set, stream)
     subject = fitted.subject(BoundSet(**vars(examples)), None)
     decisions = subject.decider(scoring)(subject.outputs(stream))
     return {subject.name: measured_metrics(decisions, examples, scoring, subject.schema)}
 
 
-def _new_method(context: RunContext) -> Method[Any]:
-    return components.load("method", context.config.method.name).build(context)
-
-
-def _check(context: RunContext, split: Split) -> None:
+def _checked_method(context: RunContext, split: Split) -> Method:
     settings = context.config.method
     settings.check(context.config)
     if split.bound_set.origins is not None and not isinstance(settings, TaskMethodConfig):
         raise InputError(
             f"method={settings.name} would count the source tasks in n. Use method=meta or method=lifelong."
         )
-    _new_method(context).check(split)
-    if context.config.is_scored:
-        scoring_of(context.config, context.schema)  # which refuses an unknown class, or costs that do not fit
+    method = components.load("method", settings.name).build(context)
+    method.check(split)
+    scoring_of(context.config, context.schema)  # which refuses an unknown class, or costs that do not fit
+    return method
+
+
+def _new_learner(context: RunContext) -> Learner[Any]:
+    return components.load("method", context.config.method.name).build(context)
 
 
 def _precision_for(config: Config, device: torch.device) -> Literal["float32", "bfloat16"]:
@@ -227,7 +255,7 @@ def environment_for(config: Config, device: torch.device) -> Environment:
 def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     config, environment = context.config, context.environment
     config = replace(config, train=replace(config.train, precision=_precision_for(config, context.device)))
-    method = _new_method(replace(context, config=config))
+    method = _new_learner(replace(context, config=config))
     if isinstance(config.method, CertifiedConfig) and (seen := refuse_overlap(config, split)) is not None:
         add_fingerprints(folder, seen)  # for any run that starts from this one
     if isinstance(config.method, FixedModelConfig):
@@ -249,11 +277,11 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     )
     folder.write_history(learnt.history)
     write_weights_file(folder.weights, Artifact(tensors, header=header))
-    if not isinstance(config.method, AssessConfig):  # a folder that has a checkpoint is never discarded
-        context.monitor.checkpoints.save(_TRAINED, State({}, {"sha256": folder.weights_sha256()}))
+    # A folder that has a checkpoint is never discarded.
+    context.monitor.checkpoints.save(_TRAINED, State({}, {"sha256": folder.weights_sha256()}))
 
 
-def _with_enough_to_learn_from(method: Method[Any], split: Split) -> Split:
+def _with_enough_to_learn_from(method: Learner[Any], split: Split) -> Split:
     """The method sees the prior set so far, and the number of units, and nothing else (V2)."""
     while True:
         grown = split.with_prior_set_of(method.prior_set_size(split.prior_set, split.train.n))
@@ -278,7 +306,15 @@ def _training_seconds(history: list[Epoch], elapsed: float) -> dict[str, float]:
 def reopen(context: RunContext, stored: Artifact) -> Fitted:
     if stored.header.seed != context.config.seed:
         raise InputError("The stored weights were trained with another seed. Restore it, or train again.")
-    return _new_method(context).load(stored)
+    return _new_learner(context).load(stored)
+
+
+@dataclass(frozen=True)
+class Certified:
+    certificates: dict[str, Certificate]
+    scoring: Scoring  # with any threshold that was chosen
+    uncapped: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
 
 
 def certify_fitted(
@@ -288,21 +324,31 @@ def certify_fitted(
     *,
     seed: int,
     threshold: float | None = None,
-) -> tuple[dict[str, Certificate], Scoring | None, dict[str, float], float]:
-    """Return the certificates, their metrics if they have a list, any uncapped means, and the seconds that it took."""
-    context, config, choice, uncapped = fitted.context, fitted.context.config, None, {}
-    with staying_frozen(fitted.frozen, bound_set, is_foreign=config.architecture.is_foreign):
-        check_predictions_are_separate(fitted.frozen, bound_set)
-        if config.is_scored:
-            subject = fitted.subject(bound_set, validation).run_once()
-            scoring, pilot = scoring_of(config, context.schema), Stream(seed, "pilot", context.device)
+) -> Certified:
+    context, config = fitted.context, fitted.context.config
+    scoring, uncapped = scoring_of(config, context.schema, bound_set.subgroups), {}
+    with ExitStack() as checks:
+        if fitted.frozen:
+            checks.enter_context(
+                staying_frozen(fitted.frozen, bound_set, is_foreign=config.architecture.is_foreign)
+            )
+            check_predictions_are_separate(fitted.frozen, bound_set)
+        if _goes_by_metrics(fitted):
+            subject, pilot = (
+                fitted.subject(bound_set, validation).run_once(),
+                Stream(seed, "pilot", context.device),
+            )
             choice = choose_threshold(subject, scoring, config.certify, pilot, stored=threshold)
-            claims = metric_claims(subject, choice, per_class=config.certify.per_class)
-            uncapped = uncapped_means(subject, choice.scoring, Stream(seed, "uncapped", context.device))
+            claims, scoring = (
+                metric_claims(subject, choice, per_class=config.certify.per_class),
+                choice.scoring,
+            )
+            uncapped = uncapped_means(subject, scoring, Stream(seed, "uncapped", context.device))
         else:
+            assert isinstance(fitted, Posterior)
             claims = fitted.claims(bound_set, validation)
         certificates, seconds = certify(claims, config.certify, seed=seed, monitor=context.monitor)
-    return certificates, choice.scoring if choice else None, uncapped, seconds
+    return Certified(certificates, scoring, uncapped, seconds)
 
 
 def _announce(config: Config, data: DataSummary, split: Split, device: torch.device) -> None:
@@ -316,7 +362,9 @@ def _announce(config: Config, data: DataSummary, split: Split, device: torch.dev
     else:
         log.info("%d %s to train on, on %s", data.n_train, noun, device)
     if data.classes:
-        titles = class_titles(data.classes, class_names(vars(config.dataset), data.classes))
+        titles = Population(
+            classes=data.classes, class_names=class_names(vars(config.dataset), data.classes)
+        ).titles
         log.info("The classes are %s%s", ", ".join(titles[:20]), ", …" if len(titles) > 20 else "")
     for warning in split.caveats.warnings:
         log.warning("Warning: %s", warning)

@@ -25,7 +25,6 @@ from pbb_cli.data.schema import UNLISTED
 from pbb_cli.loading import load_split
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU, Stream
-from pbb_cli.store.result import Holdout
 
 
 def patients(count, seed):
@@ -66,7 +65,7 @@ def test_v4_v7_each_estimator_finds_the_mean_over_groups(method):
     found = certify_model(replace(model, prior=model.posterior), examples, config)
     (term,) = found["zero_one"].terms
     assert (term.n, term.empirical) == (10, pytest.approx(0.45, abs=0.015))
-    holdout = Holdout.of(found["holdout"])
+    holdout = found["holdout"]
     assert (holdout.n, holdout.errors, holdout.bound) == (10, 4.5, "chernoff")
     divergence = 0.45 * math.log(0.45 / holdout.value) + 0.55 * math.log(0.55 / (1 - holdout.value))
     assert divergence == pytest.approx(math.log(1 / 0.035) / 10)

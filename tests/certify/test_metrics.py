@@ -27,7 +27,7 @@ from pbb_cli.bounds.certificate import Measurement
 from pbb_cli.certify.decision import decider
 from pbb_cli.commands import standalone
 from pbb_cli.data.schema import DataSchema
-from pbb_cli.losses.scoring import Scoring
+from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.randomness import CPU, shuffled_rows
 
 

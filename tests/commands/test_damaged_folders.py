@@ -9,10 +9,13 @@ import pytest
 from support import assert_refused, read_result
 
 from pbb_cli.errors import InputError
-from pbb_cli.report.sheet import certificate_sheet
+from pbb_cli.report.columns import choose
+from pbb_cli.report.layout import arrange
+from pbb_cli.report.page import build_page
+from pbb_cli.report.published import Published
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.tables import render
-from pbb_cli.store.collection import Run
+from pbb_cli.store.collection import Collection, Run
 from pbb_cli.store.run_folder import RunFolder
 
 NEEDS_WEIGHTS = (["certify"], ["verify"], ["export"], ["predict", "x.npy"])
@@ -105,7 +108,9 @@ def test_the_reader_accepts_or_refuses_any_changed_value(folder):
         try:
             run = Run(RunFolder(folder), RunFolder(folder).read_result())
             assert summarise(run.result) and render([run], "csv")
-            assert not run.result.certificate or certificate_sheet(run)
+            layout = arrange([run])
+            columns = choose(layout, "html", picked=(), more=(), published=Published())
+            assert build_page(Collection([run], [], []), layout, columns, ())
             accepted += bool(run.folder.read_config())
         except InputError as error:
             assert "\n" not in str(error)

@@ -20,7 +20,6 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from scipy import stats
 from support import (
-    ROOT,
     TINY,
     assert_fails,
     assert_refused,
@@ -35,7 +34,7 @@ from support import (
 from pbb_cli import __version__
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.commands import standalone
-from pbb_cli.commands.made_up import inputs_of
+from pbb_cli.commands.export.example_inputs import inputs_of
 from pbb_cli.runtime.randomness import shuffled_rows
 
 
@@ -79,10 +78,21 @@ def exported(pbb, shop):
     return shop["folder"] / "export"
 
 
-def test_the_readmes_five_commands_end_with_one_model_that_a_stranger_can_verify(pbb, monkeypatch, tmp_path):
-    readme = (ROOT / "README.md").read_text()
-    block = re.search(r"```sh\n(pbb train method=auto dataset=table.*?)```", readme, re.DOTALL)[1]
-    train, *rest = (shlex.split(line, comments=True)[1:] for line in block.splitlines())
+HANDING_OVER = (
+    "train method=auto dataset=table dataset.path=customers.xlsx dataset.target=churned hydra.run.dir=runs/churn",
+    "export runs/churn --onnx",
+    "verify runs/churn/export",
+    "report runs/churn/export",
+    "predict runs/churn/export new.csv --out predictions.csv",
+)
+
+
+def main_certificates(manifest):
+    return manifest["certificate"], manifest["metrics"]["zero_one"]
+
+
+def test_five_commands_end_with_one_model_that_a_stranger_can_verify(pbb, monkeypatch, tmp_path):
+    train, *rest = map(shlex.split, HANDING_OVER)
     customers(400).rename(columns={"bought": "churned"}).to_excel("customers.xlsx", index=False)
     customers(50, seed=1).drop(columns="bought").to_csv("new.csv", index=False)
     customers(50, seed=2).rename(columns={"bought": "churned"}).to_csv("test.csv", index=False)
@@ -139,11 +149,14 @@ def test_v9_each_class_has_its_own_n_and_a_share_of_delta_and_the_runs_warnings_
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda manifest: manifest["certificate"].update(value=0.01), "The export claims 0.01"),
-        (lambda manifest: manifest["classes"]["no"].update(value=0.01), "for no, but"),
-        (lambda manifest: manifest["classes"].pop("no"), "other classes"),
-        (lambda manifest: manifest["assumptions"].pop(), "assumptions or warnings"),
-        (lambda manifest: manifest["form"].update(classes=["yes", "no"]), "claim, classes"),
+        (
+            lambda manifest: [each.update(value=0.01) for each in main_certificates(manifest)],
+            "its value is 0.01",
+        ),
+        (lambda manifest: manifest["classes"]["no"].update(value=0.01), "zero_one/no: its value is 0.01"),
+        (lambda manifest: manifest["classes"].pop("no"), "zero_one/no"),
+        (lambda manifest: manifest["assumptions"].pop(), "assumptions and warnings"),
+        (lambda manifest: manifest["form"].update(classes=["yes", "no"]), "form is not"),
         (lambda manifest: manifest["companions"].pop("predict.py"), "not listed"),
         (lambda manifest: manifest["layers"].pop("relu1"), "other layers"),
         (lambda manifest: manifest["layers"].update(relu1="Identity()"), "other layers"),

@@ -158,7 +158,7 @@ def test_an_exported_draw_works_without_pbb_and_its_certificate_follows_from_its
     assert by_the_manifest(out, frame)[0]["certificate"] == shop["holdout"]
     assert_refused(pbb("export", shop["folder"], f"--out={shop['folder']}"), "holds other files")
     customers(600, seed=1).to_csv("a.csv", index=False)
-    assert_refused(pbb("export", shop["folder"]), "not the data")
+    assert_refused(pbb("export", shop["folder"]), "the data that the run used")
 
 
 @pytest.mark.parametrize(
@@ -299,5 +299,5 @@ def test_v12_verify_names_the_graph_only_if_it_has_checked_it(pbb, shop, monkeyp
     assert pbb("export", shop["folder"], "--onnx", "--out=out").status == 0
     hashes = json.loads(Path("out/export.json").read_text())["files"]
     assert json.loads(pbb("verify", "out", "--json").out)["sha256"] == hashes["model.onnx"]
-    monkeypatch.setattr("pbb_cli.commands.onnx_file.has_extra", lambda: False)
+    monkeypatch.setattr("pbb_cli.commands.export.onnx_file.has_extra", lambda: False)
     assert json.loads(pbb("verify", "out", "--json").out)["sha256"] == hashes["model.safetensors"]

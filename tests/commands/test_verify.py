@@ -201,5 +201,6 @@ def test_an_export_in_the_folder_is_checked_too(pbb, train, data, which):
     assert "exported safetensors" in pbb("verify", folder, "--draws=500").out
     manifest = json.loads((path := folder / "export" / "export.json").read_text())
     manifest["certificate"]["value"] -= 0.01
+    manifest["metrics"]["zero_one"] = manifest["certificate"]
     path.write_text(json.dumps(manifest))
-    assert_fails(pbb("verify", folder, "--draws=500"), "The export claims")
+    assert_fails(pbb("verify", folder, "--draws=500"), "its parts give")

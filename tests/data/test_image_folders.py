@@ -112,8 +112,7 @@ def test_settings_come_before_names():
     assert sizes(read("dataset.test_path=apart")) == (2, 10, 4)
     assert sizes(read("dataset.test_path=set")) == (2, 4, 0)
     assert sizes(read("dataset.path=apart", "dataset.classes=[cat,dog]")) == (10, 0, 0)
-    for setting in ("dataset.classes=[seg_train,seg_test]", "dataset.reading=format1"):
-        assert set(read(setting).train.labels) == {"seg_train", "seg_test"}
+    assert set(read("dataset.classes=[seg_train,seg_test]").train.labels) == {"seg_train", "seg_test"}
 
 
 @pytest.mark.parametrize("layout", ["pets/*", "a/b/train/* a/b/test/*", "pets/train/* pets/test/* figures"])

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from support import customers, question_about, read_table_split
 
-from pbb_cli.errors import InputError, RunError
+from pbb_cli.errors import InputError
 
 ROWS = "".join(f"{index % 7}.5,{index % 5},{'yes' if index % 3 else 'no'}\n" for index in range(40))
 LABELS = (["yes", "no"], ["0", "1"], ["#1", "#2"], ["total", "part"], ["a b", "c"], ["1", "2", "3"])
@@ -187,14 +187,6 @@ def test_notes_that_hold_something_like_a_label_are_still_notes(content, left_ou
     split = read_table_split(content)
     assert (len(split.train), split.caveats.left_out) == (40, left_out)
     assert sum("look like titles" in text for text in split.caveats.doubts) == warnings
-
-
-def test_a_run_of_format_1_is_refused_only_if_it_plainly_lost_rows():
-    assert (
-        len(read_table_split(f"Seen,,,9\nSent,,,9\nw,x,y,z\n{DIGITS}", "dataset.reading=format1").train) == 40
-    )
-    with pytest.raises(RunError, match="left out 30 labelled"):
-        read_table_split(",,,9\n" * 30 + f"w,x,y,z\n{DIGITS}", "dataset.reading=format1")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ from support import (
 )
 
 from pbb_cli import api
-from pbb_cli.commands import onnx_file, standalone
+from pbb_cli.commands import standalone
+from pbb_cli.commands.export import onnx_file
 from pbb_cli.config.compose import plan
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema, NumericTarget

@@ -13,10 +13,12 @@ import pytest
 from support import (
     ROOT,
     assert_close_tensors,
+    assert_fails,
     assert_refused,
     assert_same_export,
     certificates,
     contents,
+    flat,
     read_result,
     save_arrays,
     succeed,
@@ -43,7 +45,7 @@ def test_every_released_method_has_a_folder():
     assert {read_result(Path(name))["method"] for name in RUNS} == set(released.split())
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "pyarrow24"])
 def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb, name):
     before = contents(name)
     assert "Risk certificate" in succeed(pbb, "resume", name).out
@@ -100,16 +102,17 @@ def test_a_run_folder_that_holds_its_data_opens_whole(pbb, tmp_path):
     assert len(predicted(pbb, folder, folder / "customers.csv")) == 120
 
 
-def test_a_run_that_was_interrupted_under_pyarrow_24_goes_on(pbb):
-    outcome = pbb("resume", "interrupted/pyarrow24")
-    assert outcome.status == 0 and outcome.err.count(" epoch ") == 3, outcome
-    assert_close_tensors("interrupted/pyarrow24/weights.safetensors", "pyarrow24/weights.safetensors")
-    assert "checks out" in succeed(pbb, "verify", "interrupted/pyarrow24", "--draws=200").out
+@pytest.mark.parametrize("name", ["pyarrow24", "misread/koi8", "misread/records", "misread/sheets"])
+def test_a_run_whose_table_is_now_read_in_another_way_opens_and_is_not_called_verified(pbb, name):
+    assert "Risk certificate" in succeed(pbb, "resume", name).out
+    outcome = pbb("verify", name, "--draws=200")
+    assert_fails(outcome, "pbb 0.1.0 read it in another way")
+    assert "follows from its own parts" in outcome.out and "needs the run's data" in flat(outcome.out)
+    assert pbb("export", name).status and pbb("certify", name).status
 
 
-@pytest.mark.parametrize("name", ["koi8", "records", "sheets"])
-def test_a_table_that_is_now_read_in_another_way_is_read_as_it_was(pbb, name):
-    assert "checks out" in succeed(pbb, "verify", f"misread/{name}", "--draws=200").out
+def test_verify_says_that_it_took_the_columns_of_an_older_run_on_trust(pbb):
+    assert "taken as they are stored" in flat(succeed(pbb, "verify", "backprop", "--draws=200").out)
 
 
 def test_dates_that_were_stored_by_a_workbooks_spelling_are_found_in_a_csv(pbb):
@@ -160,7 +163,7 @@ def test_a_run_is_verified_and_exported_without_its_test_file(pbb, test_file):
 
 def test_the_two_false_certificates_of_the_release_no_longer_check_out(pbb):
     assert_refused(pbb("verify", "false/rows"), "left out 30 labelled row(s)", "Train again", status=1)
-    assert_refused(pbb("export", "false/rows"), "left out 30 labelled row(s)", status=1)
+    assert_refused(pbb("export", "false/rows"), "left out 30 labelled row(s)")
     for command, folder in (("verify", "false/noise/export"), ("export", "false/noise")):
         assert_refused(pbb(command, folder, "--allow-code"), "the same noise", status=1)
     assert_refused(pbb("report", "false/noise/export"), "the same noise", status=1)

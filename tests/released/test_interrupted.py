@@ -6,28 +6,48 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, assert_close_tensors, certificates, succeed
+from support import ROOT, TINY, assert_close_tensors, certificates, succeed
 
-# Of the six epochs of a prior, those that each release's run had still to do.
-PRIOR_EPOCHS_LEFT = {"47cb102": 4, "format2": 5}
+from pbb_cli.data.split import Split
+from pbb_cli.store.checkpoints import FolderCheckpoints
 
 
-@pytest.fixture(params=PRIOR_EPOCHS_LEFT)
+@pytest.fixture(params=["47cb102", "format2"])
 def release(request, isolated, tmp_path):
     shutil.copytree(ROOT / "tests" / "released" / request.param, tmp_path, dirs_exist_ok=True)
     return request.param
 
 
-@pytest.mark.parametrize("name", ["in_prior", "in_posterior", "in_certify"])
-def test_an_interrupted_run_goes_on_from_where_it_was(pbb, release, name):
-    work_left = {"in_prior": PRIOR_EPOCHS_LEFT[release] + 3, "in_posterior": 2, "in_certify": 0}[name]
+@pytest.mark.parametrize("name", ["in_prior", "in_posterior"])
+def test_a_stage_starts_again_if_its_table_is_now_read_in_another_way(pbb, release, name):
     folder = Path("interrupted", name)
-    outcome = pbb("resume", folder)
-    assert outcome.status == 0 and outcome.err.count(" epoch ") == work_left, outcome
-    assert_close_tensors(folder / "weights.safetensors", "backprop/weights.safetensors")
-    # Weights that are stored only now get draws of their own.
-    assert certificates(folder) == pytest.approx(certificates("backprop"), abs=0.02 if work_left else 1e-3)
+    outcome = succeed(pbb, "resume", folder)
+    assert "starts again" in outcome.err and outcome.err.count(" epoch ") == 6 + 3
     assert "checks out" in succeed(pbb, "verify", folder, "--draws=200").out
+
+
+def test_a_run_that_was_interrupted_after_its_training_keeps_its_weights_and_its_draws(pbb, release):
+    folder = Path("interrupted/in_certify")
+    assert " epoch " not in succeed(pbb, "resume", folder).err
+    assert_close_tensors(folder / "weights.safetensors", "backprop/weights.safetensors")
+    assert certificates(folder) == pytest.approx(certificates("backprop"), abs=1e-3)
+    assert "checks out" in succeed(pbb, "verify", folder, "--draws=200").out
+
+
+def test_checkpoints_under_the_hash_that_format_1_gave_a_split_are_continued(pbb, data, monkeypatch):
+    hashed_with, save = Split.hashed_with, FolderCheckpoints.save
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as as_released:
+        as_released.setattr(Split, "hashed_with", lambda split, _: hashed_with(split, split.data_sha256))
+        as_released.setattr(FolderCheckpoints, "save", save_and_stop)
+        stopped = pbb("train", *TINY, *data, "hydra.run.dir=run")
+    resumed = succeed(pbb, "resume", "run")
+    assert stopped.status == 130 and "prior epoch 1/3" not in resumed.err
+    assert "checks out" in succeed(pbb, "verify", "run", "--draws=200").out
 
 
 def test_an_interrupted_sweep_runs_the_job_that_is_left(pbb, release, in_process):

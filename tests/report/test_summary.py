@@ -14,10 +14,11 @@ from rich.cells import cell_len
 from support import ROOT, flat, succeed
 
 from pbb_cli.data.idx_datasets import FILES
-from pbb_cli.report.classes import class_names
+from pbb_cli.report.claims import claim
 from pbb_cli.report.numbers import figure, percent, percent_down, percent_up
 from pbb_cli.report.summary import summarise
-from pbb_cli.store.result import class_key
+from pbb_cli.statement import class_key
+from pbb_cli.store.result import class_names
 from pbb_cli.store.run_folder import RunFolder
 
 DEFAULT = RunFolder(ROOT / "results" / "default").read_result()
@@ -47,15 +48,16 @@ def test_every_recorded_run_leads_with_its_claim_and_conditions_and_fits_a_termi
         assert all(flat(each) in before_the_figures for each in (*result.assumptions, *result.warnings))
 
 
-def test_the_readme_shows_what_the_default_run_prints():
-    assert summarise(DEFAULT) in (ROOT / "README.md").read_text()
+def test_the_manual_quotes_the_claim_of_the_default_run():
+    quoted = flat((ROOT / "docs" / "certificate.md").read_text().replace("\n> ", "\n"))
+    assert claim(DEFAULT.statement()) in quoted
 
 
 @pytest.mark.parametrize("label", ["word " * 30 + "end", "猫" * 60])
 def test_a_long_class_name_is_wrapped_and_not_cut(label):
     config = DEFAULT.config | {"certify": {"per_class": True}}
     data = replace(DEFAULT.data, classes=(label, "b"), class_counts=())
-    certificate = DEFAULT.certificate | {class_key(label): DEFAULT.error_certificate}
+    certificate = DEFAULT.certificate | {class_key(label): DEFAULT.main_certificate}
     text = summarise(replace(DEFAULT, config=config, data=data, certificate=certificate, profile=None))
     assert max(map(cell_len, text.splitlines())) <= 80
     assert text.count("word") == label.count("word") and text.count("猫") == label.count("猫")

@@ -14,7 +14,7 @@ from support import ROOT, assert_refused, read_result
 from typesetting import assert_compiles, needs_latex
 
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.commands.comparison import faults_in_parts
+from pbb_cli.commands.verify.comparison import faults_in_parts
 from pbb_cli.report.grid import latex_text
 from pbb_cli.report.measures import Measure
 from pbb_cli.settings.validate import flatten
@@ -195,13 +195,12 @@ def test_every_recorded_result_opens_and_recomputes():
     assert len(recorded.runs) > 20 and not recorded.skipped
     for run in recorded.runs:
         result = run.result
-        for entry in result.certificates.values():
-            assert not list(faults_in_parts(entry)), run.folder.path
+        assert not list(faults_in_parts(result.certificates)), run.folder.path
         if (
             result.test and result.has_bound
         ):  # two test sets are about a point harder than their training sets
             allowance = 0.013 if result.data.name == "fmnist" or "optdigits" in run.folder.path.name else 0
-            assert result.test_error() < result.error_certificate.value + allowance, run.folder.path
+            assert result.test_error() < result.main_certificate.value + allowance, run.folder.path
 
 
 def test_runs_that_differ_only_in_an_ignored_key_are_not_averaged_as_seeds(pbb, train, data):

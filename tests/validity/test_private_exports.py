@@ -174,15 +174,16 @@ def test_v14_an_export_names_its_code_and_weights_without_their_folders_and_find
     succeed(pbb, "verify", folder / "export", "--allow-code")
 
     shutil.copytree(folder / "export", "sent/export")
-    assert_refused(pbb("predict", "sent/export", "blobs.npz", "--allow-code"), "own.py", "put it beside")
+    assert_refused(pbb("predict", "sent/export", "blobs.npz", "--allow-code"), "own.py", "beside it")
     shutil.copy("mine/own.py", "sent")
     succeed(pbb, "verify", "sent/export", "--allow-code")
 
 
-def test_v14_an_older_run_with_rare_categories_is_not_exported_again(pbb, train):
-    folder = train(
-        *save_table("a.csv", orders()), *CLASSES, "dataset.independent=true", "dataset.reading=format2"
-    )["folder"]
+def test_v14_an_older_run_with_rare_categories_is_not_exported_again(pbb, train, monkeypatch):
+    with monkeypatch.context() as as_released:
+        as_released.setattr("pbb_cli.data.sources.table.without_rare_values", lambda column, *_: column)
+        as_released.setattr("pbb_cli.runtime.environment.__version__", "0.2.0")
+        folder = train(*save_table("a.csv", orders()), *CLASSES, "dataset.independent=true")["folder"]
     assert_refused(pbb("export", folder), "of column town that fewer than 10 examples share")
 
 

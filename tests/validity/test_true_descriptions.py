@@ -155,7 +155,7 @@ def test_v15_a_module_is_assessed_in_eval_mode_and_handed_back_unchanged(wrap):
     deployed, before = ((net.eval()(x)[:, 0] >= 0.5).numpy() != y).mean(), copy.deepcopy(net.state_dict())
     net.train()[1].eval()
     run = api.assess(y, model=wrap(net), x=x, threshold=0.5)
-    assert run.result.guarantees[0].measured == pytest.approx(deployed) and deployed > 0.4
+    assert run.result.limits[0].measured == pytest.approx(deployed) and deployed > 0.4
     assert same_tensors(before, net.state_dict())
     assert [part.training for part in net.modules()] == [True, True, False, True]
 
@@ -170,7 +170,7 @@ def test_v15_abstaining_among_many_classes_goes_by_the_likeliest(positive):
     answers = model.predict_proba(x).max(1) >= 0.8
     for given in ({"model": model, "x": x}, {"scores": model.predict_proba(x)}):
         run = api.assess(y, **given, abstain=0.8, positive=positive)
-        measured = {each.metric.name: each.measured for each in run.result.guarantees}
+        measured = {each.metric.name: each.measured for each in run.result.limits}
         assert measured == pytest.approx(
             {"coverage": answers.mean(), "error": (model.predict(x) != y)[answers].mean()}
         )

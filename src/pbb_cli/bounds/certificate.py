@@ -56,7 +56,7 @@ class Term:
 
     def __post_init__(self) -> None:
         nats_are_sound = all(0 <= nats < math.inf for nats in (self.kl, self.log_union))
-        if not (self.n > 0 and nats_are_sound and 0 <= self.empirical <= self.empirical_upper <= 1):
+        if not (0 < self.n < 2**63 and nats_are_sound and 0 <= self.empirical <= self.empirical_upper <= 1):
             raise ValueError("its n, KL or empirical risk is out of range")
 
 
@@ -78,7 +78,26 @@ class Certificate:
     @property
     def is_whole(self) -> bool:
         """Whether it has as many terms as its kind of bound needs."""
-        return len(self.terms) % INDICATORS == 1 if self.bound == "recursive" else bool(self.terms)
+        if self.bound == "recursive":
+            return len(self.terms) % INDICATORS == 1
+        return len(self.terms) == (2 if self.bound.startswith(("ratio", "meta_")) else 1)
+
+    def check_range(self) -> None:
+        """Raise ValueError if this stored certificate could not be shown."""
+        if not (self.is_whole and 0 <= self.value <= 1 and 0 < self.confidence < 1):
+            raise ValueError(
+                "a certificate lacks some of its terms, or its value or confidence is outside [0, 1]"
+            )
+
+    @property
+    def n(self) -> int:
+        return self.main_term.n
+
+    @property
+    def errors(self) -> float:
+        """The sum of the losses on the bound set. With groups, each one's loss is its error rate."""
+        total = self.main_term.empirical * self.n
+        return round(total) if self.bound == "binomial" else round(total, 10)
 
     @property
     def delta(self) -> float:

@@ -17,7 +17,7 @@ from pbb_cli.certify.predictors import Predictor, Sampler
 from pbb_cli.data.examples import BoundSet, Examples
 from pbb_cli.losses import ZERO_ONE, Loss
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.store.result import HOLDOUT, class_key
+from pbb_cli.statement import HOLDOUT, class_key
 
 # From inputs to outputs. It is given no stream, so it can draw nothing.
 Function = Callable[[Tensor], Tensor]

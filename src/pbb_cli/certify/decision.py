@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.certify.claims import Function
-from pbb_cli.data.schema import ABSTAINS, DataSchema, NumericTarget
-from pbb_cli.losses.scoring import Scoring
+from pbb_cli.data.schema import DataSchema, NumericTarget
+from pbb_cli.metrics import ABSTAINS, Scoring
 
 LAST_LAYER = "decision"  # its name in an export
 
@@ -61,11 +61,11 @@ class Rescale(nn.Module):
         return self.centre + self.spread * outputs
 
 
-def last_layer(scoring: Scoring | None, schema: DataSchema) -> nn.Module | None:
+def last_layer(scoring: Scoring, schema: DataSchema) -> nn.Module | None:
     """None if the largest logit is the answer as it is."""
     if schema.target:
         return Rescale(schema.target)
-    if scoring and (scoring.threshold is not None or scoring.abstain is not None):
+    if scoring.threshold is not None or scoring.abstain is not None:
         return Decision(scoring, schema.classes)
     return None
 

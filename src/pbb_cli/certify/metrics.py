@@ -1,6 +1,6 @@
 """The claims behind a list of metrics. They hold together, so each gets an equal share of δ (V9)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -17,11 +17,11 @@ from pbb_cli.data.labels import find_positive
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.losses import Loss
-from pbb_cli.losses.decisions import MetricLoss, loss_of
-from pbb_cli.losses.scoring import Scoring, fit_classes, subgroup_key
+from pbb_cli.losses.base import ExampleLoss
+from pbb_cli.metrics import ERROR, METRICS, Cases, Metric, Scoring, fit_classes
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.settings.metrics import CAPPED_METRICS, METRICS
 from pbb_cli.settings.schema import Config
+from pbb_cli.statement import certificate_key
 from pbb_cli.store.result import Risks
 
 USUAL_THRESHOLD = 0.5
@@ -29,7 +29,7 @@ _BLOCK_SIZE = 25
 _LARGEST_ERROR = 1e100
 
 
-def scoring_of(config: Config, schema: DataSchema) -> Scoring:
+def scoring_of(config: Config, schema: DataSchema, subgroups: Iterable[str] = ()) -> Scoring:
     """What the settings and the prior set decide. A threshold that is still to be chosen is None."""
     certify, metrics, classes = config.certify, config.stated_metrics, schema.classes
     threshold = (
@@ -43,6 +43,7 @@ def scoring_of(config: Config, schema: DataSchema) -> Scoring:
             f"certify.costs needs a row for each true class and a column for each predicted one, in the order "
             f"{', '.join(classes[:12])}. One more column may give the cost of abstaining."
         )
+    constants = {METRICS[name].constant for name in metrics}
     cap = certify.cap or (schema.target.cap if schema.target else None)
     return Scoring(
         metrics=metrics,
@@ -51,9 +52,10 @@ def scoring_of(config: Config, schema: DataSchema) -> Scoring:
         threshold=None if threshold == "auto" else threshold,
         abstain=certify.abstain,
         costs=certify.costs,
-        cap=cap if set(CAPPED_METRICS) & set(metrics) else None,
-        tolerance=(certify.tolerance or cap) if "within" in metrics else None,
+        cap=cap if "cap" in constants else None,
+        tolerance=(certify.tolerance or cap) if "tolerance" in constants else None,
         is_reversed=config.dataset.scores_are_reversed,
+        subgroups=tuple(subgroups),
     )
 
 
@@ -137,6 +139,34 @@ class OnOutputs:
         return self.of_decisions(self.decide(outputs), targets)
 
 
+@dataclass(frozen=True)
+class MetricLoss:
+    """A metric's loss on one task. It takes decisions, which are one column."""
+
+    metric: Metric
+    scoring: Scoring
+    classes: tuple[str, ...]
+
+    def __call__(self, decisions: Tensor, labels: Tensor) -> Tensor:
+        metric = self.metric
+        loss = ExampleLoss(
+            name=metric.loss_name, title=metric.name, formula=self.unscaled, scale=metric.scale(self.scoring)
+        )
+        return loss(decisions, labels)
+
+    def unscaled(self, decisions: Tensor, labels: Tensor) -> Tensor:
+        return self.metric.loss(Cases(decisions[..., 0], labels, self.scoring, self.classes))
+
+    def counted(self, decisions: Tensor, labels: Tensor) -> Tensor:
+        """Return which cases the metric is a mean over."""
+        if self.metric.among is None:
+            return torch.ones_like(labels, dtype=torch.bool)
+        return self.metric.among(Cases(decisions[..., 0], labels, self.scoring, self.classes))
+
+    def of_outputs(self, decide: Function) -> Loss:
+        return OnOutputs(self.metric.loss_name, self.metric.name, self.metric.is_share, self, decide)
+
+
 def metric_claims(subject: Subject, choice: Choice, *, per_class: bool) -> list[Claim]:
     """With subgroups, half of δ is for the whole, and they share the other half.
 
@@ -150,13 +180,14 @@ def metric_claims(subject: Subject, choice: Choice, *, per_class: bool) -> list[
     for name, rows in examples.subgroups.items():
         part, untested = subject.with_outputs(examples.where(rows)), replace(choice, tests={})
         claims += [
-            replace(claim, key=subgroup_key(claim.key, name), among=2 * count * claim.among)
+            replace(claim, key=certificate_key(claim.key, name), among=2 * count * claim.among)
             for claim in _claims(part, untested)
         ]
     if per_class:  # they hold together with each other, and an abstention counts as an error
-        scoring = choice.scoring
-        error = loss_of("error", replace(scoring, metrics=("error",)), subject.schema.classes).loss
-        whole = _claim(subject, _on_outputs(error, subject.decider(scoring)), subject.examples, choice)
+        error = MetricLoss(ERROR, choice.scoring, subject.schema.classes).of_outputs(
+            subject.decider(choice.scoring)
+        )
+        whole = _claim(subject, error, subject.examples, choice)
         if subject.bound_for:
             whole = replace(whole, bound=subject.bound_for("one class"))
         claims += for_each_class(whole, subject.schema.classes).values()
@@ -172,18 +203,15 @@ def whole_claims(subject: Subject, choice: Choice) -> list[Claim]:
 def _claims(subject: Subject, choice: Choice) -> list[Claim]:
     scoring, examples, claims = choice.scoring, subject.examples, []
     decide = subject.decider(scoring)
-    for metric in scoring.metrics:
-        own = loss_of(metric, scoring, subject.schema.classes)
-        loss, test = _on_outputs(own.loss, decide), choice.tests.get(metric)
-        if own.by_decision and subject.bound_for:
+    for metric in scoring.stated:
+        own = MetricLoss(metric, scoring, subject.schema.classes)
+        if metric.is_among_decisions and subject.bound_for:
             claim = _ratio_claim(subject, own, decide, choice)
-        elif own.by_decision:
-            # Given which units the predictor picks, they are independent draws from the source of such units.
-            picked = examples.where(own.counted(decide(examples.inputs), examples.labels))
-            claim = _claim(subject, loss, picked, choice, test)
         else:
-            counted = examples.where(own.by_label(examples.labels)) if own.by_label else examples
-            claim = _claim(subject, loss, counted, choice, test)
+            # Given which units a fixed predictor picks, they are independent draws from the source of such units.
+            decisions = decide(examples.inputs) if metric.is_among_decisions else torch.empty(0, 1)
+            counted = examples.where(own.counted(decisions, examples.labels)) if metric.among else examples
+            claim = _claim(subject, own.of_outputs(decide), counted, choice, choice.tests.get(metric.name))
         claims.append(replace(claim, among=len(scoring.metrics)))
     return claims
 
@@ -192,10 +220,6 @@ def _stream_name(loss: str, choice: Choice) -> str:
     """It names the checkpoint too, and a tally is worth nothing at another threshold."""
     threshold = choice.scoring.threshold
     return f"certify_{loss}" if threshold is None else f"certify_{loss}_at_{threshold}"
-
-
-def _on_outputs(loss: Loss, decide: Function) -> Loss:
-    return OnOutputs(loss.name, loss.title, loss.is_binary, loss, decide)
 
 
 def _claim(
@@ -225,17 +249,18 @@ def _claim(
 
 
 def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Choice) -> Claim:
-    assert own.by_decision and subject.bound_for
-    picks, name = own.by_decision, own.loss.name
+    """A stochastic predictor picks other cases under each draw, so its metric is a ratio of two means."""
+    assert subject.bound_for
+    name = own.metric.loss_name
 
     def picked_and_wrong(decisions: Tensor, labels: Tensor) -> Tensor:
-        return picks(decisions[..., 0]) * own.loss(decisions, labels)
+        return own.counted(decisions, labels) * own(decisions, labels)
 
     def not_picked_and_right(decisions: Tensor, labels: Tensor) -> Tensor:
-        return 1 - picks(decisions[..., 0]) * (1 - own.loss(decisions, labels))
+        return 1 - own.counted(decisions, labels) * (1 - own(decisions, labels))
 
     parts = [
-        OnOutputs(part.__name__, own.loss.title, True, part, decide)
+        OnOutputs(part.__name__, own.metric.name, True, part, decide)
         for part in (picked_and_wrong, not_picked_and_right)
     ]
     evaluation = replace(subject.evaluation, losses=parts, name=_stream_name(name, choice))
@@ -243,7 +268,7 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
     return Claim(
         key=name,
         predictor=subject.name,
-        loss=own.loss,
+        loss=own.of_outputs(decide),
         evidence=tuple(Evidence(evaluation, subject.kl, log_union, part.name) for part in parts),
         bound=RatioBound(plain.log_ratio if isinstance(plain, SingleDrawBound) else None),
     )
@@ -251,20 +276,22 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
 
 def uncapped_means(subject: Subject, scoring: Scoring, stream: Stream) -> dict[str, float]:
     """Return the plain mean of each capped metric's errors, on the subject's examples. No bound holds for it."""
-    if not (metrics := [name for name in scoring.metrics if name in CAPPED_METRICS]):
+    if not (capped := [metric for metric in scoring.stated if metric.constant == "cap"]):
         return {}
-    examples, predicted = subject.examples, subject.decider(scoring)(subject.outputs(stream))[:, 0]
-    # A row with no prediction has no error to measure, and counts as the cap.
-    errors = (predicted.double() - examples.labels).abs().nan_to_num(scoring.cap, _LARGEST_ERROR)
-    powers = {"absolute_error": 1, "squared_error": 2}
-    return {name: float(examples.unit_means(errors ** powers[name]).mean()) for name in metrics}
+    examples, decisions, means = subject.examples, subject.decider(scoring)(subject.outputs(stream)), {}
+    for metric in capped:
+        errors = MetricLoss(metric, scoring, ()).unscaled(decisions, examples.labels)
+        # A row with no prediction has no error to measure, and counts as the cap.
+        errors = errors.nan_to_num(metric.scale(scoring)).clamp_max(_LARGEST_ERROR)
+        means[metric.name] = float(examples.unit_means(errors).mean())
+    return means
 
 
 def measured_metrics(decisions: Tensor, examples: Examples, scoring: Scoring, schema: DataSchema) -> Risks:
-    """The mean of each metric's loss, on test or validation examples. A metric with no cases is left out."""
+    """Return the mean of each metric's loss, on test or validation examples. A metric with no cases is left out."""
     decided, risks = Examples(decisions, examples.labels, examples.groups), {}
-    for metric in scoring.metrics:
-        own = loss_of(metric, scoring, schema.classes)
+    for metric in scoring.stated:
+        own = MetricLoss(metric, scoring, schema.classes)
         if (counted := decided.where(own.counted(decisions, examples.labels))).n:
-            risks[own.loss.name] = mean_loss(own.loss, counted.inputs, counted)
+            risks[metric.loss_name] = mean_loss(own.of_outputs(unchanged), counted.inputs, counted)
     return risks

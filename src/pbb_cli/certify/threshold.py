@@ -26,11 +26,11 @@ from pbb_cli.certify.claims import Sampled
 from pbb_cli.certify.metrics import USUAL_THRESHOLD, Choice, Subject, Test, whole_claims
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.errors import InputError
-from pbb_cli.losses.guarantees import limit_of
-from pbb_cli.losses.scoring import Scoring
+from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifyConfig
+from pbb_cli.statement import Limit
 
 _MIDDLE = tuple(step / 100 for step in range(1, 100))
 _LOW = tuple(step / scale for scale in (10_000, 1000) for step in range(1, 10))
@@ -103,8 +103,8 @@ class _Search:
                 claims = [replace(each, bound=_Forecast(each.bound, self._passes)) for each in claims]
             found, _ = certify(claims, self._config, seed=0, monitor=Monitor())
             self._limits[threshold] = {
-                name: limit_of(name, found[choice.scoring.loss_name(name)], choice.scoring)
-                for name in choice.scoring.metrics
+                metric.name: Limit(metric, None, found[metric.loss_name], choice.scoring).value
+                for metric in choice.scoring.stated
             }
         return self._limits[threshold]
 

@@ -15,7 +15,7 @@ from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.requirements import add_require_and_json
 from pbb_cli.config.assessment import Assessment
 from pbb_cli.errors import InputError
-from pbb_cli.settings.metrics import METRICS
+from pbb_cli.metrics import METRICS
 from pbb_cli.store.run_folder import RunFolder
 
 _EXAMPLES = """\

@@ -15,9 +15,8 @@ from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import print_json
 from pbb_cli.commands.stored import open_either
 from pbb_cli.errors import RunError
-from pbb_cli.report.claims import conditions, paragraph
+from pbb_cli.report.claims import as_json, conditions, limit_text, measured_text, paragraph
 from pbb_cli.report.grid import Grid, as_text, printable
-from pbb_cli.report.metrics import limit_text, measured_text
 from pbb_cli.report.numbers import confidence_percent
 from pbb_cli.settings.datasets import CHECK_KEYS
 
@@ -59,14 +58,14 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _name(finding: "Finding") -> str:
-    metric, subgroup = finding.guarantee.metric.name, finding.guarantee.subgroup
+    metric, subgroup = finding.limit.metric.name, finding.limit.subgroup
     return metric if subgroup is None else f"{metric} for {subgroup or '(empty)'}"
 
 
 def _as_text(found: "Check") -> str:
     rows = []
     for each in found.findings:
-        metric, limit = each.guarantee.metric, each.guarantee.limit or 0.0
+        metric, limit = each.limit.metric, each.limit.value or 0.0
         state = "CONTRADICTED" if each.is_contradicted else "not contradicted"
         cells = limit_text(metric, limit), measured_text(metric, each.measured), f"{each.n:,}"
         rows.append((_name(each), *cells, state if each.n else "no examples"))
@@ -82,9 +81,9 @@ def _as_text(found: "Check") -> str:
 def _as_json(found: "Check") -> dict[str, Any]:
     findings = [
         {
-            "metric": each.guarantee.metric.name,
-            "subgroup": each.guarantee.subgroup,
-            "limit": each.guarantee.limit,
+            "metric": each.limit.metric.name,
+            "subgroup": each.limit.subgroup,
+            "limit": each.limit.value,
             "measured": each.measured,
             "n": each.n,
             "log10_evidence": each.log_wealth / math.log(10),
@@ -99,4 +98,4 @@ def _as_json(found: "Check") -> dict[str, Any]:
         "assumptions": found.assumptions,
     }
     shared = ("folder", "sha256", "confidence", "claims")
-    return {key: value for key, value in found.certified.as_json().items() if key in shared} | own
+    return {key: value for key, value in as_json(found.certified).items() if key in shared} | own

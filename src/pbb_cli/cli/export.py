@@ -8,13 +8,12 @@ from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
-from pbb_cli.cli.requirements import add_require_and_json, conclude
+from pbb_cli.cli.requirements import add_require_and_json, conclude, requiring
 from pbb_cli.commands.stored import open_run
 from pbb_cli.report.claims import paragraph
-from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise_export
+from pbb_cli.statement import MODEL
 from pbb_cli.store.export_folder import DEFAULT_NAME, MANIFEST, PAGE
-from pbb_cli.store.result import MODEL
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -33,17 +32,16 @@ def main(arguments: Sequence[str]) -> int:
     run = open_run(options.run, options.overrides, allow_code=options.allow_code)
     out = options.out or options.run / DEFAULT_NAME
 
-    from pbb_cli.commands.export import export  # torch takes seconds to import
-    from pbb_cli.commands.export_privacy import what_travels
+    from pbb_cli.commands.export import export, what_travels  # torch takes seconds to import
 
     with showing_progress() as progress:
         record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
-    parts = [summarise_export(record, run.result)]
+    statement = requiring(record.statement(run.result, out), options.require)
+    parts = [summarise_export(statement)]
     if run.result.certificate and record.predictor != MODEL:
         notice = "The run's own certificate is about another predictor. For this network, quote this one."
         parts.append(f"{paragraph(notice)}\n")
     parts.append(f"{paragraph(what_travels(record.form))}\n")
     parts.append(f"In {out}: {', '.join([*record.files, MANIFEST, *record.companions, 'run/'])}")
     parts.append(f"Its page: {out / PAGE}")
-    outcome = Outcome.of_export(out, record, run.result, options.require)
-    return conclude(outcome, "\n".join(parts), as_json=options.json)
+    return conclude(statement, "\n".join(parts), as_json=options.json)

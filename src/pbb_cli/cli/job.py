@@ -11,7 +11,6 @@ from pbb_cli.cli.console import logging_to, showing_progress
 from pbb_cli.cli.main import guarded
 from pbb_cli.cli.requirements import conclude
 from pbb_cli.errors import InputError, as_pbb_error
-from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.summary import summarise
 from pbb_cli.store.advice import command_for
 from pbb_cli.store.folders import locked
@@ -54,7 +53,7 @@ def complete_and_print(folder: RunFolder, *, is_new: bool, as_json: bool = False
         raise
     result = folder.read_result()
     text = f"\n{summarise(result)}\nRun folder: {folder.path}"
-    return conclude(Outcome.of_run(folder.path, result), text, as_json=as_json)
+    return conclude(result.statement(folder.path), text, as_json=as_json)
 
 
 def _exit_with_parent(parent: int) -> None:

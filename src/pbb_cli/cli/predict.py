@@ -15,14 +15,15 @@ from pbb_cli.cli.streams import redirect_as_utf8
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_either
 from pbb_cli.config.amend import amend
 from pbb_cli.errors import InputError
-from pbb_cli.report.claims import conditions, paragraph, run_claim
+from pbb_cli.report.claims import claim_of_predictor, conditions, paragraph
 from pbb_cli.report.summary import summarise_export
 from pbb_cli.runtime.atomic import atomic_file
 from pbb_cli.settings.datasets import PREDICT_KEYS, PredictConfig
 from pbb_cli.settings.validate import check_device, parse
+from pbb_cli.statement import MODEL
+from pbb_cli.store import migrate
 from pbb_cli.store.collection import is_export
 from pbb_cli.store.export_folder import DEFAULT_NAME
-from pbb_cli.store.result import MODEL
 
 if TYPE_CHECKING:
     from pbb_cli.commands.predict import Predictions
@@ -112,12 +113,11 @@ def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Pa
         return [f"{made} by the {predictions.predictor} predictor, which is not certified{where}."]
     closing = f"{made} by the certified predictor{where}."
     run = stored.run if isinstance(stored, StoredExport) else stored
-    if run and run.is_format1 and run.config.dataset.name == "table":
-        closing = f"The version that made this run could lose rows of a sorted table. `pbb verify` checks.\n\n{closing}"
+    closing = "\n\n".join([*(migrate.caution_about(run.result) if run else ()), closing])
     if isinstance(stored, StoredExport):
-        return [summarise_export(stored.record, run.result if run else None).rstrip(), closing]
+        return [summarise_export(stored.statement).rstrip(), closing]
     notes = [
-        paragraph(run_claim(stored.result)),
+        paragraph(claim_of_predictor(stored.statement)),
         *conditions(stored.result.assumptions, stored.result.warnings),
     ]
     if predictions.predictor != MODEL and is_export(exported := stored.folder.path / DEFAULT_NAME):

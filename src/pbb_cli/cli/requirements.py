@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.config.overrides import key_of, spell
 from pbb_cli.errors import InputError, RunError
+from pbb_cli.metrics import Requirement, parse_requirement
+from pbb_cli.report import claims
 from pbb_cli.report.claims import paragraph
-from pbb_cli.report.outcome import Outcome
-from pbb_cli.settings.metrics import Requirement, parse_requirement
+from pbb_cli.statement import Statement
 
 
 def add_require_and_json(parser: Parser) -> None:
@@ -35,27 +37,32 @@ def with_requirements(overrides: Sequence[str], requirements: Sequence[Requireme
     return [*overrides, spell("certify.require", list(map(str, requirements)))]
 
 
+def requiring(statement: Statement, requirements: Sequence[Requirement]) -> Statement:
+    """Return the statement with these requirements in place of its run's, if there are any."""
+    return replace(statement, requirements=requirements or statement.requirements)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def conclude(outcome: Outcome, text: str, *, as_json: bool) -> int:
+def conclude(statement: Statement, text: str, *, as_json: bool) -> int:
     """Prints `text` or the JSON, and fails if a requirement is not met."""
     if as_json:
-        print_json(outcome.as_json())
+        print_json(claims.as_json(statement))
     else:
-        print_with_requirements(text, outcome)
-    return exit_status(outcome)
+        print_with_requirements(text, statement)
+    return exit_status(statement)
 
 
-def print_with_requirements(text: str, outcome: Outcome) -> None:
+def print_with_requirements(text: str, statement: Statement) -> None:
     """Those that are met. The others are the command's error."""
     print(text)
-    for requirement in filter(outcome.is_met, outcome.requirements):
-        print(paragraph(outcome.verdict_on(requirement)))
+    for requirement in filter(statement.meets, statement.requirements):
+        print(paragraph(claims.verdict_on(statement, requirement)))
 
 
-def exit_status(outcome: Outcome) -> int:
-    if unmet := outcome.unmet():
+def exit_status(statement: Statement) -> int:
+    if unmet := claims.unmet(statement):
         raise RunError(" ".join(unmet))
     return 0

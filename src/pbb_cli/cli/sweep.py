@@ -16,8 +16,8 @@ from pbb_cli.cli.requirements import print_json
 from pbb_cli.config import compose
 from pbb_cli.config.relocate import relocate
 from pbb_cli.errors import InputError
+from pbb_cli.report import claims
 from pbb_cli.report.grid import printable
-from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.tables import render
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.monitor import Progress, counting
@@ -162,17 +162,21 @@ def _conclude(
         except InputError as error:
             damaged.append(Skipped(run.folder.path, str(error)))
     table = render(runs, "text", width=shutil.get_terminal_size().columns) if runs else ""
-    outcomes = [Outcome.of_run(run.folder.path, run.result) for run in runs]
-    passed = not (unfinished or damaged) and all(outcome.passed for outcome in outcomes)
+    statements = [run.result.statement(run.folder.path) for run in runs]
+    passed = not (unfinished or damaged) and all(statement.passed for statement in statements)
     if as_json:
         print_json(
-            {"folder": str(sweep.path), "passed": passed, "runs": [each.as_json() for each in outcomes]}
+            {
+                "folder": str(sweep.path),
+                "passed": passed,
+                "runs": [claims.as_json(each) for each in statements],
+            }
         )
     else:
         print(f"\n{table}\n\nSweep folder: {sweep.path}" if table else f"\nSweep folder: {sweep.path}")
-    for outcome in outcomes:
-        if unmet := outcome.unmet():
-            print(f"Job {outcome.folder.name}: {' '.join(unmet)}", file=sys.stderr)
+    for statement in statements:
+        if unmet := claims.unmet(statement):
+            print(f"Job {statement.folder.name}: {' '.join(unmet)}", file=sys.stderr)
     for each in damaged:
         print(f"Job {each.path.name} is left out: {printable(each.reason)}", file=sys.stderr)
     if unfinished:

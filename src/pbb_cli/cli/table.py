@@ -12,16 +12,17 @@ from pbb_cli.cli.requirements import print_json
 from pbb_cli.cli.streams import redirect_as_utf8
 from pbb_cli.errors import InputError
 from pbb_cli.losses import LOSSES, ZERO_ONE
+from pbb_cli.report import claims
 from pbb_cli.report.best import pick_best, render_best
 from pbb_cli.report.columns import choose, picked_values
 from pbb_cli.report.grid import printable
 from pbb_cli.report.layout import arrange
 from pbb_cli.report.other_bounds import bound_columns, split_names
-from pbb_cli.report.outcome import Outcome
 from pbb_cli.report.published import Published, read_published
 from pbb_cli.report.tables import FORMS, render
+from pbb_cli.statement import HOLDOUT
 from pbb_cli.store.collection import Collection, Run, collect
-from pbb_cli.store.result import HOLDOUT, Result
+from pbb_cli.store.result import Result
 from pbb_cli.user_code import GIVEN
 
 
@@ -57,13 +58,13 @@ def gather(paths: Sequence[Path]) -> Collection:
 
 def _as_json(runs: Sequence[Run], picked: Sequence[str]) -> list[dict[str, Any]]:
     """A run's claims and their conditions stay, whichever columns are picked."""
-    claims = [Outcome.of_run(run.folder.path, run.result).as_json() for run in runs]
+    stated = [claims.as_json(run.result.statement(run.folder.path)) for run in runs]
     figures: list[dict[str, Any]] = [{"test": run.result.test, "config": run.result.config} for run in runs]
     if picked:
         layout = arrange(runs)
         columns = choose(layout, "json", picked=picked, more=(), published=Published())
         figures = [{"columns": picked_values(run, layout, columns)} for run in runs]
-    return [claim | more for claim, more in zip(claims, figures, strict=True)]
+    return [claim | more for claim, more in zip(stated, figures, strict=True)]
 
 
 def _settings_of(result: Result) -> list[str]:

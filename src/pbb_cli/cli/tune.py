@@ -20,7 +20,7 @@ from pbb_cli.report.grid import printable
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import Key
 from pbb_cli.settings.tuning import TuneSettings
-from pbb_cli.settings.validate import flatten, to_plain, validate
+from pbb_cli.settings.validate import flatten, to_plain
 from pbb_cli.store.advice import command_for
 from pbb_cli.store.folders import locked
 from pbb_cli.store.run_folder import RunFolder
@@ -102,8 +102,6 @@ def resume_search(folder: TuningFolder, moved: Sequence[str], *, allow_code: boo
     changed = {key: value for key, value in flatten(relocated).items() if value != stored.get(key)}
     typed = [argument for argument in record.arguments if key_of(argument) not in changed]
     typed += [spell(key, value) for key, value in changed.items()]
-    if validate(record.config).dataset.reads_before_format3:  # it goes on reading its data as it did
-        typed.append(spell("dataset.reading", stored["dataset.reading"]))
     request = _request(typed, Path(record.directory), config_dir, allow_code=allow_code)
     return _complete(folder, request, moved=moved)
 

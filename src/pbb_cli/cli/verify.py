@@ -5,21 +5,29 @@ The exit status is 1 if it fails.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
-from pbb_cli.cli.requirements import add_require_and_json, exit_status, print_json, print_with_requirements
+from pbb_cli.cli.requirements import (
+    add_require_and_json,
+    exit_status,
+    print_json,
+    print_with_requirements,
+    requiring,
+)
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_either
-from pbb_cli.commands.verdict import Verdict
 from pbb_cli.errors import InputError, RunError
-from pbb_cli.report.claims import defined, listed, named, paragraph, predictor_named
+from pbb_cli.report import claims
+from pbb_cli.report.claims import listed, paragraph
 from pbb_cli.report.grid import printable
-from pbb_cli.report.metrics import joined, phrases
-from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
-from pbb_cli.report.outcome import Outcome
-from pbb_cli.store.export_folder import GRAPH, TENSORS, Export
-from pbb_cli.store.result import MODEL, Result
+from pbb_cli.report.numbers import confidence_percent, rounded_up
+from pbb_cli.statement import MODEL, PredictorId, Statement
+from pbb_cli.store.export_folder import GRAPH, PAGE, TENSORS
+from pbb_cli.store.result import WEIGHTS
+
+if TYPE_CHECKING:
+    from pbb_cli.commands.verify.verdict import Verdict
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -47,19 +55,9 @@ def main(arguments: Sequence[str]) -> int:
             verdict = verify_export(stored, full=options.full, progress=progress)
         else:
             verdict = verify(stored, full=options.full, draws=options.draws, progress=progress)
-    if isinstance(stored, StoredExport):
-        result = stored.run.result if stored.run else None
-        outcome = Outcome.of_export(options.run, stored.record, result, options.require)
-        outcome = replace(outcome, sha256=stored.record.files[_file_checked(verdict)])
-    else:
-        outcome = Outcome.of_run(options.run, stored.result, options.require)
-    measured = [
-        replace(each, uncapped=verdict.uncapped.get(each.metric.name)) if each.uncapped is None else each
-        for each in outcome.guarantees
-    ]
-    outcome = replace(outcome, guarantees=measured)  # format 2 stored no uncapped means
+    statement = _as_checked(requiring(stored.statement, options.require), stored, verdict)
     if options.json:
-        print_json(_as_json(outcome, verdict))
+        print_json(_as_json(statement, verdict))
     else:
         sections = {
             "Established": verdict.established,
@@ -70,47 +68,47 @@ def main(arguments: Sequence[str]) -> int:
     if not verdict.passed:
         raise RunError(f"The certificate does not check out. {printable(verdict.failures[0])}")
     if not options.json:
-        print_with_requirements(paragraph(_closing(stored, verdict)), outcome)
-    return exit_status(outcome)
+        print_with_requirements(paragraph(_closing(statement, verdict)), statement)
+    return exit_status(statement)
 
 
-def _as_json(outcome: Outcome, verdict: Verdict) -> dict[str, Any]:
+def _as_json(statement: Statement, verdict: "Verdict") -> dict[str, Any]:
     """A certificate that does not check out claims nothing, and meets no requirement."""
-    stated = outcome if verdict.passed else replace(outcome, guarantees=())
-    return stated.as_json() | {
-        "passed": verdict.passed and outcome.passed,
+    stated = statement if verdict.passed else replace(statement, limits=())
+    return claims.as_json(stated) | {
+        "passed": verdict.passed and statement.passed,
         "established": verdict.established,
         "not_established": verdict.open_questions,
         "failures": verdict.failures,
     }
 
 
-def _file_checked(verdict: Verdict) -> str:
-    """Of an export. Its graph is named only if that was shown to be the certified network (V12)."""
-    return GRAPH if verdict.covers_graph else TENSORS
-
-
-def _closing(stored: StoredRun | StoredExport, verdict: Verdict) -> str:
+def _as_checked(statement: Statement, stored: StoredRun | StoredExport, verdict: "Verdict") -> Statement:
+    """An export's graph is named only if it was shown to be the certified network (V12)."""
     if isinstance(stored, StoredExport):
-        record, file = stored.record, _file_checked(verdict)
-        closing = f"{_checks_out(record, stored.run.result if stored.run else None)} {named(file, record.files[file])}"
-    else:
-        result = stored.result
-        closing = f"{_checks_out(result, result)} {predictor_named(result)}"
-        if result.main_certificate.predictor != MODEL:
-            closing += f" The tolerance on its empirical risk was {rounded_up(verdict.tolerance)}."
-    return f"{closing} --full did not confirm the prior." if verdict.retrained_in_vain else closing
+        file = GRAPH if verdict.covers_graph else TENSORS
+        statement = replace(statement, predictor=PredictorId(file, stored.record.files[file]))
+    limits = [
+        replace(each, uncapped=verdict.uncapped.get(each.metric.name)) if each.uncapped is None else each
+        for each in statement.limits
+    ]
+    return replace(statement, limits=limits)
 
 
-def _checks_out(record: Result | Export, result: Result | None) -> str:
-    scoring, guarantees = record.stated_scoring, record.guarantees
-    claim = f"an error rate of at most {percent_up(guarantees[0].certificate.value)}"
-    if record.scoring:
-        claim = (
-            f"the model {joined(proved)}" if (proved := phrases(guarantees, scoring)) else "it proves nothing"
+def _closing(statement: Statement, verdict: "Verdict") -> str:
+    claim = f"the model {proved}" if (proved := claims.promises(statement)) else "it proves nothing"
+    sentences = [
+        f"The certificate checks out: {claim}, with {confidence_percent(statement.scoring.confidence)} confidence, "
+        "subject to all that is listed as not established.",
+        *claims.definitions(statement),
+        claims.named(statement.predictor),
+    ]
+    if statement.predictor.file == WEIGHTS and statement.certificate.predictor != MODEL:
+        sentences.append(f"The tolerance on its empirical risk was {rounded_up(verdict.tolerance)}.")
+    if verdict.doubts_page:
+        sentences.append(
+            f"In place of its {PAGE}, read the page that `pbb report` writes from the checked record."
         )
-    sentence = (
-        f"The certificate checks out: {claim}, with {confidence_percent(scoring.confidence)} confidence, subject to "
-        "all that is listed as not established."
-    )
-    return " ".join([sentence, *(defined(guarantees, scoring, result) if result else ())])
+    if verdict.retrained_in_vain:
+        sentences.append("--full did not confirm the prior.")
+    return " ".join(sentences)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pbb_cli.bounds.betting import log_wealth_against
 from pbb_cli.certify.decision import as_decisions
+from pbb_cli.certify.metrics import MetricLoss
 from pbb_cli.commands.labelled import Labelled, read_labelled
 from pbb_cli.commands.predict import Deployed, deploy_export, deploy_run, open_fitted
 from pbb_cli.commands.stored import StoredExport, StoredRun
@@ -18,14 +19,12 @@ from pbb_cli.data.fingerprints import count_reused
 from pbb_cli.data.schema import UNLISTED, DataSchema
 from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.errors import InputError, RunError, SignError
-from pbb_cli.losses.decisions import loss_of
-from pbb_cli.losses.guarantees import Guarantee, in_own_units
-from pbb_cli.losses.scoring import Scoring
 from pbb_cli.methods.assess import decisions_from_column
-from pbb_cli.report.outcome import Outcome
+from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.statement import Limit, Statement
 from pbb_cli.store.lineage import read_fingerprints
 
 _ROWS_PER_DRAW = 256
@@ -37,7 +36,7 @@ _ASSUMPTIONS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    guarantee: Guarantee
+    limit: Limit
     n: int
     measured: float | None
     log_wealth: float
@@ -46,7 +45,9 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    certified: Outcome
+    """What `check` found. `passed` says whether the certificate stands, and `findings` has an entry for each limit."""
+
+    certified: Statement
     confidence: float  # that no check of this file ever fails, if the certificate is true
     findings: list[Finding]
     assumptions: tuple[str, ...]
@@ -68,11 +69,9 @@ def check(
             raise InputError(
                 f"{stored.folder.path} holds no copy of its run. Put the run's folder beside it."
             )
-        certified = Outcome.of_export(stored.folder.path, stored.record, None)
-    else:
-        certified = Outcome.of_run(stored.folder.path, stored.result)
-    scoring, limited = certified.scoring, [each for each in certified.guarantees if each.limit is not None]
-    if scoring is None or not limited:
+    certified = stored.statement
+    scoring, limited = certified.scoring, [each for each in certified.limits if each.value is not None]
+    if not limited:
         raise InputError(
             f"{certified.folder} proves no limit, so there is nothing to check. Certify it first."
         )
@@ -82,7 +81,7 @@ def check(
     return Check(
         certified=certified,
         confidence=scoring.confidence,
-        findings=[bet_against(each, decided, scoring, schema, needed) for each in limited],
+        findings=[bet_against(each, decided, schema, needed) for each in limited],
         assumptions=_ASSUMPTIONS,
         warnings=warnings,
     )
@@ -164,27 +163,25 @@ def _in_whole_batches(deployed: Deployed, inputs: Tensor, progress: Progress) ->
     return torch.cat(parts)
 
 
-def bet_against(
-    guarantee: Guarantee, decided: BoundSet, scoring: Scoring, schema: DataSchema, needed: float
-) -> Finding:
-    own, limit = loss_of(guarantee.metric.name, scoring, schema.classes), guarantee.certificate.value
+def bet_against(limit: Limit, decided: BoundSet, schema: DataSchema, needed: float) -> Finding:
+    own = MetricLoss(limit.metric, limit.scoring, schema.classes)
     rows = torch.ones(len(decided), dtype=torch.bool)
-    if guarantee.subgroup is not None:
-        (position,) = positions_in(list(decided.subgroups), [guarantee.subgroup])
+    if limit.subgroup is not None:
+        (position,) = positions_in(list(decided.subgroups), [limit.subgroup])
         rows = list(decided.subgroups.values())[position] if position >= 0 else ~rows
     counted = rows & own.counted(decided.inputs, decided.labels)
     if not counted.any():
-        return Finding(guarantee=guarantee, n=0, measured=None, log_wealth=0.0, is_contradicted=False)
+        return Finding(limit=limit, n=0, measured=None, log_wealth=0.0, is_contradicted=False)
     # A ratio weighs a case by its part in its whole group. Any other limit is a mean over the cases that count.
-    kept = rows if guarantee.certificate.bound == "ratio" else counted
+    kept = rows if limit.certificate.bound == "ratio" else counted
     examples, weights = decided.where(kept), counted[kept].double()
-    losses = examples.unit_means(weights * own.loss(examples.inputs, examples.labels))
+    losses = examples.unit_means(weights * own(examples.inputs, examples.labels))
     shares = examples.unit_means(weights)
-    log_wealth = log_wealth_against((losses / limit - shares).numpy())
+    log_wealth = log_wealth_against((losses / limit.certificate.value - shares).numpy())
     return Finding(
-        guarantee=guarantee,
+        limit=limit,
         n=int(shares.count_nonzero()),
-        measured=in_own_units(guarantee.metric.name, float(losses.sum() / shares.sum()), scoring),
+        measured=limit.metric.in_own_units(float(losses.sum() / shares.sum()), limit.scoring),
         log_wealth=log_wealth,
         is_contradicted=log_wealth >= needed,
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -125,10 +125,7 @@ def _decoded(files: list[Path], schema: DataSchema, config: InputSettings) -> It
 def input_settings(dataset: DatasetConfig) -> InputSettings:
     """The training data's settings, without what was said of how its own file was saved."""
     kept = {field.name for field in fields(InputSettings)} - {*LAYOUT_KEYS}
-    return replace(
-        InputSettings(**{key: value for key, value in vars(dataset).items() if key in kept}),
-        reading="format3",
-    )
+    return InputSettings(**{key: value for key, value in vars(dataset).items() if key in kept})
 
 
 def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExamples:

@@ -74,7 +74,7 @@ def read_labelled(
             if schema.target
             else encode(spelt_as(raw.labels.astype(str), np.array(schema.classes)), schema.classes)
         )
-    inputs, warnings = _inputs(dataset, schema, path), dataset.caveats.warnings
+    inputs, warnings = _inputs(dataset, schema, path), tuple(map(str, dataset.caveats.warnings))
     if not schema.target and (unlisted := int((labels == UNLISTED).sum())):
         warnings += (f"{unlisted:,} examples have a label outside the classes. They are always wrong.",)
 
@@ -119,7 +119,7 @@ def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, ove
     keys = [key.removeprefix("dataset.") for key in CHECK_KEYS]
     layout = vars(parse(PredictConfig, amend(usual, overrides, allowed=CHECK_KEYS)).dataset)
     values = vars(trained_on) | {key: layout[key] for key in keys}
-    values |= {"name": name, "path": str(path), "test_path": None, "reading": "format3"}
+    values |= {"name": name, "path": str(path), "test_path": None}
     if not (trained_on.binary or schema.target or trained_on.HOLDS_PREDICTIONS):
         values["classes"] = schema.classes
     if schema.table and schema.table.has_header:  # a column may have moved

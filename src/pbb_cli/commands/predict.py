@@ -19,18 +19,18 @@ from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
 from pbb_cli.certify.metrics import unchanged
 from pbb_cli.commands import standalone
 from pbb_cli.commands.inputs import NewExamples
-from pbb_cli.commands.shift import ShiftWatch, rough_profile
+from pbb_cli.commands.shift import ShiftWatch
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
-from pbb_cli.methods.base import Fitted
+from pbb_cli.methods.base import Exportable, Fitted
 from pbb_cli.pipeline import reopen
-from pbb_cli.report.classes import ClassNames, class_names_of
 from pbb_cli.report.grid import spreadsheet_text
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU, Stream
+from pbb_cli.store import migrate
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import GRAPH, MANIFEST, TENSORS
 from pbb_cli.store.weights_file import read_weights_file
@@ -42,16 +42,23 @@ VALUES_PER_BATCH = 1 << 18  # that a fixed network takes at once
 
 @dataclass(frozen=True)
 class Predictions:
-    labels: list[str]  # empty where the model abstains, or its output is not finite
-    # Examples × classes; a certificate says nothing of how well they are calibrated.
-    probabilities: NDArray[Any]
+    """What `predict` returns.
+
+    `labels` has one label for each example, as text. It is empty where the model abstains, or its output is not
+    finite. In regression, `values` has the predictions as numbers. `probabilities` is an array of examples ×
+    `classes`, and `class_names` names the classes of a built-in data set. `predictor` is the one that was used.
+    `certified` is false if it has no certificate, or if the inputs are unlike the training data, as `warnings` says.
+    """
+
+    labels: list[str]
+    probabilities: NDArray[Any]  # a certificate says nothing of how well they are calibrated
     classes: tuple[str, ...]
-    predictor: str  # its name in the run, or which network was exported
+    predictor: str
     certified: bool
     keys: dict[str, list[str]]
-    warnings: tuple[str, ...] = ()  # of inputs that are unlike the training data, and so are not certified
-    values: NDArray[Any] | None = None  # in regression, where the labels are these numbers as text
-    class_names: ClassNames = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    values: NDArray[Any] | None = None
+    class_names: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Deployed:
     last_layer: Callable[[Tensor], Tensor] = unchanged  # any threshold, or the scale of a numeric target
     profile: Profile | None = None
     rows_per_unit: float = 1.0  # in training
-    class_names: ClassNames = field(default_factory=dict)
+    class_names: Mapping[str, str] = field(default_factory=dict)
 
 
 def open_fitted(run: StoredRun, device: torch.device) -> Fitted:
@@ -106,13 +113,15 @@ def deploy_export(export: StoredExport) -> Deployed:
     name, holds = f"exported {record.predictor}", record.flaw is None
     if not holds:
         log.warning("%s", record.flaw)
-    if export.run is None and record.scoring:
+    if export.run is None and not record.scoring.is_plain:
         raise InputError(f"{path} has lost its folder run. Restore it from a copy, or export again.")
     if export.run is None:
         return Deployed(name, record.form, _without_run(export), CPU, has_certificate=holds)
     fitted = open_fitted(export.run, CPU)
     if fitted.context.schema != record.form:
         raise InputError(f"{path / MANIFEST} has other columns or classes than its network. Export again.")
+    if not isinstance(fitted, Exportable):
+        raise InputError(f"{path} holds a run that cannot be exported. Restore it, or export again.")
     module, layer = fitted.frozen.module, last_layer(record.scoring, record.form) or nn.Identity()
     try:
         fill(module, tensors := safetensors.torch.load_file(path / TENSORS))
@@ -120,8 +129,8 @@ def deploy_export(export: StoredExport) -> Deployed:
         stored = {
             name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
         }
-        if export.run.config.is_scored:  # the file's own threshold is the one that its hash covers
-            torch.testing.assert_close(stored, dict(layer.named_buffers()))
+        # The file's own threshold is the one that its hash covers.
+        torch.testing.assert_close(stored, dict(layer.named_buffers()))
     except (safetensors.SafetensorError, KeyError, RuntimeError, AssertionError):
         raise InputError(
             f"{path / TENSORS} is not this export's network. Restore it, or export again."
@@ -164,12 +173,12 @@ def fill(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 def _with_its_data(deployed: Deployed, run: StoredRun) -> Deployed:
     """Adds what the run knows of its training data."""
     data = run.result.data
-    profile = run.result.profile or rough_profile(run.folder.weights, deployed.schema, data.n_prior)
+    profile = run.result.profile or migrate.rough_profile(run.folder.weights, deployed.schema, data.n_prior)
     return replace(
         deployed,
         profile=profile,
         rows_per_unit=data.rows / data.n_train if data.rows else 1.0,
-        class_names=class_names_of(run.result),
+        class_names=run.result.population.class_names,
     )
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,8 @@ from numpy.typing import NDArray
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.profile import Profile, feature_names, features_of, flags_of, have_a_unit
-from pbb_cli.data.profiling import MOST_UNITS
 from pbb_cli.data.schema import Column, DataSchema
 from pbb_cli.data.table import dates
-from pbb_cli.data.table.columns import MAX_CATEGORIES
-from pbb_cli.store.weights_file import read_weights_file
 
 FALSE_ALARM = 1e-3  # the chance of any warning, for inputs from the training source
 _FEWEST_UNITS = 10  # fewer can hardly show a change
@@ -23,42 +19,6 @@ _MARGINS = {"strange": 0.05, "tiny": 0.3, "missing": 0.05}
 # Most of the new values lying this many times beyond the usual range is enough, even among a few units.
 _FAR, _FEWEST_FAR = 30, 3
 _MOST_WARNINGS = 10
-_SPREADS = 10
-
-
-def rough_profile(weights: Path, schema: DataSchema, n_prior: int) -> Profile | None:
-    """For a table of format 1, which stored none, from the scaling and the categories of its prior set.
-
-    By Markov's inequality, a tenth of the values at most lie over ten mean distances from the median. By Good and
-    Turing's estimate, unseen categories are no commoner than the seen ones are numerous.
-    """
-    if not schema.table:
-        return None
-    tensors = read_weights_file(weights).tensors
-    centres, spreads = (
-        next((value.tolist() for name, value in tensors.items() if name.endswith(f"input.{part}")), None)
-        for part in ("centre", "spread")
-    )
-    if centres is None or spreads is None:
-        return None
-    columns, scales = schema.table.features, zip(centres, spreads, strict=True)
-    scaled = [next(scales) if column.kind == "number" else (0.0, 0.0) for column in columns]
-    n = min(max(1, n_prior), MOST_UNITS)
-    return Profile(
-        n=n,
-        low=tuple(centre - _SPREADS * spread for centre, spread in scaled),
-        high=tuple(centre + _SPREADS * spread for centre, spread in scaled),
-        has_zeros=(False,) * len(columns),
-        small=(0.0,) * len(columns),
-        tiny=(0.0,) * len(columns),
-        strange=tuple(_unseen_share(column, n) if column.categories else 1 / _SPREADS for column in columns),
-        missing=tuple(float(column.has_gaps or "" in column.categories) for column in columns),
-    )
-
-
-def _unseen_share(column: Column, n: int) -> float:
-    is_cut_short = len(column.categories) >= MAX_CATEGORIES
-    return 1.0 if is_cut_short else min(1.0, len(column.categories) / n)
 
 
 class ShiftWatch:

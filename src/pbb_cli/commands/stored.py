@@ -12,6 +12,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.settings.methods import AssessConfig
 from pbb_cli.settings.schema import WHEREABOUTS, CertifiedConfig, Config
 from pbb_cli.settings.validate import flatten, to_plain, validate, without_whereabouts
+from pbb_cli.statement import Statement
 from pbb_cli.store.collection import finished_run, is_export
 from pbb_cli.store.export_folder import Export, ExportFolder
 from pbb_cli.store.moved_data import file_name, follow
@@ -33,12 +34,8 @@ class StoredRun:
     result: Result
 
     @property
-    def is_format1(self) -> bool:
-        return self.result.created is None and self.config.dataset.reads_as_format1
-
-    def needs_its_test_file(self) -> bool:
-        """To check its data's hash. Format 1 has one hash for the training file and the test file together."""
-        return self.config.dataset.reads_as_format1 and bool(self.folder.read_config().dataset.test_path)
+    def statement(self) -> Statement:
+        return self.result.statement(self.folder.path)
 
     def require_bound(self) -> None:
         if not isinstance(self.config.method, CertifiedConfig):
@@ -64,7 +61,11 @@ class StoredRun:
 class StoredExport:
     folder: ExportFolder
     record: Export
-    run: StoredRun | None  # an export of format 1 holds no copy of its run, and may have been parted from it
+    run: StoredRun | None  # None if it holds no copy of its run, and the run is not beside it
+
+    @property
+    def statement(self) -> Statement:
+        return self.record.statement(self.run.result if self.run else None, self.folder.path)
 
     @property
     def config(self) -> Config:

@@ -13,7 +13,7 @@ from pbb_cli.settings.validate import flatten, suggestion
 def amend(values: dict[str, Any], arguments: Sequence[str], *, allowed: Sequence[str]) -> dict[str, Any]:
     """A copy in which nothing else differs, and which is not validated. `allowed` lists keys and whole sections."""
     values = copy.deepcopy(values)
-    keys = [key for key in flatten(values) if key in allowed or key.partition(".")[0] in allowed]
+    keys = [key for name in allowed for key in flatten({name: values.get(name)})]
     for argument in arguments:
         override = overrides.parse(overrides.protect_path(argument))
         key = override.key_or_group

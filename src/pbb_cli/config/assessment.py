@@ -9,7 +9,7 @@ from pbb_cli.bounds.certificate import total_delta
 from pbb_cli.config.compose import Plan, plan
 from pbb_cli.config.overrides import key_of, spell
 from pbb_cli.errors import InputError
-from pbb_cli.settings.metrics import find_metric, parse_requirement
+from pbb_cli.metrics import find_metric, parse_requirement
 
 
 def delta_of(confidence: float) -> float:

@@ -9,6 +9,7 @@ from pbb_cli.config.amend import amend
 from pbb_cli.config.overrides import key_of
 from pbb_cli.settings.schema import VOUCHING, WHEREABOUTS
 from pbb_cli.settings.validate import validate
+from pbb_cli.store import migrate
 from pbb_cli.store.moved_data import DATA_FILES, new_places
 
 log = logging.getLogger(__name__)
@@ -18,11 +19,9 @@ def relocate(
     stored: Sequence[dict[str, Any]], arguments: Sequence[str], folder: Path
 ) -> list[dict[str, Any]]:
     """For a run, or for the jobs of a sweep. Data that `arguments` do not name is looked for near `folder`."""
-    if VOUCHING in map(key_of, arguments):  # which formats 1 and 2 do not store
-        stored = [values | {"dataset": {"independent": False} | values["dataset"]} for values in stored]
     configs = [amend(values, arguments, allowed=(*WHEREABOUTS, VOUCHING)) for values in stored]
     for values in configs:
-        validate(values)
+        validate(migrate.settings(values))
     given = set(map(key_of, arguments))
     keys = [key for key in DATA_FILES if f"dataset.{key}" not in given]
     places = new_places(({key: values["dataset"].get(key) for key in keys} for values in configs), folder)

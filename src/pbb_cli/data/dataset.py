@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.schema import DataSchema, NumericTarget, TableSchema
 from pbb_cli.data.variables import Variable
+from pbb_cli.errors import Notice
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,9 @@ class Source(Protocol):
 class Caveats:
     """What reading the training data assumed, doubted and left out. It all goes into the result (V10, V11)."""
 
-    assumptions: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    of_layout: tuple[str, ...] = ()  # those of both that a copy in another kind of file need not share
+    assumptions: tuple[Notice, ...] = ()
+    warnings: tuple[Notice, ...] = ()
+    of_layout: tuple[Notice, ...] = ()  # those of both that a copy in another kind of file need not share
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
     doubts: tuple[str, ...] = ()  # about how the file is laid out, each with its remedy. They stop a new run.
 

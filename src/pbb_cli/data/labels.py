@@ -53,7 +53,7 @@ def classes_seen(prior_labels: NDArray[Any]) -> tuple[str, ...]:
     return classes
 
 
-def target_seen(prior_targets: NDArray[Any], *, rounds: bool) -> NumericTarget:
+def target_seen(prior_targets: NDArray[Any]) -> NumericTarget:
     """Only the prior set's targets may be passed (V2). The cap is rounded up to two digits."""
     low, centre, high = np.quantile(prior_targets, [0.01, 0.5, 0.99]).tolist()
     spread = float(np.abs(prior_targets - centre).mean())
@@ -63,8 +63,7 @@ def target_seen(prior_targets: NDArray[Any], *, rounds: bool) -> NumericTarget:
             f"All {len(prior_targets):,} targets of the prior set are {centre:g}. Check the target."
         )
     step = 10.0 ** (math.floor(math.log10(width)) - 1)
-    if rounds:
-        centre, spread = centre_and_spread(centre, spread)
+    centre, spread = centre_and_spread(centre, spread)
     return NumericTarget(centre, spread, cap=float(f"{math.ceil(width / step) * step:.2g}"))
 
 

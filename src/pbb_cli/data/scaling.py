@@ -79,7 +79,6 @@ class TableInput(InputLayer):
 
     def __init__(self, table: TableSchema) -> None:
         super().__init__()
-        self._rounds = table.hides_examples
         columns = list(enumerate(table.features))
         hot = [(index, code) for index, column in columns for code in column.codes]
         positions = {
@@ -108,6 +107,4 @@ class TableInput(InputLayer):
             centre = float(values.nanmedian().nan_to_num(0))
             spread = float((values - centre).abs().nanmean().float())
             spread = spread if 0 < spread < torch.inf else 1.0
-            self.centre[index], self.spread[index] = (
-                centre_and_spread(centre, spread) if self._rounds else (centre, spread)
-            )
+            self.centre[index], self.spread[index] = centre_and_spread(centre, spread)

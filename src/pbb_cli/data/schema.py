@@ -6,7 +6,6 @@ from typing import Literal
 
 UNLISTED = -1  # the label of an example whose class is not listed; it always scores the worst loss (V2)
 WHOLE_NUMBER_WITH_ZEROS = r"^(-?\d+)[.,]00?$"  # such as 1.0, which is read as 1
-ABSTAINS = -1  # the decision to name no class
 
 Kind = Literal["number", "date", "category", "target", "group", "id", "free text", "constant", "excluded"]
 DateOrder = Literal["day_first", "month_first", "year_first"]
@@ -27,7 +26,7 @@ class Column:
     origin: str | None = None  # a date is a number of days after this one
     order: DateOrder | None = None  # in which the training file wrote dates such as 01/02/2024
     offset: float = 0.0  # is taken off a number before it is rounded to float32
-    # The last two explain, and change no input. Runs of format 1 lack them.
+    # The last two explain, and change no input.
     stand_ins: tuple[str, ...] = field(default=(), compare=False)  # words that it has in place of a value
     reason: str | None = field(default=None, compare=False)  # why it is dropped
 
@@ -48,10 +47,7 @@ class TableSchema:
     columns: tuple[Column, ...]
     has_header: bool
     missing: tuple[str, ...]
-    # Whether 5% is 0.05, and a category is matched by what it means. Format 1 went by the spelling.
-    by_meaning: bool = False
-    # Whether rare categories are left out and the scaling is rounded (V14). Formats 1 and 2 did neither.
-    hides_examples: bool = False
+    by_meaning: bool = False  # whether 5% is read as 0.05, and not as 5
 
     @property
     def features(self) -> list[Column]:

@@ -19,7 +19,7 @@ from pbb_cli.data.labels import classes_seen, encode, target_seen
 from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget, Period
 from pbb_cli.data.signs.rows import Rows
 from pbb_cli.data.units import rows_of
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Notice, Sentence, Setting
 from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
@@ -41,7 +41,8 @@ class Split:
     schema: DataSchema
     data_sha256: str
     train_sha256: str
-    sha256: str  # names the training data, which rows went into which set, the classes and the columns
+    arrangement: str  # which rows went into which set, the classes and the columns
+    sha256: str  # of the training data and its arrangement
     caveats: Caveats
     prints: NDArray[Any]  # a fingerprint of each row of `train`
     owners: NDArray[Any] | None  # and of the name of its group
@@ -49,6 +50,9 @@ class Split:
     period: Period | None = None
     first: "Split | None" = None  # the split that it began as, if a method has grown the prior set
     set_aside_hash: str = ""
+
+    def hashed_with(self, data_sha256: str) -> "Split":
+        return replace(self, sha256=hashlib.sha256(f"{data_sha256} {self.arrangement}".encode()).hexdigest())
 
     def with_prior_set_of(self, units: int) -> "Split":
         """The prior set grows along the shuffled order. The columns and classes stay as they first were."""
@@ -100,13 +104,13 @@ def split_dataset(
     needs_sample: bool,
     like: DataSchema | None,
     device: torch.device,
-    data_sha256: str | None = None,
+    own: DataSchema | None = None,
     fraction_key: str = "prior.fraction",
 ) -> Split:
     """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
 
     `like` is an earlier run's schema, which settles the classes and the encoding without any examples.
-    `data_sha256` stands in for the hash of the training and the test set together, if the latter is not at hand.
+    `own` is this run's stored schema, which settles its columns and its target's scale, and leaves the split as it was.
     `fraction_key` is the setting that `prior_fraction` came from, for advice.
     """
     if config.group is not None and any(
@@ -132,7 +136,7 @@ def split_dataset(
         test_order = _shuffle(dataset.test, config.split_seed, "test", config.test_limit)
         raw_test = dataset.test.take(test_order.rows)
     set_aside_hash = _name_set_aside(dataset, order, config)
-    classes, target = _task(dataset, config, raw.labels[:cut], like)
+    classes, target = _task(dataset, config, raw.labels[:cut], like or (own if config.regression else None))
     labels = raw.labels if target else encode(raw.labels, classes)
     unlisted = [] if target else _warn_of_unlisted(labels, raw)
     test_inputs = None if raw_test is None else raw_test.inputs
@@ -142,7 +146,7 @@ def split_dataset(
             raw.inputs,
             test_inputs,
             prior=PriorRows(raw.inputs[:cut], order.units()[:cut], order.n),
-            like=like,
+            like=like or own,
         )
 
     train, test = _examples(encoded.train, labels, order, device), None
@@ -150,16 +154,14 @@ def split_dataset(
         test_labels = raw_test.labels if target else encode(raw_test.labels, classes)
         test = _examples(encoded.test, test_labels, test_order, device)
     prints = fingerprints_of_inputs(encoded.train) if raw.prints is None else raw.prints
-    data_sha256, train_sha256 = data_sha256 or dataset.sha256(), dataset.train_sha256()
     caveats = dataset.caveats.leaving_out(limit=len(dataset.train) - len(order.rows))
-    identity = data_sha256 if config.reads_as_format1 else train_sha256
-    identity += f" {hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
+    arrangement = f"{hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
     if dataset.source:
-        identity += f" {encoded.train.shape[1:]}"
+        arrangement += f" {encoded.train.shape[1:]}"
     if like and (like.table, like.unit) != (encoded.table, dataset.unit):
         raise InputError("The earlier run had another kind of data. Give prior.path a run on data like this.")
     if encoded.table:
-        identity += f" {hash_arrays(encoded.train)}"  # a column read in another way makes other examples
+        arrangement += f" {hash_arrays(encoded.train)}"  # a column read in another way makes other examples
     origins = None
     if raw.origins is not None:
         is_first_of_task = np.diff(order.units(), prepend=-1) > 0
@@ -168,21 +170,23 @@ def split_dataset(
     if raw.subgroups is not None:
         names = raw.subgroups[cut:]
         subgroups = {str(name): torch.from_numpy(names == name).to(device) for name in np.unique(names)}
-    return Split(
+    split = Split(
         train=train,
         prior_set=PriorSet(**vars(train.units(0, n_prior))),
         bound_set=BoundSet(**vars(train.units(n_prior)), origins=origins, subgroups=subgroups),
         test=test,
         schema=DataSchema(tuple(encoded.train.shape[1:]), classes, dataset.unit, encoded.table, target),
-        data_sha256=data_sha256,
-        train_sha256=train_sha256,
-        sha256=hashlib.sha256(identity.encode()).hexdigest(),
+        data_sha256=dataset.sha256(),
+        train_sha256=dataset.train_sha256(),
+        arrangement=arrangement,
+        sha256="",
         caveats=replace(caveats, warnings=(*caveats.warnings, *unlisted)),
         prints=prints,
         owners=raw.owners,
         rows=rows_of(dataset, encoded, order.rows, config),
         set_aside_hash=set_aside_hash,
     )
+    return split.hashed_with(split.train_sha256)
 
 
 def _task(
@@ -193,7 +197,7 @@ def _task(
         raise InputError("The earlier run had another kind of target. Set dataset.regression as it had it.")
     if config.regression:
         known = dataset.target or (like.target if like else None)
-        return (), known or target_seen(prior_labels, rounds=not config.reads_before_format3)
+        return (), known or target_seen(prior_labels)
     return dataset.classes or (like.classes if like else None) or classes_seen(prior_labels), None
 
 
@@ -210,7 +214,7 @@ def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device:
     return Examples(values.to(device) if fits else values, torch.from_numpy(labels).to(device), groups)
 
 
-def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[str]:
+def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[Notice]:
     unlisted = raw.labels[labels == UNLISTED]
     if len(unlisted) == len(labels):
         raise InputError(
@@ -219,9 +223,12 @@ def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[str]:
     if not len(unlisted):
         return []
     log.info("The label %s is not among the classes", unlisted[0])  # the warning travels with an export (V14)
+    text = (
+        f"{len(unlisted):,} of {len(labels):,} examples have a label outside the classes. They are always wrong, and "
+        "have no certificate of their own."
+    )
     return [
-        f"{len(unlisted):,} of {len(labels):,} examples have a label outside the classes. "
-        "They are always wrong, and have no certificate of their own. To predict them, list dataset.classes."
+        Notice("unlisted_labels", text, Sentence("To predict them, list ", Setting("dataset.classes"), "."))
     ]
 
 

@@ -1,1 +1,1 @@
-"""One module or package for each `method=`, with a class `Settings` and `build = ` its `base.Method`."""
+"""One module or package for each `method=`, with `build = ` its `base.Method`."""

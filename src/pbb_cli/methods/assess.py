@@ -2,29 +2,25 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import final
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.certify.checks import Frozen
-from pbb_cli.certify.claims import Claim, Exact
+from pbb_cli.certify.claims import Exact
 from pbb_cli.certify.metrics import Subject, unchanged
-from pbb_cli.data.examples import BoundSet, PriorSet
+from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.labels import find_positive
-from pbb_cli.data.schema import ABSTAINS, DataSchema, rest_of
+from pbb_cli.data.schema import DataSchema, rest_of
 from pbb_cli.data.split import Split
 from pbb_cli.data.table.cells import looks_numeric
 from pbb_cli.errors import InputError, SignError, override
-from pbb_cli.losses.scoring import Scoring
-from pbb_cli.methods.base import Description, Fitted, Method
-from pbb_cli.store.context import RunContext
-from pbb_cli.store.result import MODEL, Validation
-from pbb_cli.store.weights_file import Artifact
+from pbb_cli.methods.base import Description, Method, Scorable
+from pbb_cli.metrics import ABSTAINS, Scoring
+from pbb_cli.statement import MODEL
+from pbb_cli.store.result import Validation
 
-_NO_MODEL = Frozen(nn.Identity(), Tensor.float)
 _FEWEST_STRANGERS, _DEVIATIONS = 5, 3.0
 
 
@@ -92,18 +88,9 @@ def _require_rising_scores(examples: BoundSet, positive: str, classes: tuple[str
         )
 
 
-@dataclass(frozen=True)
-class NoPrior:
-    frozen: Frozen = _NO_MODEL
-
-
 @final
-class Assessed(Fitted):
-    def __init__(self, context: RunContext) -> None:
-        self.context, self.frozen, self.predictors = context, _NO_MODEL, {}
-
-    def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        return []  # they all come from its `subject`
+class Assess(Method, Scorable):
+    """The table's column is the model's output, so there is nothing to train, store or load."""
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
         schema = self.context.schema
@@ -118,14 +105,11 @@ class Assessed(Fitted):
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
         return Description({"architecture": "your model", "prior": "none", "objective": "none"})
 
-
-@final
-class Assess(Method[NoPrior]):
     def check(self, split: Split) -> None:
         config, column = self.context.config, split.bound_set.inputs
         dataset, certify = config.dataset, config.certify
         if not dataset.holds_scores:
-            if not (dataset.regression or dataset.classes or dataset.reads_before_format3):
+            if not (dataset.regression or dataset.classes):
                 _require_the_same_numbering(split.bound_set, split.schema.classes)
             if "coverage" in config.stated_metrics and not (dataset.regression or dataset.classes):
                 _require_answers_to_be_labels(split.bound_set, split.schema.classes)
@@ -143,7 +127,7 @@ class Assess(Method[NoPrior]):
                 f"{int(column.isnan().sum()):,} rows have no number as their score. Fill them in or, if the model "
                 "abstained there, add coverage to the metrics."
             )
-        if vars(dataset)["direction"] == "auto" and not dataset.reads_before_format3:
+        if vars(dataset)["direction"] == "auto":
             _require_rising_scores(split.bound_set, own, split.schema.classes)
         if ((column < 0) | (column > 1)).any():
             if certify.abstain is not None:
@@ -152,16 +136,6 @@ class Assess(Method[NoPrior]):
                 raise InputError(
                     "The scores are not all between 0 and 1, so 0.5 may not suit. Set certify.threshold."
                 )
-
-    def build_prior(self, prior_set: PriorSet) -> NoPrior:
-        return NoPrior()
-
-    def fit(self, prior: NoPrior, split: Split) -> Artifact:
-        """Its header holds the table's hash, which is all that names the model."""
-        return Artifact({})
-
-    def load(self, stored: Artifact) -> Fitted:
-        return Assessed(self.context)
 
 
 build = Assess

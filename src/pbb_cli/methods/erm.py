@@ -11,11 +11,10 @@ from torch import nn
 
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.checks import Frozen
-from pbb_cli.certify.claims import Claim
-from pbb_cli.data.examples import BoundSet, PriorSet
+from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.methods.base import Description, Fitted, Method
+from pbb_cli.methods.base import Description, Fitted, Learner
 from pbb_cli.networks.build import build_network, with_stochastic_part
 from pbb_cli.networks.point_estimate import train_ordinarily
 from pbb_cli.networks.posterior import posterior_plan
@@ -25,7 +24,6 @@ from pbb_cli.networks.training.class_weights import check_class_weights
 from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
 from pbb_cli.settings.methods import ErmConfig
 from pbb_cli.store.context import RunContext
-from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 # With no bound, even BatchNorm may learn from every example.
@@ -41,19 +39,16 @@ class Untrained:
 @final
 class OneNetwork(Fitted):
     def __init__(self, context: RunContext, network: Network) -> None:
-        self.context, self.frozen, weights = context, _NOTHING_FROZEN, network.own_weights()
+        self.context, weights = context, network.own_weights()
         self.predictors = {"mean": lambda inputs, stream: network.outputs(weights, inputs)}
         self._remarks = network.remarks
-
-    def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        return []
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
         return Description({"prior": "none", "objective": "erm"}, self._remarks)
 
 
 @final
-class Erm(Method[Untrained]):
+class Erm(Learner[Untrained]):
     settings: ErmConfig
 
     def check(self, split: Split) -> None:

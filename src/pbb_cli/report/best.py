@@ -2,26 +2,21 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, confidence_after, total_delta
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.report.claims import (
-    CAVEAT_COLUMNS,
-    caveat_cells,
-    caveats,
-    defined,
-    new_data_and_source,
-    predictor_named,
-)
+from pbb_cli.report.claims import definitions, named, new_data
 from pbb_cli.report.grid import Grid, markdown_text, printable
+from pbb_cli.report.notes import CAVEAT_COLUMNS, caveat_cells, caveats
 from pbb_cli.report.numbers import confidence_percent, rounded_up
 from pbb_cli.report.tables import with_notes
 from pbb_cli.report.terminal import continued
+from pbb_cli.statement import HOLDOUT, MODEL
 from pbb_cli.store.collection import Collection, Run, count_launched
-from pbb_cli.store.result import HOLDOUT, MODEL, Result
+from pbb_cli.store.result import Result
 
 _SETTINGS = "The winner's settings:"
 _PREDICTORS = {"stochastic": "stochastic predictor", "prior": "prior's mean"}
@@ -114,15 +109,18 @@ def render_best(best: Best, form: str, *, settings: Sequence[str] = (), width: i
 
 def _note(best: Best) -> str:
     result, loss = best.run.result, ZERO_ONE.name if best.loss == HOLDOUT else best.loss
-    predictor = _PREDICTORS.get(best.certificate.predictor, best.certificate.predictor)
+    statement, predictor = (
+        result.statement(),
+        _PREDICTORS.get(best.certificate.predictor, best.certificate.predictor),
+    )
     # A hold-out bound is about a prior, and no prior may be tuned on the bound set (V9).
     is_holdout = best.loss == HOLDOUT or best.certificate.predictor == MODEL
     free_to_choose = "nothing" if is_holdout else "nothing but a posterior's settings"
-    rule = "".join(f"{text} " for text in defined([], result.scoring, result)) if result.scoring else ""
+    rule = "".join(f"{text} " for text in definitions(replace(statement, limits=())))
     return (
         f"With {confidence_percent(best.confidence)} confidence, this run's {predictor} has a {loss} risk of at "
-        f"most {rounded_up(best.certificate.value)} on {new_data_and_source(result)}. {rule}"
-        f"{predictor_named(result)} δ and δ′ were divided by the {best.candidates} runs launched. "
+        f"most {rounded_up(best.certificate.value)} on {new_data(statement.population)}. {rule}"
+        f"{named(statement.predictor)} δ and δ′ were divided by the {best.candidates} runs launched. "
         "That is valid if those are all the runs that you tried, their number was fixed beforehand, and "
         f"{free_to_choose} was chosen after seeing a certificate. {caveats([result], pays_for_choice=True)}"
     )

@@ -1,28 +1,25 @@
-"""The conditions that go with a printed figure (V10, V12), worded once."""
+"""A statement in words, with the conditions that go with any printed figure (V10, V12)."""
 
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.losses.guarantees import Guarantee, guarantees_of
-from pbb_cli.losses.scoring import Scoring
-from pbb_cli.report.classes import class_names_of, class_titles
-from pbb_cli.report.grid import printable
-from pbb_cli.report.metrics import definitions, joined, phrases
-from pbb_cli.report.numbers import confidence_percent, percent_up
+from pbb_cli.data.schema import rest_of
+from pbb_cli.metrics import ANSWERED_ERROR, Metric, Requirement, Scoring
+from pbb_cli.report.grid import Grid, printable
+from pbb_cli.report.numbers import amount, amount_up, confidence_percent, percent, percent_down, percent_up
 from pbb_cli.report.terminal import wrapped
-from pbb_cli.store.export_folder import Limit, as_certificate
-from pbb_cli.store.result import Result
+from pbb_cli.statement import Limit, Population, PredictorId, Statement
+from pbb_cli.store.result import WEIGHTS, Result, Risks
 
-TUNING = (
-    "Validation errors may guide the prior of a run with the same data, dataset.split_seed and dataset.binary, "
-    "and a prior.fraction at least as large."
-)
-NOT_PICKED = "This run was not picked from several for its certificate; `pbb table --best` pays for that."
-CAVEAT_COLUMNS = ("weights_sha256", "warnings", "assumptions")
 WIDTH = 80  # of a terminal
 _MOST_COLUMNS = 12
+_PREDICTORS = {
+    "stochastic": "the stochastic predictor, which draws fresh weights for each prediction,",
+    "draw": "this fixed network",
+    "prior": "this fixed network",
+}
 _LEFT_OUT = {
     "title": "above the table",
     "skipped": "by dataset.skip_rows",
@@ -39,164 +36,235 @@ _LEFT_OUT = {
 }
 
 
-def new_data(result: Result) -> str:
-    """What a certificate speaks of. A binary task may have dropped some of the source's classes."""
-    data = "new data"
-    if result.config["dataset"].get("binary"):
-        sides = class_titles(result.data.classes, class_names_of(result))
-        data = f"new examples of the classes {' and '.join(sides)}"
-    return data if result.data.rows is None else f"{data} (as a mean over new groups)"
-
-
-def has_source_tasks(result: Result) -> bool:
-    """Such a run also learns from another environment, of which its certificate says nothing."""
-    return any(result.config["dataset"].get(key) for key in ("sources", "source_tasks"))
-
-
-def in_period(result: Result) -> str:
-    """Empty unless the rows are in the order of a date."""
-    period = result.data.period
-    return f" in the period from {period.first} to {period.last}, and in no later one" if period else ""
-
-
-def new_data_and_source(result: Result) -> str:
-    source = "target environment" if has_source_tasks(result) else "same source"
-    return f"{new_data(result)} from the {source}{in_period(result)}"
-
-
-def subject(certificate: Certificate) -> str:
-    """Whose error it limits."""
-    if certificate.predictor == "stochastic":
-        return "the stochastic predictor, which draws fresh weights for each prediction,"
-    return f"the {certificate.predictor}"
-
-
-def predictor_sha256(result: Result) -> str:
-    """Of a model from elsewhere, only its predictions are at hand."""
-    return result.data.sha256 if result.is_assessment else result.weights_sha256
-
-
-def predictor_named(result: Result) -> str:
-    return named(
-        "its labels and predictions" if result.is_assessment else "its weights", predictor_sha256(result)
-    )
-
-
-def defined(guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -> list[str]:
-    is_grouped = result.data.rows is not None
-    classes, names = result.data.classes, class_names_of(result)
-    return definitions(
-        guarantees, scoring, classes, names, has_raw_scores=result.is_assessment, is_grouped=is_grouped
-    )
-
-
-def metrics_claim(who: str, guarantees: Sequence[Guarantee], scoring: Scoring, result: Result) -> str:
-    """All the limits on the whole of the source, which hold together."""
-    sentences = defined(guarantees, scoring, result)
-    if proved := phrases(guarantees, scoring):
+def claim(statement: Statement) -> str:
+    """Return the limits on the whole of the source, with the sentences without which they could be misread."""
+    sentences, name = definitions(statement), statement.certificate.predictor
+    if proved := promises(statement):
+        confidence, who = (
+            confidence_percent(statement.scoring.confidence),
+            _PREDICTORS.get(name, f"the {name}"),
+        )
         sentences.insert(
             0,
-            f"With {confidence_percent(scoring.confidence)} confidence, {who} {joined(proved)}, on "
-            f"{new_data_and_source(result)}, if its assumptions hold.",
+            f"With {confidence} confidence, {who} {proved}, on {new_data(statement.population)}, "
+            "if its assumptions hold.",
         )
     return " ".join(sentences)
 
 
-def run_claim(result: Result) -> str:
-    if result.scoring:
-        claim = metrics_claim(subject(result.main_certificate), result.guarantees, result.scoring, result)
-        return f"{claim} {predictor_named(result)}"
-    certificate = result.error_certificate
+def claim_of_predictor(statement: Statement) -> str:
+    return f"{claim(statement)} {named(statement.predictor)}"
+
+
+def promises(statement: Statement, emphasis: str = "{}") -> str:
+    """Return what the model does, such as "is wrong at most 5% of the time". It holds no text of the user's."""
+    parts = [
+        limit.metric.phrase.format(
+            emphasis.format(limit_text(limit.metric, limit.value)),
+            tolerance=_exact(statement.scoring.tolerance),
+        )
+        for limit in statement.overall.values()
+        if limit.value is not None
+    ]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def new_data(population: Population, source: str | None = None) -> str:
+    """Return what a certificate speaks of. `source` names the training data."""
+    data = (
+        f"new examples of the classes {' and '.join(population.titles)}"
+        if population.is_binary_task
+        else "new data"
+    )
+    if population.is_grouped:
+        data += " (as a mean over new groups)"
+    origin, joint = ("target environment", "of") if population.has_source_tasks else ("same source", "as")
+    data += f" from the {origin} {joint} {source}" if source else f" from the {origin}"
+    period = population.period
     return (
-        f"With {confidence_percent(certificate.confidence)} confidence, {subject(certificate)} has an error rate of "
-        f"at most {percent_up(certificate.value)} on {new_data_and_source(result)}, if the assumptions below hold. "
-        f"{named('its weights', result.weights_sha256)}"
+        f"{data} in the period from {period.first} to {period.last}, and in no later one" if period else data
     )
 
 
-def export_claim(
-    limit: Limit,
-    result: Result,
-    scoring: Scoring | None,
-    metrics: Mapping[str, Certificate],
-    uncapped: Mapping[str, float],
-) -> str:
-    if scoring:
-        return metrics_claim("this fixed model", guarantees_of(metrics, scoring, uncapped), scoring, result)
+def named(predictor: PredictorId) -> str:
+    what = {None: "its labels and predictions", WEIGHTS: "its weights"}.get(predictor.file, predictor.file)
+    return f"The SHA-256 of {what} starts with {predictor.sha256[:16]}."
+
+
+def definitions(statement: Statement) -> list[str]:
+    """Return what is not proved, and what the metrics mean: the positive class, the threshold, the costs or the cap."""
+    scoring, population, limits = statement.scoring, statement.population, statement.overall
+    has_raw_scores = statement.predictor.file is None
+    texts = [
+        f"Nothing is proved of {name}: {why_unproved(each)}."
+        for name, each in limits.items()
+        if each.value is None
+    ]
+    if scoring.positive is not None:
+        texts.append(f"A positive is a case of the class {population.title(scoring.positive)}.")
+    if scoring.threshold is not None:
+        side = "most" if scoring.is_reversed else "least"
+        rule = f"score is at {side}" if has_raw_scores else "probability of that class is above"
+        texts.append(f"The model calls a case positive when its {rule} {_exact(scoring.threshold)}.")
+        if has_raw_scores and rest_of(scoring.positive or "") in population.classes:
+            texts.append("All the other classes count as one.")
+    if scoring.abstain is not None:
+        is_score = has_raw_scores and scoring.threshold is not None
+        rule = "its score, or 1 minus it, is" if is_score else "its likeliest class has a probability of"
+        texts.append(f"It answers only when {rule} at least {scoring.abstain}.")
+    if scoring.costs:
+        matrix = "; ".join(" ".join(map(_exact, row)) for row in scoring.costs)
+        texts.append(
+            f"The costs are {matrix}, with a row for each true class and a column for each prediction, in the "
+            f"order {', '.join(population.titles)}."
+        )
+    if scoring.cap:
+        texts.append(f"An error larger than {_exact(scoring.cap)} counts as {_exact(scoring.cap)}.")
+    texts += [
+        f"Without that cap, the mean {name.replace('_', ' ')} on the same examples is {amount_up(each.uncapped)}, and "
+        "no limit is proved for it."
+        for name, each in limits.items()
+        if each.uncapped is not None
+    ]
+    if population.is_grouped and any(metric.among for metric in scoring.stated):
+        texts.append("A share of some of the cases is weighted by groups too, and is not a share of rows.")
+    return texts
+
+
+def _exact(value: float | None) -> str:
+    """A number that defines the claim may not be rounded."""
+    return f"{value:,}".removesuffix(".0") if value is not None else ""
+
+
+def why_unproved(limit: Limit) -> str:
+    if limit.measured is None:
+        return "there are no examples to measure it on, or too few"
+    return "no threshold could be shown to meet the requirements"
+
+
+def limit_text(metric: Metric, limit: float) -> str:
+    """Return a limit that is rounded to the safe side (V8)."""
+    if not metric.is_share:
+        return amount_up(limit)
+    return percent_down(limit) if metric.higher_is_better else percent_up(limit)
+
+
+def measured_text(metric: Metric, value: float | None) -> str:
+    if value is None:
+        return ""
+    return percent(value) if metric.is_share else amount(value)
+
+
+def risk_text(metric: Metric, scoring: Scoring, risks: Risks) -> str:
+    loss = risks.get(metric.loss_name)
+    return "" if loss is None else measured_text(metric, metric.in_own_units(loss, scoring))
+
+
+def limits_table(statement: Statement, others: Mapping[str, Risks]) -> Grid:
+    """`others` are more columns, each with the mean losses on some other examples."""
+    has_subgroups, rows = bool(statement.scoring.subgroups), []
+    for each in statement.limits:
+        metric, limit = each.metric, "no examples" if each.measured is None else "not proved"
+        if each.value is not None:
+            limit = f"{'at least' if metric.higher_is_better else 'at most'} {limit_text(metric, each.value)}"
+        cells = [metric.name, limit, measured_text(metric, each.measured), f"{each.n:,}"]
+        cells += [
+            risk_text(metric, each.scoring, risks) if each.subgroup is None else ""
+            for risks in others.values()
+        ]
+        name = "(all)" if each.subgroup is None else each.subgroup or "(empty)"
+        rows.append((name, *cells) if has_subgroups else tuple(cells))
+    header = ("Subgroup",) * has_subgroups + ("Metric", "Certificate", "Measured", "n", *others)
+    return Grid(header, tuple(rows), text_columns=2 if has_subgroups else 1)
+
+
+def test_column(result: Result) -> dict[str, Risks]:
+    """Return the test's risks for the predictor that is certified, which comes first."""
+    return {"Test": next(iter(result.test.values()))} if result.test else {}
+
+
+def verdict_on(statement: Statement, requirement: Requirement) -> str:
+    limit = statement.overall.get(requirement.metric.name)
+    if limit is None:
+        reason = f"it was not certified. Run `pbb certify` with --require '{requirement}'"
+    elif limit.value is None:
+        reason = why_unproved(limit)
+    elif limit.is_vacuous_for(requirement):
+        reason = "with errors capped so low, any model would meet it. Use a larger cap"
+    else:
+        reason = f"the limit is {limit_text(limit.metric, limit.value)}"
+        if limit.metric is ANSWERED_ERROR:
+            reason += ", among the cases that the model answers"
+        if limit.uncapped is not None and limit.is_broken_uncapped(requirement):
+            reason += f", and the mean without the cap is {limit_text(limit.metric, limit.uncapped)}"
     return (
-        f"With {confidence_percent(limit.confidence)} confidence, this fixed network has an error rate of at most "
-        f"{percent_up(limit.value)} on {new_data_and_source(result)}, if its assumptions hold."
+        f"The requirement {requirement} is {'met' if statement.meets(requirement) else 'not met'}: {reason}."
     )
 
 
-def named(file: str, sha256: str) -> str:
-    """A claim is about one predictor (V12)."""
-    return f"The SHA-256 of {file} starts with {sha256[:16]}."
+def unmet(statement: Statement) -> list[str]:
+    return [verdict_on(statement, each) for each in statement.requirements if not statement.meets(each)]
 
 
-def prior_title(name: str) -> str:
-    return "no prior" if name == "none" else f"{name} prior"
+def as_json(statement: Statement) -> dict[str, Any]:
+    """Return the object that `--json` prints."""
+    overall, scoring, subgroups = statement.overall, statement.scoring, defaultdict[str, dict[str, Any]](dict)
+    for limit in statement.limits:
+        if limit.subgroup is not None:
+            subgroups[limit.subgroup][limit.metric.name] = _limit_as_json(limit)
+    rule = ("positive", "threshold", "abstain", "costs", "cap", "tolerance", "is_reversed")
+    return {
+        "folder": str(statement.folder.absolute()),
+        "sha256": statement.predictor.sha256,
+        "confidence": scoring.confidence if statement.limits else None,
+        "passed": statement.passed,
+        "claims": {name: _limit_as_json(each) for name, each in overall.items()},
+        "measured": {name: each.measured for name, each in overall.items()},
+        "uncapped": {name: each.uncapped for name, each in overall.items() if each.uncapped is not None},
+        "subgroups": subgroups,
+        "classes": list(statement.population.classes),
+        "class_names": dict(statement.population.class_names),
+        **{key: getattr(scoring, key) for key in rule},
+        "requirements": {str(each): statement.meets(each) for each in statement.requirements},
+        "warnings": list(map(str, statement.warnings)),
+        "assumptions": list(map(str, statement.assumptions)),
+    }
 
 
-def errors_and_n(limit: Limit) -> tuple[float, int]:
-    """Of one fixed network."""
-    term = as_certificate(limit).main_term
-    return term.empirical * term.n, term.n
+def _limit_as_json(limit: Limit) -> dict[str, Any]:
+    fields: dict[str, Any] = {"at_least" if limit.metric.higher_is_better else "at_most": limit.value}
+    if limit.metric is ANSWERED_ERROR:
+        fields["among"] = "answers"
+    return fields if limit.value is not None else fields | {"reason": why_unproved(limit)}
 
 
-def left_out(result: Result) -> str:
-    """Empty if every row of the training data was used."""
+def not_used(result: Result) -> list[str]:
+    """Return a sentence on any rows of the training data that were left out, and one on any columns."""
     counts = [f"{count:,} {_LEFT_OUT.get(reason, reason)}" for reason, count in result.data.left_out.items()]
-    return f"Rows left out of the training data: {', '.join(counts)}." if counts else ""
-
-
-def dropped_columns(result: Result) -> str:
-    """Empty if every column of a table was used."""
     form, by_reason = result.data.form, defaultdict(list)
     for column in form.table.columns if form and form.table else ():
         if column.reason:
             by_reason[column.reason].append(column.name)
-    parts = [
+    columns = [
         f"{', '.join(names[:_MOST_COLUMNS])}{' and more' if names[_MOST_COLUMNS:] else ''} ({reason})"
         for reason, names in by_reason.items()
     ]
-    return f"Columns that are not used: {'; '.join(parts)}." if parts else ""
-
-
-def caveats(results: Sequence[Result], *, pays_for_choice: bool = False) -> str:
-    """All that the runs assume and warn of, as one paragraph."""
-    assumed, warned = assumed_by(results, pays_for_choice=pays_for_choice), _warned(results)
-    return " ".join([*(["Assumed:", *assumed] if assumed else []), *(f"Warning: {text}" for text in warned)])
-
-
-def caveat_cells(results: Sequence[Result], *, pays_for_choice: bool = False) -> tuple[str, ...]:
-    """Under `CAVEAT_COLUMNS`, since a CSV file has no room for a note."""
-    hashes = [predictor_sha256(result) for result in results]
-    assumed = assumed_by(results, pays_for_choice=pays_for_choice)
-    return " ".join(hashes), " ".join(_warned(results)), " ".join(assumed)
-
-
-def assumed_by(results: Sequence[Result], *, pays_for_choice: bool = False) -> list[str]:
-    texts = dict.fromkeys(text for result in results if result.certificate for text in result.assumptions)
-    return [text for text in texts if not (pays_for_choice and text == NOT_PICKED)]
-
-
-def _warned(results: Sequence[Result]) -> list[str]:
-    return list(dict.fromkeys(text for result in results for text in result.warnings))
+    sentences = [f"Rows left out of the training data: {', '.join(counts)}."] if counts else []
+    return [*sentences, f"Columns that are not used: {'; '.join(columns)}."] if columns else sentences
 
 
 def paragraph(text: str) -> str:
     return wrapped(text, WIDTH)
 
 
-def listed(title: str, items: Sequence[str]) -> str:
+def listed(title: str, items: Sequence[object]) -> str:
     bullet = textwrap.TextWrapper(
         WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
     )
-    return "\n".join([f"{title}:", *(bullet.fill(printable(item)) for item in items)])
+    return "\n".join([f"{title}:", *(bullet.fill(printable(str(item))) for item in items)])
 
 
-def conditions(assumptions: Sequence[str], warnings: Sequence[str]) -> list[str]:
-    """The paragraphs that follow a claim in a terminal."""
+def conditions(assumptions: Sequence[object], warnings: Sequence[object]) -> list[str]:
+    """Return the paragraphs that follow a claim in a terminal."""
     assumed = [listed("Assumed", assumptions)] if assumptions else []
     return [*assumed, *(paragraph(f"Warning: {text}") for text in warnings)]

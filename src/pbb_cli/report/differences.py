@@ -16,7 +16,7 @@ from pbb_cli.store.collection import Run
 
 GROUPED_BY = ("dataset", "architecture", "prior")
 NAMED_BY = (*GROUPED_BY, "objective")
-_NEVER_COLUMNS = {"seed", "dataset.reading", *WHEREABOUTS, *NAMED_BY}
+_NEVER_COLUMNS = {"seed", *WHEREABOUTS, *NAMED_BY}
 
 
 @dataclass(frozen=True)

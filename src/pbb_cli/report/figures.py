@@ -15,8 +15,8 @@ from pbb_cli.report.layout import Group, Layout, Row
 from pbb_cli.report.measures import CERTIFICATE, HOLDOUT, PARTS, TEST_ERROR, TEST_PRIOR, Measure
 from pbb_cli.report.notes import MEAN_IS_A_SUMMARY
 from pbb_cli.runtime.history import Epoch
+from pbb_cli.statement import MODEL
 from pbb_cli.store.collection import Run
-from pbb_cli.store.result import MODEL
 
 MAX_CURVES = 10
 _MOST_NAMED_CROSSES = 6
@@ -165,7 +165,7 @@ def draw(layout: Layout, histories: Histories) -> list[Picture]:
         curves = picture(
             "learning-curves", _learning_curves(groups, layout, histories), "Learning curves", _CURVES
         )
-        if not any(result.has_bound and not result.scoring for result in results):
+        if not any(result.has_bound and not result.lists_metrics for result in results):
             return [curves]
         certificates, composition = _certificates(groups, layout), _composition(groups, layout)
         return [

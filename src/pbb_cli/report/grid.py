@@ -1,7 +1,6 @@
 """A table of text cells, and its forms. Whatever a cell holds, it stays text in each of them."""
 
 import csv
-import html
 import io
 import re
 from dataclasses import dataclass
@@ -89,21 +88,3 @@ def latex_text(text: str) -> str:
         return _LATEX.get(character, character if settable else f"(U+{ord(character):04X})")
 
     return "".join(map(escape, printable(text))).replace("--", "-{}-")
-
-
-_DEVIATION, _SMALL = re.compile(r"(?<= )± [0-9.]+$"), r"<small>\g<0></small>"
-
-
-def as_html(grid: Grid) -> str:
-    def element(text: str, column: int, tag: str) -> str:
-        text = html.escape(printable(text))
-        if column < grid.text_columns:
-            return f'<{tag} class="text">{text}</{tag}>'
-        return f'<{tag} class="number">{_DEVIATION.sub(_SMALL, text)}</{tag}>'
-
-    def line(cells: tuple[str, ...], tag: str) -> str:
-        return f"<tr>{''.join(element(text, column, tag) for column, text in enumerate(cells))}</tr>"
-
-    caption = f"<caption>{html.escape(printable(grid.title))}</caption>" if grid.title else ""
-    body = "\n".join(line(row, "td") for row in grid.rows)
-    return f"<table>{caption}<thead>{line(grid.header, 'th')}</thead>\n<tbody>{body}</tbody></table>"

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pbb_cli.report.claims import prior_title
 from pbb_cli.report.differences import (
     GROUPED_BY,
     NAMED_BY,
@@ -17,6 +16,7 @@ from pbb_cli.report.differences import (
     varies,
 )
 from pbb_cli.report.run_names import RunNames
+from pbb_cli.report.summary import prior_title
 from pbb_cli.store.collection import Run
 
 _PAPER_ORDER = (

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pbb_cli.losses import CROSS_ENTROPY, ZERO_ONE
-from pbb_cli.losses.guarantees import in_own_units
-from pbb_cli.losses.scoring import ANSWERED_ERROR
+from pbb_cli.metrics import ANSWERED_ERROR, ERROR, Metric
 from pbb_cli.report.numbers import amount, amount_up, rounded_down, rounded_up
-from pbb_cli.settings.metrics import METRICS, Metric
+from pbb_cli.statement import MODEL
 from pbb_cli.store.collection import Run
-from pbb_cli.store.result import MODEL, Result
+from pbb_cli.store.result import Result
 
 
 @dataclass(frozen=True)
@@ -146,9 +145,9 @@ OTHER_COLUMNS = (  # after the certificates of the error rate and of any metrics
 
 def metric_columns(runs: Sequence[Run]) -> list[Measure]:
     """For the metrics that any of the runs lists, other than the plain error rate, and for what defines them."""
-    scorings = [run.result.scoring for run in runs if run.result.scoring]
-    listed = {scoring.loss_name(name): METRICS[name] for scoring in scorings for name in scoring.metrics}
-    columns = [_metric_column(metric, loss) for loss, metric in listed.items() if loss != ZERO_ONE.name]
+    scorings = [run.result.scoring for run in runs]
+    listed = dict.fromkeys(metric for scoring in scorings for metric in scoring.stated)
+    columns = [_metric_column(metric) for metric in listed if metric is not ERROR]
     for name in ("threshold", "cap", "tolerance"):
         if any(getattr(scoring, name) is not None for scoring in scorings):
             columns.append(Measure(name, name.capitalize(), _constant(name), defines_claim=True))
@@ -156,17 +155,16 @@ def metric_columns(runs: Sequence[Run]) -> list[Measure]:
 
 
 def _constant(name: str) -> Callable[[Result], float | None]:
-    return lambda result: getattr(result.scoring, name, None)
+    return lambda result: getattr(result.scoring, name)
 
 
-def _metric_column(metric: Metric, loss: str) -> Measure:
+def _metric_column(metric: Metric) -> Measure:
     def read(result: Result) -> float | None:
         """Where nothing is proved, the limit is the worst value, so that a mean over runs does not skip it."""
-        if not (result.scoring and loss in result.certificate):
-            return None
-        return in_own_units(metric.name, result.certificate[loss].value, result.scoring)
+        certificate = result.certificate.get(metric.loss_name)
+        return metric.in_own_units(certificate.value, result.scoring) if certificate else None
 
-    name = loss if loss == ANSWERED_ERROR else metric.name
+    name = metric.loss_name if metric is ANSWERED_ERROR else metric.name
     return Measure(
         f"certificate_{name}",
         f"Cert. {name.replace('_', ' ')}",

@@ -4,21 +4,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pbb_cli.report.claims import TUNING, assumed_by, defined, has_source_tasks
+from pbb_cli.report import claims
 from pbb_cli.report.columns import Columns
 from pbb_cli.report.layout import Layout
 from pbb_cli.report.measures import HOLDOUT, KL_ADDS, MONTE_CARLO_SLACK, TEST_CROSS_ENTROPIES
 from pbb_cli.report.numbers import confidence_percent
 from pbb_cli.report.other_bounds import NOTE
+from pbb_cli.report.summary import TUNING
 from pbb_cli.store.collection import Run
+from pbb_cli.store.result import Result
 
 MEAN_IS_A_SUMMARY = "A mean over seeds is a summary, and not a certificate."
+CAVEAT_COLUMNS = ("weights_sha256", "warnings", "assumptions")
 UNCERTIFIED = "No run was certified. All figures are measured, and none is a limit."
 
 
 def confidences(runs: Sequence[Run]) -> str:
     """Empty if no run has a certificate."""
-    values = {run.result.stated_scoring.confidence for run in runs if run.result.certificate}
+    values = {run.result.scoring.confidence for run in runs if run.result.certificate}
     return " or ".join(map(confidence_percent, sorted(values)))
 
 
@@ -28,17 +31,19 @@ def predictor_of(runs: Sequence[Run]) -> str:
 
 
 def source_of(runs: Sequence[Run]) -> str:
-    has_sources = any(has_source_tasks(run.result) for run in runs)
+    has_sources = any(run.result.population.has_source_tasks for run in runs)
     return "the target environment" if has_sources else "the training source"
 
 
 def definitions(runs: Sequence[Run]) -> list[str]:
     """Such as a cap or the positive class, without which a limit would be misread. Each run has its own threshold."""
-    scorings = [(run.result.scoring, run.result) for run in runs if run.result.scoring]
+    statements = [replace(run.result.statement(), limits=()) for run in runs]
     texts = [
-        text for scoring, result in scorings for text in defined([], replace(scoring, threshold=None), result)
+        text
+        for each in statements
+        for text in claims.definitions(replace(each, scoring=replace(each.scoring, threshold=None)))
     ]
-    if any(scoring.threshold is not None for scoring, _ in scorings):
+    if any(each.scoring.threshold is not None for each in statements):
         texts.append("A limit holds only at its run's threshold.")
     return list(dict.fromkeys(texts))
 
@@ -93,11 +98,11 @@ def _scope(runs: Sequence[Run]) -> list[str]:
         sentences.append("A binary task's figures are about examples of its own classes only.")
     if any(run.result.data.rows for run in runs):
         sentences.append("With groups, a figure is a mean over groups, and the groups must be independent.")
-    if any(has_source_tasks(run.result) for run in runs):
+    if any(run.result.population.has_source_tasks for run in runs):
         sentences.append(
             "With tasks from another environment, a figure is about the target environment alone."
         )
-    if any(run.result.scoring for run in runs):
+    if any(run.result.lists_metrics for run in runs):
         sentences.append(
             "A run of method=auto or pbb assess is about one fixed model, and not a stochastic predictor. The metrics "
             "of one run hold together. A recall, specificity, precision, coverage or within is a lower limit."
@@ -121,3 +126,30 @@ def _warnings(layout: Layout) -> list[str]:
     if len(runs) == 1 and runs[0].job is None:
         return [f"Warning: {text}" for text in warned]
     return [f"Warning for {layout.names.in_words(its_runs)}: {text}" for text, its_runs in warned.items()]
+
+
+def caveats(results: Sequence[Result], *, pays_for_choice: bool = False) -> str:
+    """Return all that the runs assume and warn of, as one paragraph."""
+    assumed, warned = assumed_by(results, pays_for_choice=pays_for_choice), _warned(results)
+    return " ".join([*(["Assumed:", *assumed] if assumed else []), *(f"Warning: {text}" for text in warned)])
+
+
+def caveat_cells(results: Sequence[Result], *, pays_for_choice: bool = False) -> tuple[str, ...]:
+    """Return the cells under `CAVEAT_COLUMNS`, since a CSV file has no room for a note."""
+    assumed = assumed_by(results, pays_for_choice=pays_for_choice)
+    return (
+        " ".join(result.weights_sha256 for result in results),
+        " ".join(_warned(results)),
+        " ".join(assumed),
+    )
+
+
+def assumed_by(results: Sequence[Result], *, pays_for_choice: bool = False) -> list[str]:
+    assumed = (each for result in results for each in result.statement().assumptions)
+    return list(
+        dict.fromkeys(str(each) for each in assumed if not (pays_for_choice and each.id == "not_picked"))
+    )
+
+
+def _warned(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(text for result in results for text in result.warnings))

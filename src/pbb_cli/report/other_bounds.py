@@ -29,7 +29,12 @@ def split_names(text: str) -> list[str]:
 def facts_of(result: Result) -> Facts | None:
     """None unless one KL against one prior describes the run."""
     entry = result.certificate.get(ZERO_ONE.name)
-    if entry is None or result.scoring or entry.bound not in ("kl", "catoni") or not 0 < entry.delta < 1:
+    if (
+        entry is None
+        or result.lists_metrics
+        or entry.bound not in ("kl", "catoni")
+        or not 0 < entry.delta < 1
+    ):
         return None
     term = entry.main_term
     constants = {"kl": term.kl + term.log_union}

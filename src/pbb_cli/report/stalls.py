@@ -6,6 +6,7 @@ changes the posterior's settings, which is free, or names one other prior and sa
 
 from collections.abc import Sequence
 
+from pbb_cli.errors import Notice
 from pbb_cli.report.numbers import percent
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.settings.methods import TaskMethodConfig
@@ -17,18 +18,24 @@ _LOWEST_GUESS = 0.2  # if guessing errs less, the other classes are rare, and he
 _SECOND_PRIOR = "That is a second prior, so name both runs to `pbb table --best`."
 
 
-def stalled_stage(config: Config, result: Result, history: Sequence[Epoch], prior_guess: float) -> list[str]:
+def stalled_stage(
+    config: Config, result: Result, history: Sequence[Epoch], prior_guess: float
+) -> list[Notice]:
+    return [Notice("stalled", text) for text in _stall(config, result, history, prior_guess)]
+
+
+def _stall(config: Config, result: Result, history: Sequence[Epoch], prior_guess: float) -> list[str]:
     """At most one warning. `prior_guess` is the error of always guessing the prior set's commonest class."""
     if not config.is_read_by_method("train.relative") or isinstance(config.method, TaskMethodConfig):
         return []  # the advice is about networks that are trained by gradients, on one task
-    if config.train.class_weights is not None or config.is_scored:
+    if config.train.class_weights is not None or not config.certifies_error_alone:
         return []  # such a run does not aim at the fewest errors
     errors = [epoch.error for epoch in history if epoch.stage == "prior"]
     if errors and errors[-1] >= _NEAR * prior_guess and prior_guess >= _LOWEST_GUESS:
         return [_about_the_prior(config, errors[-1], prior_guess)]
     if not (result.certificate and result.data.class_counts and config.train.epochs):
         return []
-    certificate, guess = result.error_certificate, result.data.error_of_guessing
+    certificate, guess = result.main_certificate, result.data.error_of_guessing
     if certificate.value < guess or guess < _LOWEST_GUESS or len(certificate.terms) > 1:
         return []
     term = certificate.main_term

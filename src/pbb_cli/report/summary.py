@@ -6,27 +6,26 @@ from pathlib import PurePath
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after
 from pbb_cli.losses import LOSSES
-from pbb_cli.losses.scoring import Scoring
 from pbb_cli.report.claims import (
-    TUNING,
     WIDTH,
+    claim_of_predictor,
     conditions,
-    dropped_columns,
-    left_out,
-    named,
+    limits_table,
+    not_used,
     paragraph,
-    prior_title,
-    run_claim,
+    risk_text,
+    test_column,
 )
-from pbb_cli.report.classes import class_names_of, class_title
 from pbb_cli.report.grid import Grid
-from pbb_cli.report.metrics import metrics_table, other_text, test_column
 from pbb_cli.report.numbers import confidence_percent, figure, rounded_up
 from pbb_cli.report.terminal import fitted_by_wrapping_names
-from pbb_cli.settings.metrics import METRICS
-from pbb_cli.store.export_folder import Export, as_certificate
-from pbb_cli.store.result import MODEL, Result, Risks, class_key
+from pbb_cli.statement import MODEL, Statement
+from pbb_cli.store.result import Result, Risks
 
+TUNING = (
+    "Validation errors may guide the prior of a run with the same data, dataset.split_seed and dataset.binary, "
+    "and a prior.fraction at least as large."
+)
 _CLASS_COLUMNS = ("Class", "n", "Empirical error", "Certificate")
 _PREDICTOR_TITLES = {
     "stochastic": "stochastic",
@@ -38,15 +37,17 @@ _PREDICTOR_TITLES = {
 
 
 def summarise(result: Result) -> str:
+    statement = result.statement()
     lead = [
         paragraph(headline(result)),
-        *conditions(result.assumptions if result.certificate else (), result.warnings),
+        *conditions(statement.assumptions, statement.warnings),
     ]
-    tables = _metrics_tables(result, result.scoring) if result.scoring else _usual_tables(result)
-    notes = (*_remarks(result), *result.remarks, left_out(result), dropped_columns(result))
+    tables = _metrics_tables(result) if result.lists_metrics else _usual_tables(result)
+    has_classes = result.certificate and result.config["certify"].get("per_class")
+    notes = (*_remarks(result), *result.remarks, *not_used(result))
     figures = [
         paragraph(_title(result)),
-        *map(_fitted, (*tables, *_class_table(result))),
+        *map(_fitted, (*tables, *([_class_table(statement)] if has_classes else []))),
         *(paragraph(text) for text in notes if text),
     ]
     return "\n\n".join([*lead, *figures]) + "\n"
@@ -58,7 +59,7 @@ def headline(result: Result) -> str:
         return f"method={result.method} has no bound, so nothing is guaranteed."
     if not result.certificate:
         return "Certification was off, so nothing is guaranteed. `pbb certify` can do it later."
-    return run_claim(result)
+    return claim_of_predictor(result.statement())
 
 
 def _title(result: Result) -> str:
@@ -76,26 +77,29 @@ def _title(result: Result) -> str:
     return ", ".join([*parts, f"seed {result.config['seed']}"])
 
 
+def prior_title(name: str) -> str:
+    return "no prior" if name == "none" else f"{name} prior"
+
+
 def _fitted(grid: Grid) -> str:
     return fitted_by_wrapping_names(grid, WIDTH)
 
 
-def _metrics_tables(result: Result, scoring: Scoring) -> list[Grid]:
-    others = test_column(result)
+def _metrics_tables(result: Result) -> list[Grid]:
+    others, scoring = test_column(result), result.scoring
     if result.validation and not result.data.classes:
         others |= {"Validation": result.validation.mean}
     if result.certificate:
-        return [metrics_table(result.guarantees, scoring, others)]
+        return [limits_table(result.statement(), others)]
     tables = []
     if others:
         rows = (
-            (name, *(other_text(METRICS[name], scoring, risks) for risks in others.values()))
-            for name in scoring.metrics
+            (metric.name, *(risk_text(metric, scoring, risks) for risks in others.values()))
+            for metric in scoring.stated
         )
         tables.append(Grid(("Metric", *others), tuple(rows), text_columns=1))
-    if (
-        result.validation and result.data.classes
-    ):  # a prior is validated on its usual losses, with no threshold
+    # A prior is validated on its usual losses, with no threshold.
+    if result.validation and result.data.classes:
         tables += _usual_tables(replace(result, test=None))
     return tables
 
@@ -163,7 +167,7 @@ def _remarks(result: Result) -> list[str]:
             f"The hold-out bound, on {result.data.n_bound:,} {result.data.noun} that the model has not seen"
         )
     remarks = [f"{facts}. The run took {figure(result.seconds['total'], 0)} s."]
-    if any(each.subgroup is not None for each in result.guarantees):
+    if result.scoring.subgroups:
         remarks.append("The subgroups' limits hold together with those of the whole, at that confidence.")
     if result.holdout:
         both = confidence_after(certificate.delta, certificate.delta_mc, result.holdout.delta)
@@ -172,7 +176,7 @@ def _remarks(result: Result) -> list[str]:
             f"before you look at them. If you quote the lower, the confidence is {confidence_percent(max(0.0, both))}."
         )
     if result.config["certify"].get("per_class"):
-        confidence = confidence_percent(result.stated_scoring.confidence)
+        confidence = confidence_percent(result.scoring.confidence)
         by_class = (
             f"The classes' certificates hold together, with {confidence} confidence. "
             "One minus a class's certificate is a lower limit on its recall: of two classes, the sensitivity and "
@@ -184,37 +188,21 @@ def _remarks(result: Result) -> list[str]:
     return remarks
 
 
-def summarise_export(record: Export, result: Result | None = None) -> str:
-    """`result` is its run's, which knows the names of the classes."""
-    claim = f"{record.claim} {named(record.deployed, record.files[record.deployed])}"
-    parts = [paragraph(claim), *conditions(record.assumptions, record.warnings)]
-    if record.scoring:
-        parts.append(_fitted(metrics_table(record.guarantees, record.scoring, {})))
-    if record.classes:
-        names = class_names_of(result)
-        rows = (
-            _class_row(class_title(label, names), as_certificate(limit))
-            for label, limit in record.classes.items()
-        )
-        confidence = confidence_percent(record.stated_scoring.confidence)
+def summarise_export(statement: Statement) -> str:
+    parts = [paragraph(claim_of_predictor(statement)), *conditions(statement.assumptions, statement.warnings)]
+    parts.append(_fitted(limits_table(statement, {})))
+    if statement.by_class:
+        confidence = confidence_percent(statement.scoring.confidence)
         together = f"The classes' certificates hold together, with {confidence} confidence."
-        parts += [_fitted(Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)), together]
+        parts += [_fitted(_class_table(statement)), together]
     return "\n\n".join(parts) + "\n"
 
 
-def _class_table(result: Result) -> list[Grid]:
-    """Empty unless the classes were certified."""
-    if not (result.certificate and result.config.get("certify", {}).get("per_class")):
-        return []
-    names = class_names_of(result)
-    rows = (
-        _class_row(class_title(label, names), result.certificate.get(class_key(label)))
-        for label in result.data.classes
-    )
-    return [Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)]
-
-
-def _class_row(title: str, entry: Certificate | None) -> tuple[str, ...]:
-    if entry is None:
-        return (title, "too few", "", "")
-    return (title, f"{entry.main_term.n:,}", figure(entry.main_term.empirical), rounded_up(entry.value))
+def _class_table(statement: Statement) -> Grid:
+    rows = []
+    for label in statement.population.classes:
+        cells = ("too few", "", "")
+        if entry := statement.by_class.get(label):
+            cells = (f"{entry.n:,}", figure(entry.main_term.empirical), rounded_up(entry.value))
+        rows.append((statement.population.title(label), *cells))
+    return Grid(_CLASS_COLUMNS, tuple(rows), text_columns=1)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pbb_cli.report import measures, notes, terminal
-from pbb_cli.report.claims import CAVEAT_COLUMNS, WIDTH, caveat_cells
+from pbb_cli.report.claims import WIDTH
 from pbb_cli.report.columns import Columns, choose
 from pbb_cli.report.grid import Grid, as_csv, as_markdown, as_text, markdown_text
 from pbb_cli.report.latex import as_tabular, table_float
 from pbb_cli.report.layout import Group, Layout, arrange
 from pbb_cli.report.measures import Measure
+from pbb_cli.report.notes import CAVEAT_COLUMNS, caveat_cells
 from pbb_cli.report.paper import paper_table
 from pbb_cli.report.published import Published
 from pbb_cli.store.collection import Run

@@ -3,32 +3,26 @@
 import math
 
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.errors import SignError
-from pbb_cli.losses.guarantees import in_own_units
-from pbb_cli.losses.scoring import ANSWERED_ERROR
-from pbb_cli.report.classes import class_names_of, class_title
+from pbb_cli.bounds.certificate import Certificate
+from pbb_cli.errors import Notice, SignError
 from pbb_cli.report.numbers import amount, percent
 from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.metrics import METRICS
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import validate
-from pbb_cli.store.export_folder import Limit
-from pbb_cli.store.result import MODEL, Result
+from pbb_cli.statement import MODEL
+from pbb_cli.store.result import Result
 
 _FALSE_ALARM = 0.01
 
 
-def warnings_about(result: Result) -> list[str]:
+def warnings_about(result: Result) -> list[Notice]:
     if not result.certificate:
         return []
     found = []
     if evidence := _contradiction(result):  # which the user has answered
-        found.append(f"{evidence} The claim does not cover data like the test's.")
-    if result.stated_scoring.metrics == ("error",) and result.error_certificate.predictor in (
-        "stochastic",
-        MODEL,
-    ):
-        found += no_better_than_guessing(result.error_certificate, result)
+        found.append(Notice("test_differs", f"{evidence} The claim does not cover data like the test's."))
+    if result.main_certificate.predictor in ("stochastic", MODEL):
+        found += no_better_than_guessing(result.main_certificate, result)
     return found
 
 
@@ -45,37 +39,37 @@ def _contradiction(result: Result) -> str | None:
     """Of the metrics that are means over all the examples, since only for those is the test's n known."""
     if not result.certificate:
         return None
-    tests, scoring = result.test or {}, result.stated_scoring
+    tests, scoring = result.test or {}, result.scoring
     risks = tests.get(MODEL) or tests.get("stochastic", {})
-    for name in scoring.metrics:
-        metric, key = METRICS[name], scoring.loss_name(name)
-        if metric.needs == "a positive class" or key == ANSWERED_ERROR or key not in risks:
+    for metric in scoring.stated:
+        if metric.among or (key := metric.loss_name) not in risks:
             continue
         least = 1 - kl_inverse(1 - risks[key], -math.log(_FALSE_ALARM) / result.data.n_test)
         if least > result.certificate[key].value:
-            value = in_own_units(name, risks[key], scoring)
+            value = metric.in_own_units(risks[key], scoring)
             return (
-                f"The test {name}, {percent(value, 1) if metric.is_share else amount(value)}, is significantly "
+                f"The test {metric.name}, {percent(value, 1) if metric.is_share else amount(value)}, is significantly "
                 f"{'below' if metric.higher_is_better else 'above'} the limit for the training data's source."
             )
     return None
 
 
-def no_better_than_guessing(certificate: Limit, result: Result) -> list[str]:
+def no_better_than_guessing(certificate: Certificate, result: Result) -> list[Notice]:
     data = result.data
-    if not data.class_counts:
+    if not data.class_counts or result.scoring.metrics != ("error",):
         return []
     _, label = max(zip(data.class_counts, data.classes, strict=True))
-    title = class_title(label, class_names_of(result))
+    title = result.population.title(label)
     if certificate.value < (guess := data.error_of_guessing):
         return []
     advice = "Use more data or, for a rare class, certify its recall and precision."
     if certificate.predictor != MODEL:
         advice = _ways_to_beat_guessing(validate(result.config))
-    return [
+    text = (
         f"The certificate is no better than always guessing the commonest class, {title}, which is wrong "
         f"{percent(guess, 1)} of the time. {advice}"
-    ]
+    )
+    return [Notice("no_better_than_guessing", text)]
 
 
 def _ways_to_beat_guessing(config: Config) -> str:

@@ -1,8 +1,8 @@
 """Refuses metrics, thresholds and regression settings that do not go together."""
 
 from pbb_cli.errors import InputError
+from pbb_cli.metrics import METRICS, find_metric
 from pbb_cli.settings.methods import AssessConfig, BackpropConfig, NetworkPosteriorConfig
-from pbb_cli.settings.metrics import METRICS, find_metric
 from pbb_cli.settings.schema import CertifiedConfig, CertifyConfig, Config, FixedModelConfig
 
 _FOR_NUMBERS = ", ".join(name for name, metric in METRICS.items() if metric.needs == "numbers")
@@ -26,7 +26,7 @@ def check_metrics(config: Config) -> None:
         _check_assessment(config)
     else:
         _check_own_decisions(certify, config.stated_metrics)
-    if config.is_scored and not isinstance(method, NetworkPosteriorConfig | FixedModelConfig):
+    if not config.certifies_error_alone and not isinstance(method, NetworkPosteriorConfig | FixedModelConfig):
         raise InputError(
             f"method={method.name} does not certify other metrics than the error rate, or take a threshold. "
             "Use method=auto or method=backprop."

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Literal, Self
 
+from pbb_cli.errors import Notice
 from pbb_cli.settings.schema import (
     ARITHMETIC_KEYS,
     CONFIDENCE_KEYS,
@@ -53,10 +54,19 @@ class TaskMethodConfig(PosteriorConfig):
         "dataset.block": None,
     }
     ASSUMPTIONS = (
-        "A group is a task. The claim is of the mean error on a new task, whose size is drawn like the others', for a "
-        "learner that draws its prior from the hyper-posterior and then fits as this run's base learner does.",
-        "The rows within each task are independent draws from that task's own source, since the bound counts them too.",
-        "The base learner's settings and both κ were chosen without looking at the tasks of the bound set.",
+        Notice(
+            "group_is_task",
+            "A group is a task. The claim is of the mean error on a new task, whose size is drawn like the others', "
+            "for a learner that draws its prior from the hyper-posterior and fits as this run's base learner does.",
+        ),
+        Notice(
+            "independent_in_tasks",
+            "The rows within each task are independent draws from that task's own source. The bound counts them too.",
+        ),
+        Notice(
+            "base_learner_unseen",
+            "The base learner's settings and both κ were chosen without looking at the tasks of the bound set.",
+        ),
     )
 
     form: Literal["amit_meir", "lambda", "quad", "variational"] = setting(
@@ -92,9 +102,15 @@ class AssessConfig(FixedModelConfig, option="assess"):
     }
     WHY_IT_REFUSES = "it trains nothing, and takes the table as it is"
     ASSUMPTIONS = (
-        "The model never saw these rows. They had no part in training it, tuning it, or choosing it or any threshold, "
-        "cap or cost that was given.",
-        "The table holds that model's own predictions, each made from its own row alone.",
+        Notice(
+            "rows_unseen",
+            "The model never saw these rows. They had no part in training it, tuning it, or choosing it or any "
+            "threshold, cap or cost that was given.",
+        ),
+        Notice(
+            "own_predictions",
+            "The table holds that model's own predictions, each made from its own row alone.",
+        ),
     )
 
 
@@ -234,8 +250,11 @@ class RecursiveConfig(PosteriorConfig, option="recursive"):
     REFUSES = {"certify.bound": "kl", "certify.per_class": False, "train.basis": "weights"}
     WHY_IT_REFUSES = "it has a bound of its own, and later chunks must not shape its earlier stages"
     ASSUMPTIONS = (
-        "Each stage is the next one's prior, so the method, objective, optimizer and train settings were chosen "
-        "without looking at the bound set too.",
+        Notice(
+            "stages_unseen",
+            "Each stage is the next one's prior, so the method, objective, optimizer and train settings were chosen "
+            "without looking at the bound set too.",
+        ),
     )
 
     stages: int = setting("T, the number of chunks. Each is twice the one before it.", default=8, ge=2, le=30)

@@ -1,5 +1,6 @@
 """The settings of each `architecture=`, `prior=` and `optimizer=` that has any of its own."""
 
+from pbb_cli.errors import Notice
 from pbb_cli.settings.schema import ArchitectureConfig, Config, OptimizerConfig, PriorConfig, SuppliedConfig
 from pbb_cli.settings.section import OPTIONS, setting
 
@@ -14,7 +15,10 @@ class CompactConfig(ArchitectureConfig, option="compact"):
 class CustomConfig(SuppliedConfig, option="custom"):
     READS = (*SuppliedConfig.READS, "architecture.target", "architecture.outputs")
     ASSUMPTIONS = (
-        "The supplied code keeps no memory of its inputs. It was probed for one, which is no proof.",
+        Notice(
+            "code_keeps_no_state",
+            "The supplied code keeps no memory of its inputs. It was probed for one, which is no proof.",
+        ),
         *SuppliedConfig.ASSUMPTIONS,
     )
 

@@ -6,8 +6,8 @@ A method, data set, architecture, prior or optimiser adds its own keys in a subc
 import operator
 from typing import ClassVar, Literal
 
-from pbb_cli.errors import InputError
-from pbb_cli.settings.metrics import METRICS, Requirement, parse_requirement
+from pbb_cli.errors import InputError, Notice
+from pbb_cli.metrics import METRICS, Requirement, parse_requirement
 from pbb_cli.settings.section import Section, setting
 
 Label = int | float | str
@@ -146,10 +146,6 @@ class DatasetConfig(Section):
         "Names the examples of `dataset.set_aside`, so that other data or another split is refused.",
         default=None,
     )
-    reading: Literal["format1", "format1_decomposed", "format2", "format3"] = setting(
-        "The rules by which the data is read and hashed. An older run keeps its own, so leave this as it is.",
-        default="format1",
-    )
     family: Literal["permuted_labels", "permuted_pixels"] | None = setting(
         "Turns the data set into many tasks, for meta-learning. No two tasks share an example.", default=None
     )
@@ -186,19 +182,6 @@ class DatasetConfig(Section):
     def scores_are_reversed(self) -> bool:
         """Whether a lower score speaks for the positive class."""
         return False
-
-    @property
-    def reads_as_format1(self) -> bool:
-        return self.reading.startswith("format1")
-
-    @property
-    def reads_before_format3(self) -> bool:
-        return self.reading != "format3"
-
-    @property
-    def decomposes_accents(self) -> bool:
-        """As a run of format 1 did, if it was trained with pyarrow 24 or older."""
-        return self.reading == "format1_decomposed"
 
 
 class ArchitectureConfig(Section):
@@ -256,8 +239,10 @@ class SuppliedConfig(ArchitectureConfig):
 
     READS: ClassVar[tuple[str, ...]] = ("architecture.weights",)
     IGNORES = ("architecture.widths",)
-    ASSUMPTIONS: ClassVar[tuple[str, ...]] = (
-        "The supplied model and its weights were made without seeing the bound set.",
+    ASSUMPTIONS: ClassVar[tuple[Notice, ...]] = (
+        Notice(
+            "supplied_unseen", "The supplied model and its weights were made without seeing the bound set."
+        ),
     )
 
 
@@ -427,7 +412,7 @@ class TrainConfig(Section):
     )
     kernels: Literal["fast", "plain"] = setting(
         "`fast` trains with quicker dropout, convolutions and matrix products, which round differently. `plain` "
-        "uses torch's own, as a run of format 1 did.",
+        "uses torch's own.",
         default="plain",
     )
     fresh_noise: bool = setting(
@@ -596,13 +581,9 @@ class Config(Section):
         return self.certify.named_metrics or ("absolute_error" if self.dataset.regression else "error",)
 
     @property
-    def is_scored(self) -> bool:
-        """Whether the run certifies a list of metrics, as opposed to the claims that its method makes by itself."""
-        return (
-            isinstance(self.method, FixedModelConfig)
-            or self.stated_metrics != ("error",)
-            or self.certify.threshold is not None
-        )
+    def certifies_error_alone(self) -> bool:
+        """Whether the one metric is the error rate of naming the likeliest class, which every method can certify."""
+        return self.stated_metrics == ("error",) and self.certify.threshold is None
 
     @property
     def aim(self) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import MISSING, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
+from pbb_cli.errors import Notice
+
 if TYPE_CHECKING:
     from pbb_cli.settings.schema import Config
 
@@ -31,7 +33,7 @@ class Section:
     READS: ClassVar[tuple[str, ...]] = ()
     IGNORES: ClassVar[tuple[str, ...]] = ()  # the keys that it has no use for, though its section is read
     # What its certificates rest on, and no program can check (V10).
-    ASSUMPTIONS: ClassVar[tuple[str, ...]] = ()
+    ASSUMPTIONS: ClassVar[tuple[Notice, ...]] = ()
 
     def __init_subclass__(cls, option: str | None = None) -> None:
         """With `option`, the class holds the settings of that option of its group, such as `method=svm`."""

@@ -59,7 +59,7 @@ def to_plain(config: Config) -> dict[str, Any]:
 
 
 def validate(values: Mapping[str, Any]) -> Config:
-    """Keys that belong to other options than the chosen ones are dropped. Format 1 stored them all."""
+    """Keys that belong to other options than the chosen ones are dropped."""
     values, classes = dict(values), {}
     for group in GROUPS:
         section = values.get(group)

@@ -28,10 +28,10 @@ class FolderCheckpoints(Checkpoints):
         self._key = key
         self._environment = environment
 
-    def are_own(self) -> bool:
-        """Whether every one that is there was made under this key."""
+    def holds_own(self) -> bool:
+        """Return whether any checkpoint here was made under this key."""
         states = (read_state(path, remedy=_REMEDY) for path in self._folder.glob("*.safetensors"))
-        return all(state.values.get("key") == self._key for state in states)
+        return any(state.values.get("key") == self._key for state in states)
 
     def load(self, stage: str) -> State | None:
         path = self._folder / f"{stage}.safetensors"

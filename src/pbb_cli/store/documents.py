@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +20,8 @@ _LIST_OF_NUMBERS = re.compile(r"\[\n[-+0-9.e,\s]+\]")
 
 
 def write_document(path: Path, record: Any) -> None:
-    text = json.dumps({"format": FORMAT} | asdict(record), indent=2, allow_nan=False)
+    fields = record.as_json() if hasattr(record, "as_json") else asdict(record)
+    text = json.dumps({"format": FORMAT} | fields, indent=2, allow_nan=False)
     write_atomically(path, _LIST_OF_NUMBERS.sub(lambda match: "".join(match[0].split()), text) + "\n")
 
 
@@ -27,7 +29,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"it holds {name}")
 
 
-def read_document(path: Path, adapter: TypeAdapter[T]) -> T:
+def read_document(path: Path, adapter: TypeAdapter[T], migrate: Callable[[Any], Any] = dict) -> T:
     def damaged(reason: object) -> InputError:
         return InputError(f"{path} is damaged ({reason}). Restore it from a copy, or run it again.")
 
@@ -45,7 +47,7 @@ def read_document(path: Path, adapter: TypeAdapter[T]) -> T:
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this pbb reads up to {FORMAT}. Upgrade pbb.")
     try:
-        return adapter.validate_python(document)
+        return adapter.validate_python(migrate(document))
     except ValidationError as error:
         problem = error.errors()[0]
         raise damaged(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None

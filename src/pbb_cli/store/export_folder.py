@@ -1,46 +1,39 @@
 """The files of one export. Nothing here imports torch."""
 
-import math
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
-from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
-from pbb_cli.losses import ZERO_ONE
-from pbb_cli.losses.guarantees import Guarantee, check_guarantees, guarantees_of
-from pbb_cli.losses.scoring import Scoring
+from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.atomic import PARTIAL_FILES
+from pbb_cli.statement import MODEL, PredictorId, Statement, limits_of
+from pbb_cli.store import migrate
 from pbb_cli.store.documents import read_document
 from pbb_cli.store.folders import LOCK, locked
-from pbb_cli.store.result import MODEL, Holdout
+from pbb_cli.store.result import Result, StoredCertificate, as_counts, notices
 from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder, sha256_of
 
 MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
 PAGE, SCRIPT, EXAMPLES = "certificate.html", "predict.py", "examples.json"
-_ENTRIES = ("run", TENSORS, GRAPH, PAGE, SCRIPT, EXAMPLES, MANIFEST)
+COMPANIONS = (PAGE, SCRIPT, EXAMPLES)
+_ENTRIES = ("run", TENSORS, GRAPH, *COMPANIONS, MANIFEST)
 DEFAULT_NAME = "export"  # inside its run's folder
-
-# The mean of P/Q is at most 1, so at most one honest draw in 10,000 has a lower ln(Q/P).
-LEAST_HONEST_LOG_RATIO = math.log(1e-4)
-
-Limit = Certificate | Holdout
-
-
-def as_certificate(limit: Limit) -> Certificate:
-    return limit.as_certificate() if isinstance(limit, Holdout) else limit
 
 
 @dataclass(frozen=True)
 class Export:
+    """The record of an export, with every field of `export.json`."""
+
     predictor: str
     claim: str
-    certificate: Limit
+    certificate: StoredCertificate  # that of the first metric
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
     files: dict[str, str]  # that hold the network, with their SHA-256
@@ -49,49 +42,51 @@ class Export:
     output: str
     form: DataSchema
     layers: dict[str, str]  # in order; their tensors in model.safetensors start with these names
-    # Format 1 has none of the rest.
-    classes: dict[str, Limit] = field(default_factory=dict)  # they hold together
+    scoring: Scoring
+    metrics: dict[str, StoredCertificate]  # by the name of the loss
+    uncapped: dict[str, float] = field(default_factory=dict)  # as in a result
+    classes: dict[str, StoredCertificate] = field(default_factory=dict)  # they hold together
+    assumption_ids: tuple[str, ...] = ()
+    warning_ids: tuple[str, ...] = ()
     companions: dict[str, str] = field(default_factory=dict)  # the other files, with their SHA-256
     created: str | None = None
     folder: str = DEFAULT_NAME  # its name when it was written, which the page's command uses
     environment: dict[str, str | int] = field(default_factory=dict)
-    # If it certifies a list of metrics. `certificate` is then that of the first.
-    scoring: Scoring | None = None
-    metrics: dict[str, Certificate] = field(default_factory=dict)  # by the name of the loss
-    uncapped: dict[str, float] = field(default_factory=dict)  # as in a result. Format 2 has none.
 
     def __post_init__(self) -> None:
         if self.predictor not in ("draw", "prior", MODEL):
             raise ValueError("it names an unknown predictor")
-        are_known = self.files.keys() <= {TENSORS, GRAPH} and self.companions.keys() <= {
-            PAGE,
-            SCRIPT,
-            EXAMPLES,
+        are_known = self.files.keys() <= {TENSORS, GRAPH} and self.companions.keys() <= set(COMPANIONS)
+        if not (are_known and TENSORS in self.files and self.metrics):
+            raise ValueError("it names an unknown file, or no network or certificate")
+        for certificate in (*self.classes.values(), *self.metrics.values()):
+            certificate.check_range()
+        self.scoring.check_fits(self.form.classes, has_raw_scores=False)
+        if self.certificate != limits_of(self.metrics, self.scoring, self.uncapped)[0].certificate:
+            raise ValueError("its certificate is not that of its first metric")
+
+    def statement(self, run: Result | None, folder: Path = Path()) -> Statement:
+        """Without the result of its `run`, less is known of the data."""
+        return Statement(
+            folder=folder,
+            predictor=PredictorId(self.deployed, self.files[self.deployed]),
+            population=run.population if run else migrate.population_of(self),
+            scoring=self.scoring,
+            limits=limits_of(self.metrics, self.scoring, self.uncapped),
+            by_class=self.classes,
+            requirements=run.requirements if run else (),
+            assumptions=notices(self.assumption_ids, self.assumptions),
+            warnings=notices(self.warning_ids, self.warnings),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        if not (self.predictor == "prior" and self.scoring.is_plain):
+            return asdict(self)
+        return asdict(self) | {
+            "certificate": as_counts(self.certificate),
+            "metrics": {key: as_counts(each) for key, each in self.metrics.items()},
+            "classes": {label: as_counts(each) for label, each in self.classes.items()},
         }
-        if not are_known or TENSORS not in self.files:
-            raise ValueError("it names an unknown file, or no network")
-        for limit in (self.certificate, *self.classes.values(), *self.metrics.values()):
-            terms = 2 if limit.bound == "ratio" else 1
-            if not (
-                0 <= limit.value <= 1
-                and 0 < limit.confidence < 1
-                and len(as_certificate(limit).terms) == terms
-            ):
-                raise ValueError("a certificate is out of range")
-        if self.scoring:
-            self.scoring.check_fits(self.form.classes, has_raw_scores=False)
-            check_guarantees(self.metrics, self.scoring)
-            if self.certificate != self.guarantees[0].certificate:
-                raise ValueError("its certificate is not that of its first metric")
-
-    @property
-    def stated_scoring(self) -> Scoring:
-        return self.scoring or Scoring(metrics=("error",), confidence=self.certificate.confidence)
-
-    @property
-    def guarantees(self) -> list[Guarantee]:
-        certificates = self.metrics if self.scoring else {ZERO_ONE.name: as_certificate(self.certificate)}
-        return guarantees_of(certificates, self.stated_scoring, self.uncapped)
 
     @property
     def deployed(self) -> str:
@@ -100,15 +95,8 @@ class Export:
 
     @property
     def flaw(self) -> str | None:
-        """Why its certificate does not hold. Format 1 took a draw's noise from the run's seed alone (V7)."""
-        if self.created or not isinstance(self.certificate, Certificate):
-            return None
-        if (log_ratio := self.certificate.parameters.get("log_ratio", 0.0)) >= LEAST_HONEST_LOG_RATIO:
-            return None
-        return (
-            f"This export has ln(Q/P) = {log_ratio:.1f}, which shows that its starting weights held the same noise "
-            "as its draw. Its certificate is too low. Train again."
-        )
+        """Why its certificate does not hold, if that is known."""
+        return migrate.flaw_of(self)
 
 
 class ExportFolder:
@@ -123,7 +111,7 @@ class ExportFolder:
 
     def read(self) -> Export:
         # The adapter is built here, since most commands import this module and read no export.
-        return read_document(self.path / MANIFEST, TypeAdapter(Export))
+        return read_document(self.path / MANIFEST, TypeAdapter(Export), migrate.export)
 
     def changed_files(self, hashes: dict[str, str]) -> Iterator[str]:
         for name, digest in hashes.items():
@@ -210,7 +198,7 @@ class ExportFolder:
         except InputError:
             return set()
         listed = {self.path / name for name in (MANIFEST, *record.files, *record.companions)}
-        return listed | copy_of_run if record.companions else listed  # format 1 has neither
+        return listed | copy_of_run if record.companions else listed
 
     def files_of_run(self) -> tuple[Path, ...]:
         return self.run.path / RESULT, self.run.path / CONFIG, self.run.weights, self.run.fingerprints

@@ -19,6 +19,8 @@ def fetch_weights(folder: RunFolder) -> None:
             f"{folder.path} was to certify the weights of {wanted.folder}, which are no longer there. "
             "Put that run back, or run `pbb certify` on it again."
         )
+    if result.is_assessment:  # which has none. The pipeline checks that its table is the same.
+        return
     source.require_weights()
     folder.write_history(source.read_history())
     add_fingerprints(folder, read_fingerprints(source, result.fingerprints_sha256))

@@ -1,80 +1,62 @@
 """What `result.json` holds."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from pbb_cli.bounds.certificate import Certificate, Measurement
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema, Period
-from pbb_cli.losses import ZERO_ONE
-from pbb_cli.losses.guarantees import Guarantee, check_guarantees, guarantees_of
-from pbb_cli.losses.scoring import Scoring
+from pbb_cli.errors import Notice
+from pbb_cli.metrics import ERROR, Requirement, Scoring, parse_requirement
+from pbb_cli.settings.keys import settings_class
+from pbb_cli.settings.schema import FixedModelConfig
+from pbb_cli.statement import HOLDOUT, MODEL, Limit, Population, PredictorId, Statement, class_key, limits_of
 
+WEIGHTS = "weights.safetensors"
 Risks = dict[str, float]  # by the name of the loss
 
-HOLDOUT = (
-    "holdout"  # the key of the certificate of the prior's mean. The stochastic predictor's are named by loss.
-)
 
-MODEL = "model"  # the name of a method's predictor, if it is one fixed model
-
-
-def class_key(name: str) -> str:
-    """Where a result keeps the certificate of one class's error rate."""
-    return f"{ZERO_ONE.name}/{name}"
+def as_counts(certificate: Certificate) -> dict[str, Any]:
+    """Return a hold-out certificate as the files spell it, with its errors in place of its terms."""
+    names = ("value", "confidence", "predictor", "bound", "n", "errors", "delta")
+    return {name: getattr(certificate, name) for name in names}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Holdout:
-    """A hold-out certificate, as `result.json` and `export.json` spell it."""
+def _from_counts(stored: Any) -> Any:
+    match stored:
+        case {"n": int(n), "errors": int() | float() as errors, "delta": float(delta)} if 0 < n < 2**63:
+            return stored | {"terms": [Measurement(n, 0.0, 0.0, errors / n, None).term(delta)]}
+    return stored
 
-    value: float
-    confidence: float
-    predictor: str = "prior"
-    bound: str = "binomial"
-    n: int
-    errors: int | float  # with groups, the sum of their error rates
-    delta: float
 
-    def __post_init__(self) -> None:
-        if not (0 <= self.errors <= self.n < 2**63 and self.n > 0):
-            raise ValueError("its errors or its n are out of range")
+StoredCertificate = Annotated[Certificate, BeforeValidator(_from_counts)]
 
-    @classmethod
-    def of(cls, entry: Certificate) -> "Holdout":
-        term = entry.main_term
-        errors = (
-            round(term.empirical * term.n)
-            if entry.bound == "binomial"
-            else round(term.empirical * term.n, 10)
-        )
-        return cls(
-            value=entry.value,
-            confidence=entry.confidence,
-            bound=entry.bound,
-            n=term.n,
-            errors=errors,
-            delta=term.delta,
-        )
 
-    def as_certificate(self) -> Certificate:
-        measurement = Measurement(
-            n=self.n, kl=0.0, log_union=0.0, empirical=self.errors / self.n, monte_carlo=None
-        )
-        terms = (measurement.term(self.delta),)
-        return Certificate(
-            value=self.value,
-            confidence=self.confidence,
-            predictor=self.predictor,
-            bound=self.bound,
-            terms=terms,
-        )
+def notices(ids: Sequence[str], texts: Sequence[str]) -> list[Notice]:
+    """Return stored assumptions or warnings. One that was stored without an id has the empty one."""
+    return [Notice(*pair) for pair in zip_longest(ids[: len(texts)], texts, fillvalue="")]
+
+
+def class_names(dataset: Mapping[str, Any], labels: Sequence[str]) -> dict[str, str]:
+    """Return the published names of a built-in data set's classes, by label. A binary task joins labels with +."""
+    published = settings_class("dataset", dataset["name"]).CLASS_NAMES
+    by_number = {str(number): name for number, name in enumerate(published)}
+    return {
+        label: ", ".join(by_number[part] for part in parts)
+        for label in labels
+        if set(parts := label.split("+")) <= by_number.keys() and dataset.get("family") != "permuted_labels"
+    }
 
 
 @dataclass(frozen=True)
 class DataSummary:
     name: str
-    sha256: str
+    sha256: str  # of the training data and the test set
     split_sha256: str
     classes: tuple[str, ...]
     n_train: int
@@ -84,11 +66,17 @@ class DataSummary:
     class_counts: tuple[int | float, ...] = ()  # in the bound set; a group counts once, shared among its rows
     rows: int | None = None  # of training data, if the n count groups
     form: DataSchema | None = None
-    train_sha256: str | None = None  # `sha256` covers the test set too. Format 1 has only that.
+    train_sha256: str | None = None
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the training data, by reason (V11)
-    # Format 2 has neither of these.
     repeated: float | None = None  # the share of the training rows whose inputs another unit has too
     period: Period | None = None
+
+    def __post_init__(self) -> None:
+        if not (0 < self.n_bound < 2**63 and 0 <= self.n_test < 2**63):
+            raise ValueError("a number of examples is out of range")
+        are_counts = all(0 <= count <= self.n_bound for count in self.class_counts)
+        if not (are_counts and len(self.class_counts) in (0, len(self.classes))):
+            raise ValueError("a class's count is out of range")
 
     @property
     def noun(self) -> str:
@@ -97,7 +85,7 @@ class DataSummary:
 
     @property
     def error_of_guessing(self) -> float:
-        """Of always guessing the commonest class, on the bound set. It needs `class_counts`."""
+        """The error of always guessing the commonest class, on the bound set. It needs `class_counts`."""
         return 1 - max(self.class_counts) / self.n_bound
 
 
@@ -113,50 +101,41 @@ class Validation:
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """What a method found out."""
+    """What certifying and testing a predictor found."""
 
-    weights_sha256: str
-    certificate: dict[str, Certificate]
-    holdout: Holdout | None
+    weights_sha256: str  # for an assessment, which has no weights, that of its labels and predictions
+    scoring: Scoring
+    certificate: dict[str, Certificate]  # those of the run's own predictor
+    holdout: StoredCertificate | None  # that of its prior's mean
     test: dict[str, Risks] | None
     validation: Validation | None
     seconds: dict[str, float]
-    # For the parts that its config groups do not describe.
-    names: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(
+        default_factory=dict
+    )  # for the parts that its config groups do not describe
     remarks: tuple[str, ...] = ()
-    has_bound: bool = True  # false if the method has no bound
+    has_bound: bool = True
     trained_with: dict[str, str | int] = field(default_factory=dict)  # as the weights file says
-    scoring: Scoring | None = None  # if the certificates are those of a list of metrics
     uncapped: dict[str, float] = field(default_factory=dict)  # by metric: the mean error without the cap
 
     @property
     def certificates(self) -> dict[str, Certificate]:
-        """All of them. `certificate` has those of the run's own predictor, and `holdout` that of its prior's mean."""
-        return self.certificate | ({HOLDOUT: self.holdout.as_certificate()} if self.holdout else {})
+        """Every certificate, with the hold-out bound under the key `holdout`."""
+        return self.certificate | ({HOLDOUT: self.holdout} if self.holdout else {})
 
     @property
-    def error_certificate(self) -> Certificate:
-        """Of the error rate, which a run has unless it lists other metrics."""
-        return self.certificate[ZERO_ONE.name]
+    def limits(self) -> tuple[Limit, ...]:
+        return limits_of(self.certificate, self.scoring, self.uncapped)
 
     @property
     def main_certificate(self) -> Certificate:
-        """Of the first metric, if the run has any."""
-        return self.guarantees[0].certificate
-
-    @property
-    def stated_scoring(self) -> Scoring:
-        """Of a certified run. One that lists no metrics has the error rate alone."""
-        return self.scoring or Scoring(metrics=("error",), confidence=self.error_certificate.confidence)
-
-    @property
-    def guarantees(self) -> list[Guarantee]:
-        return guarantees_of(self.certificate, self.stated_scoring, self.uncapped) if self.certificate else []
+        """The certificate of the first metric, if the run has any."""
+        return self.certificate[self.scoring.stated[0].loss_name]
 
     def test_error(self, predictor: str | None = None) -> float | None:
-        """By default, of the predictor that is certified."""
+        """Return a predictor's error rate on the test set. By default it is the one that is certified."""
         tests = self.test or {}
-        return tests.get(predictor or (MODEL if MODEL in tests else "stochastic"), {}).get(ZERO_ONE.name)
+        return tests.get(predictor or (MODEL if MODEL in tests else "stochastic"), {}).get(ERROR.loss_name)
 
 
 @dataclass(frozen=True)
@@ -170,18 +149,66 @@ class _Provenance:
 
 @dataclass(frozen=True)
 class Result(Findings, _Provenance):
+    """The record of a finished run, with every field of `result.json`, such as `result.holdout.value`.
+
+    Its `certificates` has every certificate, with the hold-out bound under the key `holdout`.
+    """
+
     warnings: tuple[str, ...] = ()
+    assumption_ids: tuple[str, ...] = ()
+    warning_ids: tuple[str, ...] = ()
     fingerprints_sha256: str | None = None
     unverified: Risks = field(default_factory=dict)  # the values of the user's own bound
-    created: str | None = None  # the date. Format 1 has none, and no profile.
+    created: str | None = None  # the date
     profile: Profile | None = None
 
     @property
     def is_assessment(self) -> bool:
         return self.method == "assess"
 
+    @property
+    def lists_metrics(self) -> bool:
+        """Whether its figures are by metric. Those of a posterior's plain error rate are by loss, with their parts."""
+        return not self.scoring.is_plain or issubclass(
+            settings_class("method", self.method), FixedModelConfig
+        )
+
+    @property
+    def population(self) -> Population:
+        dataset = self.config["dataset"]
+        return Population(
+            classes=self.data.classes,
+            class_names=class_names(dataset, self.data.classes),
+            is_grouped=self.data.rows is not None,
+            is_binary_task=bool(dataset.get("binary")),
+            has_source_tasks=any(dataset.get(key) for key in ("sources", "source_tasks")),
+            period=self.data.period,
+        )
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        stored = self.config["certify"].get("require")
+        return [parse_requirement(str(text)) for text in stored] if isinstance(stored, list) else []
+
+    def statement(self, folder: Path = Path()) -> Statement:
+        keys = {label: class_key(label) for label in self.data.classes}
+        return Statement(
+            folder=folder,
+            predictor=PredictorId(None if self.is_assessment else WEIGHTS, self.weights_sha256),
+            population=self.population,
+            scoring=self.scoring,
+            limits=self.limits,
+            by_class={label: self.certificate[key] for label, key in keys.items() if key in self.certificate},
+            requirements=self.requirements,
+            assumptions=notices(self.assumption_ids, self.assumptions) if self.certificate else (),
+            warnings=notices(self.warning_ids, self.warnings),
+        )
+
     def name_of(self, group: str) -> str:
         return self.names.get(group) or str(self.config[group]["name"])
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"holdout": self.holdout and as_counts(self.holdout)}
 
     def __post_init__(self) -> None:
         """Checks all that a table relies on, so that a damaged file is named rather than crashed on."""
@@ -189,53 +216,23 @@ class Result(Findings, _Provenance):
             section = self.config.get(group)
             if not (isinstance(section, dict) and isinstance(section.get("name"), str)):
                 raise ValueError(f"the config names no {group}")
-        if not isinstance(self.config.get("certify"), dict):
-            raise ValueError("the config has no certify section")
-        sizes = (
-            self.data.n_bound,
-            self.data.n_test if self.test else 1,
-            *(t.n for e in self.certificate.values() for t in e.terms),
-        )
-        if not all(0 < size < 2**63 for size in sizes) or len(self.data.class_counts) not in (
-            0,
-            len(self.data.classes),
+        if not (
+            isinstance(self.config.get("certify"), dict) and "seed" in self.config and "total" in self.seconds
         ):
-            raise ValueError("a number of examples is out of range")
-        if not all(0 <= count <= self.data.n_bound for count in self.data.class_counts):
-            raise ValueError("a class's count is out of range")
+            raise ValueError("the certify section, the seed or the total time is missing")
         if self.profile and not (self.data.form and self.profile.fits(self.data.form)):
             raise ValueError("the profile is not that of the model's inputs")
-        is_regression = bool(self.data.form and self.data.form.target)
-        if (
-            "seed" not in self.config
-            or "total" not in self.seconds
-            or not (self.data.classes or is_regression)
-        ):
-            raise ValueError("the seed, the total time or the classes are missing")
-        if self.has_bound and not self.scoring and self.test is not None and "stochastic" not in self.test:
-            raise ValueError("the stochastic predictor's test error is missing")
-        risks = [
-            *(self.test or {}).values(),
-            *([self.validation.mean, self.validation.stochastic] if self.validation else []),
-        ]
-        probabilities = [value for by_loss in risks for value in by_loss.values()]
-        if not self.scoring:
-            probabilities += [by_loss.get(ZERO_ONE.name, -1) for by_loss in risks]
-        probabilities += self.unverified.values()
         if HOLDOUT in self.certificate:
             raise ValueError("the hold-out bound is not in its place")
         if self.certificate and not self.has_bound:
             raise ValueError("it has a certificate, and says that its method has no bound")
-        if self.scoring:
-            self.scoring.check_fits(self.data.classes, has_raw_scores=self.is_assessment)
-        if self.certificate and self.scoring:
-            check_guarantees(self.certificate, self.scoring)
-        elif self.certificate and ZERO_ONE.name not in self.certificate:
-            raise ValueError("the certificate of the 0-1 loss is missing")
-        for entry in self.certificate.values():
-            if not (0 < entry.confidence < 1 and entry.is_whole):
-                raise ValueError("a certificate lacks some of its terms, or claims certainty")
-            probabilities += [entry.value, entry.confidence]
-        probabilities += [self.holdout.value] if self.holdout else []
-        if not all(0 <= probability <= 1 for probability in probabilities):
-            raise ValueError("a risk or a confidence is missing, or outside [0, 1]")
+        self.scoring.check_fits(self.data.classes, has_raw_scores=self.is_assessment)
+        limits_of(self.certificate, self.scoring, self.uncapped)
+        for certificate in self.certificates.values():
+            certificate.check_range()
+        validated = [self.validation.mean, self.validation.stochastic] if self.validation else []
+        risks = [*(self.test or {}).values(), *validated]
+        if not all(0 <= risk <= 1 for by_loss in (*risks, self.unverified) for risk in by_loss.values()):
+            raise ValueError("a risk is outside [0, 1]")
+        if self.test and not self.data.n_test:
+            raise ValueError("it has test errors, and no test examples")

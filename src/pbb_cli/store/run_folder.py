@@ -14,12 +14,13 @@ from pydantic import TypeAdapter
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.atomic import remove_partial_files, write_atomically
-from pbb_cli.runtime.history import Epoch
+from pbb_cli.runtime.monitor import Epoch
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import to_plain, validate
+from pbb_cli.store import migrate
 from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import LOCK, claim, is_there
-from pbb_cli.store.result import Result
+from pbb_cli.store.result import WEIGHTS, Result
 
 CONFIG, RESULT = "config.json", "result.json"
 
@@ -50,7 +51,7 @@ class RunFolder:
     def __init__(self, path: Path, *, made_by_user: bool = False) -> None:
         self.path = path
         self._made_by_user = made_by_user
-        self.weights = path / "weights.safetensors"
+        self.weights = path / WEIGHTS
         self.fingerprints = path / "fingerprints.npy"
         self.history = path / "history.csv"
         self.table = path / "table.txt"
@@ -71,6 +72,11 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return (self.path / RESULT).exists()
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it holds any work, which ties it to its data and its settings."""
+        return self.finished or self.weights.exists() or self.checkpoints.exists()
 
     def write_config(self, config: dict[str, Any], source: Source | None = None) -> None:
         write_document(self.path / CONFIG, _Launch(config, source))
@@ -99,19 +105,20 @@ class RunFolder:
         return sha256_of(self.weights)
 
     def require_weights(self) -> None:
-        if self.weights_sha256() != self.read_result().weights_sha256:
+        result = self.read_result()
+        if not result.is_assessment and self.weights_sha256() != result.weights_sha256:
             raise InputError(
                 f"{self.weights} is not the file that the run wrote. Restore it, or train again."
             )
 
     def _validated(self, settings: dict[str, Any]) -> Config:
         try:
-            return validate(settings)
+            return validate(migrate.settings(settings))
         except InputError as error:
             raise InputError(f"The config stored in {self.path} is damaged. {error}") from None
 
     def read_result(self) -> Result:
-        return read_document(self.path / RESULT, _RESULT)
+        return read_document(self.path / RESULT, _RESULT, migrate.result)
 
     def write_history(self, history: Sequence[Epoch]) -> None:
         text = io.StringIO()

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from pbb_cli.errors import InputError
 from pbb_cli.settings.validate import flatten, without_whereabouts
+from pbb_cli.store import migrate
 from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import claim, is_there
 from pbb_cli.store.run_folder import RunFolder
@@ -54,7 +55,7 @@ class Tuning:
     def require_own_config(self, config: dict[str, Any]) -> None:
         """Keys that a later version has added do not count."""
         now = flatten(config)
-        for key, value in without_whereabouts(self.config).items():
+        for key, value in without_whereabouts(migrate.settings(self.config)).items():
             if now.get(key) != value:
                 raise InputError(
                     f"The config files now give {key} another value than when the search began. Put them back, or "

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.history import Epoch
-from pbb_cli.runtime.monitor import State
+from pbb_cli.runtime.monitor import Epoch, State
 from pbb_cli.store.tensors import read_state, write_state
 
 
@@ -28,8 +27,8 @@ class WeightsHeader:
     log_union: float = 0.0
     kappa: float = 0.0  # if the posterior is the centre of a hyper-posterior, that one's deviation
     signature: tuple[float, ...] = ()  # of the prior's mean, on made-up inputs
-    has_own_noise: bool = False  # false in format 1, whose draws follow from `seed` alone
-    trained_with: dict[str, str | int] = field(default_factory=dict)  # format 1 does not say
+    has_own_noise: bool = False  # without it, the draws follow from `seed` alone
+    trained_with: dict[str, str | int] = field(default_factory=dict)
     trained_for: str = ""  # the certificate that training aimed at. `pbb certify` may ask for another.
     prior_units: int = 0  # the size of the prior set, if the method grew it
     remarks: tuple[str, ...] = ()  # on what the method chose, for its `Description`

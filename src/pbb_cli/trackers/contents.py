@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 
 from pbb_cli.losses import CROSS_ENTROPY
-from pbb_cli.losses.guarantees import Guarantee
 from pbb_cli.report.summary import headline, summarise
 from pbb_cli.runtime.history import Epoch
 from pbb_cli.settings.schema import Config
@@ -37,17 +36,17 @@ def points_of(epoch: Epoch) -> list[Point]:
 def conclusion_of(result: Result) -> Conclusion:
     """The limits for classes and subgroups are only in the summary, since a tracker restricts a figure's name."""
     upper, lower = dict[str, float](), dict[str, float]()
-    for each in _of_the_whole(result):
-        if each.limit is not None and each.metric.higher_is_better:
-            lower[f"certificate/{each.metric.name}_at_least"] = each.limit
-        elif each.limit is not None:
-            upper[f"certificate/{each.metric.name}_at_most"] = each.limit
+    for name, limit in result.statement().overall.items():
+        if limit.value is not None and limit.metric.higher_is_better:
+            lower[f"certificate/{name}_at_least"] = limit.value
+        elif limit.value is not None:
+            upper[f"certificate/{name}_at_most"] = limit.value
     if result.certificate:
-        lower["certificate/confidence"] = result.stated_scoring.confidence
+        lower["certificate/confidence"] = result.scoring.confidence
     if result.holdout:
         upper["holdout/error_at_most"] = result.holdout.value
         lower["holdout/confidence"] = result.holdout.confidence
-    if not result.scoring and (entry := result.certificate.get(CROSS_ENTROPY.name)):
+    if entry := result.certificate.get(CROSS_ENTROPY.name):
         upper[f"certificate/{CROSS_ENTROPY.name}_at_most"] = entry.value
     return Conclusion(
         claim=headline(result),
@@ -60,14 +59,10 @@ def conclusion_of(result: Result) -> Conclusion:
     )
 
 
-def _of_the_whole(result: Result) -> list[Guarantee]:
-    return [each for each in result.guarantees if each.subgroup is None]
-
-
 def _measurements(result: Result) -> dict[str, float]:
     found = {
         f"bound_set/{each.metric.name}": each.measured
-        for each in _of_the_whole(result)
+        for each in result.statement().overall.values()
         if each.measured is not None
     }
     if result.certificate:

@@ -20,7 +20,7 @@ from pbb_cli.data.signs.rows import Array, Rows, numbered
 from pbb_cli.data.signs.series import Series, find_series, find_stacking
 from pbb_cli.data.signs.windows import share_in_windows
 from pbb_cli.data.table.table import list_some
-from pbb_cli.errors import SignError, override
+from pbb_cli.errors import Notice, SignError, override
 from pbb_cli.settings.schema import DatasetConfig
 
 _TASKS_TO_LOOK_INTO = 10
@@ -38,13 +38,13 @@ class Sign:
     remedy: str
 
 
-def ask_about(rows: Rows, config: DatasetConfig, *, are_tasks: bool) -> list[str]:
+def ask_about(rows: Rows, config: DatasetConfig, *, are_tasks: bool, has_begun: bool = False) -> list[Notice]:
     """Return the assumptions that the user's answers add. Raises `SignError` if a sign is unanswered."""
     signs = list(_signs_in_tasks(rows, config) if are_tasks else _signs(rows, config))
     leaks = {} if config.HOLDS_PREDICTIONS else find_leaks(rows)
     listed = {variable.name for variable in rows.variables if variable.is_listed}
-    # A run of an earlier format cannot list a column now, so its claim assumes what that would have said.
-    unanswered = {name: leaks[name] for name in leaks if not (name in listed or config.reads_before_format3)}
+    # A run that has begun cannot list a column now, so its claim assumes what that would have said.
+    unanswered = {name: leaks[name] for name in leaks if not (name in listed or has_begun)}
     questions = (
         [] if config.independent else [f"{_capitalised(sign.evidence)}: {sign.remedy}." for sign in signs]
     )
@@ -65,16 +65,25 @@ def _capitalised(clause: str) -> str:
     return clause[0].upper() + clause[1:]
 
 
-def _assumptions(signs: Sequence[Sign], config: DatasetConfig) -> Iterator[str]:
+def _assumptions(signs: Sequence[Sign], config: DatasetConfig) -> Iterator[Notice]:
     if config.merge_copies:
-        yield "Examples that are equal, or nearly so, are copies of one case. They count as one group."
+        yield Notice(
+            "copies_merged",
+            "Examples that are equal, or nearly so, are copies of one case. They count as one group.",
+        )
     else:
-        yield "No example was made from another, as by SMOTE or augmentation. Not all of that can be seen."
+        yield Notice(
+            "not_augmented",
+            "No example was made from another, as by SMOTE or augmentation. Not all of that can be seen.",
+        )
     if config.block:
-        yield f"Each {config.block:,} consecutive rows are one group, which is taken to be independent of the next."
+        yield Notice(
+            "blocks",
+            f"Each {config.block:,} consecutive rows are one group, which is taken to be independent of the next.",
+        )
     if config.independent:
         seen = f", although {'; and '.join(sign.evidence for sign in signs)}" if signs else ""
-        yield f"The user vouched that the examples are independent{seen}."
+        yield Notice("vouched_independent", f"The user vouched that the examples are independent{seen}.")
 
 
 def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
@@ -229,6 +238,6 @@ def _about_leaks(leaks: dict[str, str], rows: Rows, config: DatasetConfig) -> st
     return f"{found} If that is not known when the model is used, {drop}. If it is, set {keep}."
 
 
-def _is_known(name: str, evidence: str, is_listed: bool) -> str:
+def _is_known(name: str, evidence: str, is_listed: bool) -> Notice:
     start = "The user vouched that column" if is_listed else "Column"
-    return f"{start} {name} is known when the model is used, although {evidence}."
+    return Notice("known_column", f"{start} {name} is known when the model is used, although {evidence}.")

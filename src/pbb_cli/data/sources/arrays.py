@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pbb_cli.data.dataset import Caveats, Dataset, RawExamples
 from pbb_cli.data.labels import MAX_TARGET
 from pbb_cli.data.rounding import is_blurred
-from pbb_cli.errors import InputError, blaming
+from pbb_cli.errors import InputError, Notice, blaming
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import ArraysConfig
 
@@ -38,16 +38,17 @@ def load(config: ArraysConfig, progress: Progress) -> Dataset:
     return Dataset(train, test, caveats=caveats)
 
 
-def _warn_of_rounding(x: NDArray[Any]) -> tuple[str, ...]:
+def _warn_of_rounding(x: NDArray[Any]) -> tuple[Notice, ...]:
     if x.ndim > 2 or np.can_cast(x.dtype, np.float32):
         return ()
     sample = x.reshape(len(x), -1)[:: 1 + x.size // _VALUES_FOR_ROUNDING].astype(np.float64)
     if not len(blurred := np.flatnonzero(is_blurred(sample, share=_MOST_ROUNDING))):
         return ()
-    return (
+    text = (
         f"The values in column {blurred[0] + 1} of x are too large and too close for float32 to tell apart. Subtract "
-        "a round number near them, from new inputs too.",
+        "a round number near them, from new inputs too."
     )
+    return (Notice("float32_blurs", text),)
 
 
 def read_inputs(path: Path) -> NDArray[Any]:

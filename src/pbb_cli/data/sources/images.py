@@ -85,8 +85,7 @@ def load(config: ImagesConfig, progress: Progress) -> Dataset:
 
 
 def _splits_of(path: Path, config: ImagesConfig) -> FolderSplits:
-    """Format 1 took every sub-folder for a class."""
-    if config.reads_as_format1 or not path.is_dir():
+    if not path.is_dir():
         return FolderSplits(path)
     splits = find_splits(path, [str(label) for label in config.classes or ()])
     if splits.train != path:
@@ -104,7 +103,7 @@ def _test_path(splits: FolderSplits, train: _Listing, config: ImagesConfig) -> P
     if not config.test_path:
         return None if config.test_limit == 0 else splits.test
     path = Path(config.test_path)
-    if config.reads_as_format1 or not path.is_dir():
+    if not path.is_dir():
         return path
     return find_test_set(path, np.unique(train.examples.labels).astype(str).tolist())
 
@@ -152,7 +151,7 @@ def _list(path: Path, config: ImagesConfig, progress: Progress) -> _Listing:
 def _read_list(path: Path, config: ImagesConfig) -> LabelledTable:
     listed = read_training_table(path, config)
     names_an_image = any(Path(cell).suffix.lower() in SUFFIXES for cell in listed.table.header)
-    if names_an_image and config.header == "auto" and not config.reads_as_format1:
+    if names_an_image and config.header == "auto":
         return read_training_table(path, replace(config, header=False))
     return listed
 

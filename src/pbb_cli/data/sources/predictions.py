@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from pbb_cli.data.dataset import Dataset
 from pbb_cli.data.examples import MAX_SUBGROUPS
 from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_negative, usual_positive
-from pbb_cli.data.schema import ABSTAINS, NumericTarget, rest_of
+from pbb_cli.data.schema import NumericTarget, rest_of
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.labelled import LabelledTable, read_training_table
 from pbb_cli.data.table.meaning import positions_in, respelt
 from pbb_cli.data.variables import Variable
-from pbb_cli.errors import InputError, blaming
+from pbb_cli.errors import InputError, Notice, blaming
+from pbb_cli.metrics import ABSTAINS
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import PredictionsConfig
 
@@ -63,9 +64,10 @@ def read_predictions(config: PredictionsConfig, *, known: tuple[str, ...]) -> Da
     warnings = []
     is_empty = np.isnan(values) if config.regression or config.holds_scores else values == ABSTAINS
     if unanswered := int(is_empty.sum()):
-        warnings.append(
+        text = (
             f"{unanswered:,} rows have no {key}. Unless coverage is a metric, each counts as the worst error."
         )
+        warnings.append(Notice("unanswered", text))
     examples = replace(
         read.examples,
         inputs=inputs,
@@ -180,7 +182,7 @@ def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] |
     if config.by is None:
         return None
     index = read.table.locate(config.by, "dataset.by")
-    missing = targets.missing_tokens(config) if config.missing or config.reads_before_format3 else ()
+    missing = targets.missing_tokens(config) if config.missing else ()
     words = cells.words(read.table.columns[index], missing).take(read.examples.inputs)
     distinct, counts = pc.value_counts(words).flatten()
     kinds = cells.categories(distinct, ())

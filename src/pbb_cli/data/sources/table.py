@@ -106,7 +106,7 @@ class _Tables:
             else:
                 assert prior
                 schema = self._schema(prior)
-                inputs = to_inputs(by_name, schema, train, is_new=False)
+                inputs = to_inputs(by_name, schema, train)
             if (target := self.train.target) in [column.name for column in schema.features]:
                 raise InputError(f"its target, {target}, was an input of the earlier run. Choose another.")
         test_inputs = None
@@ -148,19 +148,14 @@ class _Tables:
                 if declared.setdefault(name, kind) != kind:
                     raise InputError(f"column {name} is given two roles. Remove it from dataset.{key}.")
         declared |= {name: "category" for name in table.nominal if name not in declared}
-        rows, hides_examples = prior.rows[:_ROWS_FOR_TYPES], not config.reads_before_format3
+        rows = prior.rows[:_ROWS_FOR_TYPES]
         sample = {name: column.take(rows) for name, column in table.by_name().items()}
-        found = columns.describe(sample, rows, declared, config)
-        if hides_examples:
-            units = prior.units[: len(rows)]
-            found = [
-                without_rare_values(each, sample[each.name], missing, units, prior.all_units)
-                for each in found
-            ]
+        found = [
+            without_rare_values(each, sample[each.name], missing, prior.units[: len(rows)], prior.all_units)
+            for each in columns.describe(sample, rows, declared, config)
+        ]
         _announce(found)
-        schema = TableSchema(
-            tuple(found), table.has_header, missing, not config.reads_as_format1, hides_examples
-        )
+        schema = TableSchema(tuple(found), table.has_header, missing, by_meaning=True)
         if not schema.features and any(column.reason == TOO_RARE for column in found):
             raise InputError(
                 f"no column is left to learn from, since a category must be shared by {FEWEST_UNITS} examples of the "

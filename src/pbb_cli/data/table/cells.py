@@ -86,16 +86,16 @@ def _normalised(text: Cells, form: Literal["NFC", "NFD", "NFKC", "NFKD"]) -> Cel
     return pc.take(spelt, pc.index_in(text, distinct))
 
 
-def words(cells: Cells, missing: Sequence[str], *, decomposed: bool = False) -> Cells:
+def words(cells: Cells, missing: Sequence[str]) -> Cells:
     """Text in one spelling, whichever program saved it: 1.0 is 1. Missing is the empty text."""
-    text = _normalised(present_text(cells, missing), "NFD" if decomposed else "NFC")
+    text = _normalised(present_text(cells, missing), "NFC")
     return pc.replace_substring_regex(text, WHOLE_NUMBER_WITH_ZEROS, r"\1").fill_null("")
 
 
-def categories(cells: Cells, missing: Sequence[str], *, decomposed: bool = False) -> Cells:
+def categories(cells: Cells, missing: Sequence[str]) -> Cells:
     """Capitals, a closing full stop and the width of letters make no new category."""
-    text = pc.utf8_rtrim(pc.utf8_lower(words(cells, missing, decomposed=decomposed)), ".")
-    return _normalised(text, "NFKD" if decomposed else "NFKC")
+    text = pc.utf8_rtrim(pc.utf8_lower(words(cells, missing)), ".")
+    return _normalised(text, "NFKC")
 
 
 def as_values(cells: Cells) -> bytes:
@@ -140,12 +140,10 @@ def decimal_marks(
     missing: Sequence[str],
     setting: str,
     fallback: str | None,
-    *,
-    doubts_points: bool = False,
 ) -> dict[str, Literal[".", ","]]:
     """Each column's: by `dataset.decimal`, else by its own cells, else by the table's, else `fallback`.
 
-    Formats 1 and 2 took 1.234 for a fraction unless some cell had a decimal comma. `doubts_points` asks instead.
+    With no `fallback`, 1.234 is as unclear as 1,234 is.
     """
     if setting != "auto":
         return dict.fromkeys(columns, "," if setting == "comma" else ".")
@@ -155,7 +153,7 @@ def decimal_marks(
     marks: dict[str, Literal[".", ","]] = {}
     for name, (point, comma, either) in evidence.items():
         point, comma = (point, comma) if point or comma else (points, commas)
-        either = either if either and ("," in either or doubts_points) else None
+        either = either if either and ("," in either or not fallback) else None
         if either and not (point or comma or fallback):
             mark = "comma" if "," in either else "point"
             raise InputError(

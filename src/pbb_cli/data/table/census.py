@@ -110,16 +110,6 @@ class Census:
             or (self.is_a_class(label) and not self.misfits(self.own_cells(line.cells)))
         ]
 
-    def plainly_lost(self) -> list[Line]:
-        """The lines that were set aside by a guess, and that nobody would take for notes."""
-        missed = [
-            line
-            for line in self.missed_examples()
-            if self.is_a_class(label := self.label(line.cells))
-            or (self._counts[label] > 2 and any(map(str.isalnum, label)))
-        ]
-        return missed + [line for line in self.examples_above_header() if line.kind == "title"]
-
     def doubtful_lines(self) -> list[Line]:
         """Of those that stay aside, the ones that could be examples: all of them, if they are many."""
         labelled = (line for line in self.table.aside if self.label(line.cells))

@@ -31,9 +31,9 @@ _NAME_FROM_R = re.compile(r"X(\.\d+)?")  # of the row names that write.csv left 
 def describe(
     columns: Mapping[str, Cells], positions: NDArray[Any], declared: Mapping[str, Kind], config: TableSettings
 ) -> list[Column]:
-    """`positions` says where in the file each row stood. Format 1 had no dates and no offsets."""
+    """`positions` says where in the file each row stood."""
     missing, dated = missing_tokens(config), {}
-    for name, cells in columns.items() if not config.reads_as_format1 else ():
+    for name, cells in columns.items():
         may_be_dates = declared.get(name, "number") == "number"
         if may_be_dates and _holds(dates.are_dates(cells, missing), cells, config):
             dated[name] = cells
@@ -45,12 +45,10 @@ def describe(
         for name, cells in columns.items()
     ]
     numeric = {column.name: columns[column.name] for column in found if column.kind == "number"}
-    marks = convert.decimal_marks(
-        numeric, missing, config.decimal, None, doubts_points=not config.reads_before_format3
-    )
+    marks = convert.decimal_marks(numeric, missing, config.decimal, None)
     for index, column in enumerate(found):
         if mark := marks.get(column.name):
-            offset = 0.0 if config.reads_as_format1 else _offset(numeric[column.name], missing, mark)
+            offset = _offset(numeric[column.name], missing, mark)
             found[index] = replace(column, decimal=mark, offset=offset)
     return found
 
@@ -68,7 +66,7 @@ def _holds(is_value: NDArray[Any], cells: Cells, config: TableSettings) -> bool:
         return bool(is_value.any())
     distinct = len(pc.unique(cells.filter(is_value)))
     has_many_values = distinct > max(2 * _MOST_STAND_INS, min(_FEW, is_value.sum() / 2))
-    return has_many_values and bool(_stand_ins(is_value, cells, missing)) and not config.reads_as_format1
+    return has_many_values and bool(_stand_ins(is_value, cells, missing))
 
 
 def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: DateOrder | None) -> Column:
@@ -99,22 +97,20 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
     if kind not in (None, "number", "category"):
         return Column(name, kind, reason="dataset.drop" if kind == "excluded" else None)
     values, present = convert.numbers(cells, missing, "."), convert.is_present(cells, missing).sum()
-    counts = convert.tally(convert.categories(cells, missing, decomposed=config.decomposes_accents))
-    is_number, as_format1 = ~np.isnan(values), config.reads_as_format1
+    counts = convert.tally(convert.categories(cells, missing))
+    is_number = ~np.isnan(values)
     if kind is None:
         if counts.keys() - {""} == {convert.UNCOMPUTED.lower()}:
             return Column(name, "constant", reason="formulas with no stored value")
         if len(counts) == 1:
             return Column(name, "constant", reason="one value" if present else "no values")
-        is_index = bool(_SAVED_INDEX.fullmatch(name)) and is_number.all() and not as_format1
-        is_person = not config.reads_before_format3 and (
-            is_named_like_a_person(name) or holds_addresses(cells)
-        )
+        is_index = bool(_SAVED_INDEX.fullmatch(name)) and is_number.all()
+        is_person = is_named_like_a_person(name) or holds_addresses(cells)
         if (is_index or is_person or is_named_like_an_id(name)) and not (values[is_number] % 1).any():
             if len(counts) > min(_FEW, present / 2):
                 return Column(name, "id", reason="a row number" if is_index else "named like an id")
         elif _holds(is_number, cells, config):
-            if _numbers_the_rows(name, values, at, as_format1=as_format1):
+            if _numbers_the_rows(name, values, at):
                 return Column(name, "id", reason="a row number")
             kind = "number"
         elif len(counts) > present / 2 and (len(counts) > _FEW or len(counts) >= present):
@@ -126,15 +122,13 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
     return Column(name, "category", categories=tuple(sorted(commonest)))
 
 
-def _numbers_the_rows(name: str, values: NDArray[Any], positions: NDArray[Any], *, as_format1: bool) -> bool:
+def _numbers_the_rows(name: str, values: NDArray[Any], positions: NDArray[Any]) -> bool:
     """Whole numbers that never repeat, and show two more signs of it. To rise down a sorted file is only one."""
     if len(values) < 6 or not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
         return False
     is_crowded = len(values) ** 2 > 20 * np.ptp(values)  # a measurement would have repeats
     spans_the_rows = np.ptp(values) < 2 * positions.max()
     rises = (np.diff(values[np.argsort(positions)]) > 0).all()
-    if as_format1:
-        return bool(rises or (is_crowded and spans_the_rows))
     is_so_named = _SERIAL_NAME.search(name) or _NAME_FROM_R.fullmatch(name)
     return sum(map(bool, (is_crowded, spans_the_rows, rises, is_so_named))) >= 2
 

@@ -1,14 +1,11 @@
 """From a table's cells to the raw inputs that `scaling.TableInput` takes, under the columns of a schema."""
 
 import logging
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.schema import Column, TableSchema
@@ -73,31 +70,25 @@ def inputs_for(
         replace(column, decimal=marks.get(column.name, column.decimal), order=orders.get(column.name))
         for column in schema.features
     )
-    return to_inputs(found, replace(schema, columns=features), np.arange(len(table)), is_new=is_new)
+    return to_inputs(found, replace(schema, columns=features), np.arange(len(table)))
 
 
-def to_inputs(
-    columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[Any], *, is_new: bool
-) -> NDArray[np.float32]:
+def to_inputs(columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[Any]) -> NDArray[np.float32]:
     inputs = np.empty((len(rows), len(schema.features)), dtype=np.float32)
     for index, column in enumerate(schema.features):
         cells = columns[column.name]
         if column.kind == "category":
-            inputs[:, index] = _codes(cells, column, schema.missing, schema.by_meaning or is_new)[rows]
+            inputs[:, index] = _codes(cells, column, schema.missing)[rows]
         else:
             inputs[:, index] = _values(cells, column, schema)[rows]
             _report_unread(cells.take(rows[np.isnan(inputs[:, index])]), column, schema.missing, len(rows))
     return inputs
 
 
-def _codes(cells: Cells, column: Column, missing: Sequence[str], by_meaning: bool) -> NDArray[Any]:
-    """Positions among the categories, or −1. Format 1 may have stored them with their accents apart."""
-    known = column.categories
-    decomposed = any(not unicodedata.is_normalized("NFC", text) or "i\u0307" in text for text in known)
-    text = convert.categories(cells, missing, decomposed=decomposed)
-    if by_meaning:
-        return convert.each_distinct(text, lambda distinct: positions_in(known, distinct))
-    return np.asarray(pc.index_in(text, pa.array(known, pa.string())).fill_null(-1))
+def _codes(cells: Cells, column: Column, missing: Sequence[str]) -> NDArray[Any]:
+    """Positions among the categories, or −1."""
+    text = convert.categories(cells, missing)
+    return convert.each_distinct(text, lambda distinct: positions_in(column.categories, distinct))
 
 
 def _values(cells: Cells, column: Column, schema: TableSchema) -> NDArray[np.float64]:

@@ -122,8 +122,8 @@ def _read_as_text(file: Stream, name: str, config: TableSettings, expected: Expe
         raise InputError(f"dataset.encoding={config.encoding} does not exist. Try utf-8 or cp1252.") from None
     try:
         text.seek(0)
-        # Format 1 took any text for separated text, and so does a run that is told its separator.
-        start = "" if config.separator or config.reads_as_format1 else text.read(HEAD_CHARACTERS)
+        # A run that is told its separator takes any text for separated text.
+        start = "" if config.separator else text.read(HEAD_CHARACTERS)
         head = start.split("\n", config.skip_rows or 0)[-1]
         text.seek(0)
         if kind := next((kind for shape, kind in _NO_TABLES.items() if re.match(shape, head)), None):

@@ -16,7 +16,7 @@ from pbb_cli.data.table.other_columns import read_variable
 from pbb_cli.data.table.sample import read_sample
 from pbb_cli.data.table.table import Table
 from pbb_cli.data.variables import Variable
-from pbb_cli.errors import InputError, blaming
+from pbb_cli.errors import InputError, Notice, blaming
 from pbb_cli.settings.datasets import TableSettings
 
 _SHARED_KEYS = {"sheet", "encoding", "separator"}  # which a test file may be the one to need
@@ -60,7 +60,7 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
     with blaming(path):
         # The title and the header are guessed afresh, since they often differ between the two files.
         expected = Expectation(names if by_name else (), cautious=True)
-        if not (config.reads_as_format1 or config.regression):
+        if not config.regression:
             expected = replace(expected, is_example=holding_any(np.unique(train.examples.labels).tolist()))
         table = read_table(path, replace(config, skip_rows=None, header="auto"), expected)
         read_here = {*train.table.unread_keys} - (_SHARED_KEYS & {*table.unread_keys})
@@ -92,7 +92,7 @@ def _labelled(
     if not len(rows := np.flatnonzero(~is_gap)):
         raise InputError(f"its target, column {target}, is empty. Set dataset.target to another column.")
     warnings = targets.warn_of_gaps(columns[target], target, is_gap, config)
-    assumptions = (*table.assumptions, *([_ONLY_LABELLED] if is_gap.any() else []))
+    assumptions = (*table.assumptions, *([Notice("only_labelled", _ONLY_LABELLED)] if is_gap.any() else []))
     examples = RawExamples(rows, labels[rows])
     if group:
         examples = replace(
@@ -101,9 +101,7 @@ def _labelled(
             owners=targets.read_owners(columns[group], rows),
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
-    # A run of an earlier format was not stopped by them, and cannot answer them now.
-    doubts, unanswered = ((), table.doubts) if config.reads_before_format3 else (tuple(table.doubts), ())
-    of_layout = (*table.assumptions, *table.warnings, *unanswered)
-    caveats = Caveats(assumptions, (*table.warnings, *unanswered, *warnings), of_layout, doubts=doubts)
+    of_layout = (*table.assumptions, *table.warnings)
+    caveats = Caveats(assumptions, (*table.warnings, *warnings), of_layout, doubts=tuple(table.doubts))
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)

@@ -86,7 +86,7 @@ def _filled(row: Sequence[str]) -> int:
 def locate_table(rows: Rows, config: TableSettings, expected: Expectation) -> Top:
     skip = config.skip_rows
     if skip is None:
-        skip = _count_title_rows(rows, expected, as_format1=config.reads_as_format1)
+        skip = _count_title_rows(rows, expected)
         skip += _find_named_row(rows[skip:], expected) if config.header else 0
     while skip < len(rows) and is_blank(rows[skip]):
         skip += 1
@@ -114,15 +114,15 @@ def _find_named_row(rows: Rows, expected: Expectation) -> int:
     return index if index and _has_header(rows[index:], Expectation((), cautious=False)) else 0
 
 
-def _count_title_rows(rows: Rows, expected: Expectation, *, as_format1: bool) -> int:
+def _count_title_rows(rows: Rows, expected: Expectation) -> int:
     """Rows above the table are comments, or much emptier than its own."""
     counts = sorted(count for row in rows if (count := _filled(row)))
     usual, width = counts[len(counts) // 2] if counts else 0, usual_width(rows)
-    if usual == 1 and counts[-1] > 1 and not as_format1:
+    if usual == 1 and counts[-1] > 1:
         usual = 2  # sparse rows were sorted to the top, and a title above them is still a title
     for index, row in enumerate(rows):
         is_comment = len(row) != width and bool(row) and row[0].startswith("#")
-        is_lone = len(row) == 1 < width and not as_format1
+        is_lone = len(row) == 1 < width
         is_data = expected.cautious and len(row) == width and any(map(looks_numeric, row))
         if (_filled(row) > (usual / 2 if usual > 1 else 0) or is_data) and not (is_comment or is_lone):
             return index

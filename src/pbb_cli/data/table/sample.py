@@ -10,7 +10,7 @@ from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.header import Header, judge_header
 from pbb_cli.data.table.layout import Expectation, Line
 from pbb_cli.data.table.table import Table, list_some
-from pbb_cli.errors import InputError, RunError
+from pbb_cli.errors import InputError, Notice
 from pbb_cli.settings.datasets import TableSettings
 
 _STRAYS = "A line is a note, units or totals, and no example, if its cell in the target column is"
@@ -20,14 +20,6 @@ def read_sample(path: Path, config: TableSettings) -> Table:
     expected = Expectation([str(name) for name in (config.target, config.group) if name], cautious=False)
     table = read_table(path, config, expected)
     census = Census(table, config)
-    if config.reads_as_format1:
-        if lost := census.plainly_lost():
-            raise RunError(
-                f"This run left out {len(lost):,} labelled row(s) of {path}, such as {_shown(lost[0])}, so its "
-                "certificate may be too low. Train again."
-            )
-        return replace(table, warnings=())
-
     is_named = any(not name.isdigit() and table.find(name) is not None for name in expected.names)
     header = Header(is_example=False)
     if table.has_header and config.header == "auto" and not is_named:
@@ -44,12 +36,12 @@ def read_sample(path: Path, config: TableSettings) -> Table:
     if census.strays:
         rows, assumption = census.stray_rows(), f"{_STRAYS} {list_some(sorted(census.strays))}."
         dropped = Counter(table.dropped) + Counter(rows.values())
-        table = table.without(rows, dropped=dropped, assumptions=[assumption])
+        table = table.without(rows, dropped=dropped, assumptions=[Notice("stray_lines", assumption)])
     if skipped := census.examples_above_header():
         vouched = (
             f"The {len(skipped):,} line(s) with a label that dataset.skip_rows leaves out are no examples."
         )
-        table = replace(table, assumptions=[*table.assumptions, vouched])
+        table = replace(table, assumptions=[*table.assumptions, Notice("skipped_lines", vouched)])
     return replace(table, doubts=list(_doubts(census, header)))
 
 

@@ -18,7 +18,7 @@ from pbb_cli.data.table import layout
 from pbb_cli.data.table.cells import Cells, as_text, from_values
 from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.meaning import meaning
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Notice
 from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ class Table:
     twins: Mapping[str, list[int]] = field(default_factory=dict)  # the positions of each name that recurs
     nominal: Collection[str] = ()  # the columns that the file declares to hold categories
     target_is_first: bool = False  # unless a setting says otherwise
-    assumptions: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    assumptions: Sequence[Notice] = ()
+    warnings: Sequence[Notice] = ()
     doubts: Sequence[str] = ()  # about how it is laid out, each with its remedy
     unread_keys: Collection[str] = ()  # the layout settings that this kind of file has no use for
 
@@ -167,7 +167,7 @@ def tidied(table: Table, config: TableSettings, expected: Expectation) -> Table:
     # Without a header, an empty column between others keeps its place, so that positions hold.
     kept = used if table.has_header else range(used[0], used[-1] + 1)
     names = [table.names[index] for index in kept] if table.has_header else _positions(len(kept))
-    recurring = [name for name, count in Counter(names).items() if count > 1 and not config.reads_as_format1]
+    recurring = [name for name, count in Counter(names).items() if count > 1]
     twins = {name: [at for at, other in enumerate(names, 1) if other == name] for name in recurring}
     columns = tuple(table.columns[index] for index in kept)
     return replace(table, names=_distinct(names), columns=columns, positions=kept, twins=twins)
@@ -192,7 +192,5 @@ def unread_settings(config: TableSettings, keys: Collection[str], what: str) -> 
     return tuple(
         f"dataset.{each.name} does not apply to {what}. Remove it."
         for each in fields(config)
-        if each.name in keys
-        and getattr(config, each.name) != each.default
-        and not config.reads_before_format3
+        if each.name in keys and getattr(config, each.name) != each.default
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.meaning import meaning, respelt
-from pbb_cli.errors import InputError, override
+from pbb_cli.errors import InputError, Notice, Sentence, Setting, override
 from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def no_label(config: TableSettings) -> list[str]:
 
 def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     """Text, which is empty where a row has no label."""
-    words = convert.words(cells, no_label(config), decomposed=config.decomposes_accents)
+    words = convert.words(cells, no_label(config))
     distinct = pc.unique(words)
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > LONGEST_LABEL:
         raise InputError(f"its target, column {name}, holds long text. Set dataset.target to another.")
@@ -63,9 +64,7 @@ def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings)
     if name in texts and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
         # Where the column's own cells could be read both ways, as 8.442 can, the other columns decide.
         asked = {name: cells} if any(convert.decimal_evidence(cells, missing)[:2]) else texts
-        mark = convert.decimal_marks(
-            asked, missing, config.decimal, None, doubts_points=not config.reads_before_format3
-        )[name]
+        mark = convert.decimal_marks(asked, missing, config.decimal, None)[name]
     values = convert.numbers(cells, missing, mark)
     unread = np.flatnonzero(~(np.abs(values) <= MAX_TARGET) & convert.is_present(cells, missing))
     if len(unread):
@@ -76,7 +75,7 @@ def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings)
     return convert.as_shares(values, cells)
 
 
-def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSettings) -> tuple[str, ...]:
+def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSettings) -> tuple[Notice, ...]:
     """Leaving out a class by mistake would lower the certificate, so a common word such as NA must be confirmed."""
     if not len(gaps := np.flatnonzero(is_gap)):
         return ()
@@ -88,8 +87,10 @@ def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSet
             f"{spelt[word]:,} rows have {word!r} in the target, column {name}. If that is a class, list "
             f"dataset.classes. If it means no label, set {override('dataset.missing', [word])}."
         )
-    remedy = f" If {word!r} is a class, list dataset.classes." if word else ""
-    return (f"{len(gaps):,} rows have no label in column {name}, and are left out.{remedy}",)
+    remedy = Sentence(f"If {word!r} is a class, list ", Setting("dataset.classes"), ".") if word else None
+    return (
+        Notice("unlabelled", f"{len(gaps):,} rows have no label in column {name}, and are left out.", remedy),
+    )
 
 
 def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
@@ -151,12 +152,10 @@ def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
     names = convert.categories(groups, ()).take(labelled)
     distinct = pc.unique(names)
     positions = np.asarray(pc.index_in(names, distinct))
-    firsts = labelled[np.unique(positions, return_index=True)[1]]
-    apart = convert.categories(groups.take(firsts), (), decomposed=True)
     digests = (
         hashlib.blake2b(spelling.encode(), digest_size=8, person=b"group").digest()
-        for name, decomposed in zip(distinct.to_pylist(), apart.to_pylist(), strict=True)
-        for spelling in (name, decomposed, meaning(name))
+        for name in distinct.to_pylist()
+        for spelling in (name, unicodedata.normalize("NFKD", name), meaning(name))
     )
     return np.frombuffer(b"".join(digests), "<u8").reshape(len(distinct), -1)[positions]
 

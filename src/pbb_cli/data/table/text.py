@@ -33,7 +33,7 @@ def read_text(text: IO[str], lines: int, config: TableSettings, expected: layout
         raise InputError("dataset.separator must be one character, tab or space.")
     rows = list(layout.split_lines(head, separator))
     top = layout.locate_table(rows, config, expected)
-    if expected.cautious and top.names and not config.reads_as_format1:
+    if expected.cautious and top.names:
         _refuse_doubtful_shift(top.names, [row for row in rows[top.start :] if row])
     top, width = _fitted(top, rows[top.start :])
     check_size(lines - top.start, width)

@@ -12,7 +12,7 @@ import pandas as pd
 from pbb_cli.data.table.cells import UNCOMPUTED
 from pbb_cli.data.table.layout import HEAD_ROWS, Expectation
 from pbb_cli.data.table.table import Table, from_grid, list_some
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Notice, Sentence, Setting
 from pbb_cli.settings.datasets import TableSettings
 
 _MAX_BYTES = 4 << 30
@@ -34,12 +34,15 @@ def read_workbook(file: IO[bytes], config: TableSettings, expected: Expectation,
             raise InputError("it is no whole workbook, or has a password. Save it again as .xlsx.") from None
         if (name := config.sheet or _choose(book, sheets, config, expected)) not in sheets:
             raise InputError(f"it has no sheet {name}. Set dataset.sheet to one of {list_some(sheets)}.")
-        marked = [] if is_old or config.reads_as_format1 else _mark_formulas(file, book, name, sheets[name])
+        marked = [] if is_old else _mark_formulas(file, book, name, sheets[name])
     others, doubts = list_some([title for title in sheets if title != name and sheets[title].size]), []
     if others and not config.sheet:
-        doubts.append(f"The sheet {name} was read, and not {others}. To read another, set dataset.sheet.")
+        remedy = Sentence("To read another, set ", Setting("dataset.sheet"), ".")
+        doubts.append(Notice("other_sheets", f"The sheet {name} was read, and not {others}.", remedy))
     if marked:
-        doubts.append(f"No value is stored for the formula in {list_some(marked, 3)}. {_TO_COMPUTE}")
+        doubts.append(
+            Notice("formulas", f"No value is stored for the formula in {list_some(marked, 3)}. {_TO_COMPUTE}")
+        )
     where = f"sheet {name} of {len(sheets)}" if len(sheets) > 1 else f"sheet {name}"
     return replace(from_grid(sheets[name], where, config, expected), warnings=doubts)
 
@@ -59,7 +62,7 @@ def _choose(book: pd.ExcelFile, sheets: dict[str, Any], config: TableSettings, e
             return 0
         return sum(head.find(name) is not None for name in expected.names)
 
-    if not config.reads_as_format1 and count_names(best := max(sheets, key=count_names)):
+    if count_names(best := max(sheets, key=count_names)):
         return best
     return max(sheets, key=lambda title: sheets[title].size)
 

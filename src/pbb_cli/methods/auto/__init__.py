@@ -6,14 +6,18 @@ Everything is learnt in `prior_set_size` and `build_prior`, which are handed the
 import logging
 import math
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import final
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.checks import Frozen
-from pbb_cli.data.examples import PriorSet
+from pbb_cli.certify.claims import Exact
+from pbb_cli.certify.metrics import Subject
+from pbb_cli.data.examples import BoundSet, PriorSet
 from pbb_cli.data.scaling import InputLayer
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
@@ -24,17 +28,27 @@ from pbb_cli.methods.auto.preparation import prepare
 from pbb_cli.methods.auto.remark import blend_in_words
 from pbb_cli.methods.auto.sample import Sample
 from pbb_cli.methods.auto.selection import Choice, choose, constant_blend, train_blend
-from pbb_cli.methods.base import Description, Fitted, Method
-from pbb_cli.methods.shared.fixed import FixedModel
+from pbb_cli.methods.base import (
+    Description,
+    Exportable,
+    Exported,
+    Fitted,
+    FixedNetwork,
+    Learner,
+    Scorable,
+)
 from pbb_cli.networks.build import input_layer
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.methods import AutoConfig
+from pbb_cli.statement import MODEL
 from pbb_cli.store.context import RunContext
+from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
 log = logging.getLogger(__name__)
 
 _MOST_PIXELS = 64  # an image as small as those of dataset=digits is taken as a row of numbers
+_VALUES_AT_ONCE = 1 << 18
 _NAMES = {"architecture": "blend", "prior": "none", "objective": "auto"}
 
 
@@ -49,7 +63,31 @@ def _model(layer: InputLayer, blend: Blend) -> nn.Sequential:
 
 
 @final
-class Auto(Method[Learnt]):
+class BlendModel(Scorable, Exportable):
+    def __init__(self, context: RunContext, module: nn.Sequential, remarks: tuple[str, ...]) -> None:
+        """`module` goes from raw inputs to logits, or to a standardised target. It runs on the CPU."""
+        self.context, self._module, self._remarks = context, module.cpu().eval(), remarks
+        self.frozen = Frozen(self._module, self._outputs)
+        self.predictors = {MODEL: lambda inputs, stream: self._outputs(inputs)}
+
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        chunks = inputs.split(max(1, _VALUES_AT_ONCE // inputs[0].numel()))
+        return torch.cat([self._module(chunk.cpu().float()) for chunk in chunks]).to(inputs.device)
+
+    def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
+        evaluation = Exact(self._outputs, examples=examples, losses=())
+        return Subject(name=MODEL, schema=self.context.schema, evaluation=evaluation)
+
+    def describe(self, certificates: Mapping[str, Certificate]) -> Description:
+        return Description(_NAMES, self._remarks)
+
+    def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
+        """There is only one model, whichever is asked for."""
+        return FixedNetwork(self._module, self.subject(bound_set, None))
+
+
+@final
+class Auto(Learner[Learnt]):
     settings: AutoConfig
 
     def __init__(self, context: RunContext) -> None:
@@ -117,7 +155,7 @@ class Auto(Method[Learnt]):
             raise InputError(
                 "The stored model is damaged, or does not fit the run's data. Train the run again."
             ) from None
-        return FixedModel(context, model, Description(_NAMES, stored.header.remarks))
+        return BlendModel(context, model, stored.header.remarks)
 
     def _choose(self, sample: Sample, units: int) -> Choice:
         if units not in self._choices:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pbb_cli.bounds.catoni import CatoniBound, best_constant
 from pbb_cli.bounds.certificate import Bound, Certificate
@@ -27,9 +27,18 @@ from pbb_cli.certify.metrics import Subject, measured_metrics, scoring_of
 from pbb_cli.certify.predictors import Predictor
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError, RunError
+from pbb_cli.errors import InputError
 from pbb_cli.losses import LOSSES, ZERO_ONE
-from pbb_cli.methods.base import Description, Exported, Fitted, FixedNetwork, Method
+from pbb_cli.methods.base import (
+    Description,
+    Exportable,
+    Exported,
+    Fitted,
+    FixedNetwork,
+    Learner,
+    Posterior,
+    Scorable,
+)
 from pbb_cli.networks.build import open_model, signature
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.prior import NetworkPrior, hold_back, make_prior
@@ -46,17 +55,15 @@ from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio, kl_divergence
 from pbb_cli.networks.training.prior_scale import scales_for
 from pbb_cli.runtime.randomness import Stream
-from pbb_cli.store.export_folder import LEAST_HONEST_LOG_RATIO
+from pbb_cli.store import migrate
 from pbb_cli.store.result import Risks, Validation
 from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
 _EXPECTED_KL = 1.0  # near a learnt prior, a posterior that minimises the certificate spends about this
 _TEST_BLOCK_SIZE = 25
-# Weights of format 1 take their noise from the run's seed alone, so an earlier export may have had the same (V7).
-_FRESH_NOISE = "The supplied starting weights do not come from an export of a run with the same seed."
 
 
-class NetworkMethod(Method[NetworkPrior]):
+class NetworkMethod(Learner[NetworkPrior]):
     names: ClassVar[dict[str, str]] = {}  # for its `Description`
 
     @abstractmethod
@@ -97,7 +104,7 @@ class NetworkMethod(Method[NetworkPrior]):
         return model
 
 
-class StochasticNetwork(Fitted):
+class StochasticNetwork(Posterior, Scorable, Exportable):
     def __init__(self, method: NetworkMethod, model: Model, header: WeightsHeader) -> None:
         self.method, self.context, self.model, self.header = method, method.context, model, header
         self.prefix = FrozenPrefix(model.network, self.context)
@@ -190,7 +197,15 @@ class StochasticNetwork(Fitted):
         if not self.context.config.prior.IS_LEARNT:
             raise InputError("This run's prior saw no data, so its mean predicts nothing. Export a draw.")
         module = self.model.network.filled_with(self.model.prior.mean)
-        return FixedNetwork(module, holdout_claim(module, bound_set))
+        subject = self._fixed_subject("prior", module, bound_set)
+        if self.context.config.certifies_error_alone:  # so that the export has the run's own hold-out bound
+            subject = replace(subject, bound_for=lambda loss: holdout_claim(module, bound_set).bound)
+        return FixedNetwork(module, subject)
+
+    def _fixed_subject(self, name: str, module: nn.Module, examples: BoundSet) -> Subject:
+        return Subject(
+            name=name, schema=self.context.schema, evaluation=Exact(module, examples=examples, losses=())
+        )
 
     def single_draw(
         self, prior: WeightDistribution, unseen: BoundSet, log_union: float, stream: Stream
@@ -199,16 +214,12 @@ class StochasticNetwork(Fitted):
         weights, log_ratio = draw_with_log_ratio(self.model.posterior, prior, stream)
         if not math.isfinite(log_ratio):
             raise InputError("The stored scales are not all positive and finite. Train again.")
-        may_hold_its_noise = not self.header.has_own_noise and self.context.config.architecture.is_supplied
-        if may_hold_its_noise and log_ratio < LEAST_HONEST_LOG_RATIO:
-            raise RunError(
-                f"This run's one draw has ln(Q/P) = {log_ratio:.1f}, which shows that its starting weights hold the "
-                "same noise, as an export with the same seed does. Its certificate would be too low. Train again."
-            )
+        is_supplied = self.context.config.architecture.is_supplied
+        assumptions = migrate.assumptions_about_noise(self.header, log_ratio) if is_supplied else []
         module = self.model.network.filled_with(weights)
-        evidence = Evidence(Exact(module, examples=unseen, losses=[ZERO_ONE]), log_union=log_union)
-        claim = replace(simple_claim(ZERO_ONE, evidence, SingleDrawBound(log_ratio)), predictor="draw")
-        return FixedNetwork(module, claim, (_FRESH_NOISE,) if may_hold_its_noise else ())
+        subject = self._fixed_subject("draw", module, unseen)
+        subject = replace(subject, bound_for=lambda loss: SingleDrawBound(log_ratio), log_union=log_union)
+        return FixedNetwork(module, subject, tuple(assumptions))
 
     def _risks(self, outputs: Tensor, examples: Examples) -> Risks:
         """For classes they take no threshold, which may be chosen only later, on the bound set."""

@@ -20,7 +20,7 @@ from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, ModelError, RunError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.methods.base import Description, Fitted, Method
+from pbb_cli.methods.base import Description, Fitted, Learner, Posterior
 from pbb_cli.networks.build import build_network, family_of, open_model, signature, with_stochastic_part
 from pbb_cli.networks.copying import copy_of
 from pbb_cli.networks.posterior import Fit
@@ -72,7 +72,7 @@ def weigh(tasks: BoundSet, alpha: float | None) -> Weighting:
     return Weighting(shares, shares, transfer)
 
 
-class TaskMethod(Method[NetworkPrior]):
+class TaskMethod(Learner[NetworkPrior]):
     """Its prior is the centre of the hyper-prior, and its posterior that of the hyper-posterior."""
 
     settings: TaskMethodConfig
@@ -129,7 +129,7 @@ class TaskMethod(Method[NetworkPrior]):
 
 
 @final
-class HyperPosterior(Fitted):
+class HyperPosterior(Posterior):
     def __init__(self, method: TaskMethod, model: Model, kappa: float) -> None:
         self.context, self._method, self._model, self._kappa = method.context, method, model, kappa
         self._prefix = FrozenPrefix(model.network, method.context)

@@ -18,7 +18,7 @@ from pbb_cli.data.schema import UNLISTED
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ERROR_CHANCE, ZERO_ONE
-from pbb_cli.methods.base import Fitted, Method
+from pbb_cli.methods.base import Fitted, Learner, Posterior
 from pbb_cli.networks.build import input_layer, measure_inputs
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.context import RunContext
@@ -54,7 +54,7 @@ class VectorPrior:
         return Frozen(self.scaling, self.scaling)
 
 
-class VectorMethod(Method[VectorPrior]):
+class VectorMethod(Learner[VectorPrior]):
     model: ClassVar[type["VectorModel"]]
 
     def learn_prior(self, prior_set: PriorSet) -> Artifact:
@@ -93,7 +93,7 @@ class VectorMethod(Method[VectorPrior]):
             )
 
 
-class VectorModel(Fitted):
+class VectorModel(Posterior):
     """Drawing a class from `chances` is the same as drawing a predictor and asking it."""
 
     is_exact = True

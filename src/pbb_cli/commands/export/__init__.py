@@ -3,6 +3,8 @@
 import hashlib
 import json
 import logging
+from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -16,25 +18,27 @@ from torch import Tensor, nn
 
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.checks import Frozen, check_predictions_are_separate
-from pbb_cli.certify.claims import Function
-from pbb_cli.certify.decision import as_decisions
-from pbb_cli.commands import onnx_file
-from pbb_cli.commands.export_claims import deployed_claims, with_last_layer
-from pbb_cli.commands.export_privacy import require_no_examples
+from pbb_cli.certify.claims import Exact, Function
+from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
+from pbb_cli.certify.metrics import Choice, metric_claims, scoring_of, uncapped_means
+from pbb_cli.certify.threshold import choose_threshold
+from pbb_cli.commands.export import onnx_file
+from pbb_cli.commands.export.example_inputs import made_up_inputs
 from pbb_cli.commands.inputs import input_settings
-from pbb_cli.commands.made_up import made_up_examples
-from pbb_cli.commands.predict import answers_in_words, open_fitted
+from pbb_cli.commands.predict import VALUES_PER_BATCH, answers_in_words, in_chunks, open_fitted
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
+from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.profiling import measure_profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Notice
 from pbb_cli.loading import require_own_split
-from pbb_cli.losses.scoring import Scoring
-from pbb_cli.methods.base import Exported, Fitted, FixedNetwork
+from pbb_cli.losses import ZERO_ONE
+from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork
+from pbb_cli.metrics import Scoring
 from pbb_cli.report.assumptions import assumptions_of
-from pbb_cli.report.claims import export_claim
+from pbb_cli.report.claims import claim
 from pbb_cli.report.page import export_page
 from pbb_cli.report.warnings import no_better_than_guessing, require_agreement_with_the_test
 from pbb_cli.runtime import devices
@@ -42,15 +46,18 @@ from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.environment import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU, Stream
+from pbb_cli.statement import class_key
+from pbb_cli.store import migrate
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.export_folder import EXAMPLES, GRAPH, MANIFEST, PAGE, SCRIPT, TENSORS, Export, ExportFolder
-from pbb_cli.store.result import HOLDOUT, Holdout, class_key
 from pbb_cli.store.run_folder import RESULT
 from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
 log = logging.getLogger(__name__)
 
 
+_NO_NOISE = Stream(0, "unused")  # a fixed network draws none
+_NOT_PICKED = Notice("export_not_picked", "This export was not picked from several for its certificate.")
 _TABLE_INPUT = (
     "A float32 row holds the columns of form.table whose kind is number, date or category, in order. A number is "
     "itself less its column's `offset`, taken off before rounding to float32; if form.table.by_meaning is true, 5% "
@@ -80,19 +87,19 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
         onnx_file.require_extra()
     fitted, data = open_fitted(run, CPU), reread(run, CPU, progress)
     if data.changes:
-        raise InputError("This is not the data that the run used. Set dataset.path or dataset.root to that.")
+        raise InputError(data.changes[0], "Set dataset.path or dataset.root to the data that the run used.")
     require_agreement_with_the_test(run.result, run.config)
-    require_no_examples(read_weights_file(run.folder.weights), data.split)
-    # An earlier format has no period, and its profile has values of single examples.
+    migrate.require_no_examples(read_weights_file(run.folder.weights), data.split)
+    # The data's own, since a stored profile may hold the values of single examples (V14).
     summary = replace(run.result.data, period=data.split.period)
     profile = run.result.profile and measure_profile(data.split)
     run = replace(run, result=replace(run.result, data=summary, profile=profile))
-    fixed = fixed_network(run, fitted, which, data.split)
+    fixed, choice = fixed_network(run, fitted, which, data.split)
     networks, graph = {TENSORS: safetensors.torch.save(tensors_of(fixed.module))}, None
     if as_onnx:
         networks[GRAPH] = onnx_file.convert(fixed.module, data.split.schema.input_shape)
         graph = onnx_file.runner(networks[GRAPH])
-    record = describe(run, data.split, fixed, graph, _hashes(networks), progress)
+    record = describe(run, data.split, fixed, choice, graph, _hashes(networks), progress)
     record = replace(record, folder=out.resolve().name)
     companions = {
         SCRIPT: script(),
@@ -106,50 +113,69 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
 
 def fixed_network(
     run: StoredRun, fitted: Fitted, which: Exported, split: Split, threshold: float | None = None
-) -> FixedNetwork:
-    """A draw's noise follows from the stored weights, so there is only one draw (V7).
+) -> tuple[FixedNetwork, Choice]:
+    """Return the network as it is deployed, and its threshold. `threshold` is that of an export being checked.
 
-    `threshold` is that of an export which is being checked.
+    A draw's noise follows from the stored weights, so there is only one draw (V7). The run's threshold is kept, unless
+    this network would miss the requirements with it. It becomes the network's last layer, so that no program that
+    runs the network can leave it out (V12).
     """
+    if not isinstance(fitted, Exportable):
+        raise InputError(
+            "This method's predictor is not a network of weights, so it cannot be exported. Use `pbb predict`."
+        )
     stored = read_weights_file(run.folder.weights)
     require_own_split(stored.header, split)
     fixed = fitted.fixed_network(which, split.bound_set, Stream(noise_seed(stored), "export"))
     check_predictions_are_separate(Frozen(fixed.module, fixed.module), split.bound_set)
-    return with_last_layer(fixed, run, split.schema, threshold) if run.config.is_scored else fixed
+    subject = replace(
+        fixed.subject, evaluation=Exact(in_chunks(fixed.module), examples=fixed.subject.examples, losses=())
+    )
+    with devices.exact_float32(CPU):
+        scoring, preferred = scoring_of(run.config, split.schema), run.result.scoring.threshold
+        choice = choose_threshold(
+            subject, scoring, run.config.certify, _NO_NOISE, stored=threshold, preferred=preferred
+        )
+    if layer := last_layer(choice.scoring, split.schema):
+        layers: dict[str, Any] = {**fixed.module._modules, LAST_LAYER: layer}
+        fixed = replace(fixed, module=nn.Sequential(OrderedDict(layers)).eval())
+    return fixed, choice
 
 
 def describe(
     run: StoredRun,
     split: Split,
     fixed: FixedNetwork,
+    choice: Choice,
     graph: Function | None,
     files: dict[str, str],
     progress: Progress,
 ) -> Export:
-    """All that is claimed of the network, and of its ONNX `graph` if it has one."""
-    result, schema, scoring = run.result, split.schema, fixed.choice.scoring if fixed.choice else None
-    claims, uncapped = deployed_claims(fixed, graph, schema, progress, per_class=run.config.certify.per_class)
-    # The claims are exact, so no noise is drawn from the seed.
-    found, _ = certify(claims, run.config.certify, seed=0, monitor=Monitor())
-    limits = {key: Holdout.of(entry) if claims[0].key == HOLDOUT else entry for key, entry in found.items()}
-    certificate, by_class = limits[claims[0].key], {name: class_key(name) for name in schema.classes}
-    metrics = {key: entry for key, entry in found.items() if scoring and key not in by_class.values()}
-    warnings = [*split.caveats.warnings, *result.warnings]
-    if scoring is None or scoring.metrics == ("error",):
-        warnings += no_better_than_guessing(certificate, result)
-    # The run's own may include some about the layout of its file, which this copy need not share.
-    assumptions = (*assumptions_of(run.config, split), *(() if run.is_format1 else result.assumptions))
+    """Return all that is claimed of the network, and of its ONNX `graph` if it has one."""
+    result, schema, scoring, examples = run.result, split.schema, choice.scoring, fixed.subject.examples
+    outputs = replace(examples, inputs=_outputs(fixed.module, graph, examples, schema, progress))
+    subject = fixed.subject.with_outputs(outputs)
+    subject = replace(subject, own_decider=lambda _: lambda outputs: as_decisions(outputs, schema))
+    claims = metric_claims(subject, choice, per_class=run.config.certify.per_class)
+    found, _ = certify(
+        claims, run.config.certify, seed=0, monitor=Monitor()
+    )  # they are exact, and draw nothing
+    classes = {label: found.pop(class_key(label)) for label in schema.classes if class_key(label) in found}
+    certificate, stated = found[claims[0].key], result.statement()
+    assumptions = _with_those_of_the_run(
+        [*assumptions_of(run.config, split), *fixed.assumptions], stated.assumptions
+    )
+    warnings = [*split.caveats.warnings, *no_better_than_guessing(certificate, result)]
+    warnings = _with_those_of_the_run(warnings, stated.warnings)
     pixel_range = input_settings(run.config.dataset).pixel_range or "0 to 65535, or 0 to 1 for floats,"
-    return Export(
+    record = Export(
         predictor=certificate.predictor,
-        claim=export_claim(certificate, result, scoring, metrics, uncapped),
+        claim="",
         certificate=certificate,
-        assumptions=(
-            *dict.fromkeys(assumptions),
-            *fixed.assumptions,
-            "This export was not picked from several for its certificate.",
-        ),
-        warnings=tuple(dict.fromkeys(warnings)),
+        assumptions=(*map(str, assumptions), _NOT_PICKED.text),
+        assumption_ids=(*(each.id for each in assumptions), _NOT_PICKED.id),
+        warnings=tuple(map(str, warnings)),
+        warning_ids=tuple(each.id for each in warnings),
         files=files,
         source={
             "data": result.data.sha256,
@@ -160,24 +186,54 @@ def describe(
         output=_output_in_words(schema, scoring),
         form=schema,
         layers={name: " ".join(repr(layer).split()) for name, layer in fixed.module.named_children()},
-        classes={name: limits[key] for name, key in by_class.items() if key in limits},
+        classes=classes,
         created=date.today().isoformat(),
         environment=environment_of(CPU) | (onnx_file.versions() if onnx_file.has_extra() else {}),
         scoring=scoring,
-        metrics=metrics,
-        uncapped=uncapped,
+        metrics=found,
+        uncapped=uncapped_means(subject, scoring, _NO_NOISE),
     )
+    return replace(record, claim=claim(record.statement(result)))
 
 
-def _output_in_words(schema: DataSchema, scoring: Scoring | None) -> str:
+def _with_those_of_the_run(own: list[Notice], stated: Sequence[Notice]) -> list[Notice]:
+    """The run may state more, such as what it assumed of the layout of its file, which this copy need not share."""
+    known = {*(each.id for each in own), *map(str, own)}
+    return [*own, *(each for each in stated if not {each.id, str(each)} & known)]
+
+
+def _outputs(
+    module: nn.Module, graph: Function | None, examples: BoundSet, schema: DataSchema, progress: Progress
+) -> Tensor:
+    """Return the outputs that count. Near a tie the two files may name different classes, which is the worst loss.
+
+    Of two numbers, the one that is further from the target counts.
+    """
+    size, outputs = max(1, VALUES_PER_BATCH // examples.inputs[0].numel()), []
+    with devices.exact_float32(CPU), progress.task("export") as show:
+        for start in range(0, len(examples), size):
+            show(start / len(examples))
+            batch = examples.take(slice(start, start + size))
+            own = module(batch.inputs.float())
+            if graph and schema.target:
+                other, targets = graph(batch.inputs.float()), batch.labels[:, None]
+                own = own.where(own.isnan() | ((own - targets).abs() >= (other - targets).abs()), other)
+            elif graph:
+                disagrees = ZERO_ONE(graph(batch.inputs.float()), own.argmax(-1)).bool()
+                own = own.masked_fill(disagrees[:, None], torch.nan)
+            outputs.append(own)
+    return torch.cat(outputs)
+
+
+def _output_in_words(schema: DataSchema, scoring: Scoring) -> str:
     if schema.target:
         return "One column, which is the prediction in the target's own units."
     words = "A logit for each of form.classes. The prediction is the first of the largest."
-    if scoring and scoring.threshold is not None:
+    if scoring.threshold is not None:
         words += (
             " The layer `decision` has moved the positive class's logit, so that this follows the threshold."
         )
-    if scoring and scoring.abstain is not None:
+    if scoring.abstain is not None:
         words += " One more column follows the classes. Where it is the largest, the model gives no answer."
     return words
 
@@ -201,7 +257,7 @@ def labels_of(logits: Tensor, schema: DataSchema) -> list[str]:
 
 
 def _examples(split: Split, module: nn.Module) -> bytes:
-    shown, inputs = made_up_examples(split)
+    shown, inputs = made_up_inputs(split)
     with devices.exact_float32(CPU):
         logits = module(torch.from_numpy(inputs))
     parts = {"inputs": shown, "labels": labels_of(logits, split.schema), "logits": logits.tolist()}
@@ -224,3 +280,19 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
         new.run.write_config(config)
         write_document(new.run.path / RESULT, replace(run.result, config=config))
         write_document(new.path / MANIFEST, record)
+
+
+def what_travels(schema: DataSchema) -> str:
+    """Return a sentence on what of the training data an export holds (V14)."""
+    parts = ["the names of the classes"] if schema.classes else []
+    if not schema.table:
+        parts.append("the inputs' means and rounded ranges")
+    else:
+        features = schema.table.features
+        listed = [f"{column.name} ({len(column.categories):,})" for column in features if column.categories]
+        parts.append("the names of the columns")
+        if listed:
+            parts.append(f"the common values of {', '.join(listed)}")
+        if any(column.kind != "category" for column in features):
+            parts.append("a rounded range for each number and date")
+    return f"Of the training data, the export holds {'; '.join(parts)}. It holds no example."

@@ -3,20 +3,18 @@
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.commands import comparison
-from pbb_cli.commands.export_checks import check_export
-from pbb_cli.commands.retrain import PRIOR_IS_HONEST, check_by_training_again
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.commands.training_data import TrainingData, reread
-from pbb_cli.commands.verdict import Verdict
+from pbb_cli.commands.verify import comparison
+from pbb_cli.commands.verify.exports import check_export
+from pbb_cli.commands.verify.retrain import PRIOR_IS_HONEST, check_by_training_again
+from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.profiling import measure_profile
 from pbb_cli.data.split import SetAsideError
@@ -31,12 +29,14 @@ from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings.methods import AssessConfig, TaskMethodConfig
-from pbb_cli.settings.schema import FixedModelConfig
+from pbb_cli.statement import MODEL
+from pbb_cli.store import migrate
 from pbb_cli.store.advice import command_for
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
-from pbb_cli.store.result import MODEL, Findings
+from pbb_cli.store.result import Findings, Result
 from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.weights_file import read_weights_file
 
 _FEWEST_DRAWS = 150_000  # a folder cannot lower this, or it could blind the check
 _MOST_DRAWS = 1_000_000
@@ -49,35 +49,20 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         certify = command_for("certify", run.folder.path, [result.config])
         raise InputError(f"{run.folder.path} has no certificate to check. Run `{certify}` first.")
     device = devices.resolve_device(run.config.device)
-    if not (data := _check_sources(run, device, verdict, progress)):
-        return verdict
     verdict.check(
-        "Each certificate follows from its own parts.",
-        (
-            f"{key}: {fault}."
-            for key, entry in result.certificates.items()
-            for fault in comparison.faults_in_parts(entry)
-        ),
+        "Each certificate follows from its own parts.", comparison.faults_in_parts(result.certificates)
     )
+    if not (data := _check_sources(run, device, verdict, progress)):
+        verdict.open_questions.append(
+            "The n, the KL and the empirical risks are true. That needs the run's data and weights."
+        )
+        return verdict
     try:
         fresh = _certify_afresh(run, data, draws, progress)
-        _compare(result.certificates, fresh.certificates, verdict)
     except PbbError as error:
         verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
-    verdict.failures += _faults_in_metrics(run, fresh)
-    verdict.uncapped = fresh.uncapped
-    if result.trained_with != fresh.trained_with:
-        verdict.failures.append("The result's trained_with is not what the weights file says.")
-    assumptions = assumptions_of(data.config, data.split)
-    warnings = (*data.split.caveats.warnings, *warnings_about(result))
-    if not {*assumptions, *warnings} <= {*result.assumptions, *result.warnings}:
-        if run.is_format1:
-            verdict.open_questions.append(
-                "The result states all that it rests on. It lacks some of what follows."
-            )
-        else:
-            verdict.found_different("The result's list of assumptions and warnings", result.environment)
+    _compare(result, fresh, verdict)
     if verdict.passed and (exported := ExportFolder(run.folder.path / DEFAULT_NAME)).exists:
         split = data.split if device == CPU else reread(run, CPU, progress).split
         check_export(exported, run, split, verdict, progress)
@@ -85,10 +70,11 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     verdict.open_questions.append(
         "The test errors, the history, the timings and any unverified bound are as stated."
     )
-    # A stalled stage is told from the history, so that warning is taken as it is stated.
-    if not run.is_format1:
-        warnings = tuple(dict.fromkeys([*warnings, *result.warnings]))
-    verdict.open_questions += [*assumptions, *(f"Warning: {text}" for text in warnings)]
+    warnings = (*data.split.caveats.warnings, *warnings_about(result))
+    verdict.check_conditions(
+        result.statement(), assumptions_of(data.config, data.split), warnings, result.environment
+    )
+    verdict.open_questions = list(dict.fromkeys(verdict.open_questions))
     return verdict
 
 
@@ -99,31 +85,29 @@ def verify_export(export: StoredExport, *, full: bool, progress: Progress) -> Ve
         raise InputError(
             f"{export.folder.path} holds no copy of its run, which the check needs. Put the run's folder beside it."
         )
-    if not (data := _check_sources(run, CPU, verdict, progress)):
-        return verdict
-    if due := check_export(export.folder, run, data.split, verdict, progress):
-        verdict.uncapped = due.uncapped
+    data = _check_sources(run, CPU, verdict, progress)
+    if data and check_export(export.folder, run, data.split, verdict, progress):
         _check_prior(run, data, verdict, progress, full=full)
-        verdict.open_questions += [*due.assumptions, *(f"Warning: {text}" for text in due.warnings)]
     return verdict
 
 
 def _check_sources(
     run: StoredRun, device: torch.device, verdict: Verdict, progress: Progress
 ) -> TrainingData | None:
-    """None if the weights or the data are not the run's, so that nothing more can be checked."""
-    if run.folder.weights_sha256() != run.result.weights_sha256:
-        verdict.failures.append("The weights file does not have its recorded hash.")
-        return None
-    verdict.established.append("The weights file has its recorded hash.")
+    """Return the data, or None if it or the weights are not the run's, so that nothing more can be checked."""
+    header = None
+    if not run.result.is_assessment:
+        if run.folder.weights_sha256() != run.result.weights_sha256:
+            verdict.failures.append("The weights file does not have its recorded hash.")
+            return None
+        verdict.established.append("The weights file has its recorded hash.")
+        header = read_weights_file(run.folder.weights).header
     verdict.check("The result has the settings that the run was launched with.", run.changed_settings())
     devices.prepare(device, deterministic=run.config.deterministic)
     try:
         data = reread(run, device, progress)
         require_agreement_with_the_test(run.result, run.config)
-        # Format 2 did not look for the overlap, so that is done now, if the file is still at hand.
-        weights = run.config.dataset.reads_before_format3 and run.config.architecture.weights
-        if weights and Path(weights).is_file() and not run.config.prior.IS_INHERITED:
+        if header and migrate.overlap_is_still_to_check(header, run.config):
             refuse_overlap(run.config, data.split)
     except SignError as error:
         verdict.failures.append(f"No certificate can be given for this data with these settings. {error}")
@@ -141,9 +125,17 @@ def _check_sources(
     ):
         return None
     verdict.open_questions += data.open_questions
+    for name in data.unstated:
+        verdict.found_different(f"The result's data.{name}", run.result.environment)
     profile = run.result.profile
-    may_lack_it = profile is None and (run.is_format1 or run.config.tunes_prior)
-    if not may_lack_it and not _are_alike(profile, measure_profile(data.split)):
+    if header and migrate.form_to_reuse(header):
+        verdict.open_questions.append(
+            "The columns' kinds and categories, and any target's scale, were read off the prior set alone. The version "
+            "that made this run chose them by other rules, so they are taken as they are stored."
+        )
+    if not (profile is None and run.config.tunes_prior) and not _are_alike(
+        profile, measure_profile(data.split)
+    ):
         verdict.found_different("The profile that `predict` compares inputs with", run.result.environment)
     return data
 
@@ -169,8 +161,9 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
     context = RunContext(config, data.split.schema, device, Monitor(progress))
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
-        shutil.copyfile(run.folder.weights, folder.weights)
-        recheck = Recheck(seed=secrets.randbits(128), threshold=run.result.stated_scoring.threshold)
+        if not run.result.is_assessment:
+            shutil.copyfile(run.folder.weights, folder.weights)
+        recheck = Recheck(seed=secrets.randbits(128), threshold=run.result.scoring.threshold)
         return run_method(context, data.split, folder, recheck)
 
 
@@ -191,49 +184,25 @@ def _check_prior(
         )
 
 
-def _compare(stored: dict[str, Certificate], fresh: dict[str, Certificate], verdict: Verdict) -> None:
-    if stored.keys() != fresh.keys():
-        verdict.failures.append(f"The settings give certificates for {', '.join(fresh)}, and no others.")
-        return
-    agrees = verdict.check(
-        "The KL, n, δ and the bounds' parameters are those that the weights, the data and the settings give.",
-        (
-            f"{key}: {fault}."
-            for key in stored
-            for fault in comparison.faults_against(stored[key], fresh[key])
-        ),
+def _compare(result: Result, findings: Findings, verdict: Verdict) -> None:
+    for name in ("weights_sha256", "scoring", "trained_with", *(["remarks"] if result.lists_metrics else [])):
+        if getattr(result, name) != getattr(findings, name):
+            verdict.failures.append(f"The result's {name} is not what the settings and the weights give.")
+    stored, fresh, is_fixed = (
+        result.certificates,
+        findings.certificates,
+        result.main_certificate.predictor == MODEL,
     )
-    if not agrees:
+    verdict.check_uncapped(result.uncapped, findings.uncapped, result.environment, is_fixed=is_fixed)
+    if not verdict.check(
+        "The KL, n, δ and the bounds' parameters are those that the weights, the data and the settings give.",
+        comparison.faults_in_terms(stored, fresh),
+    ):
         return
-    pairs = {key: list(zip(stored[key].terms, fresh[key].terms, strict=True)) for key in stored}
-    tolerances = {key: max(comparison.tolerance(*pair) for pair in pairs[key]) for key in stored}
+    tolerances = {key: max(map(comparison.tolerance, stored[key].terms, fresh[key].terms)) for key in stored}
     verdict.tolerance = tolerances.get(ZERO_ONE.name, max(tolerances.values()))
     listed = ", ".join(f"{key} {rounded_up(tolerance)}" for key, tolerance in tolerances.items())
     fact = f"Fresh draws show no empirical risk to be understated by more than its tolerance: {listed}."
-    if all(entry.predictor == MODEL for entry in stored.values()):
+    if is_fixed:
         fact = "Counting again shows no loss to be understated by more than a near tie could explain."
-    verdict.check(
-        fact,
-        (
-            f"{key}: {fault}."
-            for key in stored
-            for pair in pairs[key]
-            if (fault := comparison.understatement(*pair))
-        ),
-    )
-
-
-def _faults_in_metrics(run: StoredRun, fresh: Findings) -> Iterator[str]:
-    result, runs_a_model = run.result, not isinstance(run.config.method, AssessConfig)
-    if result.scoring != fresh.scoring:
-        yield "The result's metrics, confidence or threshold are not what the settings give."
-    if not result.scoring:
-        return
-    is_fixed = isinstance(run.config.method, FixedModelConfig)
-    yield from comparison.faults_in_uncapped(result.uncapped, fresh.uncapped, run.config, is_fixed=is_fixed)
-    if result.remarks != fresh.remarks:
-        yield "The result's remarks are not what the weights file says."
-    for key, stored in result.certificate.items():
-        if found := fresh.certificate.get(key):
-            faults = comparison.faults_in_value(key, stored, found, runs_a_model=runs_a_model)
-            yield from (f"{key}: {fault}." for fault in faults)
+    verdict.check(fact, comparison.understatements(stored, fresh, runs_a_model=not result.is_assessment))

@@ -12,7 +12,7 @@ import torch
 
 from pbb_cli.commands.stored import StoredRun
 from pbb_cli.commands.training_data import TrainingData, reread
-from pbb_cli.commands.verdict import Verdict
+from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.data.split import Split
 from pbb_cli.pipeline import environment_for, run_method
 from pbb_cli.runtime import devices
@@ -32,7 +32,7 @@ _NO_BEARING_ON_ROUNDING = ("python",)
 def check_by_training_again(run: StoredRun, data: TrainingData, verdict: Verdict, progress: Progress) -> None:
     stored = read_weights_file(run.folder.weights)
     recorded = stored.header.trained_with
-    stated = recorded or run.result.environment  # format 1 has only that
+    stated = recorded or run.result.environment
     device = CPU if stated.get("device") == "cpu" else devices.resolve_device(run.config.device)
     config = _as_it_was_trained(data.config, recorded)
     with devices.using_threads(_thread_count(stated.get("threads"))):

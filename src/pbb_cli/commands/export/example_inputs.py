@@ -17,7 +17,7 @@ from pbb_cli.data.table.features import to_inputs
 _COUNT, _MOST_VALUES = 5, 20_000
 
 
-def made_up_examples(split: Split) -> tuple[list[Any], NDArray[np.float32]]:
+def made_up_inputs(split: Split) -> tuple[list[Any], NDArray[np.float32]]:
     """As JSON holds them, and as the network takes them. A table's are rows of text, and the last has gaps."""
     schema, generator = split.schema, np.random.default_rng(0)
     if not schema.table:
@@ -38,7 +38,7 @@ def inputs_of(examples: list[Any], schema: DataSchema) -> NDArray[np.float32]:
 
 def _table_inputs(rows: list[dict[str, str]], table: TableSchema) -> NDArray[np.float32]:
     columns = {each.name: pa.array([row[each.name] for row in rows], pa.string()) for each in table.features}
-    return to_inputs(columns, table, np.arange(len(rows)), is_new=True)
+    return to_inputs(columns, table, np.arange(len(rows)))
 
 
 def _cells(column: Column, low: float, high: float, generator: np.random.Generator) -> list[str]:

@@ -1,35 +1,35 @@
 """Checks that an export's files are the network that its run gives, and that its claims are true of them."""
 
+import html
 import json
-import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from html import escape
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from pbb_cli import __version__
-from pbb_cli.bounds.assembly import recompute
 from pbb_cli.certify.claims import Function
-from pbb_cli.commands import comparison, onnx_file
-from pbb_cli.commands.comparison import ties_allowed
-from pbb_cli.commands.export import describe, fixed_network, labels_of, script, tensors_of
-from pbb_cli.commands.made_up import inputs_of
+from pbb_cli.commands.export import describe, fixed_network, labels_of, onnx_file, script, tensors_of
+from pbb_cli.commands.export.example_inputs import inputs_of
 from pbb_cli.commands.predict import fill, open_fitted
 from pbb_cli.commands.stored import StoredRun
-from pbb_cli.commands.verdict import Verdict
+from pbb_cli.commands.verify import comparison
+from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.data.split import Split
 from pbb_cli.errors import PbbError, RunError
 from pbb_cli.methods.base import Exported
-from pbb_cli.report.claims import errors_and_n, export_claim
+from pbb_cli.report.claims import claim, limit_text
+from pbb_cli.report.numbers import confidence_percent
 from pbb_cli.report.page import export_page
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.statement import Statement, class_key
+from pbb_cli.store import migrate
 from pbb_cli.store.export_folder import (
+    COMPANIONS,
     EXAMPLES,
     GRAPH,
     PAGE,
@@ -37,50 +37,54 @@ from pbb_cli.store.export_folder import (
     TENSORS,
     Export,
     ExportFolder,
-    Limit,
-    as_certificate,
 )
-from pbb_cli.store.result import Result
 
 _VALUES_TO_PROBE = 1 << 20
-_FIGURE = re.compile(r"\d+(?:[.,]\d+)*(?:e[-+]?\d+)?%?")
 
 
 def check_export(
     folder: ExportFolder, run: StoredRun, split: Split, verdict: Verdict, progress: Progress
-) -> Export | None:
-    """`split` is on the CPU. Returns the export as the run gives it, if the checks get that far."""
+) -> bool:
+    """Return whether the files are the run's network, so that its claims could be checked. `split` is on the CPU."""
     stored = folder.read()
     changed = list(folder.changed_files(stored.files | stored.companions))
-    for name in (GRAPH, PAGE, SCRIPT, EXAMPLES):
+    for name in (GRAPH, *COMPANIONS):
         if (folder.path / name).exists() and name not in stored.files | stored.companions:
             changed.append(f"The export's {name} is not listed in export.json, so no certificate covers it.")
     if not verdict.check("The export's files have their recorded hashes.", changed):
-        return None
+        return False
     try:
         which: Exported = "draw" if stored.predictor == "draw" else "prior"
-        fixed = fixed_network(run, open_fitted(run, CPU), which, split, stored.stated_scoring.threshold)
+        fixed, choice = fixed_network(run, open_fitted(run, CPU), which, split, stored.scoring.threshold)
     except RunError as error:
         verdict.failures.append(str(error))
-        return None
+        return False
     if not _holds(folder, fixed.module):
         verdict.failures.append("The exported network is not the one that the run gives.")
-        return None
+        return False
     graph = None
     if GRAPH in stored.files:
         graph = _check_graph((folder.path / GRAPH).read_bytes(), stored, fixed.module, split, verdict)
-    due = describe(run, split, fixed, graph, stored.files, progress)
+    due = describe(run, split, fixed, choice, graph, stored.files, progress)
+    is_bare, conditions = migrate.is_bare(stored, run.result), due.statement(run.result)
     verdict.check(
         "The exported safetensors and their certificate follow from the run.",
-        _faults_in_claims(stored, due, run),
+        _faults_in_record(stored, replace(due, classes={}) if is_bare else due),
     )
-    if not _is_format1(stored, run):
-        if not _wording(due) <= _wording(stored):
-            verdict.found_different(
-                "The wording of the claim, the assumptions and the warnings", stored.environment
-            )
+    stated = stored.statement(run.result)
+    verdict.check_uncapped(stored.uncapped, due.uncapped, stored.environment, is_fixed=True)
+    verdict.check_conditions(stated, conditions.assumptions, conditions.warnings, stored.environment)
+    if not _states(stored.claim, stated):
+        verdict.failures.append("The export's claim does not state its certificate.")
+    elif (stored.claim, stored.input, stored.output) != (claim(stated), due.input, due.output):
+        verdict.found_different("The wording of export.json", stored.environment, only_in_words=True)
+    if not is_bare:
+        if len(stored.assumptions) < len(run.result.assumptions) or len(stored.warnings) < len(
+            run.result.warnings
+        ):
+            verdict.failures.append("The export has fewer assumptions or warnings than its run.")
         _check_companions(folder, stored, run, fixed.module, verdict)
-    return due
+    return True
 
 
 def _holds(folder: ExportFolder, module: nn.Module) -> bool:
@@ -144,70 +148,30 @@ def _are_close(found: Tensor, due: Tensor) -> bool:
     return found.shape == due.shape and torch.allclose(found.float(), due, 0, 1e-3 * scale, equal_nan=True)
 
 
-def _is_format1(stored: Export, run: StoredRun) -> bool:
-    return run.is_format1 and stored.created is None and not stored.companions
-
-
-def _wording(record: Export) -> set[str]:
-    """With the claim's figures left out, since a near tie may move them."""
-    claim = _FIGURE.sub("", record.claim)
-    return {claim, record.input, record.output, *record.assumptions, *record.warnings}
-
-
-def _faults_in_claims(stored: Export, due: Export, run: StoredRun) -> Iterator[str]:
-    """What holds under any version. Assumptions and warnings go by their number, since their words may differ."""
-    is_format1 = _is_format1(stored, run)  # it had fewer of both, and no limits for classes
-    stated = _FIGURE.findall(stored.claim)
-    wanted = export_claim(stored.certificate, run.result, stored.scoring, stored.metrics, stored.uncapped)
-    # This version may assume more than an earlier one did, and then `check_export` says so.
-    least: Export | Result = run.result if run.config.dataset.reads_before_format3 else due
-    is_short = len(stored.assumptions) < len(least.assumptions) or len(stored.warnings) < len(least.warnings)
-    if (stored.form, stored.source, stated) != (due.form, due.source, _FIGURE.findall(wanted)) or (
-        is_short and not is_format1
-    ):
-        yield "The export's claim, classes, inputs, assumptions or warnings are not those of the run."
-    yield from comparison.faults_in_uncapped(stored.uncapped, due.uncapped, run.config, is_fixed=True)
+def _faults_in_record(stored: Export, due: Export) -> Iterator[str]:
+    for name in ("form", "source", "scoring", "predictor"):
+        if getattr(stored, name) != getattr(due, name):
+            yield f"The export's {name} is not what the run gives."
     if _kinds_of_layers(stored) != _kinds_of_layers(due):  # which the script follows
         yield "The export lists other layers than the network has."
-    if (stored.scoring, stored.predictor, stored.metrics.keys()) != (
-        due.scoring,
-        due.predictor,
-        due.metrics.keys(),
-    ):
-        yield "The export names another predictor, or other metrics, costs or thresholds, than the run gives."
-        return
-    for key, entry in stored.metrics.items():
-        faults = (
-            *comparison.faults_in_parts(entry),
-            *comparison.faults_against(entry, due.metrics[key]),
-            *comparison.faults_in_value(key, entry, due.metrics[key], runs_a_model=True),
-        )
-        yield from (f"{key}: {fault}." for fault in faults)
-    if not stored.scoring:
-        yield from _understated("", stored.certificate, due.certificate)
-    if stored.classes.keys() != due.classes.keys() and (stored.classes or not is_format1):
-        yield "The export has limits for other classes than the run gives."
-        return
-    for name, limit in stored.classes.items():
-        yield from _understated(f" for {name}", limit, due.classes[name])
+    stated, fresh = (
+        each.metrics | {class_key(name): it for name, it in each.classes.items()} for each in (stored, due)
+    )
+    yield from comparison.faults_in_parts(stated)
+    yield from list(comparison.faults_in_terms(stated, fresh)) or comparison.understatements(stated, fresh)
 
 
 def _kinds_of_layers(record: Export) -> list[tuple[str, str]]:
     return [(name, layer.partition("(")[0]) for name, layer in record.layers.items()]
 
 
-def _understated(whose: str, found: Limit, due: Limit) -> Iterator[str]:
-    errors, n = errors_and_n(due)
-    least = as_certificate(due)
-    if (ties := ties_allowed(n)) and least.bound != "betting":
-        term = replace(least.main_term, empirical=max(0.0, errors - ties) / n)
-        least = recompute(replace(least, terms=(term,)), delta=least.delta, delta_mc=0.0)
-    if not (
-        found.value >= least.value - 1e-6 and math.isclose(found.confidence, due.confidence, rel_tol=1e-12)
-    ):
-        yield f"The export claims {found.value:.6g} at {found.confidence:g}{whose}, but the run gives {due.value:.6g}."
-    elif errors_and_n(found)[1] != n or errors_and_n(found)[0] < errors - ties - 1e-6:
-        yield f"The export counts other errors or examples{whose} than the data gives."
+def _states(text: str, statement: Statement) -> bool:
+    """Return whether words that any version wrote hold each of the statement's limits, and its confidence."""
+    figures = [
+        limit_text(each.metric, each.value) for each in statement.overall.values() if each.value is not None
+    ]
+    confidence = confidence_percent(statement.scoring.confidence)
+    return all(figure in text for figure in figures) and (confidence in text or not figures)
 
 
 def _check_companions(
@@ -218,26 +182,19 @@ def _check_companions(
         return
     verdict.check("examples.json holds the network's outputs.", _faults_in_examples(folder, stored, module))
     page = (folder.path / PAGE).read_bytes()
-    due = export_page(stored, run.result).encode(errors="backslashreplace")
-    if page == due:
+    text = html.unescape(page.decode(errors="replace"))
+    has_conditions = all(each in text for each in (*stored.assumptions, *stored.warnings))
+    if page == export_page(stored, run.result).encode(errors="backslashreplace"):
         verdict.established.append(f"{PAGE} states that certificate.")
-    elif _figures(page) != _figures(due) or any(
-        escape(text).encode() not in page for text in (*stored.assumptions, *stored.warnings)
-    ):
-        verdict.failures.append(f"{PAGE} has other figures, hashes, assumptions or warnings than the export.")
+    elif not (has_conditions and _states(text, stored.statement(run.result))):
+        verdict.failures.append(f"{PAGE} has other figures, assumptions or warnings than the export.")
     else:
-        verdict.found_different(f"The wording of {PAGE}", stored.environment)
+        verdict.doubts_page = True
+        verdict.found_different(PAGE, stored.environment, only_in_words=True)
     if (folder.path / SCRIPT).read_bytes() == script():
         verdict.established.append(f"{SCRIPT} is pbb's own script.")
     else:
-        verdict.found_different(SCRIPT, stored.environment)
-
-
-def _figures(page: bytes) -> list[bytes]:
-    """In the order in which each first appears."""
-    return list(
-        dict.fromkeys(re.findall(rb"[\d.]+%|[0-9a-f]{64}|(?<=<b>)[^<]+", page.partition(b"<body>")[2]))
-    )
+        verdict.found_different(SCRIPT, stored.environment, only_in_words=True)
 
 
 def _faults_in_examples(folder: ExportFolder, stored: Export, module: nn.Module) -> Iterator[str]:

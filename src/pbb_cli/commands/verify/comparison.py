@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pbb_cli.bounds import catoni
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, Term, empirical_range
-from pbb_cli.settings.metrics import CAPPED_METRICS
-from pbb_cli.settings.schema import Config
+from pbb_cli.metrics import METRICS
 
 FALSE_ALARM = 1e-9  # for each side of each fresh estimate
 _ROUNDING = 1e-9
+_CAPPED = {metric.loss_name for metric in METRICS.values() if metric.constant == "cap"}
 _TIES_PER_VALUE = 2  # one more error raises a limit by less than twice its share
 
 
@@ -18,7 +18,31 @@ def _close(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=1e-6, abs_tol=_ROUNDING)
 
 
-def faults_in_parts(stored: Certificate) -> Iterator[str]:
+def faults_in_parts(certificates: Mapping[str, Certificate]) -> Iterator[str]:
+    for key, certificate in certificates.items():
+        yield from (f"{key}: {fault}." for fault in _faults_in_parts(certificate))
+
+
+def faults_in_terms(stored: Mapping[str, Certificate], fresh: Mapping[str, Certificate]) -> Iterator[str]:
+    """Yield each difference in what does not depend on the draws."""
+    if stored.keys() != fresh.keys():
+        yield f"The settings give certificates for {', '.join(fresh)}, and no others."
+        return
+    for key in stored:
+        yield from (f"{key}: {fault}." for fault in _faults_against(stored[key], fresh[key]))
+
+
+def understatements(
+    stored: Mapping[str, Certificate], fresh: Mapping[str, Certificate], *, runs_a_model: bool = True
+) -> Iterator[str]:
+    """Yield each risk or value that is too low, of certificates whose terms otherwise agree."""
+    for key, certificate in stored.items():
+        faults = [*map(_understatement, certificate.terms, fresh[key].terms)]
+        faults.append(_fault_in_value(key, certificate, fresh[key], runs_a_model=runs_a_model))
+        yield from (f"{key}: {fault}." for fault in faults if fault)
+
+
+def _faults_in_parts(stored: Certificate) -> Iterator[str]:
     try:
         again = recompute(stored, delta=stored.delta, delta_mc=stored.delta_mc)
     except ValueError as error:
@@ -38,8 +62,7 @@ def faults_in_parts(stored: Certificate) -> Iterator[str]:
             yield "its Monte Carlo limit, or a share of δ, does not follow from its parts"
 
 
-def faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
-    """In all that does not depend on the draws."""
+def _faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
     if (stored.bound, stored.predictor, len(stored.terms)) != (
         fresh.bound,
         fresh.predictor,
@@ -63,27 +86,17 @@ def faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
         yield f"its parameters are {stored.parameters}, but the settings and the prior set give {fresh.parameters}"
 
 
-def faults_in_value(
-    key: str, stored: Certificate, fresh: Certificate, *, runs_a_model: bool
-) -> Iterator[str]:
-    """For a metric, where nothing is drawn. The value is compared, since a false histogram may have the true mean.
+def _fault_in_value(key: str, stored: Certificate, fresh: Certificate, *, runs_a_model: bool) -> str | None:
+    """Where nothing is drawn the value itself is compared, since a false histogram may have the true mean.
 
     Only a model that is run again can break a near tie the other way, and a mean error has no ties.
     """
     least = fresh.value * (1 - (1e-4 if runs_a_model else _ROUNDING))
-    if runs_a_model and key not in CAPPED_METRICS:
+    if runs_a_model and key not in _CAPPED:
         least -= _TIES_PER_VALUE * max(map(_leeway, fresh.terms))
     if not fresh.delta_mc and stored.value < least:
-        yield f"its value is {stored.value:.6g}, but counting again gives {fresh.value:.6g}"
-
-
-def faults_in_uncapped(
-    stored: Mapping[str, float], fresh: Mapping[str, float], config: Config, *, is_fixed: bool
-) -> Iterator[str]:
-    """A stochastic predictor's mean comes from one pass, so it varies. Format 2 stored none."""
-    for name, mean in fresh.items() if stored or not config.dataset.reads_before_format3 else ():
-        if stored.get(name, -1.0) < mean * (0.99 if is_fixed else 0.5):
-            yield f"The uncapped mean of {name} is missing or understated: measuring again gives {mean:.6g}."
+        return f"its value is {stored.value:.6g}, but counting again gives {fresh.value:.6g}"
+    return None
 
 
 def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:
@@ -96,16 +109,12 @@ def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:
     )
 
 
-def ties_allowed(n: int) -> int:
-    """Another processor may break one near tie the other way. In a small set, one error is too much to forgive."""
-    return 1 if n > 1000 else 0
-
-
 def _leeway(term: Term) -> float:
-    return 1e-6 + ties_allowed(term.n) / term.n
+    """Another processor may break one near tie the other way. In a small set, one error is too much to forgive."""
+    return 1e-6 + (1 / term.n if term.n > 1000 else 0)
 
 
-def understatement(term: Term, fresh: Term) -> str | None:
+def _understatement(term: Term, fresh: Term) -> str | None:
     low, _ = empirical_range(fresh, FALSE_ALARM)
     if low <= term.empirical_upper + _leeway(fresh):
         return None
