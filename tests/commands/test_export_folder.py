@@ -80,7 +80,7 @@ def exported(pbb, shop):
 
 HANDING_OVER = (
     "train method=auto dataset=table dataset.path=customers.xlsx dataset.target=churned hydra.run.dir=runs/churn",
-    "export runs/churn --onnx",
+    "export runs/churn",
     "verify runs/churn/export",
     "report runs/churn/export",
     "predict runs/churn/export new.csv --out predictions.csv",
