@@ -27,7 +27,7 @@ def run(*arguments: str, expect: int = 0, environment: Mapping[str, str] | None 
 
 
 def random_images(path: Path, examples: int, shape: tuple[int, ...]) -> list[str]:
-    """Writes them, and returns the overrides that read them."""
+    """Write random images to `path`, and return the overrides that read them."""
     # A child starts with its parent's peak memory, so the images are not made in this process.
     make = (
         "import sys, numpy; r = numpy.random.default_rng(0); "
@@ -39,7 +39,7 @@ def random_images(path: Path, examples: int, shape: tuple[int, ...]) -> list[str
 
 
 def _train(examples: int, shape: tuple[int, ...], *overrides: str) -> dict[str, float]:
-    """One epoch each for the prior and the posterior, then the certificate, on random images."""
+    """Time a run on random images, with one epoch each for the prior and the posterior, and the certificate."""
     with tempfile.TemporaryDirectory() as folder:
         data = random_images(Path(folder) / "data.npz", examples, shape)
         figures = run(

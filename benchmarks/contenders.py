@@ -40,7 +40,7 @@ def _examples(case: Case, count: int) -> Examples:
 
 
 def _trainer(case: Case, network: Network, examples: Examples, *, graph: bool = False) -> Trainer:
-    """Of a posterior, with the default settings."""
+    """Return the trainer of a posterior, with the default settings."""
     config = TrainConfig(
         epochs=1,
         batch_size=BATCH_SIZE,
@@ -66,14 +66,14 @@ def _trainer(case: Case, network: Network, examples: Examples, *, graph: bool = 
 
 
 def _stepper(trainer: Trainer) -> Callable[[], object]:
-    """Takes a step on each call. The first is taken here, to warm up."""
+    """Return a function that takes a step on each call. The first step is taken here, to warm up."""
     batches = itertools.cycle(trainer.begin_epoch())
     trainer.step(next(batches), 0)
     return lambda: trainer.step(next(batches), 0)
 
 
 def _certification(case: Case, network: Network, inputs: Tensor, blocks: list[int] | None) -> dict[str, Any]:
-    """The whole certificate, or with `blocks` = [count, size], a few rounds scaled up to that many."""
+    """Time a whole certificate or, with `blocks` = [count, size], a few rounds scaled up to that many blocks."""
     mean, labels = teacher(network, inputs[: 250 if blocks else case.n_bound])
     bound_set, distribution = BoundSet(inputs[: len(labels)], labels), _distribution(case, mean, SIGMA)
     size = blocks[1] if blocks else None
@@ -115,7 +115,7 @@ def _certification(case: Case, network: Network, inputs: Tensor, blocks: list[in
 
 
 def pbb_and_limit(case: Case, blocks: list[int] | None) -> dict[str, Any]:
-    """Steps alternate between the two, so that a change in the machine's speed hits both alike."""
+    """Time pbb and the limit in alternate steps, so that a change in the machine's speed affects both alike."""
     devices.prepare(case.device, deterministic=False)
     network, examples = case.network(), _examples(case, case.n_train)
     certification = _certification(case, network, examples.inputs, blocks)

@@ -32,7 +32,7 @@ class Product:
         return lambda: torch.autograd.grad(self.kernel(*self.tensors), wanted, by_outputs)
 
     def flops(self) -> float:
-        """Of the direct method, whichever kernel runs. Each gradient costs as much as the product."""
+        """Return the direct method's operations, whichever kernel runs. A gradient costs as much as the product."""
         inputs, weight, _ = self.tensors
         passes = 1 + inputs.requires_grad + weight.requires_grad
         return 2.0 * passes * self.kernel(*self.tensors).numel() * weight[0].numel()
@@ -64,7 +64,7 @@ def _convolve(function: Callable[..., Tensor], padding: object, *tensors: Tensor
 
 
 def _by_each_kernel(case: Case, product: Product, *, training: bool) -> dict[str, Product]:
-    """A certificate may use only those that are exact in float32 (V5)."""
+    """Return the product by each kernel that can compute it. A certificate may use only exact float32 ones (V5)."""
     choices, is_dense = {"torch's default": product}, product.kernel is functional.linear
     if case.device.type == "cpu" and is_dense and torch.backends.mkldnn.is_available():
         choices["oneDNN"] = replace(product, kernel=kernels.OneDnnLinear.apply)
@@ -77,7 +77,7 @@ def _by_each_kernel(case: Case, product: Product, *, training: bool) -> dict[str
 
 
 def _timings(case: Case, choices: dict[str, Product], repeats: int) -> dict[str, float]:
-    """The kernels take turns, and the first turn of each only warms it up."""
+    """Return each kernel's median time. They take turns, and the first turn of each only warms it up."""
     calls = [product.prepared() for product in choices.values()]
     turns = [[case.seconds(call) for call in calls] for _ in range(repeats + 1)][1:]
     return dict(zip(choices, map(statistics.median, zip(*turns, strict=True)), strict=True))
@@ -110,7 +110,7 @@ class Limit:
 
 
 def kernel_speeds(case: Case) -> dict[str, dict[str, float]]:
-    """GFLOP/s on some typical layers, with both gradients."""
+    """Return each kernel's GFLOP/s on some typical layers, with both gradients."""
     devices.prepare(case.device, deterministic=False)
     layers: dict[str, tuple[nn.Module, tuple[int, ...]]] = {
         "dense, 250×784×600": (nn.Linear(784, 600), (250, 784)),

@@ -82,7 +82,7 @@ class Case:
 
 
 def teacher(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights, and labels on which they are calibrated and wrong 12% of the time.
+    """Return weights, and labels on which they are calibrated and wrong 12% of the time.
 
     The number of blocks that a certificate needs depends on the risk, so the risk must be a realistic one.
     """

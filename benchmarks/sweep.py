@@ -25,7 +25,7 @@ SWEEPS = {
 
 
 def measure(arguments: Sequence[str]) -> tuple[float, float]:
-    """The seconds until the first line, and until the first job's process is started. The sweep is then stopped."""
+    """Return the seconds until a sweep's first line, and until its first job starts. The sweep is then stopped."""
     environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pbb_cli", "train", "-m", *arguments, f"hydra.sweep.dir={folder}"]

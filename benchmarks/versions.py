@@ -39,7 +39,7 @@ class _Contender:
 
 
 def _in_turns(contenders: Mapping[str, _Contender], *overrides: str) -> dict[str, dict[str, float]]:
-    """The median of each figure. Every other round is in reverse, since a shared machine's speed drifts."""
+    """Return the median of each figure. Every other round is in reverse, since a shared machine's speed drifts."""
     print(f"Timing {' '.join(overrides)}", file=sys.stderr, flush=True)
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     for turn in range(_ROUNDS):

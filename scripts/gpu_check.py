@@ -95,7 +95,7 @@ class Check:
 
 
 def _made_up_images(path: Path, count: int, shape: tuple[int, ...]) -> list[str]:
-    """For a data set that is not on this machine: a noisy pattern for each class, with a tenth of the labels wrong."""
+    """Stand in for a data set that is not here, with a noisy pattern for each class and a tenth of labels wrong."""
     generator = np.random.default_rng(0)
     classes = generator.integers(10, size=count)
     images = generator.integers(64, size=(10, *shape), dtype=np.uint8)[classes]

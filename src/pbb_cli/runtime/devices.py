@@ -47,7 +47,7 @@ def usable_gpus() -> list[int]:
 
 
 def _has_kernels_for(card: tuple[int, int]) -> bool:
-    """Machine code (`sm_86`) suits later cards of its own generation, and PTX (`compute_86`) any later card."""
+    """Return whether torch runs on a card. Code for `sm_86` suits later 8.x cards, and `compute_86` any later one."""
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if not builds:  # a build for AMD's cards names them otherwise
         return True
@@ -122,7 +122,7 @@ def _precision_flags() -> list[Any]:
     """Return the objects whose `fp32_precision` governs matrix products, convolutions and recurrent layers."""
     backends: Any = torch.backends
     cudnn, onednn = backends.cudnn, backends.mkldnn
-    # In torch 2.9, importing the submodule `cudnn.rnn` hides the class attribute of that name, which has the flag.
+    # In torch 2.9.0, importing the submodule `cudnn.rnn` hides the class attribute that has the flag.
     recurrent = getattr(type(cudnn), "rnn", cudnn.rnn)
     return [backends.cuda.matmul, cudnn.conv, recurrent, onednn.matmul, onednn.conv, onednn.rnn]
 

@@ -16,6 +16,11 @@ from pbb_cli.networks.stochastic.predictor import head_start
 LossFunction = Callable[..., Tensor]
 
 
+def _has_only_dense_layers(module: nn.Module) -> bool:
+    start = head_start(module)
+    return start is not None and not list(cast(nn.Sequential, module)[:start].parameters())
+
+
 class RiskGradient:
     """Write `weights`, call it on a batch, and read `gradient`. Both tensors keep their addresses."""
 
@@ -27,10 +32,7 @@ class RiskGradient:
         self._is_fast = arithmetic.fast_kernels and network.is_layer_stack
         self._kernels = kernels.for_training(network.device) if self._is_fast else nullcontext()
         # Dropout is much of a dense network's step at any size, so it takes the fast kernels even for a small batch.
-        start = head_start(network.module)
-        self._is_dense = start is not None and not list(
-            cast(nn.Sequential, network.module)[:start].parameters()
-        )
+        self._is_dense = _has_only_dense_layers(network.module)
         self.weights = torch.zeros(network.size, device=network.device)
         self.gradient = torch.zeros_like(self.weights)
         views, gradients = network.unflatten(self.weights), network.unflatten(self.gradient)

@@ -219,7 +219,10 @@ class GraphedStep:
         self._calls = 0
 
     def run(self, step: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-        """`step` is the same in every call. Keeping it would make a reference cycle, and hold the graph's memory."""
+        """Return the result of one step.
+
+        `step` is the same in every call. Keeping it here would make a reference cycle, and hold the graph's memory.
+        """
         if self._rows is None:
             self._rows = torch.empty_like(rows)
         if rows.shape != self._rows.shape:

@@ -157,7 +157,10 @@ class Sampler:
         self.use_basis(NO_BASIS, has_turned_inputs=False)
 
     def use_basis(self, basis: Basis, *, has_turned_inputs: bool) -> None:
-        """Take offsets and scales to lie along these axes. Inputs that lie along them too leave nothing to turn."""
+        """Read offsets and scales along these axes from now on.
+
+        With `has_turned_inputs`, the batches already lie along the axes, so a step has nothing left to turn.
+        """
         self._prior_mean = basis.along_(self._prior.mean.clone()) if basis else self._prior.mean
         basis = NO_BASIS if has_turned_inputs else basis
         # Drawn weights are turned into the layers' own. The head turns its inputs and outputs instead.
