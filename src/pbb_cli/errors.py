@@ -2,10 +2,12 @@
 
 import errno
 import itertools
+import json
 import re
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import string
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -43,6 +45,26 @@ class Sentence:
         return self.worded(str)
 
 
+def say(template: str, *values: object) -> Sentence:
+    """Return a sentence from a template such as "Set {dataset.sheet} to one of {}, or set {dataset.header=true}."
+
+    A named field is a `Setting`. The others take `values`, as in `str.format`, and a value may be a `Setting` too.
+    The template must be a literal, so that a user's text is only ever a value.
+    """
+    formatter, remaining, parts = string.Formatter(), iter(values), list[str | Setting | Sentence]()
+    for text, name, specification, conversion in formatter.parse(template):
+        parts.append(text)
+        if name:
+            key, _, advised = name.partition("=")
+            with suppress(ValueError):
+                advised = json.loads(advised)
+            parts.append(Setting(key, advised) if "=" in name else Setting(key))
+        elif specification is not None:
+            value = formatter.convert_field(next(remaining), conversion)
+            parts.append(value if isinstance(value, Setting | Sentence) else format(value, specification))
+    return Sentence(*parts)
+
+
 @dataclass(frozen=True)
 class Notice:
     """An assumption or a warning that goes with a claim. `verify` goes by its id, which outlasts any rewording."""
@@ -58,7 +80,7 @@ class Notice:
 class PbbError(Exception):
     """A failure that the command line reports without a traceback.
 
-    Each remedy is a whole sentence that stands alone, since an interface leaves out those whose settings it lacks.
+    Each remedy is a whole sentence that stands alone, since an `Interface` leaves out those whose settings it lacks.
     """
 
     exit_status = 1
@@ -89,9 +111,35 @@ class ModelError(RunError):
     """A user's model raised an exception."""
 
 
+@dataclass(frozen=True)
+class Interface:
+    """How a command or a function spells the settings in a message, and which of them it takes."""
+
+    spell: Callable[[Setting], str] = str
+    takes: Callable[[str], bool] = lambda key: True
+    otherwise: str = ""  # is the advice that an error gets in place of remedies that were left out
+
+    def usable(self, remedies: Iterable[Sentence | None]) -> list[str]:
+        return [each.worded(self.spell) for each in remedies if each and all(map(self.takes, each.keys))]
+
+    def worded(self, notice: Notice) -> str:
+        return " ".join([notice.text, *self.usable([notice.remedy])])
+
+    @contextmanager
+    def wording_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except PbbError as error:
+            remedies = self.usable(error.remedies)
+            if self.otherwise and len(remedies) < len(error.remedies):
+                remedies.append(self.otherwise)
+            worded = type(error)(error.cause.worded(self.spell), *remedies)
+            raise worded.with_traceback(error.__traceback__) from error.__cause__
+
+
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """Puts the name of a file before any refusal of what it holds."""
+    """Put the name of a file before any refusal of what it holds."""
     try:
         yield
     except InputError as error:
@@ -99,7 +147,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def as_pbb_error(error: BaseException) -> PbbError | None:
-    """The user's view of `error`, or None if it is a bug."""
+    """Return the error as a user should see it, or None if it is a bug."""
     if isinstance(error, PbbError):
         return error
     if isinstance(error, OSError):
@@ -121,12 +169,12 @@ def as_pbb_error(error: BaseException) -> PbbError | None:
 
 
 def override(key: str, value: object) -> str:
-    """`key=value` for a message, quoted for Hydra and then for a shell, so that it works when it is pasted."""
+    """Return `key=value` for a message, quoted for Hydra and then for a shell, so that it works when it is pasted."""
     return shell_word(f"{key}={hydra_value(value)}")
 
 
 def shell_word(text: object) -> str:
-    """One argument of a command. Double quotes are used where they suffice, since every shell knows them."""
+    """Return one argument of a command, in double quotes where they suffice, since every shell knows those."""
     word = str(text)
     if shlex.quote(word) == word or re.search(r'["$`!]|\\(\\|\n|\Z)', word):
         return shlex.quote(word)
@@ -134,7 +182,7 @@ def shell_word(text: object) -> str:
 
 
 def hydra_value(value: object) -> str:
-    """Text, a path, a number, None or a list of those, in Hydra's grammar."""
+    """Return text, a path, a number, None or a list of those, in Hydra's grammar."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(hydra_value, value))}]"
     if not isinstance(value, str | PathLike):
@@ -143,7 +191,7 @@ def hydra_value(value: object) -> str:
 
 
 def hydra_quoted(text: str) -> str:
-    """`text` as one Hydra value, whatever characters it holds."""
+    """Return `text` as one Hydra value, whatever characters it holds."""
     # A backslash is special only before an interpolation, a quote or the end, and there it is doubled.
     text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
     text = re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + found[2].replace("'", "\\'"), text)
