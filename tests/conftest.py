@@ -4,6 +4,8 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the networks here are tiny, and spare thr
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # so that train.precision=auto is float32 on every processor
 
 import gc
+import json
+import shutil
 from dataclasses import dataclass, replace
 
 import pytest
@@ -88,6 +90,30 @@ def in_process(monkeypatch):
     )
 
 
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    return tmp_path_factory.mktemp("built")
+
+
+@pytest.fixture
+def once(tmp_path, built):
+    """Calls `build` for the first test that asks by this name. Later ones get a copy of the folder as it left it."""
+
+    def build_or_copy(name, build):
+        kept, origin = built / name, built / f"{name}.txt"
+        if not origin.exists():
+            build()
+            shutil.copytree(tmp_path, kept)
+            origin.write_text(str(tmp_path))
+            return
+        shutil.copytree(kept, tmp_path, dirs_exist_ok=True)
+        old, new = (json.dumps(str(path))[1:-1] for path in (origin.read_text(), tmp_path))
+        for file in (*tmp_path.rglob("config.json"), *tmp_path.rglob("result.json")):
+            file.write_text(file.read_text().replace(old, new))
+
+    return build_or_copy
+
+
 @pytest.fixture
 def data(tmp_path):
     """The overrides for a small, easy data set."""
@@ -100,7 +126,7 @@ def train(pbb, tmp_path):
     numbers = iter(range(1000))
 
     def run(*overrides):
-        folder = tmp_path / f"run{next(numbers)}"
+        folder = next(path for number in numbers if not (path := tmp_path / f"run{number}").exists())
         outcome = pbb("train", *TINY, *overrides, f"hydra.run.dir={folder}")
         assert outcome.status == 0, outcome.err
         return read_result(folder) | {"folder": folder, "out": outcome.out}

@@ -40,9 +40,13 @@ ODD_VALUES = (
 
 
 @pytest.fixture
-def folder(train, data):
+def folder(train, data, once, tmp_path):
     np.save("x.npy", np.zeros((2, 6)))
-    return train(*data, "certify.method=blocks", "certify.bound=catoni", "certify.per_class=true")["folder"]
+    once(
+        "to damage",
+        lambda: train(*data, "certify.method=blocks", "certify.bound=catoni", "certify.per_class=true"),
+    )
+    return tmp_path / "run0"
 
 
 def places(tree):
@@ -97,9 +101,9 @@ def test_a_stored_config_runs_nothing(pbb, folder, monkeypatch, change):
 
 def test_the_reader_accepts_or_refuses_any_changed_value(folder):
     generator, text, accepted = random.Random(0), (folder / "result.json").read_text(), 0
-    for _ in range(1500):
+    for place in [*range(len(list(places(json.loads(text)))))] * 2:
         result = json.loads(text)
-        parent, key = generator.choice(list(places(result)))
+        parent, key = list(places(result))[place]
         if generator.random() < 0.15:
             del parent[key]
         else:
@@ -114,7 +118,7 @@ def test_the_reader_accepts_or_refuses_any_changed_value(folder):
             accepted += bool(run.folder.read_config())
         except InputError as error:
             assert "\n" not in str(error)
-    assert 100 < accepted < 1400
+    assert 50 < accepted < 1.5 * place
 
 
 def test_verify_never_passes_a_changed_certificate(pbb, folder):

@@ -26,6 +26,7 @@ from support import (
     blobs,
     customers,
     flat,
+    read_result,
     read_table_split,
     save_table,
     succeed,
@@ -66,15 +67,19 @@ def forge(folder, change=None):
 
 
 @pytest.fixture
-def shop(train, tmp_path):
-    frame = customers(600)
-    table = save_table(tmp_path / "a.csv", pd.concat([frame, frame[:5]]))
-    return train(*table, "prior.epochs=25", "certify.per_class=true")
+def shop(train, once, tmp_path):
+    def build():
+        frame = customers(600)
+        table = save_table(tmp_path / "a.csv", pd.concat([frame, frame[:5]]))
+        train(*table, "prior.epochs=25", "certify.per_class=true")
+
+    once("shop with classes", build)
+    return read_result(tmp_path / "run0") | {"folder": tmp_path / "run0"}
 
 
 @pytest.fixture
-def exported(pbb, shop):
-    succeed(pbb, "export", shop["folder"])
+def exported(pbb, shop, once):
+    once("exported shop", lambda: succeed(pbb, "export", shop["folder"]))
     return shop["folder"] / "export"
 
 
@@ -207,6 +212,40 @@ def test_other_words_or_code_fail_unless_another_version_wrote_them(pbb, exporte
     doubts = flat(succeed(pbb, "verify", exported).out.partition("Not established")[2])
     assert "check it with pbb 9.0" in doubts and "are independent draws" in doubts
     assert labels(pbb, exported, "a.csv") and not Path("ran").exists()
+
+
+def test_rewording_needs_no_new_version_and_a_missing_assumption_is_told_by_its_id(pbb, exported):
+    def reword(manifest):
+        manifest["environment"]["source"] = "another checkout"
+        manifest["assumptions"][0] = "independent draws"
+
+    def drop(manifest):
+        manifest["assumptions"][0], manifest["assumption_ids"][0] = (
+            manifest["assumptions"][1],
+            "settings_unseen",
+        )
+
+    forge(exported, reword)
+    said = flat(succeed(pbb, "verify", exported).out)
+    assert (
+        "examples are independent draws from the source" in said
+        and "the page that `pbb report` writes" in said
+    )
+    forge(exported, drop)
+    assert_fails(pbb("verify", exported), "The list of assumptions and warnings is not")
+
+
+def test_another_version_excuses_no_other_figure_in_the_claim_or_on_the_page(pbb, exported):
+    forge(exported, lambda manifest: manifest["environment"].update(pbb="9.0"))
+    page = exported / "certificate.html"
+    page.write_text(re.sub(r"<b>[\d.]+%", "<b>1.00%", page.read_text()))
+    forge(
+        exported,
+        lambda manifest: manifest.update(claim=re.sub(r"most [\d.]+%", "most 1.00%", manifest["claim"])),
+    )
+    outcome = pbb("verify", exported)
+    assert_fails(outcome, "certificate.html has other figures")
+    assert_fails(outcome, "claim does not state its certificate")
 
 
 def test_a_profile_that_would_never_warn_is_caught(pbb, shop, exported):

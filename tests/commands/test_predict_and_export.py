@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 from scipy import stats
 from sklearn.datasets import load_digits
-from support import FAMILIES, assert_refused, contents, customers, save_table, stored_tensors
+from support import FAMILIES, assert_refused, contents, customers, read_result, save_table, stored_tensors
 from torch import distributions
 
 from pbb_cli import components
@@ -31,8 +31,10 @@ def predicted(pbb, *arguments):
 
 
 @pytest.fixture
-def shop(train, tmp_path):
-    return train(*save_table(tmp_path / "a.csv", customers(600)), "prior.epochs=25", "certify.draws=20000")
+def shop(train, once, tmp_path):
+    settings = ("prior.epochs=25", "certify.draws=20000")
+    once("shop", lambda: train(*save_table(tmp_path / "a.csv", customers(600)), *settings))
+    return read_result(tmp_path / "run0") | {"folder": tmp_path / "run0"}
 
 
 def test_rows_are_predicted_in_order_whatever_the_columns_order(pbb, shop):

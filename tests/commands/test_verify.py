@@ -4,6 +4,8 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from pydantic import TypeAdapter
 from support import (
@@ -17,6 +19,8 @@ from support import (
     rewrite_weights,
     save_arrays,
     save_table,
+    scored_cases,
+    succeed,
 )
 
 from pbb_cli.bounds.assembly import recompute
@@ -204,3 +208,34 @@ def test_an_export_in_the_folder_is_checked_too(pbb, train, data, which):
     manifest["metrics"]["zero_one"] = manifest["certificate"]
     path.write_text(json.dumps(manifest))
     assert_fails(pbb("verify", folder, "--draws=500"), "its parts give")
+
+
+def test_an_assessment_has_no_weights_and_is_certified_again_only_on_its_own_table(pbb):
+    scored_cases(300).to_csv("t.csv", index=False)
+    succeed(pbb, "assess", "t.csv", "--label=y", "--prediction=guess", "--out=run")
+    result = read_result(Path("run"))
+    assert (
+        not list(Path("run").glob("*.safetensors")) and result["weights_sha256"] == result["data"]["sha256"]
+    )
+    succeed(pbb, "certify", "run", "certify.delta=0.01", "hydra.run.dir=again")
+    assert "checks out" in succeed(pbb, "verify", "again").out
+    scored_cases(300, seed=1).to_csv("t.csv", index=False)
+    assert_refused(pbb("certify", "run"), "not the table that")
+    assert_fails(pbb("verify", "run"), "recorded hash")
+
+
+@pytest.mark.parametrize(
+    ("remove", "words"),
+    [
+        (lambda result: result["data"]["left_out"].clear(), "data.left_out"),
+        (lambda result: result["uncapped"].clear(), "uncapped mean"),
+    ],
+)
+def test_a_figure_that_older_results_lack_may_not_be_missing_from_a_new_one(pbb, remove, words):
+    truths = np.random.default_rng(0).normal(size=200)
+    table = {"y": np.r_[np.nan, truths[1:]], "guess": np.random.default_rng(1).normal(truths)}
+    pd.DataFrame(table).to_csv("t.csv", index=False)
+    succeed(pbb, "assess", "t.csv", "--label=y", "--prediction=guess", "--cap=1", "--out=run")
+    remove(result := read_result(Path("run")))
+    Path("run/result.json").write_text(json.dumps(result))
+    assert_fails(pbb("verify", "run"), words)

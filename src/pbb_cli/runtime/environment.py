@@ -21,6 +21,7 @@ RESUMED = "resumed_from"
 def environment_of(device: torch.device) -> Environment:
     return {
         "pbb": __version__,
+        "source": _source_hash(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": np.__version__,
@@ -33,7 +34,6 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
     """Return all that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
     return environment_of(device) | {
         **{name: importlib.metadata.version(name) for name in ("scipy", "scikit-learn")},
-        "source": _source_hash(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processor": processor.name(),
         "rounding": processor.rounding(),
@@ -45,7 +45,8 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
 
 @functools.cache
 def _source_hash() -> str:
-    """Return a hash of pbb's code, since two checkouts may train differently under one version number."""
-    files = sorted(Path(__file__).parent.parent.rglob("*.py"), key=Path.as_posix)
+    """Return a hash of pbb's code, since two checkouts may train, or word a page, differently under one version number."""
+    package = Path(__file__).parent.parent
+    files = sorted([*package.rglob("*.py"), *package.glob("report/templates/*")], key=Path.as_posix)
     source = "".join(file.read_text(encoding="utf-8") for file in files)
     return hashlib.sha256(source.encode()).hexdigest()[:12]

@@ -1,5 +1,6 @@
 """The JSON files of a run or a sweep, each of which states its format."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -17,6 +18,7 @@ T = TypeVar("T")
 FORMAT = 3
 _MAX_BYTES = 64 << 20
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+0-9.e,\s]+\]")
+_adapter = functools.cache(TypeAdapter)  # each takes a while to build, and most commands need few
 
 
 def write_document(path: Path, record: Any) -> None:
@@ -29,7 +31,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"it holds {name}")
 
 
-def read_document(path: Path, adapter: TypeAdapter[T], migrate: Callable[[Any], Any] = dict) -> T:
+def read_document(path: Path, kind: type[T], migrate: Callable[[Any], Any] = dict) -> T:
     def damaged(reason: object) -> InputError:
         return InputError(f"{path} is damaged ({reason}). Restore it from a copy, or run it again.")
 
@@ -47,7 +49,7 @@ def read_document(path: Path, adapter: TypeAdapter[T], migrate: Callable[[Any], 
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this pbb reads up to {FORMAT}. Upgrade pbb.")
     try:
-        return adapter.validate_python(migrate(document))
+        return _adapter(kind).validate_python(migrate(document))
     except ValidationError as error:
         problem = error.errors()[0]
         raise damaged(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None

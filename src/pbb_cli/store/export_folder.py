@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.metrics import Scoring
@@ -110,8 +108,7 @@ class ExportFolder:
         return (self.path / MANIFEST).exists()
 
     def read(self) -> Export:
-        # The adapter is built here, since most commands import this module and read no export.
-        return read_document(self.path / MANIFEST, TypeAdapter(Export), migrate.export)
+        return read_document(self.path / MANIFEST, Export, migrate.export)
 
     def changed_files(self, hashes: dict[str, str]) -> Iterator[str]:
         for name, digest in hashes.items():

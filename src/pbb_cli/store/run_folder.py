@@ -39,7 +39,7 @@ class _Launch:
     source: Source | None = None
 
 
-_LAUNCH, _RESULT, _HISTORY = TypeAdapter(_Launch), TypeAdapter(Result), TypeAdapter(list[Epoch])
+_HISTORY = TypeAdapter(list[Epoch])
 
 
 def sha256_of(path: Path) -> str:
@@ -82,14 +82,14 @@ class RunFolder:
         write_document(self.path / CONFIG, _Launch(config, source))
 
     def read_source(self) -> Source | None:
-        return read_document(self.path / CONFIG, _LAUNCH).source
+        return read_document(self.path / CONFIG, _Launch).source
 
     def read_settings(self) -> dict[str, Any]:
         """The stored config as plain values. They never pass through OmegaConf, which would interpolate."""
         if not self.launched:
             raise InputError(f"{self.path} is not a run folder: it has no {RESULT} or {CONFIG}.")
         return (
-            self.read_result().config if self.finished else read_document(self.path / CONFIG, _LAUNCH).config
+            self.read_result().config if self.finished else read_document(self.path / CONFIG, _Launch).config
         )
 
     def read_config(self) -> Config:
@@ -97,7 +97,7 @@ class RunFolder:
 
     def read_launched_config(self) -> Config:
         """From `config.json`, even if there is a result."""
-        return self._validated(read_document(self.path / CONFIG, _LAUNCH).config)
+        return self._validated(read_document(self.path / CONFIG, _Launch).config)
 
     def weights_sha256(self) -> str:
         if not self.weights.is_file():
@@ -118,7 +118,7 @@ class RunFolder:
             raise InputError(f"The config stored in {self.path} is damaged. {error}") from None
 
     def read_result(self) -> Result:
-        return read_document(self.path / RESULT, _RESULT, migrate.result)
+        return read_document(self.path / RESULT, Result, migrate.result)
 
     def write_history(self, history: Sequence[Epoch]) -> None:
         text = io.StringIO()

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from pbb_cli.runtime.atomic import remove_partial_files
 from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import claim
@@ -27,9 +25,6 @@ class _Manifest:
     jobs: tuple[SweepJob, ...]
 
 
-_MANIFEST = TypeAdapter(_Manifest)
-
-
 class SweepFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -46,7 +41,7 @@ class SweepFolder:
         return (self.path / MANIFEST).exists()
 
     def jobs(self) -> list[tuple[SweepJob, RunFolder]]:
-        return self.with_folders(read_document(self.path / MANIFEST, _MANIFEST).jobs)
+        return self.with_folders(read_document(self.path / MANIFEST, _Manifest).jobs)
 
     def with_folders(self, jobs: Sequence[SweepJob]) -> list[tuple[SweepJob, RunFolder]]:
         return [(job, RunFolder(self.path / str(number))) for number, job in enumerate(jobs)]

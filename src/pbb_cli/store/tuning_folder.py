@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
-
 from pbb_cli.errors import InputError
 from pbb_cli.settings.validate import flatten, without_whereabouts
 from pbb_cli.store import migrate
@@ -70,9 +68,6 @@ class Tuning:
             )
 
 
-_TUNING = TypeAdapter(Tuning)
-
-
 class TuningFolder:
     def __init__(self, path: Path, *, made_by_user: bool = False) -> None:
         self.path = path
@@ -90,7 +85,7 @@ class TuningFolder:
         return (self.path / RECORD).exists()
 
     def read(self) -> Tuning:
-        return read_document(self.path / RECORD, _TUNING)
+        return read_document(self.path / RECORD, Tuning)
 
     def write(self, record: Tuning) -> None:
         write_document(self.path / RECORD, record)

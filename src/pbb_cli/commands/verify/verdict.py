@@ -43,7 +43,7 @@ class Verdict:
         Words may change between any two checkouts, so those are held only to the very same source code.
         """
         version, here = made_with.get("pbb", __version__), environment_of(CPU)
-        if version == __version__ and (not only_in_words or made_with.get("source") == here.get("source")):
+        if version == __version__ and (not only_in_words or made_with.get("source") == here["source"]):
             self.failures.append(f"{part} is not what pbb {version} writes for this run.")
         else:
             self.open_questions.append(

@@ -1,4 +1,4 @@
-"""x"""
+"""The training loop that priors and posteriors share, and its replay as a CUDA graph."""
 
 import logging
 import math
@@ -55,9 +55,7 @@ class TrainingPlan:
     weight_decay: float = 0.0  # hidden layers shrink by this times the learning rate in each step
     augmentation: Augmentation = field(default_factory=Augmentation)
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
-    fresh_starts: tuple[
-        int, ...
-    ] = ()  # epochs that change the coordinates, so that the optimiser must start afresh
+    fresh_starts: tuple[int, ...] = ()  # epochs with new coordinates, in which the optimiser starts afresh
     remedy: str  # what to try if it diverges
 
 
