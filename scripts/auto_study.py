@@ -32,7 +32,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from pbb_cli import api
-from pbb_cli.bounds.betting import histogram_of
+from pbb_cli.bounds.holdout import histogram_of
 from pbb_cli.bounds.monte_carlo import BETS, least_mean_ruled_out
 from pbb_cli.config.compose import plan
 from pbb_cli.data.schema import TableSchema

@@ -10,8 +10,7 @@ from support import assert_refused
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.catalogue import BOUNDS, Facts, compare
-from pbb_cli.bounds.catoni import catoni_bound
-from pbb_cli.bounds.general import exact_kl_bound, general_bound, log_kl_constant
+from pbb_cli.bounds.pac_bayes import catoni_bound, exact_kl_bound, general_bound, log_kl_constant
 
 CONSTANTS = {
     "kl": 20.0,

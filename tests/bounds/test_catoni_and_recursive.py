@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pbb_cli.bounds import catoni
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.certificate import Measurement, MonteCarlo
+from pbb_cli.bounds.pac_bayes import CatoniBound, best_constant, catoni_bound
 from pbb_cli.bounds.recursive import RecursiveBound, chunk_starts, levels, recursive_bound
 
 
@@ -22,7 +22,7 @@ def test_v8_catonis_bound_is_never_below_the_exact_value():
             exact = min(1, (1 - mpmath.exp(-exponent)) / (1 - mpmath.exp(-mpmath.mpf(c))))
             assert (
                 exact
-                <= catoni.catoni_bound(empirical_risk=q, kl_divergence=kl, n=5000, delta=0.025, c=c)
+                <= catoni_bound(empirical_risk=q, kl_divergence=kl, n=5000, delta=0.025, c=c)
                 <= exact + 1e-9
             )
 
@@ -31,23 +31,21 @@ def test_v8_catonis_bound_is_never_below_the_exact_value():
 @pytest.mark.parametrize("c", [0.05, 0.5, 3])
 def test_catonis_bound_fails_no_more_often_than_delta(risk, c):
     n = 400
-    limits = [
-        catoni.catoni_bound(empirical_risk=k / n, kl_divergence=0, n=n, delta=0.1, c=c) for k in range(n + 1)
-    ]
+    limits = [catoni_bound(empirical_risk=k / n, kl_divergence=0, n=n, delta=0.1, c=c) for k in range(n + 1)]
     assert stats.binom.pmf(np.flatnonzero(np.array(limits) < risk), n, risk).sum() <= 0.1
 
 
 def test_the_best_constant_gives_the_kl_bound_without_its_square_root_term():
-    c = catoni.best_constant(expected_risk=0.06, expected_kl=2, n=12_000, delta=0.025)
-    value = catoni.catoni_bound(empirical_risk=0.06, kl_divergence=2, n=12_000, delta=0.025, c=c)
+    c = best_constant(expected_risk=0.06, expected_kl=2, n=12_000, delta=0.025)
+    value = catoni_bound(empirical_risk=0.06, kl_divergence=2, n=12_000, delta=0.025, c=c)
     assert value == pytest.approx(kl_inverse(0.06, (2 + math.log(40)) / 12_000), abs=1e-10)
     for risk, n in itertools.product((0, 1), (8, 10**9)):
-        assert 0 < catoni.best_constant(expected_risk=risk, expected_kl=1, n=n, delta=1e-12) <= 8
+        assert 0 < best_constant(expected_risk=risk, expected_kl=1, n=n, delta=1e-12) <= 8
 
 
 def test_v9_a_grid_of_constants_is_paid_for_once():
     measurement = Measurement(5000, 300, 1.5, 0.1, MonteCarlo("full", 10**6, 0.01))
-    entry = catoni.CatoniBound().certify([measurement], delta=0.025)
+    entry = CatoniBound().certify([measurement], delta=0.025)
     (term,) = entry.terms
     assert term.log_union == 1.5 + math.log(23)
     envelope = kl_inverse(term.empirical_upper, (300 + term.log_union + math.log(40)) / 5000)

@@ -9,8 +9,8 @@ from support import ROOT
 
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.bounds.binomial import clopper_pearson
 from pbb_cli.bounds.certificate import Measurement, MonteCarlo
+from pbb_cli.bounds.holdout import clopper_pearson
 from pbb_cli.bounds.monte_carlo import BETS, Histogram, betting_limit, chernoff_limit, log_wealth
 from pbb_cli.bounds.pac_bayes import KlBound, kl_bound
 

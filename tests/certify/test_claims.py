@@ -61,7 +61,7 @@ def test_v9_claims_that_share_draws_each_pay_their_own_share():
 
 def test_the_hold_out_bound_is_a_claim_like_any_other():
     claim = holdout_claim(lambda logits: logits, EXAMPLES)
-    found = certified(claim, *for_each_class(claim, ["a", "b", "never seen"]).values())
+    found = certified(claim, *for_each_class(claim, ["a", "b", "never seen"]))
     assert list(found) == ["holdout", "zero_one/a", "zero_one/b"]
     assert found["holdout"].value == pytest.approx(stats.beta.ppf(0.965, 11, 90))
     assert found["zero_one/a"].value == pytest.approx(stats.beta.ppf(1 - 0.035 / 3, 6, 45))

@@ -22,8 +22,8 @@ from support import (
 )
 
 from pbb_cli import api
-from pbb_cli.bounds.betting import BettingBound, histogram_of
 from pbb_cli.bounds.certificate import Measurement
+from pbb_cli.bounds.holdout import BettingBound, histogram_of
 from pbb_cli.certify.decision import decider
 from pbb_cli.commands import standalone
 from pbb_cli.data.schema import DataSchema

@@ -19,7 +19,6 @@ from pbb_cli import components
 from pbb_cli.bounds.certificate import empirical_upper
 from pbb_cli.bounds.monte_carlo import chernoff_limit
 from pbb_cli.certify import monte_carlo
-from pbb_cli.certify.estimators import blocks
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
@@ -46,12 +45,12 @@ def test_the_three_methods_agree_within_their_errors(build, family):
     found = [estimate(predictor, examples, certify_config(method, draws[method])) for method in METHODS]
     for of_one_loss in zip(*found, strict=True):
         exact, *others = of_one_loss
-        slack = empirical_upper(exact.mean, exact.monte_carlo) - exact.mean
-        assert 0.01 < exact.mean < 0.6
+        slack = empirical_upper(exact.empirical, exact.monte_carlo) - exact.empirical
+        assert 0.01 < exact.empirical < 0.6
         for other in others:
             assert (
-                abs(other.mean - exact.mean)
-                < slack + empirical_upper(other.mean, other.monte_carlo) - other.mean
+                abs(other.empirical - exact.empirical)
+                < slack + empirical_upper(other.empirical, other.monte_carlo) - other.empirical
             )
 
 
@@ -77,8 +76,8 @@ def test_v7_each_limit_covers_a_known_risk_as_often_as_its_delta_says(method, fa
     predictor, examples, risk = threshold_problem(family)
     config, trials = certify_config(method, 40 if method == "full" else 200, delta_mc=0.1, block_size=10), 120
     found = [estimate(predictor, examples, config, seed)[0] for seed in range(trials)]
-    assert sum(empirical_upper(it.mean, it.monte_carlo) < risk for it in found) <= 0.1 * trials
-    assert sum(it.mean for it in found) / trials == pytest.approx(risk, abs=0.02)
+    assert sum(empirical_upper(it.empirical, it.monte_carlo) < risk for it in found) <= 0.1 * trials
+    assert sum(it.empirical for it in found) / trials == pytest.approx(risk, abs=0.02)
 
 
 @pytest.mark.parametrize(("count", "draws"), [(8, 20_001), (1500, 1), (333, 7000), (50, 2000)])
@@ -103,8 +102,8 @@ def test_v7_a_block_counts_once_and_blocks_reach_the_slack_asked_for(monkeypatch
     monkeypatch.setattr(WeightDistribution, "sample", lambda *given: drawn.append(1) or real(*given))
     for found in estimate(predictor, examples, certify_config("blocks", 5000, block_size=7)):
         assert found.monte_carlo.draws == found.monte_carlo.histogram.draws == len(drawn)
-        target = chernoff_limit(mean=found.mean, draws=5000, delta=0.01)
-        assert found.mean < empirical_upper(found.mean, found.monte_carlo) <= target
+        target = chernoff_limit(mean=found.empirical, draws=5000, delta=0.01)
+        assert found.empirical < empirical_upper(found.empirical, found.monte_carlo) <= target
 
 
 def test_v8_blocks_round_each_term_up():
@@ -112,8 +111,8 @@ def test_v8_blocks_round_each_term_up():
     predictor.in_blocks = lambda inputs, *_: torch.tensor([12.0, 0, 0]).expand(len(inputs), 3)
     examples.labels.zero_()
     zero_one, cross_entropy = estimate(predictor, examples, certify_config("blocks", 100, block_size=4))
-    assert zero_one.mean == 0
-    assert cross_entropy.mean == 1 / 4096  # the loss is about 1e-6
+    assert zero_one.empirical == 0
+    assert cross_entropy.empirical == 1 / 4096  # the loss is about 1e-6
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -149,7 +148,7 @@ def test_the_chunk_size_does_not_change_the_noise(method):
     before = estimate(predictor, examples, config)
     predictor.network.chunker.size = predictor.trunk.chunker.size = 3
     after = estimate(predictor, examples, config)
-    assert [it.mean for it in after] == pytest.approx([it.mean for it in before], abs=1e-5)
+    assert [it.empirical for it in after] == pytest.approx([it.empirical for it in before], abs=1e-5)
 
 
 def test_auto_uses_per_example_only_where_no_real_weights_are_needed():
@@ -161,7 +160,7 @@ def test_auto_uses_per_example_only_where_no_real_weights_are_needed():
 def test_costly_draws_get_larger_blocks_and_bolder_bets_and_so_fewer_are_needed(monkeypatch):
     predictor, examples = predictor_and_examples(dense_net, "laplace")
     usual = estimate(predictor, examples, certify_config("blocks", 20_000))
-    monkeypatch.setattr(blocks, "_COSTLY_DRAW", 0)
+    monkeypatch.setattr(monte_carlo, "_COSTLY_DRAW", 0)
     for before, found in zip(
         usual, estimate(predictor, examples, certify_config("blocks", 20_000)), strict=True
     ):
@@ -169,4 +168,6 @@ def test_costly_draws_get_larger_blocks_and_bolder_bets_and_so_fewer_are_needed(
         assert plan.block_size == math.ceil(1.5 * before.monte_carlo.block_size)
         assert plan.bets.count(0.999) == len(plan.bets) / 2 and set(plan.bets) == set(before.monte_carlo.bets)
         assert plan.draws < before.monte_carlo.draws
-        assert empirical_upper(found.mean, plan) <= chernoff_limit(mean=found.mean, draws=20_000, delta=0.01)
+        assert empirical_upper(found.empirical, plan) <= chernoff_limit(
+            mean=found.empirical, draws=20_000, delta=0.01
+        )

@@ -30,12 +30,10 @@ from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema, NumericTarget
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.methods.auto import Auto, learners
-from pbb_cli.methods.auto.conversion import from_boosting, from_forest
-from pbb_cli.methods.auto.curve import LearningCurve
 from pbb_cli.methods.auto.layers import MEMBERS, Blend
+from pbb_cli.methods.auto.learners import from_boosting, from_forest
 from pbb_cli.methods.auto.sample import Goal, Sample
-from pbb_cli.methods.auto.selection import choose
-from pbb_cli.methods.auto.weighing import weigh
+from pbb_cli.methods.auto.selection import LearningCurve, choose, weigh
 from pbb_cli.runtime.randomness import CPU, shuffled_rows
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
@@ -184,7 +182,7 @@ def test_onnx_agrees_with_the_blend(monkeypatch):
 
 @pytest.mark.parametrize("outputs", [1, 2, 3])
 def test_the_layers_predict_as_scikit_learn_does_on_new_rows(outputs, monkeypatch):
-    monkeypatch.setattr("pbb_cli.methods.auto.conversion._round", lambda layer: None)
+    monkeypatch.setattr(learners, "_round", lambda layer: None)
     sample, new = task(outputs), blobs(200, seed=3)[0]
     x, y, rows = sample.vectors, sample.targets, torch.from_numpy(new)
     if outputs == 1:

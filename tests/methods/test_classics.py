@@ -14,9 +14,8 @@ from support import TINY, assert_refused, same_tensors, save_arrays, stored_tens
 
 from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.methods.pbgnet import sign_network
-from pbb_cli.methods.svm import search
-from pbb_cli.methods.svm.solver import duality_gap, solve
+from pbb_cli.methods import pbgnet
+from pbb_cli.methods.svm import duality_gap, solve, union_bound_nats
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.runtime.randomness import Stream, shuffled_rows
 from pbb_cli.settings.methods import SvmConfig
@@ -145,14 +144,12 @@ def test_pbgnets_exact_output_is_the_mean_of_tree_unrolled_sign_networks():
     ).sign()
     middle = (lower * (second + torch.randn(draws, 1, 2, 3, generator=generator))).sum(-1).sign()
     expected = (middle * (last + torch.randn(draws, 1, 2, generator=generator))).sum(-1).sign().mean(0)
-    sampled = (
-        sign_network.tree_output(layers, inputs.repeat(draws, 1), Stream(0, "test")).view(draws, 5).mean(0)
-    )
-    for found in (sign_network.exact_output(layers, inputs), sampled):
+    sampled = pbgnet.tree_output(layers, inputs.repeat(draws, 1), Stream(0, "test")).view(draws, 5).mean(0)
+    for found in (pbgnet.exact_output(layers, inputs), sampled):
         torch.testing.assert_close(found, expected, atol=0.015, rtol=0)
     assert expected.abs().max() > 0.1
     kl = (2 * first.square().sum() + second.square().sum() + last.square().sum()) / 2
-    torch.testing.assert_close(sign_network.tree_kl(layers, [0 * layer for layer in layers]), kl)
+    torch.testing.assert_close(pbgnet.tree_kl(layers, [0 * layer for layer in layers]), kl)
 
 
 def test_v7_a_sampled_pbgnet_pays_for_its_sampling(train):
@@ -226,7 +223,7 @@ def test_v6_v9_an_svms_kl_and_risk_are_those_of_its_gaussians(train, tmp_path, b
     (term,) = result["certificate"]["zero_one"]["terms"]
     assert (term["kl"], term["log_union"]) == pytest.approx((float(kl), math.log(grid)), abs=1e-6)
     assert term["empirical"] == pytest.approx(float(wrong.double().mean()), abs=0.003)
-    assert search.grid_price(SvmConfig(name="svm", bound=bound)) == pytest.approx(math.log(7 * grid))
+    assert union_bound_nats(SvmConfig(name="svm", bound=bound)) == pytest.approx(math.log(7 * grid))
 
 
 @pytest.mark.parametrize(("name", "curvatures"), [("sgld", [1, 1]), ("suzuki", [1 + 3, 1 + 3 * 2])])

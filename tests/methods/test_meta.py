@@ -25,7 +25,7 @@ from pbb_cli.bounds.meta import FORMS, environment_term, meta_bound, task_term, 
 from pbb_cli.config.compose import plan
 from pbb_cli.data.sources.linear_tasks import planted_mean, planted_subspace
 from pbb_cli.loading import load_split
-from pbb_cli.methods.lifelong import ridge
+from pbb_cli.methods.lifelong import learn_mean, ridge_towards
 from pbb_cli.methods.shared.tasks import HyperPosterior
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU, shuffled_rows
@@ -189,11 +189,11 @@ def test_the_closed_form_mean_minimises_pentina_and_lamperts_objective():
     tasks = [
         (torch.randn(9, 3, generator=generator), torch.randn(9, 2, generator=generator)) for _ in range(4)
     ]
-    mean = ridge.learn_mean(tasks, torch.full((4,), 0.25), 2.0, kappa_prior=0.7).requires_grad_()
+    mean = learn_mean(tasks, torch.full((4,), 0.25), 2.0, kappa_prior=0.7).requires_grad_()
     value = (6 + 1) / (2 * 0.49 * 4 * 3) * mean.square().sum()
     for x, y in tasks:
         own = torch.linalg.solve(torch.eye(3) + 2 / 9 * x.T @ x, mean + 2 / 9 * x.T @ y)
-        torch.testing.assert_close(own, ridge.ridge_towards(mean, (x, y), 2.0))
+        torch.testing.assert_close(own, ridge_towards(mean, (x, y), 2.0))
         value = value + ((y - x @ own).square().sum() / 9 + (own - mean).square().sum() / (2 * 3)) / 4
     assert torch.autograd.grad(value, mean)[0].abs().max() < 1e-5
 

@@ -2,15 +2,11 @@
 
 from dataclasses import replace
 
-from pbb_cli.bounds.betting import BettingBound
-from pbb_cli.bounds.binomial import HoldoutBound
-from pbb_cli.bounds.catoni import CatoniBound
 from pbb_cli.bounds.certificate import Bound, Certificate, Measurement
-from pbb_cli.bounds.conditional import NoExamples, RatioBound, TestedBound
+from pbb_cli.bounds.holdout import BettingBound, HoldoutBound, NoExamples, TestedBound
 from pbb_cli.bounds.meta import MetaBound
-from pbb_cli.bounds.pac_bayes import KlBound, SingleDrawBound
+from pbb_cli.bounds.pac_bayes import CatoniBound, KlBound, RatioBound, SingleDrawBound, StabilityBound
 from pbb_cli.bounds.recursive import RecursiveBound
-from pbb_cli.bounds.stability import StabilityBound
 
 
 def bound_of(certificate: Certificate) -> Bound:
@@ -43,7 +39,7 @@ def bound_of(certificate: Certificate) -> Bound:
 
 
 def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Certificate:
-    """The certificate again, from its parts, at another δ and δ′. Its estimates share δ′ equally."""
+    """Return the certificate again, from its parts, at another δ and δ′. Its estimates share δ′ equally."""
     measurements = []
     for term in certificate.terms:
         estimate = term.monte_carlo and replace(term.monte_carlo, delta=delta_mc / len(certificate.terms))

@@ -8,12 +8,12 @@ _SAFETY_MARGIN = 1e-12
 
 
 def round_up(probability: float) -> float:
-    """Adds the margin that puts floating-point error on the safe side."""
+    """Return the probability with a margin that puts floating-point error on the safe side."""
     return min(1.0, probability * (1 + _SAFETY_MARGIN))
 
 
 def least_excluded(excluded: Callable[[float], bool], low: float) -> float:
-    """The least p in [low, 1] that a monotone test excludes, from above; 1 if it excludes none."""
+    """Return, rounded up, the least p in [low, 1] that a monotone test excludes, or 1 if it excludes none."""
     high = 1.0
     while low < (middle := (low + high) / 2) < high:
         if excluded(middle):
@@ -24,7 +24,7 @@ def least_excluded(excluded: Callable[[float], bool], low: float) -> float:
 
 
 def _kl_above(q: float, p: float) -> float:
-    """kl(q‖p) for q < p < 1. Written in the gap p − q, it stays accurate when the two are close."""
+    """Return kl(q‖p) for q < p < 1. It is written in the gap p − q, to stay accurate when the two are close."""
     gap = p - q
     # ln(p/q); for a tiny q the quotient would overflow.
     log_ratio = math.log1p(gap / q) if gap < q else math.log(p) - math.log(q or p)
@@ -32,7 +32,7 @@ def _kl_above(q: float, p: float) -> float:
 
 
 def kl_inverse(q: float, c: float) -> float:
-    """kl⁺(q, c) = max{p ≥ q : kl(q‖p) ≤ c}, never below the exact value."""
+    """Return kl⁺(q, c) = max{p ≥ q : kl(q‖p) ≤ c}. The result is never below the exact value."""
     if not (0 <= q <= 1 and c >= 0):
         raise ValueError(f"kl_inverse needs q in [0, 1] and c ≥ 0, not q={q} and c={c}")
     if c == 0:

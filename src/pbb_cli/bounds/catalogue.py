@@ -8,12 +8,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pbb_cli.bounds import general
 from pbb_cli.bounds.binary_kl import kl_inverse, round_up
-from pbb_cli.bounds.binomial import clopper_pearson, count_errors
-from pbb_cli.bounds.catoni import catoni_bound
-from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, confidence_cost, kl_bound, single_draw_bound
-from pbb_cli.bounds.stability import stability_bound
+from pbb_cli.bounds.holdout import clopper_pearson, count_errors
+from pbb_cli.bounds.pac_bayes import (
+    MAX_EXACT_EXAMPLES,
+    MIN_EXAMPLES,
+    catoni_bound,
+    confidence_cost,
+    exact_kl_bound,
+    kl_bound,
+    single_draw_bound,
+    stability_bound,
+)
 
 # What a bound may need besides q, n and δ, with the open interval that it must lie in.
 CONSTANTS = {
@@ -36,12 +42,21 @@ CONSTANTS = {
 
 @dataclass(frozen=True)
 class Facts:
-    q: float  # the empirical risk
+    """The inputs of `compare`. A value that is out of range raises ValueError.
+
+    - `q` is the empirical risk, `n` the number of examples, and `delta` the chance that a bound may fail.
+    - `constants` holds whatever else a bound needs, such as `{"kl": 200}`. Its names are those of the options of
+      `pbb bound`, with `_` for `-`.
+    - `fixed` says that there is one predictor, which does not depend on the examples.
+    - `zero_one` says that each loss is 0 or 1.
+    """
+
+    q: float
     n: int
     delta: float
     constants: dict[str, float] = field(default_factory=dict)
-    fixed: bool = False  # one predictor, which does not depend on the examples
-    zero_one: bool = True  # and each of its losses is 0 or 1
+    fixed: bool = False
+    zero_one: bool = True
 
     def __post_init__(self) -> None:
         if not (0 <= self.q <= 1 and 1 <= self.n <= 10**15 and 0 < self.delta < 1):
@@ -59,10 +74,10 @@ class Facts:
 
     @property
     def complexity(self) -> float:
-        """C = (KL + ln(2√n/δ))/n."""
+        """Return C = (KL + ln(2√n/δ))/n."""
         return (self["kl"] + confidence_cost(n=self.n, delta=self.delta)) / self.n
 
-    def usual(self) -> dict[str, Any]:
+    def as_keywords(self) -> dict[str, Any]:
         return {"empirical_risk": self.q, "n": self.n, "delta": self.delta}
 
 
@@ -72,10 +87,10 @@ class Entry:
     formula: Callable[[Facts], float]
     needs: tuple[str, ...] = ("kl",)
     follows_from_kl: bool = False  # it holds whenever the kl bound does, so choosing between them is free
-    objection: Callable[[Facts], str | None] = lambda facts: None
+    objection: Callable[[Facts], str | None] = lambda facts: None  # why it does not apply, if it does not
 
     def is_meant_by(self, facts: Facts) -> bool:
-        """Whether the facts have an input that is there for this bound, so that its absence needs a reason."""
+        """Return whether the user gave an input meant for this bound, and so should be told if it is left out."""
         if not self.needs:
             return facts.fixed
         telling = set(self.needs) - {"kl"} or {"kl"}
@@ -96,26 +111,32 @@ def _van_erven(f: Facts) -> float:
 
 
 def _vc(f: Facts) -> float:
-    return f.q + math.sqrt(
-        8 * (f["dimension"] * math.log(2 * math.e * f.n / f["dimension"]) + math.log(4) + f.nats) / f.n
-    )
+    log_growth = f["dimension"] * math.log(2 * math.e * f.n / f["dimension"])
+    return f.q + math.sqrt(8 * (log_growth + math.log(4) + f.nats) / f.n)
 
 
 def _gibbs(f: Facts) -> float:
-    """The prior is the Gibbs distribution of the true risk. The KL from it is at most γ times the gaps between
-    the two risks under Q and under the prior. The kl bound limits both gaps, and solving for the KL gives this."""
+    """Return the bound for a Gibbs posterior, against the Gibbs distribution of the true risk as its prior.
+
+    The KL from that prior is at most γ times the gaps between the two risks under Q and under the prior. The kl bound
+    limits both gaps, and solving for the KL gives this formula.
+    """
     gamma, nats = f["gamma"], confidence_cost(n=f.n, delta=f.delta)
     return kl_inverse(f.q, (gamma * math.sqrt(2 * nats / f.n) + gamma * gamma / (2 * f.n) + nats) / f.n)
 
 
-def _few(f: Facts) -> str | None:
+def _too_few(f: Facts) -> str | None:
     return f"it needs n ≥ {MIN_EXAMPLES}" if f.n < MIN_EXAMPLES else None
 
 
+def _too_many(f: Facts) -> str | None:
+    return f"its sum is computed only for n ≤ {MAX_EXACT_EXAMPLES:,}" if f.n > MAX_EXACT_EXAMPLES else None
+
+
 def _not_fixed(f: Facts) -> str | None:
-    return (
-        None if f.fixed else "it needs one predictor that was fixed before the examples were seen (--fixed)"
-    )
+    if f.fixed:
+        return None
+    return "it needs one predictor that was fixed before the examples were seen (--fixed)"
 
 
 def _not_binary(f: Facts) -> str | None:
@@ -123,11 +144,14 @@ def _not_binary(f: Facts) -> str | None:
 
 
 def _relaxed(source: str, formula: Callable[[Facts], float]) -> Entry:
-    return Entry(source, formula, follows_from_kl=True, objection=_few)
+    return Entry(source, formula, follows_from_kl=True, objection=_too_few)
 
 
+# Each name in the catalogue of `pbb bound` maps to the bound's source, formula and conditions.
 BOUNDS = {
-    "kl": _relaxed("Langford and Seeger; Maurer", lambda f: kl_bound(kl_divergence=f["kl"], **f.usual())),
+    "kl": _relaxed(
+        "Langford and Seeger; Maurer", lambda f: kl_bound(kl_divergence=f["kl"], **f.as_keywords())
+    ),
     "mcallester": _relaxed("McAllester", lambda f: f.q + math.sqrt(f.complexity / 2)),
     "quad": _relaxed(
         "Rivasplata et al.", lambda f: (math.sqrt(f.q + f.complexity / 2) + math.sqrt(f.complexity / 2)) ** 2
@@ -137,7 +161,7 @@ BOUNDS = {
         "Tolstikhin and Seldin", lambda f: f.q + math.sqrt(2 * f.q * f.complexity) + 2 * f.complexity
     ),
     "catoni": Entry(
-        "Catoni", lambda f: catoni_bound(kl_divergence=f["kl"], c=f["c"], **f.usual()), ("kl", "c")
+        "Catoni", lambda f: catoni_bound(kl_divergence=f["kl"], c=f["c"], **f.as_keywords()), ("kl", "c")
     ),
     "linear": Entry(
         "Catoni; Alquier et al.",
@@ -147,12 +171,8 @@ BOUNDS = {
     "van_erven": Entry("van Erven", _van_erven),
     "general": Entry(
         "Bégin et al., with Δ = kl",
-        lambda f: general.exact_kl_bound(kl_divergence=f["kl"], **f.usual()),
-        objection=lambda f: (
-            f"its sum is computed only for n ≤ {general.MAX_EXAMPLES:,}"
-            if f.n > general.MAX_EXAMPLES
-            else None
-        ),
+        lambda f: exact_kl_bound(kl_divergence=f["kl"], **f.as_keywords()),
+        objection=_too_many,
     ),
     "hoeffding": Entry("Hoeffding", lambda f: f.q + math.sqrt(f.nats / (2 * f.n)), (), objection=_not_fixed),
     "binomial": Entry(
@@ -179,45 +199,52 @@ BOUNDS = {
         ),
         ("chi_square",),
     ),
-    "gibbs": Entry("Lever et al.", _gibbs, ("gamma",), objection=_few),
+    "gibbs": Entry("Lever et al.", _gibbs, ("gamma",), objection=_too_few),
     "stability": Entry(
         "Rivasplata et al.",
-        lambda f: stability_bound(beta=f["beta"], sigma=f["sigma"], **f.usual()),
+        lambda f: stability_bound(beta=f["beta"], sigma=f["sigma"], **f.as_keywords()),
         ("beta", "sigma"),
     ),
     "single_draw": Entry(
         "Blanchard and Fleuret; Rivasplata et al.",
-        lambda f: single_draw_bound(log_ratio=f["log_ratio"], **f.usual()),
+        lambda f: single_draw_bound(log_ratio=f["log_ratio"], **f.as_keywords()),
         ("log_ratio",),
-        objection=_few,
+        objection=_too_few,
     ),
 }
 
 
 @dataclass(frozen=True)
 class Comparison:
-    values: dict[str, float]  # each holds on its own
-    left_out: dict[str, str]  # with the reason
-    lowest: float | None  # with the choice paid for (V9)
+    """The result of `compare`.
+
+    - `values` maps the name of each bound that applies to its value. Each holds on its own, with probability 1 − δ.
+    - `left_out` maps the name of each other bound to the reason why it does not apply.
+    - `lowest` is the lowest value after a union bound over that choice, or None if no bound applies.
+    """
+
+    values: dict[str, float]
+    left_out: dict[str, str]
+    lowest: float | None
 
 
 def compare(facts: Facts, names: Iterable[str] = BOUNDS) -> Comparison:
-    """`lowest` divides δ among the bounds that apply. The kl bound and those that follow from it count as one."""
+    """Return the `Comparison` of these bounds, as `pbb bound` prints it. By default it has all of `BOUNDS`.
+
+    For the lowest value, δ is divided among the bounds that apply (V9). The kl bound and its relaxations count as one.
+    """
     applying, left_out = {}, {}
     for name in names:
         bound = BOUNDS[name]
         lacking = [constant for constant in bound.needs if constant not in facts.constants]
-        if (
-            reason := f"it needs {CONSTANTS[lacking[0]][0]} (--{lacking[0].replace('_', '-')})"
-            if lacking
-            else bound.objection(facts)
-        ):
+        if lacking:
+            left_out[name] = f"it needs {CONSTANTS[lacking[0]][0]} (--{lacking[0].replace('_', '-')})"
+        elif reason := bound.objection(facts):
             left_out[name] = reason
         else:
             applying[name] = bound
     events = len({"kl" if bound.follows_from_kl else name for name, bound in applying.items()})
     shared = replace(facts, delta=facts.delta / max(1, events))
     lowest = min((round_up(bound.formula(shared)) for bound in applying.values()), default=None)
-    return Comparison(
-        {name: round_up(bound.formula(facts)) for name, bound in applying.items()}, left_out, lowest
-    )
+    values = {name: round_up(bound.formula(facts)) for name, bound in applying.items()}
+    return Comparison(values, left_out, lowest)

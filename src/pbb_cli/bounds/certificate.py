@@ -24,19 +24,30 @@ class MonteCarlo:
 
     def __post_init__(self) -> None:
         if self.draws < 1 or (self.method == "blocks") != (self.histogram is not None):
-            raise ValueError("it needs at least one draw, and a histogram for blocks")
+            raise ValueError("an estimate needs at least one draw, and a histogram if it was made in blocks")
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """What one use of a PAC-Bayes inequality starts from."""
+    """An empirical risk, with the n and the nats that one use of an inequality needs."""
 
     n: int
     kl: float
-    log_union: float
+    log_union: float  # the nats of the union bound over any grid that the prior or a threshold came from (V9)
     empirical: float
-    monte_carlo: MonteCarlo | None
+    monte_carlo: MonteCarlo | None  # None if the empirical risk is exact
     histogram: Histogram | None = None  # of the units' losses, if they are known exactly
+
+    @classmethod
+    def of_risk(
+        cls,
+        n: int,
+        empirical: float,
+        monte_carlo: MonteCarlo | None = None,
+        histogram: Histogram | None = None,
+    ) -> "Measurement":
+        """Return the empirical risk alone, with no KL and no union bound."""
+        return cls(n, 0.0, 0.0, empirical, monte_carlo, histogram)
 
     def term(self, delta: float) -> "Term":
         upper = empirical_upper(self.empirical, self.monte_carlo)
@@ -45,6 +56,8 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Term:
+    """A measurement as it is stored, with its share of δ and the upper limit on its empirical risk."""
+
     n: int
     kl: float
     delta: float
@@ -57,7 +70,7 @@ class Term:
     def __post_init__(self) -> None:
         nats_are_sound = all(0 <= nats < math.inf for nats in (self.kl, self.log_union))
         if not (0 < self.n < 2**63 and nats_are_sound and 0 <= self.empirical <= self.empirical_upper <= 1):
-            raise ValueError("its n, KL or empirical risk is out of range")
+            raise ValueError("a term's n, KL or empirical risk is out of range")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,13 +84,13 @@ class Certificate:
 
     @classmethod
     def of(cls, bound: str, value: float, terms: Sequence[Term], **parameters: float) -> "Certificate":
-        """With the confidence that its terms leave."""
+        """Return a certificate with the confidence that is left after the δ and δ′ of its terms."""
         entry = cls(value=value, confidence=0.0, bound=bound, parameters=parameters, terms=tuple(terms))
         return replace(entry, confidence=confidence_after(entry.delta, entry.delta_mc))
 
     @property
     def is_whole(self) -> bool:
-        """Whether it has as many terms as its kind of bound needs."""
+        """Return whether it has as many terms as its kind of bound needs."""
         if self.bound == "recursive":
             return len(self.terms) % INDICATORS == 1
         return len(self.terms) == (2 if self.bound.startswith(("ratio", "meta_")) else 1)
@@ -95,7 +108,7 @@ class Certificate:
 
     @property
     def errors(self) -> float:
-        """The sum of the losses on the bound set. With groups, each one's loss is its error rate."""
+        """Return the sum of the losses on the bound set. A group's loss is its error rate."""
         total = self.main_term.empirical * self.n
         return round(total) if self.bound == "binomial" else round(total, 10)
 
@@ -109,7 +122,7 @@ class Certificate:
 
     @property
     def main_term(self) -> Term:
-        """The one that holds the predictor's own empirical risk."""
+        """Return the term that holds the predictor's own empirical risk."""
         if self.bound == "recursive" and len(self.terms) > INDICATORS:
             _not_better, wrong, _newly_wrong = self.terms[-INDICATORS:]
             return wrong
@@ -120,26 +133,26 @@ class Bound(Protocol):
     """An inequality, with any constants of its own."""
 
     def certify(self, measurements: Sequence[Measurement], *, delta: float) -> Certificate:
-        """Divides `delta` among the measurements. Raises ValueError if it needs another number of them."""
+        """Return the certificate, with `delta` divided among the measurements. A wrong count is a ValueError."""
 
 
 def total_delta(*deltas: float) -> float:
-    """The sum of the δs, added in decimal so that 0.025 and 0.01 make exactly 0.035."""
+    """Return the sum of the δs, added in decimal so that 0.025 and 0.01 make exactly 0.035."""
     return float(sum(Decimal(repr(delta)) for delta in deltas))
 
 
 def _spent(shares: Sequence[float]) -> float:
-    """The δ that was divided into `shares`, without the rounding error of the division."""
+    """Return the δ that was divided into `shares`, without the rounding error of the division."""
     return shares[0] if len(shares) == 1 else float(f"{math.fsum(shares):.14g}")
 
 
 def confidence_after(*deltas: float) -> float:
-    """The confidence that is left when every δ has been spent (V9)."""
+    """Return the confidence that is left when every δ has been spent (V9)."""
     return total_delta(1.0, *(-delta for delta in deltas))
 
 
 def empirical_upper(empirical: float, monte_carlo: MonteCarlo | None) -> float:
-    """The empirical risk, plus the price of having estimated it (V7)."""
+    """Return an upper limit on the empirical risk, which allows for the error of its estimate (V7)."""
     if monte_carlo is None:
         return empirical
     if monte_carlo.histogram is None:
@@ -150,7 +163,7 @@ def empirical_upper(empirical: float, monte_carlo: MonteCarlo | None) -> float:
 
 
 def empirical_range(term: Term, delta: float) -> tuple[float, float]:
-    """Limits on both sides of the empirical risk, each with probability 1 − δ. The lower comes from 1 − loss."""
+    """Return a lower and an upper limit on the empirical risk, each with probability 1 − δ."""
     if term.monte_carlo is None:
         return term.empirical, term.empirical
     estimate = replace(term.monte_carlo, delta=delta)

@@ -21,7 +21,7 @@ FORMS = ("amit_meir", "lambda", "quad", "variational")
 
 
 def task_term(form: str, risk: Any, nats: Any, *, tasks: int, m: int, delta: float) -> Any:
-    """A limit on an observed task's risk, from its m examples. `nats` is H + E KL(Qᵢ‖P)."""
+    """Return a limit on an observed task's risk, from its m examples. `nats` is H + E KL(Qᵢ‖P)."""
     if form == "amit_meir":
         return risk + ((nats + math.log(2 * tasks * m / delta)) / (2 * (m - 1))) ** 0.5
     half = (nats + math.log(4 * tasks * math.sqrt(m) / delta)) / (2 * m)
@@ -33,16 +33,19 @@ def task_term(form: str, risk: Any, nats: Any, *, tasks: int, m: int, delta: flo
 
 
 def environment_term(hyper_kl: Any, *, tasks: int, delta: float) -> Any:
-    """Conditions: the tasks are independent draws from the environment that the new task comes from."""
+    """Return a limit on the gap between the mean risk of the observed tasks and the risk on a new task.
+
+    Conditions: the tasks are independent draws from the environment that the new task comes from.
+    """
     return ((hyper_kl + math.log(2 * tasks / delta)) / (2 * (tasks - 1))) ** 0.5
 
 
 def transfer_term(
     hyper_kl: float, *, tasks: int, sources: int, alpha: float, log_ratio: float, delta: float
 ) -> float:
-    """In place of `environment_term`, when the source tasks come from another environment and weigh α in all.
+    """Return what replaces `environment_term` if the source tasks are from another environment and weigh α in all.
 
-    After Jose, Simeone and Durisi (2020). `log_ratio` sums ln(source density / target density) over the source
+    It follows Jose, Simeone and Durisi (2020). `log_ratio` sums ln(source density / target density) over the source
     tasks. Were all the tasks from the target, the gap Δ would be sub-Gaussian with variance v/4, where v is the
     sum of the squared weights, so E exp(2sΔ²/v) ≤ 1/√(1 − s). The ratio changes the measure, and s is 1 − 1/tasks.
     Conditions: α is fixed beforehand, and the source's density is positive wherever the target's is.
@@ -67,14 +70,13 @@ def meta_bound(
     delta: float,
     transfer: dict[str, Any],
 ) -> float:
-    """`risk` and `kl` limit the means over the tasks, and m is the fewest examples that any has."""
+    """Return the bound. `risk` and `kl` limit their means over the tasks, and m is the size of the smallest task."""
     if form not in FORMS or tasks < 2 or m < MIN_EXAMPLES or not 0 < delta < 1 or kl < 0:
         raise ValueError(
             f"the bound needs one of {FORMS}, 2 tasks, {MIN_EXAMPLES} examples in each and δ in (0, 1)"
         )
-    between = (transfer_term if transfer else environment_term)(
-        hyper_kl, tasks=tasks, delta=delta, **transfer
-    )
+    gap_term = transfer_term if transfer else environment_term
+    between = gap_term(hyper_kl, tasks=tasks, delta=delta, **transfer)
     # At a risk of 0 the best λ would divide by zero.
     within = task_term(form, max(risk, 1e-9), hyper_kl + kl, tasks=tasks, m=m, delta=delta)
     return round_up(within + between)
@@ -82,8 +84,11 @@ def meta_bound(
 
 @dataclass(frozen=True)
 class MetaBound:
-    """It has two measurements, both with H as their KL. One is the mean risk, and its n counts the tasks. The other
-    is the mean KL of a task as a share of `max_kl`, and its n counts the examples of the smallest task."""
+    """The meta-bound takes two measurements, both with H as their KL.
+
+    One is the mean risk, and its n counts the tasks. The other is the mean KL of a task as a share of `max_kl`, and its
+    n counts the examples of the smallest task.
+    """
 
     form: str
     max_kl: float

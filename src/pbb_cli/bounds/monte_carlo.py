@@ -11,14 +11,14 @@ BETS = tuple(0.999 * 2.0**-k for k in range(8))
 
 
 def evidence_needed(delta: float) -> float:
-    """ln(2/δ), in nats."""
+    """Return ln(2/δ), in nats."""
     if not 0 < delta < 1:
         raise ValueError(f"δ must lie in (0, 1), not {delta}")
     return math.log(2) - math.log(delta)
 
 
 def chernoff_limit(*, mean: float, draws: int, delta: float) -> float:
-    """An upper limit on the expectation of `mean`, with probability 1 − δ (Hoeffding, 1963, theorem 1).
+    """Return an upper limit on the expectation of `mean`, with probability 1 − δ (Hoeffding, 1963, theorem 1).
 
     Conditions: `mean` averages `draws` independent terms in [0, 1], and `draws` was fixed beforehand.
     The terms need not share one distribution.
@@ -53,20 +53,20 @@ class Histogram:
         return total / (self.resolution * self.draws)
 
     def mirrored(self) -> "Histogram":
-        """Of 1 − term, rounded up too: a term may have been nearly a whole level below its own."""
+        """Return the histogram of 1 − term, rounded up too: a term may be nearly a whole level below its own."""
         levels = tuple(min(self.resolution, self.resolution - level + 1) for level in self.levels)
         return Histogram(self.resolution, levels, self.counts)
 
 
 def log_wealth(histogram: Histogram, bets: tuple[float, ...], mean: float) -> float:
-    """ln W(μ), where W(μ) is the average over bets λ of Πᵢ (1 + λ(μ − Xᵢ)/(1 − μ)), for μ < 1."""
+    """Return ln W(μ), where W(μ) is the average over bets λ of Πᵢ (1 + λ(μ − Xᵢ)/(1 − μ)), for μ < 1."""
     terms = np.array(histogram.levels) / histogram.resolution
     gains = np.log1p(np.outer(bets, (mean - terms) / (1 - mean)))
     return float(np.logaddexp.reduce((gains * histogram.counts).sum(axis=1))) - math.log(len(bets))
 
 
 def betting_limit(*, histogram: Histogram, bets: tuple[float, ...], delta: float) -> float:
-    """An upper limit on the terms' expectation, with probability 1 − δ (after Waudby-Smith and Ramdas).
+    """Return an upper limit on the terms' expectation, with probability 1 − δ (after Waudby-Smith and Ramdas).
 
     Conditions: the terms are independent, lie in [0, 1] and share one expectation; the bets were fixed
     beforehand. At that expectation W is a non-negative martingale, so by Ville's inequality the limit
@@ -76,7 +76,7 @@ def betting_limit(*, histogram: Histogram, bets: tuple[float, ...], delta: float
 
 
 def least_mean_ruled_out(histogram: Histogram, bets: tuple[float, ...], nats: float) -> float:
-    """The least μ with ln W(μ) ≥ `nats`."""
+    """Return the least μ with ln W(μ) ≥ `nats`."""
     if not bets or not all(0 < bet < 1 for bet in bets):
         raise ValueError(f"bets must lie in (0, 1), not {bets}")
     threshold = nats + 1e-9  # covers the rounding in a long sum of logarithms

@@ -16,29 +16,29 @@ from pbb_cli.bounds.pac_bayes import kl_limit
 
 
 def chunk_starts(n: int, stages: int) -> list[int]:
-    """Where each chunk starts. The last is half of the examples, the one before it a quarter, and so on."""
+    """Return where each chunk starts. The last is half of the examples, the one before it a quarter, and so on."""
     return [0, *(n >> halvings for halvings in range(stages - 1, 0, -1))]
 
 
 def levels(gamma: float) -> tuple[float, ...]:
-    """The values of the excess, in rising order."""
+    """Return the four values that the excess can take, in rising order."""
     if not 0 < gamma < 1:
         raise ValueError(f"γ must lie in (0, 1), not {gamma}")
     return -gamma, 0.0, 1 - gamma, 1.0
 
 
 def stage_weight(stage: int, stages: int, gamma: float) -> float:
-    """How much a stage's limit counts in the final bound."""
+    """Return the factor with which a stage's limit enters the final bound."""
     return gamma ** (stages - stage)
 
 
 def shares_of_delta(stages: int) -> list[float]:
-    """For each estimate. A stage gets 1/T, and a later stage divides that among its indicators."""
+    """Return each estimate's share of δ. A stage gets 1/T, which a later stage divides among its indicators."""
     return [1 / stages] + [1 / (INDICATORS * stages)] * INDICATORS * (stages - 1)
 
 
 def recursive_bound(limits: Sequence[float], *, gamma: float) -> float:
-    """B_T, from a limit on the risk of π₁ and then, for each later stage, on its indicators' means.
+    """Return the bound on π_T, from limits on the risk of π₁ and on the means of each later stage's indicators.
 
     Conditions: γ and the chunks were fixed beforehand. It holds when all of the limits do.
     """

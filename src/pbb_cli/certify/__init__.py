@@ -1,1 +1,1 @@
-"""From claims to certificates: the checks on a predictor, measuring its risks, and spending δ."""
+"""Turns claims into certificates: it checks a predictor, measures its risks, and divides δ."""

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pbb_cli.bounds.certificate import Certificate, Measurement, total_delta
+from pbb_cli.bounds.certificate import Certificate, total_delta
 from pbb_cli.certify.claims import Claim, Evaluation, Exact, Mixture
-from pbb_cli.certify.measure import Measured, measure
+from pbb_cli.certify.measure import Measurements, measure
 from pbb_cli.errors import RunError
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.settings.schema import CertifyConfig
@@ -15,14 +15,14 @@ from pbb_cli.settings.schema import CertifyConfig
 def certify(
     claims: Sequence[Claim], config: CertifyConfig, *, seed: int, monitor: Monitor
 ) -> tuple[dict[str, Certificate], float]:
-    """A certificate for each claim, and the seconds that the measuring took.
+    """Return a certificate for each claim, and the seconds that the measuring took.
 
     Each claim has δ and δ′ to itself, or an equal share of them if several must hold together. Its estimates share
     δ′ equally. If nothing has to be estimated, the inequality gets δ′ as well.
     """
     if not all(0 <= evidence.kl < math.inf for claim in claims for evidence in claim.evidence):
         raise RunError("Cannot certify: the KL is not finite. Train again with a lower learning rate.")
-    measured: dict[Evaluation, Measured] = {}
+    measured: dict[Evaluation, tuple[Measurements, float]] = {}
     certificates = {}
     for claim in claims:
         is_exact = all(isinstance(evidence.evaluation, Exact | Mixture) for evidence in claim.evidence)
@@ -33,12 +33,13 @@ def certify(
         for evidence in claim.evidence:
             if evidence.evaluation not in measured:
                 measured[evidence.evaluation] = measure(evidence.evaluation, for_each_estimate, seed, monitor)
-            found = measured[evidence.evaluation].estimates[evidence.quantity or claim.loss.name]
-            paid = found.monte_carlo and replace(found.monte_carlo, delta=for_each_estimate.delta_mc)
+            risks, _ = measured[evidence.evaluation]
+            risk = risks[evidence.quantity or claim.loss.name]
+            # The draws may have been made for another claim, with another share of δ′.
+            draws = risk.monte_carlo and replace(risk.monte_carlo, delta=for_each_estimate.delta_mc)
             measurements.append(
-                Measurement(found.n, evidence.kl, evidence.log_union, found.mean, paid, found.histogram)
+                replace(risk, kl=evidence.kl, log_union=evidence.log_union, monte_carlo=draws)
             )
-        certificates[claim.key] = replace(
-            claim.bound.certify(measurements, delta=delta), predictor=claim.predictor
-        )
-    return certificates, sum(each.seconds for each in measured.values())
+        certificate = claim.bound.certify(measurements, delta=delta)
+        certificates[claim.key] = replace(certificate, predictor=claim.predictor)
+    return certificates, sum(seconds for _, seconds in measured.values())

@@ -26,7 +26,7 @@ def copy_buffers(module: nn.Module) -> dict[str, Tensor]:
 
 @dataclass(frozen=True)
 class Frozen:
-    """A view of what the KL does not cover, and what the bound set must therefore leave alone."""
+    """A view of the numbers that the KL does not cover, and that the bound set must therefore leave alone."""
 
     module: nn.Module  # the predictor's layers, whose buffers hold those numbers
     probe: Callable[[Tensor], Tensor]  # the outputs for raw inputs, under weights that never change
@@ -41,7 +41,7 @@ class Frozen:
 
 
 def are_same_outputs(first: Tensor, second: Tensor) -> bool:
-    """To within what another processor's rounding could do."""
+    """Return whether the outputs agree to within what another processor's rounding could do."""
     first, second = first.nan_to_num(0, 0, 0), second.nan_to_num(0, 0, 0)
     return first.shape == second.shape and bool(
         (first - second).abs().max() <= 2e-3 * first.abs().max() + 1e-5
@@ -54,7 +54,7 @@ def is_repeatable(frozen: Frozen, inputs: Tensor) -> bool:
 
 @contextmanager
 def staying_frozen(frozen: Frozen, examples: Examples, *, is_foreign: bool) -> Iterator[dict[str, Tensor]]:
-    """Yields the fixed numbers, and fails if the work on `examples` changes them (V3).
+    """Yield the fixed numbers, and fail if the work on `examples` changes them (V3).
 
     A user's code may also keep state that we cannot see, so it must still give the same outputs.
     """

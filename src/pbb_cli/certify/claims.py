@@ -7,34 +7,63 @@ risk, counts n or spends δ itself: `measure.py` and `certificates.py` do.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
+import torch
 from torch import Tensor
 
-from pbb_cli.bounds.binomial import HoldoutBound
 from pbb_cli.bounds.certificate import Bound
+from pbb_cli.bounds.holdout import HoldoutBound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
-from pbb_cli.certify.predictors import Predictor, Sampler
 from pbb_cli.data.examples import BoundSet, Examples
 from pbb_cli.losses import ZERO_ONE, Loss
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.statement import HOLDOUT, class_key
 
-# From inputs to outputs. It is given no stream, so it can draw nothing.
+# Both give a row of outputs for each input. A function has no stream, so it can draw nothing. A stochastic
+# predictor makes a new draw for each input.
 Function = Callable[[Tensor], Tensor]
+Predictor = Callable[[Tensor, Stream], Tensor]
+
+KL_SHARE = "kl_share"  # the name of what `Trials` measure besides their losses
+_SHARING_A_DRAW = 25
+
+
+class SampledNetwork(Protocol):
+    """A stochastic network, which is drawn more cheaply if examples share the weights of its *trunk*."""
+
+    trunk_weights: int
+    trunk_activations: int  # for one example
+    examples_per_unit: int  # how many examples it takes at once
+
+    def numbers(self) -> list[Tensor]:
+        """Return all that the outputs depend on, besides the inputs and the noise."""
+
+    def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor: ...
+
+    def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor: ...
+
+    def under_one_draw(self, inputs: Tensor, stream: Stream) -> Tensor: ...
+
+
+def sample_outputs(sampler: SampledNetwork, inputs: Tensor, stream: Stream) -> Tensor:
+    """Return outputs that certify nothing. A few examples share each draw, which is cheap and leaves means unbiased."""
+    batches = inputs.split(sampler.examples_per_unit)
+    return torch.cat([sampler.in_blocks(batch, stream, _SHARING_A_DRAW) for batch in batches])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evaluation:
-    """Claims that name the same evaluation share its draws."""
+    """A way to find empirical risks on some examples. Claims that name the same evaluation share its draws."""
 
     examples: BoundSet
-    losses: Sequence[Loss]
-    name: str = "certify"  # of its stream of noise, which nothing else may use (V7)
+    losses: Sequence[Loss] = ()
+    name: str = "certify"  # the name of its stream of noise, which nothing else may use (V7)
 
 
 @dataclass(frozen=True, eq=False)
 class Exact(Evaluation):
-    """Nothing has to be drawn."""
+    """The losses follow from a function's outputs, so nothing has to be drawn."""
 
     function: Function
 
@@ -54,7 +83,7 @@ class Mixture(Evaluation):
 
 @dataclass(frozen=True, eq=False)
 class Drawn(Evaluation):
-    """Any stochastic predictor, run on every unit equally often."""
+    """A stochastic predictor of any kind is run on every unit equally often."""
 
     predictor: Predictor
     draws: int
@@ -62,14 +91,14 @@ class Drawn(Evaluation):
 
 @dataclass(frozen=True, eq=False)
 class Sampled(Evaluation):
-    """A stochastic network, run by the estimator that `certify.method` names."""
+    """A stochastic network is run by the estimator that `certify.method` names."""
 
-    sampler: Sampler
+    sampler: SampledNetwork
     draws: int
 
 
 @dataclass(frozen=True)
-class Learnt:
+class TaskFit:
     """What one run of a base learner made of a task."""
 
     predictor: Predictor
@@ -78,15 +107,12 @@ class Learnt:
 
 @dataclass(frozen=True, eq=False)
 class Trials(Evaluation):
-    """Runs of a base learner, each on one of the groups. They measure `KL_SHARE` as well as the losses."""
+    """A base learner is run many times, each time on one task. That measures `KL_SHARE` as well as the losses."""
 
-    learn: Callable[[Examples, Stream], Learnt | None]  # None if it diverges
+    learn: Callable[[Examples, Stream], TaskFit | None]  # None if it diverges
     shares: Tensor  # each task's chance of being picked
-    counts_every_task: bool  # in n, or only those with a share
+    counts_every_task: bool  # whether n counts every task, or only those with a share
     draws: int
-
-
-KL_SHARE = "kl_share"
 
 
 @dataclass(frozen=True)
@@ -95,14 +121,14 @@ class Evidence:
 
     evaluation: Evaluation
     kl: float = 0.0
-    log_union: float = 0.0  # the price of any grid that the prior was picked from (V9)
+    log_union: float = 0.0  # the nats of the union bound over any grid that the prior was picked from (V9)
     # The name of what is measured, if that is not the claim's own loss. A loss shares its name with its expectation.
     quantity: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    key: str  # in the result
+    key: str  # the key of its certificate in the result
     predictor: str = "stochastic"
     loss: Loss
     evidence: tuple[Evidence, ...]
@@ -111,30 +137,30 @@ class Claim:
 
 
 def simple_claim(loss: Loss, evidence: Evidence, bound: Bound) -> Claim:
-    """About the stochastic predictor, from one empirical risk."""
+    """Return a claim about the stochastic predictor that needs only one empirical risk."""
     return Claim(key=loss.name, loss=loss, evidence=(evidence,), bound=bound)
 
 
 def holdout_claim(prior_mean: Function, bound_set: BoundSet) -> Claim:
-    """What the bound set proves without PAC-Bayes, about a fixed predictor that has not seen it."""
+    """Return the hold-out claim about the prior's mean, which is a fixed predictor that has not seen the bound set."""
     evidence = Evidence(Exact(prior_mean, examples=bound_set, losses=[ZERO_ONE]))
-    bound = HoldoutBound(is_binary=ZERO_ONE.is_binary and bound_set.groups is None)
+    bound = HoldoutBound(is_binary=bound_set.groups is None)
     return Claim(key=HOLDOUT, predictor="prior", loss=ZERO_ONE, evidence=(evidence,), bound=bound)
 
 
-def for_each_class(claim: Claim, classes: Sequence[str]) -> dict[str, Claim]:
-    """The same claim about each class alone, such that all hold together.
+def for_each_class(claim: Claim, classes: Sequence[str]) -> list[Claim]:
+    """Return the same claim about each class alone, such that all hold together.
 
     Given which units hold a class, they are independent draws from that class's own source, so the bound holds
     with their number as n. A class with too few gets no claim, and its share of δ is not handed on.
     """
     (evidence,) = claim.evidence
-    whole, claims = evidence.evaluation, {}
+    whole, claims = evidence.evaluation, []
     for label, name in enumerate(classes):
         part = replace(whole, examples=whole.examples.of_class(label), name=f"{whole.name}_class{label}")
-        if isinstance(part, Sampled):  # the slack stays in step with the bound's
+        if isinstance(part, Sampled):  # a smaller class has a wider bound, so fewer draws are enough
             part = replace(part, draws=math.ceil(part.draws * part.examples.n / whole.examples.n))
         if part.examples.n >= MIN_EXAMPLES:
             own = (replace(evidence, evaluation=part),)
-            claims[name] = replace(claim, key=class_key(name), evidence=own, among=len(classes))
+            claims.append(replace(claim, key=class_key(name), evidence=own, among=len(classes)))
     return claims

@@ -21,16 +21,15 @@ class Decision(nn.Module):
 
     is_positive: Tensor
     log_odds: Tensor  # of the threshold
-    least: Tensor  # probability of the likeliest class, for an answer
+    least: Tensor  # the least probability of the likeliest class at which the model answers
 
     def __init__(self, scoring: Scoring, classes: tuple[str, ...]) -> None:
         super().__init__()
         self.has_threshold, self.abstains = scoring.threshold is not None, scoring.abstain is not None
         if scoring.threshold is not None:
             self.register_buffer("is_positive", torch.tensor([name == scoring.positive for name in classes]))
-            self.register_buffer(
-                "log_odds", torch.tensor([math.log(scoring.threshold / (1 - scoring.threshold))])
-            )
+            odds = scoring.threshold / (1 - scoring.threshold)
+            self.register_buffer("log_odds", torch.tensor([math.log(odds)]))
         if scoring.abstain is not None:
             self.register_buffer("least", torch.tensor([scoring.abstain]))
 
@@ -47,7 +46,7 @@ class Decision(nn.Module):
 
 
 class Rescale(nn.Module):
-    """From a standardised prediction to the target's own units."""
+    """Turns a standardised prediction into the target's own units."""
 
     centre: Tensor
     spread: Tensor
@@ -62,7 +61,7 @@ class Rescale(nn.Module):
 
 
 def last_layer(scoring: Scoring, schema: DataSchema) -> nn.Module | None:
-    """None if the largest logit is the answer as it is."""
+    """Return the layer that applies the scoring, or None if the largest logit is the answer as it is."""
     if schema.target:
         return Rescale(schema.target)
     if scoring.threshold is not None or scoring.abstain is not None:
@@ -71,7 +70,7 @@ def last_layer(scoring: Scoring, schema: DataSchema) -> nn.Module | None:
 
 
 def as_decisions(outputs: Tensor, schema: DataSchema) -> Tensor:
-    """From what the last layer gives, to one column. It is NaN where any output is not finite (V5)."""
+    """Return one column of decisions from the last layer's outputs. It is NaN where an output is not finite (V5)."""
     if schema.target:
         return outputs
     winners = outputs.argmax(-1, keepdim=True)
@@ -80,6 +79,6 @@ def as_decisions(outputs: Tensor, schema: DataSchema) -> Tensor:
 
 
 def decider(scoring: Scoring, schema: DataSchema, device: torch.device) -> Function:
-    """From a network's outputs to decisions."""
+    """Return the function from a network's outputs to decisions."""
     layer = (last_layer(scoring, schema) or nn.Identity()).to(device)
     return lambda outputs: as_decisions(layer(outputs), schema)

@@ -7,17 +7,16 @@ import torch
 from torch import Tensor
 
 from pbb_cli.bounds.certificate import Bound, confidence_after
-from pbb_cli.bounds.conditional import NoExamples, RatioBound, TestedBound, exact_bound
-from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, SingleDrawBound
-from pbb_cli.certify.claims import Claim, Evidence, Exact, Function, Sampled, for_each_class
+from pbb_cli.bounds.holdout import NoExamples, TestedBound, exact_bound
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, RatioBound, SingleDrawBound
+from pbb_cli.certify.claims import Claim, Evidence, Exact, Function, Sampled, for_each_class, sample_outputs
 from pbb_cli.certify.decision import decider
 from pbb_cli.certify.measure import mean_loss
 from pbb_cli.data.examples import MAX_SUBGROUPS, BoundSet, Examples
 from pbb_cli.data.labels import find_positive
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
-from pbb_cli.losses import Loss
-from pbb_cli.losses.base import ExampleLoss
+from pbb_cli.losses import Formula, Loss, bounded
 from pbb_cli.metrics import ERROR, METRICS, Cases, Metric, Scoring, fit_classes
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import Config
@@ -25,19 +24,16 @@ from pbb_cli.statement import certificate_key
 from pbb_cli.store.result import Risks
 
 USUAL_THRESHOLD = 0.5
-_BLOCK_SIZE = 25
 _LARGEST_ERROR = 1e100
 
 
 def scoring_of(config: Config, schema: DataSchema, subgroups: Iterable[str] = ()) -> Scoring:
-    """What the settings and the prior set decide. A threshold that is still to be chosen is None."""
+    """Return the scoring that the settings and the prior set decide. A threshold that is still to be chosen is None."""
     certify, metrics, classes = config.certify, config.stated_metrics, schema.classes
-    threshold = (
-        USUAL_THRESHOLD if certify.threshold is None and config.dataset.holds_scores else certify.threshold
-    )
-    needs_positive = threshold is not None or any(
-        METRICS[name].needs == "a positive class" for name in metrics
-    )
+    threshold, needs = certify.threshold, {METRICS[name].needs for name in metrics}
+    if threshold is None and config.dataset.holds_scores:
+        threshold = USUAL_THRESHOLD
+    needs_positive = threshold is not None or "a positive class" in needs
     if certify.costs and not fit_classes(certify.costs, len(classes)):
         raise InputError(
             f"certify.costs needs a row for each true class and a column for each predicted one, in the order "
@@ -65,12 +61,12 @@ class Subject:
 
     name: str
     schema: DataSchema
-    evaluation: Exact | Sampled  # its examples, and how it is run. The losses are filled in here.
-    # By the name of the loss. None for a fixed predictor that has not seen the examples.
+    evaluation: Exact | Sampled  # its examples, and how it is run. Each claim fills in its own losses.
+    # Gives the PAC-Bayes bound for the name of a loss. It is None for a fixed predictor, which gets a hold-out bound.
     bound_for: Callable[[str], Bound] | None = None
     kl: float = 0.0
     log_union: float = 0.0
-    # From its outputs to decisions, if they are not a network's.
+    # Gives the function from its outputs to decisions, if those outputs are not a network's.
     own_decider: Callable[[Scoring], Function] | None = None
     has_raw_scores: bool = False  # its outputs are one column, which is compared with the threshold exactly
 
@@ -84,24 +80,21 @@ class Subject:
         return decider(scoring, self.schema, self.examples.labels.device)
 
     def outputs(self, stream: Stream) -> Tensor:
-        """For each example. A few examples share a draw, which leaves a mean loss unbiased."""
+        """Return a row of outputs for each example."""
         if isinstance(self.evaluation, Exact):
             return self.evaluation.function(self.examples.inputs)
-        sampler = self.evaluation.sampler
-        units = self.examples.inputs.split(sampler.examples_per_unit)
-        return torch.cat([sampler.in_blocks(unit, stream, _BLOCK_SIZE) for unit in units])
+        return sample_outputs(self.evaluation.sampler, self.examples.inputs, stream)
 
     def with_outputs(self, examples: BoundSet) -> "Subject":
-        """`examples` have outputs in place of inputs, so that the predictor need not be run again."""
-        return replace(self, evaluation=Exact(unchanged, examples=examples, losses=()))
+        """Return the subject on `examples` that hold its outputs in place of inputs, so that it is not run again."""
+        return replace(self, evaluation=Exact(unchanged, examples=examples))
 
     def run_once(self) -> "Subject":
-        """If it is fixed."""
+        """Return the subject with its outputs computed beforehand, if it is a fixed predictor."""
         if isinstance(self.evaluation, Sampled):
             return self
-        return self.with_outputs(
-            replace(self.examples, inputs=self.evaluation.function(self.examples.inputs))
-        )
+        outputs = self.evaluation.function(self.examples.inputs)
+        return self.with_outputs(replace(self.examples, inputs=outputs))
 
 
 def unchanged(outputs: Tensor) -> Tensor:
@@ -109,34 +102,20 @@ def unchanged(outputs: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Test:
+class RequirementTest:
     """A requirement that the threshold was chosen to pass."""
 
-    level: float  # of the metric's loss
-    log_union: float = 0.0  # the test has e to the minus this of the metric's share of δ
+    level: float  # the mean loss that must not be exceeded
+    log_union: float = 0.0  # the test's δ is the metric's share of δ, times exp(−log_union)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A threshold, with what it costs if it was chosen on the bound set."""
+    """A scoring with its threshold, and the union bound that is due if that was chosen on the bound set."""
 
     scoring: Scoring
-    log_union: float = 0.0  # paid by every claim that is not a test
-    tests: Mapping[str, Test] = field(default_factory=dict)  # by metric
-
-
-@dataclass(frozen=True)
-class OnOutputs:
-    """A loss of decisions, as a loss of the outputs that they are made from."""
-
-    name: str
-    title: str
-    is_binary: bool
-    of_decisions: Callable[[Tensor, Tensor], Tensor]
-    decide: Function
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.of_decisions(self.decide(outputs), targets)
+    log_union: float = 0.0  # added to every claim that is not a test
+    tests: Mapping[str, RequirementTest] = field(default_factory=dict)  # by the name of the metric
 
 
 @dataclass(frozen=True)
@@ -148,11 +127,7 @@ class MetricLoss:
     classes: tuple[str, ...]
 
     def __call__(self, decisions: Tensor, labels: Tensor) -> Tensor:
-        metric = self.metric
-        loss = ExampleLoss(
-            name=metric.loss_name, title=metric.name, formula=self.unscaled, scale=metric.scale(self.scoring)
-        )
-        return loss(decisions, labels)
+        return bounded(self.unscaled, self.metric.scale(self.scoring))(decisions, labels)
 
     def unscaled(self, decisions: Tensor, labels: Tensor) -> Tensor:
         return self.metric.loss(Cases(decisions[..., 0], labels, self.scoring, self.classes))
@@ -164,15 +139,20 @@ class MetricLoss:
         return self.metric.among(Cases(decisions[..., 0], labels, self.scoring, self.classes))
 
     def of_outputs(self, decide: Function) -> Loss:
-        return OnOutputs(self.metric.loss_name, self.metric.name, self.metric.is_share, self, decide)
+        """Return the loss of the outputs from which `decide` makes the decisions."""
+        return Loss(self.metric.loss_name, _after(decide, self), self.metric.is_share)
+
+
+def _after(decide: Function, of_decisions: Formula) -> Formula:
+    return lambda outputs, labels: of_decisions(decide(outputs), labels)
 
 
 def metric_claims(subject: Subject, choice: Choice, *, per_class: bool) -> list[Claim]:
-    """With subgroups, half of δ is for the whole, and they share the other half.
+    """Return the claims about every metric: for the whole, for each subgroup and, if asked, for each class.
 
-    Given which subgroup each row is in, a subgroup's rows are independent draws from its own source, so δ may be
-    divided by their number. A group of rows may span subgroups, and then that argument fails: so with groups, δ is
-    divided by the most subgroups that there can be.
+    With subgroups, half of δ is for the whole, and they share the other half. Given which subgroup each row is in, a
+    subgroup's rows are independent draws from its own source, so δ may be divided by their number. A group of rows may
+    span subgroups, and then that argument fails: so with groups, δ is divided by the most subgroups that there can be.
     """
     subject = subject.run_once()
     claims, examples = whole_claims(subject, choice), subject.examples
@@ -184,18 +164,16 @@ def metric_claims(subject: Subject, choice: Choice, *, per_class: bool) -> list[
             for claim in _claims(part, untested)
         ]
     if per_class:  # they hold together with each other, and an abstention counts as an error
-        error = MetricLoss(ERROR, choice.scoring, subject.schema.classes).of_outputs(
-            subject.decider(choice.scoring)
-        )
-        whole = _claim(subject, error, subject.examples, choice)
-        if subject.bound_for:
+        error = MetricLoss(ERROR, choice.scoring, subject.schema.classes)
+        whole = _claim(subject, error.of_outputs(subject.decider(choice.scoring)), examples, choice)
+        if subject.bound_for:  # the constants that suit the whole would not suit one class
             whole = replace(whole, bound=subject.bound_for("one class"))
-        claims += for_each_class(whole, subject.schema.classes).values()
+        claims += for_each_class(whole, subject.schema.classes)
     return claims
 
 
 def whole_claims(subject: Subject, choice: Choice) -> list[Claim]:
-    """One for each metric, in their order. A fixed `subject` has been run once."""
+    """Return a claim about all the examples for each metric, in order. A fixed `subject` must have been run once."""
     halves = 2 if subject.examples.subgroups else 1
     return [replace(claim, among=halves * claim.among) for claim in _claims(subject, choice)]
 
@@ -217,27 +195,21 @@ def _claims(subject: Subject, choice: Choice) -> list[Claim]:
 
 
 def _stream_name(loss: str, choice: Choice) -> str:
-    """It names the checkpoint too, and a tally is worth nothing at another threshold."""
+    """Return the name of a claim's noise and checkpoint. It holds the threshold, since a tally depends on that."""
     threshold = choice.scoring.threshold
     return f"certify_{loss}" if threshold is None else f"certify_{loss}_at_{threshold}"
 
 
 def _claim(
-    subject: Subject, loss: Loss, examples: BoundSet, choice: Choice, test: Test | None = None
+    subject: Subject, loss: Loss, examples: BoundSet, choice: Choice, test: RequirementTest | None = None
 ) -> Claim:
     is_binary, log_union = loss.is_binary and examples.groups is None, subject.log_union + choice.log_union
-    evaluation = replace(
-        subject.evaluation, examples=examples, losses=[loss], name=_stream_name(loss.name, choice)
-    )
+    stream_name = _stream_name(loss.name, choice)
+    evaluation = replace(subject.evaluation, examples=examples, losses=[loss], name=stream_name)
     bound: Bound
     if examples.n < (MIN_EXAMPLES if subject.bound_for else 1):
-        bound = NoExamples()
-        labels = subject.examples.labels
-        unknown = replace(
-            subject.examples, inputs=torch.full((len(labels), 1), torch.nan, device=labels.device)
-        )
-        worst = OnOutputs(loss.name, loss.title, True, lambda _, labels: torch.ones_like(labels), unchanged)
-        evaluation = Exact(unchanged, examples=unknown, losses=[worst])
+        worst = Loss(loss.name, lambda _, labels: torch.ones_like(labels), is_binary=True)
+        bound, evaluation = NoExamples(), Exact(unchanged, examples=subject.examples, losses=[worst])
     elif subject.bound_for:
         bound = subject.bound_for(loss.name)
     elif test:
@@ -260,7 +232,7 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
         return 1 - own.counted(decisions, labels) * (1 - own(decisions, labels))
 
     parts = [
-        OnOutputs(part.__name__, own.metric.name, True, part, decide)
+        Loss(part.__name__, _after(decide, part), is_binary=True)
         for part in (picked_and_wrong, not_picked_and_right)
     ]
     evaluation = replace(subject.evaluation, losses=parts, name=_stream_name(name, choice))

@@ -1,13 +1,16 @@
-"""Runs a Monte Carlo estimator to its end, with checkpoints."""
+"""The Monte Carlo estimators that `certify.method` names, for the empirical risk of a stochastic network."""
 
 import logging
+import math
 import time
-from dataclasses import replace
+from abc import ABC, abstractmethod
 
-from pbb_cli import components
-from pbb_cli.certify.claims import Sampled
-from pbb_cli.certify.estimators import Estimate, Estimator
-from pbb_cli.certify.predictors import Sampler
+import torch
+from torch import Tensor
+
+from pbb_cli.bounds.certificate import Measurement, MonteCarlo
+from pbb_cli.bounds.monte_carlo import BETS, Histogram, chernoff_limit, evidence_needed, log_wealth
+from pbb_cli.certify.claims import Sampled, SampledNetwork
 from pbb_cli.data.examples import hash_tensors
 from pbb_cli.runtime.monitor import Monitor, State
 from pbb_cli.runtime.randomness import Stream
@@ -16,29 +19,214 @@ from pbb_cli.settings.schema import CertifyConfig
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30.0
+RESOLUTION = 4096  # of a histogram of terms
+_PASSES_PER_ROUND = 16  # more would leave too few examples in a round for fast matrix products
+_PILOT_BLOCKS, _PILOT_BLOCK_SIZE = 16, 32
+_LARGEST_BLOCK = 64
+# In weights for each activation. A dense Laplace network has 150, and a convolutional one under 30.
+_COSTLY_DRAW = 50
+_ROUNDS_PER_LOOK = 4  # a look at the stopping rule is the only time that we wait for the device
 
 
-def cheapest_method(sampler: Sampler) -> str:
-    """`per_example` needs the fewest predictions, but real weights for each cost far more than it saves."""
+class Estimator(ABC):
+    """Draws terms in rounds. `tally`, the number of rounds and the stream are its whole state."""
+
+    def __init__(self, evaluation: Sampled, config: CertifyConfig, stream: Stream) -> None:
+        self.sampler, self.draws = evaluation.sampler, evaluation.draws
+        self.bound_set, self.losses = evaluation.examples, evaluation.losses
+        self.config, self.stream = config, stream
+        self.tally: Tensor = torch.zeros(len(self.losses), dtype=torch.float64, device=stream.device)
+        self.rounds = 0
+        self.plan = self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> str:
+        """Fix what each round will draw, and return a description of it. A tally belongs to one such plan."""
+
+    @abstractmethod
+    def draw(self) -> Tensor:
+        """Return what round number `rounds` adds to the tally, without waiting for the device."""
+
+    @abstractmethod
+    def share_done(self) -> float:
+        """Return the share of the work that is done, which is at least 1 when enough terms have been drawn."""
+
+    @abstractmethod
+    def estimates(self) -> list[Measurement]:
+        """Return the estimate of each loss."""
+
+    def score(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return each loss, along a new first dimension."""
+        return torch.stack([loss(outputs, labels) for loss in self.losses])
+
+    def advance(self) -> None:
+        self.tally += self.draw()
+        self.rounds += 1
+
+    def _from_sums(self, method: str, *, draws: int, losses_summed: int) -> list[Measurement]:
+        """Return the estimates, from a tally that is the sum of each loss."""
+        if self.share_done() < 1:
+            raise ValueError("the estimate is unfinished, and its limit needs all of the planned draws")
+        monte_carlo, n = MonteCarlo(method, draws, self.config.delta_mc), self.bound_set.n
+        return [Measurement.of_risk(n, total / losses_summed, monte_carlo) for total in self.tally.tolist()]
+
+
+class Full(Estimator):
+    """A term is the mean loss of one draw of the weights on the whole bound set, as in Pérez-Ortiz et al."""
+
+    def prepare(self) -> str:
+        return "full"
+
+    def draw(self) -> Tensor:
+        logits = self.sampler.under_one_draw(self.bound_set.inputs, self.stream)
+        return self.bound_set.total(self.score(logits, self.bound_set.labels))
+
+    def share_done(self) -> float:
+        return self.rounds / self.draws
+
+    def estimates(self) -> list[Measurement]:
+        return self._from_sums("full", draws=self.rounds, losses_summed=self.rounds * self.bound_set.n)
+
+
+class PerExample(Estimator):
+    """A term is the loss of one example under its own draw of the weights (Biggs, 2022).
+
+    Every unit of the bound set appears equally often, so the terms' mean has the empirical risk as its
+    expectation (V4). The terms are independent, so each counts as a draw (V7).
+    """
+
+    def prepare(self) -> str:
+        n, at_once = self.bound_set.n, self.sampler.examples_per_unit
+        self._passes = -(-self.draws // n)
+        examples = min(n, max(1, at_once // min(self._passes, _PASSES_PER_ROUND)))
+        # A round is one cell of this grid over examples and passes.
+        self._first_rows = range(0, n, examples)
+        self._first_passes = range(0, self._passes, at_once // examples)
+        return f"rows {self._first_rows}, passes {self._first_passes}"
+
+    def draw(self) -> Tensor:
+        across, down = divmod(self.rounds, len(self._first_rows))
+        first_row, first_pass = self._first_rows[down], self._first_passes[across]
+        end = min(first_row + self._first_rows.step, self.bound_set.n)
+        repeats = min(self._first_passes.step, self._passes - first_pass)
+        if self.bound_set.groups is None:
+            examples = self.bound_set.take(slice(first_row, end))
+        else:  # each term picks its own row, or a group's terms would not be independent
+            groups = torch.arange(first_row, end, device=self.stream.device).repeat(repeats)
+            examples, repeats = self.bound_set.one_from_each(groups, self.stream), 1
+        logits = self.sampler.under_own_draws(examples.inputs, self.stream, repeats)
+        return self.score(logits, examples.labels).sum((1, 2))
+
+    def share_done(self) -> float:
+        return self.rounds / (len(self._first_rows) * len(self._first_passes))
+
+    def estimates(self) -> list[Measurement]:
+        draws = self._passes * self.bound_set.n
+        return self._from_sums("per_example", draws=draws, losses_summed=draws)
+
+
+class Blocks(Estimator):
+    """A term is the mean loss of one draw on a block of units picked uniformly, with replacement.
+
+    Its expectation is the empirical risk (V4), and a block counts as one draw (V7). The betting limit holds at
+    any stopping time, so blocks are drawn until it is as tight as `certify.draws` terms would be under kl⁺.
+    """
+
+    def prepare(self) -> str:
+        self.block_size, self._bets = self.config.block_size or self._choose_block_size(), BETS
+        is_costly = self.sampler.trunk_weights > _COSTLY_DRAW * self.sampler.trunk_activations
+        if self.config.block_size is None and is_costly:
+            # Examples are nearly free beside a draw. Larger blocks vary so little that the boldest bet
+            # should win, so it starts with half of the wealth, and fewer blocks are needed.
+            self.block_size, self._bets = math.ceil(1.5 * self.block_size), BETS[:1] * (len(BETS) - 2) + BETS
+        # The resolution is a multiple of the block size, so that 0-1 terms need no rounding.
+        self._levels_per_loss = -(-RESOLUTION // self.block_size)
+        self._resolution = self._levels_per_loss * self.block_size
+        fitting = self.sampler.examples_per_unit // self.block_size
+        self._blocks_per_round = max(1, min(fitting, self.draws // (8 * self.block_size)))
+        self.tally = self.tally.new_zeros((len(self.losses), self._resolution + 1), dtype=torch.int64)
+        self._share = 0.0
+        return f"{self._blocks_per_round} blocks of {self.block_size}"
+
+    def _block_losses(self, blocks: int, size: int) -> Tensor:
+        """Return the total of each loss on each block."""
+        units = self.stream.integers(self.bound_set.n, blocks * size)
+        examples = self.bound_set.one_from_each(units, self.stream)
+        logits = self.sampler.in_blocks(examples.inputs, self.stream, size)
+        return self.score(logits, examples.labels).view(-1, blocks, size).sum(-1)
+
+    def _choose_block_size(self) -> int:
+        """Return a block size, from a pilot run whose draws are then thrown away.
+
+        However large the blocks, a rare bad draw can be ruled out only by a certain number of them, which
+        grows as the risk falls. Blocks are just large enough that this number of them is also sufficient.
+        """
+        seen = _PILOT_BLOCKS * _PILOT_BLOCK_SIZE
+        totals = self._block_losses(_PILOT_BLOCKS, _PILOT_BLOCK_SIZE).sum(1).tolist()
+        risk = (min(totals) + 0.5) / (seen + 1)
+        evidence = evidence_needed(self.config.delta_mc) + math.log(len(BETS))
+        slack = self._target(risk) - risk
+        fewest_blocks = evidence * (1 - risk) / slack
+        return min(_LARGEST_BLOCK, math.ceil(1.2 * self.draws / fewest_blocks))
+
+    def _target(self, mean: float) -> float:
+        return chernoff_limit(mean=mean, draws=self.draws, delta=self.config.delta_mc)
+
+    def draw(self) -> Tensor:
+        totals = self._block_losses(self._blocks_per_round, self.block_size)
+        levels = (totals * self._levels_per_loss).ceil().long()  # rounded up (V8)
+        return torch.zeros_like(self.tally).scatter_add_(1, levels, torch.ones_like(levels))
+
+    def share_done(self) -> float:
+        if self.rounds and self.rounds % _ROUNDS_PER_LOOK == 0:
+            self._share = min(self._share_for(self._histogram(counts)) for counts in self.tally.cpu())
+        return self._share
+
+    def _share_for(self, histogram: Histogram) -> float:
+        target = self._target(histogram.mean)
+        if target >= 1:
+            return 1.0
+        # The log-wealth of the best bet grows in step with the number of blocks.
+        mixing = math.log(len(self._bets) / self._bets.count(BETS[0]))
+        won = log_wealth(histogram, self._bets, target) + mixing
+        needed = evidence_needed(self.config.delta_mc) + mixing + 1e-6
+        towards_giving_up = histogram.draws / (10 * self.draws + 100)
+        return max(won / needed, towards_giving_up)
+
+    def _histogram(self, counts: Tensor) -> Histogram:
+        levels = counts.nonzero()[:, 0]
+        return Histogram(self._resolution, tuple(levels.tolist()), tuple(counts[levels].tolist()))
+
+    def estimates(self) -> list[Measurement]:
+        return [self._estimate(self._histogram(counts)) for counts in self.tally.cpu()]
+
+    def _estimate(self, terms: Histogram) -> Measurement:
+        plan = MonteCarlo("blocks", terms.draws, self.config.delta_mc, self.block_size, self._bets, terms)
+        return Measurement.of_risk(self.bound_set.n, terms.mean, plan)
+
+
+ESTIMATORS: dict[str, type[Estimator]] = {"full": Full, "per_example": PerExample, "blocks": Blocks}
+
+
+def cheapest_method(sampler: SampledNetwork) -> str:
+    """`per_example` needs the fewest predictions, but drawing a trunk's weights for each costs more than it saves."""
     return "per_example" if sampler.trunk_weights == 0 else "blocks"
 
 
 def build_estimator(evaluation: Sampled, config: CertifyConfig, stream: Stream) -> Estimator:
     method = cheapest_method(evaluation.sampler) if config.method == "auto" else config.method
-    return components.load("estimator", method).build(
-        evaluation, replace(config, draws=evaluation.draws), stream
-    )
+    return ESTIMATORS[method](evaluation, config, stream)
 
 
 def estimate_risks(
     evaluation: Sampled, config: CertifyConfig, stream: Stream, monitor: Monitor
-) -> tuple[dict[str, Estimate], float]:
-    """An estimate of each loss, and the seconds spent, including those before a resumption."""
+) -> tuple[dict[str, Measurement], float]:
+    """Return an estimate of each loss, by its name, and the seconds spent, including those before a resumption."""
     name = evaluation.name
     started = saved = time.perf_counter()
     with monitor.progress.task(name) as show:
         estimator = build_estimator(evaluation, config, stream)
-        # A tally is worth nothing under other weights, or with rounds of another shape: start again then.
+        # A stored tally is used only under the same weights, and with rounds of the same shape.
         plan = [estimator.plan, stream.device.type, hash_tensors(*evaluation.sampler.numbers())]
         state = monitor.checkpoints.load(name)
         if state and state.values["plan"] == plan:
@@ -50,9 +238,8 @@ def estimate_risks(
             show(share)
             if (now := time.perf_counter()) - saved >= CHECKPOINT_SECONDS:
                 values = {"plan": plan, "rounds": estimator.rounds, "stream": stream.state()}
-                monitor.checkpoints.save(
-                    name, State({"tally": estimator.tally}, values | {"seconds": now - started})
-                )
+                values["seconds"] = now - started
+                monitor.checkpoints.save(name, State({"tally": estimator.tally}, values))
                 log.info("%s: %.0f%% done after %.0f s", name, 100 * share, now - started)
                 saved = now
             estimator.advance()

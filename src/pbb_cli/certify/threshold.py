@@ -1,9 +1,9 @@
-"""Chooses a threshold on the bound set, and says what that choice costs (V9).
+"""Chooses a threshold on the bound set, in such a way that the claims about it still hold (V9).
 
-There are three ways to pay, and each metric pays from its own share of δ:
+Each metric allows for the choice within its own share of δ, in one of three ways:
 
-- For a fixed predictor, a required recall or specificity costs nothing. Both move one way with the threshold, so if
-  any threshold passes the test wrongly, the one at the edge of those that truly fail does too.
+- For a fixed predictor, a required recall or specificity needs no correction. Both are monotone in the threshold, so
+  if any threshold passes the test wrongly, the one at the edge of those that truly fail does too.
 - For a fixed predictor, a required precision is tested down `GRID` by the fallback procedure (Wiens, 2003). Each
   threshold has a small part of δ, and one that passes hands all that it has to the next.
 - Every other claim holds for all of `GRID` at once, by a union bound.
@@ -23,7 +23,7 @@ from pbb_cli.bounds.certificate import Bound, Certificate, Measurement, total_de
 from pbb_cli.bounds.monte_carlo import chernoff_limit
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.claims import Sampled
-from pbb_cli.certify.metrics import USUAL_THRESHOLD, Choice, Subject, Test, whole_claims
+from pbb_cli.certify.metrics import USUAL_THRESHOLD, Choice, RequirementTest, Subject, whole_claims
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.errors import InputError
 from pbb_cli.metrics import Scoring
@@ -39,7 +39,7 @@ GRID = (*_LOW, *_MIDDLE, *_HIGH)
 # Each threshold's own part of δ in the fallback procedure. They add up to 1. The lowest have only what is handed down.
 _PARTS = dict.fromkeys(_MIDDLE, 0.01) | dict.fromkeys(_HIGH, 0.01 / len(_HIGH))
 _MONOTONE = ("recall", "specificity")
-_NO_PART = 700.0  # in nats: which leaves next to nothing of δ
+_NO_PART = 700.0  # the nats for a threshold with no part of δ, which leave it almost nothing
 
 
 def choose_threshold(
@@ -51,17 +51,21 @@ def choose_threshold(
     stored: float | None = None,
     preferred: float | None = None,
 ) -> Choice:
-    """`stored` is an earlier choice, to be paid for again. `preferred` is taken if it meets the requirements."""
+    """Return the threshold to certify at, with the union bound that its claims need.
+
+    `stored` is a threshold that was chosen earlier, which is kept and needs the same union bound. `preferred` is taken
+    if it meets the requirements.
+    """
     if config.threshold != "auto":
         return Choice(scoring)
     search = _Search(subject, scoring, config, stream)
     if stored is not None:
-        if not (search.is_free or stored in GRID):
-            raise InputError(f"The threshold {stored:g} is not one of those that the certificate pays for.")
+        if not (search.needs_no_grid or stored in GRID):
+            raise InputError(f"The threshold {stored:g} is not on the grid that the certificate covers.")
         return search.choice(stored)
     if preferred in GRID and preferred is not None and not search.unmet(preferred):
         return search.choice(preferred)
-    return search.choice(search.among_scores() if search.is_free else search.on_grid())
+    return search.choice(search.among_scores() if search.needs_no_grid else search.on_grid())
 
 
 class _Search:
@@ -71,17 +75,17 @@ class _Search:
         if isinstance(subject.evaluation, Sampled):
             self._passes = math.ceil(subject.evaluation.draws / subject.examples.n)
             self._subject = _pilot(subject, self._passes, stream)
-            self._config = replace(config, delta_mc=1e-12)  # the real draws will need it
-        # From the threshold that calls the most cases positive, to the one that calls the fewest.
+            self._config = replace(config, delta_mc=1e-12)  # δ′ is kept for the real draws
+        # The grid runs from the threshold that calls the most cases positive, to the one that calls the fewest.
         self._grid = GRID[::-1] if scoring.is_reversed else GRID
-        self._tests: dict[str, Test] = {}
+        self._tests: dict[str, RequirementTest] = {}
         if not subject.bound_for:
             for each in sorted(self._requirements, key=lambda each: each.value):  # the strictest comes last
                 if each.metric.name in (*_MONOTONE, "precision"):
-                    self._tests[each.metric.name] = Test(total_delta(1.0, -each.value))
+                    self._tests[each.metric.name] = RequirementTest(total_delta(1.0, -each.value))
         is_monotone = all(name in _MONOTONE and name in self._tests for name in scoring.metrics)
-        self.is_free = subject.has_raw_scores and is_monotone and not subject.examples.subgroups
-        if subject.has_raw_scores and not self.is_free:
+        self.needs_no_grid = subject.has_raw_scores and is_monotone and not subject.examples.subgroups
+        if subject.has_raw_scores and not self.needs_no_grid:
             _require_probabilities(self._subject.examples.inputs)
         self._precision_nats: dict[float, float] = {}
         self._limits: dict[float, dict[str, float | None]] = {}
@@ -95,7 +99,7 @@ class _Search:
         return Choice(replace(self._scoring, threshold=threshold), math.log(len(GRID)), tests)
 
     def limits(self, threshold: float) -> dict[str, float | None]:
-        """For a stochastic predictor they are forecasts, and new draws give the certificates."""
+        """Return each metric's limit. For a stochastic predictor it is a forecast, and new draws certify it."""
         if threshold not in self._limits:
             choice = self.choice(threshold)
             claims = whole_claims(self._subject, choice)
@@ -109,6 +113,7 @@ class _Search:
         return self._limits[threshold]
 
     def unmet(self, threshold: float) -> list[str]:
+        """Return the metrics whose requirements this threshold does not meet."""
         limits = self.limits(threshold)
         return [
             each.metric.name for each in self._requirements if not each.is_met_by(limits[each.metric.name])
@@ -123,20 +128,17 @@ class _Search:
                 part = 0.0
 
     def on_grid(self) -> float:
-        """Of those that meet the most requirements, the one with the lowest cost or error, if either is listed."""
+        """Return a threshold that meets the most requirements, with the lowest cost or error if one is listed."""
         fewest = min(len(self.unmet(threshold)) for threshold in GRID)
         if self._requirements and fewest == len(self._requirements):
             return USUAL_THRESHOLD
         best = [threshold for threshold in self._grid if len(self.unmet(threshold)) == fewest]
-        for aim in ("cost", "error"):
-            if aim in self._scoring.metrics:
-                return min(
-                    best, key=lambda each: (self.limits(each)[aim] or math.inf, abs(each - USUAL_THRESHOLD))
-                )
+        if aim := next((name for name in ("cost", "error") if name in self._scoring.metrics), None):
+            return min(best, key=lambda at: (self.limits(at)[aim] or math.inf, abs(at - USUAL_THRESHOLD)))
         return self._most_useful(best)
 
     def among_scores(self) -> float:
-        """Any number will do for the monotone metrics, so the edges are found among the scores themselves."""
+        """Return a threshold from among the scores themselves, since any number will do for monotone metrics."""
         scores = self._subject.examples.inputs[:, 0]
         scores, sign = scores[scores.isfinite()].unique().tolist(), -1 if self._scoring.is_reversed else 1
         scores = scores[::sign]
@@ -149,7 +151,7 @@ class _Search:
         return sign * _shortened(chosen, above=below)
 
     def _most_useful(self, passing: Sequence[float]) -> float:
-        """A recall is best met with the fewest alarms, and anything else with the most positives found."""
+        """Return the threshold with the fewest alarms if a recall is required, and else the most positives found."""
         required = {each.metric.name for each in self._requirements} - {"coverage"}
         if "recall" not in required:
             return passing[0]
@@ -157,7 +159,7 @@ class _Search:
 
 
 def _shortened(threshold: float, *, above: float) -> float:
-    """Cut to four digits, or to as many more as it takes to part the examples in the same way."""
+    """Return the threshold cut to four digits, or to as many more as it takes to part the examples in the same way."""
     cuts = (Context(digits, ROUND_FLOOR).create_decimal(repr(threshold)) for digits in range(4, 18))
     return next(float(cut) for cut in cuts if float(cut) > above)
 
@@ -171,7 +173,10 @@ def _require_probabilities(scores: torch.Tensor) -> None:
 
 
 def _pilot(subject: Subject, passes: int, stream: Stream) -> Subject:
-    """A unit holds its rows' outputs in every pass. These draws choose the threshold, so they certify nothing (V7)."""
+    """Return the subject on pilot draws. Each unit holds the outputs for its rows in every pass.
+
+    These draws choose the threshold, so they certify nothing (V7).
+    """
     examples = subject.examples
     outputs = torch.stack([subject.outputs(stream) for _ in range(passes)], dim=1).flatten(0, 1)
     labels = examples.labels.repeat_interleave(passes)
@@ -180,7 +185,7 @@ def _pilot(subject: Subject, passes: int, stream: Stream) -> Subject:
 
 @dataclass(frozen=True)
 class _Forecast:
-    """Adds twice the pilot's Monte Carlo slack: once for the price of the real draws, and once for their luck."""
+    """A bound with twice the pilot's Monte Carlo slack: once for the limit on the real draws, once for their luck."""
 
     bound: Bound
     passes: int
@@ -188,8 +193,8 @@ class _Forecast:
     def certify(self, measurements: Sequence[Measurement], *, delta: float) -> Certificate:
         raised = []
         for each in measurements:
-            draws = math.ceil(self.passes * each.n / 4)
-            raised.append(
-                replace(each, empirical=chernoff_limit(mean=each.empirical, draws=draws, delta=delta))
+            upper = chernoff_limit(
+                mean=each.empirical, draws=math.ceil(self.passes * each.n / 4), delta=delta
             )
+            raised.append(replace(each, empirical=upper))
         return self.bound.certify(raised, delta=delta)

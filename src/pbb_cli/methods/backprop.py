@@ -12,21 +12,17 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.data.split import Split
 from pbb_cli.methods.shared.stochastic import NetworkMethod
 from pbb_cli.networks.posterior import Fit, fit_posterior, make_objective
-from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
+from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 
 
 @final
 class Backprop(NetworkMethod):
-    def grid_price(self, model: Model) -> float:
-        return self._price(model.network)
-
-    def _price(self, network: Network) -> float:
+    def union_bound_nats(self, network: Network, prior: WeightDistribution) -> float:
         """Each of `prior.choices` has an equal share of δ, which its grid of scales divides again (V9)."""
-        return math.log(self.context.config.prior.choices) + self.scales_price(network)
+        return math.log(self.context.config.prior.choices) + super().union_bound_nats(network, prior)
 
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:
         config = self.context.config
@@ -38,7 +34,7 @@ class Backprop(NetworkMethod):
         else:
             examples = prefix.training_features(split)
         grid = PER_TENSOR if config.prior.scale_grid else None
-        objective = make_objective(config, n=examples.n, grid_price=self._price(prefix.tail))
+        objective = make_objective(config, n=examples.n, grid_price=self.union_bound_nats(prefix.tail, prior))
         return fit_posterior(self.context, prefix.tail, prior, examples, objective, grid=grid)
 
 

@@ -7,17 +7,16 @@ gives a network of plain weights.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from torch import nn
 
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.checks import Frozen
-from pbb_cli.certify.claims import Claim
+from pbb_cli.certify.claims import Claim, Predictor
 from pbb_cli.certify.measure import risks_of
 from pbb_cli.certify.metrics import Subject
-from pbb_cli.certify.predictors import Predictor
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import Notice
@@ -31,10 +30,8 @@ Exported = Literal["draw", "prior"]
 
 @dataclass(frozen=True)
 class Description:
-    names: dict[str, str] = field(
-        default_factory=dict
-    )  # of an architecture, prior or objective that is its own
-    remarks: tuple[str, ...] = ()  # for the end of a run
+    names: dict[str, str]
+    remarks: tuple[str, ...] = ()
 
 
 class Fitted:
@@ -42,9 +39,12 @@ class Fitted:
 
     context: RunContext
     frozen: Frozen | None = None  # the numbers that certifying must leave alone, if it runs a model
-    predictors: Mapping[
-        str, Predictor
-    ] = {}  # from raw inputs to logits. `pbb predict` uses the first by default.
+    # Each goes from raw inputs to logits. `pbb predict` uses the first by default.
+    predictors: Mapping[str, Predictor] = {}
+    names: Mapping[
+        str, str
+    ] = {}  # what tables call its architecture, prior or objective, if no setting names it
+    remarks: tuple[str, ...] = ()  # sentences for the end of a run
 
     def validate(self, prior_set: PriorSet) -> Validation | None:
         """Return the prior's risks on a part of the prior set that it did not train on."""
@@ -57,7 +57,7 @@ class Fitted:
         }
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        return Description()
+        return Description(dict(self.names), self.remarks)
 
 
 class Posterior(Fitted, ABC):
@@ -65,7 +65,7 @@ class Posterior(Fitted, ABC):
 
     @abstractmethod
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        """Return that claim, and any others. `validation` is from the prior set, so it may guide their constants."""
+        """Return the claims, that on the error rate first. `validation` is from the prior set, so it may guide them."""
 
 
 class Scorable(Fitted, ABC):

@@ -9,19 +9,19 @@ from typing import final
 
 from pbb_cli.data.split import Split
 from pbb_cli.methods.shared.stochastic import NetworkMethod
-from pbb_cli.networks.point_estimate import sgd_plan, train_ordinarily
 from pbb_cli.networks.posterior import Fit, Start, fit_posterior, make_objective
-from pbb_cli.networks.stochastic.model import Model
+from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
+from pbb_cli.networks.stochastic.prior_scales import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution
+from pbb_cli.networks.training.point_estimate import sgd_plan, train_ordinarily
 from pbb_cli.settings.methods import DziugaiteRoyConfig
 
 _WIDEST = math.sqrt(0.1)
 _GRID = ScaleGrid(1 / 200, -3000, -1, per_tensor=False)  # a step in the scale is half of one in the variance
 
 
-def _price(scale: float) -> float:
+def _nats_for(scale: float) -> float:
     return math.log(math.pi**2 / 6 * _GRID.index(math.log(scale / _WIDEST)) ** 2)
 
 
@@ -29,18 +29,18 @@ def _price(scale: float) -> float:
 class DziugaiteRoy(NetworkMethod):
     settings: DziugaiteRoyConfig
 
-    def grid_price(self, model: Model) -> float:
-        scale = float(model.prior.scale.min())
-        return _price(scale) if 0 < scale < math.inf else math.inf
+    def union_bound_nats(self, network: Network, prior: WeightDistribution) -> float:
+        scale = float(prior.scale.min())
+        return _nats_for(scale) if 0 < scale < math.inf else math.inf
 
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:
         context, settings = self.context, self.settings
         examples, plan = prefix.features(split.bound_set), sgd_plan(settings.sgd_epochs, settings.sgd_lr)
         weights, history = train_ordinarily(context, prefix.tail, prior.mean, examples, plan)
 
-        # The price changes by a few nats at most as j moves, so the objective holds it at its first value.
+        # The union bound changes by a few nats at most as j moves, so the objective holds it at its first value.
         first_scale = float(prior.scale[0])
-        objective = make_objective(context.config, n=examples.n, grid_price=_price(first_scale))
+        objective = make_objective(context.config, n=examples.n, grid_price=_nats_for(first_scale))
         widest = WeightDistribution.around(prior.mean, prior.family, _WIDEST)
         start = Start(offset=weights - prior.mean, log_factor=math.log(first_scale / _WIDEST))
         fit = fit_posterior(context, prefix.tail, widest, examples, objective, grid=_GRID, start=start)

@@ -3,48 +3,43 @@
 It has test errors and no certificate. It is the baseline that a table of certificates is read against.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import final
 
 from torch import nn
 
-from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.methods.base import Description, Fitted, Learner
+from pbb_cli.methods.base import Fitted, Learner
 from pbb_cli.networks.build import build_network, with_stochastic_part
-from pbb_cli.networks.point_estimate import train_ordinarily
 from pbb_cli.networks.posterior import posterior_plan
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.training.class_weights import check_class_weights
 from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
+from pbb_cli.networks.training.losses import check_class_weights
+from pbb_cli.networks.training.point_estimate import train_ordinarily
 from pbb_cli.settings.methods import ErmConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
-
-# With no bound, even BatchNorm may learn from every example.
-_NOTHING_FROZEN = Frozen(nn.Identity(), nn.Identity())
 
 
 @dataclass(frozen=True)
 class Untrained:
     network: Network
-    frozen: Frozen = _NOTHING_FROZEN
+    frozen = Frozen(
+        nn.Identity(), nn.Identity()
+    )  # with no bound, even BatchNorm may learn from every example
 
 
 @final
 class OneNetwork(Fitted):
-    def __init__(self, context: RunContext, network: Network) -> None:
-        self.context, weights = context, network.own_weights()
-        self.predictors = {"mean": lambda inputs, stream: network.outputs(weights, inputs)}
-        self._remarks = network.remarks
+    names = {"prior": "none", "objective": "erm"}
 
-    def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        return Description({"prior": "none", "objective": "erm"}, self._remarks)
+    def __init__(self, context: RunContext, network: Network) -> None:
+        self.context, self.remarks, weights = context, network.remarks, network.own_weights()
+        self.predictors = {"mean": lambda inputs, stream: network.outputs(weights, inputs)}
 
 
 @final
@@ -61,11 +56,9 @@ class Erm(Learner[Untrained]):
         config, network = self.context.config, prior.network
         prefix = FrozenPrefix(network, self.context)
         start = initial_weights(network, config.seed, gain=HE_GAIN)
-        examples = prefix.training_features(split)
+        examples, plan = prefix.training_features(split), posterior_plan(config)
         prefix.tail.module.train()
-        weights, history = train_ordinarily(
-            self.context, prefix.tail, start, examples, posterior_plan(config)
-        )
+        weights, history = train_ordinarily(self.context, prefix.tail, start, examples, plan)
         tensors = network.unflatten(weights) | network.fixed_tensors()
         return Artifact({f"posterior.{name}": tensor for name, tensor in tensors.items()}, history)
 

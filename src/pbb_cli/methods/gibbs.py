@@ -3,40 +3,42 @@
 A stump compares one feature with one threshold, and names a class for each side. The prior is uniform.
 """
 
-from collections.abc import Mapping
 from typing import final
 
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.bounds.pac_bayes import KlBound, kl_bound
 from pbb_cli.certify.claims import Claim, Evidence, simple_claim
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.methods.base import Description
-from pbb_cli.methods.shared.vectors import VectorMethod, VectorModel, VectorPrior, kl_from_uniform
+from pbb_cli.methods.shared.vectors import (
+    VALUES_AT_ONCE,
+    VectorMethod,
+    VectorModel,
+    VectorPrior,
+    kl_from_uniform,
+)
 from pbb_cli.settings.methods import GibbsConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 MAX_STUMPS = 20_000_000
-_VALUES_AT_ONCE = 1 << 22
 
 
 def _above(vectors: Tensor, thresholds: Tensor) -> Tensor:
-    """Examples × (features · thresholds)."""
+    """Return whether each feature is above each of its thresholds, as examples × (features · thresholds)."""
     return (vectors[:, :, None] > thresholds).flatten(1).double()
 
 
 def _risks(examples: Examples, thresholds: Tensor, classes: int) -> Tensor:
-    """Of every stump: (features · thresholds) × the class below × the class above."""
+    """Return every stump's empirical risk, as (features · thresholds) × the class below × the class above."""
     shares = examples.row_weights() * (examples.labels != UNLISTED) / examples.n
     by_class = torch.nn.functional.one_hot(examples.labels.clamp_min(0), classes) * shares[:, None]
-    step = max(1, _VALUES_AT_ONCE // thresholds.numel())
+    step = max(1, VALUES_AT_ONCE // thresholds.numel())
     above = torch.zeros(thresholds.numel(), classes, dtype=torch.float64)
     for vectors, weights in zip(examples.inputs.split(step), by_class.split(step), strict=True):
         above += _above(vectors, thresholds).T @ weights
@@ -49,30 +51,26 @@ def _normalised(logits: Tensor) -> Tensor:
 
 @final
 class Stumps(VectorModel):
+    names = {"architecture": "stumps", "prior": "uniform", "objective": "gibbs"}
+
     def __init__(self, context: RunContext, tensors: dict[str, Tensor]) -> None:
         super().__init__(context, tensors)
-        self._thresholds, self._gamma = tensors["fixed.thresholds"], float(tensors["posterior.gamma"])
+        self._thresholds, gamma = tensors["fixed.thresholds"], float(tensors["posterior.gamma"])
         self._log_weights, classes = _normalised(tensors["posterior.logits"]), len(context.schema.classes)
         if self._log_weights.shape != (self._thresholds.numel(), classes, classes):
             raise ValueError
-        self.rows_at_once = max(1, _VALUES_AT_ONCE // self._thresholds.numel())
+        self.rows_at_once = max(1, VALUES_AT_ONCE // self._thresholds.numel())
         self._below, self._over = self._log_weights.exp().sum(2), self._log_weights.exp().sum(1)
+        count = self._log_weights.numel()
+        self.remarks = (f"It weighs {count:,} stumps by exp(−{gamma:.4g} × empirical risk).",)
 
     def chances(self, vectors: Tensor) -> Tensor:
         above = _above(vectors, self._thresholds)
         return (1 - above) @ self._below + above @ self._over
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        evidence = Evidence(
-            self.evaluation(self.scaling.of(bound_set)), kl=kl_from_uniform(self._log_weights)
-        )
-        return [simple_claim(ZERO_ONE, evidence, KlBound())]
-
-    def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        remark = (
-            f"It weighs {self._log_weights.numel():,} stumps by exp(−{self._gamma:.4g} × empirical risk)."
-        )
-        return Description({"architecture": "stumps", "prior": "uniform", "objective": "gibbs"}, (remark,))
+        evaluation = self.evaluation(self.scaling.of(bound_set))
+        return [simple_claim(ZERO_ONE, Evidence(evaluation, kl_from_uniform(self._log_weights)), KlBound())]
 
 
 @final
@@ -102,7 +100,7 @@ class Gibbs(VectorMethod):
             risk, kl = min(1.0, float((log_weights.exp() * risks).sum())), kl_from_uniform(log_weights)
             return kl_bound(empirical_risk=risk, kl_divergence=kl, n=n, delta=config.certify.delta)
 
-        # The bound holds for all posteriors at once, so the choice of γ is free.
+        # The bound holds for all posteriors at once, so the choice of γ needs no union bound.
         candidates = (n * 2 ** (step / 3) for step in range(-30, 13))
         gamma = self.settings.inverse_temperature or min(candidates, key=bound)
         return Artifact({"posterior.logits": -gamma * risks, "posterior.gamma": torch.tensor(float(gamma))})

@@ -1,6 +1,6 @@
 """Langford and Caruana (2002): noise on an ordinary network, with each weight given as much as it can bear.
 
-The prior has mean zero, and a scale from a grid that is paid for.
+The prior has mean zero, and a scale from a grid, which a union bound covers.
 """
 
 import math
@@ -16,15 +16,14 @@ from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.shared.stochastic import NetworkMethod
-from pbb_cli.networks.point_estimate import sgd_plan, train_ordinarily
 from pbb_cli.networks.posterior import Fit
-from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.stochastic.scale_grid import ScaleGrid
+from pbb_cli.networks.stochastic.prior_scales import ScaleGrid
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence
 from pbb_cli.networks.training.initialise import initial_weights
+from pbb_cli.networks.training.point_estimate import sgd_plan, train_ordinarily
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.methods import SensitivityConfig
@@ -41,8 +40,8 @@ class Sensitivity(NetworkMethod):
     settings: SensitivityConfig
     names = {"objective": "sensitivity"}
 
-    def grid_price(self, model: Model) -> float:
-        return _GRID.even_price(model.network)
+    def union_bound_nats(self, network: Network, prior: WeightDistribution) -> float:
+        return _GRID.even_price(network)
 
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:
         config, settings, network = self.context.config, self.settings, prefix.tail
@@ -65,21 +64,16 @@ class Sensitivity(NetworkMethod):
 
         with exact_float32(network.device):
             scales = bearable_noise(network, weights, examples, settings.tolerance)
-            candidates = (
-                WeightDistribution(prior.family, weights, factor * scales) for factor in _MULTIPLIERS
-            )
+            candidates = (WeightDistribution(prior.family, weights, each * scales) for each in _MULTIPLIERS)
             best = min(candidates, key=rough_bound)
         return Fit([_nearest_prior(prior, best), best], history)
 
 
 def _nearest_prior(prior: WeightDistribution, posterior: WeightDistribution) -> WeightDistribution:
-    """The point of the grid that leaves the least KL."""
-    spread = (
-        (posterior.mean - prior.mean).square() / prior.family.VARIANCE + posterior.scale.square()
-    ).mean()
-    return WeightDistribution.around(
-        prior.mean, prior.family, float(_GRID.nearest_factors(spread.log()[None] / 2))
-    )
+    """Return the prior on the grid from which the posterior has the least KL."""
+    spreads = (posterior.mean - prior.mean).square() / prior.family.VARIANCE + posterior.scale.square()
+    scale = float(_GRID.nearest_factors(spreads.mean().log()[None] / 2))
+    return WeightDistribution.around(prior.mean, prior.family, scale)
 
 
 def _error(network: Network, weights: Tensor, examples: Examples) -> float:
@@ -87,16 +81,14 @@ def _error(network: Network, weights: Tensor, examples: Examples) -> float:
 
 
 def bearable_noise(network: Network, weights: Tensor, examples: Examples, tolerance: float) -> Tensor:
-    """For each weight, the largest deviation that alone raises the error by no more than `tolerance`."""
+    """Return, for each weight, the largest deviation that alone raises the error by no more than `tolerance`."""
     allowed, scales = _error(network, weights, examples) + tolerance, torch.empty_like(weights)
     size = float(weights.square().mean().sqrt())
     for index, unit in enumerate(torch.eye(len(weights), device=weights.device)):
         low, high = size / 256, 4 * size  # a weight that nothing depends on must stay near the prior's width
         for _ in range(_BISECTIONS):
             middle = math.sqrt(low * high)
-            errors = [
-                _error(network, weights + middle * quantile * unit, examples) for quantile in _QUANTILES
-            ]
+            errors = [_error(network, weights + middle * each * unit, examples) for each in _QUANTILES]
             low, high = (middle, high) if sum(errors) / len(errors) <= allowed else (low, middle)
         scales[index] = low
     return scales

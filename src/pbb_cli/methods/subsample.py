@@ -5,14 +5,13 @@ a least-squares SVM, which has a closed form. So only its r examples are stored,
 """
 
 import math
-from collections.abc import Mapping
-from typing import cast, final
+from typing import final
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from pbb_cli.bounds.certificate import Certificate, total_delta
+from pbb_cli.bounds.certificate import total_delta
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, KlBound, confidence_cost
 from pbb_cli.certify.claims import Claim, Evidence, Function, Mixture, simple_claim
 from pbb_cli.certify.measure import risks_of_members
@@ -20,7 +19,6 @@ from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ERROR_CHANCE, ZERO_ONE
-from pbb_cli.methods.base import Description
 from pbb_cli.methods.shared.vectors import Scaling, VectorMethod, VectorModel, VectorPrior, kl_from_uniform
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.methods import SubsampleConfig
@@ -32,12 +30,12 @@ MAX_VALUES = 50_000_000
 _WIDTHS = (0.5, 1.0, 2.0, 4.0)  # of the RBF kernel, times √features. Each hypothesis gets one at random.
 _RIDGE = 0.1
 _ALTERNATIONS = 50
-# Otherwise large batches get a faster formula, which loses the digits of large values (V5).
+# By default a large batch gets a faster formula for distances, which loses the digits of large values (V5).
 _BY_DIFFERENCES = "donot_use_mm_for_euclid_dist"
 
 
 def _hypothesis(points: Tensor, labels: Tensor, width: float, classes: int) -> Function:
-    """Its output is 1 for the class that it names, and 0 for the others."""
+    """Return a function whose output is 1 for the class that the hypothesis names, and 0 for the others."""
 
     def kernel(vectors: Tensor) -> Tensor:
         distances = torch.cdist(vectors.double(), points.double(), compute_mode=_BY_DIFFERENCES).square()
@@ -47,7 +45,7 @@ def _hypothesis(points: Tensor, labels: Tensor, width: float, classes: int) -> F
     coefficients = torch.linalg.solve(kernel(points) + _RIDGE * torch.eye(len(points)), targets)
 
     def name_a_class(vectors: Tensor) -> Tensor:
-        # So that a tie falls one way in every batch.
+        # The rounding makes a tie fall the same way in every batch.
         scores = (kernel(vectors) @ coefficients).round(decimals=8)
         return one_hot(scores.argmax(1), classes).double()
 
@@ -59,10 +57,11 @@ def _hypotheses(points: Tensor, labels: Tensor, widths: Tensor, classes: int) ->
     return [_hypothesis(own_points, own_labels, width, classes) for own_points, own_labels, width in parts]
 
 
-def _subsamples(context: RunContext, bound_set: BoundSet, scaling: Scaling) -> tuple[Tensor, Tensor]:
-    """For each hypothesis, its units and a row from each of them. The seed alone picks both."""
-    settings, stream = cast(SubsampleConfig, context.config.method), Stream(context.config.seed, "subsamples")
-    n, features = bound_set.n, math.prod(scaling.input.output_shape)
+def _subsamples(
+    settings: SubsampleConfig, seed: int, bound_set: BoundSet, scaling: Scaling
+) -> tuple[Tensor, Tensor]:
+    """Return the units of each hypothesis, and a row from each of those units. The seed alone picks both."""
+    stream, n, features = Stream(seed, "subsamples"), bound_set.n, math.prod(scaling.input.output_shape)
     size = settings.size or max(1, min(features + 1, n // 2, n - MIN_EXAMPLES))
     if n - size < MIN_EXAMPLES:
         raise InputError(
@@ -80,7 +79,7 @@ def _subsamples(context: RunContext, bound_set: BoundSet, scaling: Scaling) -> t
 
 
 def _as_stored(bound_set: BoundSet, rows: Tensor) -> dict[str, Tensor]:
-    """The raw examples. Unlike scaled ones they are the same on every processor, so they can be checked exactly."""
+    """Return the raw examples. Unlike scaled ones, they are the same on every processor, and can be checked exactly."""
     return {
         "posterior.inputs": bound_set.inputs.cpu()[rows],
         "posterior.labels": bound_set.labels.cpu()[rows],
@@ -88,7 +87,7 @@ def _as_stored(bound_set: BoundSet, rows: Tensor) -> dict[str, Tensor]:
 
 
 def minimise_lambda_bound(risks: Tensor, *, n: int, delta: float) -> Tensor:
-    """The posterior's log-weights. Each step takes the best λ for the weights, and then the best weights for that λ."""
+    """Return the posterior's log-weights. Each step takes the best λ for the weights, then the best weights for λ."""
     log_weights = torch.zeros_like(risks).log_softmax(0)
     for _ in range(_ALTERNATIONS):
         nats = kl_from_uniform(log_weights) + confidence_cost(n=n, delta=delta)
@@ -99,6 +98,9 @@ def minimise_lambda_bound(risks: Tensor, *, n: int, delta: float) -> Tensor:
 
 @final
 class Aggregate(VectorModel):
+    settings: SubsampleConfig
+    names = {"architecture": "least-squares svm", "prior": "uniform", "objective": "lambda"}
+
     def __init__(self, context: RunContext, tensors: dict[str, Tensor]) -> None:
         super().__init__(context, tensors)
         points = torch.stack([self.scaling(inputs) for inputs in tensors["posterior.inputs"]])
@@ -107,13 +109,18 @@ class Aggregate(VectorModel):
         self._log_weights = tensors["posterior.logits"].double().log_softmax(0)
         if self._log_weights.shape != (len(self._members),):
             raise ValueError
+        count, size = tensors["posterior.labels"].shape
+        self.remarks = (
+            f"It weighs {count:,} hypotheses, each trained on {size:,} examples of the bound set, which n leaves out. "
+            "Their weighted vote errs at most twice as often as the certificate.",
+        )
 
     def chances(self, vectors: Tensor) -> Tensor:
         pairs = zip(self._log_weights.exp(), self._members, strict=True)
         return sum((weight * member(vectors) for weight, member in pairs), torch.zeros(()))
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        units, rows = _subsamples(self.context, bound_set, self.scaling)
+        units, rows = _subsamples(self.settings, self.context.config.seed, bound_set, self.scaling)
         try:
             for name, due in _as_stored(bound_set, rows).items():
                 torch.testing.assert_close(self.tensors[name], due, rtol=0, atol=0, equal_nan=True)
@@ -124,16 +131,6 @@ class Aggregate(VectorModel):
         scaled, weights = self.scaling.of(bound_set), self._log_weights.exp()
         mixture = Mixture(self._members, weights, units, examples=scaled, losses=[ERROR_CHANCE])
         return [simple_claim(ZERO_ONE, Evidence(mixture, kl=kl_from_uniform(self._log_weights)), KlBound())]
-
-    def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        count, size = self.tensors["posterior.labels"].shape
-        remark = (
-            f"It weighs {count:,} hypotheses, each trained on {size:,} examples of the bound set, which n leaves out. "
-            "Their weighted vote errs at most twice as often as the certificate."
-        )
-        return Description(
-            {"architecture": "least-squares svm", "prior": "uniform", "objective": "lambda"}, (remark,)
-        )
 
 
 @final
@@ -146,18 +143,16 @@ class Subsample(VectorMethod):
         return Artifact({"fixed.widths": torch.tensor(_WIDTHS)[picks]})
 
     def learn(self, prior: VectorPrior, bound_set: BoundSet) -> Artifact:
-        units, rows = _subsamples(self.context, bound_set, prior.scaling)
+        units, rows = _subsamples(self.settings, self.context.config.seed, bound_set, prior.scaling)
         (count, size), certify = units.shape, self.context.config.certify
         widths, classes = prior.learnt.tensors["fixed.widths"], len(self.context.schema.classes)
         members = _hypotheses(bound_set.inputs[rows], bound_set.labels[rows], widths, classes)
-        even = Mixture(
-            members, torch.full((count,), 1 / count), units, examples=bound_set, losses=[ERROR_CHANCE]
-        )
+        even = Mixture(members, torch.full((count,), 1 / count), units, examples=bound_set)
         risks, delta = risks_of_members(even, ERROR_CHANCE), total_delta(certify.delta, certify.delta_mc)
         return Artifact({"posterior.logits": minimise_lambda_bound(risks, n=bound_set.n - size, delta=delta)})
 
     def fit(self, prior: VectorPrior, split: Split) -> Artifact:
-        _, rows = _subsamples(self.context, split.bound_set, prior.scaling)
+        _, rows = _subsamples(self.settings, self.context.config.seed, split.bound_set, prior.scaling)
         return Artifact(super().fit(prior, split).tensors | _as_stored(split.bound_set, rows))
 
 

@@ -6,38 +6,35 @@ Everything is learnt in `prior_set_size` and `build_prior`, which are handed the
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import final
 
 import torch
 from torch import Tensor, nn
 
-from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.certify.claims import Exact
 from pbb_cli.certify.metrics import Subject
 from pbb_cli.data.examples import BoundSet, PriorSet
 from pbb_cli.data.scaling import InputLayer
+from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.methods.auto.curve import LARGEST_SHARE, measure_curve
 from pbb_cli.methods.auto.layers import Blend
-from pbb_cli.methods.auto.learners import on_one_thread
-from pbb_cli.methods.auto.preparation import prepare
-from pbb_cli.methods.auto.remark import blend_in_words
-from pbb_cli.methods.auto.sample import Sample
-from pbb_cli.methods.auto.selection import Choice, choose, constant_blend, train_blend
-from pbb_cli.methods.base import (
-    Description,
-    Exportable,
-    Exported,
-    Fitted,
-    FixedNetwork,
-    Learner,
-    Scorable,
+from pbb_cli.methods.auto.learners import LEARNERS, on_one_thread
+from pbb_cli.methods.auto.sample import Goal, Sample, prepare
+from pbb_cli.methods.auto.selection import (
+    LARGEST_SHARE,
+    Selection,
+    choose,
+    constant_blend,
+    measure_curve,
+    risk_of,
+    train_blend,
 )
+from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork, Learner, Scorable
 from pbb_cli.networks.build import input_layer
+from pbb_cli.report.numbers import percent
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.methods import AutoConfig
 from pbb_cli.statement import MODEL
@@ -49,11 +46,16 @@ log = logging.getLogger(__name__)
 
 _MOST_PIXELS = 64  # an image as small as those of dataset=digits is taken as a row of numbers
 _VALUES_AT_ONCE = 1 << 18
-_NAMES = {"architecture": "blend", "prior": "none", "objective": "auto"}
+_NOUNS = {
+    "error": "error rate",
+    "absolute_error": "capped absolute error",
+    "squared_error": "capped squared error",
+    "within": "share beyond the tolerance",
+}
 
 
 @dataclass(frozen=True)
-class Learnt:
+class TrainedBlend:
     frozen: Frozen
     remark: str
 
@@ -64,9 +66,11 @@ def _model(layer: InputLayer, blend: Blend) -> nn.Sequential:
 
 @final
 class BlendModel(Scorable, Exportable):
+    names = {"architecture": "blend", "prior": "none", "objective": "auto"}
+
     def __init__(self, context: RunContext, module: nn.Sequential, remarks: tuple[str, ...]) -> None:
         """`module` goes from raw inputs to logits, or to a standardised target. It runs on the CPU."""
-        self.context, self._module, self._remarks = context, module.cpu().eval(), remarks
+        self.context, self._module, self.remarks = context, module.cpu().eval(), remarks
         self.frozen = Frozen(self._module, self._outputs)
         self.predictors = {MODEL: lambda inputs, stream: self._outputs(inputs)}
 
@@ -75,11 +79,9 @@ class BlendModel(Scorable, Exportable):
         return torch.cat([self._module(chunk.cpu().float()) for chunk in chunks]).to(inputs.device)
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
-        evaluation = Exact(self._outputs, examples=examples, losses=())
-        return Subject(name=MODEL, schema=self.context.schema, evaluation=evaluation)
-
-    def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        return Description(_NAMES, self._remarks)
+        return Subject(
+            name=MODEL, schema=self.context.schema, evaluation=Exact(self._outputs, examples=examples)
+        )
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
         """There is only one model, whichever is asked for."""
@@ -87,14 +89,14 @@ class BlendModel(Scorable, Exportable):
 
 
 @final
-class Auto(Learner[Learnt]):
+class Auto(Learner[TrainedBlend]):
     settings: AutoConfig
 
     def __init__(self, context: RunContext) -> None:
         super().__init__(context)
         self._seed = Stream(context.config.seed, "auto").host_integer(2**32)  # as scikit-learn takes it
         self._has_chosen_split = False
-        self._choices: dict[int, Choice] = {}  # by the size of the prior set, which may not grow
+        self._selections: dict[int, Selection] = {}  # by the size of the prior set, which may not grow
 
     def check(self, split: Split) -> None:
         shape = split.schema.input_shape
@@ -110,8 +112,8 @@ class Auto(Learner[Learnt]):
             return max(prior_set.n, units // 2)
         log.info("Measuring a learning curve on the first %d rows", len(sample))
         with on_one_thread():
-            choice = self._choose(sample, prior_set.n)
-            curve = measure_curve(choice, self._seed, rows_in_unit=rows_in_unit)
+            selection = self._choose(sample, prior_set.n)
+            curve = measure_curve(selection, self._seed, rows_in_unit=rows_in_unit)
         self._has_chosen_split = True
         usable_units = int(prepared.most_rows / rows_in_unit)
         return curve.best_size(
@@ -121,24 +123,28 @@ class Auto(Learner[Learnt]):
             delta=certify.delta + certify.delta_mc,
         )
 
-    def build_prior(self, prior_set: PriorSet) -> Learnt:
+    def build_prior(self, prior_set: PriorSet) -> TrainedBlend:
         prepared = prepare(self.context, prior_set)
         sample = prepared.sample
         if sample.can_be_cross_validated:
             with on_one_thread():
-                choice = self._choose(sample, prior_set.n)
-                log.info("Training the chosen learners: %s", ", ".join(each.name for each in choice.chosen))
-                blend = train_blend(choice, sample, prepared.columns, self._seed)
-            what = blend_in_words(choice, self.context.schema)
+                selection = self._choose(sample, prior_set.n)
+                log.info(
+                    "Training the chosen learners: %s", ", ".join(each.name for each in selection.chosen)
+                )
+                blend = train_blend(selection, sample, prepared.columns, self._seed)
+            what = blend_in_words(selection, self.context.schema)
         else:
             blend = constant_blend(sample, prepared.columns)
             what = "a constant, since they were too few or too alike to compare learners on"
         noun = prior_set.noun
         why = ", where its learning curve promised the lowest limit," if self._has_chosen_split else ""
         model = _model(prepared.layer, blend)
-        return Learnt(Frozen(model, model), f"Auto learnt from {prior_set.n:,} {noun}{why} and chose {what}.")
+        return TrainedBlend(
+            Frozen(model, model), f"Auto learnt from {prior_set.n:,} {noun}{why} and chose {what}."
+        )
 
-    def fit(self, prior: Learnt, split: Split) -> Artifact:
+    def fit(self, prior: TrainedBlend, split: Split) -> Artifact:
         """The pipeline stores the frozen model, and the bound set adds nothing to it."""
         return Artifact({}, header=WeightsHeader(remarks=(prior.remark,)))
 
@@ -157,10 +163,38 @@ class Auto(Learner[Learnt]):
             ) from None
         return BlendModel(context, model, stored.header.remarks)
 
-    def _choose(self, sample: Sample, units: int) -> Choice:
-        if units not in self._choices:
-            self._choices[units] = choose(sample, self.settings.learners, self._seed)
-        return self._choices[units]
+    def _choose(self, sample: Sample, units: int) -> Selection:
+        if units not in self._selections:
+            self._selections[units] = choose(sample, self.settings.learners, self._seed)
+        return self._selections[units]
+
+
+def blend_in_words(selection: Selection, schema: DataSchema) -> str:
+    goal = selection.held_out.goal
+    by_share = sorted(
+        zip(selection.together.shares, (LEARNERS[each.name].title for each in selection.chosen), strict=True)
+    )
+    what = by_share[0][1]
+    if len(by_share) > 1:
+        *most, last = (f"{title} ({share:.0%})" for share, title in reversed(by_share))
+        what = f"a blend of {', '.join(most)} and {last}"
+    figures = f"{_NOUNS[goal.metric]} {_risk_in_words(selection.risk, goal, schema)}"
+    if len(selection.candidates) == 1:
+        return f"{what}, the only learner allowed (cross-validated {figures}, which is not certified)"
+    alone = sorted(risk_of(each.alone.scores, selection.held_out) for each in selection.candidates)
+    low, high = (_risk_in_words(risk, goal, schema) for risk in (alone[0], alone[-1]))
+    return (
+        f"{what}, by likelihood in cross-validation (uncertified {figures}, against {low} to {high} for each "
+        "learner alone)"
+    )
+
+
+def _risk_in_words(risk: float, goal: Goal, schema: DataSchema) -> str:
+    if schema.target is None or goal.metric == "within":
+        return percent(risk, 1)
+    cap = goal.cap * goal.scale * schema.target.spread
+    amount = risk * (cap**2 if goal.metric == "squared_error" else cap)
+    return f"{amount:,.0f}" if 1000 <= amount < 1e12 else f"{amount:.3g}"
 
 
 build = Auto

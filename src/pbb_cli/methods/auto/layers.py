@@ -20,12 +20,12 @@ FLOAT, DOUBLE, INDEX = torch.float32, torch.float64, torch.int32
 
 
 def tamed(vectors: Tensor) -> Tensor:
-    """Flat and finite."""
+    """Return the vectors flattened, with NaN as 0 and every value within ±1000."""
     return torch.where(vectors.isnan(), 0.0, vectors).clamp(-_LARGEST, _LARGEST).flatten(1)
 
 
 class Layer(nn.Module):
-    """It raises ValueError unless its tensors fit together, since they may come from a damaged file."""
+    """A module that raises ValueError unless its tensors fit together, since they may come from a damaged file."""
 
     # Each tensor's type, and a name for each of its dimensions. Dimensions of one name have one size.
     TENSORS: ClassVar[dict[str, tuple[torch.dtype, str]]]
@@ -64,7 +64,7 @@ class LinearModel(Member):
 
 
 class KernelMachine(Member):
-    """bias + Σ coefficient · exp(−gamma · ‖vector − point‖²)."""
+    """Its scores are bias + Σ coefficient · exp(−gamma · ‖vector − point‖²)."""
 
     TENSORS = {
         "points": (FLOAT, "points inputs"),
@@ -85,7 +85,7 @@ class KernelMachine(Member):
 
 
 class Trees(Member):
-    """The sum of the leaves that a row reaches. The nodes of all trees are numbered together.
+    """Its scores are the sum of the leaves that a row reaches. The nodes of all trees are numbered together.
 
     A leaf is its own child, so every row takes `depth` steps. A leaf holds either every score, or just one. In that
     case the trees take the scores in turn.
@@ -175,14 +175,14 @@ MEMBERS: dict[str, type[Member]] = {
 
 
 def scores_of(member: Member, vectors: Tensor) -> Tensor:
-    """A few rows at a time, since each row meets thousands of points or trees."""
+    """Return the member's scores, a few rows at a time, since each row meets thousands of points or trees."""
     if torch.compiler.is_exporting():  # a graph cannot loop over a batch of unknown size
         return member(vectors)
     return torch.cat([member(rows) for rows in vectors.split(_ROWS_AT_ONCE)])
 
 
 class Blend(Layer):
-    """bias + Σ weight · a member's scores. For classes, these are then turned into log-probabilities.
+    """Its scores are bias + Σ weight · a member's scores. For classes, these are then turned into log-probabilities.
 
     `columns` says which score each output takes. One past the last stands for a class that the prior set lacked.
     """
@@ -203,7 +203,7 @@ class Blend(Layer):
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor], *, inputs: int) -> "Blend":
-        """The inverse of `state_dict`."""
+        """Return the blend that has this `state_dict`."""
         own, members = dict(tensors), {}
         for name, kind in MEMBERS.items():
             prefix = f"members.{name}."

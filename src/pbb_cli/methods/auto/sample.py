@@ -1,15 +1,27 @@
-"""The rows that the learners learn from. All of them come from the prior set (V2)."""
+"""The rows that the learners learn from, and how they are made of the prior set, which is their only source (V2)."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.scaling import InputLayer
+from pbb_cli.data.schema import UNLISTED, DataSchema
+from pbb_cli.methods.auto.layers import tamed
+from pbb_cli.networks.build import input_layer, measure_inputs
+from pbb_cli.settings.schema import Config
+from pbb_cli.store.context import RunContext
 
 Array = NDArray[Any]
 
 FOLDS = 5
 _ENOUGH_HELD_OUT = 1500  # rows; once this many have been held out, the other folds are skipped
+_MOST_VALUES = 1 << 25  # rows × (scaled inputs + outputs); further rows of the prior set are not used
+_ROWS_TO_SCALE = 4096
 
 
 @dataclass(frozen=True)
@@ -60,13 +72,13 @@ class Sample:
 
     @property
     def target_columns(self) -> Array:
-        """A column for each output: one-hot classes, or the values."""
+        """Return a column for each output: one-hot classes, or the values."""
         if self.goal.has_classes:
             return self.one_hot(self.outputs).astype(np.float64)
         return self.targets[:, None]
 
     def one_hot(self, classes: int) -> Array:
-        """Held-out rows may lack some of the classes that were scored."""
+        """Return the classes as columns. Their number is given, since held-out rows may lack some that were scored."""
         return self.targets[:, None] == np.arange(classes)
 
     def take(self, rows: Array | slice) -> Self:
@@ -79,14 +91,14 @@ class Sample:
         )
 
     def renumbered(self) -> tuple[Self, Array]:
-        """Closes the gaps that absent classes leave. Also returns the former number of each output."""
+        """Return the sample without the gaps that absent classes leave, and the former number of each output."""
         if not (self.goal.has_classes and len(self)):
             return self, np.zeros(1, np.int64)
         present, targets = np.unique(self.targets, return_inverse=True)
         return replace(self, targets=targets), present
 
     def at_most(self, count: int) -> Self:
-        """About `count` rows, spread evenly over the units, and one at least of every class."""
+        """Return about `count` rows, spread evenly over the units, with at least one of every class."""
         if len(self) <= count:
             return self
         rows = np.arange(count) * len(self) // count
@@ -95,10 +107,59 @@ class Sample:
         return self.take(rows)
 
     def folds(self) -> list[Array]:
-        """For each fold, which rows it holds out. No unit is cut in two."""
+        """Return, for each fold, which rows it holds out. No unit is cut in two."""
         fold_of_row = np.unique(self.units, return_inverse=True)[1] % FOLDS
         folds: list[Array] = []
         for fold in np.unique(fold_of_row):
             if (fold_of_row < fold).sum() < _ENOUGH_HELD_OUT:
                 folds.append(fold_of_row == fold)
         return folds
+
+
+@dataclass(frozen=True)
+class Prepared:
+    layer: InputLayer  # the layer that scaled the sample
+    sample: Sample
+    columns: Array  # as in `Blend`
+    most_rows: int  # the most that a sample may have
+
+
+def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
+    config, schema = context.config, context.schema
+    layer = input_layer(config, schema).to(prior_set.inputs.device)
+    measure_inputs(layer, config, schema, prior_set)
+    layer = layer.cpu()
+    sample = Sample(
+        vectors=prior_set.inputs.cpu().numpy(),
+        targets=prior_set.labels.cpu().numpy(),
+        weights=prior_set.row_weights().cpu().numpy(),
+        units=prior_set.unit_of_each_row().cpu().numpy(),
+        goal=Goal("error"),
+    )
+    if schema.target:
+        sample = _for_regression(sample, config, schema)
+    else:
+        is_listed = sample.targets != UNLISTED  # no model can get another label right, so it teaches nothing
+        sample = sample.take(is_listed)
+    most_rows = max(1000, _MOST_VALUES // (math.prod(layer.output_shape) + schema.outputs))
+    sample, present = sample.at_most(most_rows).renumbered()
+    columns = np.full(schema.outputs, sample.outputs)
+    columns[present] = np.arange(len(present))
+    batches = torch.tensor(sample.vectors, dtype=torch.float32).split(_ROWS_TO_SCALE)
+    vectors = torch.cat([tamed(layer(batch)) for batch in batches]).numpy()
+    return Prepared(layer, replace(sample, vectors=vectors), columns, most_rows)
+
+
+def _for_regression(sample: Sample, config: Config, schema: DataSchema) -> Sample:
+    """Return the sample with scaled targets. One that lies more than the cap beyond nearly all others is pulled in."""
+    assert schema.target
+    metric, certify = config.stated_metrics[0], config.certify
+    cap = certify.cap or schema.target.cap
+    values = sample.targets - schema.target.centre
+    low, high = np.quantile(values, [0.01, 0.99])
+    values = values.clip(low - cap, high + cap)
+    size = float(np.abs(values).mean()) or 1.0
+    if metric == "within":
+        cap = certify.tolerance or cap
+    goal = Goal(metric, cap=cap / size, scale=size / schema.target.spread)
+    return replace(sample, targets=values / size, goal=goal)

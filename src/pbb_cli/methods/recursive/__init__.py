@@ -1,8 +1,12 @@
-"""Recursive PAC-Bayes: the bound set is cut into chunks, and each posterior is the next one's prior."""
+"""Recursive PAC-Bayes: the bound set is cut into chunks, and each posterior is the prior of the next."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import final
+
+import torch
+from torch import Tensor
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.bounds.recursive import RecursiveBound, chunk_starts, shares_of_delta, stage_weight
@@ -10,19 +14,56 @@ from pbb_cli.certify.claims import Claim, Evidence, Sampled
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.losses import LOSSES, ZERO_ONE
+from pbb_cli.losses import LOSSES, ZERO_ONE, Loss
 from pbb_cli.methods.base import Exported, Fitted, FixedNetwork
-from pbb_cli.methods.recursive.pair import EXCESS_INDICATORS, PredictorPair
 from pbb_cli.methods.shared.stochastic import NetworkMethod, StochasticNetwork
 from pbb_cli.networks.posterior import Fit, fit_posterior, make_objective
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
+from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR
 from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.methods import RecursiveConfig
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
+
+
+def _indicator(name: str, holds: Callable[[Tensor, Tensor], Tensor]) -> Loss:
+    """Return a loss of a `PredictorPair`'s outputs. `holds` is told whether h is wrong, and whether h′ is."""
+
+    def formula(outputs: Tensor, labels: Tensor) -> Tensor:
+        return holds(*(ZERO_ONE(logits, labels).bool() for logits in outputs.chunk(2, dim=-1)))
+
+    return Loss(name, formula, is_binary=True)
+
+
+# Whether the excess loss ℓ(h) − γℓ(h′) is at least 0, at least 1 − γ, and 1, for any γ in (0, 1).
+EXCESS_INDICATORS = (
+    _indicator("not_better", lambda wrong, was_wrong: wrong | ~was_wrong),
+    _indicator("wrong", lambda wrong, was_wrong: wrong),
+    _indicator("newly_wrong", lambda wrong, was_wrong: wrong & ~was_wrong),
+)
+
+
+class PredictorPair:
+    """A `SampledNetwork` that draws h and h′ independently. Its outputs are the logits of h, and then those of h′."""
+
+    def __init__(self, current: StochasticPredictor, previous: StochasticPredictor) -> None:
+        self._both = (current, previous)
+        self.trunk_weights, self.trunk_activations = current.trunk_weights, current.trunk_activations
+        self.examples_per_unit = current.examples_per_unit
+
+    def numbers(self) -> list[Tensor]:
+        return [tensor for predictor in self._both for tensor in predictor.numbers()]
+
+    def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
+        return torch.cat([each.under_own_draws(inputs, stream, repeats) for each in self._both], dim=-1)
+
+    def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor:
+        return torch.cat([each.in_blocks(inputs, stream, block_size) for each in self._both], dim=-1)
+
+    def under_one_draw(self, inputs: Tensor, stream: Stream) -> Tensor:
+        return torch.cat([each.under_one_draw(inputs, stream) for each in self._both], dim=-1)
 
 
 @final
@@ -37,8 +78,7 @@ class Recursive(NetworkMethod):
             )
 
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:
-        config = self.context.config
-        stages = self.settings.stages
+        config, stages = self.context.config, self.settings.stages
         bound_set = prefix.features(split.bound_set)
         delta = config.certify.delta * min(shares_of_delta(stages))
         chain, history = [prior], []
@@ -67,15 +107,12 @@ class Chain(StochasticNetwork):
         config, settings = self.context.config, self.method.settings
         examples, evidence = self.prefix.features(bound_set), []
         starts = chunk_starts(examples.n, settings.stages)
-        for stage, (start, (previous, current)) in enumerate(
-            zip(starts, pairwise(self.model.chain), strict=True), 1
-        ):
+        steps = zip(starts, pairwise(self.model.chain), strict=True)
+        for stage, (start, (previous, current)) in enumerate(steps, 1):
             unseen, kl, name = examples.units(start), kl_divergence(current, previous), f"certify{stage}"
             sampler = StochasticPredictor(self.prefix.tail, current)
-            # The draws are spent where they count.
-            draws = max(
-                1, math.ceil(config.certify.draws * stage_weight(stage, settings.stages, settings.gamma))
-            )
+            weight = stage_weight(stage, settings.stages, settings.gamma)
+            draws = max(1, math.ceil(config.certify.draws * weight))  # a stage that counts less gets fewer
             if stage == 1:  # only its prior can come from a grid
                 alone = Sampled(sampler, draws, examples=unseen, losses=LOSSES, name=name)
                 evidence.append(Evidence(alone, kl, self.header.log_union))
@@ -83,9 +120,8 @@ class Chain(StochasticNetwork):
                 pair = PredictorPair(sampler, StochasticPredictor(self.prefix.tail, previous))
                 together = Sampled(pair, draws, examples=unseen, losses=EXCESS_INDICATORS, name=name)
                 evidence += [Evidence(together, kl, quantity=each.name) for each in EXCESS_INDICATORS]
-        claim = Claim(
-            key=ZERO_ONE.name, loss=ZERO_ONE, evidence=tuple(evidence), bound=RecursiveBound(settings.gamma)
-        )
+        bound = RecursiveBound(settings.gamma)
+        claim = Claim(key=ZERO_ONE.name, loss=ZERO_ONE, evidence=tuple(evidence), bound=bound)
         return [claim, *self.holdout_claims(examples)]
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:

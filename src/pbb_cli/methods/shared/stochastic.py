@@ -2,35 +2,32 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from pbb_cli.bounds.catoni import CatoniBound, best_constant
-from pbb_cli.bounds.certificate import Bound, Certificate
-from pbb_cli.bounds.pac_bayes import KlBound, SingleDrawBound
+from pbb_cli.bounds.certificate import Bound
+from pbb_cli.bounds.pac_bayes import CatoniBound, KlBound, SingleDrawBound, best_constant
 from pbb_cli.certify.claims import (
     Claim,
     Evidence,
     Exact,
+    Predictor,
     Sampled,
     for_each_class,
     holdout_claim,
+    sample_outputs,
     simple_claim,
 )
 from pbb_cli.certify.decision import decider
 from pbb_cli.certify.measure import risks_of
 from pbb_cli.certify.metrics import Subject, measured_metrics, scoring_of
-from pbb_cli.certify.predictors import Predictor
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import LOSSES, ZERO_ONE
 from pbb_cli.methods.base import (
-    Description,
     Exportable,
     Exported,
     Fitted,
@@ -51,31 +48,25 @@ from pbb_cli.networks.stochastic.predictor import (
     one_draw_of,
 )
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.stochastic.scale_grid import PER_TENSOR
+from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR, scales_for
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio, kl_divergence
-from pbb_cli.networks.training.prior_scale import scales_for
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store import migrate
 from pbb_cli.store.result import Risks, Validation
 from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
-_EXPECTED_KL = 1.0  # near a learnt prior, a posterior that minimises the certificate spends about this
-_TEST_BLOCK_SIZE = 25
+_EXPECTED_KL = 1.0  # near a learnt prior, a posterior that minimises the certificate has about this KL
 
 
 class NetworkMethod(Learner[NetworkPrior]):
-    names: ClassVar[dict[str, str]] = {}  # for its `Description`
+    names: ClassVar[dict[str, str]] = {}  # the `names` of its predictor
 
     @abstractmethod
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:
-        """It trains `prefix.tail`, on `prefix.features` of the examples."""
+        """Return the posterior, after training `prefix.tail` on `prefix.features` of the examples."""
 
-    def grid_price(self, model: Model) -> float:
-        """In nats, of the grid that the prior's scales were picked from."""
-        return self.scales_price(model.network)
-
-    def scales_price(self, network: Network) -> float:
-        """Of `prior.scale_grid`."""
+    def union_bound_nats(self, network: Network, prior: WeightDistribution) -> float:
+        """Return the nats of the union bound over the priors from which the bound set picked this one (V9)."""
         return PER_TENSOR.even_price(network) if self.context.config.prior.scale_grid else 0.0
 
     def build_prior(self, prior_set: PriorSet) -> NetworkPrior:
@@ -88,7 +79,8 @@ class NetworkMethod(Learner[NetworkPrior]):
         fit = self.learn(prior.distribution, prefix, split)
         first, *between, posterior = fit.chain
         model = Model(prior.network, first, posterior, tuple(between))
-        header = WeightsHeader(sigma=prior.sigma, log_union=self.grid_price(model), signature=outputs)
+        log_union = self.union_bound_nats(prior.network, first)
+        header = WeightsHeader(sigma=prior.sigma, log_union=log_union, signature=outputs)
         return Artifact(model.tensors(), [*prior.history, *fit.history], header)
 
     def load(self, stored: Artifact) -> Fitted:
@@ -96,7 +88,8 @@ class NetworkMethod(Learner[NetworkPrior]):
 
     def open(self, stored: Artifact, *, stages: int = 1) -> Model:
         model = open_model(self.context, stored)
-        if stored.header.log_union != self.grid_price(model) or len(model.between) != stages - 1:
+        log_union = self.union_bound_nats(model.network, model.prior)
+        if stored.header.log_union != log_union or len(model.between) != stages - 1:
             raise InputError(
                 "The stored weights were trained with another method, prior.scale_grid or prior.choices. "
                 "Restore it, or train again."
@@ -109,6 +102,7 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         self.method, self.context, self.model, self.header = method, method.context, model, header
         self.prefix = FrozenPrefix(model.network, self.context)
         self.frozen = one_draw_of(model.network, model.posterior)
+        self.names, self.remarks = method.names, model.network.remarks
         tail, posterior, settings = self.prefix.tail, model.posterior, self.context.config.test
         vote = majority_logits if settings.vote == "majority" else ensemble_logits
         self._on_features: dict[str, Predictor] = {
@@ -121,31 +115,22 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         self.predictors = {name: self._on_inputs(predictor) for name, predictor in self._on_features.items()}
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        """One posterior against one prior, for each loss and, if asked, for each class."""
-        config, examples = self.context.config.certify, self.prefix.features(bound_set)
-        sampler = StochasticPredictor(self.prefix.tail, self.model.posterior)
-        evidence = Evidence(
-            Sampled(sampler, config.draws, examples=examples, losses=LOSSES),
-            kl=kl_divergence(self.model.posterior, self.model.prior),
-            log_union=self.header.log_union,
-        )
-        claims = [
-            simple_claim(loss, evidence, self._bound(loss.name, examples.n, validation)) for loss in LOSSES
-        ]
-        if config.per_class:
-            whole = simple_claim(ZERO_ONE, evidence, self._bound(ZERO_ONE.name, examples.n, None))
-            claims += for_each_class(whole, self.context.schema.classes).values()
-        return claims + self.holdout_claims(examples)
+        """Return a claim for each of `LOSSES`, which share their draws, and for each class if that is asked for."""
+        subject, n = self.subject(bound_set, validation), bound_set.n
+        evidence = Evidence(replace(subject.evaluation, losses=LOSSES), subject.kl, subject.log_union)
+        claims = [simple_claim(loss, evidence, self._bound(loss.name, n, validation)) for loss in LOSSES]
+        if self.context.config.certify.per_class:
+            whole = simple_claim(ZERO_ONE, evidence, self._bound(ZERO_ONE.name, n, None))
+            claims += for_each_class(whole, self.context.schema.classes)
+        return claims + self.holdout_claims(subject.examples)
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
-        sampler, features = (
-            StochasticPredictor(self.prefix.tail, self.model.posterior),
-            self.prefix.features(examples),
-        )
+        sampler = StochasticPredictor(self.prefix.tail, self.model.posterior)
+        features = self.prefix.features(examples)
         return Subject(
             name="stochastic",
             schema=self.context.schema,
-            evaluation=Sampled(sampler, self.context.config.certify.draws, examples=features, losses=()),
+            evaluation=Sampled(sampler, self.context.config.certify.draws, examples=features),
             bound_for=lambda loss: self._bound(loss, examples.n, validation),
             kl=kl_divergence(self.model.posterior, self.model.prior),
             log_union=self.header.log_union,
@@ -155,6 +140,7 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         return [holdout_claim(self._prior_mean, features)] if self.context.config.prior.IS_LEARNT else []
 
     def _bound(self, loss: str, n: int, validation: Validation | None) -> Bound:
+        """Return the bound that `certify.bound` names. Catoni's c is set from the validation risk, if there is one."""
         config = self.context.config.certify
         if config.bound == "kl":
             return KlBound()
@@ -171,25 +157,24 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
             return None
         examples = self.prefix.features(held_back)
         stream = Stream(self.header.seed, "validation", self.context.device)
-        # Not `model.prior`, whose scales the bound set may have picked: these figures must be safe to tune on.
+        # The bound set may have picked the scales of `model.prior`, and these figures must be safe to tune on.
         sigma = self.header.sigma or self.context.config.prior.sigma
         prior = replace(self.model.prior, scale=scales_for(self.model.network, sigma))
+        sampler = StochasticPredictor(self.prefix.tail, prior)
         return Validation(
             n=examples.n,
             mean=self._risks(self._prior_mean(examples.inputs), examples),
-            stochastic=self._risks(self._in_blocks(prior, examples.inputs, stream), examples),
+            stochastic=self._risks(sample_outputs(sampler, examples.inputs, stream), examples),
             sigma=self.header.sigma or None,
         )
 
     def test(self, examples: Examples, bound_set: BoundSet, stream: Stream) -> dict[str, Risks]:
         examples = self.prefix.features(examples)
-        logits = {"stochastic": self._in_blocks(self.model.posterior, examples.inputs, stream)}
+        sampler = StochasticPredictor(self.prefix.tail, self.model.posterior)
+        logits = {"stochastic": sample_outputs(sampler, examples.inputs, stream)}
         logits |= {name: self._on_features[name](examples.inputs, stream) for name in ("mean", "ensemble")}
         logits["prior"] = self._prior_mean(examples.inputs)
         return {name: risks_of(outputs, examples) for name, outputs in logits.items()}
-
-    def describe(self, certificates: Mapping[str, Certificate]) -> Description:
-        return Description(self.method.names, self.model.network.remarks)
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
         if which == "draw":
@@ -197,32 +182,34 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         if not self.context.config.prior.IS_LEARNT:
             raise InputError("This run's prior saw no data, so its mean predicts nothing. Export a draw.")
         module = self.model.network.filled_with(self.model.prior.mean)
-        subject = self._fixed_subject("prior", module, bound_set)
+        subject = Subject(
+            name="prior", schema=self.context.schema, evaluation=Exact(module, examples=bound_set)
+        )
         if self.context.config.certifies_error_alone:  # so that the export has the run's own hold-out bound
             subject = replace(subject, bound_for=lambda loss: holdout_claim(module, bound_set).bound)
         return FixedNetwork(module, subject)
 
-    def _fixed_subject(self, name: str, module: nn.Module, examples: BoundSet) -> Subject:
-        return Subject(
-            name=name, schema=self.context.schema, evaluation=Exact(module, examples=examples, losses=())
-        )
-
     def single_draw(
         self, prior: WeightDistribution, unseen: BoundSet, log_union: float, stream: Stream
     ) -> FixedNetwork:
-        """`prior` has not seen the examples."""
+        """Return one draw from the posterior, to be certified on examples that `prior` has not seen."""
         weights, log_ratio = draw_with_log_ratio(self.model.posterior, prior, stream)
         if not math.isfinite(log_ratio):
             raise InputError("The stored scales are not all positive and finite. Train again.")
         is_supplied = self.context.config.architecture.is_supplied
         assumptions = migrate.assumptions_about_noise(self.header, log_ratio) if is_supplied else []
         module = self.model.network.filled_with(weights)
-        subject = self._fixed_subject("draw", module, unseen)
-        subject = replace(subject, bound_for=lambda loss: SingleDrawBound(log_ratio), log_union=log_union)
+        subject = Subject(
+            name="draw",
+            schema=self.context.schema,
+            evaluation=Exact(module, examples=unseen),
+            bound_for=lambda loss: SingleDrawBound(log_ratio),
+            log_union=log_union,
+        )
         return FixedNetwork(module, subject, tuple(assumptions))
 
     def _risks(self, outputs: Tensor, examples: Examples) -> Risks:
-        """For classes they take no threshold, which may be chosen only later, on the bound set."""
+        """Return validation risks. Those of a classifier use no threshold, since the bound set may choose it later."""
         schema = self.context.schema
         if not schema.target:
             return risks_of(outputs, examples)
@@ -234,9 +221,3 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
 
     def _prior_mean(self, features: Tensor) -> Tensor:
         return self.prefix.tail.outputs(self.model.prior.mean, features)
-
-    def _in_blocks(self, distribution: WeightDistribution, features: Tensor, stream: Stream) -> Tensor:
-        """Sharing a trunk among a few examples leaves the mean loss unbiased, and is far cheaper."""
-        sampler = StochasticPredictor(self.prefix.tail, distribution)
-        units = features.split(sampler.examples_per_unit)
-        return torch.cat([sampler.in_blocks(unit, stream, _TEST_BLOCK_SIZE) for unit in units])

@@ -14,7 +14,7 @@ from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.bounds.meta import MetaBound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.certify.checks import staying_frozen
-from pbb_cli.certify.claims import KL_SHARE, Claim, Evidence, Learnt, Trials
+from pbb_cli.certify.claims import KL_SHARE, Claim, Evidence, TaskFit, Trials
 from pbb_cli.certify.measure import loss_on_task
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
@@ -22,15 +22,20 @@ from pbb_cli.errors import InputError, ModelError, RunError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Description, Fitted, Learner, Posterior
 from pbb_cli.networks.build import build_network, family_of, open_model, signature, with_stochastic_part
-from pbb_cli.networks.copying import copy_of
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.prior import NetworkPrior
-from pbb_cli.networks.stochastic.hyper import draw_prior, hyper_kl
 from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor, one_draw_of
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
-from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergence, within_kl
+from pbb_cli.networks.stochastic.weights import (
+    WeightDistribution,
+    draw_prior,
+    hyper_kl,
+    kl_divergence,
+    within_kl,
+)
+from pbb_cli.networks.supplied.layer import copy_of
 from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import Stream
@@ -43,14 +48,14 @@ _BLOCK_SIZE = 32
 
 
 @dataclass(frozen=True)
-class Weighting:
-    training: Tensor  # each task's share
-    bound: Tensor
+class TaskShares:
+    training: Tensor  # each task's weight in learning the centre
+    bound: Tensor  # each task's weight in the empirical risk
     transfer: dict[str, float]  # what `transfer_term` needs, if it applies
 
 
-def weigh(tasks: BoundSet, alpha: float | None) -> Weighting:
-    """IMRM: the source tasks share the weight α, and the target tasks the rest."""
+def task_shares(tasks: BoundSet, alpha: float | None) -> TaskShares:
+    """Return the shares of importance-weighted meta-learning (IMRM), in which the source tasks have α in all."""
     origins = torch.zeros(tasks.n, 2, dtype=torch.float64) if tasks.origins is None else tasks.origins
     is_source, log_ratios = origins.T
     sources = int(is_source.sum())
@@ -62,14 +67,14 @@ def weigh(tasks: BoundSet, alpha: float | None) -> Weighting:
         )
     target = (1 - is_source) / (tasks.n - sources)
     if not sources:
-        return Weighting(target, target, {})
+        return TaskShares(target, target, {})
     alpha = sources / tasks.n if alpha is None else alpha
     shares = alpha * is_source / sources + (1 - alpha) * target
-    # With no ratio to pay with, only the target's own tasks can vouch for a new one.
+    # Without the density ratios, only the target's own tasks say anything about a new one.
     if alpha == 0 or not log_ratios.isfinite().all():
-        return Weighting(shares, target, {})
+        return TaskShares(shares, target, {})
     transfer = {"sources": sources, "alpha": alpha, "log_ratio": float(log_ratios.sum())}
-    return Weighting(shares, shares, transfer)
+    return TaskShares(shares, shares, transfer)
 
 
 class TaskMethod(Learner[NetworkPrior]):
@@ -78,18 +83,20 @@ class TaskMethod(Learner[NetworkPrior]):
     settings: TaskMethodConfig
 
     @abstractmethod
-    def learn_first_centre(self, network: Network, guess: WeightDistribution, tasks: PriorSet) -> Fit: ...
+    def learn_first_centre(self, network: Network, guess: WeightDistribution, tasks: PriorSet) -> Fit:
+        """Return the centre of the hyper-prior, starting from `guess`."""
 
     @abstractmethod
     def learn_centre(
         self, network: Network, first: WeightDistribution, tasks: BoundSet, shares: Tensor
-    ) -> Fit: ...
+    ) -> Fit:
+        """Return the centre of the hyper-posterior, with each task weighted by its share."""
 
     @abstractmethod
     def learn_task(
         self, context: RunContext, network: Network, prior: WeightDistribution, task: Examples
     ) -> WeightDistribution:
-        """The base learner. It runs many times, each in a context with a seed of its own."""
+        """Return the base learner's posterior for one task. It runs many times, each with a seed of its own."""
 
     def check(self, split: Split) -> None:
         config, sizes, name = self.context.config, split.bound_set.groups, self.settings.name
@@ -103,7 +110,7 @@ class TaskMethod(Learner[NetworkPrior]):
             )
         if isinstance(config.prior.sigma, str) or config.train.max_kl is None:
             raise InputError(f"method={name} needs numbers for prior.sigma and train.max_kl. Give them.")
-        weigh(split.bound_set, self.settings.alpha)  # which refuses too few tasks of either kind
+        task_shares(split.bound_set, self.settings.alpha)  # which refuses too few tasks of either kind
 
     def build_prior(self, prior_set: PriorSet) -> NetworkPrior:
         config, network = self.context.config, build_network(self.context, prior_set)
@@ -117,12 +124,11 @@ class TaskMethod(Learner[NetworkPrior]):
     def fit(self, prior: NetworkPrior, split: Split) -> Artifact:
         network, first, prefix = prior.network, prior.distribution, FrozenPrefix(prior.network, self.context)
         outputs = signature(self.context, network, first.mean)
-        shares = weigh(split.bound_set, self.settings.alpha).training.to(network.device)
+        shares = task_shares(split.bound_set, self.settings.alpha).training.to(network.device)
         centre = self.learn_centre(prefix.tail, first, prefix.features(split.bound_set), shares)
         header = WeightsHeader(kappa=self.settings.kappa, signature=outputs)
-        return Artifact(
-            Model(network, first, centre.posterior).tensors(), [*prior.history, *centre.history], header
-        )
+        model = Model(network, first, centre.posterior)
+        return Artifact(model.tensors(), [*prior.history, *centre.history], header)
 
     def load(self, stored: Artifact) -> Fitted:
         return HyperPosterior(self, open_model(self.context, stored), stored.header.kappa)
@@ -130,34 +136,35 @@ class TaskMethod(Learner[NetworkPrior]):
 
 @final
 class HyperPosterior(Posterior):
+    """A distribution over priors for new tasks. It has no predictor of its own."""
+
     def __init__(self, method: TaskMethod, model: Model, kappa: float) -> None:
         self.context, self._method, self._model, self._kappa = method.context, method, model, kappa
         self._prefix = FrozenPrefix(model.network, method.context)
         self._max_kl = method.context.config.train.max_kl or 0.0
         self.frozen = one_draw_of(model.network, model.posterior)
-        self.predictors = {}  # it is a prior for new tasks
+        self.names, self.remarks = {"objective": method.settings.form}, model.network.remarks
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        settings, weighting = self._method.settings, weigh(bound_set, self._method.settings.alpha)
+        settings, shares = self._method.settings, task_shares(bound_set, self._method.settings.alpha)
         trials = Trials(
             learn=self.trial,
             examples=self._prefix.features(bound_set),
             losses=[ZERO_ONE],
-            shares=weighting.bound,
-            counts_every_task=bool(weighting.transfer),
+            shares=shares.bound,
+            counts_every_task=bool(shares.transfer),
             draws=settings.draws,
         )
-        kl = hyper_kl(
-            self._model.posterior, self._model.prior, kappa=self._kappa, kappa_prior=settings.kappa_prior
-        )
+        centre, first = self._model.posterior, self._model.prior
+        kl = hyper_kl(centre, first, kappa=self._kappa, kappa_prior=settings.kappa_prior)
         evidence = (Evidence(trials, kl), Evidence(trials, kl, quantity=KL_SHARE))
-        bound = MetaBound(settings.form, self._max_kl, weighting.transfer)
+        bound = MetaBound(settings.form, self._max_kl, shares.transfer)
         return [
             Claim(key=ZERO_ONE.name, predictor="base learner", loss=ZERO_ONE, evidence=evidence, bound=bound)
         ]
 
-    def trial(self, task: Examples, stream: Stream) -> Learnt | None:
-        """Draws a prior, and runs the real base learner from it."""
+    def trial(self, task: Examples, stream: Stream) -> TaskFit | None:
+        """Return what the base learner makes of the task from a newly drawn prior, or None if it diverges."""
         prior = draw_prior(self._model.posterior, self._kappa, stream)
         config = replace(self.context.config, seed=stream.host_integer(2**62))
         context = replace(self.context, config=config, monitor=Monitor())
@@ -169,14 +176,12 @@ class HyperPosterior(Posterior):
                 posterior = self._method.learn_task(context, network, prior, task)
             except ModelError:
                 raise
-            except RunError:
-                posterior = None
-        if posterior is None:
-            return None
+            except RunError:  # it diverged
+                return None
         posterior = within_kl(posterior, prior, self._max_kl)
         sampler = StochasticPredictor(self._prefix.tail, posterior)
         kl_share = kl_divergence(posterior, prior) / self._max_kl
-        return Learnt(lambda inputs, stream: sampler.in_blocks(inputs, stream, _BLOCK_SIZE), kl_share)
+        return TaskFit(lambda inputs, stream: sampler.in_blocks(inputs, stream, _BLOCK_SIZE), kl_share)
 
     def test(self, examples: Examples, bound_set: BoundSet, stream: Stream) -> dict[str, Risks] | None:
         """A fresh task is learnt from as many examples as an observed one, or half its own, and tested on the rest."""
@@ -188,8 +193,8 @@ class HyperPosterior(Posterior):
                 show(index / tasks.n)
                 task = tasks.rows_of(index)
                 order, cut = stream.permutation(len(task)), min(usual, len(task) // 2)
-                learnt = self.trial(task.take(order[:cut]), stream)
-                errors.append(loss_on_task(ZERO_ONE, learnt, task.take(order[cut:]), stream))
+                fit = self.trial(task.take(order[:cut]), stream)
+                errors.append(loss_on_task(ZERO_ONE, fit, task.take(order[cut:]), stream))
         return {"stochastic": {ZERO_ONE.name: sum(errors) / len(errors)}}
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
@@ -199,9 +204,7 @@ class HyperPosterior(Posterior):
             for entry in certificates.values()
             if entry.value >= 1
         )
-        return Description(
-            {"objective": self._method.settings.form}, (*self._model.network.remarks, *remarks)
-        )
+        return Description(dict(self.names), (*self.remarks, *remarks))
 
 
 @contextmanager

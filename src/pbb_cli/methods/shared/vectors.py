@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -25,11 +25,12 @@ from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Risks
 from pbb_cli.store.weights_file import Artifact
 
+VALUES_AT_ONCE = 1 << 22  # the size of the largest table that a model should make for a batch
 _SURE = 30.0  # the logit of an outcome that has been drawn
 
 
 class Scaling(nn.Module):
-    """From raw inputs to vectors. It is measured on the prior set."""
+    """Turns raw inputs into flat vectors. Its numbers are measured on the prior set."""
 
     def __init__(self, layer: InputLayer) -> None:
         super().__init__()
@@ -46,8 +47,8 @@ class Scaling(nn.Module):
 @dataclass(frozen=True)
 class VectorPrior:
     scaling: Scaling
-    prior_set: PriorSet  # scaled
-    learnt: Artifact
+    prior_set: PriorSet  # after scaling
+    learnt: Artifact  # what `learn_prior` returned
 
     @property
     def frozen(self) -> Frozen:
@@ -87,21 +88,21 @@ class VectorMethod(Learner[VectorPrior]):
 
     def require_two_classes(self) -> None:
         if (count := len(self.context.schema.classes)) != 2:
-            name = self.context.config.method.name
             raise InputError(
-                f"method={name} needs two classes, and this task has {count}. Set dataset.binary."
+                f"method={self.settings.name} needs two classes, and this task has {count}. Set dataset.binary."
             )
 
 
 class VectorModel(Posterior):
     """Drawing a class from `chances` is the same as drawing a predictor and asking it."""
 
-    is_exact = True
+    settings: Any  # a subclass that reads them declares their type
+    is_exact = True  # whether `chances` can be computed, or only estimated
     rows_at_once = 2048
 
     def __init__(self, context: RunContext, tensors: dict[str, Tensor]) -> None:
         """A subclass raises ValueError unless the tensors are a predictor of the kind that the settings describe."""
-        self.context, self.tensors = context, tensors
+        self.context, self.settings, self.tensors = context, context.config.method, tensors
         self.scaling = Scaling(input_layer(context.config, context.schema))
         self.scaling.load_state_dict({name: tensors[f"fixed.{name}"] for name in self.scaling.state_dict()})
         self.frozen = Frozen(self.scaling, self._probe)
@@ -109,23 +110,22 @@ class VectorModel(Posterior):
 
     @abstractmethod
     def chances(self, vectors: Tensor) -> Tensor:
-        """Examples × classes, in float64."""
+        """Return the chance that the predictor names each class, as examples × classes in float64."""
 
     def estimated_chances(self, vectors: Tensor, stream: Stream) -> Tensor:
-        """If the model is not `is_exact`, an unbiased and independent estimate for each example."""
+        """Return an unbiased estimate of the chances, which is independent from one example to the next."""
         return self.chances(vectors)
 
     def rivals(self) -> Mapping[str, Function]:
-        """Deterministic predictors to test too, from vectors to logits."""
+        """Return deterministic predictors, from vectors to logits, that are to be tested too."""
         return {}
 
     def evaluation(self, scaled: BoundSet) -> Evaluation:
-        """Of its error rate."""
+        """Return the way in which its error rate on the bound set can be found."""
         if self.is_exact:
             return Exact(self._all_chances, examples=scaled, losses=[ERROR_CHANCE])
-        return Drawn(
-            self._all_estimates, self.context.config.certify.draws, examples=scaled, losses=[ERROR_CHANCE]
-        )
+        draws = self.context.config.certify.draws
+        return Drawn(self._all_estimates, draws, examples=scaled, losses=[ERROR_CHANCE])
 
     def test(self, examples: Examples, bound_set: BoundSet, stream: Stream) -> dict[str, Risks]:
         examples = self.scaling.of(examples)
@@ -160,16 +160,16 @@ class VectorModel(Posterior):
 
 
 def signs_of(labels: Tensor) -> Tensor:
-    """−1 for the first of two classes, 1 for the second, and 0 for a label that is not listed."""
+    """Return −1 for the first of two classes, 1 for the second, and 0 for a label that is not listed."""
     return torch.where(labels == UNLISTED, 0, 2 * labels - 1)
 
 
 def two_logits(scores: Tensor) -> Tensor:
-    """Of a predictor that names the second class where its score is above zero."""
+    """Return the logits of a predictor that names the second class where its score is above zero."""
     return torch.stack([-scores, scores], dim=1)
 
 
 def kl_from_uniform(log_weights: Tensor) -> float:
-    """Of a distribution over a finite set, in float64."""
+    """Return the KL of a distribution over a finite set from the uniform one."""
     divergence = float((log_weights.exp() * log_weights).sum()) + math.log(log_weights.numel())
     return 0.0 if divergence < 0 else divergence  # rounding may take it below zero, and NaN must stay NaN
