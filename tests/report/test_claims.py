@@ -15,7 +15,7 @@ from support import TINY, blobs, customers, flat, save_table
 from torch import nn
 
 from pbb_cli import api
-from pbb_cli.report.measures import Measure
+from pbb_cli.report.tables.columns import Measure
 
 
 def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditions(pbb, train, tmp_path):

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from support import ROOT, assert_refused, flat, read_result, succeed
 from typesetting import assert_compiles, needs_latex
 
 from pbb_cli.config.compose import plan
 from pbb_cli.config.recover import overrides_for
-from pbb_cli.report import ablation_figure, figures
-from pbb_cli.report.ablation import Ablation, ablation_of
-from pbb_cli.report.grid import Grid
-from pbb_cli.report.layout import arrange
-from pbb_cli.report.terminal import fitted
+from pbb_cli.report import figures
+from pbb_cli.report.figures.ablation import Ablation, ablation_of, draw_ablation
+from pbb_cli.report.grid import Grid, as_text
+from pbb_cli.report.tables.layout import arrange
 from pbb_cli.settings.validate import to_plain
 from pbb_cli.store.collection import collect
 from pbb_cli.store.sweep_folder import SweepFolder, SweepJob
@@ -77,7 +77,7 @@ def test_a_table_fits_the_terminal_and_keeps_what_was_asked_for(pbb, monkeypatch
 
 def test_long_names_lose_no_character_in_a_narrow_terminal():
     rows = (("数" * 30, "x" * 70, "0.1234 ± 0.0001"), ("b", "y", "0.5678"))
-    text = fitted(Grid(("a", "b", "c"), rows, text_columns=2), 40)
+    text = as_text(Grid(("a", "b", "c"), rows, text_columns=2), 40)
     assert (text.count("数"), text.count("x")) == (30, 70) and re.search(r"^2 +0.5678$", text, re.MULTILINE)
     assert max(len(line) + line.count("数") for line in text.splitlines()) <= 40
 
@@ -116,7 +116,7 @@ def test_latex_is_one_table_with_each_groups_best_in_bold(pbb):
     assert latex.count(r"\begin{table}") == latex.count(r"\begin{tabular}") == 1
     bold = re.findall(r"^(\w+) & \\textbf\{([\d.]+)\}", latex, re.MULTILINE)
     assert bold == [("lambda", "0.4444"), ("classic", "0.1440"), ("lambda", "0.3826"), ("classic", "0.1067")]
-    assert "quad & 0.1460 & 0.0415 & 0.00084 & 0.1264 & 0.1389 & 0.0340 &" in latex
+    assert "quad & 0.1460 & 0.0415 & 0.00084 & 0.1264 & 0.1244 & 0.1389 & 0.0340 &" in latex
     caption = re.search(r"\\caption\{(.*)\}", table(pbb, "--format=tex"))[1]
     for words in (r"96.5\% confidence", "n = 30,000", "over 2 seeds", "not a certificate", "-{}-best"):
         assert words in caption
@@ -163,6 +163,7 @@ def drawn(monkeypatch):
     """The figures, which are not rendered."""
     found = []
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: found.append(figure))
+    monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
     return found
 
 
@@ -171,9 +172,9 @@ def layout():
 
 
 def test_an_ablation_plots_means_over_seeds_whose_parts_add_up(drawn):
-    picture = ablation_figure.draw_ablation(ablation_of(layout(), "objective.kl_penalty"))
-    certificate, _, key, *parts = drawn[0].axes
-    legend = [text.get_text() for text in key.get_legend().get_texts()]
+    picture = draw_ablation(ablation_of(layout(), "objective.kl_penalty"))
+    certificate, _, *parts = drawn[0].axes
+    legend = [text.get_text() for text in drawn[0].subfigs[0].legends[0].get_texts()]
     assert legend[:2] == ["objective=quad", "objective=bbb"] and "not a certificate" in picture.caption
 
     def means(plot):
@@ -187,9 +188,9 @@ def test_an_ablation_plots_means_over_seeds_whose_parts_add_up(drawn):
 
 def test_a_group_or_the_seed_may_be_the_axis():
     by_objective, by_seed = ablation_of(layout(), "objective.name"), ablation_of(layout(), "seed")
-    assert (by_objective.values, by_objective.numbers) == (("quad", "bbb"), None)
-    assert by_objective.changing_with_it == ("train.epochs",) and not by_seed.changing_with_it
-    assert by_objective.panels[0].lines[1].assignments == ("objective.kl_penalty=0.03",)
+    assert (by_objective.values, by_objective.numbers) == (["quad", "bbb"], None)
+    assert by_objective.changing_with_it == ["train.epochs"] and not by_seed.changing_with_it
+    assert by_objective.panels[0].lines[1].assignments == ["objective.kl_penalty=0.03"]
     assert [run.job for run in by_seed.panels[0].lines[5].points["1"]] == [11]
 
 

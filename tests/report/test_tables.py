@@ -15,8 +15,8 @@ from typesetting import assert_compiles, needs_latex
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.commands.verify.comparison import faults_in_parts
-from pbb_cli.report.grid import latex_text
-from pbb_cli.report.measures import Measure
+from pbb_cli.report.tables import latex_text
+from pbb_cli.report.tables.columns import Measure
 from pbb_cli.settings.validate import flatten
 from pbb_cli.store.collection import collect
 

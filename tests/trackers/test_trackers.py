@@ -15,7 +15,7 @@ import pytest
 from support import TINY, assert_refused, flat, read_result, succeed
 
 from pbb_cli.networks.training.loop import Trainer
-from pbb_cli.report.layout import arrange
+from pbb_cli.report.tables.layout import arrange
 from pbb_cli.store.collection import collect
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.trackers import relay

@@ -17,7 +17,7 @@ _HAND_OVER = "\0"  # no command line can hold this argument
 
 
 class _StoreOnce(argparse.Action):
-    """A flag that is given twice would lose its first value in silence (V15)."""
+    """An action that refuses a flag with two values, since the first would be lost in silence (V15)."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None
@@ -29,7 +29,7 @@ class _StoreOnce(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    own_keys: Sequence["Key"] = ()  # those that the command takes besides a run's, for tab completion
+    own_keys: Sequence["Key"] = ()  # the keys that it takes besides a run's, for tab completion
 
     def __init__(
         self, command: str, description: str | None, epilog: str | None = None, *, add_help: bool = True
@@ -83,7 +83,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def help_entry(text: str) -> str:
-    """One item of a list in a command's help."""
+    """Return the text as one item of a list in a command's help."""
     return textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
 
 
@@ -93,7 +93,7 @@ class _HandOver(Exception):
 
 
 def parser_of(command: str) -> Parser:
-    """Starts the command, and stops it where it would read its arguments."""
+    """Return a command's parser, by starting the command and stopping it where it would read its arguments."""
     try:
         importlib.import_module(f"pbb_cli.cli.{command}").main([_HAND_OVER])
     except _HandOver as stop:

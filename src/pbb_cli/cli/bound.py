@@ -11,7 +11,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.report.claims import paragraph
 from pbb_cli.report.grid import Grid, as_text
 from pbb_cli.report.numbers import confidence_percent, rounded_up
-from pbb_cli.report.other_bounds import split_names
+from pbb_cli.report.tables.columns import bound_names
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.user_code import own_bound
 
@@ -20,35 +20,26 @@ def _parser() -> Parser:
     parser = Parser(
         "bound", __doc__, "example:\n  pbb bound --empirical 0.05 --kl 200 --n 30000 --plot bounds.png"
     )
-    parser.add_argument(
-        "--empirical",
-        type=float,
-        required=True,
-        metavar="Q",
-        help="the empirical risk, or an upper limit on it",
-    )
-    parser.add_argument("--n", type=int, required=True, help="the number of independent examples")
-    parser.add_argument("--delta", type=float, default=0.025, metavar="D", help="%(default)s by default")
+    add = parser.add_argument
+    add("--empirical", type=float, required=True, metavar="Q", help="the empirical risk, or a limit on it")
+    add("--n", type=int, required=True, help="the number of independent examples")
+    add("--delta", type=float, default=0.025, metavar="D", help="%(default)s by default")
     for name, (meaning, _, _) in CONSTANTS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", type=float, metavar="X", help=meaning)
-    parser.add_argument(
-        "--fixed", action="store_true", help="the predictor was fixed before the examples were seen"
-    )
-    parser.add_argument("--fractional", action="store_true", help="the loss takes values between 0 and 1 too")
-    parser.add_argument(
-        "--bounds", metavar="NAMES", help="with commas; module:function is a bound of your own"
-    )
-    parser.add_argument("--all", action="store_true", help="also list the other bounds, and what each needs")
-    parser.add_argument("--json", action="store_true", help="print a map from name to value")
-    parser.add_argument(
+        add(f"--{name.replace('_', '-')}", type=float, metavar="X", help=meaning)
+    add("--fixed", action="store_true", help="the predictor was fixed before the examples were seen")
+    add("--fractional", action="store_true", help="the loss takes values between 0 and 1 too")
+    add("--bounds", metavar="NAMES", help="with commas; module:function is a bound of your own")
+    add("--all", action="store_true", help="also list the other bounds, and what each needs")
+    add("--json", action="store_true", help="print a map from name to value")
+    add(
         "--plot",
         nargs="?",
-        const=Path("bounds.png"),
+        const="bounds.png",
         type=Path,
         metavar="FILE",
-        help="a PNG, PDF or SVG; bounds.png by default",
+        help="PNG, PDF or SVG; %(const)s by default",
     )
-    parser.add_argument("--against", choices=("n", "kl"), default="n", help="the plot's axis")
+    add("--against", choices=("n", "kl"), default="n", help="the plot's axis")
     return parser
 
 
@@ -61,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
         )
     except ValueError as error:
         raise InputError(f"Cannot compute a bound: {error}. See `pbb bound --help`.") from None
-    names = split_names("all" if options.bounds is None else options.bounds)
+    names = bound_names("all" if options.bounds is None else options.bounds)
     found = compare(facts, [name for name in names if name in BOUNDS])
     own = [name for name in names if name not in BOUNDS]
     if "kl" not in constants and (own or not found.values or (options.plot and options.against == "kl")):
@@ -74,23 +65,22 @@ def main(arguments: Sequence[str]) -> int:
     if options.plot:
         if (suffix := options.plot.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
             raise InputError(f"--plot {options.plot} must end in .png, .pdf or .svg.")
-        from pbb_cli.report.bound_plot import plot_bounds  # matplotlib is slow to import
+        from pbb_cli.report.figures import plot_bounds  # matplotlib is slow to import
 
-        write_atomically(
-            options.plot, plot_bounds(facts, list(found.values), against=options.against, suffix=suffix)
-        )
+        plot = plot_bounds(facts, list(found.values), against=options.against, suffix=suffix)
+        write_atomically(options.plot, plot)
         print(f"Plot: {options.plot}", file=sys.stderr)
 
     if options.json:
         print(json.dumps(values, indent=2))
     elif values:
-        rows = tuple(
+        rows = [
             (name, BOUNDS[name].source if name in BOUNDS else "", rounded_up(value, 6))
             for name, value in values.items()
-        )
+        ]
         note = f"Each holds on its own with {confidence_percent(1 - facts.delta)} confidence, under its conditions."
         if found.lowest is not None and len(found.values) > 1:
-            note += f" The lowest, with that choice paid for, is {rounded_up(found.lowest, 6)}."
+            note += f" The lowest, after a union bound over them, is {rounded_up(found.lowest, 6)}."
         print(as_text(Grid(("Bound", "Source", "Risk at most"), rows, 2)), paragraph(note), sep="\n\n")
     if notes := _left_out(found, facts, in_full=options.all or options.bounds is not None):
         print("", *map(paragraph, notes), sep="\n", file=sys.stderr)
@@ -98,7 +88,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _left_out(found: Comparison, facts: Facts, *, in_full: bool) -> list[str]:
-    """A bound that the user gave no input for is only counted, unless the list is wanted `in_full`."""
+    """Return why each bound is left out. Unless `in_full`, those for which no input was given are only counted."""
     notes = [
         f"{name} is left out: {reason}."
         for name, reason in found.left_out.items()

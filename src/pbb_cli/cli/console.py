@@ -1,4 +1,4 @@
-"""Progress bars on a terminal, and plain lines everywhere else. Both go to standard error."""
+"""What a command shows as it runs: progress bars on a terminal, and the log on standard error or in a file."""
 
 import logging
 import sys
@@ -44,7 +44,7 @@ class Bars(Progress):
 
 
 class _ConsoleHandler(logging.Handler):
-    """Prints through rich, which keeps the lines above a live bar."""
+    """A handler that prints through rich, which keeps the log's lines above a live bar."""
 
     def __init__(self, console: Console) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class _ConsoleHandler(logging.Handler):
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported once, by the first write that matters."""
+        """Ignore a failed write. A full disk is reported once, when the run next saves one of its own files."""
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def showing_progress() -> Iterator[Progress]:
 
 
 def restore_cursor() -> None:
-    """A job that is ended while it draws a bar leaves the terminal's cursor hidden."""
+    """Show the terminal's cursor, which a job leaves hidden if it is ended while it draws a bar."""
     Console(stderr=True).show_cursor()
 
 
@@ -91,3 +91,9 @@ def logging_to(path: Path) -> Iterator[None]:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     with _handling(handler):
         yield
+
+
+def redirect_as_utf8() -> None:
+    """Write UTF-8 to a file or a pipe. Such output is data, and must not depend on the system's code page."""
+    if not sys.stdout.isatty() and (reconfigure := getattr(sys.stdout, "reconfigure", None)):
+        reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")

@@ -1,13 +1,16 @@
-"""The `pbb` command: finds the sub-command, and turns failures into short messages."""
+"""The `pbb` command: finds the sub-command, turns failures into short messages, and outlives a closed output."""
 
+import errno
 import importlib
+import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
 
 from pbb_cli import __version__
 from pbb_cli.cli.arguments import COMPLETION_FLAGS
-from pbb_cli.cli.streams import forgiving_streams, output_was_lost
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.runtime import ONEDNN_MATH_VARIABLES
 
@@ -28,7 +31,9 @@ COMMANDS = {
     "data": "find or download a data set",
 }
 INTERRUPTED = 130
-_ONLY_PRINT = ("predict", "table", "plan", "bound")  # so they have failed if nobody could read it
+_ONLY_PRINT = ("predict", "table", "plan", "bound")  # these have failed if nobody could read their output
+# A pipe that nobody reads, the same on Windows, a descriptor that cannot be written, and a terminal that has gone.
+_NO_READER = (errno.EPIPE, errno.EINVAL, errno.EBADF, errno.EIO)
 
 
 def _usage() -> str:
@@ -58,14 +63,15 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if command not in COMMANDS:
         raise InputError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
     status = importlib.import_module(f"pbb_cli.cli.{command}").main(rest)
-    return 1 if command in _ONLY_PRINT and output_was_lost() else status
+    output_was_lost = isinstance(sys.stdout, _Outlet) and sys.stdout.lost_text
+    return 1 if command in _ONLY_PRINT and output_was_lost else status
 
 
 def guarded(command: Callable[[], int]) -> int:
-    """The command's exit status. Only a bug gets a traceback."""
+    """Run a command, and return its exit status. Only a bug gets a traceback."""
     for variable in ONEDNN_MATH_VARIABLES:  # before torch loads (V5)
         os.environ.pop(variable, None)
-    with forgiving_streams():
+    with _forgiving_streams():
         try:
             return command()
         except KeyboardInterrupt as interruption:
@@ -80,3 +86,48 @@ def guarded(command: Callable[[], int]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     return guarded(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
+
+
+class _Outlet:
+    """A stand-in for standard output or standard error, which drops the text that nobody can read."""
+
+    def __init__(self, stream: TextIO | None, *, is_only_a_log: bool) -> None:
+        self.lost_text = False
+        self._was_closed, self._is_only_a_log = stream is None, is_only_a_log
+        self._stream = stream or io.StringIO()
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        if self._was_closed:
+            self.lost_text = True
+        else:
+            self._attempt(lambda: self._stream.write(text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except OSError as error:
+            self.lost_text = True
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())  # or Python would fail again as it exits
+            if not (self._is_only_a_log or error.errno in _NO_READER):
+                raise
+
+
+@contextmanager
+def _forgiving_streams() -> Iterator[None]:
+    # Fill any closed descriptor. A run's own file would get its number, and with it a library's messages.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    output, log = _Outlet(sys.stdout, is_only_a_log=False), _Outlet(sys.stderr, is_only_a_log=True)
+    with redirect_stdout(cast(TextIO, output)), redirect_stderr(cast(TextIO, log)):
+        yield

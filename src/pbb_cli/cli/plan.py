@@ -1,6 +1,6 @@
 """How many labelled examples a model needs, to prove a limit on its error rate with `pbb assess`.
 
-For a recall, give one minus it: the answer is then the number of positives.
+For a recall, give one minus the recall. The answer is then the number of positives.
 """
 
 from collections.abc import Sequence
@@ -20,13 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     add("--error", type=float, required=True, metavar="E", help="the error rate that you expect")
     add("--limit", type=float, required=True, metavar="L", help="the limit that you need to prove")
     add("--confidence", type=float, default=0.965, metavar="P", help="of that limit; %(default)s by default")
-    add(
-        "--power",
-        type=float,
-        default=0.8,
-        metavar="P",
-        help="the chance of proving it; %(default)s by default",
-    )
+    add("--power", type=float, default=0.8, metavar="P", help="the chance of success; %(default)s by default")
     parser.add_json()
     options = parser.parse_args(arguments)
 
@@ -39,9 +33,7 @@ def main(arguments: Sequence[str]) -> int:
         if not is_sound:
             raise InputError(f"{flag} is out of range. Give a share between 0 and 1, such as 0.05 for 5%.")
     if error >= limit:
-        raise InputError(
-            "No number of examples proves a limit that is not above the error rate. Raise --limit."
-        )
+        raise InputError("Only a limit above the error rate can be proved. Raise --limit.")
     size = sample_size(error=error, limit=limit, delta=delta_of(options.confidence), power=options.power)
     if size is None:
         raise InputError(f"That needs more than {MOST_EXAMPLES:,} examples. Raise --limit, or lower --power.")

@@ -11,13 +11,11 @@ from pathlib import Path
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.table import add_sources, gather
 from pbb_cli.errors import InputError, RunError
-from pbb_cli.report.ablation import ablation_of
-from pbb_cli.report.columns import choose
-from pbb_cli.report.layout import arrange
 from pbb_cli.report.page import build_page, export_page
-from pbb_cli.report.published import read_published
+from pbb_cli.report.tables.columns import choose, read_published
+from pbb_cli.report.tables.layout import arrange
 from pbb_cli.runtime.atomic import write_atomically
-from pbb_cli.runtime.history import Epoch
+from pbb_cli.runtime.monitor import Epoch
 from pbb_cli.store.collection import Run, is_export
 from pbb_cli.store.export_folder import DEFAULT_NAME, PAGE, ExportFolder
 
@@ -70,20 +68,18 @@ def main(arguments: Sequence[str]) -> int:
         if len(options.paths) > 1:
             raise InputError(f"{exports[0]} is an export, which has a page of its own. Name it alone.")
         if options.against or options.columns:
-            raise InputError(
-                f"{exports[0]} is an export, and has no table or figure. Remove --against and --columns."
-            )
+            raise InputError(f"{exports[0]} is an export, with no tables. Remove --against and --columns.")
         return _report_export(ExportFolder(exports[0]), page)
     collection, published = gather(options.paths), read_published(options.beside)
     layout = arrange(collection.runs)
     columns = choose(layout, "html", picked=options.columns, more=(), published=published)
+
+    from pbb_cli.report.figures import draw  # matplotlib is slow to import
+    from pbb_cli.report.figures.ablation import ablation_of, draw_ablation
+
     ablations = {each.key: each for each in (ablation_of(layout, key) for key in options.against)}
     figures = page.with_name(f"{page.stem}-figures")
     _make_folder(page.parent)
-
-    from pbb_cli.report.ablation_figure import draw_ablation  # matplotlib is slow to import
-    from pbb_cli.report.figures import draw
-
     pictures = [*map(draw_ablation, ablations.values()), *draw(layout, _history)]
     for picture in pictures:
         _make_folder(figures)
@@ -93,8 +89,5 @@ def main(arguments: Sequence[str]) -> int:
     print(f"Report: {page}\nFigures: {figures}" if pictures else f"Report: {page}")
     for run in collection.runs:
         if run.result.method != "auto" and is_export(exported := run.folder.path / DEFAULT_NAME):
-            print(
-                f"{exported} is another model, with a page of its own. Name that folder to get it.",
-                file=sys.stderr,
-            )
+            print(f"{exported} is another model. Name that folder to get its own page.", file=sys.stderr)
     return 0

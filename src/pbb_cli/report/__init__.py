@@ -1,1 +1,1 @@
-"""Tables and pages from stored results, which need no torch, and the wording of a run's assumptions and warnings."""
+"""Words, tables, figures and pages made from stored results. Nothing here needs torch."""

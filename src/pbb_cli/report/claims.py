@@ -7,9 +7,8 @@ from typing import Any
 
 from pbb_cli.data.schema import rest_of
 from pbb_cli.metrics import ANSWERED_ERROR, Metric, Requirement, Scoring
-from pbb_cli.report.grid import Grid, printable
+from pbb_cli.report.grid import Grid, printable, wrapped
 from pbb_cli.report.numbers import amount, amount_up, confidence_percent, percent, percent_down, percent_up
-from pbb_cli.report.terminal import wrapped
 from pbb_cli.statement import Limit, Population, PredictorId, Statement
 from pbb_cli.store.result import WEIGHTS, Result, Risks
 
@@ -40,14 +39,10 @@ def claim(statement: Statement) -> str:
     """Return the limits on the whole of the source, with the sentences without which they could be misread."""
     sentences, name = definitions(statement), statement.certificate.predictor
     if proved := promises(statement):
-        confidence, who = (
-            confidence_percent(statement.scoring.confidence),
-            _PREDICTORS.get(name, f"the {name}"),
-        )
+        confidence, data = confidence_percent(statement.scoring.confidence), new_data(statement.population)
+        who = _PREDICTORS.get(name, f"the {name}")
         sentences.insert(
-            0,
-            f"With {confidence} confidence, {who} {proved}, on {new_data(statement.population)}, "
-            "if its assumptions hold.",
+            0, f"With {confidence} confidence, {who} {proved}, on {data}, if its assumptions hold."
         )
     return " ".join(sentences)
 
@@ -71,19 +66,16 @@ def promises(statement: Statement, emphasis: str = "{}") -> str:
 
 def new_data(population: Population, source: str | None = None) -> str:
     """Return what a certificate speaks of. `source` names the training data."""
-    data = (
-        f"new examples of the classes {' and '.join(population.titles)}"
-        if population.is_binary_task
-        else "new data"
-    )
+    data = "new data"
+    if population.is_binary_task:
+        data = f"new examples of the classes {' and '.join(population.titles)}"
     if population.is_grouped:
         data += " (as a mean over new groups)"
     origin, joint = ("target environment", "of") if population.has_source_tasks else ("same source", "as")
     data += f" from the {origin} {joint} {source}" if source else f" from the {origin}"
-    period = population.period
-    return (
-        f"{data} in the period from {period.first} to {period.last}, and in no later one" if period else data
-    )
+    if period := population.period:
+        data += f" in the period from {period.first} to {period.last}, and in no later one"
+    return data
 
 
 def named(predictor: PredictorId) -> str:
@@ -92,14 +84,23 @@ def named(predictor: PredictorId) -> str:
 
 
 def definitions(statement: Statement) -> list[str]:
-    """Return what is not proved, and what the metrics mean: the positive class, the threshold, the costs or the cap."""
-    scoring, population, limits = statement.scoring, statement.population, statement.overall
+    """Return the sentences that follow a claim: what is not proved, and what the metrics mean."""
+    unproved, uncapped = [], []
+    for name, limit in statement.overall.items():
+        if limit.value is None:
+            unproved.append(f"Nothing is proved of {name}: {why_unproved(limit)}.")
+        if limit.uncapped is not None:
+            uncapped.append(
+                f"Without that cap, the mean {name.replace('_', ' ')} on the same examples is "
+                f"{amount_up(limit.uncapped)}, and no limit is proved for it."
+            )
+    return [*unproved, *scoring_rule(statement), *uncapped]
+
+
+def scoring_rule(statement: Statement) -> list[str]:
+    """Return what the metrics mean: the positive class, the threshold, the costs or the cap."""
+    scoring, population, texts = statement.scoring, statement.population, []
     has_raw_scores = statement.predictor.file is None
-    texts = [
-        f"Nothing is proved of {name}: {why_unproved(each)}."
-        for name, each in limits.items()
-        if each.value is None
-    ]
     if scoring.positive is not None:
         texts.append(f"A positive is a case of the class {population.title(scoring.positive)}.")
     if scoring.threshold is not None:
@@ -120,19 +121,13 @@ def definitions(statement: Statement) -> list[str]:
         )
     if scoring.cap:
         texts.append(f"An error larger than {_exact(scoring.cap)} counts as {_exact(scoring.cap)}.")
-    texts += [
-        f"Without that cap, the mean {name.replace('_', ' ')} on the same examples is {amount_up(each.uncapped)}, and "
-        "no limit is proved for it."
-        for name, each in limits.items()
-        if each.uncapped is not None
-    ]
     if population.is_grouped and any(metric.among for metric in scoring.stated):
-        texts.append("A share of some of the cases is weighted by groups too, and is not a share of rows.")
+        texts.append("A metric such as recall is weighted by groups too, and is not a share of rows.")
     return texts
 
 
 def _exact(value: float | None) -> str:
-    """A number that defines the claim may not be rounded."""
+    """Return a number unrounded, since it defines the claim."""
     return f"{value:,}".removesuffix(".0") if value is not None else ""
 
 
@@ -161,7 +156,7 @@ def risk_text(metric: Metric, scoring: Scoring, risks: Risks) -> str:
 
 
 def limits_table(statement: Statement, others: Mapping[str, Risks]) -> Grid:
-    """`others` are more columns, each with the mean losses on some other examples."""
+    """Return a row for each limit. `others` are more columns, each with the mean losses on other examples."""
     has_subgroups, rows = bool(statement.scoring.subgroups), []
     for each in statement.limits:
         metric, limit = each.metric, "no examples" if each.measured is None else "not proved"
@@ -173,9 +168,9 @@ def limits_table(statement: Statement, others: Mapping[str, Risks]) -> Grid:
             for risks in others.values()
         ]
         name = "(all)" if each.subgroup is None else each.subgroup or "(empty)"
-        rows.append((name, *cells) if has_subgroups else tuple(cells))
+        rows.append([name, *cells] if has_subgroups else cells)
     header = ("Subgroup",) * has_subgroups + ("Metric", "Certificate", "Measured", "n", *others)
-    return Grid(header, tuple(rows), text_columns=2 if has_subgroups else 1)
+    return Grid(header, rows, text_columns=2 if has_subgroups else 1)
 
 
 def test_column(result: Result) -> dict[str, Risks]:
@@ -197,9 +192,8 @@ def verdict_on(statement: Statement, requirement: Requirement) -> str:
             reason += ", among the cases that the model answers"
         if limit.uncapped is not None and limit.is_broken_uncapped(requirement):
             reason += f", and the mean without the cap is {limit_text(limit.metric, limit.uncapped)}"
-    return (
-        f"The requirement {requirement} is {'met' if statement.meets(requirement) else 'not met'}: {reason}."
-    )
+    verdict = "met" if statement.meets(requirement) else "not met"
+    return f"The requirement {requirement} is {verdict}: {reason}."
 
 
 def unmet(statement: Statement) -> list[str]:

@@ -9,15 +9,18 @@ import os
 import re
 import textwrap
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
 
 from filelock import FileLock
 from sqlalchemy import make_url
 
+from pbb_cli.report.summary import headline, summarise
 from pbb_cli.runtime.atomic import write_atomically
+from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.trackers.base import Conclusion, Ending, Point, Settings, Step
+from pbb_cli.trackers import Ending, Settings, Step, figures_of
 
 # MLflow reads some of these as it is imported. Any that the user has set is left as it is.
 _ENVIRONMENT = {
@@ -29,6 +32,7 @@ _ENVIRONMENT = {
 for _name, _value in _ENVIRONMENT.items():
     os.environ.setdefault(_name, _value)
 logging.getLogger("mlflow").addHandler(logging.NullHandler())
+
 
 from mlflow import MlflowClient, MlflowException, get_tracking_uri  # noqa: E402
 from mlflow.entities import Metric, Param, Run, RunTag  # noqa: E402
@@ -43,7 +47,10 @@ class Mlflow:
         self._folder = folder
         self._run_id = ""
         address = get_tracking_uri()
-        with _one_at_a_time(address):
+        # Without the lock, the jobs of a sweep would all create the tables of a new SQLite file at once.
+        with (
+            FileLock(f"{make_url(address).database}.lock") if address.startswith("sqlite") else nullcontext()
+        ):
             self._client = MlflowClient(address)
 
     def begin(self, name: str, settings: Settings) -> set[Step]:
@@ -53,7 +60,8 @@ class Mlflow:
         self._client.update_run(self._run_id, status="RUNNING")
         # A parameter cannot be changed, so one such as `device` keeps the value that the run began with.
         new = {key: _as_text(value) for key, value in settings.items() if key not in run.data.params}
-        self._log(parameters=new, tags={"pbb.folder": str(self._folder.path.absolute())})
+        self._log(params=[Param(key, text[:_LONGEST_TEXT]) for key, text in new.items()])
+        self._tag({"pbb.folder": str(self._folder.path.absolute())})
         return {
             (curve, metric.step)
             for curve in run.data.metrics
@@ -61,7 +69,7 @@ class Mlflow:
         }
 
     def _earlier_run(self) -> Run | None:
-        """None if it is finished, or if this store does not have it, as when the folder comes from elsewhere."""
+        """Return the folder's unfinished run, or None. The store lacks it if the folder comes from elsewhere."""
         run_id = self._id_file.read_text(errors="replace").strip() if self._id_file.is_file() else ""
         if not re.fullmatch(r"[0-9a-f-]{32,36}", run_id):
             return None
@@ -87,50 +95,35 @@ class Mlflow:
                 return found.experiment_id
             raise
 
-    def add(self, points: Sequence[Point]) -> None:
-        self._log(points=points)
+    def add(self, points: Mapping[Step, float]) -> None:
+        now = int(1000 * time.time())
+        self._log(metrics=[Metric(curve, value, now, epoch) for (curve, epoch), value in points.items()])
 
-    def conclude(self, conclusion: Conclusion) -> None:
-        """The conditions go first, so that no failure can leave a limit without them."""
-        tags = {"pbb.claim": conclusion.claim, "mlflow.note.content": _description(conclusion.summary)}
-        for kind, texts in (("assumption", conclusion.assumptions), ("warning", conclusion.warnings)):
-            tags |= {f"pbb.{kind}.{number}": text for number, text in enumerate(texts, start=1)}
-        self._log(tags=tags)
-        figures = {**conclusion.upper_limits, **conclusion.lower_limits, **conclusion.measurements}
-        self.add([Point(name, 0, value) for name, value in figures.items()])
+    def conclude(self, result: Result) -> None:
+        statement = result.statement()
+        tags = {"pbb.claim": headline(result), "mlflow.note.content": _description(summarise(result))}
+        for kind, notices in (("assumption", statement.assumptions), ("warning", statement.warnings)):
+            tags |= {f"pbb.{kind}.{number}": str(each) for number, each in enumerate(notices, start=1)}
+        self._tag(tags)  # first, so that no failure can leave a limit without its conditions
+        self.add({(name, 0): value for figures in figures_of(result) for name, value in figures.items()})
 
     def end(self, ending: Ending) -> None:
         self._client.set_terminated(self._run_id, _STATUS[ending])
 
-    def _log(
-        self,
-        *,
-        points: Sequence[Point] = (),
-        parameters: Mapping[str, str] | None = None,
-        tags: Mapping[str, str] | None = None,
-    ) -> None:
-        now = int(1000 * time.time())
-        self._client.log_batch(
-            self._run_id,
-            metrics=[Metric(point.curve, point.value, now, point.epoch) for point in points],
-            params=[Param(key, text[:_LONGEST_TEXT]) for key, text in (parameters or {}).items()],
-            tags=[RunTag(key, text[:_LONGEST_TEXT]) for key, text in (tags or {}).items()],
-            synchronous=True,
-        )
+    def _tag(self, tags: Mapping[str, str]) -> None:
+        self._log(tags=[RunTag(key, text[:_LONGEST_TEXT]) for key, text in tags.items()])
 
-
-def _one_at_a_time(address: str) -> AbstractContextManager[object]:
-    """The jobs of a sweep would otherwise all create the tables of a new SQLite file at once."""
-    return FileLock(f"{make_url(address).database}.lock") if address.startswith("sqlite") else nullcontext()
+    def _log(self, **batch: Any) -> None:
+        self._client.log_batch(self._run_id, **batch, synchronous=True)
 
 
 def _as_text(value: object) -> str:
-    """As a command line spells it."""
+    """Return a value as a command line spells it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _description(summary: str) -> str:
-    """In Markdown. It is cut between lines, so that no figure is cut short."""
+    """Return the summary in Markdown. A long one is cut between lines, so that no figure is cut short."""
     text, rest = textwrap.indent(summary, "    "), "\n\nThe rest is in the run's table.txt."
     if len(text) <= _LONGEST_TEXT:
         return text

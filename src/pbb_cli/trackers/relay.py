@@ -2,19 +2,21 @@
 
 import importlib
 import importlib.util
+import json
 import logging
 import re
 import textwrap
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.history import Epoch
+from pbb_cli.runtime.monitor import Epoch
 from pbb_cli.settings.schema import Config
+from pbb_cli.settings.validate import in_effect
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.trackers import contents
-from pbb_cli.trackers.base import Ending, Step, Tracker
+from pbb_cli.trackers import Ending, Settings, Step, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ def require_extra(logger: str) -> None:
 
 @contextmanager
 def tracking(config: Config, folder: RunFolder) -> Iterator[Callable[[Epoch], None]]:
-    """Yields the function to call with each epoch. The block is to finish the run in `folder`."""
+    """Yield the function to call with each epoch. The caller must finish the run in `folder` within the block."""
     if config.logger == "none":
         yield lambda epoch: None
         return
@@ -53,7 +55,7 @@ def tracking(config: Config, folder: RunFolder) -> Iterator[Callable[[Epoch], No
 
 
 class _Relay:
-    """An epoch may come twice, as it does after a resume. It is sent only if the tracker does not hold it yet."""
+    """The thread that feeds a tracker. An epoch that comes again after a resume is not sent again."""
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
         self.epochs: list[Epoch] = []
@@ -67,7 +69,7 @@ class _Relay:
         self._thread = threading.Thread(target=self._work, name="pbb-tracker", daemon=True)
 
     def start(self) -> None:
-        """Waits while the library loads, since two threads that import at once may see a module half made."""
+        """Start, and wait while the library loads, since two threads that import at once may see half a module."""
         self._thread.start()
         self._is_open.wait(PATIENCE_SECONDS)
 
@@ -80,7 +82,7 @@ class _Relay:
             self._warn(f"it did not answer within {seconds:g} s")
 
     def _work(self) -> None:
-        """After a failure, the tracker is left alone until the run ends. Then it gets one more try."""
+        """Send epochs as they come. After a failure, leave the tracker alone until the run ends, and try once more."""
         is_well = self._attempt(self._open)
         self._is_open.set()
         while not self._is_over.wait(SECONDS_BETWEEN_SENDS):
@@ -100,17 +102,22 @@ class _Relay:
 
     def _open(self) -> Tracker:
         if self._tracker is None:  # the schema allows only our own modules' names
-            self._tracker = importlib.import_module(f"pbb_cli.trackers.{self._config.logger}").build(
-                self._folder
-            )
+            module = importlib.import_module(f"pbb_cli.trackers.{self._config.logger}")
+            self._tracker = module.build(self._folder)
         return self._tracker
 
     def _send_epochs(self) -> None:
         tracker, epochs = self._open(), self.epochs[self._sent :]
         if self._held is None:
-            self._held = tracker.begin(contents.name_of(self._folder), contents.settings_of(self._config))
-        points = {point.step: point for epoch in epochs for point in contents.points_of(epoch)}
-        if new := [point for step, point in points.items() if step not in self._held]:
+            path = self._folder.path.resolve()  # its own name may be just a job's number or a time of day
+            self._held = tracker.begin(f"{path.parent.name}/{path.name}", _settings_of(self._config))
+        points = {
+            (f"{epoch.stage}/{name}", epoch.epoch): value
+            for epoch in epochs
+            for name, value in asdict(epoch).items()
+            if name not in ("stage", "epoch")
+        }
+        if new := {step: value for step, value in points.items() if step not in self._held}:
             tracker.add(new)
         self._held |= points.keys()
         self._sent += len(epochs)
@@ -120,11 +127,11 @@ class _Relay:
             self.epochs.extend(self._folder.read_history())  # with any stage that was done before
         self._send_epochs()
         if self._ending == "finished":
-            self._open().conclude(contents.conclusion_of(self._folder.read_result()))
+            self._open().conclude(self._folder.read_result())
         self._open().end(self._ending)
 
     def _warn(self, cause: str) -> None:
-        """The log is handed on with the folder, so a password in an address is left out of it."""
+        """Warn once. A password in an address is left out, since the log is handed on with the run's folder."""
         if self._has_warned:
             return
         self._has_warned = True
@@ -133,3 +140,11 @@ class _Relay:
             "Warning: logger=%s failed, so it may lack some of this run (%s). The run itself is not affected.",
             *(self._config.logger, cause),
         )
+
+
+def _settings_of(config: Config) -> Settings:
+    """Return the settings that have an effect on the run. A list or a null becomes its JSON."""
+    return {
+        key: value if isinstance(value, bool | int | float | str) else json.dumps(value, ensure_ascii=False)
+        for key, value in in_effect(config).items()
+    }

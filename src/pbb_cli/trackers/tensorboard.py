@@ -7,7 +7,7 @@ import math
 import textwrap
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -17,8 +17,10 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from pbb_cli.report.summary import summarise
+from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.trackers.base import Conclusion, Ending, Point, Settings, Step
+from pbb_cli.trackers import Ending, Settings, Step, figures_of
 
 _PREFIX = "events.out.tfevents"
 
@@ -26,7 +28,7 @@ _PREFIX = "events.out.tfevents"
 class TensorBoard:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder.path / "tensorboard"
-        # A new file for each sitting, since the last one may end in half a record. They are read in order of name.
+        # Each resume gets a new file, since the last may end in half a record. They are read in order of name.
         self._file = self._folder / f"{_PREFIX}.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
 
     def begin(self, name: str, settings: Settings) -> set[Step]:
@@ -42,20 +44,22 @@ class TensorBoard:
             self._write([Event(summary=hparams_pb(settings, trial_id=name))])
         return held
 
-    def add(self, points: Sequence[Point]) -> None:
-        self._write(_scalar(point.curve, point.value, point.epoch) for point in points)
+    def add(self, points: Mapping[Step, float]) -> None:
+        self._write(
+            Event(step=epoch, summary=Summary(value=[Summary.Value(tag=curve, simple_value=value)]))
+            for (curve, epoch), value in points.items()
+        )
 
-    def conclude(self, conclusion: Conclusion) -> None:
-        figures = {
-            **{name: _float32(value, towards=math.inf) for name, value in conclusion.upper_limits.items()},
-            **{name: _float32(value, towards=-math.inf) for name, value in conclusion.lower_limits.items()},
-            **conclusion.measurements,
-        }
-        text = Event(summary=text_pb("certificate", textwrap.indent(conclusion.summary, "    ")))  # Markdown
-        self._write([text, *(_scalar(name, value, 0) for name, value in figures.items())])
+    def conclude(self, result: Result) -> None:
+        markdown = textwrap.indent(summarise(result), "    ")
+        self._write([Event(summary=text_pb("certificate", markdown))])
+        upper, lower, figures = figures_of(result)
+        figures |= {name: _float32(value, towards=math.inf) for name, value in upper.items()}
+        figures |= {name: _float32(value, towards=-math.inf) for name, value in lower.items()}
+        self.add({(name, 0): value for name, value in figures.items()})
 
     def end(self, ending: Ending) -> None:
-        """Nothing is left open."""
+        """Do nothing, since no file is left open."""
 
     def _write(self, events: Iterable[Event]) -> None:
         with self._file.open("ab") as file:
@@ -64,12 +68,8 @@ class TensorBoard:
                 RecordWriter(file).write(event.SerializeToString())
 
 
-def _scalar(name: str, value: float, step: int) -> Event:
-    return Event(step=step, summary=Summary(value=[Summary.Value(tag=name, simple_value=value)]))
-
-
 def _float32(value: float, *, towards: float) -> float:
-    """TensorBoard keeps no more digits than that, and a limit may only be rounded to its safe side (V8)."""
+    """Return a limit with the digits that TensorBoard keeps, rounded to its safe side (V8)."""
     nearest = np.float32(value)
     is_safe = float(nearest) >= value if towards > 0 else float(nearest) <= value
     return float(nearest if is_safe else np.nextafter(nearest, np.float32(towards)))
