@@ -10,7 +10,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pbb_cli import api
-from pbb_cli.config.explain import default_of
+from pbb_cli.config.show import default_of
 from pbb_cli.settings.keys import Key, all_keys
 
 _WIDTH = 120
@@ -39,7 +39,7 @@ def _setting(key: Key) -> str:
     is_explained = all(f"`{value}`" in key.meaning for value in key.allowed.split(", "))
     if key.allowed and not (key.field.type is bool or has_range or is_explained):
         text += f" Values: {key.allowed}."
-    if key.options and not key.owners:
+    if len(key.options) > 1 and not key.owners:
         text += f" For {', '.join(f'`{option}`' for option in key.options)}."
     return _wrapped(text, "- ")
 
@@ -48,8 +48,8 @@ def settings() -> str:
     """Return a list of each section's shared keys, followed by a list for each option that has its own."""
     sections: dict[str, dict[tuple[str, ...], list[str]]] = {}
     for key in all_keys():
-        section = key.name.rpartition(".")[0]
-        sections.setdefault(section, {}).setdefault(key.owners, []).append(_setting(key))
+        section, owners = key.name.rpartition(".")[0], key.options if len(key.options) == 1 else key.owners
+        sections.setdefault(section, {}).setdefault(owners, []).append(_setting(key))
     blocks = []
     for section, lists in sections.items():
         if section:

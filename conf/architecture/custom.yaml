@@ -1,5 +1,4 @@
 name: custom
 widths: []
 target: ???
-weights: null
 outputs: auto

@@ -1,2 +1,1 @@
 name: fcn
-widths: [600, 600, 600]

@@ -2,11 +2,11 @@
 architecture:
   name: pretrained
   widths: []
-  backbone: resnet18.a1_in1k
-  weights: null
-  resolution: null
   inputs: unit
   stochastic: [output]
+
+dataset:
+  image_size: 224  # for dataset=images
 
 prior:
   trains: stochastic

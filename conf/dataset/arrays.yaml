@@ -1,4 +1,2 @@
 name: arrays
 path: ???  # an .npz file with x, y and optionally x_test, y_test
-channels: auto  # first or last, for colour images
-numeric: []

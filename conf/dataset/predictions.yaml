@@ -1,22 +1,6 @@
 name: predictions
 path: ???
-target: null
-prediction: null
-score: null
-direction: auto
-probability: null
 positive: ${certify.positive}
-group: null
-by: null
-header: auto
-skip_rows: null
-separator: null
-encoding: null
-decimal: auto
-dates: auto
-sheet: null
-missing: null
-sources: []
 # Nothing is scaled, so no rows are set aside to measure it.
 mean: 0.0
 std: 1.0

@@ -6,21 +6,6 @@ defaults:
 dataset:
   name: table
   path: ???
-  test_path: null
-  target: null
-  group: null
-  header: auto
-  skip_rows: null
-  separator: null
-  encoding: null
-  decimal: auto
-  dates: auto
-  sheet: null
-  missing: null
-  numeric: []
-  categorical: []
-  drop: []
-  sources: []
 
 prior:
   epochs: 20

@@ -1,1 +1,6 @@
-name: laplace
+# @package _global_
+distribution:
+  name: laplace
+
+train:
+  basis: weights  # only Gaussian noise can be turned

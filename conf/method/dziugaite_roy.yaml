@@ -7,8 +7,6 @@ defaults:
 
 method:
   name: dziugaite_roy
-  sgd_epochs: 5
-  sgd_lr: 0.01
 
 architecture:
   widths: [600]

@@ -5,7 +5,6 @@ defaults:
 
 method:
   name: erm
-  dropout: 0.2
 
 # As a learnt prior is trained.
 optimizer:

@@ -7,12 +7,8 @@ defaults:
 
 method:
   name: lifelong
-  form: variational
-  cost: 3.0
   kappa: 0.05
-  kappa_prior: 1.0
   draws: 1000
-  alpha: null
 
 architecture:
   widths: []

@@ -7,16 +7,6 @@ defaults:
 
 method:
   name: meta
-  form: variational
-  epochs: 12
-  lr: 0.003
-  tasks_per_step: 5
-  kappa: 0.001
-  kappa_prior: 1.0
-  hyper_penalty: 0.001
-  task_penalty: 0.7
-  draws: 20
-  alpha: null
 
 architecture:
   widths: [100, 30]

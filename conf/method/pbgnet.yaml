@@ -6,8 +6,6 @@ defaults:
 
 method:
   name: pbgnet
-  sampled: false
-  samples: 8
 
 architecture:
   widths: [10]

@@ -6,9 +6,6 @@ defaults:
 
 method:
   name: sensitivity
-  sgd_epochs: 30
-  sgd_lr: 0.03
-  tolerance: 0.05
 
 architecture:
   widths: [2]

@@ -1,8 +1,6 @@
 # @package _global_
 method:
   name: subsample
-  hypotheses: 500
-  size: null
 
 certify:
   bound: kl

@@ -3,7 +3,6 @@ optimizer:
   name: damped
   lr: 0.15
   momentum: 0.9
-  damping: 30.0
 
 train:
   relative: true

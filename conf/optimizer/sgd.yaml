@@ -1,3 +1,1 @@
 name: sgd
-lr: 0.001
-momentum: 0.95

@@ -1,2 +1,1 @@
 name: learnt
-sigma: 0.005

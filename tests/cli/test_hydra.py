@@ -1,4 +1,4 @@
-"""Hydra's flags mean what they mean in Hydra, and each of its settings either works or is warned of."""
+"""Hydra's flags mean what they mean in Hydra, and each of its settings either works or is refused."""
 
 import logging
 import re
@@ -63,14 +63,14 @@ def test_cfg_all_and_hydra_show_the_composition_unchecked(pbb, own, tmp_path):
 
 def test_info_shows_the_files_that_a_run_would_use_and_leaves_logging_alone(pbb):
     before = logging.root.level, list(logging.root.handlers)
-    tree = pbb("train", "prior=random", "train.relative=false", "--info", "defaults-tree").out
-    assert "prior: random" in tree and "optimizer: sgd" in tree  # not damped, which needs train.relative
+    tree = pbb("train", "prior=random", "train.epochs=3", "--info", "defaults-tree").out
+    assert "prior: random" in tree and "optimizer: damped" in tree and "auto/random_damped" in tree
     assert (logging.root.level, logging.root.handlers) == before
 
 
 def test_a_users_preset_sweeps_by_its_mode_once_all_of_it_is_used(pbb, own, data, tmp_path, in_process):
     outcome = pbb("train", *own, *TINY, *data)
-    unused = {"hydra/sweeper=own", "hydra.callbacks", "hydra.job.chdir", "hydra.job.env_set"}
+    unused = {"hydra.sweeper", "hydra.callbacks", "hydra.job.chdir", "hydra.job.env_set"}
     assert_refused(outcome, "pbb tune", "logger=", *unused)
     assert not (tmp_path / "called").exists() and not (tmp_path / "out").exists()
 
@@ -107,17 +107,17 @@ def test_a_caller_that_wants_one_run_gets_one_whatever_the_mode(own, tmp_path):
     ],
 )
 def test_exactly_the_settings_without_effect_are_named(sweep, unused, used):
-    warnings = plan([*unused.split(), *used.split()], sweep=sweep).unused_by_hydra
-    names = {each if "/" in each else each.lstrip("+").partition("=")[0] for each in unused.split()}
-    assert ignored(warnings) == names
+    faults = plan([*unused.split(), *used.split()], sweep=sweep).unused_by_hydra
+    keys = {each.lstrip("+").partition("=")[0].replace("/", ".") for each in unused.split()}
+    assert ignored(faults) == {key.removesuffix(".header") for key in keys}
 
 
 def test_a_launchers_settings_may_refer_to_the_users(tmp_path):
     arguments = ["hydra/launcher=submitit_slurm", "hydra.job.name=study-${seed}", "seed=7"]
     planned = plan([*arguments, "hydra/job_logging=none"], sweep=True)
-    launcher = Launcher(planned.hydra_config)
+    launcher = Launcher(planned.tree)
     settings = launcher._resolved_settings(tmp_path)
-    assert (settings.name, settings.submitit_folder) == ("study-7", f"{tmp_path}/.submitit/%j")
+    assert (settings["name"], settings["submitit_folder"]) == ("study-7", f"{tmp_path}/.submitit/%j")
     assert launcher.arguments == ["hydra/launcher=submitit_slurm"] and not planned.unused_by_hydra
 
 

@@ -6,12 +6,11 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import hydra
 import pytest
+from omegaconf import OmegaConf
 from support import PBB, TINY, assert_refused, read_result, run_process
 
 from pbb_cli.cli import launch
-from pbb_cli.config import compose
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
 
@@ -84,47 +83,6 @@ def test_a_bad_job_is_refused_before_any_starts(pbb, data, tmp_path):
     assert_refused(pbb("train", "-m", *data, "seed=range(0,1000000)"), "10,000 jobs")
     assert_refused(pbb("train", "-m", *data, "hydra/launcher=ray"), "not installed")
     assert not (tmp_path / "runs").exists()
-
-
-OWN_PRESET = """\
-# @package _global_
-defaults:
-  - override /prior: random
-  - override /hydra/launcher: joblib
-  - _self_
-train:
-  epochs: ${seed}
-  batch_size: ???
-"""
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ["prior=random,learnt", "train.relative=false,true", "objective=bbb"],
-        ["dataset=table", "dataset.path=t.csv", "method=svm,erm", "architecture.widths=[3,4]"],
-        ["experiment=own,mnist_datafree", "seed=7,8"],
-        ["method=assess", "dataset.path=t.csv", "dataset.score=s", "certify.positive='a','b'"],
-        ["prior={epochs:2},{lr:0.5}"],
-        ["~prior.erase", "train.epochs=${seed}", "seed=3,4"],
-    ],
-)
-def test_a_job_has_the_settings_that_hydra_gives_it_alone(tmp_path, arguments):
-    (tmp_path / "experiment").mkdir()
-    (tmp_path / "experiment" / "own.yaml").write_text(OWN_PRESET)
-    jobs = plan(arguments, sweep=True, config_dir=tmp_path).jobs
-    assert len({job.config for job in jobs}) > 1
-    for job in jobs:
-        swept = {argument.partition("=")[0] for argument in job.swept}
-        fixed = [argument for argument in arguments if argument.partition("=")[0] not in swept]
-        assert job.config == plan([*fixed, *job.swept], config_dir=tmp_path).jobs[0].config
-
-
-def test_a_sweep_announces_its_checks_and_asks_hydra_only_once(pbb, monkeypatch):
-    calls, real = [], hydra.compose
-    monkeypatch.setattr(compose.hydra, "compose", lambda *a, **k: calls.append(a) or real(*a, **k))
-    outcome = pbb("train", "-m", "objective=quad,bbb", "prior=random,learnt", "seed=range(0,15)", "--cfg=job")
-    assert outcome.err.startswith("Checking the settings of 60 jobs") and len(calls) == 1
 
 
 @pytest.mark.parametrize(
@@ -215,9 +173,9 @@ def test_parallel_jobs_share_the_prior_and_survive_a_failure(train, data, tmp_pa
 
 def test_launchers_get_safe_defaults_and_keep_the_users_choices(monkeypatch):
     def shared_out(*overrides, wants_gpus=True):
-        composed = plan(overrides).hydra_config
-        settings = composed.hydra.launcher
-        return launch.Launcher(composed)._share_out(settings, 10, wants_gpus=wants_gpus), settings
+        tree = plan(overrides).tree
+        settings = OmegaConf.create(tree["hydra"]["launcher"])
+        return launch.Launcher(tree)._share_out(settings, 10, wants_gpus=wants_gpus), settings
 
     monkeypatch.setattr(launch, "_cores", lambda: 16)
     for gpus, overrides, expected in [

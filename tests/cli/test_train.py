@@ -15,7 +15,8 @@ from safetensors.torch import save_file
 from support import PBB, TINY, assert_refused, blobs, contents, read_result, save_arrays
 
 from pbb_cli import components
-from pbb_cli.config.compose import groups, plan
+from pbb_cli.config.compose import plan
+from pbb_cli.config.overrides import groups
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.run_folder import RunFolder
 
@@ -102,7 +103,7 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
 
 
 def test_every_component_has_its_config_file():
-    for group in groups().keys() - {"experiment", "logger"}:
+    for group in groups().keys() - {"experiment", "logger", "recipe"}:
         assert groups()[group] == components.names(group)
     assert groups()["logger"] == sorted(get_args(Config.__annotations__["logger"]))
 
@@ -158,7 +159,7 @@ def test_a_stored_config_is_never_interpolated(pbb, train, data, tmp_path, monke
         ("prior.fraction=0", "prior=random"),
         ("train.epochs=2.5", "integer"),
         ("train.epochs=true", "integer"),
-        ("~train.epochs", "no value"),
+        ("optimizer.name=adam", "as in optimizer=adam"),
         ("certify.delta=0.995", "sum must be below 1"),
         ("certify.method=fast", "Choose from auto"),
         ("architecture.widths=[0]", "between 1 and"),

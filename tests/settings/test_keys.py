@@ -12,41 +12,21 @@ from support import TINY, assert_refused, flat, read_result, succeed
 
 from pbb_cli import api, components, pipeline
 from pbb_cli.config.compose import plan
-from pbb_cli.config.explain import applying
 from pbb_cli.errors import InputError
 from pbb_cli.settings import validate as validation
-from pbb_cli.settings.keys import GROUPS, all_keys, settings_class
+from pbb_cli.settings.keys import all_keys, settings_class
 from pbb_cli.settings.schema import TrainConfig
 from pbb_cli.settings.section import setting
 
-REQUIRED = {"dataset": ["++dataset.path=a"], "architecture": ["++architecture.target=m:f"]}
-OPTIONS = [
-    (group, option) for group in ("method", "dataset", "architecture") for option in components.names(group)
-]
 
-
-@pytest.mark.parametrize(("group", "option"), OPTIONS)
-def test_an_options_yaml_file_lists_each_of_its_own_keys_with_the_same_default(group, option):
-    together = ["method=assess", "dataset.path=x"] if option in ("assess", "predictions") else []
-    planned = plan([f"{group}={option}", *REQUIRED.get(group, []), *together])
-    config, composed = planned.jobs[0].config, planned.hydra_config
-    for key in validation.flatten(applying(config)):
-        section, _, name = key.partition(".")
-        assert not name or name in composed[section], f"{key} cannot be set without a +"
+def test_every_key_and_option_that_a_declaration_names_exists_and_every_key_has_a_meaning():
+    names, config = {key.name for key in all_keys()}, plan([]).jobs[0].config
     for key in all_keys():
-        if key.name.startswith(f"{group}.") and key.owners == (option,):
-            assert getattr(getattr(config, group), key.field.name) == key.field.default, key.name
-
-
-def test_every_key_that_an_option_claims_to_read_exists_and_has_a_meaning():
-    names = {key.name for key in all_keys()}
-    assert all(key.meaning.endswith(".") for key in all_keys())
-    config = plan([]).jobs[0].config
-    for group in GROUPS:
-        for option in components.names(group):
-            own = settings_class(group, option)
-            declared = {*own.READS, *own.IGNORES, *(own.REFUSES if group == "method" else ())}
-            assert declared <= names | {*vars(config)}, (group, option)
+        assert key.meaning.endswith(".")
+        assert not key.options or set(key.options) <= set(components.names(key.section)), key.name
+    for option in components.names("method"):
+        method = settings_class("method", option)(name=option)
+        assert {*method.reads(config), *method.REFUSES} <= names | {*vars(config)}, option
 
 
 @pytest.mark.parametrize(
@@ -68,6 +48,9 @@ def test_every_key_that_an_option_claims_to_read_exists_and_has_a_meaning():
         ("method=erm architecture.stochastic=[output]", "method=erm does not read architecture.stochastic."),
         ("+architecture.inputs=unit dataset=images dataset.path=a +dataset.decimal=comma", None),
         ("-m prior=random,learnt prior.dropout=0", None),
+        ("method=erm architecture.depth=3", "architecture.depth applies only to architecture=compact."),
+        ("method=pbgnet prior=random prior.momentum=0", "prior=random does not read prior.momentum."),
+        ("prior.beta=5", "prior=learnt does not read prior.beta."),
         ("-m method=svm,gibbs method.stages=3", "method=svm does not read method.stages."),
         ("objective=quad objective.target=mine.py:f", "objective=quad does not read objective.target."),
         ("-m objective=quad,custom objective.target=mine.py:f", None),

@@ -22,7 +22,7 @@ from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU, shuffled_rows
 from pbb_cli.store.tuning_folder import Trial
 from pbb_cli.tuning import search
-from pbb_cli.tuning.sampler import next_point
+from pbb_cli.tuning.search import next_point
 
 RATE = "prior.lr=tag(log,interval(1e-4,1e-1))"
 DATA_FREE = ["prior=random", "optimizer=adam", "dataset.classes=[0,1,2]", "dataset.mean=0", "dataset.std=1"]

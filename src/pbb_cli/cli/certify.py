@@ -9,7 +9,7 @@ from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.requirements import add_require_and_json, with_requirements
 from pbb_cli.commands.stored import open_run
 from pbb_cli.config.amend import amend
-from pbb_cli.config.compose import asked_for, ignored_by_all
+from pbb_cli.config.compose import asked_for, require_read
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import VOUCHING, WHEREABOUTS
 from pbb_cli.settings.validate import to_plain, validate
@@ -40,9 +40,7 @@ def main(arguments: Sequence[str]) -> int:
     wanted, config = values.pop("hydra")["run"]["dir"], validate(values)
     if not config.certify.enabled:
         raise InputError("certify.enabled=false leaves `pbb certify` nothing to do. Remove it.")
-    for key in asked_for(options.overrides):
-        if key.startswith("certify.") and (choice := ignored_by_all([config], key)):
-            raise InputError(f"{choice} does not read {key}. Remove it.")
+    require_read([config], [key for key in asked_for(options.overrides) if key.startswith("certify.")])
     notice = (
         "Each `pbb certify` of these weights is another try. To quote the lowest of several, name them all to "
         "`pbb table --best`."

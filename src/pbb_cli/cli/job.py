@@ -25,7 +25,7 @@ def interrupted(command: str) -> KeyboardInterrupt:
 
 
 def complete(folder: RunFolder) -> None:
-    """A failure's cause is left in the folder, for the sweep and for `pbb table`."""
+    """Finish a run. The cause of any failure is left in its folder, for the sweep and for `pbb table`."""
     if folder.finished:
         return
     with showing_progress() as progress, locked(folder.path), logging_to(folder.log):
@@ -57,7 +57,7 @@ def complete_and_print(folder: RunFolder, *, is_new: bool, as_json: bool = False
 
 
 def _exit_with_parent(parent: int) -> None:
-    """It must not wait on standard input: on Windows, that would block the loading of scipy's libraries for ever."""
+    """End this process when its parent ends. On Windows, waiting on standard input would keep scipy from loading."""
     if sys.platform == "win32":  # which goes on naming a parent that has died
         import psutil
 

@@ -14,15 +14,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import hydra
 from filelock import FileLock, Timeout
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, open_dict
 
-from pbb_cli.config import compose, overrides
-from pbb_cli.config.unused import launcher_of
+from pbb_cli.config.overrides import key_of
+from pbb_cli.config.tree import Tree, hydra_context, launcher_of, resolved
 from pbb_cli.errors import InputError, hydra_quoted
 from pbb_cli.store.run_folder import RunFolder
 
@@ -41,14 +43,14 @@ def _cores() -> int:
 
 
 def _leave_signals_to_submitit() -> None:
-    """Slurm warns of pre-emption with these. A job that died of them would pass for one that had ended."""
+    """Ignore the signals by which Slurm warns of pre-emption. A job that died of them would seem to have ended."""
     for warning in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(warning, signal.SIG_IGN)
 
 
 @contextmanager
 def _holding_ctrl_c() -> Iterator[int]:
-    """A process that is started in here never hears Ctrl-C, so we must end it. Yields the flags to start it with.
+    """Yield the flags for starting a process that never hears Ctrl-C, and that the caller must therefore end.
 
     While Python starts or torch loads, it would answer with a traceback.
     """
@@ -64,7 +66,7 @@ def _holding_ctrl_c() -> Iterator[int]:
 
 @contextmanager
 def _sparing_joblibs_workers() -> Iterator[None]:
-    """They never hear Ctrl-C. It reaches the sweep through the thread that watches the jobs, and joblib ends them."""
+    """Keep Ctrl-C from joblib's workers. It reaches the sweep through the watching thread, and joblib ends them."""
     if sys.platform != "win32":
         from multiprocessing import resource_tracker
 
@@ -124,7 +126,7 @@ class _Task:
 
     @contextmanager
     def _slot(self) -> Iterator[int]:
-        """The lowest number that no running job holds. It picks the job's GPU."""
+        """Yield the lowest number that no running job holds, which picks the job's GPU."""
         for slot in itertools.count():
             lock = FileLock(self.sweep / ".launcher" / f"slot{slot}.lock")
             try:
@@ -139,26 +141,25 @@ class _Task:
 
 
 def is_for_launcher(argument: str) -> bool:
-    return overrides.key_of(argument).startswith(("hydra/", "hydra.launcher"))
+    return key_of(argument).startswith(("hydra/", "hydra.launcher"))
 
 
 class Launcher:
     """Hydra's launcher as a command line chose it. It is never read from a sweep folder."""
 
-    def __init__(self, composed: DictConfig) -> None:
-        self.name = launcher_of(composed)
-        self._composed = composed
-        self._settings = composed.hydra.get("launcher", {})
-        self._given = {overrides.key_of(argument) for argument in composed.hydra.overrides.hydra}
+    def __init__(self, tree: Tree) -> None:
+        self.name = launcher_of(tree)
+        self._tree = tree
+        self._settings = tree["hydra"].get("launcher", {})
         # As the command line had them, for when the sweep is resumed.
+        typed = tree["hydra"]["overrides"]["hydra"]
         self.arguments = [
-            str(each)
-            for each in composed.hydra.overrides.hydra
-            if overrides.key_of(each).startswith(("hydra/launcher", "hydra.launcher"))
+            each for each in typed if key_of(each).startswith(("hydra/launcher", "hydra.launcher"))
         ]
+        self._given = set(map(key_of, self.arguments))
         if not self.is_serial and "hydra/launcher" not in self._given:  # a preset chose it
             self.arguments.insert(0, f"hydra/launcher={self.name}")
-        if self.name == "joblib" and self._settings.n_jobs == 0:
+        if self.name == "joblib" and self._settings["n_jobs"] == 0:
             raise InputError("hydra.launcher.n_jobs=0 would run nothing. Use 1 or more.")
 
     @property
@@ -166,14 +167,14 @@ class Launcher:
         return self.name == "basic"
 
     def launch(self, sweep: Path, folders: Sequence[RunFolder], *, total: int) -> None:
-        """Returns when the launcher does. What became of each job is read from its folder.
+        """Start the jobs, and return when the launcher does. What became of each job is read from its folder.
 
         Threads are shared out by the sweep's `total` of jobs, so a resumed job rounds as it did before.
         """
         from hydra._internal.callbacks import Callbacks
 
-        with compose.hydra_context():
-            config = compose.compose([])
+        with hydra_context():
+            config = hydra.compose("config", return_hydra_config=True)
             with open_dict(config):
                 config.hydra.launcher = self._resolved_settings(sweep / ".launcher")
             wants_gpus = any(folder.read_settings()["device"] != "cpu" for folder in folders)
@@ -188,24 +189,22 @@ class Launcher:
             with _sparing_joblibs_workers() if has_workers else nullcontext():
                 launcher.launch(jobs, initial_job_idx=0)
 
-    def _resolved_settings(self, scratch: Path) -> DictConfig:
-        """They may refer to the user's other settings, as Submitit's `name` does to `hydra.job.name`."""
-        composed = copy.deepcopy(self._composed)
-        composed.hydra.sweep.dir = str(scratch)
-        with compose.resolving(composed):
-            OmegaConf.resolve(composed.hydra.launcher)
-        return composed.hydra.launcher
+    def _resolved_settings(self, scratch: Path) -> dict[str, Any]:
+        """Return the launcher's settings. They may refer to others, as Submitit's `name` does to `hydra.job.name`."""
+        tree = copy.deepcopy(self._tree)
+        tree["hydra"]["sweep"]["dir"] = str(scratch)
+        return resolved(tree, "hydra.launcher")
 
     def _environment(self) -> dict[str, str]:
-        """Submitit's local mode hides every GPU unless it is told how many to show. Our jobs take them in turn."""
-        if self.name != "submitit_local" or self._settings.gpus_per_node is not None:
+        """Return the variable that shows a job every GPU, all of which Submitit's local mode would hide."""
+        if self.name != "submitit_local" or self._settings["gpus_per_node"] is not None:
             return {}
         if (visible := os.environ.get(_VISIBLE_GPUS)) is None:
             visible = ",".join(map(str, _gpus()))
         return {_VISIBLE_GPUS: visible}
 
     def _share_out(self, settings: DictConfig, jobs: int, *, wants_gpus: bool) -> int | None:
-        """Replaces the defaults that do not suit us, and returns the threads for each job."""
+        """Replace the launcher's defaults that do not suit pbb, and return the threads for each job."""
         defaults = {"submitit_slurm": _SLURM, "submitit_local": _SUBMITIT}.get(self.name, {})
         for key, value in defaults.items():
             if f"hydra.launcher.{key}" not in self._given and settings[key] == _PLUGINS_DEFAULTS[key]:

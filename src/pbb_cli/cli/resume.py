@@ -9,8 +9,8 @@ from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.sweep import resume_sweep
 from pbb_cli.cli.tune import ending_with_the_winner, resume_search
+from pbb_cli.config.amend import relocate
 from pbb_cli.config.overrides import key_of
-from pbb_cli.config.relocate import relocate
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import VOUCHING
 from pbb_cli.store.run_folder import RunFolder

@@ -14,7 +14,7 @@ from pbb_cli.cli.job import interrupted
 from pbb_cli.cli.launch import Launcher, is_for_launcher, run_in_process_of_its_own
 from pbb_cli.cli.requirements import print_json
 from pbb_cli.config import compose
-from pbb_cli.config.relocate import relocate
+from pbb_cli.config.amend import relocate
 from pbb_cli.errors import InputError
 from pbb_cli.report import claims
 from pbb_cli.report.grid import printable
@@ -37,7 +37,7 @@ _WRITERS = 16
 
 
 def start_sweep(plan: compose.Plan, *, as_json: bool) -> int:
-    launcher = Launcher(plan.hydra_config)
+    launcher = Launcher(plan.tree)
     for logger in {job.config.logger for job in plan.jobs}:
         require_extra(logger)  # once, and not by every job
     jobs = [SweepJob(job.swept, to_plain(job.config)) for job in plan.jobs]
@@ -50,7 +50,7 @@ def resume_sweep(sweep: SweepFolder, arguments: Sequence[str], *, allow_code: bo
     require_consent([job.config for job in stored], sweep.path, allowed=allow_code)
     plan = compose.plan(list(filter(is_for_launcher, arguments)), sweep=True)
     plan.require_obeyed()
-    launcher = Launcher(plan.hydra_config)
+    launcher = Launcher(plan.tree)
     moved = [argument for argument in arguments if not is_for_launcher(argument)]
     with showing_progress():
         configs = relocate([job.config for job in stored], moved, sweep.path)
@@ -89,7 +89,7 @@ def _complete(
 
 
 def _prepare_all(waiting: Sequence[tuple[SweepJob, RunFolder]], progress: Progress) -> None:
-    """Each file waits for the disk, so many are written at once."""
+    """Write each job's settings into its folder. Each file waits for the disk, so many are written at once."""
     with ThreadPoolExecutor(_WRITERS) as pool, counting("preparing", len(waiting), progress) as count:
         for _ in pool.map(lambda pair: _prepare(*pair), waiting):
             count()
@@ -114,7 +114,7 @@ class _Tracker:
         self._started = time.monotonic()
 
     def look(self) -> float:
-        """Reports the jobs that have ended since the last look, and returns the share that has."""
+        """Report the jobs that have ended since the last look, and return the share that has."""
         for job, folder in list(self._running):
             if folder.finished or folder.failure():
                 self._running.remove((job, folder))

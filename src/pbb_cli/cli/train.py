@@ -1,13 +1,13 @@
 """Train a model, certify it, and write a run folder."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser, help_entry
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import add_require_and_json, with_requirements
-from pbb_cli.config import compose, explain, show
+from pbb_cli.config import compose, show
+from pbb_cli.config.overrides import groups
 from pbb_cli.errors import InputError
 from pbb_cli.settings.keys import Key, all_keys
 
@@ -25,21 +25,19 @@ _INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "search
 
 
 def _overview() -> str:
-    groups = "\n".join(
-        help_entry(f"{group}: {', '.join(options)}") for group, options in compose.groups().items()
-    )
+    listed = "\n".join(help_entry(f"{group}: {', '.join(options)}") for group, options in groups().items())
     keys = help_entry(", ".join(dict.fromkeys(key.name for key in all_keys() if key.field.name != "name")))
     return (
-        f"config groups:\n{groups}\n\nsettings (`pbb train --help KEY` explains one):\n{keys}\n\n{_EXAMPLES}"
+        f"config groups:\n{listed}\n\nsettings (`pbb train --help KEY` explains one):\n{keys}\n\n{_EXAMPLES}"
     )
 
 
 def _explained(key: Key) -> str:
-    lines = [key.meaning, f"Default: {explain.default_of(key)}"]
+    lines = [key.meaning, f"Default: {show.default_of(key)}"]
     if key.allowed:
         lines.append(f"Values: {key.allowed}")
     if key.options:
-        lines.append(f"For: {key.name.partition('.')[0]}={', '.join(key.options)}")
+        lines.append(f"For: {key.section}={', '.join(key.options)}")
     return "\n".join([key.name.removesuffix(".name"), *map(help_entry, lines)])
 
 
@@ -78,20 +76,11 @@ def _parser() -> Parser:
     return parser
 
 
-def _show_composition(options: argparse.Namespace, overrides: Sequence[str], package: str | None) -> None:
-    composed = compose.unchecked(overrides, options.config_dir)
-    if options.info:
-        print(show.info(composed, options.info), end="")
-    else:
-        only_hydra = options.cfg == "hydra"
-        print(show.composition(composed, package, only_hydra=only_hydra, resolve=options.resolve), end="")
-
-
 def main(arguments: Sequence[str]) -> int:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     if options.help:
-        keys = [key for topic in options.overrides for key in explain.keys_about(topic)]
+        keys = [key for topic in options.overrides for key in show.keys_about(topic)]
         print("\n\n".join(map(_explained, keys)) if keys else f"{parser.format_help()}\n{_overview()}")
         return 0
     if not options.cfg and (options.resolve or options.package):
@@ -101,14 +90,21 @@ def main(arguments: Sequence[str]) -> int:
     overrides = with_requirements(options.overrides, options.require)
     package = None if options.package == "_global_" else options.package
     if options.info or options.cfg in ("hydra", "all"):
-        _show_composition(options, overrides, package)
+        tree = compose.unchecked(overrides, options.config_dir)
+        if options.info:
+            print(show.info(tree, options.info), end="")
+        else:
+            print(
+                show.composition(tree, package, only_hydra=options.cfg == "hydra", resolve=options.resolve),
+                end="",
+            )
         return 0
     with showing_progress() as progress:
         plan = compose.plan(
             overrides, sweep=options.multirun or None, config_dir=options.config_dir, progress=progress
         )
     if options.cfg:
-        print(show.job_settings(plan.jobs, package), end="")
+        print("---\n".join(show.job_settings(job, package) for job in plan.jobs), end="")
         return 0
     plan.require_obeyed()
     if plan.is_sweep:

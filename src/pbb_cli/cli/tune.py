@@ -11,15 +11,14 @@ from pbb_cli.cli.arguments import Parser, help_entry
 from pbb_cli.cli.console import logging_to, showing_progress
 from pbb_cli.cli.job import complete_and_print, interrupted
 from pbb_cli.cli.requirements import add_require_and_json, with_requirements
+from pbb_cli.config.amend import relocate
 from pbb_cli.config.compose import Job, asked_for
 from pbb_cli.config.overrides import key_of, spell
-from pbb_cli.config.relocate import relocate
-from pbb_cli.config.space import Space, read_space, read_tune_settings
+from pbb_cli.config.space import Space, TuneSettings, read_space, read_tune_settings
 from pbb_cli.errors import InputError, RunError, shell_word
 from pbb_cli.report.grid import printable
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import Key
-from pbb_cli.settings.tuning import TuneSettings
 from pbb_cli.settings.validate import flatten, to_plain
 from pbb_cli.store.advice import command_for
 from pbb_cli.store.folders import locked
@@ -116,7 +115,7 @@ def _request(typed: Sequence[str], directory: Path, config_dir: Path | None, *, 
 
 
 def _holds_this_unfinished_search(folder: TuningFolder, record: Tuning) -> bool:
-    """A finished one reads no data, so it would pass off its certificate as one of data that has since changed."""
+    """Return whether the command may go on in this folder. A finished search would not notice that its data changed."""
     if not folder.exists or RunFolder(folder.path).finished:
         return False
     return folder.read().arguments == record.arguments
@@ -151,7 +150,7 @@ def _complete(
 
 @contextmanager
 def ending_with_the_winner(folder: TuningFolder) -> Iterator[None]:
-    """For a block that finishes the final run, which may yet fail a requirement."""
+    """Print the winner after a block that finishes the final run, even if that run fails a requirement."""
     try:
         yield
     finally:
@@ -164,7 +163,7 @@ def _winner(folder: TuningFolder) -> str:
 
 
 def _search(folder: TuningFolder, request: _Request, progress: Progress) -> None:
-    """Ends by writing the final run's settings, after which the folder is that of an ordinary run."""
+    """Run the trials and write the final run's settings, after which the folder is that of an ordinary run."""
     from pbb_cli.tuning.search import Search  # torch takes seconds to import, so config errors come first
 
     space = request.space

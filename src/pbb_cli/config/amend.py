@@ -1,17 +1,24 @@
-"""Changes a few settings of a stored config, without handing the stored values to Hydra."""
+"""Changes a few settings of a stored config. The stored values are never handed to Hydra, or interpolated."""
 
 import copy
 import functools
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pbb_cli.config import overrides
-from pbb_cli.errors import InputError
-from pbb_cli.settings.validate import flatten, suggestion
+from pbb_cli.errors import InputError, Sentence, Setting
+from pbb_cli.settings.schema import VOUCHING, WHEREABOUTS
+from pbb_cli.settings.validate import flatten, suggestion, validate
+from pbb_cli.store import migrate
+from pbb_cli.store.moved_data import DATA_FILES, new_places
+
+log = logging.getLogger(__name__)
 
 
 def amend(values: dict[str, Any], arguments: Sequence[str], *, allowed: Sequence[str]) -> dict[str, Any]:
-    """A copy in which nothing else differs, and which is not validated. `allowed` lists keys and whole sections."""
+    """Return a copy with the arguments applied, which is not validated. `allowed` lists keys and whole sections."""
     values = copy.deepcopy(values)
     keys = [key for name in allowed for key in flatten({name: values.get(name)})]
     for argument in arguments:
@@ -22,10 +29,30 @@ def amend(values: dict[str, Any], arguments: Sequence[str], *, allowed: Sequence
                 f"{key} cannot be set here.{suggestion(key, keys)} The choices are {', '.join(keys)}."
             )
         if override.is_sweep_override() or override.is_delete():
-            raise InputError(f"Give {key} one value.")
+            raise InputError(Sentence("Give ", Setting(key), " one value."))
         value = overrides.unescaped(override.value())
         if key in overrides.PATH_KEYS and isinstance(value, str):
             value = overrides.absolute(value)
         *sections, name = key.split(".")
         functools.reduce(dict.__getitem__, sections, values)[name] = value
     return values
+
+
+def relocate(
+    stored: Sequence[dict[str, Any]], arguments: Sequence[str], folder: Path
+) -> list[dict[str, Any]]:
+    """Return the settings with which an unfinished run, or each job of a sweep, goes on.
+
+    Data that has gone, and that `arguments` do not name, is looked for near `folder`.
+    """
+    configs = [amend(values, arguments, allowed=(*WHEREABOUTS, VOUCHING)) for values in stored]
+    for values in configs:
+        validate(migrate.settings(values))
+    given = set(map(overrides.key_of, arguments))
+    keys = [key for key in DATA_FILES if f"dataset.{key}" not in given]
+    places = new_places(({key: values["dataset"].get(key) for key in keys} for values in configs), folder)
+    for old, new in places.items():
+        log.info("%s is gone, so %s is read in its place", old, new)
+    for dataset in (values["dataset"] for values in configs):
+        dataset |= {key: places[dataset[key]] for key in keys if dataset.get(key) in places}
+    return configs

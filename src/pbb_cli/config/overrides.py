@@ -1,4 +1,4 @@
-"""Reading `key=value` arguments in Hydra's grammar."""
+"""Reads `key=value` arguments in Hydra's grammar, and lists the options of the config groups."""
 
 import functools
 import itertools
@@ -13,14 +13,12 @@ from pbb_cli.errors import InputError, hydra_quoted, hydra_value
 if TYPE_CHECKING:
     from hydra.core.override_parser.types import Override, RangeSweep
 
-PATH_KEYS = (
-    "dataset.root",
-    "dataset.path",
-    "dataset.test_path",
-    "prior.path",
-    "hydra.run.dir",
-    "hydra.sweep.dir",
-)
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries conf/ inside the package; a checkout has it at the top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
+
+FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = ("dataset.root", "dataset.path", "dataset.test_path", "prior.path", *FOLDER_KEYS)
 _CODE_KEYS = ("architecture.target", "objective.target", "certify.target")
 # Names and marks, which may hold any character too.
 _TEXT_KEYS = (
@@ -41,8 +39,18 @@ _COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Sales, 
 MAX_JOBS = 10_000
 
 
+def groups(config_dir: Path | None = None) -> dict[str, list[str]]:
+    """Return the options of each config group. A file whose name starts with _ is only a part of others."""
+    options: dict[str, set[str]] = {}
+    for folder in [CONF, config_dir] if config_dir else [CONF]:
+        for file in (*folder.glob("[!_.]*/[!_]*.yaml"), *folder.glob("hydra/*/[!_]*.yaml")):
+            options.setdefault(file.parent.relative_to(folder).as_posix(), set()).add(file.stem)
+        options["recipe"] |= {f"auto/{file.stem}" for file in folder.glob("recipe/auto/*.yaml")}
+    return {group: sorted(options[group]) for group in sorted(options)}
+
+
 def protect_path(argument: str, *, sweep: bool = False) -> str:
-    """Quotes a path or a name, which may hold `=`, `(`, a comma or any letter. Other arguments pass unchanged."""
+    """Return the argument with its value quoted, if that is a path or a name, which may hold any character."""
     key, equals, value = argument.partition("=")
     name = key.lstrip("+")
     if not equals or name not in (*PATH_KEYS, *_TEXT_KEYS) or value[:1] in ("'", '"'):
@@ -54,7 +62,7 @@ def protect_path(argument: str, *, sweep: bool = False) -> str:
 
 
 def _swept_values(key: str, text: str) -> list[str]:
-    """In a sweep, a comma parts two values unless it is plainly a part of one."""
+    """Return the text cut at its commas, unless they are plainly a part of one value."""
     values = _COMMA_BETWEEN_VALUES.split(text)
     if key not in FILE_KEYS or not all(values):
         return [text]
@@ -63,19 +71,19 @@ def _swept_values(key: str, text: str) -> list[str]:
 
 
 def unescaped(value: Any) -> Any:
-    """A parsed value as it was before `hydra_quoted`, for where OmegaConf does not get to read it."""
+    """Return a parsed value as it was before `hydra_quoted`, for where OmegaConf does not get to read it."""
     if isinstance(value, list):
         return list(map(unescaped, value))
     return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
 
 
 def spell(key: str, value: object) -> str:
-    """The argument that gives `key` a Python value."""
+    """Return the argument that gives `key` a Python value."""
     return f"{key}={hydra_value(value)}"
 
 
 def absolute(path: str) -> str:
-    """A path that means the same from any working directory."""
+    """Return a path that means the same from any working directory."""
     try:
         return str(Path(path).expanduser().absolute())
     except RuntimeError:  # "~name" is no user's home
@@ -102,7 +110,7 @@ def key_of(argument: str) -> str:
 
 
 def listed_values(override: "Override") -> list[str]:
-    """Those of a,b,c or of a range, as they would be typed. It stops at one more than a sweep may have."""
+    """Return the values of a,b,c or of a range, as typed. It stops at one more than a sweep may have."""
     is_listed = override.is_choice_sweep() and hasattr(override.value(), "list")  # a glob has none
     has_steps = override.is_range_sweep() and cast("RangeSweep", override.value()).step != 0
     if not (is_listed or has_steps) or override.key_or_group.startswith("hydra"):
@@ -113,7 +121,7 @@ def listed_values(override: "Override") -> list[str]:
 
 
 def expand(arguments: Sequence[str]) -> list[list[str]]:
-    """One list of arguments for each job of a sweep: every combination of the swept values."""
+    """Return one list of arguments for each job of a sweep: every combination of the swept values."""
     axes = []
     for argument in arguments:
         override = parse(argument)

@@ -13,7 +13,7 @@ from hydra.core.override_parser.types import IntervalSweep, Override
 from pbb_cli.config import compose, overrides
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.tuning import TuneSettings
+from pbb_cli.settings.section import Section, setting
 from pbb_cli.settings.validate import flatten, parse, suggestion, to_plain
 
 Point = Mapping[str, str]  # a value for each searched key, as it would be typed
@@ -23,7 +23,7 @@ _EXAMPLE = "'prior.lr=tag(log,interval(1e-4,1e-2))' or 'prior.dropout=choice(0,0
 
 @dataclass(frozen=True)
 class Listed:
-    """`choice(…)`, `a,b,c` or `range(…)`."""
+    """A key that is searched over `choice(…)`, `a,b,c` or `range(…)`."""
 
     key: str
     values: tuple[str, ...]
@@ -37,7 +37,7 @@ class Listed:
         return text in self.values
 
     def text_of(self, value: object) -> str | None:
-        """None if the value is not one of these."""
+        """Return a value as it was typed, or None if it is not listed."""
         return next((text for text in self.values if overrides.parse(f"key={text}").value() == value), None)
 
 
@@ -51,7 +51,7 @@ class Interval:
 
     @property
     def values(self) -> tuple[str, ...] | None:
-        """None if there are too many to list."""
+        """The whole numbers in the interval, or None if it has too many values to list."""
         if not self.is_whole or self.high - self.low >= overrides.MAX_JOBS:
             return None
         return tuple(map(str, range(int(self.low), int(self.high) + 1)))
@@ -111,7 +111,7 @@ class Space:
         return self.config_at(self.first)
 
     def configs_over(self, values: Mapping[str, Sequence[str]]) -> list[Config]:
-        """For every combination of these values. The other searched keys have their first."""
+        """Return the config of every combination of these values, with the other searched keys at their first."""
         swept = {key: ",".join(texts) for key, texts in values.items()}
         return [job.config for job in self.plan(self.arguments_at({**self.first, **swept}), sweep=True).jobs]
 
@@ -125,26 +125,21 @@ class Space:
         return [config for configs in self.landmarks.values() for config in configs]
 
     def defaults(self) -> Point:
-        """What a plain `pbb train` would use, for the keys where that lies inside the space."""
+        """Return the values that a plain `pbb train` would use, for the keys where those lie inside the space."""
         with suppress(InputError):  # a searched key may have no default
             plain = self.plan(self.fixed)
-            values = flatten(to_plain(plain.jobs[0].config)) | dict(plain.hydra_config.hydra.runtime.choices)
+            values = flatten(to_plain(plain.jobs[0].config)) | plain.tree["hydra"]["runtime"]["choices"]
             texts = {axis.key: axis.text_of(values.get(overrides.key_of(axis.key))) for axis in self.axes}
             return {key: text for key, text in texts.items() if text is not None}
         return {}
 
 
-def _is_for_hydra(argument: str) -> bool:
-    override = overrides.parse(overrides.protect_path(argument, sweep=True))
-    return any((name or "").startswith("hydra") for name in (override.key_or_group, override.package))
-
-
 def read_space(arguments: Sequence[str], directory: Path, config_dir: Path | None) -> Space:
-    """As in a sweep, a preset's `hydra.sweeper.params` add the keys that the command line leaves out."""
+    """Return the space of a command line. As in a sweep, a preset's `hydra.sweeper.params` add to it."""
     own = [argument for argument in arguments if not overrides.key_of(argument).startswith("tune.")]
     space = _with_arguments(Space((), (), directory, config_dir), own)
     plan = space.plan(space.arguments_at(space.first))
-    space = _with_arguments(space, compose.preset_axes(plan.hydra_config, plan.given))
+    space = _with_arguments(space, compose.preset_axes(plan.tree, plan.given))
     if not space.axes:
         raise InputError(f"There is nothing to search. Give a setting several values, as in {_EXAMPLE}.")
     keys = [overrides.key_of(argument) for argument in space.arguments_at(space.first)]
@@ -156,13 +151,13 @@ def read_space(arguments: Sequence[str], directory: Path, config_dir: Path | Non
 
 
 def _with_arguments(space: Space, arguments: Sequence[str]) -> Space:
-    """A setting of Hydra's own can make it import code, and these may come from a stored search."""
+    """Return the space with these arguments added. Hydra's own are refused, since stored ones could import code."""
     for argument in arguments:
-        if _is_for_hydra(argument):
+        override = overrides.parse(overrides.protect_path(argument, sweep=True))
+        if any((name or "").startswith("hydra") for name in (override.key_or_group, override.package)):
             raise InputError(
                 f"`pbb tune` takes no setting of Hydra's own but hydra.run.dir. Remove {argument}."
             )
-        override = overrides.parse(overrides.protect_path(argument, sweep=True))
         if override.is_sweep_override():
             space = replace(space, axes=(*space.axes, _axis(override, argument)))
         else:
@@ -192,12 +187,29 @@ def _axis(override: Override, argument: str) -> Axis:
 
 
 def _whole_if_counted(axis: Axis, values: Mapping[str, Any]) -> Axis:
-    """Hydra reads `interval(5,30)` as floats, even for a number of epochs."""
+    """Return the axis in whole numbers if its key is a count. Hydra reads `interval(5,30)` as floats."""
     if isinstance(axis, Interval) and type(values.get(overrides.key_of(axis.key))) is int:
         if axis.high != int(axis.high):
             raise InputError(f"{axis.key} is a whole number. End its interval with one.")
         return replace(axis, is_whole=True)
     return axis
+
+
+class TuneSettings(Section):
+    """The keys under `tune.`. They steer a search, and are no part of the run that it ends with."""
+
+    trials: int = setting("The number of settings to try.", default=20, ge=1, le=1000)
+    share: float | None = setting(
+        "The share of the training data that the trials see, which is then left out of n. By default they see the "
+        "prior set. With a data-free prior they see all the data if the certificate can pay for that, and otherwise "
+        "a fifth.",
+        default=None,
+        gt=0,
+        lt=1,
+    )
+    prune: bool = setting(
+        "Give each trial a short try first, and drop it unless that is in the best quarter.", default=True
+    )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pbb_cli.settings.schema import UNIT_KEYS, DatasetConfig, Label
+from pbb_cli.settings.schema import DatasetConfig, Label
 from pbb_cli.settings.section import Section, setting
 
 # How one file was saved, as opposed to what its columns mean.
@@ -45,7 +45,7 @@ class TableSettings(DatasetConfig):
 
 
 class InputSettings(TableSettings):
-    """For the new examples of `pbb predict`, which may come in any kind of file."""
+    """How to read the new examples of `pbb predict`, which may come in any kind of file."""
 
     channels: str = "auto"
     pixel_range: tuple[float, float] | None = None
@@ -59,7 +59,6 @@ class PredictConfig(Section):
 
 
 class ArraysConfig(DatasetConfig, option="arrays"):
-    READS = ("dataset.path", *UNIT_KEYS)
     HOLDS_NUMBERS = True
 
     channels: Literal["auto", "first", "last"] = setting(
@@ -72,12 +71,10 @@ class ArraysConfig(DatasetConfig, option="arrays"):
 
 
 class Cifar10Config(DatasetConfig, option="cifar10"):
-    READS = ("dataset.root",)
     CLASS_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
 class FmnistConfig(DatasetConfig, option="fmnist"):
-    READS = ("dataset.root",)
     CLASS_NAMES = (
         "T-shirt/top",
         "Trouser",
@@ -93,8 +90,6 @@ class FmnistConfig(DatasetConfig, option="fmnist"):
 
 
 class ImagesConfig(TableSettings, option="images"):
-    READS = ("dataset.root", "dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
-
     image_size: int | None = setting(
         "The side of the square that images are stretched to. By default they get the prior set's median size, "
         "up to 64.",
@@ -110,8 +105,6 @@ class ImagesConfig(TableSettings, option="images"):
 
 
 class LinearTasksConfig(DatasetConfig, option="linear_tasks"):
-    READS = ("dataset.tasks", "dataset.task_size", "dataset.task")
-
     features: int = setting("The number of inputs.", default=5, ge=1, le=1000)
     spread: float = setting(
         "The deviation of a task's vector around the mean one.", default=0.1, ge=1e-3, le=100
@@ -123,12 +116,7 @@ class LinearTasksConfig(DatasetConfig, option="linear_tasks"):
     shift: float = setting("How far that environment's mean vector is moved.", default=1.0, ge=0, le=100)
 
 
-class MnistConfig(DatasetConfig, option="mnist"):
-    READS = ("dataset.root",)
-
-
 class PredictionsConfig(TableSettings, option="predictions"):
-    READS = ("dataset.path", "dataset.group", *UNIT_KEYS)
     HOLDS_NUMBERS = True
     HOLDS_PREDICTIONS = True
 
@@ -166,7 +154,6 @@ class SyntheticConfig(DatasetConfig, option="synthetic"):
 
 
 class TableConfig(TableSettings, option="table"):
-    READS = ("dataset.path", "dataset.test_path", "dataset.group", *UNIT_KEYS)
     HOLDS_NUMBERS = True
 
     numeric: tuple[Label, ...] = setting("Columns to read as numbers, by name or position.", default=())

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from pbb_cli import components
 from pbb_cli.settings import datasets, methods, networks  # noqa: F401 (they fill OPTIONS)
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.section import OPTIONS, Section
+from pbb_cli.settings.section import OPTIONS, Section, only_for
 
 _LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
@@ -32,14 +32,13 @@ class Key:
     owners: tuple[str, ...] = ()  # the options that declare it, or none if it is shared
 
     @property
-    def options(self) -> list[str]:
-        """Those that always read it, if not all do."""
-        group = self.name.partition(".")[0]
-        if self.owners or group not in GROUPS:
-            return list(self.owners)
-        return [
-            option for option in components.names(group) if self.name in settings_class(group, option).READS
-        ]
+    def section(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The options of its group that use the key. It is empty if they all do."""
+        return self.owners or only_for(self.field)
 
     @property
     def meaning(self) -> str:
@@ -51,7 +50,7 @@ class Key:
 
     @property
     def allowed(self) -> str:
-        """In words. It is empty where the meaning says enough."""
+        """The allowed values in words, or nothing where the meaning says enough."""
         kind, limits = self.field.type, self.field.metadata
         if self.field.name == "name":
             return ", ".join(components.names(self.name.removesuffix(".name")))
@@ -64,7 +63,7 @@ class Key:
 
 @functools.cache
 def keys_of(section: str) -> list[Key]:
-    """The shared keys, and then each option's own. Two options may give one name different meanings."""
+    """Return the shared keys, and then each option's own. Two options may give one name different meanings."""
     shared = fields(SECTIONS[section])
     owners: dict[Field[Any], tuple[str, ...]] = dict.fromkeys(shared, ())
     for option in components.names(section) if section in GROUPS else ():
@@ -74,28 +73,20 @@ def keys_of(section: str) -> list[Key]:
     return [Key(f"{section}.{field.name}", field, options) for field, options in owners.items()]
 
 
+@functools.cache
 def all_keys() -> list[Key]:
     plain = [Key(field.name, field) for field in fields(Config) if field.name not in SECTIONS]
     return plain + [key for section in SECTIONS for key in keys_of(section)]
 
 
 def ignored_by(config: Config, key: str) -> str | None:
-    """The choice that leaves a key without effect, such as `method=svm`, or None if the key applies."""
+    """Return the choice that leaves a key without effect, such as `method=svm`, or None if the key applies."""
     section, _, name = key.partition(".")
-    if section not in SECTIONS or not name or "." in name or key in config.method.reads(config):
+    reads = ("method", "dataset", *config.method.reads(config))
+    if section not in SECTIONS or not name or "." in name or key in reads:
         return None
-    if key in config.method.IGNORES or not (
-        section in ("method", "dataset") or config.is_read_by_method(key)
-    ):
-        return f"method={config.method.name}"
     own = getattr(config, section)
-    if key == "prior.coincidences" and config.architecture.weights:
-        return None
-    if key == "objective.target" and own.name != "custom":
-        return f"objective={own.name}"
-    field = next((field for field in fields(own) if field.name == name), None)
-    if field is None or key in own.IGNORES:
-        return f"{section}={own.name}"
-    if field.metadata["json_schema_extra"]["optional"] and key not in own.reads(config):
-        return f"{section}={own.name}"
-    return None
+    if name in own.applying or (key == "prior.coincidences" and config.architecture.weights):
+        return None if section in reads else f"method={config.method.name}"
+    is_chosen = section in GROUPS and (section in reads or f"{section}.name" in reads)
+    return f"{section}={own.name}" if is_chosen else f"method={config.method.name}"

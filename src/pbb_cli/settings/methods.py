@@ -1,21 +1,27 @@
 """The settings of each `method=`. Their types say what a method can certify."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal, Self
 
 from pbb_cli.errors import Notice
-from pbb_cli.settings.schema import (
-    ARITHMETIC_KEYS,
-    CONFIDENCE_KEYS,
-    METRIC_KEYS,
-    NETWORK_SECTIONS,
-    Config,
-    FixedModelConfig,
-    MethodConfig,
-    PosteriorConfig,
-)
+from pbb_cli.settings.schema import Config, FixedModelConfig, MethodConfig, PosteriorConfig
 from pbb_cli.settings.section import setting
+
+_ARITHMETIC = ("train.precision", "train.kernels", "train.cuda_graph")
+_STEPS = ("epochs", "batch_size", "largest_batch", "schedule")  # names that `train` and `prior` both have
+_CONFIDENCE = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
+_METRICS = ("metrics", "positive", "threshold", "abstain", "costs", "cap", "tolerance", "per_class")
+_FEWEST_TO_VERIFY = 200  # a folder cannot lower this, or it could blind the check
+
+
+def _keys(section: str, names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"{section}.{name}" for name in names)
+
+
+def _because(reason: str, *keys: str) -> dict[str, str]:
+    return dict.fromkeys(keys, reason)
 
 
 class NetworkPosteriorConfig(PosteriorConfig):
@@ -23,36 +29,25 @@ class NetworkPosteriorConfig(PosteriorConfig):
 
 
 class VectorMethodConfig(PosteriorConfig):
-    """For a method that extends `methods.shared.vectors`."""
+    """A method on feature vectors, which extends `methods.shared.vectors`."""
 
-    READS = (*CONFIDENCE_KEYS, "certify.target")
-    REFUSES = {
-        "certify.per_class": False,
-        "certify.bound": "kl",
-        "train.class_weights": None,
-        "prior.path": None,
-    }
+    REFUSES = _because(
+        "it has no such option", "certify.per_class", "certify.bound", "train.class_weights", "prior.path"
+    )
 
-    def reads(self, config: "Config") -> tuple[str, ...]:
-        return self.READS if config.architecture.inputs == "scaled" else (*self.READS, "architecture.inputs")
-
-
-_FEWEST_TO_VERIFY = 200  # a folder cannot lower this, or it could blind the check
+    def reads(self, config: Config) -> tuple[str, ...]:
+        keys = (*_CONFIDENCE, "certify.target")
+        return keys if config.architecture.inputs == "scaled" else (*keys, "architecture.inputs")
 
 
 class TaskMethodConfig(PosteriorConfig):
     """A method that learns a prior from many tasks. Its units are tasks, and its bound counts their rows too."""
 
-    READS = (*CONFIDENCE_KEYS, "architecture", "distribution", "prior.name", "prior.sigma", "train.max_kl")
-    REFUSES = {
-        "certify.per_class": False,
-        "certify.bound": "kl",
-        "prior.scale_grid": False,
-        "prior.path": None,
-        "train.basis": "weights",
-        "dataset.merge_copies": False,
-        "dataset.block": None,
-    }
+    REFUSES = _because(
+        "it has no such option",
+        *("certify.per_class", "certify.bound", "prior.scale_grid", "prior.path", "train.basis"),
+        *("dataset.merge_copies", "dataset.block"),
+    )
     ASSUMPTIONS = (
         Notice(
             "group_is_task",
@@ -86,21 +81,23 @@ class TaskMethodConfig(PosteriorConfig):
         le=1,
     )
 
+    def reads(self, config: Config) -> tuple[str, ...]:
+        return (*_CONFIDENCE, "architecture", "distribution", "prior.name", "prior.sigma", "train.max_kl")
+
     def for_verifying(self, *, effort: float, is_vacuous: bool) -> Self:
-        """A draw here is a whole run of the base learner, so `--draws` cannot be taken as their number."""
+        """Return these settings with `effort` times the draws. Each is a whole run of the base learner."""
         usual = max(self.draws, 1 if is_vacuous else _FEWEST_TO_VERIFY)
         return replace(self, draws=math.ceil(effort * usual))
 
 
 class AssessConfig(FixedModelConfig, option="assess"):
-    READS = (*CONFIDENCE_KEYS, *METRIC_KEYS)
-    REFUSES = {
-        "certify.per_class": False,
-        "prior.path": None,
-        "dataset.binary": False,
-        "dataset.family": None,
-    }
-    WHY_IT_REFUSES = "it trains nothing, and takes the table as it is"
+    REFUSES = _because(
+        "it trains nothing, and takes the table as it is",
+        "certify.per_class",
+        "prior.path",
+        "dataset.binary",
+        "dataset.family",
+    )
     ASSUMPTIONS = (
         Notice(
             "rows_unseen",
@@ -113,11 +110,17 @@ class AssessConfig(FixedModelConfig, option="assess"):
         ),
     )
 
+    def reads(self, config: Config) -> tuple[str, ...]:
+        return (*_CONFIDENCE, *_keys("certify", _METRICS))
+
 
 class AutoConfig(FixedModelConfig, option="auto"):
-    READS = (*CONFIDENCE_KEYS, *METRIC_KEYS)
-    REFUSES = {"train.class_weights": None, "prior.path": None, "architecture.inputs": "scaled"}
-    WHY_IT_REFUSES = "it trains its own learners afresh, on scaled and unweighted examples"
+    REFUSES = _because(
+        "it trains its own learners afresh, on scaled and unweighted examples",
+        "train.class_weights",
+        "prior.path",
+        "architecture.inputs",
+    )
 
     learners: tuple[Literal["linear", "kernel", "boosting", "forest", "network"], ...] = setting(
         "The learners that may be blended.",
@@ -133,6 +136,9 @@ class AutoConfig(FixedModelConfig, option="auto"):
         lt=1,
     )
 
+    def reads(self, config: Config) -> tuple[str, ...]:
+        return (*_CONFIDENCE, *_keys("certify", _METRICS))
+
     def prior_fraction(self, config: Config) -> float | None:
         return self.fraction or 0.3
 
@@ -140,13 +146,11 @@ class AutoConfig(FixedModelConfig, option="auto"):
 class BackpropConfig(NetworkPosteriorConfig, option="backprop"):
     """Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and it pays for `prior.choices`."""
 
-    READS = NETWORK_SECTIONS
-
 
 class DziugaiteRoyConfig(NetworkPosteriorConfig, option="dziugaite_roy"):
-    READS = NETWORK_SECTIONS
-    REFUSES = {"prior.scale_grid": False, "train.basis": "weights", "prior.path": None}
-    WHY_IT_REFUSES = "it has a grid and a start of its own"
+    REFUSES = _because(
+        "it has a grid and a start of its own", "prior.scale_grid", "train.basis", "prior.path"
+    )
 
     sgd_epochs: int = setting(
         "Passes of ordinary training, before the bound is minimised.", default=5, ge=0, le=10**9
@@ -155,21 +159,18 @@ class DziugaiteRoyConfig(NetworkPosteriorConfig, option="dziugaite_roy"):
 
 
 class ErmConfig(MethodConfig, option="erm"):
-    READS = (
-        *("architecture", "optimizer", "prior.trains"),
-        *("train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "train.class_weights"),
-        *ARITHMETIC_KEYS,
-    )
-    IGNORES = ("architecture.stochastic",)
-    REFUSES = {"prior.path": None}
-    WHY_IT_REFUSES = "it has no prior"
+    REFUSES = _because("it has no prior", "prior.path")
 
     dropout: float = setting(
         "The rate after each pooling and each hidden dense layer.", default=0.2, ge=0, lt=1
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        return (*self.READS, "architecture.stochastic") if config.prior.trains == "stochastic" else self.READS
+        network = config.architecture.applying - (
+            set() if config.prior.trains == "stochastic" else {"stochastic"}
+        )
+        training = _keys("train", (*_STEPS, "class_weights"))
+        return (*_keys("architecture", network), "optimizer", "prior.trains", *training, *_ARITHMETIC)
 
     def prior_fraction(self, config: Config) -> float | None:
         """Any scaling, classes and columns are read off half of the data, as they are for a learnt prior."""
@@ -205,7 +206,7 @@ class MetaConfig(TaskMethodConfig, option="meta"):
     task_penalty: float = setting("A factor on the tasks' own KL, in training.", default=0.7, ge=0, le=1e6)
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        keys = (*self.READS, "objective", "optimizer", "train")
+        keys = (*super().reads(config), "objective", "optimizer", "train")
         return (*keys, "prior.fraction") if config.prior.IS_LEARNT else keys
 
 
@@ -218,37 +219,33 @@ class PbgnetConfig(VectorMethodConfig, option="pbgnet"):
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        keys = [
+        keys = (
             *super().reads(config),
             "architecture.widths",
             "prior.name",
             "objective.kl_penalty",
             "optimizer",
-            "test",
-        ]
-        keys += ["train.epochs", "train.batch_size", "train.largest_batch", "train.schedule", "certify.draws"]
-        if config.prior.IS_LEARNT:
-            names = (
-                "fraction",
-                "epochs",
-                "batch_size",
-                "largest_batch",
-                "schedule",
-                "optimizer",
-                "lr",
-                "momentum",
-                "beta",
-                "ridge",
-                "decay",
-            )
-            keys += [f"prior.{name}" for name in names if f"prior.{name}" in config.prior.reads(config)]
-        return tuple(keys)
+        )
+        of_prior = {
+            *_STEPS,
+            "fraction",
+            "optimizer",
+            "lr",
+            "momentum",
+            "beta",
+            "ridge",
+            "decay",
+        } & config.prior.applying
+        return (*keys, *_keys("prior", of_prior), *_keys("train", _STEPS), "certify.draws", "test")
 
 
 class RecursiveConfig(PosteriorConfig, option="recursive"):
-    READS = NETWORK_SECTIONS
-    REFUSES = {"certify.bound": "kl", "certify.per_class": False, "train.basis": "weights"}
-    WHY_IT_REFUSES = "it has a bound of its own, and later chunks must not shape its earlier stages"
+    REFUSES = _because(
+        "it has a bound of its own, and later chunks must not shape its earlier stages",
+        "certify.bound",
+        "certify.per_class",
+        "train.basis",
+    )
     ASSUMPTIONS = (
         Notice(
             "stages_unseen",
@@ -264,17 +261,7 @@ class RecursiveConfig(PosteriorConfig, option="recursive"):
 
 
 class SensitivityConfig(NetworkPosteriorConfig, option="sensitivity"):
-    READS = (
-        "architecture",
-        "prior",
-        "distribution",
-        *ARITHMETIC_KEYS,
-        "train.class_weights",
-        "certify",
-        "test",
-    )
-    REFUSES = {"prior.scale_grid": False}
-    WHY_IT_REFUSES = "it has a grid of its own"
+    REFUSES = _because("it has a grid of its own", "prior.scale_grid")
 
     sgd_epochs: int = setting(
         "Passes of ordinary training, before noise is added.", default=30, ge=0, le=10**9
@@ -283,6 +270,17 @@ class SensitivityConfig(NetworkPosteriorConfig, option="sensitivity"):
     tolerance: float = setting(
         "How much one weight's noise alone may raise the error.", default=0.05, gt=0, lt=1
     )
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        return (
+            "architecture",
+            "prior",
+            "distribution",
+            *_ARITHMETIC,
+            "train.class_weights",
+            "certify",
+            "test",
+        )
 
 
 class SubsampleConfig(VectorMethodConfig, option="subsample"):

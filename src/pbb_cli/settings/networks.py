@@ -1,19 +1,16 @@
-"""The settings of each `architecture=`, `prior=` and `optimizer=` that has any of its own."""
+"""The settings of each `architecture=` and `prior=` that has any of its own."""
 
 from pbb_cli.errors import Notice
-from pbb_cli.settings.schema import ArchitectureConfig, Config, OptimizerConfig, PriorConfig, SuppliedConfig
-from pbb_cli.settings.section import OPTIONS, setting
+from pbb_cli.settings.schema import ArchitectureConfig, PriorConfig, SuppliedConfig
+from pbb_cli.settings.section import setting
 
 
 class CompactConfig(ArchitectureConfig, option="compact"):
-    READS = ("architecture.whiten",)
-
     depth: int = setting("The number of convolutions in a stage.", default=2, ge=1, le=20)
     mirror: bool = setting("Average the features of an image and of its mirror image.", default=False)
 
 
 class CustomConfig(SuppliedConfig, option="custom"):
-    READS = (*SuppliedConfig.READS, "architecture.target", "architecture.outputs")
     ASSUMPTIONS = (
         Notice(
             "code_keeps_no_state",
@@ -51,31 +48,7 @@ class PretrainedConfig(SuppliedConfig, option="pretrained"):
 
 class FromRunConfig(PriorConfig, option="from_run"):
     IS_INHERITED = True
-    READS = ("prior.path", "prior.coincidences")
-    IGNORES = ("prior.trains",)
 
 
 class LearntConfig(PriorConfig, option="learnt"):
     IS_LEARNT = True
-
-    def reads(self, config: Config) -> tuple[str, ...]:
-        names = ["fraction", "validation", "epochs", "batch_size", "largest_batch", "optimizer", "lr"]
-        names += ["momentum", "schedule"]
-        names += ["dropout", "weight_decay", "label_smoothing", "noise", "flip", "shift", "warp", "erase"]
-        names += [
-            key.removeprefix("optimizer.")
-            for key in OPTIONS.get((OptimizerConfig, self.optimizer), OptimizerConfig).READS
-        ]
-        return tuple(f"prior.{name}" for name in names)
-
-
-class DampedConfig(OptimizerConfig, option="damped"):
-    READS = ("optimizer.damping",)
-
-
-class SgldConfig(OptimizerConfig, option="sgld"):
-    READS = ("optimizer.beta",)
-
-
-class SuzukiConfig(OptimizerConfig, option="suzuki"):
-    READS = ("optimizer.beta", "optimizer.ridge", "optimizer.decay")

@@ -1,12 +1,11 @@
-"""The settings that runs share. The default values are in `conf/`.
+"""The settings that runs share, with their defaults. The files in `conf/` hold what an option or a preset changes.
 
 A method, data set, architecture, prior or optimiser adds its own keys in a subclass, in a module beside this one.
 """
 
-import operator
 from typing import ClassVar, Literal
 
-from pbb_cli.errors import InputError, Notice
+from pbb_cli.errors import InputError, Notice, Sentence, Setting
 from pbb_cli.metrics import METRICS, Requirement, parse_requirement
 from pbb_cli.settings.section import Section, setting
 
@@ -22,38 +21,25 @@ WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "p
 
 # It changes no split and no weight, so a run that has stopped for a sign may go on with it (V13).
 VOUCHING = "dataset.independent"
-# For a method's `READS`.
-NETWORK_SECTIONS = (
-    "architecture",
-    "prior",
-    "distribution",
-    "objective",
-    "optimizer",
-    "train",
-    "certify",
-    "test",
-)
 POSTERIOR_SECTIONS = ("objective", "optimizer", "train")  # none of them shapes a prior that is not learnt
-UNIT_KEYS = ("dataset.merge_copies", "dataset.block")  # for the user's own data
-ARITHMETIC_KEYS = ("train.precision", "train.kernels", "train.cuda_graph")
-CONFIDENCE_KEYS = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
-METRIC_KEYS = tuple(
-    f"certify.{name}"
-    for name in ("metrics", "positive", "threshold", "abstain", "costs", "cap", "tolerance", "per_class")
-)
 
+_OWN_DATA = ("arrays", "images", "predictions", "table")
+_LEARNT = ("learnt",)
 _BATCH_SIZE = "auto, or a whole number from 1 to 1e9"
 
 
 class MethodConfig(Section):
-    # Keys that ask for what the method cannot give, each with the one value that it accepts.
-    REFUSES: ClassVar[dict[str, object]] = {}
-    WHY_IT_REFUSES: ClassVar[str] = "it has no such option"
+    # The keys that must keep their defaults, because the method cannot obey another value, each with the reason.
+    REFUSES: ClassVar[dict[str, str]] = {}
 
     name: str = setting("The learner, and the bound that certifies it.")
 
+    def reads(self, config: "Config") -> tuple[str, ...]:
+        """Return the keys and the whole sections that the method uses, besides `method` and `dataset`."""
+        return ("architecture", "prior", "distribution", *POSTERIOR_SECTIONS, "certify", "test")
+
     def prior_fraction(self, config: "Config") -> float | None:
-        """The share of the training data that the prior learns from, or None if it learns from none.
+        """Return the share of the training data that the prior learns from, or None if it learns from none.
 
         By default that follows `prior=`, if the method reads it.
         """
@@ -63,9 +49,13 @@ class MethodConfig(Section):
 
     def check(self, config: "Config") -> None:
         """Refuse any setting that asks for what the method cannot give."""
-        for key, only in self.REFUSES.items():
-            if operator.attrgetter(key)(config) != only:
-                raise InputError(f"method={self.name} does not take {key}: {self.WHY_IT_REFUSES}. Remove it.")
+        for key, reason in self.REFUSES.items():
+            section, name = key.split(".")
+            values = getattr(config, section)
+            if getattr(values, name) != values.defaults()[name]:
+                raise InputError(
+                    Sentence(f"method={self.name} does not take ", Setting(key), f": {reason}. Remove it.")
+                )
 
 
 class CertifiedConfig(MethodConfig):
@@ -87,52 +77,66 @@ class DatasetConfig(Section):
 
     name: str = setting("The data to train and certify on.")
     root: str | None = setting(
-        "A folder to look for the data in, and to download or cache into.", optional=True
+        "A folder to look for the data in, and to download or cache into.",
+        default=None,
+        only_for=("cifar10", "fmnist", "images", "mnist"),
     )
     path: str | None = setting(
-        "The file or folder that holds your training data.", default=None, optional=True
+        "The file or folder that holds your training data.", default=None, only_for=_OWN_DATA
     )
-    test_path: str | None = setting("A test set, laid out as `dataset.path` is.", default=None, optional=True)
+    test_path: str | None = setting(
+        "A test set, laid out as `dataset.path` is.", default=None, only_for=("images", "table")
+    )
     group: Label | None = setting(
         "A column whose value related rows share, such as a patient's id. A group then counts as one example.",
         default=None,
-        optional=True,
+        only_for=("images", "predictions", "table"),
     )
     merge_copies: bool = setting(
-        "Copies and near-copies of an example count as one example.", default=False, optional=True
+        "Copies and near-copies of an example count as one example.", default=False, only_for=_OWN_DATA
     )
     block: int | None = setting(
         "This many consecutive rows count as one example, as a series needs.",
         default=None,
-        optional=True,
+        only_for=_OWN_DATA,
         ge=2,
     )
     independent: bool = setting(
         "You vouch that the examples are independent, whatever signs the data shows. The claim says so.",
         default=False,
     )
-    limit: int | None = setting("Use only this many training examples, picked at random.", ge=1)
-    test_limit: int | None = setting("Use only this many test examples. 0 skips the test.", ge=0)
-    split_seed: int = setting("Decides which examples go to the prior set, and which to the bound set.", ge=0)
+    limit: int | None = setting("Use only this many training examples, picked at random.", default=None, ge=1)
+    test_limit: int | None = setting(
+        "Use only this many test examples. 0 skips the test.", default=None, ge=0
+    )
+    split_seed: int = setting(
+        "Decides which examples go to the prior set, and which to the bound set.", default=0, ge=0
+    )
     binary: bool | tuple[tuple[Label, ...], tuple[Label, ...]] = setting(
         "Makes two classes. `true` is the labels 0 to 4 against 5 to 9. Labels in neither group are dropped.",
+        default=False,
         must_be="true, false or two groups of labels, such as '[[1],[7]]'",
     )
     classes: tuple[Label, ...] | None = setting(
         "The labels to predict. Any other label counts as an error.",
+        default=None,
         must_be="a list of at least two labels; quote those that look like true or null: \"['true','false']\"",
         min_length=2,
     )
     regression: bool = setting("The target is a number, and not a class.", default=False)
     mean: float | None = setting(
         "Inputs become (x − mean) / std. If both are null, they are measured on the prior set.",
+        default=None,
         ge=-1e30,
         le=1e30,
     )
-    std: float | None = setting("The divisor of the inputs. It goes with `dataset.mean`.", ge=1e-30, le=1e30)
+    std: float | None = setting(
+        "The divisor of the inputs. It goes with `dataset.mean`.", default=None, ge=1e-30, le=1e30
+    )
     reserve: float = setting(
         "With a data-free prior, the share that is set aside if the classes, the scaling or the whitening must be "
         "measured. It is at least 20 examples, or half of a smaller set.",
+        default=0.05,
         gt=0,
         lt=1,
     )
@@ -149,33 +153,32 @@ class DatasetConfig(Section):
     family: Literal["permuted_labels", "permuted_pixels"] | None = setting(
         "Turns the data set into many tasks, for meta-learning. No two tasks share an example.", default=None
     )
-    tasks: int = setting("The number of observed tasks.", default=20, optional=True, ge=2, le=10**6)
-    task_size: int = setting("The number of examples in a task.", default=500, optional=True, ge=1, le=10**8)
+    tasks: int = setting("The number of observed tasks.", default=20, ge=2, le=10**6)
+    task_size: int = setting("The number of examples in a task.", default=500, ge=1, le=10**8)
     task: int | None = setting(
-        "Use the new task of this number alone, as an ordinary data set.",
-        default=None,
-        optional=True,
-        ge=0,
-        le=10**6,
+        "Use the new task of this number alone, as an ordinary data set.", default=None, ge=0, le=10**6
     )
-    moved_pixels: int = setting(
-        "How many pixels each task permutes.", default=100, optional=True, ge=0, le=10**9
-    )
+    moved_pixels: int = setting("How many pixels each task permutes.", default=100, ge=0, le=10**9)
 
-    def reads(self, config: "Config") -> tuple[str, ...]:
-        if self.family is None:
-            return self.READS
-        keys = (*self.READS, "dataset.tasks", "dataset.task_size", "dataset.task")
-        return (*keys, "dataset.moved_pixels") if self.family == "permuted_pixels" else keys
+    @property
+    def applying(self) -> set[str]:
+        names = super().applying
+        if self.family is None and self.name != "linear_tasks":
+            names -= {"tasks", "task_size", "task"}
+        return names if self.family == "permuted_pixels" else names - {"moved_pixels"}
+
+    @property
+    def READS(self) -> set[str]:  # STUB: use `applying`
+        return {f"dataset.{name}" for name in self.applying}
 
     @property
     def holds_scores(self) -> bool:
-        """Of a model from elsewhere, which need a threshold to become predictions."""
+        """Whether the data is another model's scores, which need a threshold to become predictions."""
         return False
 
     @property
     def holds_probabilities(self) -> bool:
-        """Of each prediction of a model from elsewhere, by which it may abstain."""
+        """Whether the data has the probability of each of another model's predictions, by which it may abstain."""
         return False
 
     @property
@@ -187,7 +190,9 @@ class DatasetConfig(Section):
 class ArchitectureConfig(Section):
     name: str = setting("The network.")
     widths: tuple[int, ...] = setting(
-        "The widths of the hidden dense layers. For `compact`, the channels of each stage.", max_length=100
+        "The widths of the hidden dense layers. For `compact`, the channels of each stage.",
+        default=(600, 600, 600),
+        max_length=100,
     )
     stochastic: tuple[int | str, ...] | None = setting(
         "The layers or parameters that get a distribution, such as `[output]` or `['*.bias']`; null means all. "
@@ -204,23 +209,23 @@ class ArchitectureConfig(Section):
     whiten: bool = setting(
         "Start with a fixed 2×2 convolution that whitens the prior set's patches.",
         default=False,
-        optional=True,
+        only_for=("compact",),
     )
     target: str | None = setting(
         "The function that makes your module: `module:function` or `FILE.py:function`.",
         default=None,
-        optional=True,
+        only_for=("custom",),
     )
     outputs: Literal["auto", "logits", "probabilities"] = setting(
         "What your module returns. `architecture=custom` sets `auto`, which takes outputs that cannot leave [0, 1] "
         "for probabilities.",
         default="logits",
-        optional=True,
+        only_for=("custom",),
     )
     weights: str | None = setting(
         "Starting weights: a safetensors file, a saved `state_dict`, or `hub:OWNER/NAME`.",
         default=None,
-        optional=True,
+        only_for=("custom", "pretrained"),
     )
 
     @property
@@ -235,15 +240,17 @@ class ArchitectureConfig(Section):
 
 
 class SuppliedConfig(ArchitectureConfig):
-    """For an architecture that brings its own starting weights. Its module has `supply`, which loads them."""
+    """An architecture that brings its own starting weights. Its module has `supply`, which loads them."""
 
-    READS: ClassVar[tuple[str, ...]] = ("architecture.weights",)
-    IGNORES = ("architecture.widths",)
     ASSUMPTIONS: ClassVar[tuple[Notice, ...]] = (
         Notice(
             "supplied_unseen", "The supplied model and its weights were made without seeing the bound set."
         ),
     )
+
+    @property
+    def applying(self) -> set[str]:
+        return super().applying - {"widths"}
 
 
 class PriorConfig(Section):
@@ -255,6 +262,7 @@ class PriorConfig(Section):
         "The prior's scale: σ for Gaussian weights, and b for Laplace. `fan_in` gives each layer 0.3/√fan_in. `auto` "
         "takes the largest power of √2 whose noise changes at most a tenth as many validation predictions as the "
         "prior gets wrong.",
+        default=0.005,
         must_be="fan_in, auto, or a number from 1e-8 to 100",
     )
     scale_grid: bool = setting(
@@ -271,77 +279,94 @@ class PriorConfig(Section):
     trains: Literal["all", "stochastic"] = setting(
         "`stochastic` leaves the other parameters at their starting values.", default="all"
     )
-    path: str | None = setting("The earlier run's folder.", default=None, optional=True)
+    path: str | None = setting("The earlier run's folder.", default=None, only_for=("from_run",))
     coincidences: bool | Literal["names"] = setting(
         "Allow examples that the earlier run had too, since they are equal only by chance. `names` allows only "
         "groups of the same names.",
         default=False,
-        optional=True,
+        only_for=("from_run",),
         must_be="true, false or names",
     )
-    fraction: float = setting("The prior set's share of the training data.", optional=True, ge=0, lt=1)
+    fraction: float = setting(
+        "The prior set's share of the training data.", default=0.5, only_for=_LEARNT, ge=0, lt=1
+    )
     validation: float | None = setting(
         "The share of the prior set that is held back, to measure the prior's error. Left unset, it is 0.1 in a "
         "tuning run, 0.05 with `prior.sigma=auto` or Catoni's bound, and otherwise 0.",
-        optional=True,
+        default=None,
+        only_for=_LEARNT,
         ge=0,
         lt=1,
     )
-    epochs: int = setting("Passes over the prior set.", optional=True, ge=0, le=10**9)
+    epochs: int = setting("Passes over the prior set.", default=30, only_for=_LEARNT, ge=0, le=10**9)
     batch_size: BatchSize = setting(
-        "As `train.batch_size`, for the prior.", optional=True, must_be=_BATCH_SIZE
+        "As `train.batch_size`, for the prior.", default="auto", only_for=_LEARNT, must_be=_BATCH_SIZE
     )
     largest_batch: int = setting(
-        "As `train.largest_batch`, for the prior.", default=LARGEST_BATCH, optional=True, ge=1, le=10**9
+        "As `train.largest_batch`, for the prior.", default=250, only_for=_LEARNT, ge=1, le=10**9
     )
-    optimizer: str = setting("As `optimizer`, for the prior.", optional=True)
-    lr: float = setting("The prior's learning rate.", optional=True, gt=0, le=1e30)
-    momentum: float = setting("As `optimizer.momentum`, for the prior.", optional=True, ge=0, lt=1)
-    schedule: Schedule = setting("As `train.schedule`, for the prior.", optional=True)
+    optimizer: str = setting("As `optimizer`, for the prior.", default="adam", only_for=_LEARNT)
+    lr: float = setting("The prior's learning rate.", default=0.001, only_for=_LEARNT, gt=0, le=1e30)
+    momentum: float = setting(
+        "As `optimizer.momentum`, for the prior.", default=0.9, only_for=_LEARNT, ge=0, lt=1
+    )
+    schedule: Schedule = setting("As `train.schedule`, for the prior.", default="cosine", only_for=_LEARNT)
     dropout: float = setting(
         "The rate after each pooling and each hidden dense layer, while the prior trains.",
-        optional=True,
+        default=0.2,
+        only_for=_LEARNT,
         ge=0,
         lt=1,
     )
     weight_decay: float = setting(
         "In each step, hidden layers shrink by this times the learning rate.",
         default=0.0,
-        optional=True,
+        only_for=_LEARNT,
         ge=0,
         le=100,
     )
     label_smoothing: float = setting(
-        "The share of each label that is spread over all the classes.", default=0.0, optional=True, ge=0, lt=1
+        "The share of each label that is spread over all the classes.",
+        default=0.0,
+        only_for=_LEARNT,
+        ge=0,
+        lt=1,
     )
     noise: bool | float = setting(
         "Train with noise of this scale on the stochastic weights. `true` means `prior.sigma`.",
         default=False,
-        optional=True,
+        only_for=_LEARNT,
         must_be="true, false, or a number from 0 to 100",
     )
-    flip: bool = setting("Mirror each image in every other epoch.", default=False, optional=True)
+    flip: bool = setting("Mirror each image in every other epoch.", default=False, only_for=_LEARNT)
     shift: int = setting(
-        "Move each image by up to this many pixels.", default=0, optional=True, ge=0, le=1000
+        "Move each image by up to this many pixels.", default=0, only_for=_LEARNT, ge=0, le=1000
     )
     warp: float = setting(
         "Turn each image by up to this many degrees, and stretch it by up to this many per cent.",
         default=0.0,
-        optional=True,
+        only_for=_LEARNT,
         ge=0,
         le=90,
     )
     erase: int = setting(
-        "Blank a square of this side in each image.", default=0, optional=True, ge=0, le=10_000
+        "Blank a square of this side in each image.", default=0, only_for=_LEARNT, ge=0, le=10_000
     )
-    beta: float = setting("As `optimizer.beta`, for the prior.", default=1e7, optional=True, gt=0, le=1e30)
-    ridge: float = setting("As `optimizer.ridge`, for the prior.", default=1e-4, optional=True, ge=0, le=1e30)
-    decay: float = setting("As `optimizer.decay`, for the prior.", default=0.0, optional=True, ge=0, le=4)
+    beta: float = setting("As `optimizer.beta`, for the prior.", default=1e7, only_for=_LEARNT, gt=0, le=1e30)
+    ridge: float = setting(
+        "As `optimizer.ridge`, for the prior.", default=1e-4, only_for=_LEARNT, ge=0, le=1e30
+    )
+    decay: float = setting("As `optimizer.decay`, for the prior.", default=0.0, only_for=_LEARNT, ge=0, le=4)
 
     @property
     def optimizer_config(self) -> "OptimizerConfig":
         langevin = {"beta": self.beta, "ridge": self.ridge, "decay": self.decay}
         return OptimizerConfig(name=self.optimizer, lr=self.lr, momentum=self.momentum, **langevin)
+
+    @property
+    def applying(self) -> set[str]:
+        unused = {"beta", "ridge", "decay"} - self.optimizer_config.applying
+        return super().applying - unused - ({"trains"} if self.IS_INHERITED else set())
 
 
 class DistributionConfig(Section):
@@ -353,7 +378,7 @@ class ObjectiveConfig(Section):
         "What the posterior's training minimises. It has no bearing on a certificate's validity."
     )
     kl_penalty: float = setting(
-        "η, a factor on the KL in training. A certificate counts the whole KL.", ge=0, le=1e6
+        "η, a factor on the KL in training. A certificate counts the whole KL.", default=1.0, ge=0, le=1e6
     )
     loss: TrainingLoss = setting(
         "`scale_free` is a smooth 0-1 loss that ignores the size of the logits. `zero_one` is the chance of an error, "
@@ -364,37 +389,49 @@ class ObjectiveConfig(Section):
     target: str | None = setting(
         "An objective of your own: `module:function` or `FILE.py:function`, of (risk, kl, n, delta).",
         default=None,
+        only_for=("custom",),
     )
 
 
 class OptimizerConfig(Section):
     name: str = setting("The optimiser of the posterior.")
-    lr: float = setting("The learning rate. A smaller `prior.sigma` needs a smaller one.", gt=0, le=1e30)
-    momentum: float = setting("The momentum, which is β₁ for Adam.", ge=0, lt=1)
+    lr: float = setting(
+        "The learning rate. A smaller `prior.sigma` needs a smaller one.", default=0.001, gt=0, le=1e30
+    )
+    momentum: float = setting("The momentum, which is β₁ for Adam.", default=0.95, ge=0, lt=1)
     damping: float = setting(
         "A gradient of fewer nats than this takes a shorter step than Adam's.",
         default=30.0,
-        optional=True,
+        only_for=("damped",),
         gt=0,
         le=1e30,
     )
     beta: float = setting(
-        "The inverse temperature of the Langevin noise.", default=1e11, optional=True, gt=0, le=1e30
+        "The inverse temperature of the Langevin noise.",
+        default=1e11,
+        only_for=("sgld", "suzuki"),
+        gt=0,
+        le=1e30,
     )
     ridge: float = setting(
-        "λ, the weight of the quadratic penalty.", default=1e-3, optional=True, ge=0, le=1e30
+        "λ, the weight of the quadratic penalty.", default=1e-3, only_for=("suzuki",), ge=0, le=1e30
     )
     decay: float = setting(
-        "The penalty on a layer's k-th unit grows as k to this power.", default=0.0, optional=True, ge=0, le=4
+        "The penalty on a layer's k-th unit grows as k to this power.",
+        default=0.0,
+        only_for=("suzuki",),
+        ge=0,
+        le=4,
     )
 
 
 class TrainConfig(Section):
     epochs: int = setting(
-        "Passes over the training data. 0 leaves the posterior at the prior.", ge=0, le=10**9
+        "Passes over the training data. 0 leaves the posterior at the prior.", default=5, ge=0, le=10**9
     )
     batch_size: BatchSize = setting(
         "Examples in a step. `auto` makes 40 steps an epoch, of at least 8 examples each.",
+        default=250,
         must_be=_BATCH_SIZE,
     )
     largest_batch: int = setting(
@@ -404,21 +441,23 @@ class TrainConfig(Section):
         le=10**9,
     )
     schedule: Schedule = setting(
-        "How the learning rate falls. `cosine` and `linear` first warm up, over 5% of the steps."
+        "How the learning rate falls. `cosine` and `linear` first warm up, over 5% of the steps.",
+        default="cosine",
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
         "`bfloat16` trains the prior and the posterior in mixed precision. `auto` does so where the hardware has "
-        "it, unless the network is your own code. Certification is always in float32."
+        "it, unless the network is your own code. Certification is always in float32.",
+        default="auto",
     )
     kernels: Literal["fast", "plain"] = setting(
         "`fast` trains with quicker dropout, convolutions and matrix products, which round differently. `plain` "
         "uses torch's own.",
-        default="plain",
+        default="fast",
     )
     fresh_noise: bool = setting(
-        "On a CPU, draw new weight noise for each step, instead of reading it from a pool."
+        "On a CPU, draw new weight noise for each step, instead of reading it from a pool.", default=False
     )
-    cuda_graph: bool = setting("On a GPU, replay each whole training step as a CUDA graph.")
+    cuda_graph: bool = setting("On a GPU, replay each whole training step as a CUDA graph.", default=False)
     relative: bool = setting(
         "Measure steps in prior scales, with the objective in nats. It suits a prior whose scales differ.",
         default=False,
@@ -456,19 +495,28 @@ class TrainConfig(Section):
 
 
 class CertifyConfig(Section):
-    enabled: bool = setting("Whether to certify. If not, `pbb certify RUN` can do it later.")
+    enabled: bool = setting("Whether to certify. If not, `pbb certify RUN` can do it later.", default=True)
     method: str = setting(
-        "The Monte Carlo estimator: `per_example`, `blocks`, `full`, or `auto` for the cheapest."
+        "The Monte Carlo estimator: `per_example`, `blocks`, `full`, or `auto` for the cheapest.",
+        default="auto",
     )
     draws: int = setting(
-        "The Monte Carlo slack is at most that of this many independent draws.", ge=1, le=10**9
+        "The Monte Carlo slack is at most that of this many independent draws.",
+        default=150_000,
+        ge=1,
+        le=10**9,
     )
-    delta: float = setting("δ, the chance allowed for an unlucky sample of data.", ge=1e-12, lt=1)
+    delta: float = setting(
+        "δ, the chance allowed for an unlucky sample of data.", default=0.025, ge=1e-12, lt=1
+    )
     delta_mc: float = setting(
-        "δ′, the chance allowed for unlucky Monte Carlo draws. The confidence is 1 − δ − δ′.", ge=1e-12, lt=1
+        "δ′, the chance allowed for unlucky Monte Carlo draws. The confidence is 1 − δ − δ′.",
+        default=0.01,
+        ge=1e-12,
+        lt=1,
     )
     block_size: int | None = setting(
-        "Examples in a Monte Carlo block. By default a pilot run decides.", ge=1, le=4096
+        "Examples in a Monte Carlo block. By default a pilot run decides.", default=None, ge=1, le=4096
     )
     bound: Literal["kl", "catoni"] = setting(
         "The PAC-Bayes inequality that gives the certificate.", default="kl"
@@ -530,7 +578,7 @@ class CertifyConfig(Section):
 
     @property
     def named_metrics(self) -> tuple[str, ...]:
-        """Those that are listed, required or implied by another key."""
+        """The metrics that are listed, required, or implied by another key."""
         implied = {"cost": self.costs, "coverage": self.abstain, "within": self.tolerance}
         names = [*(self.metrics or ()), *(each.metric.name for each in self.requirements)]
         names += [name for name, value in implied.items() if value is not None]
@@ -540,12 +588,12 @@ class CertifyConfig(Section):
 
     @property
     def has_given_constants(self) -> bool:
-        """Numbers in the loss or the decision that the user chose, and that nothing pays for."""
+        """Whether the user chose any number in the loss or the decision. No union bound covers such a choice."""
         return any((self.cap, self.tolerance, self.costs, self.abstain, isinstance(self.threshold, float)))
 
 
 class EvaluationConfig(Section):
-    ensemble: int = setting("The number of draws in the ensemble.", ge=1, le=10_000)
+    ensemble: int = setting("The number of draws in the ensemble.", default=10, ge=1, le=10_000)
     vote: Literal["probabilities", "majority"] = setting(
         "Whether a network's ensemble averages its draws' probabilities, or counts their votes.",
         default="probabilities",
@@ -554,10 +602,14 @@ class EvaluationConfig(Section):
 
 class Config(Section):
     seed: int = setting(
-        "Seeds all but the split. On one machine and thread count, a seed gives one result.", ge=0
+        "Seeds all but the split. On one machine and thread count, a seed gives one result.", default=0, ge=0
     )
-    device: str = setting("`cpu`, `cuda`, `cuda:N`, or `auto` for a CUDA GPU if there is one.")
-    deterministic: bool = setting("Use only repeatable GPU kernels. A run on a CPU is always repeatable.")
+    device: str = setting(
+        "`cpu`, `cuda`, `cuda:N`, or `auto` for a CUDA GPU if there is one.", default="auto"
+    )
+    deterministic: bool = setting(
+        "Use only repeatable GPU kernels. A run on a CPU is always repeatable.", default=False
+    )
     logger: Literal["none", "tensorboard", "mlflow"] = setting(
         "An experiment tracker that gets the curves, the settings and the certificate. It changes no result.",
         default="none",
@@ -574,7 +626,7 @@ class Config(Section):
     test: EvaluationConfig
 
     def is_read_by_method(self, key: str) -> bool:
-        return bool({key, key.partition(".")[0]} & set(self.method.reads(self)))
+        return not {key, key.partition(".")[0]}.isdisjoint(self.method.reads(self))
 
     @property
     def stated_metrics(self) -> tuple[str, ...]:

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from pbb_cli import components
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Sentence, Setting
 from pbb_cli.settings.check_metrics import check_metrics
 from pbb_cli.settings.keys import GROUPS, SECTIONS, all_keys, ignored_by, keys_of, settings_class
 from pbb_cli.settings.methods import BackpropConfig
-from pbb_cli.settings.schema import WHEREABOUTS, Config, PriorConfig
+from pbb_cli.settings.schema import WHEREABOUTS, Config, DatasetConfig, PriorConfig
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def unknown_key(key: str) -> str:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested values by their dotted keys."""
+    """Return nested values by their dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
@@ -44,22 +44,22 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def in_effect(config: Config) -> dict[str, Any]:
-    """The settings that have an effect on the run, by their dotted keys."""
+    """Return the settings that have an effect on the run, by their dotted keys."""
     return {key: value for key, value in flatten(to_plain(config)).items() if not ignored_by(config, key)}
 
 
 def without_whereabouts(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that say what a run is, by their dotted keys."""
+    """Return the settings that say what a run is, by their dotted keys."""
     return {key: value for key, value in flatten(settings).items() if key not in WHEREABOUTS}
 
 
 def to_plain(config: Config) -> dict[str, Any]:
-    """The config as JSON holds it."""
+    """Return the config as JSON holds it."""
     return json.loads(json.dumps(asdict(config)))
 
 
 def validate(values: Mapping[str, Any]) -> Config:
-    """Keys that belong to other options than the chosen ones are dropped."""
+    """Return the checked config. Keys that belong to other options than the chosen ones are dropped."""
     values, classes = dict(values), {}
     for group in GROUPS:
         section = values.get(group)
@@ -72,9 +72,8 @@ def validate(values: Mapping[str, Any]) -> Config:
     _check_name("certify.method", config.certify.method, ["auto", *components.names("estimator")])
     check_device(config.device)
     _check_combinations(config)
+    _check_dataset(config.dataset)
     check_metrics(config)
-    if config.objective.target:
-        config = replace(config, objective=replace(config.objective, name="custom"))
     if config.prior.validation is None:
         chooses = config.prior.sigma == "auto" or config.certify.bound == "catoni"
         share = _SHARE_FOR_CHOICES if chooses else 0.0
@@ -85,7 +84,7 @@ def validate(values: Mapping[str, Any]) -> Config:
 
 
 def parse(kind: type[T], values: Mapping[str, Any]) -> T:
-    """Strict JSON mode takes a list for a tuple and 1 for 1.0, but not true for 1 or 2.5 for an integer."""
+    """Return the values as a `kind`. A list passes for a tuple and 1 for 1.0, but not true or 2.5 for an integer."""
     try:
         return _adapter(kind).validate_json(json.dumps(_whole_numbers(values), default=repr), strict=True)  # type: ignore[arg-type]
     except ValidationError as error:
@@ -97,7 +96,7 @@ _adapter = functools.cache(TypeAdapter)
 
 @functools.cache
 def _config_class(*classes: tuple[str, type]) -> type[Config]:
-    """`Config`, with the chosen options' own classes for its sections. It passes between processes as plain values."""
+    """Return `Config` with the chosen options' own classes for its sections. It is pickled as plain values."""
     members = {"__annotations__": dict(classes), "__reduce__": lambda config: (validate, (to_plain(config),))}
     return type("Config", (Config,), members)
 
@@ -114,7 +113,7 @@ def _must_be(key: str) -> str:
 
 
 def _whole_numbers(value: Any) -> Any:
-    """Hydra reads 1e6 as a float, but it is a natural way to write a count. The label 1.0 is the label 1."""
+    """Return the value with whole floats as integers, so that 1e6 is a count and the label 1.0 is the label 1."""
     if isinstance(value, list):
         return list(map(_whole_numbers, value))
     if isinstance(value, Mapping):
@@ -122,27 +121,31 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str | Sentence:
     problem = error.errors()[0]
     key = ".".join(str(part) for part in problem["loc"][:2])
     if problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
         return unknown_key(key)
     if problem["type"] == "missing":
-        return f"The setting {key} has no value. Give it one."
+        return Sentence("The setting ", Setting(key), " has no value. Give it one.")
     if words := _must_be(key):
-        return f"{key} must be {words}."
+        return Sentence(Setting(key), f" must be {words}.")
     value = flatten(values).get(key, problem["input"])
-    return f"{key}={value} is not allowed: {problem['msg'].replace('Input should', 'it should')}."
+    return Sentence(
+        Setting(key, value), f" is not allowed: {problem['msg'].replace('Input should', 'it should')}."
+    )
 
 
 def _check_name(key: str, name: str, known: list[str]) -> None:
     if name not in known:
-        raise InputError(f"{key}={name} does not exist. Choose from {', '.join(known)}.")
+        raise InputError(Sentence(Setting(key, name), f" does not exist. Choose from {', '.join(known)}."))
 
 
 def check_device(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name):
-        raise InputError(f"device={name} does not exist. Choose from auto, cpu, cuda, cuda:N.")
+        raise InputError(
+            Sentence(Setting("device", name), " does not exist. Choose from auto, cpu, cuda, cuda:N.")
+        )
 
 
 def _check_prior(prior: PriorConfig) -> None:
@@ -165,13 +168,20 @@ def _check_prior(prior: PriorConfig) -> None:
 
 def _check_combinations(config: Config) -> None:
     if config.certify.delta + config.certify.delta_mc >= 1:
-        raise InputError("certify.delta and certify.delta_mc leave no confidence. Their sum must be below 1.")
+        raise InputError(
+            Sentence(
+                Setting("certify.delta"),
+                " and ",
+                Setting("certify.delta_mc"),
+                " leave no confidence. Their sum must be below 1.",
+            )
+        )
     if not all(1 <= width <= _MAX_WIDTH for width in config.architecture.widths):
         raise InputError(f"Each of architecture.widths must lie between 1 and {_MAX_WIDTH:,}.")
-    for key, size in (
-        ("prior.batch_size", config.prior.batch_size),
-        ("train.batch_size", config.train.batch_size),
-    ):
+    for key, size in {
+        "prior.batch_size": config.prior.batch_size,
+        "train.batch_size": config.train.batch_size,
+    }.items():
         if size != "auto" and not 1 <= size <= 10**9:
             raise InputError(f"{key} must be {_must_be(key)}.")
     _check_prior(config.prior)
@@ -184,16 +194,30 @@ def _check_combinations(config: Config) -> None:
         in_nats = config.train.relative and config.train.longest_gradient is None
         if not (in_nats and config.is_read_by_method("train.relative")):
             raise InputError(
-                "optimizer=damped needs a method that takes train.relative=true, and train.longest_gradient=null. "
-                "Use optimizer=adam."
+                "optimizer=damped, the default for a data-free prior, needs train.relative=true, "
+                "train.longest_gradient=null and a method that reads them. Add optimizer=adam or optimizer=sgd."
             )
-    dataset = config.dataset
+
+
+def _check_dataset(dataset: DatasetConfig) -> None:
+    binary, classes = Setting("dataset.binary"), Setting("dataset.classes")
     if (dataset.mean is None) != (dataset.std is None):
-        raise InputError("Set both dataset.mean and dataset.std, or set both to null to measure them.")
+        raise InputError(
+            Sentence(
+                "Set both ",
+                Setting("dataset.mean"),
+                " and ",
+                Setting("dataset.std"),
+                ", or set both to null to measure them.",
+            )
+        )
     if dataset.binary and dataset.classes:
-        raise InputError("dataset.binary declares the classes itself. Remove dataset.classes.")
+        raise InputError(Sentence(binary, " declares the classes itself. Remove ", classes, "."))
     groups = dataset.binary if isinstance(dataset.binary, tuple) else ()
     labels = [str(label) for group in groups or [dataset.classes or ()] for label in group]
     if len(set(labels)) < len(labels) or not all(groups):
-        key = "dataset.binary" if groups else "dataset.classes"
-        raise InputError(f"{key} repeats a label or has an empty group. List each label once.")
+        raise InputError(
+            Sentence(
+                binary if groups else classes, " repeats a label or has an empty group. List each label once."
+            )
+        )

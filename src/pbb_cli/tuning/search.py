@@ -1,26 +1,161 @@
-"""Runs a search's trials until there is a winner."""
+"""Runs the trials of a search, which Optuna proposes, until there is a winner."""
 
 import logging
+import math
+import shutil
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import optuna
+import torch
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from pbb_cli.config.compose import ignored_by_all
 from pbb_cli.config.overrides import key_of
-from pbb_cli.config.space import Point, Space
+from pbb_cli.config.space import Axis, Listed, Point, Space, TuneSettings
+from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, RunError, as_pbb_error
 from pbb_cli.loading import load_split
+from pbb_cli.pipeline import Recheck, environment_for, run_method
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.runtime import devices
-from pbb_cli.runtime.monitor import Progress, quietly
-from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.monitor import Monitor, Progress, quietly
+from pbb_cli.runtime.randomness import CPU, seed_sequence
+from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.schema import POSTERIOR_SECTIONS, Config
-from pbb_cli.settings.tuning import TuneSettings
-from pbb_cli.settings.validate import flatten, to_plain
+from pbb_cli.settings.validate import flatten, to_plain, without_whereabouts
+from pbb_cli.store.checkpoints import checkpoints_of, fingerprint
+from pbb_cli.store.context import RunContext
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.tuning_folder import Trial, TuningFolder
-from pbb_cli.tuning.sampler import next_point
 from pbb_cli.tuning.terms import DataSize, SetAside, outline_of, require_same_task, terms_of
-from pbb_cli.tuning.trial import Bench, is_poor, shortened
 from pbb_cli.user_code import require_consent
+
+_SHORTER_BY = 5
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where trials are run. It keeps checkpoints, so a search that is resumed goes on inside a trial."""
+
+    scratch: Path
+    device: torch.device
+    progress: Progress
+    shares_priors: bool  # among trials, as the jobs of a sweep do
+
+    def score(self, config: Config, split: Split) -> float:
+        """Return the limit on the first metric's loss.
+
+        Its draws have a seed of their own. The final run may train the very same weights, and its draws must be
+        independent of those that made them the winner (V7).
+        """
+        settings = to_plain(config)
+        folder = RunFolder(self.scratch / fingerprint(without_whereabouts(settings))[:16])
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.write_config(settings)
+        environment = environment_for(config, self.device)
+        monitor = Monitor(self.progress, checkpoints_of(folder, split.sha256, environment))
+        sweep = SweepFolder(self.scratch) if self.shares_priors else None
+        context = RunContext(config, split.schema, self.device, monitor, sweep, environment=environment)
+        seed = int(seed_sequence(config.seed, "scores of trials").generate_state(1)[0])
+        return run_method(context, split, folder, Recheck(seed, threshold=None)).main_certificate.value
+
+    def clear(self) -> None:
+        """Delete the files of a trial that has been recorded. Shared priors stay."""
+        for folder in self.scratch.glob("*"):
+            if folder != SweepFolder(self.scratch).shared:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def shortened(config: Config) -> Config | None:
+    """Return the config with a fifth of the epochs and draws, or None if that would not save half of the epochs."""
+    short, before, after = config, 0, 0
+    for name in ("prior", "train", "method"):
+        section = getattr(config, name)
+        for field in fields(section):
+            if field.name.endswith("epochs") and not ignored_by(config, f"{name}.{field.name}"):
+                epochs = getattr(section, field.name)
+                fewer = -(-epochs // _SHORTER_BY)
+                short = replace(short, **{name: replace(getattr(short, name), **{field.name: fewer})})
+                before, after = before + epochs, after + fewer
+    if 2 * after >= before:
+        return None
+    return replace(short, certify=replace(short.certify, draws=-(-config.certify.draws // _SHORTER_BY)))
+
+
+def is_poor(short_score: float, earlier: Sequence[Trial]) -> bool:
+    """Return whether a score is outside the best quarter of the short tries so far, itself included."""
+    scores = [trial.short_score for trial in earlier if trial.short_score is not None]
+    return sum(score < short_score for score in scores) >= math.ceil((len(scores) + 1) / 4)
+
+
+_RANDOM_TRIALS = 6  # before the scores begin to guide the search
+_DIGITS = 3  # of a value from an interval, so that the winner is easy to read and to type
+_MOST_DRAWS = 2000  # in search of settings that have not been tried
+
+
+def next_point(axes: Sequence[Axis], trials: Sequence[Trial], defaults: Point, seed: int) -> Point | None:
+    """Return settings that have not been tried, or None if none are found. The first trial has the defaults.
+
+    It follows from its arguments alone, so a search that is resumed goes on as it would have.
+    """
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    own_seed = int(seed_sequence(seed, f"trial {len(trials)}").generate_state(1)[0])
+    study = optuna.create_study(
+        sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=own_seed)
+    )
+    distributions = {axis.key: _distribution(axis) for axis in axes}
+    study.add_trials(_as_optunas(trial, axes, distributions) for trial in trials)
+    at_random = optuna.samplers.RandomSampler(own_seed)
+    for _ in range(_MOST_DRAWS):
+        numbers = study.ask(distributions).params
+        point = {axis.key: _text(axis, numbers[axis.key]) for axis in axes}
+        if not trials:
+            return {**point, **defaults}
+        if all(point != trial.settings for trial in trials):
+            return point
+        study.sampler = at_random
+    return None
+
+
+def _distribution(axis: Axis) -> BaseDistribution:
+    """Return the axis as Optuna sees it, with a listed value as its place in the list."""
+    if isinstance(axis, Listed):
+        places = range(len(axis.values))
+        return IntDistribution(0, places[-1]) if axis.is_ordered else CategoricalDistribution(places)
+    if axis.is_whole:
+        return IntDistribution(int(axis.low), int(axis.high), log=axis.is_log)
+    return FloatDistribution(axis.low, axis.high, log=axis.is_log)
+
+
+def _text(axis: Axis, number: float) -> str:
+    if isinstance(axis, Listed):
+        return axis.values[int(number)]
+    rounded = number if axis.is_whole else float(f"{number:.{_DIGITS}g}")
+    return axis.written(rounded if axis.low <= rounded <= axis.high else number)
+
+
+def _number(axis: Axis, text: str) -> float:
+    return axis.values.index(text) if isinstance(axis, Listed) else float(text)
+
+
+def _as_optunas(
+    trial: Trial, axes: Sequence[Axis], distributions: dict[str, BaseDistribution]
+) -> FrozenTrial:
+    """Return the trial for Optuna, which ranks a dropped one below every finished one, and a failure last."""
+    is_finished = trial.outcome == "finished"
+    return create_trial(
+        state=TrialState.COMPLETE if is_finished else TrialState.PRUNED,
+        params={axis.key: _number(axis, trial.settings[axis.key]) for axis in axes},
+        distributions=distributions,
+        value=trial.score,
+        intermediate_values={0: trial.short_score or 0.0} if trial.outcome == "dropped" else {},
+    )
+
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +164,7 @@ _LEAVE_THE_PRIORS_MEAN = (*POSTERIOR_SECTIONS, "certify", "distribution", "prior
 
 
 class Search:
-    """It records each trial as it ends, and goes on from any that are there. The caller holds the folder's lock."""
+    """A search that records each trial as it ends, and goes on from any record. The caller holds the folder's lock."""
 
     def __init__(
         self,
@@ -55,7 +190,7 @@ class Search:
         self._bench = Bench(folder.scratch, device, progress, shares_priors)
 
     def _check_data(self) -> DataSize:
-        """Its size, and a hash that shows that it stays the same, are all that is taken from the whole data."""
+        """Return the data's size, and refuse data that has changed. Nothing else is taken from the whole data."""
         split = load_split(self._first, CPU, self._progress)
         if not self._record.train_sha256:
             self._record = replace(self._record, train_sha256=split.train_sha256)
@@ -63,7 +198,7 @@ class Search:
         return DataSize(split.train.n, split.train.noun)
 
     def _check_outline(self) -> None:
-        """Earlier trials may have seen examples, or tried priors, that another search would not pay for (V2, V9)."""
+        """Refuse a changed search, whose certificate would not cover what the earlier trials saw (V2, V9)."""
         outline = outline_of(self._space, self._terms)
         if not (self._record.outline_sha256 or self._record.trials):
             self._record = replace(self._record, outline_sha256=outline)
@@ -78,7 +213,7 @@ class Search:
             )
 
     def run(self) -> list[str]:
-        """The overrides of the final run: the winner's, and what it owes for the search."""
+        """Return the overrides of the final run: the winner's, and those that keep its certificate valid."""
         log.info("%s\nA trial's score is not a certificate. The best so far has a *.", self._terms)
         defaults, total = self._space.defaults(), self._total
         self._folder.write(self._record)

@@ -46,13 +46,13 @@ class SetAside:
         return f"The trials see {self.units:,} {self.data.noun}, which stay out of the final run's bound set."
 
     def for_trial(self, config: Config) -> Config:
-        """The same run, made from these examples alone."""
+        """Return the same run, made from these examples alone."""
         self.owed_by(config)
         dataset = replace(config.dataset, limit=self.units, test_limit=0, set_aside=0, set_aside_hash=None)
         return replace(config, dataset=dataset)
 
     def owed_by(self, config: Config) -> dict[str, int]:
-        """The settings that the final run must have, if this config wins."""
+        """Return the settings that the final run must have, if this config wins."""
         units, fraction = max(self.units, config.dataset.set_aside), config.method.prior_fraction(config)
         if fraction is not None and round(fraction * self.data.units) < units:
             raise InputError(
@@ -76,7 +76,7 @@ class AllTheData:
         )
 
     def for_trial(self, config: Config) -> Config:
-        """The very run that would be made, without its test."""
+        """Return the very run that would be made, without its test."""
         prior = replace(config.prior, choices=self.owed_by(config)["prior.choices"])
         return replace(config, prior=prior, dataset=replace(config.dataset, test_limit=0))
 
@@ -90,7 +90,7 @@ Terms = SetAside | AllTheData
 
 
 def terms_of(space: Space, share: float | None, data: DataSize) -> Terms:
-    """Nothing here looks at an example."""
+    """Return what the trials may see. This is decided without looking at any example."""
     configs = space.all_landmarks
     fractions = [each for config in configs if (each := config.method.prior_fraction(config)) is not None]
     if fractions and share is not None and share > min(fractions):
@@ -109,7 +109,7 @@ def terms_of(space: Space, share: float | None, data: DataSize) -> Terms:
 
 
 def outline_of(space: Space, terms: Terms) -> str:
-    """A hash of what is searched and of what is owed for it. Trials under one outline are not paid for by another.
+    """Return a hash of the searched values and of the terms, which a resumed search must share.
 
     A config counts by how it differs from the first, so a key that a later version adds changes nothing.
     """
@@ -128,7 +128,7 @@ def outline_of(space: Space, terms: Terms) -> str:
 
 
 def _every_prior(space: Space, configs: Iterable[Config]) -> frozenset[str] | None:
-    """None if they cannot be listed, or the method cannot pay for them."""
+    """Return every prior in the space, or None if they cannot be listed or the method has no union bound for them."""
     if not all(isinstance(config.method, BackpropConfig) for config in configs):
         return None
     values = {}
@@ -143,14 +143,14 @@ def _every_prior(space: Space, configs: Iterable[Config]) -> frozenset[str] | No
 
 
 def _prior_of(config: Config) -> str:
-    """Every setting that is not the posterior's. So a choice of bound is paid for as a choice of prior is."""
+    """Return every setting that is not the posterior's, so that a choice of bound counts as a choice of prior."""
     return json.dumps(
         {key: value for key, value in to_plain(config).items() if key not in POSTERIOR_SECTIONS}
     )
 
 
 def check_space(space: Space) -> None:
-    """Refuses, before any data is read, a search that could not work."""
+    """Refuse, before any data is read, a search that could not work."""
     for key, configs in space.landmarks.items():
         for config in configs:
             if not (isinstance(config.method, CertifiedConfig) and config.certify.enabled) or isinstance(

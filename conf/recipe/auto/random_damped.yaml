@@ -13,4 +13,4 @@ train:
   schedule: linear
   basis: all
   sampling: activations
-  last_scale: 30.0  # the last layer's random start is worth nothing
+  last_scale: 30.0  # the last layer must move far from its initial weights, so it needs a wider prior

@@ -1,4 +1,0 @@
-# @package _global_
-# Only Gaussian noise can be turned.
-train:
-  basis: weights

@@ -1,3 +1,0 @@
-# @package _global_
-dataset:
-  image_size: 224

@@ -1,0 +1,2 @@
+# @package _global_
+# Every option keeps its own defaults.
