@@ -116,7 +116,8 @@ def _merge(tree: Tree, later: Tree) -> Tree:
 def _apply(argument: str, tree: Tree) -> None:
     """Set one value, with or without a +, or with ~ restore its default. Validation refuses an unknown key."""
     override = overrides.parse(argument)
-    key, value = override.key_or_group, copy.deepcopy(override.value())  # the parsed argument is used again
+    key = override.key_or_group
+    value: Any = copy.deepcopy(override.value())  # the parsed argument is used again
     *path, name = key.split(".")
     for group in GROUPS:
         if option := flatten({key: value}).get(f"{group}.name"):
