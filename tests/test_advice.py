@@ -1,17 +1,21 @@
 """Advice fits the case, and works when it is pasted into a shell."""
 
+import ast
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import TINY, assert_refused, blobs, customers, read_result, save_arrays, save_table, scored_cases
 
-from pbb_cli.cli.advice import with_flags, without_other_settings
+import pbb_cli
+from pbb_cli import api
+from pbb_cli.cli.assess import as_flag
 from pbb_cli.config.amend import amend
 from pbb_cli.config.compose import plan
-from pbb_cli.errors import override
+from pbb_cli.errors import Interface, Setting, SignError, override, say
 from scripts.made_up_tables import visits
 
 needs_a_shell = pytest.mark.skipif(sys.platform == "win32", reason="the quoting is checked with sh")
@@ -55,8 +59,9 @@ def test_any_name_survives_where_a_stored_setting_is_changed():
 @needs_a_shell
 def test_any_name_survives_becoming_a_flag():
     for name in AWKWARD:
-        advice = with_flags(override("dataset.group", name), {"dataset.group": "--group"})
-        assert pasted(advice) == ["--group", name]
+        assert pasted(as_flag(Setting("dataset.group", name))) == ["--group", name]
+    assert pasted(as_flag(Setting("certify.positive", "-1"))) == ["--positive=-1"]
+    assert pasted(as_flag(Setting("certify.costs", [[0, 1], [5, 0]]))) == ["--costs", "[[0,1],[5,0]]"]
 
 
 @needs_a_shell
@@ -120,8 +125,58 @@ def test_check_and_predict_advise_only_the_settings_that_they_take(pbb, train, t
     assert "dataset.drop" not in outcome.err
 
 
-def test_the_part_of_a_sentence_that_fits_is_kept():
-    message = "It is unclear. Check dataset.dates, or list the column in dataset.drop. Set dataset.target. Try again."
-    assert (
-        without_other_settings(message, ["dataset.dates"]) == "It is unclear. Check dataset.dates. Try again."
-    )
+def test_an_interface_spells_the_settings_that_it_takes_and_leaves_out_other_remedies():
+    remedy = say("Set {dataset.header=true} in {:,} rows of {!r}.", 1000, "{dataset.drop}")
+    interface = Interface(lambda setting: repr(setting.value), {"dataset.header"}.__contains__, "Or ask.")
+    with pytest.raises(SignError) as caught, interface.wording_errors():
+        raise SignError("It is unclear.", say("Set {dataset.drop}."), remedy)
+    assert str(caught.value) == "It is unclear. Set True in 1,000 rows of '{dataset.drop}'. Or ask."
+
+
+def test_a_users_text_that_looks_like_a_setting_is_never_rewritten(pbb):
+    scored_cases(300).rename(columns={"guess": "dataset.group=true"}).to_csv("t.csv", index=False)
+    outcome = pbb("assess", "t.csv", "--label=y", "--prediction=certify.cap")
+    assert_refused(outcome, "--prediction certify.cap is not a column", "dataset.group=true")
+    with pytest.raises(api.InputError, match=r"Set `positive` to one of certify\.cap, dataset\.by=true\."):
+        api.assess(["certify.cap", "dataset.by=true"] * 50, scores=np.linspace(0, 1, 100))
+
+
+def test_the_api_advises_only_its_own_arguments():
+    numbers = np.random.default_rng(0).random(100)
+    with pytest.raises(api.InputError, match=r"set `cap`\. If they are classes, list `classes`\.$"):
+        api.assess(numbers, numbers)
+
+
+# What `pbb assess`, `pbb predict`, `pbb check` and their functions in the API can reach.
+REACHED = (
+    *("api.py", "cli/assess.py", "cli/check.py", "cli/predict.py", "config/assessment.py"),
+    *("commands/assess.py", "commands/check.py", "commands/inputs.py", "commands/predict.py"),
+    *("methods/assess.py", "settings/check_metrics.py", "data/**/*.py"),
+)
+BUILT_IN_DATA = ("locations.py", "mnist.py", "linear_tasks.py", "task_families.py")
+NO_MESSAGE = re.compile(r"help=|log\.info\(|_HEADINGS =")
+KEY_IN_PROSE = re.compile(r"(?=.*\s).*\b((dataset|certify)\.[a-z]|hydra\.run\.dir)", re.DOTALL)
+
+
+def keys_in_prose(source):
+    """The lines whose text names a key, other than templates, docstrings, help and reports of progress."""
+    nodes, allowed = list(ast.walk(ast.parse(source))), set()
+    for node in nodes:
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            allowed.add(node.value)
+        elif isinstance(node, ast.keyword | ast.Assign | ast.Call) and NO_MESSAGE.match(ast.unparse(node)):
+            allowed.update(ast.walk(node))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "say":
+            assert isinstance(node.args[0], ast.Constant), f"line {node.lineno}: the template is no literal"
+            if not KEY_IN_PROSE.match(re.sub(r"\{.*?\}", "", node.args[0].value)):
+                allowed.add(node.args[0])
+    texts = (node for node in nodes if isinstance(node, ast.Constant) and node not in allowed)
+    return [node.lineno for node in texts if KEY_IN_PROSE.match(str(node.value))]
+
+
+def test_no_message_that_an_interface_words_names_a_key_as_plain_text():
+    assert keys_in_prose('E(f"Set dataset.group={x}.")') == [1]
+    assert keys_in_prose('say("Set {dataset.by} or certify.cap.")') == [1]
+    files = [file for pattern in REACHED for file in Path(pbb_cli.__file__).parent.glob(pattern)]
+    found = {file: keys_in_prose(file.read_text("utf-8")) for file in files if file.name not in BUILT_IN_DATA}
+    assert len(files) > 40 and not {file: lines for file, lines in found.items() if lines}

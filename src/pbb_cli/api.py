@@ -6,7 +6,6 @@ and torch's flags.
 """
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -18,41 +17,30 @@ import pandas as pd
 from torch import Tensor, nn
 
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.bounds.binomial import clopper_pearson
 from pbb_cli.bounds.catalogue import BOUNDS, Comparison, Facts, compare
-from pbb_cli.bounds.catoni import catoni_bound
-from pbb_cli.bounds.general import general_bound
-from pbb_cli.bounds.pac_bayes import kl_bound
+from pbb_cli.bounds.holdout import clopper_pearson
+from pbb_cli.bounds.pac_bayes import catoni_bound, general_bound, kl_bound
 from pbb_cli.commands import inputs
-from pbb_cli.commands.assess import (
-    ROW_OF_X,
-    TABLE,
-    Outputs,
-    Rule,
-    as_table,
-    copied_cases,
-    from_scores,
-    outputs_of,
-)
+from pbb_cli.commands.assess import ARGUMENTS, TABLE, Outputs, Rule, as_table, from_scores, outputs_of
 from pbb_cli.commands.check import Check, check
 from pbb_cli.commands.export import export
 from pbb_cli.commands.predict import Deployed, Predictions, deploy_export, deploy_run, open_fitted, predict
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_export, open_run
 from pbb_cli.commands.verify import verify, verify_export
 from pbb_cli.commands.verify.verdict import Verdict
-from pbb_cli.config.assessment import Assessment
+from pbb_cli.config.assessment import plan_assessment
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
 from pbb_cli.data.labels import as_read
 from pbb_cli.errors import InputError, PbbError, RunError, SignError
 from pbb_cli.methods.base import Exported, Fitted
 from pbb_cli.metrics import ERROR
-from pbb_cli.networks.copying import copy_of
+from pbb_cli.networks.supplied.layer import copy_of
 from pbb_cli.pipeline import execute
 from pbb_cli.report.summary import summarise, summarise_export
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.atomic import atomic_file
-from pbb_cli.runtime.caller import leaving_no_trace
+from pbb_cli.runtime.devices import restoring_global_state
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.validate import to_plain
 from pbb_cli.statement import Statement
@@ -91,7 +79,6 @@ __all__ = [
 ]
 
 StrPath = str | os.PathLike[str]
-# By their keys on the command line, such as {"objective": "kl", "prior.sigma": 0.01}.
 Settings = Mapping[str, Any]
 Array = Tensor | np.ndarray[Any, Any]
 
@@ -120,11 +107,16 @@ class _Opened:
         """The limit on each metric, which is None where nothing is proved."""
         return {name: limit.value for name, limit in self._statement.overall.items()}
 
-    @leaving_no_trace()
+    @restoring_global_state()
     def check(self, path: StrPath) -> Check:
         """Test the certificate against a file of newly labelled examples, as `pbb check` does."""
         with _giving(self._module):
-            return check(self._opened, Path(path), (), Progress())
+            return check(self._opened, Path(path), (), Progress(), takes=())
+
+    def _predict(self, deployed: Deployed, data: object) -> Predictions:
+        reading = inputs.input_settings(self._opened.config.dataset)
+        with inputs.taking_only(()).wording_errors():
+            return predict(deployed, inputs.read_any(data, deployed.schema, reading), Progress())
 
 
 class Run(_Opened):
@@ -149,7 +141,7 @@ class Run(_Opened):
         """Whether the limits meet the requirements that the run was made with."""
         return self._statement.passed
 
-    @leaving_no_trace()
+    @restoring_global_state()
     def predict(
         self, data: Array | pd.DataFrame | StrPath, *, predictor: str | None = None, seed: int | None = None
     ) -> Predictions:
@@ -162,16 +154,15 @@ class Run(_Opened):
         with _giving(self._module):
             self._fitted = self._fitted or open_fitted(self._stored, devices.resolve_device(config.device))
         deployed = deploy_run(self._stored, self._fitted, predictor, seed=seed)
-        examples = inputs.read_any(data, deployed.schema, inputs.input_settings(config.dataset))
-        return predict(deployed, examples, Progress())
+        return self._predict(deployed, data)
 
-    @leaving_no_trace()
+    @restoring_global_state()
     def verify(self, *, full: bool = False, draws: int | None = None) -> Verdict:
         """Check the certificate against the weights and the data, as `pbb verify` does."""
         with _giving(self._module):
             return verify(self._stored, full=full, draws=draws, progress=Progress())
 
-    @leaving_no_trace()
+    @restoring_global_state()
     def export(
         self, out: StrPath | None = None, *, predictor: Exported = "draw", onnx: bool = False
     ) -> Export:
@@ -190,22 +181,19 @@ class ExportedModel(_Opened):
         super().__init__(stored, module)
         self._stored = stored
         self._deployed: Deployed | None = None
-        self._reading = inputs.input_settings(stored.config.dataset)
         self.record: Export = stored.record
 
     def __str__(self) -> str:
         return self.record.flaw or summarise_export(self._statement)
 
-    @leaving_no_trace()
+    @restoring_global_state()
     def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
         """Predict a tensor, an array, a DataFrame or a file."""
         with _giving(self._module):
             self._deployed = self._deployed or deploy_export(self._stored)
-        return predict(
-            self._deployed, inputs.read_any(data, self._deployed.schema, self._reading), Progress()
-        )
+        return self._predict(self._deployed, data)
 
-    @leaving_no_trace()
+    @restoring_global_state()
     def verify(self, *, full: bool = False) -> Verdict:
         """Check the certificate against the network and the data, as `pbb verify` does."""
         with _giving(self._module):
@@ -239,13 +227,13 @@ def load(
     return Run(open_run(Path(folder), _overrides(settings), allow_code=allow_code), _own_copy(module))
 
 
-@leaving_no_trace()
+@restoring_global_state()
 def train(settings: Settings | None = None, *, folder: StrPath | None = None) -> Run:
     """Train and certify, as `pbb train` does. The default folder is `runs/DATE/TIME`."""
     return _finish(_launch(settings, folder), None)
 
 
-@leaving_no_trace()
+@restoring_global_state()
 def train_on(
     x: Array,
     y: Array,
@@ -271,7 +259,8 @@ def train_on(
     return _finish(launched, module, own_data=path)
 
 
-@leaving_no_trace()
+@restoring_global_state()
+@ARGUMENTS.wording_errors()
 def assess(
     y: Any,
     predictions: Any = None,
@@ -322,47 +311,30 @@ def assess(
     elif scores is not None:
         outputs = from_scores(scores, y, rule)
     given = {"prediction": outputs.prediction, "probability": outputs.probability, "score": outputs.score}
-    table = as_table({"label": y, **given, "group": groups, "subgroup": by, "date": dates})
-    if (cases := copied_cases(x, table["label"])) is not None:
-        table[ROW_OF_X] = cases
-    columns = {name: name for name in table.columns}
-    assessment = Assessment(
-        label="label",
-        prediction=columns.get("prediction"),
-        score=columns.get("score"),
-        probability=columns.get("probability"),
-        direction=direction or outputs.direction,
-        group=columns.get("group"),
-        by=columns.get("subgroup"),
-        positive=positive,
-        threshold=threshold,
-        metrics=metrics,
-        require=[require] if isinstance(require, str) else require,
-        abstain=abstain,
-        costs=None if costs is None else [list(row) for row in costs],
-        cap=cap,
-        tolerance=tolerance,
-        confidence=confidence,
-    )
+    table = as_table({"label": y, **given, "group": groups, "subgroup": by, "date": dates}, x)
+    roles = {"label": "label", "group": "group", "subgroup": "by", **{name: name for name in given}}
+    asked: dict[str, Any] = {
+        **{role: column for column, role in roles.items() if column in table},
+        "direction": direction or outputs.direction,
+        "positive": positive,
+        "threshold": threshold,
+        "metrics": metrics,
+        "require": [require] if isinstance(require, str) else require,
+        "abstain": abstain,
+        "costs": None if costs is None else [list(row) for row in costs],
+        "cap": cap,
+        "tolerance": tolerance,
+        "confidence": confidence,
+    }
     # A class may be called NA, and an array says for itself what is missing.
     settings = {"missing": ["nan"], "header": True, "merge_copies": merge_copies, "block": block}
     settings |= {"independent": independent, "classes": None if classes is None else list(map(str, classes))}
-    config = (
-        assessment.plan(Path(TABLE), _overrides({f"dataset.{key}": settings[key] for key in settings}))
-        .jobs[0]
-        .config
-    )
+    overrides = [spell(f"dataset.{key}", value) for key, value in settings.items()]
+    config = plan_assessment(Path(TABLE), asked, overrides).jobs[0].config
     launched = RunFolder.create(config, None if folder is None else Path(folder).absolute())
     with atomic_file(path := _keep_data_in(launched, TABLE), is_private=True) as file:
         table.to_parquet(file, index=False)
-    try:
-        return _finish(launched, None, own_data=path)
-    except SignError as error:  # its remedies are arguments here
-        message = re.sub(r"\b(dataset|certify)\.(?=\w)", "", str(error)).replace("=true", "=True")
-        message = message.replace(
-            f"{ROW_OF_X}, named like an id or a person", f"{ROW_OF_X}, which numbers the rows of x"
-        )
-        raise SignError(message.replace(f"group={ROW_OF_X}", "merge_copies=True")) from None
+    return _finish(launched, None, own_data=path)
 
 
 def _keep_data_in(folder: RunFolder, name: str) -> Path:
@@ -384,7 +356,7 @@ def _launch(settings: Settings | None, folder: StrPath | None) -> RunFolder:
 
 
 def _finish(folder: RunFolder, module: nn.Module | None, *, own_data: Path | None = None) -> Run:
-    """A run that is refused before it has done any work leaves its folder free, and without `own_data`."""
+    """Return the finished run. If it is refused before any work is done, free its folder and delete `own_data`."""
     try:
         with locked(folder.path), _giving(module):
             execute(folder, Progress())

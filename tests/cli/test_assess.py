@@ -222,7 +222,7 @@ def test_v11_rows_without_a_label_are_counted_and_the_order_changes_nothing(asse
     ("forge", "words"),
     [
         (lambda result: result["scoring"].update(threshold=0.9), "miss"),
-        (lambda result: result["scoring"].update(threshold=0.123456), "not one of those"),
+        (lambda result: result["scoring"].update(threshold=0.123456), "not on the grid"),
         (lambda result: result["scoring"].update(confidence=0.999), "scoring is not what"),
         (lambda result: result["scoring"].update(costs=[[0, 0.1], [0.5, 0]]), "scoring is not what"),
         (lambda result: result["certificate"]["cost"].update(value=0.01), "its parts give"),

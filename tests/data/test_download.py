@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from pbb_cli.data import download as downloading
-from pbb_cli.data import idx_datasets
+from pbb_cli.data import locations
+from pbb_cli.data.sources import mnist
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 
@@ -49,7 +49,7 @@ def server():
 
 def fetch(server, target, *kinds, progress=None):
     urls = [f"{server.url}/{kind}" for kind in kinds]
-    downloading.download(urls, target, md5=MD5, progress=progress or Progress())
+    locations.download(urls, target, md5=MD5, progress=progress or Progress())
 
 
 def files_in(folder):
@@ -67,7 +67,7 @@ def files_in(folder):
     ],
 )
 def test_a_bad_mirror_leaves_nothing_and_the_next_is_tried(server, tmp_path, monkeypatch, kind, cause):
-    monkeypatch.setattr(downloading, "TIMEOUT_SECONDS", 0.3 if kind == "stalled" else 20)
+    monkeypatch.setattr(locations, "TIMEOUT_SECONDS", 0.3 if kind == "stalled" else 20)
     with pytest.raises(InputError, match=cause):
         fetch(server, tmp_path / "d" / "file", kind)
     assert files_in(tmp_path / "d") == []
@@ -100,11 +100,10 @@ def test_a_data_set_is_downloaded_into_the_cache_and_an_unfinished_download_is_c
     pbb, server, tmp_path, monkeypatch
 ):
     checksums = {
-        f"{name}.gz": hashlib.md5(IMAGES if "images" in name else LABELS).hexdigest()
-        for name in idx_datasets.FILES
+        f"{name}.gz": hashlib.md5(IMAGES if "images" in name else LABELS).hexdigest() for name in mnist.FILES
     }
     mirrors = [f"{server.url}/forbidden/", f"{server.url}/idx/"]
-    monkeypatch.setattr(idx_datasets, "mirrors_and_checksums", lambda source: (mirrors, checksums))
+    monkeypatch.setattr(mnist, "mirrors_and_checksums", lambda source: (mirrors, checksums))
     assert "2 training" in pbb("data", "fmnist").out
     (tmp_path / "cache" / "fmnist" / "t10k-labels-idx1-ubyte.gz").unlink()
     assert pbb("data", "fmnist").status == pbb("data", "fmnist").status == 0

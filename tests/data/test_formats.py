@@ -250,7 +250,7 @@ def test_the_first_sheet_that_has_the_target_is_read_and_the_others_are_named():
     first, later = pd.read_excel(CASES / "scratch_sheet.xlsx", None).items()
     split = case("scratch_sheet.xlsx", "dataset.target=ok")
     assert len(split.train) == len(first[1]) < len(later[1])
-    assert f"{first[0]} was read, and not {later[0]}" in split.caveats.warnings[0]
+    assert f"{first[0]} was read, and not {later[0]}" in split.caveats.warnings[0].text
     assert not case("scratch_sheet.xlsx", f"dataset.sheet={first[0]}").caveats.warnings
 
 
@@ -264,7 +264,7 @@ def test_a_sheet_that_describes_the_columns_is_not_taken_for_the_table():
     for overrides in ([], ["dataset.target=ok"]):
         assert (
             "Parts was read, and not Legend, Counts, Hidden."
-            in read_table_split(content, *overrides).caveats.warnings[0]
+            in read_table_split(content, *overrides).caveats.warnings[0].text
         )
 
 
@@ -280,11 +280,11 @@ def with_formulas(stored):
 def test_a_formula_with_no_stored_value_is_named(stored):
     split = read_table_split(with_formulas(stored))
     assert columns_of(split)["tilt"].reason == "formulas with no stored value"
-    assert "formula in B2, B3, B4 and 117 more" in split.caveats.warnings[0]
+    assert "formula in B2, B3, B4 and 117 more" in split.caveats.warnings[0].text
     with pytest.raises(InputError, match="column tilt, has formulas"):
         read_table_split(with_formulas(stored), "dataset.target=tilt")
 
 
 def test_a_formula_that_was_computed_is_its_value():
     split = read_table_split(with_formulas(b"<v>3</v>"), "dataset.numeric=[tilt]")
-    assert set(in_order(split)[:, 1]) == {3} and "formula" not in "".join(split.caveats.warnings)
+    assert set(in_order(split)[:, 1]) == {3} and "formula" not in str(split.caveats.warnings)

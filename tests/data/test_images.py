@@ -7,7 +7,7 @@ from PIL import Image
 from support import TINY, assert_refused, same_tensors, stored_tensors
 
 from pbb_cli.config.compose import plan
-from pbb_cli.data import image_files
+from pbb_cli.data import images as image_files
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.randomness import shuffled_rows
 

@@ -12,11 +12,9 @@ from support import ROOT
 
 from pbb_cli import components
 from pbb_cli.config.compose import plan
-from pbb_cli.data import idx_datasets
-from pbb_cli.data.array_pickle import load_batch
-from pbb_cli.data.idx_datasets import FILES, mirrors_and_checksums
 from pbb_cli.data.sources import fmnist, mnist
-from pbb_cli.data.sources.cifar10 import BATCHES
+from pbb_cli.data.sources.cifar10 import BATCHES, load_batch
+from pbb_cli.data.sources.mnist import FILES, mirrors_and_checksums
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 
@@ -82,7 +80,7 @@ def test_a_damaged_idx_file_is_named(tmp_path, form, damage, cause):
 
 def test_fashion_mnist_is_not_mistaken_for_mnist(tmp_path, monkeypatch):
     write_idx(tmp_path / "root")
-    monkeypatch.setitem(idx_datasets.KNOWN_LABELS, hashlib.sha256(LABELS).hexdigest(), "fmnist")
+    monkeypatch.setitem(mnist.KNOWN_LABELS, hashlib.sha256(LABELS).hexdigest(), "fmnist")
     assert len(load("fmnist", "dataset.root=root").train) == 12
     with pytest.raises(InputError, match="could not be downloaded"):
         load("mnist", "dataset.root=root")

@@ -73,7 +73,7 @@ def test_units_and_totals_are_left_out_and_stated_wherever_they_stand(place, lin
     lines = ROWS.splitlines(keepends=True)
     split = read_table_split("".join(["a,b,ok\n", *lines[:place], line, *lines[place:]]))
     assert (len(split.train), split.caveats.left_out, split.schema.classes) == (40, {kind: 1}, ("no", "yes"))
-    assert line.strip().split(",")[-1] in split.caveats.assumptions[0]
+    assert line.strip().split(",")[-1] in split.caveats.assumptions[0].text
 
 
 def test_every_row_that_is_left_out_is_counted_in_the_result(train):
@@ -128,7 +128,7 @@ def test_skipping_labelled_rows_on_request_becomes_an_assumption():
     split = read_table_split(ROWS, "dataset.skip_rows=3")
     assert (
         split.caveats.left_out == {"skipped": 3}
-        and "The 3 line(s) with a label" in split.caveats.assumptions[0]
+        and "The 3 line(s) with a label" in split.caveats.assumptions[0].text
     )
 
 

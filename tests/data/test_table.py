@@ -143,7 +143,7 @@ def test_each_guess_can_be_overridden():
         "category",
     ]
     assert (
-        "Rows without a label" in split.caveats.assumptions[0]
+        "Rows without a label" in split.caveats.assumptions[0].text
         and len(split.train) == FRAME.city.notna().sum()
     )
     text = "a,b\n" + "".join(f'"{i + 1},{i:03}",{"xy"[i % 2]}\n' for i in (*range(40), 5))

@@ -17,7 +17,6 @@ from support import (
     blobs,
     customers,
     flat,
-    question_about,
     read_result,
     save_arrays,
     save_table,
@@ -26,11 +25,25 @@ from support import (
 )
 
 from pbb_cli import api
+from pbb_cli.config.compose import plan
+from pbb_cli.loading import load_split
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import CPU
 from scripts.made_up_tables import honest_table, slow_series, visits
 
 # The kernel machine remembers its rows, as it must for dependent rows to give a false limit.
 AUTO = ["train", "method=auto", "method.learners=[kernel]", "dataset.target=y"]
 REAL_TABLES = Path(os.environ.get("PBB_DATA", "nowhere"), "tables")
+
+
+def question_about(content, *overrides):
+    """What a run on this table is stopped with, or the empty text."""
+    Path("t.dat").write_bytes(content if isinstance(content, bytes) else content.encode())
+    try:
+        load_split(plan(["dataset=table", "dataset.path=t.dat", *overrides]).jobs[0].config, CPU, Progress())
+    except api.SignError as error:
+        return str(error)
+    return ""
 
 
 def copied(table, times):
@@ -218,7 +231,7 @@ def test_v13_an_assessment_looks_at_the_models_inputs_and_at_whose_errors_they_a
     x, y = (np.repeat(each, 10, axis=0) for each in blobs(60))
     order = np.random.default_rng(0).permutation(600)
     arguments = {"y": y[order], "model": lambda rows: (rows[:, 0] > 0).astype(int), "x": x[order]}
-    with pytest.raises(api.InputError, match=r"numbers the rows of x, has only 60 values.*merge_copies=True"):
+    with pytest.raises(api.InputError, match=r"has only 60 values.*merge_copies=True.*rows of x"):
         api.assess(**arguments)
     assert api.assess(**arguments, merge_copies=True).result.data.n_bound == 60
 

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pbb_cli.cli.advice import with_flags
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.requirements import add_require_and_json
-from pbb_cli.config.assessment import Assessment
-from pbb_cli.errors import InputError
+from pbb_cli.config.assessment import KEYS, plan_assessment
+from pbb_cli.errors import Interface, Setting, hydra_value, shell_word
 from pbb_cli.metrics import METRICS
 from pbb_cli.store.run_folder import RunFolder
 
@@ -23,20 +22,18 @@ examples:
   pbb assess held_out.csv --label churned --prediction predicted
   pbb assess held_out.csv --label fraud --score score --threshold auto --require 'recall>=0.9'
   pbb assess held_out.csv --label price --prediction estimate --cap 50000 --by region"""
-# The messages name settings, and here those have flags.
-_FLAGS = {
-    "dataset.target": "--label",
-    "dataset.regression=true": "--cap",
-    "hydra.run.dir": "--out",
-    **{
-        f"dataset.{name}": f"--{name}"
-        for name in ("prediction", "score", "probability", "direction", "group", "by")
-    },
-    **{
-        f"certify.{name}": f"--{name}"
-        for name in ("positive", "threshold", "abstain", "costs", "cap", "tolerance")
-    },
-}
+_FLAGS = {key: f"--{name}" for name, key in KEYS.items()} | {"hydra.run.dir": "--out"}
+
+
+def as_flag(setting: Setting) -> str:
+    """Return a setting as this command takes it, so that it works when it is pasted."""
+    if setting == Setting("dataset.regression", True):
+        return "--cap"
+    flag, value = _FLAGS.get(setting.key), setting.value
+    if flag is None or value is ...:
+        return flag or str(setting)
+    text = value if isinstance(value, str) else hydra_value(value)
+    return f"{flag}{'=' if text.startswith('-') else ' '}{shell_word(text)}"
 
 
 def _threshold(text: str) -> float | Literal["auto"]:
@@ -74,12 +71,7 @@ def _parser() -> Parser:
     add("--probability", metavar="COLUMN", help="of each --prediction, for --abstain among many classes")
     add("--costs", type=_matrix, metavar="MATRIX", help="a row for each true class, as in '[[0,1],[5,0]]'")
     add("--cap", type=float, metavar="C", help="makes it a regression, in which a larger error counts as C")
-    add(
-        "--tolerance",
-        type=float,
-        metavar="T",
-        help="the error that the metric within allows; --cap by default",
-    )
+    add("--tolerance", type=float, metavar="T", help="the metric within allows this error; --cap by default")
     add("--group", metavar="COLUMN", help="rows that share its value are related, and count as one example")
     add("--by", metavar="COLUMN", help="also give each of its values limits of its own")
     add("--confidence", type=float, metavar="P", help="0.965 by default")
@@ -90,27 +82,7 @@ def _parser() -> Parser:
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    assessment = Assessment(
-        label=options.label,
-        prediction=options.prediction,
-        score=options.score,
-        probability=options.probability,
-        direction=options.direction,
-        group=options.group,
-        by=options.by,
-        positive=options.positive,
-        threshold=options.threshold,
-        metrics=options.metrics,
-        require=list(map(str, options.require)),
-        abstain=options.abstain,
-        costs=options.costs,
-        cap=options.cap,
-        tolerance=options.tolerance,
-        confidence=options.confidence,
-    )
-    try:
-        plan = assessment.plan(options.file, options.overrides)
+    with Interface(spell=as_flag).wording_errors():
+        plan = plan_assessment(options.file, vars(options), options.overrides)
         folder = RunFolder.create(plan.jobs[0].config, options.out.absolute() if options.out else plan.folder)
         return complete_and_print(folder, is_new=True, as_json=options.json)
-    except InputError as error:
-        raise InputError(with_flags(str(error), _FLAGS)) from None

@@ -5,11 +5,9 @@ The test stays valid when a growing file is checked again and again.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pbb_cli.cli.advice import advising_only, without_other_settings
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import print_json
@@ -18,7 +16,6 @@ from pbb_cli.errors import RunError
 from pbb_cli.report.claims import as_json, conditions, limit_text, measured_text, paragraph
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.numbers import confidence_percent
-from pbb_cli.settings.datasets import CHECK_KEYS
 
 if TYPE_CHECKING:
     from pbb_cli.commands.check import Check, Finding
@@ -40,11 +37,8 @@ def main(arguments: Sequence[str]) -> int:
 
     from pbb_cli.commands.check import check  # torch takes seconds to import
 
-    with showing_progress() as progress, advising_only(CHECK_KEYS):
+    with showing_progress() as progress:
         found = check(stored, options.file, options.overrides, progress)
-    found = replace(
-        found, warnings=tuple(without_other_settings(text, CHECK_KEYS) for text in found.warnings)
-    )
     if options.json:
         print_json(_as_json(found))
     else:

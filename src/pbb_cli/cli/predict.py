@@ -8,13 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pbb_cli.cli.advice import advising_only
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.cli.console import showing_progress
-from pbb_cli.cli.streams import redirect_as_utf8
+from pbb_cli.cli.console import redirect_as_utf8, showing_progress
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_either
 from pbb_cli.config.amend import amend
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.report.claims import claim_of_predictor, conditions, paragraph
 from pbb_cli.report.summary import summarise_export
 from pbb_cli.runtime.atomic import atomic_file
@@ -62,7 +60,8 @@ def main(arguments: Sequence[str]) -> int:
     if out:
         _check_out(out, options.input, run)
 
-    from pbb_cli.commands.inputs import input_settings, read_examples  # torch takes seconds to import
+    # torch takes seconds to import.
+    from pbb_cli.commands.inputs import input_settings, read_examples, taking_only
     from pbb_cli.commands.predict import deploy_export, deploy_run, open_fitted, predict, write_csv
     from pbb_cli.runtime.devices import resolve_device
 
@@ -75,7 +74,7 @@ def main(arguments: Sequence[str]) -> int:
         else:
             fitted = open_fitted(stored, resolve_device(config.device))
             deployed = deploy_run(stored, fitted, options.predictor, seed=options.seed)
-        with advising_only(PREDICT_KEYS):
+        with taking_only(PREDICT_KEYS).wording_errors():
             examples = read_examples(options.input, deployed.schema, config.dataset)
             predictions = predict(deployed, examples, progress)
     if out:
@@ -97,18 +96,18 @@ def _check_out(out: Path, source: Path, run: StoredRun | None) -> None:
 
 
 def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Path | None) -> list[str]:
-    """A claim is printed only where it applies, and then with all its conditions (V12)."""
+    """Return the paragraphs that follow the predictions. A claim is made only where it applies (V12)."""
     made, where = f"{len(predictions.labels):,} predictions", f", in {out}" if out else ""
     if unanswered := predictions.labels.count(""):
         where = f"{where}; {unanswered:,} have no answer"
     if predictions.warnings:
-        advice = (
+        advice = say(
             "These inputs are unlike the training data, so no certificate applies to them. Check their units and "
             "their spelling, or train on data like them. If a column always moves on, as a date does, train again "
-            "with it in dataset.drop."
+            "with it in {dataset.drop}."
         )
         warnings = conditions((), predictions.warnings)
-        return [*warnings, paragraph(advice), f"{made}, which are not certified{where}."]
+        return [*warnings, paragraph(str(advice)), f"{made}, which are not certified{where}."]
     if not predictions.certified:
         return [f"{made} by the {predictions.predictor} predictor, which is not certified{where}."]
     closing = f"{made} by the certified predictor{where}."

@@ -13,15 +13,46 @@ from numpy.typing import NDArray
 from torch import nn
 
 from pbb_cli.commands.inputs import as_array
+from pbb_cli.config.assessment import KEYS
+from pbb_cli.data.dataset import Variable
+from pbb_cli.data.independence.copies import count_copies, equal_inputs
+from pbb_cli.data.independence.rows import Rows, numbered
 from pbb_cli.data.labels import as_read, find_positive, usual_positive
-from pbb_cli.data.signs.copies import count_copies, equal_inputs
-from pbb_cli.data.signs.rows import Rows, numbered
-from pbb_cli.data.variables import Variable
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Interface, Setting
 from pbb_cli.runtime.randomness import shuffled_rows
 
 TABLE = "predictions.parquet"
-ROW_OF_X = "x_id"  # which is named like an id, so that its repeats are a sign
+_ROW_OF_X = "x_row_id"  # a column that is named like an id, so that its repeats are a sign
+# The argument of `api.assess` that stands for each setting.
+_ARRAYS = {
+    "dataset.prediction": "predictions",
+    "dataset.score": "scores",
+    "dataset.group": "groups",
+    "dataset.by": "by",
+}
+_NAMES = {
+    **{key: name for name, key in KEYS.items() if key.startswith("certify.")},
+    **{f"dataset.{name}": name for name in ("direction", "merge_copies", "block", "independent", "classes")},
+    **_ARRAYS,
+    "dataset.regression": "cap",
+    "hydra.run.dir": "folder",
+}
+
+
+def _as_argument(setting: Setting) -> str:
+    if setting == Setting("dataset.group", _ROW_OF_X):
+        return "merge_copies=True, since that column numbers the distinct rows of x"
+    if (name := _NAMES.get(setting.key)) is None:
+        return str(setting)
+    has_value = setting.value is not ... and setting.key not in (
+        *_ARRAYS,
+        "dataset.regression",
+        "hydra.run.dir",
+    )
+    return f"{name}={setting.value!r}" if has_value else f"`{name}`"
+
+
+ARGUMENTS = Interface(spell=_as_argument, takes=_NAMES.__contains__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +79,7 @@ class Outputs:
 
 
 def outputs_of(model: Any, x: Any, labels: Any, rule: Rule) -> Outputs:
-    """An estimator is asked as scikit-learn's are. A function's values are taken as they come."""
+    """Return a model's outputs. An estimator is asked as scikit-learn's are, and a function's values are kept."""
     with _in_eval_mode(model):
         if not hasattr(model, "predict"):
             if not callable(model):
@@ -72,7 +103,7 @@ def outputs_of(model: Any, x: Any, labels: Any, rule: Rule) -> Outputs:
     return Outputs(score=margins, direction=None if column else "lower")  # one margin is for the second class
 
 
-def copied_cases(x: Any, labels: pd.Series) -> NDArray[Any] | None:
+def _copied_cases(x: Any, labels: pd.Series) -> NDArray[Any] | None:
     """Return a number for each distinct row of `x`, if its rows are copies, which predicted classes cannot show."""
     if not isinstance(x, np.ndarray | pd.DataFrame | torch.Tensor) or not 0 < len(x) == len(labels):
         return None
@@ -97,7 +128,7 @@ def _as_variable(column: NDArray[Any]) -> Variable:
 
 
 def from_scores(scores: Any, labels: Any, rule: Rule) -> Outputs:
-    """One score for each example, or a column for each class. Unless those are named, the classes are sorted."""
+    """Return the outputs, from one score for each example or a column for each class, named or in sorted order."""
     values = as_array(scores)
     if values.ndim != 2 or values.shape[1] == 1:
         return Outputs(score=values)
@@ -135,7 +166,7 @@ def _names(classes: Sequence[object] | NDArray[Any]) -> tuple[str, ...]:
 
 
 def _as_it_takes(model: Any, x: Any) -> Any:
-    """A torch module takes a tensor, of its own type and on its own device."""
+    """Return `x` for the model. A torch module takes a tensor of its own type, on its own device."""
     if not (isinstance(model, nn.Module) and isinstance(x, np.ndarray | pd.DataFrame)):
         return x
     inputs, own = torch.tensor(as_array(x)), next(model.parameters(), torch.empty(0))
@@ -144,7 +175,7 @@ def _as_it_takes(model: Any, x: Any) -> Any:
 
 @contextmanager
 def _in_eval_mode(model: Any) -> Iterator[None]:
-    """For every torch module that is called, even from inside a function. Each gets its own mode back.
+    """Put every torch module that is called in eval mode, even from inside a function, and restore it afterwards.
 
     In training mode, a prediction may depend on its batch, and BatchNorm learns from the examples.
     """
@@ -152,9 +183,8 @@ def _in_eval_mode(model: Any) -> Iterator[None]:
     with torch.no_grad(), ExitStack() as afterwards:
 
         def switch(module: nn.Module, inputs: object = None) -> None:
-            if threading.get_ident() == thread and (
-                parts := [each for each in module.modules() if each.training]
-            ):
+            is_ours = threading.get_ident() == thread
+            if is_ours and (parts := [each for each in module.modules() if each.training]):
                 afterwards.callback(_back_to_training, module, parts)
                 module.eval()
 
@@ -170,8 +200,11 @@ def _back_to_training(module: nn.Module, parts: list[nn.Module]) -> None:
         each.training = each in parts
 
 
-def as_table(columns: dict[str, Any]) -> pd.DataFrame:
-    """Of those that are not None. Numbers keep all their digits, and anything else becomes text."""
+def as_table(columns: dict[str, Any], x: Any) -> pd.DataFrame:
+    """Return the columns that are not None, and one that shows any copies among the rows of `x`.
+
+    Numbers keep all their digits, and anything else becomes text.
+    """
     table = {}
     for name, values in columns.items():
         if values is None:
@@ -183,10 +216,11 @@ def as_table(columns: dict[str, Any]) -> pd.DataFrame:
             raise InputError(f"The {name}s have the shape {array.shape}. Give one for each example.")
         if array.dtype.kind == "f" and array.dtype != np.float32:
             array = array.astype(np.float64)
-        table[name] = (
-            pd.Series(array) if array.dtype.kind in "iuf" else pd.Series(array, dtype=object).astype("string")
-        )
+        are_numbers = array.dtype.kind in "iuf"
+        table[name] = pd.Series(array) if are_numbers else pd.Series(array, dtype=object).astype("string")
     if len({len(column) for column in table.values()}) > 1:
         lengths = ", ".join(f"{len(column):,} {name}s" for name, column in table.items())
         raise InputError(f"There are {lengths}. Give one of each for every example.")
+    if (cases := _copied_cases(x, table["label"])) is not None:
+        table[_ROW_OF_X] = pd.Series(cases)
     return pd.DataFrame(table)

@@ -1,29 +1,44 @@
 """Bets against a certificate on newly labelled data. `log_wealth_against` says why it may be looked at every day."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from pbb_cli.bounds.betting import log_wealth_against
+from pbb_cli import components
+from pbb_cli.bounds.holdout import log_wealth_against
 from pbb_cli.certify.decision import as_decisions
 from pbb_cli.certify.metrics import MetricLoss
-from pbb_cli.commands.labelled import Labelled, read_labelled
+from pbb_cli.commands.inputs import input_settings, taking_only
 from pbb_cli.commands.predict import Deployed, deploy_export, deploy_run, open_fitted
 from pbb_cli.commands.stored import StoredExport, StoredRun
-from pbb_cli.data.examples import BoundSet
-from pbb_cli.data.fingerprints import count_reused
+from pbb_cli.config.amend import amend
+from pbb_cli.data.dataset import Dataset, count_reused, fingerprints_of_inputs
+from pbb_cli.data.examples import BoundSet, rows_of_each
+from pbb_cli.data.images.folders import find_test_set
+from pbb_cli.data.independence import with_units
+from pbb_cli.data.labels import define_task, encode
 from pbb_cli.data.schema import UNLISTED, DataSchema
+from pbb_cli.data.sources import predictions
+from pbb_cli.data.sources.table import table_dataset
+from pbb_cli.data.table.labelled import read_training_table
 from pbb_cli.data.table.meaning import positions_in
-from pbb_cli.errors import InputError, RunError, SignError
+from pbb_cli.data.table.targets import spelt_as
+from pbb_cli.errors import InputError, Notice, RunError, SignError, blaming, say
 from pbb_cli.methods.assess import decisions_from_column
-from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.settings.datasets import CHECK_KEYS, PredictConfig
+from pbb_cli.settings.keys import settings_class
+from pbb_cli.settings.schema import DatasetConfig
+from pbb_cli.settings.validate import parse
 from pbb_cli.statement import Limit, Statement
 from pbb_cli.store.lineage import read_fingerprints
 
@@ -58,10 +73,31 @@ class Check:
         return not any(each.is_contradicted for each in self.findings)
 
 
+@dataclass(frozen=True)
+class _Labelled:
+    """Newly labelled examples, read with the columns and classes that a run stored."""
+
+    inputs: Tensor  # in the file's order
+    order: Tensor  # of the rows, which brings each group together
+    judged: BoundSet  # the labels, groups and subgroups in that order. Its inputs are left for the decisions.
+    schema: DataSchema  # a table of predictions may bring new classes
+    warnings: tuple[Notice, ...]
+    sha256: str  # as a run's `train_sha256` is taken
+    prints: NDArray[Any]
+
+
 def check(
-    stored: StoredRun | StoredExport, path: Path, overrides: Sequence[str], progress: Progress
+    stored: StoredRun | StoredExport,
+    path: Path,
+    overrides: Sequence[str],
+    progress: Progress,
+    *,
+    takes: Collection[str] = CHECK_KEYS,
 ) -> Check:
-    """The limits share the certificate's own δ equally."""
+    """Return what the file shows, with the certificate's δ shared equally among its limits.
+
+    Errors and warnings advise only the settings that the caller `takes`.
+    """
     if isinstance(stored, StoredExport):
         if stored.record.flaw:
             raise RunError(stored.record.flaw)
@@ -76,52 +112,48 @@ def check(
             f"{certified.folder} proves no limit, so there is nothing to check. Certify it first."
         )
 
-    decided, schema, warnings = _decide(stored, scoring, path, overrides, progress)
+    interface = taking_only(takes)
+    with interface.wording_errors():
+        decided, new = _decide(stored, path, overrides, progress)
     needed = math.log(len(limited) / (1 - scoring.confidence))
     return Check(
         certified=certified,
         confidence=scoring.confidence,
-        findings=[bet_against(each, decided, schema, needed) for each in limited],
+        findings=[bet_against(each, decided, new.schema, needed) for each in limited],
         assumptions=_ASSUMPTIONS,
-        warnings=warnings,
+        warnings=tuple(map(interface.worded, new.warnings)),
     )
 
 
 def _decide(
-    stored: StoredRun | StoredExport,
-    scoring: Scoring,
-    path: Path,
-    overrides: Sequence[str],
-    progress: Progress,
-) -> tuple[BoundSet, DataSchema, tuple[str, ...]]:
-    """The new examples, with the model's decisions in place of their inputs."""
-    if isinstance(stored, StoredRun) and stored.config.dataset.HOLDS_PREDICTIONS:
-        schema = stored.result.data.form or DataSchema((1,), stored.result.data.classes)
-        new = read_labelled(path, stored.config.dataset, schema, overrides, progress)
-        _require_new(new, stored, path)
-        examples, known = new.judged, len(schema.classes)
-        _require_same_scale(new.inputs, stored, path)
-        decisions = decisions_from_column(new.inputs, scoring, new.schema)[new.order]
-        if not scoring.costs:
-            return replace(examples, inputs=decisions), new.schema, new.warnings
-        # The matrix has no place for a class that is new, so that gets the worst cost.
-        labels = examples.labels.masked_fill(examples.labels >= known, UNLISTED)
-        decisions = decisions.masked_fill(decisions >= known, torch.nan)
-        return replace(examples, inputs=decisions, labels=labels), schema, new.warnings
+    stored: StoredRun | StoredExport, path: Path, overrides: Sequence[str], progress: Progress
+) -> tuple[BoundSet, _Labelled]:
+    """Return the new examples with the model's decisions in place of their inputs, and as they were read."""
+    deployed, scoring = None, stored.statement.scoring
     if isinstance(stored, StoredExport):
-        deployed = deploy_export(stored)
+        schema = (deployed := deploy_export(stored)).schema
+    elif stored.config.dataset.HOLDS_PREDICTIONS:
+        schema = stored.result.data.form or DataSchema((1,), stored.result.data.classes)
     else:
-        deployed = deploy_run(
-            stored, open_fitted(stored, CPU), None, seed=int(stored.result.weights_sha256, 16)
-        )
-    new = read_labelled(path, stored.config.dataset, deployed.schema, overrides, progress)
+        seed = int(stored.result.weights_sha256, 16)
+        schema = (deployed := deploy_run(stored, open_fitted(stored, CPU), None, seed=seed)).schema
+    new = _read_labelled(path, stored.config.dataset, schema, overrides, progress)
     _require_new(new, stored, path)
-    decisions = _in_whole_batches(deployed, new.inputs, progress)[new.order]
-    return replace(new.judged, inputs=decisions), deployed.schema, new.warnings
+    if deployed:
+        return replace(new.judged, inputs=_in_whole_batches(deployed, new.inputs, progress)[new.order]), new
+    assert isinstance(stored, StoredRun)
+    _require_same_scale(new.inputs, stored, path)
+    decisions = decisions_from_column(new.inputs, scoring, new.schema)[new.order]
+    if not scoring.costs:
+        return replace(new.judged, inputs=decisions), new
+    # The matrix has no place for a class that is new, so that gets the worst cost.
+    labels = new.judged.labels.masked_fill(new.judged.labels >= len(schema.classes), UNLISTED)
+    decisions = decisions.masked_fill(decisions >= len(schema.classes), torch.nan)
+    return replace(new.judged, inputs=decisions, labels=labels), replace(new, schema=schema)
 
 
-def _require_new(new: Labelled, stored: StoredRun | StoredExport, path: Path) -> None:
-    """The run's own examples would pass any check. An export has no fingerprints, but its run may be at hand."""
+def _require_new(new: _Labelled, stored: StoredRun | StoredExport, path: Path) -> None:
+    """Refuse the run's own examples, which would pass any check. An export's run may have their fingerprints."""
     run = stored if isinstance(stored, StoredRun) else stored.run
     assert run
     data, reused = run.result.data, 0
@@ -150,7 +182,7 @@ def _require_same_scale(column: Tensor, run: StoredRun, path: Path) -> None:
 
 
 def _in_whole_batches(deployed: Deployed, inputs: Tensor, progress: Progress) -> Tensor:
-    """The last batch is filled up, so that a stochastic predictor gives a row the same draw when the file has grown.
+    """Return the decisions. The last batch is filled up, so that a row keeps its draw when the file has grown.
 
     With new draws every day, the checks would be separate tries, and one would fail in the end.
     """
@@ -185,3 +217,89 @@ def bet_against(limit: Limit, decided: BoundSet, schema: DataSchema, needed: flo
         log_wealth=log_wealth,
         is_contradicted=log_wealth >= needed,
     )
+
+
+def _read_labelled(
+    path: Path, trained_on: DatasetConfig, schema: DataSchema, overrides: Sequence[str], progress: Progress
+) -> _Labelled:
+    if path.is_dir():  # it may hold the training set too
+        path = find_test_set(path, schema.classes)
+    settings = _settings_for(path, trained_on, schema, overrides)
+    if settings.HOLDS_PREDICTIONS:
+        dataset = predictions.load(settings, progress, known=schema.classes)
+        schema = replace(schema, classes=dataset.classes or ())
+    elif schema.table:
+        dataset = table_dataset(read_training_table(path, settings), None, settings, columns=schema.table)
+    else:
+        dataset = components.load("dataset", settings.name).load(settings, progress)
+    if settings.binary:
+        dataset = define_task(dataset, settings, is_new=True)
+    dataset = with_units(dataset, settings)
+    raw = dataset.train
+    with blaming(path):
+        if dataset.caveats.layout_doubts:
+            raise InputError(*dataset.caveats.layout_doubts)
+        if not len(raw):
+            raise InputError("it has no examples of the model's classes. Check the file.")
+        if settings.group is not None and raw.groups is None:
+            raise InputError(
+                "the certificate counts groups, and it names none. Give a table with their column."
+            )
+        labels = raw.labels
+        if not schema.target:
+            labels = encode(spelt_as(labels.astype(str), np.array(schema.classes)), schema.classes)
+    inputs, warnings = _inputs(dataset, schema, path), dataset.caveats.warnings
+    if not schema.target and (unlisted := int((labels == UNLISTED).sum())):
+        text = f"{unlisted:,} examples have a label outside the classes. They are always wrong."
+        warnings += (Notice("unlisted_labels", text),)
+
+    order, sizes = np.arange(len(raw)), None
+    if raw.groups is not None:
+        order = np.argsort(raw.groups, kind="stable")
+        sizes = torch.from_numpy(np.unique(raw.groups, return_counts=True)[1])
+    subgroups = {} if raw.subgroups is None else rows_of_each(raw.subgroups[order], CPU)
+    prints = fingerprints_of_inputs(inputs.numpy()) if raw.prints is None else raw.prints
+    judged = BoundSet(torch.empty(0), torch.from_numpy(labels[order]), sizes, subgroups=subgroups)
+    return _Labelled(
+        inputs, torch.from_numpy(order), judged, schema, warnings, dataset.train_sha256(), prints
+    )
+
+
+def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> Tensor:
+    inputs = dataset.train.inputs
+    if dataset.originals:
+        inputs = dataset.originals.encode(inputs, None, prior=None, like=schema).train
+        if dataset.unit != schema.unit:  # images, for a model of a built-in data set
+            inputs = (inputs * (schema.unit / dataset.unit)).astype(np.float32)
+    if inputs.shape[1:] != schema.input_shape:
+        raise InputError(
+            f"The examples in {path} have the shape {inputs.shape[1:]}, and the model takes {schema.input_shape}. "
+            "Reshape them."
+        )
+    return torch.from_numpy(np.array(inputs))
+
+
+def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, overrides: Sequence[str]) -> Any:
+    """Return the settings that read the file. How it was saved is guessed afresh, unless `overrides` say."""
+    if trained_on.family is not None:
+        raise InputError(
+            say("This run's task was made by {dataset.family}, so no file can hold new examples of it.")
+        )
+    name = trained_on.name
+    if not (schema.table or trained_on.HOLDS_PREDICTIONS):
+        name = "arrays" if path.suffix.lower() == ".npz" or len(schema.input_shape) != 3 else "images"
+    usual = asdict(PredictConfig(device="cpu", dataset=input_settings(trained_on)))
+    keys = [key.removeprefix("dataset.") for key in CHECK_KEYS]
+    layout = vars(parse(PredictConfig, amend(usual, overrides, allowed=CHECK_KEYS)).dataset)
+    values = vars(trained_on) | {key: layout[key] for key in keys}
+    values |= {"name": name, "path": str(path), "test_path": None}
+    if not (trained_on.binary or schema.target or trained_on.HOLDS_PREDICTIONS):
+        values["classes"] = schema.classes
+    if schema.table and schema.table.has_header:  # a column may have moved
+        roles = {column.kind: column.name for column in schema.table.columns}
+        # A name that the header has twice is still given by its position.
+        numbered = [(column.name, f" ({at})") for at, column in enumerate(schema.table.columns, 1)]
+        twins = {name.removesuffix(end) for name, end in numbered if name.endswith(end)}
+        values |= {role: roles.get(role) for role in ("target", "group") if roles.get(role) not in twins}
+    kind = settings_class("dataset", name)
+    return kind(**{key: value for key, value in values.items() if key in kind.__dataclass_fields__})

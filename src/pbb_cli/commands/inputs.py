@@ -1,7 +1,9 @@
-"""New examples to predict, read with the preprocessing that a run stored."""
+"""New examples to predict: read with the preprocessing that a run stored, and compared with its profile (V12)."""
 
+import math
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -13,21 +15,34 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pbb_cli.data.image_files import SUFFIXES, decode, images_under
-from pbb_cli.data.schema import DataSchema, TableSchema
+from pbb_cli.bounds.binary_kl import kl_inverse
+from pbb_cli.data.images import SUFFIXES, decode, images_under
+from pbb_cli.data.profile import Profile, feature_names, features_of, flags_of, have_a_unit
+from pbb_cli.data.schema import Column, DataSchema, TableSchema
 from pbb_cli.data.sources import arrays
 from pbb_cli.data.sources.images import listed_files
-from pbb_cli.data.table.cells import as_text, codes
+from pbb_cli.data.table import dates
+from pbb_cli.data.table.cells import as_text, categories, codes
 from pbb_cli.data.table.features import holding_any, inputs_for
 from pbb_cli.data.table.files import read_table, unread_by
 from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.records import from_arrow
-from pbb_cli.data.table.table import Table, unread_settings
-from pbb_cli.errors import InputError, blaming
+from pbb_cli.data.table.table import Table, refuse_unread
+from pbb_cli.errors import InputError, Interface, blaming
 from pbb_cli.settings.datasets import LAYOUT_KEYS, InputSettings
 from pbb_cli.settings.schema import DatasetConfig
 
 _VALUES_PER_BATCH = 1 << 24
+_AS_THE_RUN_READ_IT = (
+    "The run has fixed the columns and their meaning, so make the file like the run's own data."
+)
+FALSE_ALARM = 1e-3  # the chance of any warning, for inputs from the training source
+_FEWEST_UNITS = 10  # fewer can hardly show a change
+# By how much a share must have grown, beyond what chance explains.
+_MARGINS = {"strange": 0.05, "tiny": 0.3, "missing": 0.05}
+# Most of the new values lying this many times beyond the usual range is enough, even among a few units.
+_FAR, _FEWEST_FAR = 30, 3
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -40,25 +55,27 @@ class NewExamples:
         return len(next(iter(self.keys.values())))
 
 
+def taking_only(keys: Collection[str]) -> Interface:
+    """Return the interface of a command that reads new data as a run did, and takes only these settings."""
+    return Interface(takes=keys.__contains__, otherwise=_AS_THE_RUN_READ_IT)
+
+
 def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewExamples:
-    """How a file was saved is guessed afresh, unless `config` says."""
+    """Return the examples in a file or a folder. How a file was saved is guessed afresh, unless `config` says."""
     with blaming(path):
         if not path.exists():
             raise InputError("there is no such file. Check the path.")
         if schema.table:
             names = [column.name for column in schema.table.columns] if schema.table.has_header else []
-            known = [
-                *schema.classes,
-                *(text for column in schema.table.features for text in column.categories),
-            ]
-            table = read_table(path, config, Expectation(names, cautious=True, is_example=holding_any(known)))
+            known = (text for column in schema.table.features for text in column.categories)
+            expected = Expectation(names, cautious=True, is_example=holding_any([*schema.classes, *known]))
+            table = read_table(path, config, expected)
             for refusal in unread_by(table, config):
                 raise InputError(refusal)
             table.announce(path.name)
             return from_table(table, schema.table, config)
         if path.is_dir() or path.suffix.lower() in (".npz", ".npy", *SUFFIXES):
-            for refusal in unread_settings(config, LAYOUT_KEYS, "arrays or images"):
-                raise InputError(refusal)
+            refuse_unread(config, LAYOUT_KEYS, "arrays or images")
         if path.suffix.lower() in (".npz", ".npy"):
             return from_array(arrays.read_inputs(path), schema, config.channels)
         if len(schema.input_shape) != 3 or schema.unit == 1:
@@ -84,11 +101,12 @@ def from_table(table: Table, schema: TableSchema, config: InputSettings) -> NewE
         if column.kind in ("id", "group") and (index := table.find(column.name)) is not None:
             keys.setdefault(column.name, as_text(table.columns[index]).fill_null("").to_pylist())
     named = (keys.get(column.name) for column in schema.columns if column.kind == "group")
-    groups = codes(pa.array(names), schema.missing) if (names := next(named, None)) else None
-    inputs = inputs_for(table, schema, config, is_new=True)
-    return NewExamples(
-        keys, _in_batches(inputs), groups if groups is not None and groups.min() >= 0 else None
-    )
+    batches = _in_batches(inputs_for(table, schema, config, is_new=True))
+    if names := next(named, None):
+        groups = codes(categories(pa.array(names), schema.missing), [""])
+        if not np.isnan(groups).any():
+            return NewExamples(keys, batches, groups.astype(np.int64))
+    return NewExamples(keys, batches)
 
 
 def from_array(array: NDArray[Any], schema: DataSchema, channels: str) -> NewExamples:
@@ -123,13 +141,13 @@ def _decoded(files: list[Path], schema: DataSchema, config: InputSettings) -> It
 
 
 def input_settings(dataset: DatasetConfig) -> InputSettings:
-    """The training data's settings, without what was said of how its own file was saved."""
+    """Return the training data's settings, without those that say how its own file was saved."""
     kept = {field.name for field in fields(InputSettings)} - {*LAYOUT_KEYS}
     return InputSettings(**{key: value for key, value in vars(dataset).items() if key in kept})
 
 
 def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExamples:
-    """A path, a DataFrame, a tensor or an array."""
+    """Return the examples at a path, or in a DataFrame, a tensor or an array."""
     if isinstance(data, str | os.PathLike):
         return read_examples(Path(data), schema, config)
     if isinstance(data, pd.DataFrame) and schema.table:
@@ -155,3 +173,72 @@ def as_array(values: Any) -> NDArray[Any]:
         return np.asarray(values)
     except ValueError:
         raise InputError("These rows differ in length or shape. Give every example the same shape.") from None
+
+
+class ShiftWatch:
+    """Counts the strange, the tiny and the missing values among new inputs, batch by batch."""
+
+    def __init__(self, profile: Profile, schema: DataSchema, row_weights: NDArray[Any], units: float) -> None:
+        """`units` counts the independent draws among the rows, and `row_weights` is each row's part in its own."""
+        self._profile, self._schema, self._units = profile, schema, units
+        self._weights, self._done = row_weights / row_weights.sum(), 0
+        self._shares: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(len(profile.low)))
+        extreme = np.maximum(np.abs(profile.low), np.abs(profile.high))
+        self._far = np.where(have_a_unit(schema) & (extreme > 0), _FAR * extreme, np.inf)
+
+    def add(self, inputs: NDArray[Any]) -> None:
+        weights, self._done = self._weights[self._done : self._done + len(inputs)], self._done + len(inputs)
+        features = features_of(inputs, self._schema)
+        flags = flags_of(features, self._profile, self._schema) | {"far": np.abs(features) > self._far}
+        for kind, each in flags.items():
+            self._shares[kind] += weights @ each
+
+    def warnings(self) -> tuple[str, ...]:
+        found = []
+        for index, name in enumerate(feature_names(self._schema)):
+            is_far = self._units >= _FEWEST_FAR and self._shares["far"][index] > 0.5
+            changes = {}
+            if is_far or self._has_grown("strange", index):
+                changes["strange"] = self._strangeness(index)
+            elif self._has_grown("tiny", index):
+                changes["tiny"] = f"are nearer to zero than {self._profile.small[index]:.4g}"
+            if self._has_grown("missing", index):
+                changes["missing"] = "are missing"
+            for kind, what in changes.items():
+                share, usual = self._new_and_usual(kind, index)
+                found.append(
+                    f"{name}: {share:.0%} of the values {what}, where about {usual:.0%} were expected."
+                )
+        if len(found) > _MOST_WARNINGS:
+            found[_MOST_WARNINGS:] = [f"{len(found) - _MOST_WARNINGS:,} more columns differ in such ways."]
+        return tuple(found)
+
+    @property
+    def sees_enough(self) -> bool:
+        return self._units >= _FEWEST_UNITS
+
+    def _new_and_usual(self, kind: str, index: int) -> tuple[float, float]:
+        return min(1.0, float(self._shares[kind][index])), getattr(self._profile, kind)[index]
+
+    def _has_grown(self, kind: str, index: int) -> bool:
+        """Return whether a share has grown by its margin, beyond Hoeffding's limits on the new and the usual share."""
+        (share, usual), margin = self._new_and_usual(kind, index), _MARGINS[kind]
+        if share <= usual + margin:
+            return False
+        nats = math.log(2 * len(_MARGINS) * len(self._profile.low) / FALSE_ALARM)
+        least = 1 - kl_inverse(1 - share, nats / self._units)
+        return least > kl_inverse(usual, nats / self._profile.n) + margin
+
+    def _strangeness(self, index: int) -> str:
+        column = self._schema.table.features[index] if self._schema.table else None
+        if column and column.kind == "category":
+            return "are categories that the model does not know"
+        ends = (self._profile.low[index], self._profile.high[index])
+        low, high = (_as_written(end, column) for end in ends)
+        return f"lie outside the usual range of {low} to {high}"
+
+
+def _as_written(value: float, column: Column | None) -> str:
+    if column and column.origin:
+        return dates.as_iso(dates.from_iso(column.origin) + value)[:10]
+    return f"{column.offset + value:.12g}" if column and column.offset else f"{value:.4g}"

@@ -1,15 +1,23 @@
 """Turns what `pbb assess` and `api.assess` are asked into the settings of an ordinary run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pbb_cli.bounds.certificate import total_delta
 from pbb_cli.config.compose import Plan, plan
 from pbb_cli.config.overrides import key_of, spell
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.metrics import find_metric, parse_requirement
+
+_OF_THE_DATA = ("prediction", "score", "probability", "direction", "group", "by")
+_OF_THE_CLAIM = ("positive", "threshold", "metrics", "require", "abstain", "costs", "cap", "tolerance")
+# The setting that each flag of `pbb assess` stands for.
+KEYS = {
+    "label": "dataset.target",
+    **{name: f"dataset.{name}" for name in _OF_THE_DATA},
+    **{name: f"certify.{name}" for name in _OF_THE_CLAIM},
+}
 
 
 def delta_of(confidence: float) -> float:
@@ -20,61 +28,26 @@ def delta_of(confidence: float) -> float:
     return total_delta(1.0, -float(confidence))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Assessment:
-    # Columns.
-    label: str
-    prediction: str | None
-    score: str | None
-    probability: str | None
-    group: str | None
-    by: str | None
-    # What to certify.
-    positive: str | None
-    direction: str | None
-    threshold: float | Literal["auto"] | None
-    metrics: str | Sequence[str] | None  # with commas, or as a list
-    require: Sequence[str]
-    abstain: float | None
-    costs: Sequence[Sequence[float]] | None
-    cap: float | None
-    tolerance: float | None
-    confidence: float | None
-
-    def plan(self, path: Path, overrides: Sequence[str] = ()) -> Plan:
-        metrics = self.metrics
-        if isinstance(metrics, str):
-            metrics = [name.strip() for name in metrics.split(",")]
-        named = [*map(find_metric, metrics or ()), *(parse_requirement(text).metric for text in self.require)]
-        is_regression = self.cap is not None or self.tolerance is not None
-        values: dict[str, Any] = {
-            "dataset.path": path,
-            "dataset.target": self.label,
-            "dataset.prediction": self.prediction,
-            "dataset.score": self.score,
-            "dataset.probability": self.probability,
-            "dataset.direction": self.direction,
-            "dataset.group": self.group,
-            "dataset.by": self.by,
-            "dataset.regression": is_regression or any(metric.needs == "numbers" for metric in named) or None,
-            "certify.positive": self.positive,
-            "certify.threshold": self.threshold,
-            "certify.metrics": metrics,
-            "certify.require": list(self.require) or None,
-            "certify.abstain": self.abstain,
-            "certify.costs": self.costs,
-            "certify.cap": self.cap,
-            "certify.tolerance": self.tolerance,
-        }
-        if self.confidence is not None:  # nothing is drawn, so the bound gets both parts
-            if any(key_of(each).startswith("certify.delta") for each in overrides):
-                raise InputError(
-                    "--confidence sets certify.delta and certify.delta_mc. Give one or the other."
-                )
-            values |= dict.fromkeys(("certify.delta", "certify.delta_mc"), delta_of(self.confidence) / 2)
-        given = [spell(key, value) for key, value in values.items() if value is not None]
-        for key in {*map(key_of, overrides)} & {"method", *map(key_of, given)}:
-            raise InputError(f"{key} is given twice, once as a KEY=VALUE setting. Remove that setting.")
-        planned = plan(["method=assess", *given, *overrides])
-        planned.require_obeyed()
-        return planned
+def plan_assessment(path: Path, asked: Mapping[str, Any], overrides: Sequence[str] = ()) -> Plan:
+    """Return the plan of the run. `asked` may have a `confidence` and any of `KEYS`, and None leaves the default."""
+    values = {key: asked.get(name) for name, key in KEYS.items()}
+    metrics, require = asked["metrics"], list(map(str, asked["require"]))
+    if isinstance(metrics, str):
+        metrics = [name.strip() for name in metrics.split(",")]
+    named = [*map(find_metric, metrics or ()), *(parse_requirement(text).metric for text in require)]
+    has_units = asked["cap"] is not None or asked["tolerance"] is not None
+    values |= {"dataset.path": path, "certify.metrics": metrics, "certify.require": require or None}
+    if has_units or any(metric.needs == "numbers" for metric in named):
+        values["dataset.regression"] = True
+    if asked["confidence"] is not None:  # nothing is drawn, so the bound gets both parts
+        if any(key_of(each).startswith("certify.delta") for each in overrides):
+            raise InputError(
+                say("--confidence sets {certify.delta} and {certify.delta_mc}. Give one or the other.")
+            )
+        values |= dict.fromkeys(("certify.delta", "certify.delta_mc"), delta_of(asked["confidence"]) / 2)
+    given = [spell(key, value) for key, value in values.items() if value is not None]
+    for key in {*map(key_of, overrides)} & {"method", *map(key_of, given)}:
+        raise InputError(f"{key} is given twice, once as a KEY=VALUE setting. Remove that setting.")
+    planned = plan(["method=assess", *given, *overrides])
+    planned.require_obeyed()
+    return planned

@@ -1,21 +1,40 @@
-"""A data set as it was read, before any split."""
+"""A data set as it was read, before any split, and the hashes that identify it and its examples."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.schema import DataSchema, NumericTarget, TableSchema
-from pbb_cli.data.variables import Variable
-from pbb_cli.errors import Notice
+from pbb_cli.errors import Notice, Sentence
+
+DIGIT_CLASSES = tuple(str(digit) for digit in range(10))
+_VALUES_AT_ONCE = 1 << 22
+_EXCESS, _DEVIATIONS = 0.1, 3.0
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column as the tests of independence see it, whether or not the model uses it."""
+
+    name: str
+    values: NDArray[Any]  # floats, with NaN for a gap. Text is numbered, and a date is the days since 1970.
+    kind: Literal["number", "date", "text"] = "number"
+    is_input: bool = True  # whether rows must agree on it to be copies
+    is_listed: bool = False  # whether the user has named it as a feature
+    holds_addresses: bool = False  # of e-mail
+
+    def take(self, rows: NDArray[Any] | slice) -> "Variable":
+        return replace(self, values=self.values[rows])
 
 
 @dataclass(frozen=True)
 class RawExamples:
-    # uint8 or float32; examples × features, or examples × channels × height × width. With a `Source`, row numbers.
+    # uint8 or float32; examples × features, or examples × channels × height × width. With `Originals`, row numbers.
     inputs: NDArray[Any]
     labels: NDArray[Any]  # integers or text or, in regression, float64
     groups: NDArray[Any] | None = None  # examples with one value here are not independent
@@ -23,13 +42,13 @@ class RawExamples:
     owners: NDArray[Any] | None = None  # fingerprints of the name of each row's group
     # With tasks from two environments: 1 for a source task, and ln(source density / target density) or NaN.
     origins: NDArray[Any] | None = None
-    subgroups: NDArray[Any] | None = None  # the name of each row's, if each is to get its own limits
+    subgroups: NDArray[Any] | None = None  # the name of each row's subgroup, if those get their own limits
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def arrays(self) -> list[NDArray[Any]]:
-        """Those that say what the examples are."""
+        """Return the arrays that a hash of the examples covers."""
         parts = (self.inputs, self.labels, self.groups, self.origins, self.subgroups)
         return [array for array in parts if array is not None]
 
@@ -39,6 +58,8 @@ class RawExamples:
 
 @dataclass(frozen=True)
 class Encoded:
+    """The inputs that `Originals` become."""
+
     train: NDArray[Any]
     test: NDArray[Any] | None
     table: TableSchema | None = None
@@ -47,12 +68,14 @@ class Encoded:
 
 @dataclass(frozen=True)
 class PriorRows:
+    """The rows of the prior set, which alone may decide how `Originals` are encoded (V2)."""
+
     rows: NDArray[Any]
     units: NDArray[Any]  # the number of each row's unit, in rising order
     all_units: int  # of the training data
 
 
-class Source(Protocol):
+class Originals(Protocol):
     """Examples that are not numbers yet, such as cells of text or image files."""
 
     def sha256(self) -> str: ...
@@ -60,17 +83,12 @@ class Source(Protocol):
     def train_sha256(self) -> str: ...
 
     def rows_sha256(self, rows: NDArray[Any]) -> str:
-        """Of what these training rows hold, and of nothing else."""
+        """Return a hash of what these training rows hold, and of nothing else."""
 
     def encode(
-        self,
-        train: NDArray[Any],
-        test: NDArray[Any] | None,
-        *,
-        prior: PriorRows | None,
-        like: DataSchema | None,
+        self, train: NDArray[Any], test: NDArray[Any] | None, prior: PriorRows | None, like: DataSchema | None
     ) -> Encoded:
-        """The inputs of these row numbers. Only the `prior` rows, or an earlier schema, may decide how (V2)."""
+        """Return the inputs of these rows. Only the `prior` rows, or an earlier schema, may decide how (V2)."""
 
 
 @dataclass(frozen=True)
@@ -79,14 +97,20 @@ class Caveats:
 
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()
-    of_layout: tuple[Notice, ...] = ()  # those of both that a copy in another kind of file need not share
+    of_layout: tuple[Notice, ...] = ()  # the notices above that hold only for this kind of file
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
-    doubts: tuple[str, ...] = ()  # about how the file is laid out, each with its remedy. They stop a new run.
+    layout_doubts: tuple[Sentence, ...] = ()  # each is followed by its remedy. They stop a new run.
+
+    @property
+    def doubts(self) -> list[str]:
+        return list(map(str, self.layout_doubts))
 
     def leaving_out(self, **counts: int) -> "Caveats":
-        return replace(
-            self, left_out={reason: count for reason, count in (self.left_out | counts).items() if count}
-        )
+        left_out = {reason: count for reason, count in (self.left_out | counts).items() if count}
+        return replace(self, left_out=left_out)
+
+    def warning_of(self, *warnings: Notice) -> "Caveats":
+        return replace(self, warnings=(*self.warnings, *warnings))
 
 
 @dataclass(frozen=True)
@@ -95,24 +119,20 @@ class Dataset:
     test: RawExamples | None
     classes: tuple[str, ...] | None = None  # as the data set's authors declare them
     unit: float = 1.0  # the raw value that `dataset.mean` and `dataset.std` call 1
-    source: Source | None = None
+    originals: Originals | None = None
     caveats: Caveats = field(default_factory=Caveats)
-    target: NumericTarget | None = None  # if no examples are needed to scale a numeric one
+    target: NumericTarget | None = None  # the scale of a numeric target, if it needs no examples
     variables: Sequence[Variable] = ()  # of the training rows, in a table of predictions
 
     def sha256(self) -> str:
-        """Depends on the examples alone, not on how they were packed."""
+        """Return a hash of the examples alone, and not of how they were packed."""
         arrays = [*self.train.arrays(), *(self.test.arrays() if self.test is not None else ())]
-        return hash_arrays(*arrays, *([np.array(self.source.sha256())] if self.source else []))
+        return hash_arrays(*arrays, *([np.array(self.originals.sha256())] if self.originals else []))
 
     def train_sha256(self) -> str:
-        """Of all that a certificate rests on, so that it can be checked without the test set."""
-        return hash_arrays(
-            *self.train.arrays(), *([np.array(self.source.train_sha256())] if self.source else [])
-        )
-
-
-DIGIT_CLASSES = tuple(str(digit) for digit in range(10))
+        """Return a hash of the training data, with which a certificate can be checked without the test set."""
+        originals = [np.array(self.originals.train_sha256())] if self.originals else []
+        return hash_arrays(*self.train.arrays(), *originals)
 
 
 def hash_arrays(*arrays: NDArray[Any]) -> str:
@@ -121,3 +141,35 @@ def hash_arrays(*arrays: NDArray[Any]) -> str:
         digest.update(f"{array.dtype.str}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def fingerprints_of_inputs(inputs: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return 64 bits for each example, which depend on its values and not on the type that holds them."""
+    step, digests = max(1, _VALUES_AT_ONCE // max(1, math.prod(inputs.shape[1:]))), []
+    for start in range(0, len(inputs), step):
+        values = np.ascontiguousarray(inputs[start : start + step].astype("<f4") + np.float32(0))
+        rows = values.reshape(len(values), -1).view(np.uint8)
+        digests.append(b"".join(hashlib.blake2b(row.data, digest_size=8).digest() for row in rows))
+    return np.frombuffer(b"".join(digests), dtype="<u8")
+
+
+def count_reused(prints: NDArray[Any], seen: NDArray[Any], *, by_chance: float) -> int:
+    """Return how many of the examples are among those that were `seen`, or 0 if chance may explain them.
+
+    `by_chance` is the share of the seen examples that equal another. About as many new ones do.
+    """
+    distinct = np.unique(prints)
+    is_reused = np.isin(distinct, seen)
+    if is_reused.mean() <= by_chance + _EXCESS + _DEVIATIONS / 2 / math.sqrt(len(distinct)):
+        return 0
+    return int(np.isin(prints, distinct[is_reused]).sum())
+
+
+def is_blurred(values: NDArray[np.float64], *, share: float) -> NDArray[Any]:
+    """Return, for each column, whether float32 would move its values by more than this share of their spread.
+
+    It cannot tell large and close numbers apart, such as the seconds of Unix time.
+    """
+    rounding = np.abs(values - values.astype(np.float32)).mean(0)
+    spread = np.abs(values - np.median(values, axis=0)).mean(0)
+    return (rounding > share * spread) & (spread > 0)

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pbb_cli.data.dataset import hash_arrays
@@ -21,9 +23,9 @@ class Examples:
     A risk is the mean over units of the mean loss within each.
     """
 
-    inputs: Tensor  # raw values; the network's first layer scales them. Too many for the device stay on disk.
+    inputs: Tensor  # raw values; the network's first layer scales them. They stay on disk if too large.
     labels: Tensor  # a class's number or, in regression, the target in float64
-    groups: Tensor | None = None  # the number of rows in each
+    groups: Tensor | None = None  # the number of rows in each group
     weights: Tensor | None = None  # of each row's loss, in training
 
     def __len__(self) -> int:
@@ -36,11 +38,10 @@ class Examples:
 
     @property
     def noun(self) -> str:
-        """What its units are called."""
         return "examples" if self.groups is None else "groups"
 
     def take(self, rows: Tensor | slice) -> "Examples":
-        """A batch, on the device. It knows nothing of groups."""
+        """Return these rows as a batch on the device, without their groups."""
         weights = None if self.weights is None else self.weights[rows]
         if isinstance(rows, slice):
             inputs, labels = self.inputs[rows], self.labels[rows]
@@ -50,14 +51,14 @@ class Examples:
         return Examples(inputs.to(labels.device), labels, weights=weights)
 
     def units(self, start: int, stop: int | None = None) -> Self:
-        """These units, with no group cut in two."""
+        """Return the units from `start` to `stop`, with no group cut in two."""
         if self.groups is None:
             return type(self)(self.inputs[start:stop], self.labels[start:stop])
         rows = slice(int(self.groups[:start].sum()), int(self.groups[:stop].sum()))
         return type(self)(self.inputs[rows], self.labels[rows], self.groups[start:stop])
 
     def rows_of(self, unit: int) -> "Examples":
-        """One group, with its rows as the units."""
+        """Return one group, with its rows as the units."""
         return self.units(unit, unit + 1).take(slice(None))
 
     def unit_sizes(self) -> Tensor:
@@ -70,37 +71,37 @@ class Examples:
         return self.where(self.labels == label)
 
     def where(self, chosen: Tensor) -> Self:
-        """These rows. Its units are those that hold any of them."""
+        """Return the chosen rows. Their units are those that hold any of them."""
         groups = None
         if self.groups is not None:
             groups = self.unit_of_each_row()[chosen].unique_consecutive(return_counts=True)[1]
         return type(self)(self.inputs[chosen.to(self.inputs.device)], self.labels[chosen], groups)
 
     def one_from_each(self, units: Tensor, stream: Stream) -> "Examples":
-        """A row for each entry of `units`, picked uniformly and independently within that unit."""
+        """Return a row for each entry of `units`, picked uniformly and independently within that unit."""
         if self.groups is None:
             return self.take(units)
         sizes, ends = self.groups[units], self.groups.cumsum(0)[units]
         return self.take(ends - 1 - stream.integers(2**62, len(units)) % sizes)
 
     def row_weights(self) -> Tensor:
-        """Each row's part in its unit."""
+        """Return each row's share of its unit."""
         if self.groups is None:
             return torch.ones_like(self.labels, dtype=torch.float64)
         return (1 / self.groups.double()).repeat_interleave(self.groups, output_size=len(self))
 
     def total(self, losses: Tensor) -> Tensor:
-        """The sum over units of the mean loss in each. The last dimension of `losses` runs over the rows."""
+        """Return the sum over units of the mean loss in each. The last dimension of `losses` runs over the rows."""
         return (losses * self.row_weights()).sum(-1).clamp_max(self.n)
 
     def unit_means(self, values: Tensor) -> Tensor:
-        """The mean in each unit, of a value for each row."""
+        """Return the mean of the rows' values in each unit."""
         if self.groups is None:
             return values
         return values.new_zeros(self.n).index_add_(0, self.unit_of_each_row(), values) / self.groups
 
     def weighted(self, class_weights: Tensor | None) -> Self:
-        """For training: with row weights of mean 1 that follow the units and the classes."""
+        """Return the examples with training weights of mean 1, which follow the units and the classes."""
         if self.groups is None and class_weights is None:
             return self
         weights = self.row_weights()
@@ -109,7 +110,7 @@ class Examples:
         return replace(self, weights=(weights / weights.mean()).float())
 
     def class_totals(self, classes: int) -> Tensor:
-        """How many units each class fills."""
+        """Return how many units each class fills."""
         listed = self.labels != UNLISTED
         weights = self.row_weights()[listed]
         # `bincount` with weights has no repeatable GPU kernel.
@@ -126,10 +127,17 @@ class BoundSet(Examples):
     """The examples on which the empirical risk is measured. The number of its units is the bound's n (V4)."""
 
     origins: Tensor | None = None  # of each task, as in `RawExamples`
-    subgroups: Mapping[str, Tensor] = field(default_factory=dict)  # which rows each has, if they get limits
+    subgroups: Mapping[str, Tensor] = field(
+        default_factory=dict
+    )  # the rows of each subgroup that gets limits
 
 
 SomeExamples = TypeVar("SomeExamples", bound=Examples)
+
+
+def rows_of_each(subgroups: NDArray[Any], device: torch.device) -> dict[str, Tensor]:
+    """Return `BoundSet.subgroups`, from the name of each row's subgroup."""
+    return {str(name): torch.from_numpy(subgroups == name).to(device) for name in np.unique(subgroups)}
 
 
 def hash_tensors(*tensors: Tensor) -> str:

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
-from pbb_cli.data.rounding import centre_and_spread
-from pbb_cli.data.schema import UNLISTED, WHOLE_NUMBER_WITH_ZEROS, NumericTarget
+from pbb_cli.data.schema import UNLISTED, WHOLE_NUMBER_WITH_ZEROS, NumericTarget, centre_and_spread
 from pbb_cli.data.table.meaning import positions_in
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.settings.schema import DatasetConfig, Label
 
 MAX_CLASSES = 10_000
@@ -22,7 +21,7 @@ _NEGATIVE_AND_POSITIVE = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "ye
 
 
 def as_read(name: str) -> str:
-    """A declared label as a table's reader spells it, with each accent on its letter and 1.0 as 1."""
+    """Return a declared label as a table's reader spells it, with composed accents and 1.0 as 1."""
     return re.sub(WHOLE_NUMBER_WITH_ZEROS, r"\1", unicodedata.normalize("NFC", name))
 
 
@@ -34,19 +33,19 @@ def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]
 
 
 def encode(labels: NDArray[Any], classes: tuple[str, ...]) -> NDArray[np.int64]:
-    """Each label's position in `classes`, or `UNLISTED`."""
+    """Return each label's position in `classes`, or `UNLISTED`."""
     if len(set(classes)) < len(classes):
         raise ValueError(f"the classes {classes} are not distinct")
     return _look_up(labels, {name: number for number, name in enumerate(classes)})
 
 
 def classes_seen(prior_labels: NDArray[Any]) -> tuple[str, ...]:
-    """The classes of a data set that declares none. Only the prior set's labels may be passed (V2)."""
+    """Return the classes of a data set that declares none. Only the prior set's labels may be passed (V2)."""
     classes = tuple(str(label) for label in np.unique(prior_labels))
     if len(classes) < 2:
         raise InputError(
-            f"The {len(prior_labels)} examples of the prior set have only one class. "
-            "List the classes, as in 'dataset.classes=[0,1]'."
+            f"The {len(prior_labels)} examples of the prior set have only one class.",
+            say("List the classes, as in {dataset.classes=[0,1]}."),
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"The labels have over {MAX_CLASSES:,} classes, which is the limit. Check y.")
@@ -54,7 +53,7 @@ def classes_seen(prior_labels: NDArray[Any]) -> tuple[str, ...]:
 
 
 def target_seen(prior_targets: NDArray[Any]) -> NumericTarget:
-    """Only the prior set's targets may be passed (V2). The cap is rounded up to two digits."""
+    """Return a target's scale, with a cap rounded up to two digits. Only the prior set may be passed (V2)."""
     low, centre, high = np.quantile(prior_targets, [0.01, 0.5, 0.99]).tolist()
     spread = float(np.abs(prior_targets - centre).mean())
     width = high - low or float(np.ptp(prior_targets))
@@ -68,7 +67,7 @@ def target_seen(prior_targets: NDArray[Any]) -> NumericTarget:
 
 
 def usual_positive(classes: tuple[str, ...]) -> str | None:
-    """Where the classes' names leave no doubt."""
+    """Return the positive class, if the classes' names leave no doubt about it."""
     by_spelling = {name.casefold(): name for name in classes}
     pairs = (pair for pair in _NEGATIVE_AND_POSITIVE if by_spelling.keys() <= set(pair))
     return next((by_spelling.get(positive, positive) for _, positive in pairs), None)
@@ -85,13 +84,12 @@ def find_positive(classes: tuple[str, ...], wanted: Label | None) -> str:
     if name is not None and (position := positions_in(classes, [name])[0]) >= 0:
         return classes[position]
     cause = "No class is named as the positive one" if wanted is None else f"There is no class {name!r:.40}"
-    raise InputError(
-        f"{cause}. Set certify.positive to one of {', '.join(each[:40] for each in classes[:12])}."
-    )
+    choices = ", ".join(each[:40] for each in classes[:12])
+    raise InputError(f"{cause}.", say("Set {certify.positive} to one of {}.", choices))
 
 
 def define_task(dataset: Dataset, config: DatasetConfig, *, is_new: bool = False) -> Dataset:
-    """Applies `dataset.classes` and `dataset.binary`. A binary task drops the classes outside its groups.
+    """Return the data set with `dataset.classes` applied, or with only the two sides of `dataset.binary`.
 
     Data that `is_new` to a trained model need not have every class.
     """
@@ -105,8 +103,11 @@ def define_task(dataset: Dataset, config: DatasetConfig, *, is_new: bool = False
     present = dataset.classes or [str(label) for label in np.unique(dataset.train.labels)]
     if not is_new and (absent := [label for label in sides if as_read(label) not in map(as_read, present)]):
         raise InputError(
-            f"dataset.binary needs the label {absent[0]} (true means 0-4 against 5-9), which the data lacks. "
-            f"Choose from {', '.join(present[:20])}, as in 'dataset.binary=[[a,b],[c]]'."
+            say(
+                "{dataset.binary} needs the label {} (true means 0-4 against 5-9), which the data lacks.",
+                absent[0],
+            ),
+            say('Choose from {}, as in {dataset.binary=[["a","b"],["c"]]}.', ", ".join(present[:20])),
         )
     # Escaped, or the groups [A, B] and [A+B] would get one name and so become one class.
     names = ["+".join(re.sub(r"[+\\]", r"\\\g<0>", label) for label in group) for group in groups]

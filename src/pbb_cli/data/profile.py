@@ -7,18 +7,22 @@ from the same source would have. No predictor depends on a profile.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.rounding import coarse, outer_range
-from pbb_cli.data.schema import DataSchema
+from pbb_cli.data.schema import DataSchema, coarse, outer_range
+
+if TYPE_CHECKING:  # a stored profile is read without torch
+    from pbb_cli.data.examples import Examples
+    from pbb_cli.data.split import Split
 
 _TAIL = 0.005  # of the values that lie beyond each end of a usual range
 _SMALLEST = 0.1  # the share of the values other than zero that are tiny
 _MOST_FEATURES = 2000  # a wider array is summed up as an image is
+MOST_UNITS, _MOST_VALUES, _VALUES_AT_ONCE = 20_000, 1 << 26, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,14 @@ def feature_names(schema: DataSchema) -> list[str]:
 
 
 def features_of(inputs: NDArray[Any], schema: DataSchema) -> NDArray[np.float32]:
-    """Examples × features, from raw inputs."""
+    """Return examples × features, from raw inputs."""
     if not _is_summed_up(schema):
         return inputs.astype(np.float32)
     rows = inputs.reshape(len(inputs), -1)
-    return np.stack([rows.mean(1, dtype=np.float64), rows.std(1, dtype=np.float64)], axis=1).astype(
-        np.float32
-    )
+    return np.stack([rows.mean(1, dtype=np.float64), rows.std(1, dtype=np.float64)], axis=1, dtype=np.float32)
 
 
-def usual_ranges(features: NDArray[np.float32]) -> Profile:
+def _usual_ranges(features: NDArray[np.float32]) -> Profile:
     """Return a profile whose shares are not measured yet. Its ranges are rounded outwards (V14)."""
     low, high, small = [], [], []
     for column in features.T:
@@ -82,7 +84,7 @@ def usual_ranges(features: NDArray[np.float32]) -> Profile:
 def flags_of(
     features: NDArray[np.float32], profile: Profile, schema: DataSchema
 ) -> dict[str, NDArray[np.bool_]]:
-    """Examples × features, for each of a profile's shares."""
+    """Return which values are strange, tiny and missing, each as examples × features."""
     is_outside = (features < np.array(profile.low)) | (features > np.array(profile.high))
     strange, missing = is_outside & ~((features == 0) & np.array(profile.has_zeros)), np.isnan(features)
     for index, column in enumerate(schema.table.features if schema.table else ()):
@@ -95,7 +97,27 @@ def flags_of(
 
 
 def have_a_unit(schema: DataSchema) -> NDArray[np.bool_]:
-    """Which features are quantities. The size of a position, a date or a number less its offset means nothing."""
+    """Return which features are quantities, unlike a category, a date or a number less its offset."""
     if schema.table:
         return np.array([column.kind == "number" and not column.offset for column in schema.table.features])
     return np.ones(len(feature_names(schema)), dtype=bool)
+
+
+def measure_profile(split: "Split") -> Profile:
+    """Return a run's profile. Its shares come from the bound set, since the prior set has no unknown category."""
+    train, schema = split.train, split.schema
+    values_per_unit = math.prod(schema.input_shape) * len(train) // train.n
+    most = min(MOST_UNITS, max(200, _MOST_VALUES // values_per_unit))
+    n = min(most, split.bound_set.n, train.n // 2)
+    first, last = train.units(0, min(most, train.n - n)), train.units(train.n - n)
+    ranges, weights = _usual_ranges(_features(first, schema)), last.row_weights().cpu().numpy()
+    shares = {
+        kind: tuple(np.average(flags, axis=0, weights=weights).round(6).tolist())
+        for kind, flags in flags_of(_features(last, schema), ranges, schema).items()
+    }
+    return replace(ranges, n=n, strange=shares["strange"], tiny=shares["tiny"], missing=shares["missing"])
+
+
+def _features(examples: "Examples", schema: DataSchema) -> NDArray[np.float32]:
+    batches = examples.inputs.split(max(1, _VALUES_AT_ONCE // math.prod(schema.input_shape)))
+    return np.concatenate([features_of(batch.cpu().numpy(), schema) for batch in batches])

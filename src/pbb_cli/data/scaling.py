@@ -6,15 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.data.examples import PriorSet
-from pbb_cli.data.rounding import centre_and_spread
-from pbb_cli.data.schema import TableSchema
+from pbb_cli.data.schema import TableSchema, centre_and_spread
 
 _VALUES_PER_CHUNK = 1 << 18
 _ROWS_FOR_MEDIANS = 100_000
 
 
 class InputLayer(nn.Module):
-    """From raw values to what an architecture takes."""
+    """Turns raw values into what an architecture takes."""
 
     output_shape: tuple[int, ...]
 
@@ -22,7 +21,7 @@ class InputLayer(nn.Module):
         raise NotImplementedError
 
     def before(self, layers: nn.Sequential) -> nn.Sequential:
-        """`layers`, under their own names, with this one in front."""
+        """Return `layers`, under their own names, with this layer in front."""
         return nn.Sequential(OrderedDict([("input", self), *layers.named_children()]))
 
 
@@ -47,7 +46,7 @@ class Standardise(InputLayer):
         self.std.fill_(std)
 
     def measure(self, prior_set: PriorSet) -> None:
-        """Takes the statistics from the prior set, in float64 and without a float copy of the whole set."""
+        """Take the statistics from the prior set, in float64 and without a float copy of the whole set."""
         inputs = prior_set.inputs.reshape(len(prior_set), len(self.mean), -1)
         chunks = inputs.split(max(1, _VALUES_PER_CHUNK // inputs[0].numel()))
         count = inputs.shape[0] * inputs.shape[2]

@@ -1,5 +1,7 @@
 """What a network's inputs and outputs stand for. It is learnt from the prior set, and stored with the weights."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
@@ -36,7 +38,7 @@ class Column:
 
     @property
     def codes(self) -> list[int]:
-        """The raw input that stands for each of the categories."""
+        """Return the raw input that stands for each of the categories."""
         if self.origin is None:
             return list(range(len(self.categories)))
         return [(date.fromisoformat(day) - date.fromisoformat(self.origin)).days for day in self.categories]
@@ -86,3 +88,25 @@ class DataSchema:
     @property
     def outputs(self) -> int:
         return 1 if self.target else len(self.classes)
+
+
+def coarse(value: float, scale: float, direction: Callable[[float], int] = round) -> float:
+    """Return the value as a multiple of the largest power of ten that is not above `scale`.
+
+    A median or a quantile is some example's own value, and an export must not hold that (V14).
+    """
+    if not (0 < scale < math.inf and math.isfinite(value / scale)):
+        return value
+    exponent = math.floor(math.log10(scale))
+    return float(f"{direction(round(value / 10.0**exponent, 4))}e{exponent}")
+
+
+def centre_and_spread(centre: float, spread: float) -> tuple[float, float]:
+    """Return a centre and a spread, both rounded to the second digit of the spread."""
+    return coarse(centre, spread / 10), coarse(spread, spread / 10)
+
+
+def outer_range(low: float, high: float) -> tuple[float, float]:
+    """Return a range of round numbers around this one. An end that is near 0 keeps its first digit."""
+    step = (high - low or abs(high)) / 4
+    return coarse(low, min(step, abs(low)), math.floor), coarse(high, min(step, abs(high)), math.ceil)

@@ -12,14 +12,21 @@ import torch
 from numpy.typing import NDArray
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
-from pbb_cli.data.dataset import Caveats, Dataset, Encoded, PriorRows, RawExamples, hash_arrays
-from pbb_cli.data.examples import BoundSet, Examples, PriorSet
-from pbb_cli.data.fingerprints import fingerprints_of_inputs
+from pbb_cli.data.dataset import (
+    Caveats,
+    Dataset,
+    Encoded,
+    PriorRows,
+    RawExamples,
+    fingerprints_of_inputs,
+    hash_arrays,
+)
+from pbb_cli.data.examples import BoundSet, Examples, PriorSet, rows_of_each
+from pbb_cli.data.independence import rows_of
+from pbb_cli.data.independence.rows import Rows
 from pbb_cli.data.labels import classes_seen, encode, target_seen
 from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget, Period
-from pbb_cli.data.signs.rows import Rows
-from pbb_cli.data.units import rows_of
-from pbb_cli.errors import InputError, Notice, Sentence, Setting
+from pbb_cli.errors import InputError, Notice, Setting, say
 from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
@@ -45,17 +52,17 @@ class Split:
     sha256: str  # of the training data and its arrangement
     caveats: Caveats
     prints: NDArray[Any]  # a fingerprint of each row of `train`
-    owners: NDArray[Any] | None  # and of the name of its group
+    owners: NDArray[Any] | None  # fingerprints of the name of each row's group
     rows: Rows  # of `train`, for the checks of V13
+    set_aside_hash: str
     period: Period | None = None
     first: "Split | None" = None  # the split that it began as, if a method has grown the prior set
-    set_aside_hash: str = ""
 
     def hashed_with(self, data_sha256: str) -> "Split":
         return replace(self, sha256=hashlib.sha256(f"{data_sha256} {self.arrangement}".encode()).hexdigest())
 
     def with_prior_set_of(self, units: int) -> "Split":
-        """The prior set grows along the shuffled order. The columns and classes stay as they first were."""
+        """Return the split with its prior set grown along the shuffled order. The columns and classes stay."""
         first = self.first or self
         if units <= first.prior_set.n:
             return first
@@ -107,24 +114,25 @@ def split_dataset(
     own: DataSchema | None = None,
     fraction_key: str = "prior.fraction",
 ) -> Split:
-    """`prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
+    """Return the units in the random order of `dataset.split_seed`, cut into a prior set and a bound set.
 
+    `prior_fraction` is None when the prior is not learnt. `needs_sample` says that it measures some data.
     `like` is an earlier run's schema, which settles the classes and the encoding without any examples.
     `own` is this run's stored schema, which settles its columns and its target's scale, and leaves the split as it was.
     `fraction_key` is the setting that `prior_fraction` came from, for advice.
     """
-    if config.group is not None and any(
-        part and part.groups is None for part in (dataset.train, dataset.test)
-    ):
+    lacks_groups = any(part and part.groups is None for part in (dataset.train, dataset.test))
+    if config.group is not None and lacks_groups:
         raise InputError(
-            "dataset.group needs that column in a table, or in a list of images, and in any test file too."
+            say("{dataset.group} needs that column in a table or a list of images, and in any test file too.")
         )
     order = _shuffle(dataset.train, config.split_seed, "split", config.limit)
     noun = "examples" if order.sizes is None else "groups"
     if config.limit is not None and config.limit > order.n:
-        raise InputError(f"dataset.limit={config.limit} exceeds the {order.n:,} training {noun}. Lower it.")
+        limit = Setting("dataset.limit", config.limit)
+        raise InputError(say("{} exceeds the {:,} training {}. Lower it.", limit, order.n, noun))
     # The classes, the columns or the scaling may have to be read off some examples, which cannot count in n (V2).
-    reserves = needs_sample or dataset.classes is None or config.mean is None or dataset.source is not None
+    reserves = needs_sample or dataset.classes is None or config.mean is None or dataset.originals is not None
     reserve = config.reserve if reserves and not like else None
     n_prior = _prior_set_size(order.n, noun, prior_fraction, reserve, fraction_key)
     if n_prior < config.set_aside:
@@ -135,41 +143,36 @@ def split_dataset(
     if dataset.test is not None and len(dataset.test) and config.test_limit != 0:
         test_order = _shuffle(dataset.test, config.split_seed, "test", config.test_limit)
         raw_test = dataset.test.take(test_order.rows)
-    set_aside_hash = _name_set_aside(dataset, order, config)
+    set_aside_hash = _hash_set_aside(dataset, order, config)
     classes, target = _task(dataset, config, raw.labels[:cut], like or (own if config.regression else None))
     labels = raw.labels if target else encode(raw.labels, classes)
     unlisted = [] if target else _warn_of_unlisted(labels, raw)
     test_inputs = None if raw_test is None else raw_test.inputs
     encoded = Encoded(raw.inputs, test_inputs)
-    if dataset.source:
-        encoded = dataset.source.encode(
-            raw.inputs,
-            test_inputs,
-            prior=PriorRows(raw.inputs[:cut], order.units()[:cut], order.n),
-            like=like or own,
-        )
+    if dataset.originals:
+        prior = PriorRows(raw.inputs[:cut], order.units()[:cut], order.n)
+        encoded = dataset.originals.encode(raw.inputs, test_inputs, prior, like or own)
 
     train, test = _examples(encoded.train, labels, order, device), None
     if raw_test and test_order and encoded.test is not None:
         test_labels = raw_test.labels if target else encode(raw_test.labels, classes)
         test = _examples(encoded.test, test_labels, test_order, device)
     prints = fingerprints_of_inputs(encoded.train) if raw.prints is None else raw.prints
-    caveats = dataset.caveats.leaving_out(limit=len(dataset.train) - len(order.rows))
+    caveats = dataset.caveats.leaving_out(limit=len(dataset.train) - len(order.rows)).warning_of(*unlisted)
     arrangement = f"{hash_arrays(order.rows[:cut], order.rows[cut:])} {classes}"
-    if dataset.source:
+    if dataset.originals:
         arrangement += f" {encoded.train.shape[1:]}"
     if like and (like.table, like.unit) != (encoded.table, dataset.unit):
-        raise InputError("The earlier run had another kind of data. Give prior.path a run on data like this.")
+        raise InputError(
+            "The earlier run had another kind of data.", say("Give {prior.path} a run on this kind.")
+        )
     if encoded.table:
         arrangement += f" {hash_arrays(encoded.train)}"  # a column read in another way makes other examples
     origins = None
     if raw.origins is not None:
         is_first_of_task = np.diff(order.units(), prepend=-1) > 0
         origins = torch.from_numpy(raw.origins[is_first_of_task][n_prior:])
-    subgroups = {}
-    if raw.subgroups is not None:
-        names = raw.subgroups[cut:]
-        subgroups = {str(name): torch.from_numpy(names == name).to(device) for name in np.unique(names)}
+    subgroups = {} if raw.subgroups is None else rows_of_each(raw.subgroups[cut:], device)
     split = Split(
         train=train,
         prior_set=PriorSet(**vars(train.units(0, n_prior))),
@@ -180,10 +183,10 @@ def split_dataset(
         train_sha256=dataset.train_sha256(),
         arrangement=arrangement,
         sha256="",
-        caveats=replace(caveats, warnings=(*caveats.warnings, *unlisted)),
+        caveats=caveats,
         prints=prints,
         owners=raw.owners,
-        rows=rows_of(dataset, encoded, order.rows, config),
+        rows=rows_of(dataset, encoded, order.rows, config, prints),
         set_aside_hash=set_aside_hash,
     )
     return split.hashed_with(split.train_sha256)
@@ -192,9 +195,11 @@ def split_dataset(
 def _task(
     dataset: Dataset, config: DatasetConfig, prior_labels: NDArray[Any], like: DataSchema | None
 ) -> tuple[tuple[str, ...], NumericTarget | None]:
-    """The classes, or else the scale of a numeric target."""
+    """Return the classes, or else the scale of a numeric target."""
     if like and bool(like.target) != config.regression:
-        raise InputError("The earlier run had another kind of target. Set dataset.regression as it had it.")
+        raise InputError(
+            "The earlier run had another kind of target.", say("Set {dataset.regression} as it had it.")
+        )
     if config.regression:
         known = dataset.target or (like.target if like else None)
         return (), known or target_seen(prior_labels)
@@ -205,11 +210,8 @@ def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device:
     # torch warns that a mapped file is read-only, but inputs are never written.
     with warnings.catch_warnings(action="ignore"):
         values = torch.from_numpy(np.ascontiguousarray(inputs))
-    fits = (
-        not isinstance(inputs, np.memmap)
-        or device.type != "cuda"
-        or inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
-    )
+    may_stay_on_disk = isinstance(inputs, np.memmap) and device.type == "cuda"
+    fits = not may_stay_on_disk or inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
     groups = None if order.sizes is None else torch.from_numpy(order.sizes).to(device)
     return Examples(values.to(device) if fits else values, torch.from_numpy(labels).to(device), groups)
 
@@ -218,7 +220,8 @@ def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[Notice]:
     unlisted = raw.labels[labels == UNLISTED]
     if len(unlisted) == len(labels):
         raise InputError(
-            f"No example has a label in dataset.classes. List the data's labels, such as {raw.labels[0]}."
+            say("No example has a label in {dataset.classes}."),
+            say("List the data's labels, such as {}, in {dataset.classes}.", raw.labels[0]),
         )
     if not len(unlisted):
         return []
@@ -227,9 +230,7 @@ def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[Notice]:
         f"{len(unlisted):,} of {len(labels):,} examples have a label outside the classes. They are always wrong, and "
         "have no certificate of their own."
     )
-    return [
-        Notice("unlisted_labels", text, Sentence("To predict them, list ", Setting("dataset.classes"), "."))
-    ]
+    return [Notice("unlisted_labels", text, say("To predict them, list {dataset.classes}."))]
 
 
 def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: float | None, key: str) -> int:
@@ -241,47 +242,46 @@ def _prior_set_size(count: int, noun: str, fraction: float | None, reserve: floa
         size = 0
     if count - size < MIN_EXAMPLES:
         raise InputError(
-            f"Too few {noun}: {count} leave {count - size} for the bound set, which needs {MIN_EXAMPLES}. "
-            f"Use more data{'' if fraction is None else f', or a lower {key}'}."
+            f"Too few {noun}: {count} leave {count - size} for the bound set, which needs {MIN_EXAMPLES}.",
+            "Use more data." if fraction is None else say("Use more data, or a lower {}.", Setting(key)),
         )
     if fraction is not None and size < 2:
         raise InputError(
-            f"{key}={fraction} leaves {size} {noun} to learn from. "
-            f"Raise it{', or use prior=random' if key == 'prior.fraction' else ''}."
+            say("{} leaves {} {} to learn from.", Setting(key, fraction), size, noun),
+            say("Raise it, or use {prior=random}.") if key == "prior.fraction" else "Raise it.",
         )
     return size
 
 
-def _name_set_aside(dataset: Dataset, order: _Order, config: DatasetConfig) -> str:
-    """By their places in the data and what they hold, which no setting of the model changes.
+def _hash_set_aside(dataset: Dataset, order: _Order, config: DatasetConfig) -> str:
+    """Return a hash of where the examples that are set aside stand, and of what they hold.
 
     It starts with a letter, so that Hydra never takes it for a number.
     """
     rows = order.rows[: order.rows_in(config.set_aside)]
     examples, content = dataset.train.take(rows), ""
     if len(rows):
-        content = (
-            dataset.source.rows_sha256(examples.inputs) if dataset.source else hash_arrays(examples.inputs)
-        )
+        content = (dataset.originals.rows_sha256 if dataset.originals else hash_arrays)(examples.inputs)
     identity = f"{rows.tolist()} {examples.labels.tolist()} {content}"
     name = f"h{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
     if config.set_aside_hash not in (None, name):
         raise SetAsideError(
-            "The examples that dataset.set_aside keeps out of the bound set are not those that tuning saw. Use the "
-            "data, the task, dataset.split_seed and dataset.set_aside of the search, or tune again."
+            say("The examples of {dataset.set_aside} are not those that tuning saw."),
+            say("Use the search's data, task, {dataset.split_seed} and {dataset.set_aside}, or tune again."),
         )
     return name
 
 
 def _check_room_to_set_aside(units: int, count: int, noun: str, fraction: float | None, key: str) -> None:
-    """What tuning has seen must stay out of the bound set (V2). A learnt prior's share is not raised in silence."""
+    """Refuse to set these units aside if too few would be left, or if a learnt prior's share would have to grow."""
+    aside = say("the {:,} {} of {dataset.set_aside}", units, noun)
     if count - units < MIN_EXAMPLES:
         raise SetAsideError(
-            f"dataset.set_aside={units} leaves too few of the {count:,} {noun} for the bound set, which needs "
-            f"{MIN_EXAMPLES}. Use all the data that the settings were tuned with."
+            say("Setting apart {} leaves too few of the {:,} for the bound set.", aside, count),
+            f"It needs {MIN_EXAMPLES}, so use all the data that the settings were tuned with.",
         )
     if fraction is not None:
         raise SetAsideError(
-            f"{key}={fraction} would put some of the {units:,} {noun} of dataset.set_aside into the bound set. "
-            f"Raise it to {math.ceil(1000 * units / count) / 1000}, or tune again with this share."
+            say("{} would put some of {} into the bound set.", Setting(key, fraction), aside),
+            f"Raise it to {math.ceil(1000 * units / count) / 1000}, or tune again with this share.",
         )

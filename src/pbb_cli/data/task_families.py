@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Dataset, RawExamples
-from pbb_cli.data.fingerprints import fingerprints_of_inputs
+from pbb_cli.data.dataset import Dataset, RawExamples, fingerprints_of_inputs
 from pbb_cli.data.labels import encode
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.randomness import shuffled_rows
@@ -15,17 +14,18 @@ from pbb_cli.settings.schema import DatasetConfig
 
 
 def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
-    """`dataset.tasks` observed tasks, as groups; or the new task `dataset.task` alone, as an ordinary data set.
+    """Return `dataset.tasks` observed tasks as groups, or the new task `dataset.task` as an ordinary data set.
 
     Observed tasks take their examples from the start of one shuffle, and new tasks from its end.
     """
     if config.family is None:
         return dataset
-    if dataset.classes is None or dataset.source or dataset.train.groups is not None:
+    if dataset.classes is None or dataset.originals or dataset.train.groups is not None:
         raise InputError(
             "dataset.family needs examples in memory, with declared classes and no groups. Use a built-in data "
             "set, or dataset=arrays with dataset.classes, or dataset=images with that and dataset.image_size."
         )
+    classes = dataset.classes
     size, rows = config.task_size, shuffled_rows(len(dataset.train), config.split_seed, "tasks")
     count = config.tasks if config.task is None else config.task + 1
     if count * size > len(rows):
@@ -38,14 +38,14 @@ def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
     if config.task is not None:
         name = f"new {config.task}"
         train = _changed(
-            dataset.train.take(rows[::-1][config.task * size : count * size]), name, dataset.classes, config
+            dataset.train.take(rows[::-1][config.task * size : count * size]), name, classes, config
         )
-        test = test and _changed(test, name, dataset.classes, config)
+        test = test and _changed(test, name, classes, config)
         return replace(dataset, train=train, test=test, caveats=caveats)
 
     def joined(examples: RawExamples, order: NDArray[Any], kind: str, size: int) -> RawExamples:
         parts = [
-            _changed(examples.take(own), f"{kind} {index}", dataset.classes or (), config)
+            _changed(examples.take(own), f"{kind} {index}", classes, config)
             for index, own in enumerate(order.reshape(-1, size))
         ]
         inputs, labels, prints = (
@@ -54,12 +54,10 @@ def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
         return RawExamples(inputs, labels, np.arange(len(order)) // size, prints)
 
     # A test task has as many examples again, on which what it learnt is measured.
-    usable = len(test) // (2 * size) * 2 * size if test else 0
-    fresh = (
-        joined(test, shuffled_rows(len(test), config.split_seed, "test tasks")[:usable], "test", 2 * size)
-        if test and usable
-        else None
-    )
+    fresh = None
+    if test and (usable := len(test) // (2 * size) * 2 * size):
+        order = shuffled_rows(len(test), config.split_seed, "test tasks")
+        fresh = joined(test, order[:usable], "test", 2 * size)
     observed = joined(dataset.train, rows[:used], "observed", size)
     return replace(dataset, train=observed, test=fresh, caveats=caveats)
 
@@ -67,15 +65,11 @@ def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
 def _changed(
     examples: RawExamples, task: str, classes: tuple[str, ...], config: DatasetConfig
 ) -> RawExamples:
-    """An example keeps its original's fingerprint, so that no permutation hides an overlap."""
+    """Return the examples as this task has them. They keep their fingerprints, so no permutation hides an overlap."""
     examples = replace(examples, prints=fingerprints_of_inputs(examples.inputs))
     if config.family == "permuted_labels":
-        names = np.array(
-            [
-                *(classes[index] for index in shuffled_rows(len(classes), config.split_seed, task)),
-                "unlisted label",
-            ]
-        )
+        permuted = np.array(classes)[shuffled_rows(len(classes), config.split_seed, task)]
+        names = np.append(permuted, "unlisted label")
         return replace(examples, labels=names[encode(examples.labels, classes)])
     shape = examples.inputs.shape
     pixels = examples.inputs.reshape(len(examples), shape[1] if len(shape) > 2 else 1, -1)

@@ -15,7 +15,7 @@ from pbb_cli.data.labels import find_positive
 from pbb_cli.data.schema import DataSchema, rest_of
 from pbb_cli.data.split import Split
 from pbb_cli.data.table.cells import looks_numeric
-from pbb_cli.errors import InputError, SignError, override
+from pbb_cli.errors import InputError, Setting, SignError, say
 from pbb_cli.methods.base import Description, Method, Scorable
 from pbb_cli.metrics import ABSTAINS, Scoring
 from pbb_cli.statement import MODEL
@@ -25,7 +25,7 @@ _FEWEST_STRANGERS, _DEVIATIONS = 5, 3.0
 
 
 def decisions_from_column(column: Tensor, scoring: Scoring, schema: DataSchema) -> Tensor:
-    """Scores come with a threshold, and predictions are decisions already. An empty cell is no answer.
+    """Return the decisions that scores make at a threshold, or that predictions are. An empty cell is no answer.
 
     Predictions may have a second column, with their probabilities.
     """
@@ -49,8 +49,8 @@ def _require_answers_to_be_labels(examples: BoundSet, classes: tuple[str, ...]) 
         word = classes[int(strangers[0])]
         raise InputError(
             f"{int((strangers == strangers[0]).sum()):,} rows have the prediction {word!r:.40}, which is no row's "
-            "label, so coverage cannot tell whether it is an answer. If it means no answer, empty those cells. If it "
-            "is a class, list dataset.classes."
+            "label, so coverage cannot tell whether it is an answer. If it means no answer, empty those cells.",
+            say("If it is a class, list {dataset.classes}."),
         )
 
 
@@ -65,26 +65,26 @@ def _require_the_same_numbering(examples: BoundSet, classes: tuple[str, ...]) ->
     if min(strangers.max(), missed.max()) >= _FEWEST_STRANGERS and all(map(looks_numeric, (stranger, never))):
         raise SignError(
             f"{stranger} is predicted for {int(strangers.max()):,} rows but is no label, and the label {never} is "
-            "never predicted. Number the predictions as the labels are numbered or, if they are, set "
-            f"{override('dataset.classes', list(classes))}."
+            "never predicted. Number the predictions as the labels are numbered.",
+            say("If they are, set {}.", Setting("dataset.classes", list(classes))),
         )
 
 
 def _require_rising_scores(examples: BoundSet, positive: str, classes: tuple[str, ...]) -> None:
-    """By the test of Mann and Whitney."""
+    """Refuse scores that are significantly lower for the positive class, by the test of Mann and Whitney."""
     scores, is_positive = examples.inputs[:, 0], examples.labels == classes.index(positive)
     ours, others = (scores[rows & ~scores.isnan()].sort().values for rows in (is_positive, ~is_positive))
     if not (pairs := len(ours) * len(others)):
         return
-    higher = (
-        sum(float(torch.searchsorted(others, ours, right=ties).sum()) for ties in (False, True)) / 2 / pairs
-    )
+    ranks = (float(torch.searchsorted(others, ours, right=ties).sum()) for ties in (False, True))
+    higher = sum(ranks) / 2 / pairs
     if higher < 0.5 - _DEVIATIONS * math.sqrt((len(ours) + len(others) + 1) / 12 / pairs):
         raise SignError(
             f"The scores run the other way: a case of the positive class, {positive}, scores higher than another in "
-            f"only {higher:.0%} of the pairs. If a low score speaks for that class, set dataset.direction=lower. "
-            "If the scores are another class's, name it with certify.positive. To certify them as they are, set "
-            "dataset.direction=higher."
+            f"only {higher:.0%} of the pairs.",
+            say("If a low score speaks for that class, set {dataset.direction=lower}."),
+            say("If the scores are another class's, name it with {certify.positive}."),
+            say("To certify them as they are, set {dataset.direction=higher}."),
         )
 
 
@@ -116,11 +116,13 @@ class Assess(Method, Scorable):
             return
         own = find_positive(split.schema.classes, vars(dataset)["positive"])
         if own != find_positive(split.schema.classes, certify.positive):
-            raise InputError(f"The scores are those of the class {own}. Leave certify.positive as it was.")
+            raise InputError(
+                f"The scores are those of the class {own}.", say("Leave {certify.positive} as it was.")
+            )
         if certify.costs and rest_of(own) in split.schema.classes:
             raise InputError(
-                "The labels are not two classes, so certify.costs has no order to follow. Give every negative one "
-                "label, or use dataset.prediction."
+                say("The labels are not two classes, so {certify.costs} has no order to follow."),
+                say("Give every negative one label, or use {dataset.prediction}."),
             )
         if column.isnan().any() and "coverage" not in config.stated_metrics:
             raise InputError(
@@ -131,10 +133,11 @@ class Assess(Method, Scorable):
             _require_rising_scores(split.bound_set, own, split.schema.classes)
         if ((column < 0) | (column > 1)).any():
             if certify.abstain is not None:
-                raise InputError("certify.abstain needs scores between 0 and 1. Give probabilities.")
+                raise InputError(say("{certify.abstain} needs scores between 0 and 1. Give probabilities."))
             if certify.threshold is None:
                 raise InputError(
-                    "The scores are not all between 0 and 1, so 0.5 may not suit. Set certify.threshold."
+                    "The scores are not all between 0 and 1, so 0.5 may not suit.",
+                    say("Set {certify.threshold}."),
                 )
 
 

@@ -1,11 +1,12 @@
 """Refuses metrics, thresholds and regression settings that do not go together."""
 
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Setting, say
 from pbb_cli.metrics import METRICS, find_metric
 from pbb_cli.settings.methods import AssessConfig, BackpropConfig, NetworkPosteriorConfig
 from pbb_cli.settings.schema import CertifiedConfig, CertifyConfig, Config, FixedModelConfig
 
 _FOR_NUMBERS = ", ".join(name for name, metric in METRICS.items() if metric.needs == "numbers")
+_MAKE_REGRESSION = say("Set {dataset.regression=true}.")
 
 
 def check_metrics(config: Config) -> None:
@@ -13,7 +14,7 @@ def check_metrics(config: Config) -> None:
     for name in config.stated_metrics:
         is_for_numbers = find_metric(name).needs == "numbers"
         if is_for_numbers and not config.dataset.regression:
-            raise InputError(f"The metric {name} is for a numeric target. Set dataset.regression=true.")
+            raise InputError(f"The metric {name} is for a numeric target.", _MAKE_REGRESSION)
         if config.dataset.regression and not is_for_numbers:
             raise InputError(f"The metric {name} is for classes. In regression, choose from {_FOR_NUMBERS}.")
     if config.dataset.regression:
@@ -49,7 +50,7 @@ def _check_regression(config: Config) -> None:
         "dataset.classes": dataset.classes is not None,
         "dataset.binary": dataset.binary is not False,
         "dataset.family": dataset.family is not None,
-        "prior.sigma=auto": config.prior.sigma == "auto",
+        "prior.sigma": config.prior.sigma == "auto",
         "train.class_weights": config.train.class_weights is not None,
         "certify.per_class": certify.per_class,
         "certify.positive": certify.positive is not None,
@@ -59,59 +60,69 @@ def _check_regression(config: Config) -> None:
     }
     for key, is_set in for_classes.items():
         if is_set:
-            raise InputError(f"{key} is for classes, and this is a regression. Remove it.")
+            setting = Setting(key, "auto") if key == "prior.sigma" else Setting(key)
+            raise InputError(say("{} is for classes, and this is a regression. Remove it.", setting))
     if "within" in config.stated_metrics and not (certify.tolerance or certify.cap):
-        raise InputError("The metric within needs a tolerance, in the target's units. Set certify.tolerance.")
+        raise InputError(
+            "The metric within needs a tolerance, in the target's units.", say("Set {certify.tolerance}.")
+        )
 
 
 def _check_classification(certify: CertifyConfig, metrics: tuple[str, ...]) -> None:
     if certify.cap or certify.tolerance:
         raise InputError(
-            "certify.cap and certify.tolerance are for a numeric target. Set dataset.regression=true."
+            say("{certify.cap} and {certify.tolerance} are for a numeric target."), _MAKE_REGRESSION
         )
     if "cost" in metrics and certify.costs is None:
         raise InputError(
-            "The metric cost needs a matrix, with a row for each true class, as in certify.costs='[[0,1],[5,0]]'."
+            "The metric cost needs a matrix.",
+            say("Give it a row for each true class, as in {certify.costs=[[0,1],[5,0]]}."),
         )
     if certify.costs is not None:
         costs = [cost for row in certify.costs for cost in row]
         if not (costs and min(costs) >= 0 and max(costs) > 0):
-            raise InputError("certify.costs must have no negative cost, and at least one that is above 0.")
+            raise InputError(
+                say("{certify.costs} must have no negative cost, and at least one that is above 0.")
+            )
     if certify.threshold == "auto" and not (certify.require or {"error", "cost"} & set(metrics)):
         raise InputError(
-            "An automatic threshold needs an aim. Add a requirement such as --require 'recall>=0.9', or list error "
-            "or cost among the metrics."
+            "An automatic threshold needs an aim.",
+            say("Give {certify.require} one such as 'recall>=0.9', or list error or cost among the metrics."),
         )
 
 
 def _check_assessment(config: Config) -> None:
-    certify = config.certify
-    dataset = config.dataset
+    certify, dataset = config.certify, config.dataset
     if dataset.holds_probabilities and (dataset.holds_scores or certify.abstain is None):
         raise InputError(
-            "dataset.probability goes with dataset.prediction and certify.abstain. Set both, or remove it."
+            say(
+                "{dataset.probability} goes with {dataset.prediction} and {certify.abstain}. Set both, or remove it."
+            )
         )
     if not dataset.holds_scores and certify.threshold is not None:
-        raise InputError("certify.threshold needs scores. Name their column with dataset.score.")
+        raise InputError(say("{certify.threshold} needs scores. Give them with {dataset.score}."))
     if certify.abstain is not None and not (dataset.holds_scores or dataset.holds_probabilities):
         raise InputError(
-            "certify.abstain needs scores. Name their column with dataset.score or, for the probability of each "
-            "prediction, with dataset.probability."
+            say("{certify.abstain} needs scores. Give them with {dataset.score}."),
+            say("Or give the probability of each prediction with {dataset.probability}."),
         )
     if config.dataset.regression and not certify.cap and config.stated_metrics != ("within",):
         raise InputError(
-            "A limit on a mean error needs a cap: the most that one error can count for, in the target's units. "
-            "Set certify.cap, without looking at these rows."
+            "A limit on a mean error needs a cap: the most that one error can count for, in the target's units.",
+            say("Set {certify.cap}, without looking at these rows."),
         )
 
 
 def _check_own_decisions(certify: CertifyConfig, metrics: tuple[str, ...]) -> None:
-    """Of a model that pbb trains. Another model's scores may have any scale, and it may abstain by itself."""
+    """Check a model that pbb trains. Another model's scores may have any scale, and it may abstain by itself."""
     if isinstance(certify.threshold, float) and not 0 < certify.threshold < 1:
         raise InputError(
-            f"certify.threshold={certify.threshold:g} is no probability. Give one between 0 and 1."
+            say(
+                "{} is no probability. Give one between 0 and 1.",
+                Setting("certify.threshold", certify.threshold),
+            )
         )
     if "coverage" in metrics and certify.abstain is None:
         raise InputError(
-            "The metric coverage needs a model that may abstain. Set certify.abstain, such as 0.8."
+            "The metric coverage needs a model that may abstain.", say("Set {certify.abstain}, such as 0.8.")
         )

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Caveats, Dataset, RawExamples
+from pbb_cli.data.dataset import Caveats, Dataset, RawExamples, is_blurred
 from pbb_cli.data.labels import MAX_TARGET
-from pbb_cli.data.rounding import is_blurred
-from pbb_cli.errors import InputError, Notice, blaming
+from pbb_cli.errors import InputError, Notice, blaming, say
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import ArraysConfig
 
@@ -24,7 +23,7 @@ _MOST_CHANNELS = 4
 
 def load(config: ArraysConfig, progress: Progress) -> Dataset:
     if config.path is None:
-        raise InputError("dataset=arrays needs dataset.path=FILE.npz.")
+        raise InputError(say("dataset=arrays needs {dataset.path=FILE.npz}."))
     path = Path(config.path)
     with blaming(path):
         arrays = _read(path)
@@ -52,7 +51,7 @@ def _warn_of_rounding(x: NDArray[Any]) -> tuple[Notice, ...]:
 
 
 def read_inputs(path: Path) -> NDArray[Any]:
-    """An `.npy` file's array, or the `x` of an `.npz` file."""
+    """Return an `.npy` file's array, or the `x` of an `.npz` file."""
     if path.suffix.lower() != ".npy":
         return _read(path, needed=("x",))["x"]
     try:
@@ -80,16 +79,14 @@ def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray
             ) from None
         raise InputError(f"it is truncated, or not an .npz file. {advice}") from None
     except OSError as error:
-        raise InputError(f"{error.strerror}. Check dataset.path.") from None
+        raise InputError(f"{error.strerror}.", say("Check {dataset.path}.")) from None
 
 
 def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: ArraysConfig) -> RawExamples:
     if x not in arrays or y not in arrays:
         raise InputError(f"it has only one of {x} and {y}. Save both or neither.")
-    inputs, labels = (
-        as_inputs(arrays[x], x, config.channels),
-        _labels(arrays[y], y, are_numbers=config.regression),
-    )
+    inputs = as_inputs(arrays[x], x, config.channels)
+    labels = _labels(arrays[y], y, are_numbers=config.regression)
     if len(inputs) != len(labels):
         raise InputError(f"{x} has {len(inputs)} examples and {y} has {len(labels)}. Give each a label.")
     return RawExamples(inputs, labels)
@@ -112,8 +109,8 @@ def as_inputs(array: NDArray[Any], key: str, channels: str) -> NDArray[Any]:
         first, last = (size <= _MOST_CHANNELS for size in (array.shape[1], array.shape[3]))
         if first == last:
             raise InputError(
-                f"the channel axis of {key}, of shape {array.shape}, is unclear. "
-                "Set dataset.channels=first or dataset.channels=last."
+                f"the channel axis of {key}, of shape {array.shape}, is unclear.",
+                say("Set {dataset.channels=first} or {dataset.channels=last}."),
             )
         channels = "first" if first else "last"
     return array.transpose(0, 3, 1, 2) if array.ndim == 4 and channels == "last" else array
@@ -134,8 +131,8 @@ def _labels(array: NDArray[Any], key: str, *, are_numbers: bool) -> NDArray[Any]
         return array
     if array.dtype.kind not in "buif" or not (np.isfinite(array).all() and (array % 1 == 0).all()):
         raise InputError(
-            f"{key} has missing or fractional values. Labels must be integers or text. To predict a number, set "
-            "dataset.regression=true."
+            f"{key} has missing or fractional values. Labels must be integers or text.",
+            say("To predict a number, set {dataset.regression=true}."),
         )
     if not (np.abs(array.astype(np.float64)) < 2.0**63).all():
         raise InputError(f"{key} has values too large for labels. Save {key}.astype(str).")

@@ -1,17 +1,19 @@
 """CIFAR-10 (Krizhevsky, Nair and Hinton), in its binary or Python version, packed or unpacked."""
 
+import io
 import logging
 import os
+import pickle
 import tarfile
 import zlib
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pbb_cli.data import locations
-from pbb_cli.data.array_pickle import load_batch
 from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
-from pbb_cli.data.download import download
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import DatasetConfig
@@ -26,18 +28,21 @@ _MAX_BATCH_BYTES = 256 << 20
 
 
 def load(config: DatasetConfig, progress: Progress) -> Dataset:
-    source = find_files(config.root) or _download(config.root, progress)
-    log.info("Reading cifar10 from %s", source)
+    path = find_files(config.root) or _download(config.root, progress)
+    log.info("Reading cifar10 from %s", path)
     try:
-        batches = _read_folder(source) if source.is_dir() else _read_archive(source)
+        if path.is_dir():
+            batches = {file.stem: _parse(file.read_bytes(), file) for file in _batch_files(path)}
+        else:
+            batches = _read_archive(path)
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
-        raise InputError(f"Cannot read {source}: {error}. It may be truncated; get a fresh copy.") from None
+        raise InputError(f"Cannot read {path}: {error}. It may be truncated; get a fresh copy.") from None
     if missing := [name for name in BATCHES if name not in batches]:
-        raise InputError(f"{source} lacks {missing[0]}. Get a complete copy of CIFAR-10.")
+        raise InputError(f"{path} lacks {missing[0]}. Get a complete copy of CIFAR-10.")
     *parts, test = (batches[name] for name in BATCHES)
     if any(len(part) != len(test) for part in parts):
         shortest = min(BATCHES, key=lambda name: len(batches[name]))
-        raise InputError(f"{shortest} in {source} is shorter than the other batches. Get a fresh copy.")
+        raise InputError(f"{shortest} in {path} is shorter than the other batches. Get a fresh copy.")
     inputs, labels = [part.inputs for part in parts], [part.labels for part in parts]
     return Dataset(RawExamples(np.concatenate(inputs), np.concatenate(labels)), test, DIGIT_CLASSES, 255.0)
 
@@ -66,16 +71,12 @@ def mirrors_and_checksum() -> tuple[list[str], str]:
 def _download(root: str | None, progress: Progress) -> Path:
     archive = locations.data_roots(root)[0] / "cifar10" / "cifar-10-python.tar.gz"
     urls, md5 = mirrors_and_checksum()
-    download(urls, archive, md5=md5, progress=progress)
+    locations.download(urls, archive, md5=md5, progress=progress)
     return archive
 
 
-def _read_folder(folder: Path) -> dict[str, RawExamples]:
-    return {file.stem: _parse(file.read_bytes(), file) for file in _batch_files(folder)}
-
-
 def _read_archive(path: Path) -> dict[str, RawExamples]:
-    """Reads the batches in place. Nothing is extracted, so the names inside cannot reach the disk."""
+    """Return the batches in an archive. Nothing is extracted, so the names inside cannot reach the disk."""
     batches = {}
     with tarfile.open(path) as archive:
         for member in archive:
@@ -105,3 +106,52 @@ def _parse(content: bytes, path: Path) -> RawExamples:
     except ValueError as error:
         raise InputError(f"Cannot read {path}: {error}. Get a fresh copy of CIFAR-10.") from None
     return RawExamples(pixels.reshape(-1, 3, 32, 32), labels.astype(np.int64))
+
+
+class _Recorded:
+    """Stands in for a NumPy array or dtype. It only remembers its arguments, so NumPy never sees them."""
+
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds byte arrays and nothing else, so that a batch cannot run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] == "numpy" and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
+            return type("Recorded", (_Recorded,), {})  # a new class, which the file cannot use to alter ours
+        if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
+            return lambda text, encoding: str.encode(text, "latin-1")
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not an array")
+
+
+def _byte_array(recorded: _Recorded) -> NDArray[np.uint8]:
+    if recorded.state is None:
+        buffer, dtype, shape, order = recorded.arguments[:4]
+    else:
+        _, shape, dtype, fortran, buffer = recorded.state
+        order = "F" if fortran else "C"
+    if dtype.arguments[0] not in ("u1", b"u1"):
+        raise ValueError("it holds an array that is not made of bytes")
+    return np.frombuffer(buffer, np.uint8).reshape(shape, order=order)
+
+
+def load_batch(content: bytes) -> dict[str, Any]:
+    """Return the dictionary in a Python batch, with text keys. Raise ValueError for any other pickle."""
+    try:
+        batch = _Unpickler(io.BytesIO(content), encoding="bytes").load()
+        return {
+            key.decode() if isinstance(key, bytes) else key: (
+                _byte_array(value) if isinstance(value, _Recorded) else value
+            )
+            for key, value in batch.items()
+        }
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise ValueError(str(error) or "it is not a pickled batch") from None

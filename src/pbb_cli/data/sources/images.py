@@ -10,25 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Caveats, Dataset, Encoded, PriorRows, RawExamples, hash_arrays
-from pbb_cli.data.image_cache import decoded
-from pbb_cli.data.image_files import SUFFIXES, count_images, images_under, is_hidden, shape_of
-from pbb_cli.data.image_folders import (
-    FolderSplits,
-    find_splits,
-    find_test_set,
-    may_be_a_training_set,
-    use_instead,
-)
+from pbb_cli.data.dataset import Caveats, Dataset, Encoded, PriorRows, RawExamples, Variable, hash_arrays
+from pbb_cli.data.images import SUFFIXES, count_images, decode_with_cache, images_under, is_hidden, shape_of
+from pbb_cli.data.images.folders import FolderSplits, find_splits, find_test_set, may_be_a_training_set
 from pbb_cli.data.labels import MAX_CLASSES
-from pbb_cli.data.locations import data_roots
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.table import cells
 from pbb_cli.data.table.labelled import LabelledTable, read_training_table
-from pbb_cli.data.table.table import Table, unread_settings
+from pbb_cli.data.table.table import Table, refuse_unread
 from pbb_cli.data.table.targets import spelt_as
-from pbb_cli.data.variables import Variable
-from pbb_cli.errors import InputError, blaming
+from pbb_cli.errors import InputError, Setting, blaming, say
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import LAYOUT_KEYS, ImagesConfig
 
@@ -52,15 +43,12 @@ class _Listing:
 def load(config: ImagesConfig, progress: Progress) -> Dataset:
     if config.path is None:
         raise InputError(
-            "dataset=images needs dataset.path: a folder for each class, or a CSV of paths and labels."
+            say("dataset=images needs {dataset.path}: a folder for each class, or a CSV of paths and labels.")
         )
     if config.pixel_range and config.pixel_range[0] >= config.pixel_range[1]:
-        raise InputError("dataset.pixel_range must be [black,white], with black the lower.")
+        raise InputError(say("{dataset.pixel_range} must be [black,white], with black the lower."))
     if all(Path(path).is_dir() for path in (config.path, config.test_path) if path):
-        for refusal in unread_settings(
-            config, (*LAYOUT_KEYS, "target", "missing", "sources"), "folders of images"
-        ):
-            raise InputError(refusal)
+        refuse_unread(config, (*LAYOUT_KEYS, "target", "missing", "sources"), "folders of images")
     splits = _splits_of(Path(config.path), config)
     train, test = _list(splits.train, config, progress), None
     test_path = _test_path(splits, train, config)
@@ -70,18 +58,16 @@ def load(config: ImagesConfig, progress: Progress) -> Dataset:
         with blaming(test_path):
             labels = spelt_as(test.examples.labels, train.examples.labels)
         test = replace(test, examples=replace(test.examples, labels=labels))
-    source = _Images(train, test, config, progress)
-    dataset = Dataset(
-        train.examples, test.examples if test else None, unit=255.0, source=source, caveats=caveats
-    )
+    images, tests = _Images(train, test, config, progress), test.examples if test else None
+    if not (config.family and config.image_size):
+        return Dataset(train.examples, tests, unit=255.0, originals=images, caveats=caveats)
+
+    def decoded(listing: _Listing) -> RawExamples:
+        return replace(listing.examples, inputs=images.pixels(listing, listing.examples.inputs, shape))
+
     # Tasks are made from pixels, so nothing may be left to the prior set.
-    if config.family and config.image_size:
-        rows = (train.examples.inputs, test.examples.inputs if test else None)
-        shape = (3, config.image_size, config.image_size)
-        pixels = source.encode(*rows, prior=None, like=DataSchema(shape, ()))
-        fresh = replace(test.examples, inputs=pixels.test) if test and pixels.test is not None else None
-        return replace(dataset, train=replace(train.examples, inputs=pixels.train), test=fresh, source=None)
-    return dataset
+    shape = (3, config.image_size, config.image_size)
+    return Dataset(decoded(train), decoded(test) if test else None, unit=255.0, caveats=caveats)
 
 
 def _splits_of(path: Path, config: ImagesConfig) -> FolderSplits:
@@ -91,15 +77,13 @@ def _splits_of(path: Path, config: ImagesConfig) -> FolderSplits:
     if splits.train != path:
         log.info("The training set is in %s", splits.train)
     elif config.classes is None and (doubtful := may_be_a_training_set(path)):
-        advice = use_instead(doubtful)
-        log.warning(
-            "The folder %s is read as one class. If it is the training set, use %s", doubtful.name, advice
-        )
+        advice = say("If it is the training set, use {}", Setting("dataset.path", doubtful))
+        log.warning("The folder %s is read as one class. %s", doubtful.name, advice)
     return splits
 
 
 def _test_path(splits: FolderSplits, train: _Listing, config: ImagesConfig) -> Path | None:
-    """`dataset.test_path` comes before a test set that lies beside the training set."""
+    """Return `dataset.test_path` or else any test set that lies beside the training set."""
     if not config.test_path:
         return None if config.test_limit == 0 else splits.test
     path = Path(config.test_path)
@@ -109,7 +93,7 @@ def _test_path(splits: FolderSplits, train: _Listing, config: ImagesConfig) -> P
 
 
 def _count_unused(path: Path, splits: FolderSplits, test_path: Path | None) -> int:
-    """The images under `path` that are in neither the training nor the test set's folder (V11)."""
+    """Return how many images under `path` are in neither the training nor the test set's folder (V11)."""
     if splits.train == path:
         return 0
     used = [splits.train, *([test_path] if test_path and test_path.is_relative_to(path) else [])]
@@ -157,9 +141,9 @@ def _read_list(path: Path, config: ImagesConfig) -> LabelledTable:
 
 
 def _from_folders(path: Path, config: ImagesConfig) -> tuple[list[Path], RawExamples, int]:
-    """Last comes the number of files that are no images, or are in no class's folder."""
+    """Return the files, their labels, and the number of files that are no images or are in no class's folder."""
     if config.group is not None:
-        raise InputError("dataset.group needs a column. Give dataset.path a CSV of paths, labels and groups.")
+        raise InputError(say("{dataset.group} needs a column."), "Name a CSV of paths, labels and groups.")
     folders = [entry for entry in path.iterdir() if entry.is_dir() and not is_hidden(entry.name)]
     if len(folders) > MAX_CLASSES:
         raise InputError(f"{path} has more than the limit of {MAX_CLASSES:,} classes. Merge some.")
@@ -168,35 +152,29 @@ def _from_folders(path: Path, config: ImagesConfig) -> tuple[list[Path], RawExam
     labels = [unicodedata.normalize("NFC", file.relative_to(path).parts[0]) for file in files]
     names = set(labels)
     for folder in folders:
-        if unicodedata.normalize("NFC", folder.name) not in names and any(
-            not is_hidden(e.name) for e in folder.iterdir()
-        ):
+        is_class = unicodedata.normalize("NFC", folder.name) in names
+        if not is_class and any(not is_hidden(entry.name) for entry in folder.iterdir()):
             log.warning("The folder %s holds no images, so it is no class", folder.name)
     if not files:
         raise InputError(
             f"{path} has no folders of images. Put each class in one, or name a CSV of paths and labels."
         )
     others = strays + len(images) - len(files)
-    log.info(
-        "Read %s: %d images in %d folders; %d other files are ignored",
-        path.name,
-        len(files),
-        len(names),
-        others,
-    )
+    found = f"{len(files)} images in {len(names)} folders"
+    log.info("Read %s: %s; %d other files are ignored", path.name, found, others)
     return files, RawExamples(np.arange(len(files)), np.array(labels)), others
 
 
 def listed_files(table: Table, path: Path, besides: tuple[str | None, ...] = ()) -> list[Path]:
-    """The first column of image paths. Relative ones start from the table's folder."""
+    """Return the paths in the first column of image paths. Relative ones start from the table's folder."""
     for name, column in zip(table.names, table.columns, strict=True):
         texts = [text.strip() for text in cells.as_text(column).fill_null("").to_pylist()]
-        if (
-            name not in besides
-            and sum(Path(text).suffix.lower() in SUFFIXES for text in texts[:100]) > min(len(texts), 100) / 2
-        ):
+        are_images = [Path(text).suffix.lower() in SUFFIXES for text in texts[:100]]
+        if name not in besides and sum(are_images) > len(are_images) / 2:
             return [path.parent / text.replace("\\", "/") for text in texts]
-    raise InputError("no column besides the target holds paths of images. Add one, or set dataset.target.")
+    raise InputError(
+        "no column besides the target holds paths of images. Add one.", say("Or set {dataset.target}.")
+    )
 
 
 @dataclass(frozen=True)
@@ -216,12 +194,7 @@ class _Images:
         return hash_arrays(self.train.digests[rows])
 
     def encode(
-        self,
-        train: NDArray[Any],
-        test: NDArray[Any] | None,
-        *,
-        prior: PriorRows | None,
-        like: DataSchema | None,
+        self, train: NDArray[Any], test: NDArray[Any] | None, prior: PriorRows | None, like: DataSchema | None
     ) -> Encoded:
         shape: tuple[int, ...]
         if like and len(like.input_shape) == 3:
@@ -232,29 +205,22 @@ class _Images:
         log.info(
             "  Images become %s, %d×%d (dataset.image_size)", "grey" if shape[0] == 1 else "RGB", *shape[1:]
         )
+        test_pixels = self.pixels(self.test, test, shape) if self.test and test is not None else None
+        variables = [each.take(train) for each in self.train.variables]
+        return Encoded(self.pixels(self.train, train, shape), test_pixels, variables=variables)
 
-        def pixels(listing: _Listing, rows: NDArray[Any]) -> NDArray[Any]:
-            folder = data_roots(self.config.root)[0] / "image-cache"
-            return decoded(
-                [listing.files[row] for row in rows],
-                listing.digests[rows],
-                shape,
-                self.config.pixel_range,
-                folder,
-                self.progress,
-            )
-
-        test_pixels = pixels(self.test, test) if self.test and test is not None else None
-        inputs = pixels(self.train, train)
-        if self.config.pixel_range is None and inputs[:1000].max() <= _NEARLY_BLACK:
+    def pixels(self, listing: _Listing, rows: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        files = [listing.files[row] for row in rows]
+        pixels = decode_with_cache(files, listing.digests[rows], shape, self.config, self.progress)
+        if listing is self.train and self.config.pixel_range is None and pixels[:1000].max() <= _NEARLY_BLACK:
             raise InputError(
-                "The images are nearly black, as 12-bit data is in a 16-bit file. "
-                "Say which values are black and white, as in 'dataset.pixel_range=[0,4095]'."
+                "The images are nearly black, as 12-bit data is in a 16-bit file.",
+                say("Say which values are black and white, as in {dataset.pixel_range=[0,4095]}."),
             )
-        return Encoded(inputs, test_pixels, variables=[each.take(train) for each in self.train.variables])
+        return pixels
 
     def _shape(self, prior_shapes: NDArray[Any]) -> tuple[int, ...]:
-        """Colour if any image has it, at the median size unless that is large."""
+        """Return a shape that has colour if any image has, and the median size unless that is large."""
         channels = int(prior_shapes[:, 0].max())
         if side := self.config.image_size:
             return channels, side, side

@@ -4,6 +4,7 @@ w is Gaussian around the unit diagonal, or inside a planted subspace. Source tas
 mean is shifted, and the log-likelihood ratio of each is known.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,9 @@ def planted_mean(features: int) -> NDArray[Any]:
 
 
 def planted_subspace(features: int, dimension: int) -> NDArray[Any]:
-    """Orthonormal rows: cosines of rising frequency."""
-    return np.cos(
-        np.pi * np.outer(np.arange(1, dimension + 1), np.arange(features) + 0.5) / features
-    ) * np.sqrt(2 / features)
+    """Return orthonormal rows, which are cosines of rising frequency."""
+    angles = np.pi * np.outer(np.arange(1, dimension + 1), np.arange(features) + 0.5) / features
+    return np.cos(angles) * np.sqrt(2 / features)
 
 
 def load(config: LinearTasksConfig, progress: Progress) -> Dataset:
@@ -43,16 +43,10 @@ def load(config: LinearTasksConfig, progress: Progress) -> Dataset:
         )
     if config.task is None:
         train = _draw(config, "observed", config.tasks, config.task_size, config.source_tasks)
-        return Dataset(
-            train,
-            _draw(config, "test", _TEST_TASKS, config.task_size + max(config.task_size, _TEST_EXAMPLES), 0),
-            ("0", "1"),
-        )
+        test = _draw(config, "test", _TEST_TASKS, config.task_size + max(config.task_size, _TEST_EXAMPLES), 0)
+        return Dataset(train, test, ("0", "1"))
     new = _draw(config, f"new {config.task}", 1, config.task_size + 10 * _TEST_EXAMPLES, 0)
-    train, test = (
-        RawExamples(new.inputs[rows], new.labels[rows])
-        for rows in (slice(config.task_size), slice(config.task_size, None))
-    )
+    train, test = map(replace(new, groups=None).take, np.split(np.arange(len(new)), [config.task_size]))
     return Dataset(train, test, ("0", "1"))
 
 

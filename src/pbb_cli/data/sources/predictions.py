@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Dataset
+from pbb_cli.data.dataset import Dataset, Variable
 from pbb_cli.data.examples import MAX_SUBGROUPS
 from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_negative, usual_positive
 from pbb_cli.data.schema import NumericTarget, rest_of
@@ -17,8 +17,7 @@ from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.labelled import LabelledTable, read_training_table
 from pbb_cli.data.table.meaning import positions_in, respelt
-from pbb_cli.data.variables import Variable
-from pbb_cli.errors import InputError, Notice, blaming
+from pbb_cli.errors import InputError, Notice, blaming, say
 from pbb_cli.metrics import ABSTAINS
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import PredictionsConfig
@@ -27,19 +26,15 @@ _UNSCALED = NumericTarget(centre=0.0, spread=1.0, cap=1.0)  # the cap must be de
 _BITS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 
-def load(config: PredictionsConfig, progress: Progress) -> Dataset:
-    return read_predictions(config, known=())
-
-
-def read_predictions(config: PredictionsConfig, *, known: tuple[str, ...]) -> Dataset:
-    """The `known` classes, of an earlier table, come first."""
+def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...] = ()) -> Dataset:
+    """Return the data set. Its classes start with those that are `known` from an earlier table."""
     if config.path is None or (config.prediction is None) == (config.score is None):
-        raise InputError("Name the model's column, with either dataset.prediction or dataset.score.")
+        raise InputError(say("Name the model's column, with either {dataset.prediction} or {dataset.score}."))
     if config.holds_scores and (config.regression or len(config.classes or "01") != 2):
-        raise InputError("dataset.score is for one class against the rest. Use dataset.prediction.")
+        raise InputError(say("{dataset.score} is for one class against the rest. Use {dataset.prediction}."))
     if config.direction != "auto" and not config.holds_scores:
         raise InputError(
-            "dataset.direction is for scores. Remove it, or name their column with dataset.score."
+            say("{dataset.direction} is for scores. Remove it, or give them with {dataset.score}.")
         )
     read = read_training_table(Path(config.path), config)
     table, rows, labels = read.table, read.examples.inputs, read.examples.labels
@@ -51,31 +46,22 @@ def read_predictions(config: PredictionsConfig, *, known: tuple[str, ...]) -> Da
             raise InputError(f"column {name} is both the label and the {key}. Name two columns.")
         known = tuple(map(str, config.classes or ())) or known
         classes: tuple[str, ...] = ()
-        columns = table.by_name()
         if config.regression:
-            values = targets.read_numbers(columns, name, config)[rows]
+            values = targets.read_numbers(table.by_name(), name, config)[rows]
         elif config.holds_scores:
-            values = targets.read_numbers(columns | {name: _as_printed(column)}, name, config)[rows]
+            values = _scores(read, name, config)
             classes, labels = _two_classes(labels, config, known)
         else:
             classes, labels, values = _predicted_classes(labels, column.take(rows), name, config, known)
         subgroups, inputs = _subgroups(read, config), np.column_stack([values, *_probabilities(read, config)])
 
-    warnings = []
+    caveats = read.caveats
     is_empty = np.isnan(values) if config.regression or config.holds_scores else values == ABSTAINS
     if unanswered := int(is_empty.sum()):
-        text = (
-            f"{unanswered:,} rows have no {key}. Unless coverage is a metric, each counts as the worst error."
-        )
-        warnings.append(Notice("unanswered", text))
-    examples = replace(
-        read.examples,
-        inputs=inputs,
-        labels=labels,
-        subgroups=subgroups,
-        prints=(values + 0.0).view(np.uint64),
-    )
-    caveats = replace(read.caveats, warnings=(*read.caveats.warnings, *warnings))
+        rule = "Unless coverage is a metric, each counts as the worst error."
+        caveats = caveats.warning_of(Notice("unanswered", f"{unanswered:,} rows have no {key}. {rule}"))
+    prints = (values + 0.0).view(np.uint64)
+    examples = replace(read.examples, inputs=inputs, labels=labels, subgroups=subgroups, prints=prints)
     return Dataset(
         examples,
         None,
@@ -86,20 +72,23 @@ def read_predictions(config: PredictionsConfig, *, known: tuple[str, ...]) -> Da
     )
 
 
-def _as_printed(scores: Cells) -> Cells:
-    """A float32 score of 0.7 must reach a threshold of 0.7, as it does in NumPy. Widened, it would fall short."""
-    return cells.as_text(scores).cast(pa.float64()) if pa.types.is_float32(scores.type) else scores
+def _scores(read: LabelledTable, name: str, config: PredictionsConfig) -> NDArray[np.float64]:
+    """Return a column as it is printed. Widened to float64, a float32 0.7 would miss a threshold of 0.7."""
+    columns = read.table.by_name()
+    if pa.types.is_float32(columns[name].type):
+        columns[name] = cells.as_text(columns[name]).cast(pa.float64())
+    return targets.read_numbers(columns, name, config)[read.examples.inputs]
 
 
 def _probabilities(read: LabelledTable, config: PredictionsConfig) -> list[NDArray[np.float64]]:
     if config.probability is None:
         return []
-    columns = read.table.by_name()
     name = read.table.names[read.table.locate(config.probability, "dataset.probability")]
-    printed = columns | {name: _as_printed(columns[name])}
-    values = targets.read_numbers(printed, name, config)[read.examples.inputs]
+    values = _scores(read, name, config)
     if ((values < 0) | (values > 1)).any():
-        raise InputError(f"column {name} has values outside 0 to 1. Give dataset.probability probabilities.")
+        raise InputError(
+            f"column {name} has values outside 0 to 1.", say("Give {dataset.probability} probabilities.")
+        )
     return [values]
 
 
@@ -118,7 +107,10 @@ def _spelt_as(known: tuple[str, ...], texts: NDArray[Any]) -> NDArray[Any]:
 
 
 def _with_positive(classes: tuple[str, ...], config: PredictionsConfig) -> tuple[str, ...]:
-    """A table of one class may simply have no positives. Among several, one that is absent is a misspelling."""
+    """Return the classes, with the positive one added to a table of one class, which may have no positives.
+
+    Among several classes, a positive one that is absent is a misspelling.
+    """
     positive = usual_positive(classes) if config.positive is None else str(config.positive)
     if len(classes) > 1 or positive is None or positions_in(classes, [positive])[0] >= 0:
         return classes
@@ -143,27 +135,21 @@ def _two_classes(
 def _predicted_classes(
     labels: NDArray[Any], column: Cells, name: str, config: PredictionsConfig, known: tuple[str, ...]
 ) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
-    """The classes, the labels, and each prediction's position among the classes."""
+    """Return the classes, the labels, and each prediction's position among the classes."""
     words = cells.words(column, targets.no_label(config))
     distinct = pc.unique(words)
     labels = _spelt_as(known, labels)
     seen = tuple(dict.fromkeys((*known, *_distinct(labels))))
-    is_short = (
-        len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) <= targets.LONGEST_LABEL
-    )
-    texts = (
-        _spelt_as(seen, np.array(distinct.to_pylist(), dtype=str)) if is_short else np.array([], dtype=str)
-    )
+    longest = pc.max(pc.utf8_length(distinct)).as_py()
+    is_short = len(distinct) <= MAX_CLASSES and longest <= targets.LONGEST_LABEL
+    texts = _spelt_as(seen, np.array(distinct.to_pylist() if is_short else [], dtype=str))
     strangers = sorted(set(texts.tolist()) - {"", *seen})
-    if (
-        not is_short
-        or len(strangers) > max(2, len(seen))
-        or (len(seen) > 1 and strangers and not set(texts) & set(seen))
-    ):
+    none_is_a_label = len(seen) > 1 and strangers and not set(texts) & set(seen)
+    if not is_short or len(strangers) > max(2, len(seen)) or none_is_a_label:
         example = strangers[0] if strangers else distinct[0].as_py()
         raise InputError(
-            f"column {name} holds predictions such as {example!r:.40}, and the labels are such as {seen[0]!r:.40}. "
-            "Spell them alike or, if those are scores, use dataset.score."
+            f"column {name} holds predictions such as {example!r:.40}, and the labels are such as {seen[0]!r:.40}.",
+            say("Spell them alike or, if those are scores, use {dataset.score}."),
         )
     if config.classes:
         classes = known
@@ -175,7 +161,7 @@ def _predicted_classes(
 
 
 def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] | None:
-    """Cells that would be one category are one subgroup, under its commonest spelling. Empty cells make one too.
+    """Return each row's subgroup, which is its category in the commonest spelling. Empty cells make one too.
 
     A word such as NA may name a region, so it stands for an empty cell only if `dataset.missing` says so.
     """
@@ -189,8 +175,8 @@ def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] |
     count, longest = len(pc.unique(kinds)), pc.max(pc.utf8_length(distinct)).as_py()
     if count > MAX_SUBGROUPS or longest > targets.LONGEST_LABEL:
         raise InputError(
-            f"column {read.table.names[index]} has {count:,} different values, and dataset.by takes at most "
-            f"{MAX_SUBGROUPS} short ones. Put them into bins first."
+            f"column {read.table.names[index]} has {count:,} different values.",
+            say("Put them into bins first, since {dataset.by} takes at most {} short ones.", MAX_SUBGROUPS),
         )
     spellings = sorted(zip(counts.to_pylist(), distinct.to_pylist(), kinds.to_pylist(), strict=True))
     commonest = {kind: text for _, text, kind in spellings}
@@ -201,7 +187,7 @@ def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] |
 def _variables(
     read: LabelledTable, name: str, values: NDArray[Any], config: PredictionsConfig
 ) -> list[Variable]:
-    """Rows are copies if they agree in every column, but for ids and others in which no value repeats."""
+    """Return the columns. Rows are copies if they agree in all of them but those that look like ids."""
     found = [Variable(name, values, "number" if config.regression or config.holds_scores else "text")]
     for variable in (each.take(read.examples.inputs) for each in read.variables(config, besides=[name])):
         is_whole = not (variable.values[:1000] % 1 > 0).any()

@@ -10,18 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Dataset, Encoded, PriorRows
+from pbb_cli.data.dataset import Dataset, Encoded, PriorRows, Variable
 from pbb_cli.data.schema import Column, DataSchema, Kind, TableSchema
 from pbb_cli.data.table import cells, columns
+from pbb_cli.data.table.columns import FEWEST_UNITS, TOO_RARE, without_rare_values
 from pbb_cli.data.table.dates import from_iso
 from pbb_cli.data.table.features import inputs_for, to_inputs
 from pbb_cli.data.table.labelled import LabelledTable, read_test_table, read_training_table
-from pbb_cli.data.table.other_columns import text_codes
-from pbb_cli.data.table.rare_values import FEWEST_UNITS, TOO_RARE, without_rare_values
 from pbb_cli.data.table.table import list_some
 from pbb_cli.data.table.targets import missing_tokens
-from pbb_cli.data.variables import Variable
-from pbb_cli.errors import InputError, blaming
+from pbb_cli.errors import InputError, Setting, blaming, say
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import TableConfig
 
@@ -35,12 +33,13 @@ _HEADINGS = {
     "category": "Categorical (dataset.categorical)",
     "group": "Groups",
     "target": "Target (dataset.target)",
+    "comma": "Decimal commas (dataset.decimal)",
 }
 
 
 def load(config: TableConfig, progress: Progress) -> Dataset:
     if config.path is None:
-        raise InputError("dataset=table needs dataset.path=FILE.")
+        raise InputError(say("dataset=table needs {dataset.path=FILE}."))
     train = read_training_table(Path(config.path), config)
     test = read_test_table(Path(config.test_path), train, config) if config.test_path else None
     return table_dataset(train, test, config)
@@ -49,10 +48,11 @@ def load(config: TableConfig, progress: Progress) -> Dataset:
 def table_dataset(
     train: LabelledTable, test: LabelledTable | None, config: TableConfig, columns: TableSchema | None = None
 ) -> Dataset:
-    """`columns` are a finished run's. The table is then new to it, and another program may have saved it."""
-    source = _Tables(train, test, config, columns)
-    caveats = replace(train.caveats, doubts=train.caveats.doubts + (test.caveats.doubts if test else ()))
-    return Dataset(train.examples, test.examples if test else None, source=source, caveats=caveats)
+    """Return the data set. `columns` are those of a finished run, to which the table is new."""
+    tables = _Tables(train, test, config, columns)
+    doubts = train.caveats.layout_doubts + (test.caveats.layout_doubts if test else ())
+    caveats = replace(train.caveats, layout_doubts=doubts)
+    return Dataset(train.examples, test.examples if test else None, originals=tables, caveats=caveats)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class _Tables:
     columns: TableSchema | None
 
     def sha256(self) -> str:
-        """Of the cells' text, so the encoding, the separator and the line ends do not matter."""
+        """Return a hash of the cells' text, so the encoding, the separator and the line ends do not matter."""
         digest = hashlib.sha256()
         for table in (part.table for part in (self.train, self.test) if part):
             digest.update(repr((table.names, len(table))).encode())
@@ -76,7 +76,7 @@ class _Tables:
         return digest.hexdigest()
 
     def train_sha256(self) -> str:
-        """Of the cells' values, so the kind of file does not matter either."""
+        """Return a hash of the cells' values, so the kind of file does not matter either."""
         table = self.train.table
         digest = hashlib.sha256(repr((table.names, len(table))).encode())
         for column in table.columns:
@@ -88,14 +88,8 @@ class _Tables:
         return hashlib.sha256(b"".join(hashlib.sha256(values).digest() for values in columns)).hexdigest()
 
     def encode(
-        self,
-        train: NDArray[Any],
-        test: NDArray[Any] | None,
-        *,
-        prior: PriorRows | None,
-        like: DataSchema | None,
+        self, train: NDArray[Any], test: NDArray[Any] | None, prior: PriorRows | None, like: DataSchema | None
     ) -> Encoded:
-        by_name = self.train.table.by_name()
         with blaming(self.train.path):
             if self.columns:
                 inputs = inputs_for(self.train.table, self.columns, self.config, is_new=True)[train]
@@ -106,7 +100,7 @@ class _Tables:
             else:
                 assert prior
                 schema = self._schema(prior)
-                inputs = to_inputs(by_name, schema, train)
+                inputs = to_inputs(self.train.table.by_name(), schema, train)
             if (target := self.train.target) in [column.name for column in schema.features]:
                 raise InputError(f"its target, {target}, was an input of the earlier run. Choose another.")
         test_inputs = None
@@ -116,21 +110,20 @@ class _Tables:
         return Encoded(inputs, test_inputs, schema, self._variables(schema, inputs, train))
 
     def _variables(self, schema: TableSchema, inputs: NDArray[Any], rows: NDArray[Any]) -> list[Variable]:
-        """The inputs do not tell rare categories apart, so those are read again."""
+        """Return every column as a variable. The inputs do not tell rare categories apart, so those are read again."""
         table, config, found = self.train.table, self.config, []
         listed = {table.names[table.locate(each, "dataset.numeric")] for each in config.numeric}
         listed |= {table.names[table.locate(each, "dataset.categorical")] for each in config.categorical}
         for column, values in zip(schema.features, inputs.T, strict=True):
             variable = Variable(column.name, values, is_listed=column.name in listed)
             if column.origin:
-                variable = replace(
-                    variable, values=values.astype("f8") + from_iso(column.origin), kind="date"
-                )
+                days = values.astype("f8") + from_iso(column.origin)
+                variable = replace(variable, values=days, kind="date")
             elif column.offset:
                 variable = replace(variable, values=values.astype("f8") + column.offset)
             elif column.kind == "category":
                 if (values < 0).any() and (index := table.find(column.name)) is not None:
-                    values = text_codes(table.columns[index], schema.missing)[rows]
+                    values = cells.codes(table.columns[index], schema.missing)[rows]
                 variable = replace(variable, values=values, kind="text")
             found.append(variable)
         others = self.train.variables(config, besides=[column.name for column in schema.features])
@@ -146,7 +139,10 @@ class _Tables:
             for wanted in getattr(config, key):
                 name = table.names[table.locate(wanted, f"dataset.{key}")]
                 if declared.setdefault(name, kind) != kind:
-                    raise InputError(f"column {name} is given two roles. Remove it from dataset.{key}.")
+                    raise InputError(
+                        f"column {name} is given two roles.",
+                        say("Remove it from {}.", Setting(f"dataset.{key}")),
+                    )
         declared |= {name: "category" for name in table.nominal if name not in declared}
         rows = prior.rows[:_ROWS_FOR_TYPES]
         sample = {name: column.take(rows) for name, column in table.by_name().items()}
@@ -163,7 +159,8 @@ class _Tables:
             )
         if not schema.features:
             raise InputError(
-                "no column is left to learn from. List some in dataset.numeric or dataset.categorical."
+                "no column is left to learn from.",
+                say("List some in {dataset.numeric} or {dataset.categorical}."),
             )
         return schema
 
@@ -172,7 +169,7 @@ def _announce(found: list[Column]) -> None:
     lists: dict[str, list[str]] = {heading: [] for heading in _HEADINGS.values()}
     for column in found:
         headings = [f"Dropped ({column.reason})" if column.reason else _HEADINGS[column.kind]]
-        headings += ["Decimal commas (dataset.decimal)"] if column.decimal == "," else []
+        headings += [_HEADINGS["comma"]] if column.decimal == "," else []
         for heading in (*headings, *(f"With {word!r:.40} for a missing value" for word in column.stand_ins)):
             lists.setdefault(heading, []).append(column.name)
     for heading, names in lists.items():

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.schema import WHOLE_NUMBER_WITH_ZEROS
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ _SPELLINGS_OF_ONE_VALUE = (
 
 
 def looks_numeric(cell: str) -> bool:
+    if _ANY_NUMBER.match(cell):  # the usual case, five times as fast
+        return True
     bare = re.sub(_THOUSANDS, r"\1", re.sub(_DRESSING, "", unicodedata.normalize("NFKC", cell).strip()))
     return bool(_ANY_NUMBER.match(bare.replace("−", "-").strip("()")))
 
@@ -108,11 +110,10 @@ def as_values(cells: Cells) -> bytes:
     return "\0".join(text.to_pylist()).encode()
 
 
-def codes(cells: Cells, missing: Sequence[str]) -> NDArray[Any]:
-    """Equal for equal cells, and −1 for missing ones."""
-    text = words(cells, missing)
-    distinct = pc.unique(text)
-    return np.asarray(pc.index_in(text, distinct.filter(pc.not_equal(distinct, ""))).fill_null(-1))
+def codes(cells: Cells, missing: Sequence[str]) -> NDArray[np.float64]:
+    """Return a number for each cell, which cells that differ only in capitals share, or NaN for a missing one."""
+    text = pc.utf8_lower(present_text(cells, missing))
+    return np.array(pc.index_in(text, pc.unique(text).drop_null()).cast(pa.float64()), dtype=np.float64)
 
 
 def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
@@ -157,13 +158,12 @@ def decimal_marks(
         if either and not (point or comma or fallback):
             mark = "comma" if "," in either else "point"
             raise InputError(
-                f"{either} in column {name} could have a decimal {mark} or a thousands separator. "
-                "Set dataset.decimal=comma or dataset.decimal=point."
+                f"{either} in column {name} could have a decimal {mark} or a thousands separator.",
+                say("Set {dataset.decimal=comma} or {dataset.decimal=point}."),
             )
         if either and not (point or comma) and fallback == ".":
-            log.warning(
-                "Column %s: %s is read as thousands. If that is wrong, set dataset.decimal.", name, either
-            )
+            remedy = say("If that is wrong, set {dataset.decimal}.")
+            log.warning("Column %s: %s is read as thousands. %s", name, either, remedy)
         marks[name] = "," if comma > point or (comma == point and fallback == ",") else "."
     return marks
 

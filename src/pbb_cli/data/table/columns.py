@@ -6,19 +6,34 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pbb_cli.data.rounding import is_blurred
-from pbb_cli.data.schema import Column, DateOrder, Kind
+from pbb_cli.data.dataset import is_blurred
+from pbb_cli.data.schema import Column, DateOrder, Kind, coarse
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
-from pbb_cli.data.table.cells import MOSTLY, Cells
-from pbb_cli.data.table.names import holds_addresses, is_named_like_a_person, is_named_like_an_id
+from pbb_cli.data.table.cells import MOSTLY, Cells, as_text
 from pbb_cli.data.table.targets import missing_tokens
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
 
+_OWNERS = "patient|subject|participant|person|member|student|customer|client|user|account|household|device"
+_ID = re.compile(
+    rf"(?i:(^|[\s_.-])(id|uuid|guid)$|^id[\s_.-]|^(index|mrn|unnamed: \d+)$"
+    rf"|^({_OWNERS})[\s_.-]*(id|no|nr|nbr|num|number|#|code|key)?\.?$)|[a-z](Id|ID)$"
+)
+# Alone, most of these words may name a category too, as "device" does.
+_MORE_OWNERS = "case|employee|speaker|writer|author|family|respondent|applicant|borrower|player|driver|animal"
+_PERSON = re.compile(
+    rf"(?i)(({_OWNERS}|{_MORE_OWNERS})[\s_.-]*(id|no|nr|nbr|number|#|name)"
+    r"|patient|participant|subject|person|speaker"
+    r"|mrn|ssn|e[_-]?mail([\s_.-]*address)?|phone[\s_.-]*(no|nr|number))\.?"
+)
+_TIME = re.compile(r"(?i)time|date|stamp|epoch|(^|[\s_.-])(ts|at)$")
+_BIRTH = re.compile(r"(?i)birth|(^|[\s_.-])(dob|born)($|[\s_.-])")
+_CELLS_TO_LOOK_AT = 200
 MAX_CATEGORIES = 200
 _FEW = 20  # values; a column with no more is never an id or free text
 _MOST_STAND_INS = 4
@@ -26,6 +41,33 @@ _MOST_ROUNDING = 1e-4  # that float32 may cause, as a share of a column's spread
 _SAVED_INDEX = re.compile(r"Unnamed: \d+([.]\d+| \(\d+\))*|level_0|[.]{3}\d+|__index_level_\d__")
 _SERIAL_NAME = re.compile(r"(?i)(^|[\s_.-])(#|no|nr|number|code|key|idx|index|row(names?)?|serial|ref)\.?$")
 _NAME_FROM_R = re.compile(r"X(\.\d+)?")  # of the row names that write.csv left without one
+FEWEST_UNITS = 10
+TOO_RARE = "no value that enough examples share"
+_FEWEST_IN_A_SMALL_SAMPLE = 3
+_NO_ONES_WORD = re.compile(r"(?i)\W*|[-+]?inf(inity)?|n\W*a\W*|none|missing|unknown|#\w+\W*\d?\W?")
+
+
+def is_named_like_an_id(name: str) -> bool:
+    return bool(_ID.search(name))
+
+
+def is_named_like_a_person(name: str) -> bool:
+    return bool(_PERSON.fullmatch(name))
+
+
+def is_named_like_a_time(name: str) -> bool:
+    return bool(_TIME.search(name))
+
+
+def is_named_like_a_birth(name: str) -> bool:
+    return bool(_BIRTH.search(name))
+
+
+def holds_addresses(cells: Cells) -> bool:
+    """Return whether most of the first cells that are not empty are e-mail addresses."""
+    texts = pc.utf8_trim_whitespace(as_text(cells[:_CELLS_TO_LOOK_AT])).drop_null()
+    addresses = pc.sum(pc.match_substring_regex(texts, r"^[^@\s]+@[^@\s]+\.\w+$"), min_count=0).as_py()
+    return bool(addresses > pc.sum(pc.not_equal(texts, ""), min_count=0).as_py() / 2)
 
 
 def describe(
@@ -76,7 +118,9 @@ def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: Date
     if counts.sum() < MOSTLY * are_dates.sum():
         raise InputError(
             f"{cells.filter(np.isnan(days) & are_dates)[0].as_py()!r:.40} in column {name} is no date in the order "
-            f"{order}. Check dataset.dates, or list the column in dataset.drop."
+            f"{order}.",
+            say("Check {dataset.dates}."),
+            dates.OR_DROP,
         )
     if counts.max() == len(days):
         return Column(name, "constant", reason="one value")
@@ -137,3 +181,44 @@ def _offset(cells: Cells, missing: Sequence[str], mark: str) -> float:
     values = convert.as_shares(convert.numbers(cells, missing, mark), cells)
     values = values[~np.isnan(values)]
     return float(np.median(values)) if len(values) and is_blurred(values, share=_MOST_ROUNDING) else 0.0
+
+
+def without_rare_values(
+    column: Column, cells: Cells, missing: Sequence[str], units: NDArray[Any], all_units: int
+) -> Column:
+    """Return the column without its rare categories and stand-ins, and with a round offset and origin.
+
+    `cells` are those of the prior set (V2), and `units` says whose each is. A few rows may have been reserved from
+    many. A value is then kept if a tenth of them share it, and about thirty units are expected to in all.
+    """
+    seen = int(units[-1]) + 1
+    fewest = np.clip(
+        max(seen / 10, 3 * FEWEST_UNITS * seen / all_units), _FEWEST_IN_A_SMALL_SAMPLE, FEWEST_UNITS
+    )
+
+    def common(texts: Cells) -> set[Any]:
+        counts = convert.tally(
+            pa.table({"text": texts, "unit": units}).group_by(["text", "unit"]).aggregate([])["text"]
+        )
+        return {text for text, count in counts.items() if count >= fewest}
+
+    if column.stand_ins:
+        words = common(convert.present_text(cells, missing))
+        kept = (word for word in column.stand_ins if word in words or _NO_ONES_WORD.fullmatch(word))
+        column = replace(column, stand_ins=tuple(kept))
+    if column.offset:
+        values = convert.as_shares(convert.numbers(cells, missing, column.decimal), cells)
+        return replace(
+            column, offset=coarse(column.offset, float(np.nanmean(np.abs(values - column.offset))))
+        )
+    if column.origin:
+        days = dates.days(cells, missing, column.order) if column.categories else np.zeros(len(units))
+        shared = common(pa.array(days))
+        kept = (day for day in column.categories if dates.from_iso(day) in shared)
+        return replace(column, origin=f"{column.origin[:7]}-01", categories=tuple(kept))
+    if column.kind != "category":
+        return column
+    shared = common(convert.categories(cells, missing))
+    if not shared.intersection(column.categories) - {""} and "" not in column.categories:
+        return Column(column.name, "free text", reason=TOO_RARE)
+    return replace(column, categories=tuple(text for text in column.categories if text in shared or not text))

@@ -1,8 +1,10 @@
 """Dates, in their usual spellings, as days since 1970. Each cell is converted without regard to any other."""
 
+import functools
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal, get_args
 
@@ -13,12 +15,14 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.schema import DateOrder
 from pbb_cli.data.table.cells import Cells, each_distinct, present_text
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Setting, say
 
 log = logging.getLogger(__name__)
 
+OR_DROP = say("Or list the column in {dataset.drop}.")
 EPOCH = datetime(1970, 1, 1)
 _LAST_SHORT_YEAR = 2039  # so 40 is 1940, as a year of birth is more likely to be
+_ISO_LENGTHS = {10, 16, 19}  # of 2024-12-31, alone or with minutes or seconds
 
 _WORD = r"[A-Za-z]{3,9}"
 _MOMENT = (
@@ -55,6 +59,7 @@ def _parsed(text: str, formats: Sequence[str]) -> float:
     return np.nan
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _day(text: str, order: DateOrder | None) -> float:
     for shape, formats in _PLAIN.items():
         if re.fullmatch(shape, text):
@@ -74,7 +79,14 @@ def _whole_days(texts: Cells, order: DateOrder | None) -> NDArray[np.float64]:
 
 def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
     """NaN where a cell is missing or no date, or needs an `order` and has none. A time zone is turned to UTC."""
-    parts = pc.extract_regex(present_text(cells, missing), _MOMENT)
+    cells = present_text(cells, missing)
+    if set(pc.unique(pc.utf8_length(cells)).drop_null().to_pylist()) <= _ISO_LENGTHS:
+        with suppress(pa.ArrowInvalid):  # the usual case, ten times as fast
+            stamps = cells.cast(pa.timestamp("s")).cast(pa.int64()).cast(pa.float64())
+            whole, seconds = np.divmod(np.array(stamps, dtype=np.float64), 86_400)
+            is_a_date = (whole >= from_iso("0002-01-01")) & (whole < from_iso("9999-01-01"))
+            return np.where(is_a_date, whole + seconds / 86_400, np.nan)
+    parts = pc.extract_regex(cells, _MOMENT)
 
     def text(name: str) -> Cells:
         return pc.struct_field(parts, name).fill_null("")
@@ -140,12 +152,13 @@ def orders(
             doubt = "year first or last" if order else "day or the month first"
             one, other = ("year_first", order) if order else ("day_first", "month_first")
             raise InputError(
-                f"{doubtful[0]} in column {name} could have the {doubt}. Set dataset.dates={one} or "
-                f"dataset.dates={other}, or list the column in dataset.drop."
+                f"{doubtful[0]} in column {name} could have the {doubt}.",
+                say("Set {} or {}.", Setting("dataset.dates", one), Setting("dataset.dates", other)),
+                OR_DROP,
             )
         if len(evidence) != 1:
-            notice = "Column %s: dates such as %s are read as %s, as in training. If that is wrong, set dataset.dates."
-            log.warning(notice, name, doubtful[0], order)
+            notice = "Column %s: dates such as %s are read as %s, as in training. %s"
+            log.warning(notice, name, doubtful[0], order, say("If that is wrong, set {dataset.dates}."))
     return found
 
 
@@ -155,7 +168,8 @@ def _orders_shown(name: str, cells: Cells, missing: Sequence[str]) -> set[DateOr
     if len(one) and len(other):
         raise InputError(
             f"column {name} has both {one[0]} and {other[0]}, so its dates are written in two ways. "
-            "Write them alike, as in 2024-12-31, or list the column in dataset.drop."
+            "Write them alike, as in 2024-12-31.",
+            OR_DROP,
         )
     return {"day_first"} if len(one) else {"month_first"} if len(other) else set()
 

@@ -14,7 +14,7 @@ from pbb_cli.data.table import dates
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.meaning import meaning, positions_in
 from pbb_cli.data.table.table import Table, list_some
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
         matched = {index + 1 for index in found.values()}
         for index in found.values():
             if not matched.issuperset(table.twins.get(table.names[index], ())):
-                table.refuse_twins(table.names[index], "Rename one.")
+                table.refuse_twins(table.names[index], say("Rename one."))
         return {name: table.columns[index] for name, index in found.items()}
     for wanted in (names, [name for name in names if name != target]):
         if len(wanted) == len(table.columns):
@@ -101,10 +101,11 @@ def _values(cells: Cells, column: Column, schema: TableSchema) -> NDArray[np.flo
 def _report_unread(gaps: Cells, column: Column, missing: Sequence[str], rows: int) -> None:
     if not len(unread := convert.present_text(gaps, (*missing, *column.stand_ins)).drop_null()):
         return
-    example, remedy = f"such as {unread[0].as_py()!r:.40}", "Check that the columns are in the right order."
+    example = f"such as {unread[0].as_py()!r:.40}"
+    remedies = [say("Check that the columns are in the right order.")]
     if column.kind == "date":
-        remedy = "Check the columns' order and dataset.dates, or write dates as in 2024-12-31."
+        remedies.append(say("Check {dataset.dates}, or write dates as in 2024-12-31."))
     if len(unread) > max(1, rows / 2):
-        raise InputError(f"column {column.name} should hold {column.kind}s, not text {example}. {remedy}")
+        raise InputError(f"column {column.name} should hold {column.kind}s, not text {example}.", *remedies)
     cells = f"{len(unread):,} cell(s) that are no {column.kind}"
     log.warning("Column %s: %s, %s, count as missing", column.name, cells, example)

@@ -16,13 +16,13 @@ from zipfile import BadZipFile, ZipFile
 from pbb_cli.data.decoding import encoding_of
 from pbb_cli.data.table import records
 from pbb_cli.data.table.layout import Expectation
+from pbb_cli.data.table.records import read_workbook
 from pbb_cli.data.table.table import Table, check_size, list_some, tidied, unread_settings
 from pbb_cli.data.table.text import HEAD_CHARACTERS, read_text
-from pbb_cli.data.table.workbook import read_workbook
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, Sentence, Setting, say
 from pbb_cli.settings.datasets import TableSettings
 
-Stream = Any  # a binary file that can seek and peek
+BinaryFile = Any  # a binary file that can seek and peek
 
 _ZIP, _OLD_WORKBOOK, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 _PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh[1-9]1AY&SY": bz2, b"\xfd7zXZ": lzma}
@@ -77,13 +77,13 @@ def _without(table: Table, *keys: str) -> Table:
     return replace(table, unread_keys=(*table.unread_keys, *keys))
 
 
-def unread_by(table: Table, config: TableSettings, *, besides: Collection[str] = ()) -> tuple[str, ...]:
+def unread_by(table: Table, config: TableSettings, *, besides: Collection[str] = ()) -> tuple[Sentence, ...]:
     """A file that names its own columns has a header, so to say that it has asks for nothing."""
     keys = {*table.unread_keys} - {*besides} - ({"header"} if config.header is True else set())
     return unread_settings(config, keys, f"a file of this kind ({table.understood})")
 
 
-def unpacked(file: Stream, name: str) -> tuple[Stream, str]:
+def unpacked(file: BinaryFile, name: str) -> tuple[BinaryFile, str]:
     """The table in a file that may be compressed or zipped, and its name."""
     for magic, packer in _PACKERS.items():
         if re.match(magic, file.peek(10)):
@@ -96,7 +96,7 @@ def unpacked(file: Stream, name: str) -> tuple[Stream, str]:
         file.seek(0)
         return file, name
     if any(each.endswith(".npy") for each in names):
-        raise InputError("it holds NumPy arrays, and no table. Train on it with dataset=arrays.")
+        raise InputError("it holds NumPy arrays, and no table.", say("Train on it with {dataset=arrays}."))
     if {"mimetype", "[Content_Types].xml"} & set(names):
         raise InputError(f"a {Path(name).suffix} file is not read as a table. {_REMEDY}")
     if len(names := [each for each in names if re.search(_NAME_OF_A_TABLE, each)] or names) != 1:
@@ -108,7 +108,7 @@ def unpacked(file: Stream, name: str) -> tuple[Stream, str]:
         raise InputError("it has a password, or is packed in an unusual way. Unpack it.") from None
 
 
-def _read_as_text(file: Stream, name: str, config: TableSettings, expected: Expectation) -> Table:
+def _read_as_text(file: BinaryFile, name: str, config: TableSettings, expected: Expectation) -> Table:
     lines, last = 0, b"\n"
     while block := file.read(1 << 22):  # one quick pass, which stops at the limits
         lines, last = lines + max(block.count(b"\n"), block.count(b"\r")), block
@@ -119,7 +119,9 @@ def _read_as_text(file: Stream, name: str, config: TableSettings, expected: Expe
         encoding = codecs.lookup(config.encoding or encoding_of(file.read(), name)).name.removesuffix("-sig")
         text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
     except LookupError:
-        raise InputError(f"dataset.encoding={config.encoding} does not exist. Try utf-8 or cp1252.") from None
+        raise InputError(
+            say("{} does not exist. Try utf-8 or cp1252.", Setting("dataset.encoding", config.encoding))
+        ) from None
     try:
         text.seek(0)
         # A run that is told its separator takes any text for separated text.
@@ -131,6 +133,10 @@ def _read_as_text(file: Stream, name: str, config: TableSettings, expected: Expe
         reader = next((read for shape, read in _READERS.items() if re.match(shape, head)), None)
         table = reader(text.read(), config, expected) if reader else read_text(text, lines, config, expected)
     except UnicodeError:
-        raise InputError(f"it is not {encoding} text. Set dataset.encoding, or save it as UTF-8.") from None
-    doubt = "" if config.encoding or encoding.startswith(("ascii", "utf")) else " (see dataset.encoding)"
+        raise InputError(
+            f"it is not {encoding} text. Save it as UTF-8.", say("Or set {dataset.encoding}.")
+        ) from None
+    doubt = (
+        "" if config.encoding or encoding.startswith(("ascii", "utf")) else say(" (see {dataset.encoding})")
+    )
     return replace(table, understood=f"{encoding}{doubt}, {table.understood}")

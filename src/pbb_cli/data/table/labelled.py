@@ -1,26 +1,30 @@
 """A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pbb_cli.data.dataset import Caveats, RawExamples
-from pbb_cli.data.table import cells, targets
+from pbb_cli.data.dataset import Caveats, RawExamples, Variable
+from pbb_cli.data.table import cells, dates, targets
+from pbb_cli.data.table.cells import MOSTLY, Cells
+from pbb_cli.data.table.columns import holds_addresses
 from pbb_cli.data.table.features import holding_any, match_columns
 from pbb_cli.data.table.files import read_table, unread_by
 from pbb_cli.data.table.layout import Expectation
-from pbb_cli.data.table.other_columns import read_variable
 from pbb_cli.data.table.sample import read_sample
 from pbb_cli.data.table.table import Table
-from pbb_cli.data.variables import Variable
-from pbb_cli.errors import InputError, Notice, blaming
+from pbb_cli.data.table.targets import missing_tokens
+from pbb_cli.errors import InputError, Notice, blaming, say
 from pbb_cli.settings.datasets import TableSettings
 
 _SHARED_KEYS = {"sheet", "encoding", "separator"}  # which a test file may be the one to need
 _ONLY_LABELLED = "Rows without a label were left out, so the model is used on rows like those that have one."
+_CELLS_FOR_THE_KIND = 2000
+_LARGEST_EXACT = 2.0**53  # a longer id would lose digits as a float
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class LabelledTable:
     def variables(self, config: TableSettings, *, besides: Collection[str] = ()) -> list[Variable]:
         """Return the columns other than the target, the group and those `besides`, for all the table's rows."""
         return [
-            read_variable(name, column, config)
+            _read_variable(name, column, config)
             for name, column in self.table.by_name().items()
             if name not in (self.target, self.group, *besides)
         ]
@@ -49,9 +53,13 @@ def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
         target = table.names[table.target(config)]
         group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
         if config.sources and group is None:
-            raise InputError("dataset.sources names tasks, so it needs their column. Set dataset.group.")
+            raise InputError(
+                say("{dataset.sources} names tasks, so it needs their column."), say("Set {dataset.group}.")
+            )
         if group == target:
-            raise InputError(f"column {target} is both the target and the group. Set dataset.target.")
+            raise InputError(
+                f"column {target} is both the target and the group.", say("Set {dataset.target}.")
+            )
         return _labelled(path, table, table.by_name(), target, group, config)
 
 
@@ -67,7 +75,9 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
         table = replace(table, doubts=unread_by(train.table, config, besides=read_here))
         columns = match_columns(table, names, by_name=by_name, target=train.target)
         if train.target not in columns:
-            raise InputError(f"it lacks the target, {train.target}. Add it, or remove dataset.test_path.")
+            raise InputError(
+                f"it lacks the target, {train.target}.", say("Add it, or remove {dataset.test_path}.")
+            )
         config = replace(config, sources=())  # test tasks are of the target environment
         group = train.group if train.group in columns else None
         test = _labelled(path, table, columns, train.target, group, config)
@@ -90,7 +100,9 @@ def _labelled(
         labels = targets.read_labels(columns[target], target, config)
         is_gap = labels == ""
     if not len(rows := np.flatnonzero(~is_gap)):
-        raise InputError(f"its target, column {target}, is empty. Set dataset.target to another column.")
+        raise InputError(
+            f"its target, column {target}, is empty.", say("Set {dataset.target} to another column.")
+        )
     warnings = targets.warn_of_gaps(columns[target], target, is_gap, config)
     assumptions = (*table.assumptions, *([Notice("only_labelled", _ONLY_LABELLED)] if is_gap.any() else []))
     examples = RawExamples(rows, labels[rows])
@@ -102,6 +114,22 @@ def _labelled(
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
     of_layout = (*table.assumptions, *table.warnings)
-    caveats = Caveats(assumptions, (*table.warnings, *warnings), of_layout, doubts=tuple(table.doubts))
+    caveats = Caveats(assumptions, (*table.warnings, *warnings), of_layout, layout_doubts=tuple(table.doubts))
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)
+
+
+def _read_variable(name: str, column: Cells, config: TableSettings) -> Variable:
+    """Return a column that no model uses, for the tests of V13. Whatever it holds, reading it never fails."""
+    missing = missing_tokens(config)
+    some = column.take(np.arange(0, len(column), 1 + len(column) // _CELLS_FOR_THE_KIND))
+    most = max(1, MOSTLY * cells.is_present(some, missing).sum())
+    if (np.abs(cells.numbers(some, missing, ".")) < _LARGEST_EXACT).sum() >= most:
+        return Variable(name, cells.numbers(column, missing, "."), is_input=False)
+    if dates.are_dates(some, missing).sum() >= most:
+        with suppress(InputError):  # if their order is unclear, they count as text
+            order = dates.orders({name: some}, missing, config.dates, {})[name]
+            return Variable(name, dates.days(column, missing, order), "date", is_input=False)
+    return Variable(
+        name, cells.codes(column, missing), "text", is_input=False, holds_addresses=holds_addresses(some)
+    )

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pbb_cli.data.table.cells import MISSING, looks_numeric
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
 
-Rows = Sequence[Sequence[str]]
+CellRows = Sequence[Sequence[str]]
 
 HEAD_ROWS = 300  # the layout is guessed from this many
 WHITESPACE = " "  # as a separator, any run of spaces and tabs
@@ -54,7 +54,7 @@ def split_lines(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def usual_width(rows: Rows) -> int:
+def usual_width(rows: CellRows) -> int:
     widths = Counter(len(row) for row in rows if len(row) > 1)
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
@@ -83,7 +83,7 @@ def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def locate_table(rows: Rows, config: TableSettings, expected: Expectation) -> Top:
+def locate_table(rows: CellRows, config: TableSettings, expected: Expectation) -> Top:
     skip = config.skip_rows
     if skip is None:
         skip = _count_title_rows(rows, expected)
@@ -91,7 +91,7 @@ def locate_table(rows: Rows, config: TableSettings, expected: Expectation) -> To
     while skip < len(rows) and is_blank(rows[skip]):
         skip += 1
     if skip >= len(rows):
-        raise InputError("it has no rows of data. Check the file, and dataset.skip_rows.")
+        raise InputError("it has no rows of data. Check the file.", say("Check {dataset.skip_rows} too."))
     header = _has_header(rows[skip:], expected) if config.header == "auto" else config.header
     if config.skip_rows is None and not header:
         examples = (index for index, row in enumerate(rows[:skip]) if row and expected.is_example(row))
@@ -106,7 +106,7 @@ def locate_table(rows: Rows, config: TableSettings, expected: Expectation) -> To
     return Top(names, skip + 1, aside)
 
 
-def _find_named_row(rows: Rows, expected: Expectation) -> int:
+def _find_named_row(rows: CellRows, expected: Expectation) -> int:
     """Of several headers, the one that has the most of the expected names."""
     names = {name.casefold() for name in expected.names if not looks_numeric(name)}
     counts = [len(names & {cell.strip().casefold() for cell in row}) for row in rows[:_MOST_HEADERS]]
@@ -114,7 +114,7 @@ def _find_named_row(rows: Rows, expected: Expectation) -> int:
     return index if index and _has_header(rows[index:], Expectation((), cautious=False)) else 0
 
 
-def _count_title_rows(rows: Rows, expected: Expectation) -> int:
+def _count_title_rows(rows: CellRows, expected: Expectation) -> int:
     """Rows above the table are comments, or much emptier than its own."""
     counts = sorted(count for row in rows if (count := _filled(row)))
     usual, width = counts[len(counts) // 2] if counts else 0, usual_width(rows)
@@ -129,7 +129,7 @@ def _count_title_rows(rows: Rows, expected: Expectation) -> int:
     return 0
 
 
-def _has_header(rows: Rows, expected: Expectation) -> bool:
+def _has_header(rows: CellRows, expected: Expectation) -> bool:
     first = [cell.strip() for cell in rows[0]]
     body = [row for row in rows[1:] if _filled(row) and row != rows[0]]
     is_distinct = len(set(first)) == len(first)
@@ -150,13 +150,13 @@ def _has_header(rows: Rows, expected: Expectation) -> bool:
     return not any(recurs) if recurs else bool(is_word) and is_word[-1]
 
 
-def _starts_with_units(rows: Rows) -> bool:
+def _starts_with_units(rows: CellRows) -> bool:
     """Whether the first row has words in every numeric column that it fills, and in several."""
     is_word, recurs = _compare_with_columns(rows[0], rows[1:]) if len(rows) > 10 else ([], [])
     return len(is_word) > 1 and all(is_word) and not any(recurs)
 
 
-def _compare_with_columns(first: Sequence[str], body: Rows) -> tuple[list[bool], list[bool]]:
+def _compare_with_columns(first: Sequence[str], body: CellRows) -> tuple[list[bool], list[bool]]:
     """For each column of numbers, whether its first cell is a word. For each of categories, whether it is one."""
     is_word, recurs = [], []
     for index, cell in enumerate(cell.strip() for cell in first):

@@ -1,24 +1,29 @@
-"""Reads the formats that name their own columns: Parquet, JSON, ARFF and libsvm."""
+"""Reads the formats other than separated text: Parquet, JSON, ARFF, libsvm and workbooks."""
 
 import io
 import json
 import re
+import warnings
 from dataclasses import replace
 from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pbb_cli.data.table.cells import as_text, from_values
-from pbb_cli.data.table.layout import Expectation, Top
-from pbb_cli.data.table.table import Table, assemble, check_size, from_grid
-from pbb_cli.errors import InputError
+from pbb_cli.data.table.cells import UNCOMPUTED, as_text, from_values
+from pbb_cli.data.table.layout import HEAD_ROWS, Expectation, Top
+from pbb_cli.data.table.table import Table, assemble, check_size, from_grid, list_some
+from pbb_cli.errors import InputError, Notice, say
 from pbb_cli.settings.datasets import TableSettings
 
 _NOT_SPACE = re.compile(r"\S")
-_REMEDY = "Mend it or, if it is separated text, set dataset.separator."
+_REMEDY = say("Mend it or, if it is separated text, set {dataset.separator}.")
+_MAX_BYTES = 4 << 30
+_FEWEST_ROWS = 20  # of a sheet to train on; one with fewer is rather a summary
+_TO_COMPUTE = "To use it, open the workbook in a spreadsheet and save it."
 
 
 def read_parquet(file: IO[bytes]) -> Table:
@@ -64,13 +69,15 @@ def read_json(text: str, config: TableSettings, expected: Expectation) -> Table:
             return from_grid(pd.DataFrame(data, dtype=object), "JSON", config, expected)
         frame = pd.json_normalize([dict(record.items()) for record in data])
     except json.JSONDecodeError as error:
-        raise InputError(f"its JSON is broken in line {error.lineno:,}: {error.msg}. {_REMEDY}") from None
+        raise InputError(f"its JSON is broken in line {error.lineno:,}: {error.msg}.", _REMEDY) from None
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise InputError("its JSON is not one table. Save a list of records, or one on each line.") from None
     # Otherwise the order of the records would decide which column is the last (V11).
     are_alike = {tuple(record) for record in data} == {tuple(frame.columns)}
     if not (are_alike or expected.cautious or str(config.target) in frame.columns):
-        raise InputError("its records are nested, or differ in their keys. Set dataset.target to a key.")
+        raise InputError(
+            "its records are nested, or differ in their keys.", say("Set {dataset.target} to a key.")
+        )
     return _from_frame(frame, "JSON")
 
 
@@ -92,7 +99,9 @@ def _opened(data: Any, expected: Expectation) -> Any:
     if names & data.keys() or (not has_inner_names and all(str(key).isdigit() for key in frame.index)):
         return frame
     if not (has_inner_names or all(map(str.isdigit, data))):
-        raise InputError("its JSON could be by rows or by columns. Set dataset.target to a column's name.")
+        raise InputError(
+            "its JSON could be by rows or by columns.", say("Set {dataset.target} to a column's name.")
+        )
     return list(data.values())
 
 
@@ -122,7 +131,7 @@ def read_libsvm(text: str, config: TableSettings, expected: Expectation) -> Tabl
         file = io.BytesIO(text.encode())
         values, labels, queries = load_svmlight_file(file, zero_based=True, query_id=True)
     except (ValueError, OverflowError) as error:
-        raise InputError(f"it is not libsvm with one label to a row ({error!s:.200}). {_REMEDY}") from None
+        raise InputError(f"it is not libsvm with one label to a row ({error!s:.200}).", _REMEDY) from None
     known = {int(name.split()[1]) for name in expected.names if re.fullmatch(r"feature \d{1,9}", name)}
     indices = sorted({*np.unique(values.indices).tolist(), *(known if expected.cautious else ())})
     check_size(len(labels), len(indices) + 1)
@@ -131,3 +140,72 @@ def read_libsvm(text: str, config: TableSettings, expected: Expectation) -> Tabl
     columns = {"label": labels} | ({"query id": queries} if len(queries) == len(labels) else {})
     columns |= {f"feature {index}": column for index, column in zip(indices, dense.T, strict=True)}
     return replace(from_arrow(pa.table(columns), "libsvm"), target_is_first=True)
+
+
+def read_workbook(file: IO[bytes], config: TableSettings, expected: Expectation, *, is_old: bool) -> Table:
+    if not is_old and sum(member.file_size for member in ZipFile(file).infolist()) > _MAX_BYTES:
+        raise InputError(f"it unpacks to over {_MAX_BYTES >> 30} GiB. Save it as CSV.")
+    engine, options = ("xlrd", {"logfile": io.StringIO()}) if is_old else ("openpyxl", {})
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            book = pd.ExcelFile(file, engine=engine, engine_kwargs=options)
+            sheets = book.parse(None, header=None, dtype=object, na_filter=False)
+        except MemoryError:
+            raise
+        except Exception:  # a damaged workbook can make either library raise nearly anything
+            raise InputError("it is no whole workbook, or has a password. Save it again as .xlsx.") from None
+        if (name := config.sheet or _choose(book, sheets, config, expected)) not in sheets:
+            raise InputError(
+                f"it has no sheet {name}.", say("Set {dataset.sheet} to one of {}.", list_some(sheets))
+            )
+        marked = [] if is_old else _mark_formulas(file, book, name, sheets[name])
+    others, doubts = list_some([title for title in sheets if title != name and sheets[title].size]), []
+    if others and not config.sheet:
+        remedy = say("To read another, set {dataset.sheet}.")
+        doubts.append(Notice("other_sheets", f"The sheet {name} was read, and not {others}.", remedy))
+    if marked:
+        doubts.append(
+            Notice("formulas", f"No value is stored for the formula in {list_some(marked, 3)}. {_TO_COMPUTE}")
+        )
+    where = f"sheet {name} of {len(sheets)}" if len(sheets) > 1 else f"sheet {name}"
+    return replace(from_grid(sheets[name], where, config, expected), warnings=doubts)
+
+
+def _choose(book: pd.ExcelFile, sheets: dict[str, Any], config: TableSettings, expected: Expectation) -> str:
+    """The first whose header has the most of the expected names or, if none has any, the largest."""
+
+    def count_names(title: str) -> int:
+        is_hidden = book.engine == "openpyxl" and book.book[title].sheet_state != "visible"
+        if is_hidden or len(sheets[title]) < (2 if expected.cautious else _FEWEST_ROWS):
+            return 0
+        # Only its first row counts, since a sheet that explains the columns has their names further down.
+        rows, unnamed = sheets[title].head(HEAD_ROWS + (config.skip_rows or 0)), replace(expected, names=())
+        try:
+            head = from_grid(rows, title, replace(config, header=True), unnamed)
+        except InputError:
+            return 0
+        return sum(head.find(name) is not None for name in expected.names)
+
+    if count_names(best := max(sheets, key=count_names)):
+        return best
+    return max(sheets, key=lambda title: sheets[title].size)
+
+
+def _mark_formulas(file: IO[bytes], book: pd.ExcelFile, name: str, sheet: pd.DataFrame) -> list[str]:
+    """Marks and names the formulas that were never computed. The programs that write such store nothing, or 0."""
+    archive = ZipFile(file)
+    parts = b"".join(archive.read(part) for part in archive.namelist() if re.search("sheet|workbook", part))
+    if not re.search(rb"<(\w+:)?f[ >]", parts):
+        return []
+    import openpyxl
+
+    written = openpyxl.load_workbook(file, read_only=True)[name]
+    written.reset_dimensions()
+    rows = zip(written.iter_rows(), book.book[name].iter_rows(), strict=True)
+    stored = [value for pair in rows for cell, value in zip(*pair, strict=True) if cell.data_type == "f"]
+    if b"fullCalcOnLoad" not in parts or any(cell.value != 0 for cell in stored):
+        stored = [cell for cell in stored if cell.value is None and cell.data_type != "str"]
+    for cell in stored:
+        if cell.row <= sheet.shape[0] and cell.column <= sheet.shape[1]:
+            sheet.iloc[cell.row - 1, cell.column - 1] = UNCOMPUTED
+    return [cell.coordinate for cell in stored]

@@ -18,7 +18,7 @@ from pbb_cli.data.table import layout
 from pbb_cli.data.table.cells import Cells, as_text, from_values
 from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.meaning import meaning
-from pbb_cli.errors import InputError, Notice
+from pbb_cli.errors import InputError, Notice, Sentence, Setting, say
 from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
@@ -41,13 +41,13 @@ class Table:
     header_copies: Sequence[int] = ()  # where they stood, counted as `rows` is
     is_spaced: bool = False  # its cells are separated by spaces, so that an empty one leaves no trace
     # By its first line's number, a row whose quotes span lines that would each be a whole row without them.
-    joined: Mapping[int, layout.Rows] = field(default_factory=dict)
+    joined: Mapping[int, layout.CellRows] = field(default_factory=dict)
     twins: Mapping[str, list[int]] = field(default_factory=dict)  # the positions of each name that recurs
     nominal: Collection[str] = ()  # the columns that the file declares to hold categories
     target_is_first: bool = False  # unless a setting says otherwise
     assumptions: Sequence[Notice] = ()
     warnings: Sequence[Notice] = ()
-    doubts: Sequence[str] = ()  # about how it is laid out, each with its remedy
+    doubts: Sequence[Sentence] = ()  # about how it is laid out, each with its remedy
     unread_keys: Collection[str] = ()  # the layout settings that this kind of file has no use for
 
     def __len__(self) -> int:
@@ -69,7 +69,10 @@ class Table:
 
     def without(self, rows: Collection[int], **changes: Any) -> "Table":
         if not len(kept := np.delete(np.arange(len(self)), list(rows))):
-            raise InputError("it has no rows of data. Check the file, dataset.skip_rows and dataset.header.")
+            raise InputError(
+                "it has no rows of data. Check the file.",
+                say("Check {dataset.skip_rows} and {dataset.header} too."),
+            )
         columns = tuple(cells.take(kept) if len(rows) else cells for cells in self.columns)
         return replace(self, columns=columns, rows=self.rows[kept], **changes)
 
@@ -80,25 +83,28 @@ class Table:
         close = [index for index, other in enumerate(self.names) if _loosely(other) == _loosely(name)]
         return close[0] if len(close) == 1 else None
 
-    def refuse_twins(self, name: str, remedy: str) -> None:
+    def refuse_twins(self, name: str, remedy: Sentence) -> None:
         if positions := " and ".join(map(str, self.twins.get(name, ()))):
-            raise InputError(f"its columns {positions} are both called {name}. {remedy}")
+            raise InputError(f"its columns {positions} are both called {name}.", remedy)
 
     def locate(self, wanted: str | float, key: str) -> int:
         """By name, or by position."""
         if (index := self.find(str(wanted))) is not None:
-            self.refuse_twins(self.names[index], f"Give {key} a position, or rename one.")
+            self.refuse_twins(self.names[index], say("Give {} a position, or rename one.", Setting(key)))
             return index
         if re.fullmatch(r"[0-9]{1,9}", str(wanted)) and 1 <= int(wanted) <= len(self.names):
             return int(wanted) - 1
         known = f"Its columns are {list_some(self.names)}" if self.has_header else "It has no header"
         raise InputError(
-            f"{key}={wanted} is not a column. {known}; or give a position from 1 to {len(self.names)}."
+            say("{} is not a column. {}.", Setting(key, wanted), known),
+            say("{} also takes a position from 1 to {}.", Setting(key), len(self.names)),
         )
 
     def target(self, config: TableSettings) -> int:
         if len(self.names) < 2:
-            raise InputError(f"it was read as one column ({self.understood}). Set dataset.separator.")
+            raise InputError(
+                f"it was read as one column ({self.understood}).", say("Set {dataset.separator}.")
+            )
         usual = 0 if self.target_is_first else len(self.names) - 1
         return usual if config.target is None else self.locate(config.target, "dataset.target")
 
@@ -187,10 +193,15 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
     return tuple(distinct)
 
 
-def unread_settings(config: TableSettings, keys: Collection[str], what: str) -> tuple[str, ...]:
+def unread_settings(config: TableSettings, keys: Collection[str], what: str) -> tuple[Sentence, ...]:
     """Return a refusal for each of these keys that has been set, since `what` is read without them (V15)."""
     return tuple(
-        f"dataset.{each.name} does not apply to {what}. Remove it."
+        say("{} does not apply to {}. Remove it.", Setting(f"dataset.{each.name}"), what)
         for each in fields(config)
         if each.name in keys and getattr(config, each.name) != each.default
     )
+
+
+def refuse_unread(config: TableSettings, keys: Collection[str], what: str) -> None:
+    for refusal in unread_settings(config, keys, what):
+        raise InputError(refusal)

@@ -15,7 +15,7 @@ from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.meaning import meaning, respelt
-from pbb_cli.errors import InputError, Notice, Sentence, Setting, override
+from pbb_cli.errors import InputError, Notice, Setting, say
 from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,9 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     words = convert.words(cells, no_label(config))
     distinct = pc.unique(words)
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > LONGEST_LABEL:
-        raise InputError(f"its target, column {name}, holds long text. Set dataset.target to another.")
+        raise InputError(
+            f"its target, column {name}, holds long text.", say("Set {dataset.target} to another.")
+        )
     if not declared_labels(config) or len(distinct) > MAX_CLASSES:
         _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(words))
     return convert.each_distinct(words, list)
@@ -84,10 +86,11 @@ def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSet
     word = None if config.regression else next((word for word, _ in spelt.most_common() if word), None)
     if word and config.missing is None and spelt[word] > max(2, _RARE * len(is_gap)):
         raise InputError(
-            f"{spelt[word]:,} rows have {word!r} in the target, column {name}. If that is a class, list "
-            f"dataset.classes. If it means no label, set {override('dataset.missing', [word])}."
+            f"{spelt[word]:,} rows have {word!r} in the target, column {name}.",
+            say("If that is a class, list {dataset.classes}."),
+            say("If it means no label, set {}.", Setting("dataset.missing", [word])),
         )
-    remedy = Sentence(f"If {word!r} is a class, list ", Setting("dataset.classes"), ".") if word else None
+    remedy = say("If {!r} is a class, list {dataset.classes}.", word) if word else None
     return (
         Notice("unlabelled", f"{len(gaps):,} rows have no label in column {name}, and are left out.", remedy),
     )
@@ -101,22 +104,24 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
         most = _MOST_FRACTIONS if (numeric % 1).any() else MAX_CLASSES if is_numbering else _MOST_INTEGERS
         if count > most:
             raise InputError(
-                f"its target, column {name}, looks continuous: {count:,} different numbers. To predict a "
-                "number, set dataset.regression=true. Otherwise set dataset.target to a column of classes, or list "
-                "dataset.classes."
+                f"its target, column {name}, looks continuous: {count:,} different numbers.",
+                say("To predict a number, set {dataset.regression=true}."),
+                say("If they are classes, list {dataset.classes}."),
+                say("Otherwise set {dataset.target} to a column of classes."),
             )
     if count > MAX_CLASSES or count > max(_MOST_INTEGERS, rows / 2):
         raise InputError(
             f"its target, column {name}, has {count:,} different values in {rows:,} rows, and the limit is half "
-            f"of the rows or {MAX_CLASSES:,}. Set dataset.target to a column of classes."
+            f"of the rows or {MAX_CLASSES:,}.",
+            say("Set {dataset.target} to a column of classes."),
         )
     spellings: dict[str, str] = {}
     for label, loose in zip(distinct.to_pylist(), convert.categories(distinct, ()).to_pylist(), strict=True):
         # a and A may be letters.
         if len(loose) > 1 and (other := spellings.setdefault(loose, label)) != label:
             raise InputError(
-                f"its target, column {name}, has both {other!r} and {label!r}. Spell them alike or, if they "
-                "differ, list dataset.classes."
+                f"its target, column {name}, has both {other!r} and {label!r}. Spell them alike.",
+                say("If they differ, list {dataset.classes}."),
             )
 
 
@@ -164,6 +169,8 @@ def read_origins(groups: Cells, labelled: NDArray[Any], config: TableSettings) -
     """Which rows belong to the tasks in `dataset.sources`. How their environment differs is not known."""
     names = convert.categories(pa.array([str(name) for name in config.sources]), ())
     if absent := set(names.to_pylist()) - set(pc.unique(convert.categories(groups, ())).to_pylist()):
-        raise InputError(f"dataset.sources names {min(absent)!r:.40}, which is no task. Check its spelling.")
+        raise InputError(
+            say("{dataset.sources} names {!r:.40}, which is no task. Check its spelling.", min(absent))
+        )
     is_source = np.asarray(pc.is_in(convert.categories(groups, ()), names))[labelled]
     return np.stack([is_source, np.where(is_source, np.nan, 0)], axis=1)

@@ -11,10 +11,10 @@ from typing import IO
 import pyarrow as pa
 
 from pbb_cli.data.table import layout
+from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.data.table.layout import WHITESPACE
-from pbb_cli.data.table.names import is_named_like_an_id
 from pbb_cli.data.table.table import Table, assemble, check_size
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
 
 HEAD_CHARACTERS, _CELLS_PER_CHUNK = 1 << 21, 1 << 18
@@ -30,7 +30,7 @@ def read_text(text: IO[str], lines: int, config: TableSettings, expected: layout
     separator = config.separator or (declared[1] if declared else layout.guess_separator(head))
     separator = _SEPARATOR_NAMES.get(separator, separator)
     if len(separator) != 1 or separator in '"\n\r':
-        raise InputError("dataset.separator must be one character, tab or space.")
+        raise InputError(say("{dataset.separator} must be one character, tab or space."))
     rows = list(layout.split_lines(head, separator))
     top = layout.locate_table(rows, config, expected)
     if expected.cautious and top.names:
@@ -49,7 +49,7 @@ def read_text(text: IO[str], lines: int, config: TableSettings, expected: layout
     return replace(table, joined=body.joined, is_spaced=separator == WHITESPACE)
 
 
-def _refuse_doubtful_shift(names: list[str], rows: layout.Rows) -> None:
+def _refuse_doubtful_shift(names: list[str], rows: layout.CellRows) -> None:
     """New rows may have an empty last column. Then R's row names look just like a separator at each row's end."""
     numbers = {row[0] for row in rows if row[0].isdigit() and row[len(names) :] == [""]}
     if rows and len(numbers) == len(rows) and names[0] and not is_named_like_an_id(names[0]):
@@ -58,7 +58,7 @@ def _refuse_doubtful_shift(names: list[str], rows: layout.Rows) -> None:
         )
 
 
-def _fitted(top: layout.Top, rows: layout.Rows) -> tuple[layout.Top, int]:
+def _fitted(top: layout.Top, rows: layout.CellRows) -> tuple[layout.Top, int]:
     """With a name for each cell of a row, and the width of a row."""
     names, width = top.names, layout.usual_width(rows)
     if names is None:
@@ -69,8 +69,8 @@ def _fitted(top: layout.Top, rows: layout.Rows) -> tuple[layout.Top, int]:
     if any(overhang):
         if len(names) < width - 1 or max(Counter(row[0] for row in rows if row).values()) > 1:
             raise InputError(
-                f"its header has {len(names)} cells and its rows have {width}. Check dataset.separator and "
-                "dataset.skip_rows, and quote numbers that have commas."
+                f"its header has {len(names)} cells and its rows have {width}. Quote numbers that have commas.",
+                say("Check {dataset.separator} and {dataset.skip_rows}."),
             )
         names = ["", *names]  # R leaves the column of row names out of the header
     return replace(top, names=names), max(width, len(names))
@@ -84,7 +84,7 @@ class _Body:
     separator: str
     expected: layout.Expectation
     notes: list[layout.Line] = field(default_factory=list)
-    joined: dict[int, layout.Rows] = field(default_factory=dict)
+    joined: dict[int, layout.CellRows] = field(default_factory=dict)
 
     def rows(self, text: IO[str], start: int) -> Iterator[list[str]]:
         """Each has the table's width. A last one is added, which a quote that is never closed would swallow."""
@@ -103,8 +103,8 @@ class _Body:
                 yield (cells + [""] * width)[:width]
             else:
                 raise InputError(
-                    f"line {last:,} has {len(cells)} cells where the table has {width}. Mend that line, "
-                    "or set dataset.separator or dataset.skip_rows."
+                    f"line {last:,} has {len(cells)} cells where the table has {width}. Mend that line.",
+                    say("Or set {dataset.separator} or {dataset.skip_rows}."),
                 )
         if cells:
             raise InputError("a quote is never closed. Mend the file, or save it again from a spreadsheet.")

@@ -1,14 +1,18 @@
 """Columns that say whose each row is, such as a patient's id, and whose values repeat."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pbb_cli.data.signs.rows import Array, Rows, differences, numbered, units_per_key
-from pbb_cli.data.table.names import is_named_like_a_person, is_named_like_an_id
-from pbb_cli.data.variables import Variable
+from pbb_cli.data.dataset import Variable
+from pbb_cli.data.independence.rows import Array, Rows, differences, equal_in, numbered, units_per_key
+from pbb_cli.data.table.columns import is_named_like_a_person, is_named_like_an_id
+from pbb_cli.data.table.table import list_some
 
+MOST_NAMED = 5  # columns in one message
 _FEWEST_PEOPLE = 5
 _MANY_VALUES = 20  # an id of something else with no more, such as a region's, is a category
 _FEWEST_REPEATS, _LEAST_SHARE = 10, 0.01
@@ -18,11 +22,14 @@ _FEWEST_DIFFERENCES = 15  # that chance would have given
 _FAR_LESS, _FAR_LESS_IN_RANK = 0.4, 0.15  # a category often explains much of a numeric target
 # An index starts again in each of the files that were put together.
 _INDEX = re.compile(r"(?i)index|unnamed: \d+")
+_ROWS_FOR_DETAILS, _MOST_COLUMNS = 20_000, 64
+_FEWEST_PAIRS = 50
+_ROUNDS = 3
 
 
 @dataclass(frozen=True)
 class Owner:
-    name: str
+    name: str  # of the column, or a list of several that together say whose a row is
     keys: Array  # a number for each row's value, or −1
 
     @property
@@ -96,3 +103,69 @@ def share_their_labels(rows: Rows, variable: Variable) -> bool:
     differing_values = len(np.unique(value[later][between > 0]))
     is_far_less = within.sum() < (_FAR_LESS if rows.has_classes else _FAR_LESS_IN_RANK) * between.sum()
     return bool(differing_values >= _FEWEST_DIFFERENCES and is_far_less)
+
+
+def owner_by_details(rows: Rows) -> Owner | None:
+    """Return columns that together say whose each row is, as a customer's details do in a table of orders with no id.
+
+    Rows that agree in all but one of those columns agree in that one too, which independent rows seldom do. The rows
+    must mostly share their label as well.
+    """
+    inputs = rows.inputs[:: math.ceil(len(rows.inputs) / _MOST_COLUMNS) or 1]
+    codes = [numbered(each.values[:_ROWS_FOR_DETAILS]) + 1 for each in inputs]
+    by_variety = sorted(range(len(inputs)), key=lambda index: codes[index].max())
+    chosen = _closed_set([codes[index] for index in by_variety], rows.units[:_ROWS_FOR_DETAILS])
+    if len(chosen) < 2:
+        return None
+    variables = [inputs[by_variety[place]] for place in chosen]
+    sample = rows.take(slice(_ROWS_FOR_DETAILS))
+    if not share_their_labels(sample, _in_order([each.take(slice(_ROWS_FOR_DETAILS)) for each in variables])):
+        return None
+    return Owner(list_some([each.name for each in variables], MOST_NAMED), equal_in(variables, len(rows)))
+
+
+def _closed_set(columns: Sequence[Array], units: Array) -> list[int]:
+    """Return a set of columns in which each follows from the others. They must come with the most varied last.
+
+    The search starts from as many of the first columns as leave some rows equal.
+    """
+    generator = np.random.default_rng(0)
+    hashes = [generator.integers(1 << 63, size=each.max() + 1, dtype=np.uint64)[each] for each in columns]
+    total, chosen = np.zeros(len(units), np.uint64), set[int]()
+    varying = [index for index, column in enumerate(columns) if column.max() > 1]
+    for index in varying:
+        if len(_pairs(total + hashes[index], units)[0]) >= _FEWEST_PAIRS:
+            total += hashes[index]
+            chosen.add(index)
+    for _ in range(_ROUNDS):
+        before = set(chosen)
+        for index in reversed(varying):
+            others = total - hashes[index] if index in chosen else total
+            if _follows(columns[index], *_pairs(others, units)):
+                total, chosen = others + hashes[index], chosen | {index}
+            else:
+                total, chosen = others, chosen - {index}
+        if chosen == before or not chosen:
+            break
+    return sorted(chosen)
+
+
+def _pairs(keys: Array, units: Array) -> tuple[Array, Array]:
+    """Return each row with the next one that has its key, if that is of another unit."""
+    order = np.argsort(keys, kind="stable")
+    are_pairs = (np.diff(keys[order]) == 0) & (np.diff(units[order]) != 0)
+    return order[:-1][are_pairs], order[1:][are_pairs]
+
+
+def _follows(column: Array, rows: Array, others: Array) -> bool:
+    """Return whether the pairs' agreement in the column is nearer to certainty than to chance."""
+    by_chance = np.square(np.bincount(column) / len(column)).sum()
+    return bool((column[rows] == column[others]).sum() > len(rows) * (1 + by_chance) / 2)
+
+
+def _in_order(variables: Sequence[Variable]) -> Variable:
+    """Return each row's place among the combined values, sorted so that neighbours are alike."""
+    order = np.lexsort([each.values for each in reversed(variables)])
+    places = np.empty(len(order))
+    places[order] = numbered(equal_in(variables, len(order))[order])
+    return Variable("", places)

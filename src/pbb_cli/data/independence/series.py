@@ -1,25 +1,31 @@
 """Rows that follow each other closely, as the readings of a slow sensor or the frames of a video do.
 
-A sorted table has such rows too. So the columns by which it is sorted are left out, and so is any steady trend.
+The tests try the file's order and those of its dates. A sorted table has such rows too, so the columns by which it is
+sorted are left out, and so is any steady trend.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from pbb_cli.data.signs.orders import orders_of, unsorted
-from pbb_cli.data.signs.points import (
+from pbb_cli.data.dataset import Variable
+from pbb_cli.data.independence.rows import (
     MOST_POINTS,
     QUERIES,
-    Measurement,
+    Array,
+    RankedColumn,
+    Rows,
+    equal_in,
     measurements_of,
     points_of,
     squared_distances,
 )
-from pbb_cli.data.signs.rows import Array, Rows
+from pbb_cli.data.schema import Period
+from pbb_cli.data.table.columns import is_named_like_a_birth, is_named_like_a_time, is_named_like_an_id
+from pbb_cli.data.table.dates import as_iso
 
 _PAIRS = 2000
 _FEWEST_ROWS, _FEWEST_PAIRS = 60, 8
@@ -34,6 +40,13 @@ _DISTANT_SHARE, _FEWEST_AT_ONE_GAP, _AROUND = 0.7, 12, 4
 _JUMPS = 0.015
 _FEW_BLOCKS = 24
 _FEWEST_LEVELS, _FEWEST_CHANGES, _ADJACENT = 8, 30, 0.9  # of a coarse sensor
+_SAMPLE = 2000
+_IN_ORDER = 0.9  # the share of a sorted column's steps that go one way
+_FOLLOWS = 0.9  # the rank correlation with a sorted column, above which another is as good as sorted
+_MOST_DATES = 3
+_UNIX_DAYS = (7000, 30_000)  # from 1989 to 2052
+_TICKS_PER_DAY = (86_400, 86_400e3, 86_400e6, 86_400e9)
+_WINDOW_WIDTH = 4
 
 
 @dataclass(frozen=True)
@@ -49,11 +62,11 @@ def find_series(rows: Rows) -> Series | None:
     if len(rows) < _FEWEST_ROWS:
         return None
     with_coarse = measurements_of(rows, _FEWEST_LEVELS)
-    for name, order in orders_of(rows):
+    for name, order in _orders_of(rows):
         borders = np.flatnonzero(np.diff(rows.units[order]))
         if len(order) < _FEWEST_ROWS or len(borders) < _FEWEST_PAIRS:
             continue
-        free, pairs = unsorted(rows, order, with_coarse), _spread(borders, _PAIRS)
+        free, pairs = _unsorted(rows, order, with_coarse), _sample(borders, _PAIRS)
         measured = [each for each in free if each.is_fine]
         found = (
             _slow_columns(rows, order, pairs, free)
@@ -65,15 +78,16 @@ def find_series(rows: Rows) -> Series | None:
     return None
 
 
-def _spread(places: Array, most: int) -> Array:
-    return (
-        places
-        if len(places) <= most
-        else np.sort(np.random.default_rng(0).choice(places, most, replace=False))
-    )
+def _sample(places: Array, most: int) -> Array:
+    """Return a sample of at most so many places, in order."""
+    if len(places) <= most:
+        return places
+    return np.sort(np.random.default_rng(0).choice(places, most, replace=False))
 
 
-Found = tuple[str, Callable[[Array], Array]]  # the evidence, and the values of some rows in which it shows
+_Likeness = tuple[
+    str, Callable[[Array], Array]
+]  # the evidence, and the values of some rows in which it shows
 
 
 def _steps(values_of: Callable[[Array], Array], order: Array, places: Array, lag: int) -> Array:
@@ -82,11 +96,13 @@ def _steps(values_of: Callable[[Array], Array], order: Array, places: Array, lag
 
 def _distant(order: Array) -> tuple[Array, int]:
     lag = min(_DISTANT, len(order) // 10)
-    return _spread(np.arange(len(order) - lag), _PAIRS), lag
+    return _sample(np.arange(len(order) - lag), _PAIRS), lag
 
 
-def _slow_columns(rows: Rows, order: Array, pairs: Array, measurements: list[Measurement]) -> Found | None:
-    """One is enough if the classes come in runs too."""
+def _slow_columns(
+    rows: Rows, order: Array, pairs: Array, measurements: list[RankedColumn]
+) -> _Likeness | None:
+    """Return the evidence of columns that change slowly. One such column is enough if the classes come in runs too."""
     slow, ratios, distant = [], [], _distant(order)
     for each in measurements:
         near, far = _steps(each.ranks, order, pairs, 1), _steps(each.ranks, order, *distant)
@@ -105,8 +121,8 @@ def _slow_columns(rows: Rows, order: Array, pairs: Array, measurements: list[Mea
     return evidence, lambda chosen: np.stack([each.ranks(chosen) for each in slow], axis=1)
 
 
-def _moves(measurement: Measurement, order: Array, pairs: Array) -> bool:
-    """A column that keeps its value for many rows describes a category, such as a region.
+def _moves(measurement: RankedColumn, order: Array, pairs: Array) -> bool:
+    """Return whether a column moves as a sensor does. One that keeps its value for many rows describes a category.
 
     A coarse sensor keeps its value too, but then goes up or down to the very next one.
     """
@@ -115,11 +131,8 @@ def _moves(measurement: Measurement, order: Array, pairs: Array) -> bool:
         return True
     steps = np.diff(np.unique(values[order[:MOST_POINTS]], return_inverse=True)[1])
     rises, falls, changes = (steps == 1).sum(), (steps == -1).sum(), np.count_nonzero(steps)
-    return bool(
-        changes >= _FEWEST_CHANGES
-        and rises + falls >= _ADJACENT * changes
-        and min(rises, falls) > changes / 3
-    )
+    goes_both_ways = min(rises, falls) > changes / 3
+    return bool(changes >= _FEWEST_CHANGES and rises + falls >= _ADJACENT * changes and goes_both_ways)
 
 
 def _changes_in_runs(rows: Rows, values: Array, order: Array, pairs: Array) -> tuple[float, float] | None:
@@ -134,7 +147,7 @@ def _changes_in_runs(rows: Rows, values: Array, order: Array, pairs: Array) -> t
     return (near, far) if far * len(pairs) >= _FEWEST_CHANGES and near < _IN_RUNS * far else None
 
 
-def _runs_of_errors(rows: Rows, order: Array, pairs: Array) -> Found | None:
+def _runs_of_errors(rows: Rows, order: Array, pairs: Array) -> _Likeness | None:
     if (errors := rows.errors) is None or not (changes := _changes_in_runs(rows, errors, order, pairs)):
         return None
     near, far = changes
@@ -145,11 +158,11 @@ def _runs_of_errors(rows: Rows, order: Array, pairs: Array) -> Found | None:
     return evidence, errors.take
 
 
-def _points_at(rows: Rows, measurements: list[Measurement], chosen: Array) -> Array:
+def _points_at(rows: Rows, measurements: list[RankedColumn], chosen: Array) -> Array:
     return points_of(rows, chosen, measurements).reshape(len(chosen), -1)
 
 
-def _nearest(rows: Rows, order: Array, places: Array, measurements: list[Measurement]) -> Array | None:
+def _nearest(rows: Rows, order: Array, places: Array, measurements: list[RankedColumn]) -> Array | None:
     """Return where in the order the most similar row of another unit lies, for each of the places."""
     if len(places) < _FEWEST_PAIRS or (rows.images is None and len(measurements) < _FEWEST_SLOW):
         return None
@@ -167,7 +180,7 @@ def find_stacking(rows: Rows, block: int) -> int | None:
     season gives one distance too, but then many of the most similar rows lie within a `block`.
     """
     order = np.argsort(rows.positions)[:MOST_POINTS]
-    places = _spread(np.arange(len(order)), QUERIES)
+    places = _sample(np.arange(len(order)), QUERIES)
     apart = replace(rows, units=np.arange(len(rows)))
     if (nearest := _nearest(apart, order, places, measurements_of(rows))) is None:
         return None
@@ -182,10 +195,10 @@ def find_stacking(rows: Rows, block: int) -> int | None:
     return gap if counts[gap] >= _FEWEST_AT_ONE_GAP + around else None
 
 
-def _nearest_is_nearby(rows: Rows, order: Array, measurements: list[Measurement]) -> Found | None:
-    """A row's nearest neighbour is often the very next row, or nearly always lies in its own stretch of the file."""
+def _nearest_is_nearby(rows: Rows, order: Array, measurements: list[RankedColumn]) -> _Likeness | None:
+    """Return the evidence if a row's nearest neighbour is often the next row, or mostly a nearby one."""
     order = order[:MOST_POINTS]
-    places, classes = _spread(np.flatnonzero(np.diff(rows.units[order])), QUERIES), rows.classes[order]
+    places, classes = _sample(np.flatnonzero(np.diff(rows.units[order])), QUERIES), rows.classes[order]
     if (nearest := _nearest(rows, order, places, measurements)) is None:
         return None
     gaps = np.abs(nearest - places)
@@ -217,11 +230,97 @@ def _shortest_block(order: Array, values_of: Callable[[Array], Array]) -> int:
     """
 
     def spread_at(lag: int) -> float:
-        return float(_steps(values_of, order, _spread(np.arange(len(order) - lag), _PAIRS), lag).var(0).sum())
+        return float(_steps(values_of, order, _sample(np.arange(len(order) - lag), _PAIRS), lag).var(0).sum())
 
-    sample = order[_spread(np.arange(len(order)), _PAIRS)]
+    sample = order[_sample(np.arange(len(order)), _PAIRS)]
     halfway, half_life = (spread_at(1) + 2 * values_of(sample).var(0).sum()) / 2, 2
     while half_life < len(order) / 4 and spread_at(half_life) < halfway:
         half_life = math.ceil(1.25 * half_life)
     wanted = 0.65 * (half_life**2 * len(order)) ** (1 / 3)
     return max(half_life, math.ceil(min(wanted, len(order) / _FEW_BLOCKS)))
+
+
+def _orders_of(rows: Rows) -> Iterator[tuple[str | None, Array]]:
+    """Yield the file's order, and then each other one with the name of its column."""
+    yield None, (in_file := np.argsort(rows.positions))
+    for variable in _dates(rows)[:_MOST_DATES]:
+        order = in_file[np.argsort(variable.values[in_file], kind="stable")]
+        order = order[~np.isnan(variable.values[order])]
+        if not np.array_equal(order, in_file):
+            yield variable.name, order
+
+
+def find_period(rows: Rows) -> Period | None:
+    """Return the span of the first column of dates that the file is sorted by."""
+    for variable in _dates(rows):
+        if _is_sorted(days := variable.values[np.argsort(rows.positions)]):
+            first, last = (as_iso(np.floor(end)) for end in (np.nanmin(days), np.nanmax(days)))
+            return Period(variable.name, first, last)
+    return None
+
+
+def _dates(rows: Rows) -> list[Variable]:
+    """Return the columns that may say when each row arose, as days."""
+    found = (each if each.kind == "date" else _as_unix_time(each) for each in rows.variables)
+    return [each for each in found if each and not is_named_like_a_birth(each.name)]
+
+
+def _as_unix_time(variable: Variable) -> Variable | None:
+    if variable.kind != "number" or not is_named_like_a_time(variable.name):
+        return None
+    for ticks in _TICKS_PER_DAY:
+        days = variable.values.astype(np.float64) / ticks
+        if (days > _UNIX_DAYS[0]).any() and not ((days < _UNIX_DAYS[0]) | (days > _UNIX_DAYS[1])).any():
+            return replace(variable, values=days, kind="date")
+    return None
+
+
+def _is_sorted(values: Array) -> bool:
+    """Return whether the values mostly rise, or mostly fall. They may start again now and then."""
+    steps = np.diff(values[~np.isnan(values)].astype(np.float64))
+    rises, falls = (steps > 0).sum(), (steps < 0).sum()
+    return bool(max(rises, falls) > _IN_ORDER * (rises + falls))
+
+
+def _counts_rows_or_time(variable: Variable, order: Array) -> bool:
+    """Return whether the column counts rows or time. What follows such a column has a trend, and is not sorted."""
+    steps = np.diff(variable.values[order[:_SAMPLE]])
+    is_even = steps[0] != 0 and (steps == steps[0]).mean() > _IN_ORDER
+    return bool(is_even or is_named_like_an_id(variable.name) or _as_unix_time(variable))
+
+
+def _unsorted(rows: Rows, order: Array, measurements: list[RankedColumn]) -> list[RankedColumn]:
+    """Return the measurements that neither sort the rows, nor follow a column or a numeric target that does."""
+    order, sample = order[:MOST_POINTS], slice(_SAMPLE)
+    sorters = [each for each in rows.variables if each.kind == "number" and _is_sorted(each.values[order])]
+    keys = [each.values for each in sorters if not _counts_rows_or_time(each, order)]
+    if not rows.has_classes and _is_sorted(rows.labels[order]):
+        keys.append(rows.labels)
+    ranks = [np.searchsorted(np.sort(key[sample]), key[sample]) for key in keys]
+    return [
+        each
+        for each in measurements
+        if not any(each.variable is sorter for sorter in sorters)
+        and not any(abs(np.corrcoef(each.ranks(sample), key)[0, 1]) > _FOLLOWS for key in ranks if key.any())
+    ]
+
+
+def share_in_windows(rows: Rows) -> float:
+    """Return the share of the rows that hold another unit's values, moved by one column, as sliding windows do.
+
+    The share that match with their columns reversed is taken off, since those match by chance.
+    """
+    columns = [each.variable.values[:MOST_POINTS] for each in measurements_of(rows)]
+    if len(columns) < _WINDOW_WIDTH:
+        return 0.0
+    units, middle = rows.units[:MOST_POINTS], (len(columns) - _WINDOW_WIDTH) // 2
+
+    def share_found(sought: list[Array], among: list[Array]) -> float:
+        both = [Variable("", np.concatenate(pair)) for pair in zip(among, sought, strict=True)]
+        held, wanted = np.split(equal_in(both, 2 * len(units)), 2)
+        holder = np.full(2 * len(units), -1)
+        holder[held] = units
+        return float(((holder[wanted] >= 0) & (holder[wanted] != units)).mean())
+
+    parts = (columns[start : start + _WINDOW_WIDTH] for start in {0, middle, len(columns) - _WINDOW_WIDTH})
+    return max(share_found(part[1:], part[:-1]) - share_found(part[:0:-1], part[:-1]) for part in parts)

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from pbb_cli.data.signs.rows import Array, Rows, differences, numbered
-from pbb_cli.data.variables import Variable
+from pbb_cli.data.dataset import Variable
+from pbb_cli.data.independence.rows import Array, Rows, differences, numbered
 
 _MOST_UNITS = 5000
 _FEWEST_OTHERS = 10  # outside the commonest class; fewer could agree by chance
@@ -34,7 +34,10 @@ def find_leaks(rows: Rows) -> dict[str, str]:
 
 
 def _decides(variable: Variable, classes: Array) -> str | None:
-    """Each of a few values goes with one class. Of a column with many, only gaps and its commonest value count."""
+    """Return the evidence if each of a few values goes with one class.
+
+    Of a column with many values, only its gaps and its commonest value count.
+    """
     keys, counts = numbered(variable.values) + 1, np.bincount(classes)
     if keys.max() > _VALUES_PER_CLASS * len(counts):
         keys = np.where(keys == 0, 2, keys == np.bincount(keys)[1:].argmax() + 1)
@@ -49,7 +52,7 @@ def _decides(variable: Variable, classes: Array) -> str | None:
 
 
 def _is_serial(variable: Variable) -> bool:
-    """Whole numbers that never repeat, and are spread evenly but for some gaps, as few measurements are."""
+    """Return whether the column holds whole numbers that never repeat, and are spread evenly but for some gaps."""
     values = np.sort(variable.values).astype(np.float64)
     steps = np.diff(values)
     if variable.kind != "number" or not ((steps > 0) & (steps % 1 == 0)).all():
@@ -68,7 +71,7 @@ def _changes(variable: Variable, labels: Array) -> tuple[float, float]:
 
 
 def _numbers_the_classes(variable: Variable, labels: Array) -> str | None:
-    """Each class has its own range of ids or of dates, as it does if the classes were collected one by one."""
+    """Return the evidence if each class has its own range of ids or dates, as when they were collected one by one."""
     are_ids = variable.kind == "number" and _is_serial(variable.take(labels == labels[0]))
     if not (are_ids or variable.kind == "date"):
         return None
@@ -82,11 +85,10 @@ def _numbers_the_classes(variable: Variable, labels: Array) -> str | None:
 
 
 def _numbers_the_rows(variable: Variable, labels: Array, positions: Array) -> str | None:
-    """Serial numbers that follow the file's rows, in a file whose order tells much of the label."""
+    """Return the evidence if serial numbers follow the file's rows, and the file's order tells much of the label."""
     steps = np.diff(variable.values[np.argsort(positions)])
-    if len(labels) <= _FEWEST_OTHERS or not (
-        ((steps > 0).all() or (steps < 0).all()) and _is_serial(variable)
-    ):
+    follows_the_rows = (steps > 0).all() or (steps < 0).all()
+    if len(labels) <= _FEWEST_OTHERS or not (follows_the_rows and _is_serial(variable)):
         return None
     along, by_chance = _changes(variable, labels)
     if along > by_chance - 4 * np.sqrt(by_chance):
@@ -98,17 +100,11 @@ def _numbers_the_rows(variable: Variable, labels: Array, positions: Array) -> st
 
 
 def _has_the_same_order(variable: Variable, targets: Array) -> str | None:
-    """Or the opposite one, as the target has in another unit, rounded, or as its logarithm."""
+    """Return the evidence if the column ranks the rows as the target does, or in reverse, as its logarithm would."""
     ranks = pd.DataFrame({"values": variable.values, "targets": targets}).dropna().rank()
-    if (
-        variable.kind == "text"
-        or len(ranks) < max(_FEWEST_OTHERS, len(targets) / 2)
-        or ranks.nunique().min() < 2
-    ):
+    are_few = len(ranks) < max(_FEWEST_OTHERS, len(targets) / 2)
+    if variable.kind == "text" or are_few or ranks.nunique().min() < 2:
         return None
     correlation = float(np.corrcoef(ranks.T)[0, 1])
-    return (
-        f"its rank correlation with the target is {correlation:.4f}"
-        if abs(correlation) > _SAME_ORDER
-        else None
-    )
+    evidence = f"its rank correlation with the target is {correlation:.4f}"
+    return evidence if abs(correlation) > _SAME_ORDER else None

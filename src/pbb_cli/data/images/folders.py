@@ -1,6 +1,7 @@
 """Which of a folder's sub-folders are classes, and which are its training and its test set.
 
-Only the folders' names and how they are nested decide this, and never what an image shows.
+Only the folders' names and how they are nested decide this, and never what an image shows. A path that is advised
+ends its message, since a full stop after it would be pasted too.
 """
 
 import re
@@ -10,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pbb_cli.data.image_files import holds_images, is_hidden
-from pbb_cli.errors import InputError, override
+from pbb_cli.data.images import holds_images, is_hidden
+from pbb_cli.errors import InputError, Setting, say
 
 Role = Literal["training", "test", "validation", "unlabelled"]
 
@@ -42,7 +43,7 @@ class _SplitName:
 
 
 def find_splits(path: Path, declared: Collection[str] = ()) -> FolderSplits:
-    """A folder that `declared` names is a class, whatever it looks like."""
+    """Return the training and test folders under `path`. A `declared` class is a class, whatever it looks like."""
     known = {_spelling(name) for name in declared}
     if known and _class_names(inner := _innermost(path, known)) & known:
         return FolderSplits(inner)
@@ -53,14 +54,16 @@ def find_splits(path: Path, declared: Collection[str] = ()) -> FolderSplits:
         return FolderSplits(path)
     if len(training) > 1:
         raise InputError(
-            f"{path} holds several training sets, such as {training[0].name} and {training[1].name}. "
-            f"Name one, as in {use_instead(training[0])}"
+            f"{path} holds several training sets, such as {training[0].name} and {training[1].name}.",
+            say("Name one, as in {}", Setting("dataset.path", training[0])),
         )
     train = _innermost(training[0])
     if not (classes := _class_names(train)):
         raise InputError(
-            f"{training[0]} looks like a training set, but has no folder for each class. Sort its images into "
-            "those, or give dataset.path a CSV of paths and labels. If it is a class, list it in dataset.classes."
+            f"{training[0]} looks like a training set, but has no folder for each class. Sort its images into those.",
+            say(
+                "Or give {dataset.path} a CSV of paths and labels. If it is a class, list it in {dataset.classes}."
+            ),
         )
     names = _split_names(folders)
     labelled = (
@@ -75,7 +78,7 @@ def find_splits(path: Path, declared: Collection[str] = ()) -> FolderSplits:
 
 
 def find_test_set(path: Path, classes: Collection[str]) -> Path:
-    """For `dataset.test_path`, which may name a doubled folder, or one that holds the training set too."""
+    """Return the test folder under a path that may be a doubled folder, or hold the training set too."""
     known = {_spelling(name) for name in classes}
     if not _class_names(path) & known and _training_folders(_folders_in(path)):
         if (test := find_splits(path).test) is None:
@@ -87,7 +90,7 @@ def find_test_set(path: Path, classes: Collection[str]) -> Path:
 
 
 def may_be_a_training_set(path: Path) -> Path | None:
-    """A folder that is read as a class, though it is called train and is the only one to hold folders."""
+    """Return a folder that is read as a class, though it is called train and is the only one to hold folders."""
     nested = [folder for folder in _folders_in(path) if _folders_in(folder)]
     if len(nested) != 1 or len(_class_names(_innermost(nested[0]))) < 2:
         return None
@@ -95,7 +98,7 @@ def may_be_a_training_set(path: Path) -> Path | None:
 
 
 def _training_folders(folders: Sequence[Path]) -> list[Path]:
-    """A class may be called train or bullet_train, so a name alone is not enough."""
+    """Return the folders that are training sets. A class may be called train, so a name is not enough."""
     names = _split_names(folders)
     others = [name for name in names if name.role != "training"]
     found = [
@@ -111,11 +114,11 @@ def _is_a_split(name: _SplitName, others: Sequence[_SplitName], *, alone: bool) 
     classes = _class_names(_innermost(name.folder))
     if not classes:
         return any(other.rest == name.rest and other.role != "unlabelled" for other in others)
-    is_no_vehicle = not name.rest and name.folder.name.lower() != "train"
+    is_plainly_a_split = not name.rest and name.folder.name.lower() != "train"
     has_partner = any(
         other.rest == name.rest or _class_names(_innermost(other.folder)) & classes for other in others
     )
-    return alone or is_no_vehicle or has_partner
+    return alone or is_plainly_a_split or has_partner
 
 
 def _refuse_one_level_too_high(path: Path, folders: Sequence[Path]) -> None:
@@ -124,20 +127,19 @@ def _refuse_one_level_too_high(path: Path, folders: Sequence[Path]) -> None:
         has_splits = any(_class_names(_innermost(each)) for each in _training_folders(inside))
         if has_splits or (len(folders) == 1 and inside):
             raise InputError(
-                f"{path} is too high: its classes are further down, in {folder.relative_to(path)}. "
-                f"Use {use_instead(folder)}"
+                f"{path} is too high: its classes are further down, in {folder.relative_to(path)}.",
+                say("Use {}", Setting("dataset.path", folder)),
             )
 
 
 def _refuse_splits_among_classes(path: Path, folders: Sequence[Path]) -> None:
     names = _split_names(folders)
-    plain = list(
-        {name.role: name.folder for name in names if not name.rest and name.role != "unlabelled"}.values()
-    )
-    if len(plain) > 1:
+    by_role = {name.role: name.folder for name in names if not name.rest and name.role != "unlabelled"}
+    if len(plain := list(by_role.values())) > 1:
+        found, first = " and ".join(folder.name for folder in plain[:3]), Setting("dataset.path", plain[0])
         raise InputError(
-            f"{path} holds {' and '.join(folder.name for folder in plain[:3])}, which look like splits and not "
-            f"classes. List them in dataset.classes, or name one to train on, as in {use_instead(plain[0])}"
+            f"{path} holds {found}, which look like splits and not classes.",
+            say("List them in {dataset.classes}, or name one to train on, as in {}", first),
         )
     classes = {_spelling(folder.name) for folder in folders}
     for name in names:
@@ -147,13 +149,8 @@ def _refuse_splits_among_classes(path: Path, folders: Sequence[Path]) -> None:
             )
 
 
-def use_instead(folder: Path) -> str:
-    """It ends its message, since a full stop after it would be pasted too."""
-    return override("dataset.path", folder)
-
-
 def _split_names(folders: Sequence[Path]) -> list[_SplitName]:
-    """Of those whose name has a role in it. The plainest come first."""
+    """Return the folders whose name has a role in it, with the plainest names first."""
     names = []
     for folder in folders:
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder.name).lower()
@@ -166,7 +163,7 @@ def _split_names(folders: Sequence[Path]) -> list[_SplitName]:
 
 
 def _folders_in(path: Path) -> list[Path]:
-    """Those with an image somewhere in them."""
+    """Return the sub-folders that have an image somewhere in them."""
     entries = (entry for entry in path.iterdir() if not is_hidden(entry.name) and entry.is_dir())
     return sorted(filter(holds_images, entries))
 
@@ -180,7 +177,7 @@ def _spelling(name: str) -> str:
 
 
 def _innermost(path: Path, classes: Collection[str] = ()) -> Path:
-    """Looks through a folder that holds nothing but one other, as seg_train/seg_train, unless that is a class."""
+    """Return the innermost of folders that hold only one another, as seg_train/seg_train, stopping at a class."""
     for _ in range(_DEEPEST):
         folders = _folders_in(path)
         if len(folders) != 1 or _spelling(folders[0].name) in classes:
