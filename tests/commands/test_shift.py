@@ -1,5 +1,7 @@
 """V12: predictions are not called certified when their inputs are plainly unlike the training data."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +30,14 @@ def awkward(count, seed):
     return pd.concat([pd.DataFrame(columns), customers(count, seed)], axis=1)
 
 
+@pytest.fixture(scope="module")
+def run_and_export(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("awkward")):
+        run = trained_on(awkward(600, 0))
+        run.export()
+        return api.load(run.folder.absolute()), api.load_export(run.folder.absolute() / "export")
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -38,10 +48,9 @@ def awkward(count, seed):
         (lambda rows: {"day": rows.day + pd.Timedelta(days=400)}, "usual range of 2023-12"),
     ],
 )
-def test_a_changed_column_is_named_and_no_other(change, words):
-    run, rows = trained_on(awkward(600, 0)), awkward(300, 1)
-    run.export()
-    for model in (run, api.load_export(run.folder / "export")):
+def test_a_changed_column_is_named_and_no_other(run_and_export, change, words):
+    rows = awkward(300, 1)
+    for model in run_and_export:
         found = model.predict(rows.assign(**change(rows)))
         assert not found.certified and len(found.warnings) == 1 and words in found.warnings[0]
         assert model.predict(rows).certified

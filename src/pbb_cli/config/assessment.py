@@ -7,7 +7,7 @@ from typing import Any
 from pbb_cli.bounds.certificate import total_delta
 from pbb_cli.config.compose import Plan, plan
 from pbb_cli.config.overrides import key_of, spell
-from pbb_cli.errors import InputError, say
+from pbb_cli.errors import InputError, Setting, say
 from pbb_cli.metrics import find_metric, parse_requirement
 
 _OF_THE_DATA = ("prediction", "score", "probability", "direction", "group", "by")
@@ -47,7 +47,9 @@ def plan_assessment(path: Path, asked: Mapping[str, Any], overrides: Sequence[st
         values |= dict.fromkeys(("certify.delta", "certify.delta_mc"), delta_of(asked["confidence"]) / 2)
     given = [spell(key, value) for key, value in values.items() if value is not None]
     for key in {*map(key_of, overrides)} & {"method", *map(key_of, given)}:
-        raise InputError(f"{key} is given twice, once as a KEY=VALUE setting. Remove that setting.")
+        raise InputError(
+            say("{} is given twice, once as a KEY=VALUE setting. Remove that setting.", Setting(key))
+        )
     planned = plan(["method=assess", *given, *overrides])
     planned.require_obeyed()
     return planned

@@ -116,12 +116,8 @@ def _check_assessment(config: Config) -> None:
 def _check_own_decisions(certify: CertifyConfig, metrics: tuple[str, ...]) -> None:
     """Check a model that pbb trains. Another model's scores may have any scale, and it may abstain by itself."""
     if isinstance(certify.threshold, float) and not 0 < certify.threshold < 1:
-        raise InputError(
-            say(
-                "{} is no probability. Give one between 0 and 1.",
-                Setting("certify.threshold", certify.threshold),
-            )
-        )
+        threshold = Setting("certify.threshold", certify.threshold)
+        raise InputError(say("{} is no probability. Give one between 0 and 1.", threshold))
     if "coverage" in metrics and certify.abstain is None:
         raise InputError(
             "The metric coverage needs a model that may abstain.", say("Set {certify.abstain}, such as 0.8.")
