@@ -10,7 +10,11 @@ import pytest
 from PIL import Image
 from support import customers, question_about, read_table_split
 
+from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
+from pbb_cli.loading import load_split
+from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.randomness import CPU
 
 ROWS = "".join(f"{index % 7}.5,{index % 5},{'yes' if index % 3 else 'no'}\n" for index in range(40))
 LABELS = (["yes", "no"], ["0", "1"], ["#1", "#2"], ["total", "part"], ["a b", "c"], ["1", "2", "3"])
@@ -54,11 +58,15 @@ def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed,
     features = [position + 1 for position in range(width) if position != target]
     settings = [f"dataset.target={target + 1}", f"dataset.categorical={features}"]
     monkeypatch.setattr("pbb_cli.data.sources.table.without_rare_values", lambda column, *_: column)
+    config = plan(["dataset=table", "dataset.path=t.csv", *settings]).jobs[0].config
     for key in keys:
         for reverse in (False, True):
-            text = io.StringIO()
-            csv.writer(text, delimiter=separator).writerows([*top, *sorted(rows, key=key, reverse=reverse)])
-            assert len(read_table_split(text.getvalue(), *settings).train) == len(rows), text.getvalue()[:300]
+            with Path("t.csv").open("w", newline="") as file:
+                csv.writer(file, delimiter=separator).writerows(
+                    [*top, *sorted(rows, key=key, reverse=reverse)]
+                )
+            split = load_split(config, CPU, Progress(), asks=False)
+            assert len(split.train) == len(rows), Path("t.csv").read_text()[:300]
 
 
 def test_a_sorted_workbook_keeps_its_sparse_rows():

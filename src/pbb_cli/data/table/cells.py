@@ -1,5 +1,6 @@
 """From cells to numbers, categories and labels. Each cell is converted without regard to any other."""
 
+import functools
 import logging
 import re
 import unicodedata
@@ -39,8 +40,9 @@ _SPELLINGS_OF_ONE_VALUE = (
 )
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def looks_numeric(cell: str) -> bool:
-    if _ANY_NUMBER.match(cell):  # the usual case, five times as fast
+    if _ANY_NUMBER.match(cell):  # the usual case
         return True
     bare = re.sub(_THOUSANDS, r"\1", re.sub(_DRESSING, "", unicodedata.normalize("NFKC", cell).strip()))
     return bool(_ANY_NUMBER.match(bare.replace("−", "-").strip("()")))
