@@ -134,7 +134,7 @@ def reference_limit(table: Table, split_seed: int, model: str) -> Record:
 
 
 def _encoder(table: TableSchema, *, keeps_gaps: bool) -> Any:
-    """One-hot categories and standardised numbers. A missing number becomes the median, and is flagged."""
+    """Return an encoder of one-hot categories and standardised numbers. A missing number is flagged and imputed."""
     is_category = np.array([column.kind == "category" for column in table.features])
     numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
     return ColumnTransformer(
@@ -151,7 +151,7 @@ def _limit_record(table: Table, limit: float, share: float, started: float) -> R
 
 
 def trial(task: str, learners: str, number: int) -> Record:
-    """Its rows are drawn with replacement from a finite population, so the true risk is a mean over that."""
+    """Return a limit and the true risk, which is a mean over the finite population that the rows are drawn from."""
     generator = np.random.default_rng(0)
     inputs = generator.normal(size=(_POPULATION, 4)).astype(np.float32)
     values = inputs[:, 0] + inputs[:, 1] * inputs[:, 2] + 0.5 * generator.normal(size=_POPULATION)
@@ -172,7 +172,7 @@ def trial(task: str, learners: str, number: int) -> Record:
 
 
 def command(overrides: list[str]) -> Record:
-    """The whole of `pbb train`, in a process of its own."""
+    """Return the time and memory of `pbb train`, run in a process of its own."""
     with tempfile.TemporaryDirectory() as folder:
         arguments = ["train", "method=auto", *overrides, f"hydra.run.dir={folder}/run"]
         started = time.perf_counter()

@@ -20,7 +20,7 @@ def read_records(part: str) -> Records:
 
 
 def _grouped(part: str) -> dict[str, dict[str, Records]]:
-    """By the first and the second part of a job's name. The third is a seed."""
+    """Return the records by the first and the second part of a job's name. The third part is a seed."""
     groups: dict[str, dict[str, Records]] = defaultdict(lambda: defaultdict(list))
     for record in read_records(part):
         first, second, _ = record["job"].split("/")
@@ -33,7 +33,7 @@ def _mean(records: Records, column: str = "limit") -> float:
 
 
 def classification() -> str:
-    """The mean limit on the error rate over the splits. The best default is picked in hindsight, for each table."""
+    """Return the mean limit on the error rate over the splits. Each table's best default is picked in hindsight."""
     tables = {name: models for name, models in _grouped("limits").items() if "svm" in models}
     rows, all_limits = [], []
     for name, models in tables.items():
@@ -47,7 +47,7 @@ def classification() -> str:
 
 
 def regression() -> str:
-    """The mean limit on the capped absolute error over the splits, in the target's units."""
+    """Return the mean limit on the capped absolute error over the splits, in the target's units."""
     tables = {name: models for name, models in _grouped("limits").items() if "mlp" in models}
     rows = []
     for name, models in tables.items():
@@ -64,7 +64,7 @@ def regression() -> str:
 
 
 def validity() -> str:
-    """How often the true risk was above the limit."""
+    """Return how often the true risk was above the limit."""
     rows = []
     for task, cases in _grouped("validity").items():
         for learners, trials in cases.items():
@@ -82,7 +82,7 @@ def validity() -> str:
 
 
 def commands() -> str:
-    """The whole of `pbb train method=auto`, from starting Python to writing the result."""
+    """Return the time and memory of `pbb train method=auto`, from starting Python to writing the result."""
     rows = [
         [
             each["job"],

@@ -32,7 +32,7 @@ def _first_of_each_case(path: Path | None) -> NDArray[np.intp]:
 
 
 def split_for_svm(name: str) -> list[str] | None:
-    """A random 80% to train on, as in the published runs."""
+    """Return the overrides for a random 80% to train on, as in the published runs, or None if a file is missing."""
     files, label, sides = SVM_SETS[name]
     if not all(paths := [find_table(file) for file in files]):
         return None

@@ -81,7 +81,7 @@ def new_task_name(stem: str, learner: str, task: int) -> str:
 
 
 def is_new_task(name: str) -> bool:
-    """Whether a job fits one new task, as opposed to learning a prior from many."""
+    """Return whether a job fits one new task, as opposed to learning a prior from many."""
     return re.search(r"-new\d+$", name) is not None
 
 

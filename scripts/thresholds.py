@@ -47,7 +47,7 @@ def ours(scores: Array, labels: Array, metric: str, level: float) -> float | Non
 
 
 def theirs(scores: Array, labels: Array, metric: str, level: float) -> float | None:
-    """The least conservative of all that MAPIE certifies, with its default grid and procedure."""
+    """Return the least conservative threshold that MAPIE certifies, with its default grid and procedure."""
     controller = BinaryClassificationController(
         lambda values: np.column_stack([1 - values, values]), metric, level, confidence_level=CONFIDENCE
     )

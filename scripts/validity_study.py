@@ -65,7 +65,7 @@ def population() -> Population:
 
 
 def true_value(metric: str, scoring: Scoring, answers: Array, truths: Array) -> float:
-    """`answers` are classes, with −1 for none, or numbers."""
+    """Return the metric over the population. `answers` are classes, with −1 for none, or numbers."""
     is_positive, is_called, is_answered = truths == 1, answers == 1, answers != -1
     if metric in ("absolute_error", "squared_error"):
         capped = np.minimum(np.abs(answers - truths), scoring.cap or 0)
@@ -109,7 +109,7 @@ def _assessed(overrides: tuple[str, ...]) -> Assess:
 
 
 def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int = 1) -> bool:
-    """Whether any of one assessment's limits is false. With `copies`, each case is a group of equal rows."""
+    """Return whether any limit of one assessment is false. With `copies`, each case is a group of equal rows."""
     fitted, people = _assessed(overrides), population()
     is_regression = fitted.context.config.dataset.regression
     column, truths = (people.estimates, people.targets) if is_regression else (people.scores, people.labels)
@@ -129,7 +129,7 @@ def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int =
 
 
 def unpaid_threshold_fails(seed: int) -> bool:
-    """A control, which pbb does not do: it limits the precision at 99 thresholds, as if each were the only one."""
+    """Return whether a control fails, which limits the precision at 99 thresholds with no union bound."""
     people = population()
     rows = np.random.default_rng([1, seed]).integers(_POPULATION, size=_ROWS)
 
@@ -143,7 +143,7 @@ def unpaid_threshold_fails(seed: int) -> bool:
 
 
 def daily_check_fails(seed: int, *, excess: float = 0.0) -> bool:
-    """Whether any day's check fails. The limit is the true error rate less `excess` of itself: only just true at 0."""
+    """Return whether any day's check fails, when the true error rate is 1 + `excess` times the limit."""
     fitted, people = _assessed(()), population()
     rows = np.random.default_rng([2, seed]).integers(_POPULATION, size=_DAYS * _ROWS_A_DAY)
     examples = BoundSet(torch.from_numpy(people.scores[rows, None]), torch.from_numpy(people.labels[rows]))

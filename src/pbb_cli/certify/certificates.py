@@ -34,7 +34,7 @@ def certify(
             if evidence.evaluation not in measured:
                 measured[evidence.evaluation] = measure(evidence.evaluation, for_each_estimate, seed, monitor)
             risks, _ = measured[evidence.evaluation]
-            risk = risks[evidence.quantity or claim.loss.name]
+            risk = risks[evidence.quantity]
             # The draws may have been made for another claim, with another share of δ′.
             draws = risk.monte_carlo and replace(risk.monte_carlo, delta=for_each_estimate.delta_mc)
             measurements.append(

@@ -122,15 +122,15 @@ class Evidence:
     evaluation: Evaluation
     kl: float = 0.0
     log_union: float = 0.0  # the nats of the union bound over any grid that the prior was picked from (V9)
-    # The name of what is measured, if that is not the claim's own loss. A loss shares its name with its expectation.
-    quantity: str | None = None
+    quantity: str = (
+        ZERO_ONE.name
+    )  # which of the evaluation's losses. A loss shares its name with its expectation.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
     key: str  # the key of its certificate in the result
     predictor: str = "stochastic"
-    loss: Loss
     evidence: tuple[Evidence, ...]
     bound: Bound
     among: int = 1  # the number of claims, this one included, that must hold together (V9)
@@ -138,14 +138,14 @@ class Claim:
 
 def simple_claim(loss: Loss, evidence: Evidence, bound: Bound) -> Claim:
     """Return a claim about the stochastic predictor that needs only one empirical risk."""
-    return Claim(key=loss.name, loss=loss, evidence=(evidence,), bound=bound)
+    return Claim(key=loss.name, evidence=(replace(evidence, quantity=loss.name),), bound=bound)
 
 
 def holdout_claim(prior_mean: Function, bound_set: BoundSet) -> Claim:
     """Return the hold-out claim about the prior's mean, which is a fixed predictor that has not seen the bound set."""
     evidence = Evidence(Exact(prior_mean, examples=bound_set, losses=[ZERO_ONE]))
     bound = HoldoutBound(is_binary=bound_set.groups is None)
-    return Claim(key=HOLDOUT, predictor="prior", loss=ZERO_ONE, evidence=(evidence,), bound=bound)
+    return Claim(key=HOLDOUT, predictor="prior", evidence=(evidence,), bound=bound)
 
 
 def for_each_class(claim: Claim, classes: Sequence[str]) -> list[Claim]:

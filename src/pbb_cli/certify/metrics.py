@@ -216,8 +216,8 @@ def _claim(
         bound, log_union = TestedBound(test.level, is_binary), test.log_union
     else:
         bound = exact_bound(is_binary=is_binary)
-    evidence = Evidence(evaluation, subject.kl, log_union)
-    return Claim(key=loss.name, predictor=subject.name, loss=loss, evidence=(evidence,), bound=bound)
+    evidence = Evidence(evaluation, subject.kl, log_union, loss.name)
+    return Claim(key=loss.name, predictor=subject.name, evidence=(evidence,), bound=bound)
 
 
 def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Choice) -> Claim:
@@ -240,7 +240,6 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
     return Claim(
         key=name,
         predictor=subject.name,
-        loss=own.of_outputs(decide),
         evidence=tuple(Evidence(evaluation, subject.kl, log_union, part.name) for part in parts),
         bound=RatioBound(plain.log_ratio if isinstance(plain, SingleDrawBound) else None),
     )

@@ -120,8 +120,7 @@ class Chain(StochasticNetwork):
                 pair = PredictorPair(sampler, StochasticPredictor(self.prefix.tail, previous))
                 together = Sampled(pair, draws, examples=unseen, losses=EXCESS_INDICATORS, name=name)
                 evidence += [Evidence(together, kl, quantity=each.name) for each in EXCESS_INDICATORS]
-        bound = RecursiveBound(settings.gamma)
-        claim = Claim(key=ZERO_ONE.name, loss=ZERO_ONE, evidence=tuple(evidence), bound=bound)
+        claim = Claim(key=ZERO_ONE.name, evidence=tuple(evidence), bound=RecursiveBound(settings.gamma))
         return [claim, *self.holdout_claims(examples)]
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:

@@ -27,15 +27,7 @@ from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import LOSSES, ZERO_ONE
-from pbb_cli.methods.base import (
-    Exportable,
-    Exported,
-    Fitted,
-    FixedNetwork,
-    Learner,
-    Posterior,
-    Scorable,
-)
+from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork, Learner, Posterior, Scorable
 from pbb_cli.networks.build import open_model, signature
 from pbb_cli.networks.posterior import Fit
 from pbb_cli.networks.prior import NetworkPrior, hold_back, make_prior
@@ -182,9 +174,8 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         if not self.context.config.prior.IS_LEARNT:
             raise InputError("This run's prior saw no data, so its mean predicts nothing. Export a draw.")
         module = self.model.network.filled_with(self.model.prior.mean)
-        subject = Subject(
-            name="prior", schema=self.context.schema, evaluation=Exact(module, examples=bound_set)
-        )
+        evaluation = Exact(module, examples=bound_set)
+        subject = Subject(name="prior", schema=self.context.schema, evaluation=evaluation)
         if self.context.config.certifies_error_alone:  # so that the export has the run's own hold-out bound
             subject = replace(subject, bound_for=lambda loss: holdout_claim(module, bound_set).bound)
         return FixedNetwork(module, subject)

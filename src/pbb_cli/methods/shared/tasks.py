@@ -159,9 +159,7 @@ class HyperPosterior(Posterior):
         kl = hyper_kl(centre, first, kappa=self._kappa, kappa_prior=settings.kappa_prior)
         evidence = (Evidence(trials, kl), Evidence(trials, kl, quantity=KL_SHARE))
         bound = MetaBound(settings.form, self._max_kl, shares.transfer)
-        return [
-            Claim(key=ZERO_ONE.name, predictor="base learner", loss=ZERO_ONE, evidence=evidence, bound=bound)
-        ]
+        return [Claim(key=ZERO_ONE.name, predictor="base learner", evidence=evidence, bound=bound)]
 
     def trial(self, task: Examples, stream: Stream) -> TaskFit | None:
         """Return what the base learner makes of the task from a newly drawn prior, or None if it diverges."""
