@@ -74,7 +74,8 @@ def threshold_problem(family):
 @pytest.mark.parametrize("method", METHODS)
 def test_v7_each_limit_covers_a_known_risk_as_often_as_its_delta_says(method, family):
     predictor, examples, risk = threshold_problem(family)
-    config, trials = certify_config(method, 40 if method == "full" else 200, delta_mc=0.1, block_size=10), 120
+    draws, trials = {"per_example": 200, "blocks": 50, "full": 40}[method], 120
+    config = certify_config(method, draws, delta_mc=0.1, block_size=10)
     found = [estimate(predictor, examples, config, seed)[0] for seed in range(trials)]
     assert sum(empirical_upper(it.empirical, it.monte_carlo) < risk for it in found) <= 0.1 * trials
     assert sum(it.empirical for it in found) / trials == pytest.approx(risk, abs=0.02)

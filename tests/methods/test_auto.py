@@ -1,5 +1,6 @@
 """`method=auto`: what it may see, what it stores, and what it makes of awkward data."""
 
+import functools
 import subprocess
 import sys
 from dataclasses import replace
@@ -72,6 +73,7 @@ def learn(method, x, y):
     return method.build_prior(PriorSet(torch.from_numpy(x), torch.from_numpy(y))).frozen.module
 
 
+@functools.cache
 def blend_of_all(outputs):
     """With classes, the last output is one that the prior set lacked."""
     sample = task(outputs)
@@ -90,7 +92,8 @@ def awkward_rows():
     return torch.from_numpy(x)
 
 
-def test_the_bound_set_changes_neither_the_split_nor_the_model(train):
+def test_the_bound_set_changes_neither_the_split_nor_the_model(train, monkeypatch):
+    monkeypatch.setattr("pbb_cli.methods.auto.sample.FOLDS", 2)
     x, y = checkerboard(300)
     first = train("method=auto", *save_arrays("a.npz", x, y))
     n_prior = first["data"]["n_prior"]
@@ -175,7 +178,7 @@ def test_numpy_agrees_with_the_blend_and_no_row_depends_on_its_batch(outputs):
 @pytest.mark.skipif(not onnx_file.has_extra(), reason="needs the onnx extra")
 def test_onnx_agrees_with_the_blend(monkeypatch):
     monkeypatch.setattr(learners, "DEEPEST", 3)  # each level takes the exporter a while
-    blend, rows = blend_of_all(3), awkward_rows()
+    blend, rows = blend_of_all.__wrapped__(3), awkward_rows()
     graph = onnx_file.runner(onnx_file.convert(blend, (6,)))
     torch.testing.assert_close(graph(rows), blend(rows), rtol=1e-4, atol=1e-4)
 

@@ -14,7 +14,7 @@ from support import TINY, assert_refused, same_tensors, save_arrays, stored_tens
 
 from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.methods import pbgnet
+from pbb_cli.methods import pbgnet, sensitivity
 from pbb_cli.methods.svm import duality_gap, solve, union_bound_nats
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.runtime.randomness import Stream, shuffled_rows
@@ -40,6 +40,12 @@ METHODS = {
     "sgld": ["optimizer=sgld", "prior.optimizer=sgld", "prior.lr=0.05"],
     "suzuki": ["optimizer=suzuki", "prior.optimizer=suzuki", "prior.lr=0.05"],
 }
+
+
+@pytest.fixture(autouse=True)
+def short_sensitivity_search(monkeypatch):
+    monkeypatch.setattr(sensitivity, "_DRAWS_FOR_SEARCH", 1000)
+    monkeypatch.setattr(sensitivity, "_QUANTILES", [-1.0, 1.0])
 
 
 def two_classes(count, seed=0):

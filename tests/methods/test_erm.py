@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 from support import assert_refused, blobs, flat, same_tensors, save_arrays, stored_tensors, succeed
 
 from pbb_cli import api
@@ -53,9 +52,10 @@ def test_it_is_a_row_of_the_tables_beside_certified_runs(pbb, train, data):
     )
 
 
-@pytest.mark.parametrize("command", ["verify", "certify", "export"])
-def test_v10_nothing_offers_it_a_certificate(pbb, train, data, command):
-    assert_refused(pbb(command, train(*data, *ERM)["folder"]), "method=erm has no bound")
+def test_v10_nothing_offers_it_a_certificate(pbb, train, data):
+    folder = train(*data, *ERM)["folder"]
+    for command in ("verify", "certify", "export"):
+        assert_refused(pbb(command, folder), "method=erm has no bound")
 
 
 def test_the_keys_of_certification_are_refused(pbb, data):

@@ -1,4 +1,5 @@
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -99,11 +100,11 @@ FORGERIES = {
 }
 
 
-@pytest.mark.parametrize("forgery", FORGERIES)
-def test_v3_verify_refuses_hypotheses_that_are_not_exactly_those_of_their_examples(pbb, train, data, forgery):
+def test_v3_verify_refuses_hypotheses_that_are_not_exactly_those_of_their_examples(pbb, train, data):
     folder = train(*data, "method=subsample", "method.hypotheses=5")["folder"]
-    rewrite_weights(folder, FORGERIES[forgery])
-    assert_fails(pbb("verify", folder), "not made of this bound set")
+    for name, forge in FORGERIES.items():
+        rewrite_weights(shutil.copytree(folder, Path(name)), forge)
+        assert_fails(pbb("verify", name), "not made of this bound set")
 
 
 def test_the_default_size_leaves_enough_to_measure_on(train):

@@ -17,6 +17,10 @@ from support import TINY, assert_fails, flat, read_result, same_tensors, save_ta
 
 from pbb_cli import api, components
 from pbb_cli.config.compose import plan
+from pbb_cli.methods import sensitivity
+from pbb_cli.methods.auto import learners
+from pbb_cli.methods.auto import sample as auto_sample
+from pbb_cli.networks.training import sampler
 from pbb_cli.runtime import randomness
 from pbb_cli.runtime.randomness import shuffled_rows
 from pbb_cli.settings.keys import ignored_by
@@ -39,6 +43,23 @@ BRIEF = [
 BRIEF += ["method.hypotheses=20", "dataset.group=unit", "dataset.classes=[0,1]"]
 
 
+@pytest.fixture(autouse=True)
+def small_searches(monkeypatch):
+    """No rule depends on how well a method learns."""
+    monkeypatch.setattr(sampler, "_SPARE", 1 << 15)
+    monkeypatch.setattr(learners, "_FOREST_TREES", 2)
+    monkeypatch.setattr(auto_sample, "FOLDS", 2)
+    monkeypatch.setattr(sensitivity, "_BISECTIONS", 2)
+    monkeypatch.setattr(sensitivity, "_DRAWS_FOR_SEARCH", 200)
+
+
+@pytest.fixture
+def first(train, once, method, tmp_path):
+    """The method's run on `sample()`, which is trained once."""
+    once(f"every {method}", lambda: train(*settings(method, sample())))
+    return read_result(tmp_path / "run0") | {"folder": tmp_path / "run0"}
+
+
 def sample(seed=0):
     """Groups suit every method: they are tasks to some, and units to the others."""
     x = np.random.default_rng(seed).normal(size=(GROUPS * ROWS, 3)).round(4)
@@ -51,12 +72,11 @@ def settings(method, frame, name="a"):
     return [f"method={method}", *save_table(Path(f"{name}.csv"), frame), *BRIEF]
 
 
-def test_v1_v2_v3_only_the_posterior_and_what_is_paid_for_depend_on_the_bound_set(train, method):
+def test_v1_v2_v3_only_the_posterior_and_what_is_paid_for_depend_on_the_bound_set(train, method, first):
     frame = sample()
-    first = train(*settings(method, frame))
     bound_units = shuffled_rows(GROUPS, 0, "split")[first["data"]["n_prior"] :]
     changed = frame.mask(frame.unit.isin(bound_units), sample(1).eval("a = 3 - 2 * a"), axis=0)
-    sample(2).to_csv("test.csv", index=False)
+    sample(2).head(4 * ROWS).to_csv("test.csv", index=False)
     second = train(*settings(method, changed, "b"), "dataset.test_path=test.csv")
 
     if isinstance(plan(settings(method, frame)).jobs[0].config.method, FixedModelConfig):
@@ -161,10 +181,10 @@ OTHER_VALUES = [
 ]
 
 
-def test_a_key_that_is_said_to_be_ignored_changes_nothing(train, method):
+def test_a_key_that_is_said_to_be_ignored_changes_nothing(train, method, first):
     usual = settings(method, sample())
     config = plan([*TINY, *usual]).jobs[0].config
     keys = {each: each.lstrip("+").partition("=")[0] for each in OTHER_VALUES}
     ignored = [each for each, key in keys.items() if ignored_by(config, key if "." in key else f"{key}.name")]
-    first, second = train(*usual), train(*usual, *ignored)
+    second = train(*usual, *ignored)
     assert ignored and all(first[part] == second[part] for part in ("weights_sha256", "certificate", "data"))

@@ -15,6 +15,7 @@ from torch import nn
 from pbb_cli import api
 from pbb_cli.loading import load_split
 from pbb_cli.methods.auto import Auto
+from pbb_cli.networks.training import sampler
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.store.run_folder import RunFolder
@@ -23,6 +24,12 @@ from scripts.made_up_tables import slow_series
 
 BRIEF = [setting for setting in TINY if "widths" not in setting]
 META = ["method=meta", "method.draws=5", "train.epochs=5"]
+
+
+@pytest.fixture(autouse=True)
+def small_pool_of_noise(monkeypatch):
+    """Drawing the usual pool would take longer than an epoch here."""
+    monkeypatch.setattr(sampler, "_SPARE", 1 << 15)
 
 
 def test_v7_an_export_that_is_trained_further_and_exported_again_gets_new_noise():

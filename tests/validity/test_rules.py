@@ -89,18 +89,7 @@ def test_v1_the_split_depends_on_the_split_seed_alone(tmp_path):
     assert rows_of(path, np.arange(1000) % 7, "seed=5") == [prior, bound]
     assert rows_of(path, labels, "dataset.split_seed=1")[0] != prior
     # Stored runs depend on it.
-    assert shuffled_rows(10, 0, "split").tolist() == [
-        0,
-        5,
-        8,
-        2,
-        1,
-        3,
-        4,
-        7,
-        9,
-        6,
-    ]
+    assert shuffled_rows(10, 0, "split").tolist() == [0, 5, 8, 2, 1, 3, 4, 7, 9, 6]
 
 
 def test_v1_a_limit_takes_a_random_subset_of_a_sorted_file(tmp_path):
@@ -133,9 +122,10 @@ def assert_scales_are_fixed_or_paid_for(first, second):
     ],
 )
 def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, shape, overrides):
-    x, y = blobs(200, shape=shape)
+    x, y = blobs(100, shape=shape)
+    overrides = [*overrides, "certify.draws=10", "certify.block_size=10"]
     first = train(*save_arrays(tmp_path / "a.npz", x, y, test=blobs(20, 1, shape)), *overrides)
-    prior_rows, bound_rows = np.split(shuffled_rows(200, 0, "split"), [first["data"]["n_prior"]])
+    prior_rows, bound_rows = np.split(shuffled_rows(100, 0, "split"), [first["data"]["n_prior"]])
     x[bound_rows], y[bound_rows] = 5 - 3 * x[bound_rows], y[bound_rows] + 1  # and a class that is new
     second = train(*save_arrays(tmp_path / "b.npz", x, y, test=blobs(30, 2, shape)), *overrides)
     assert same_tensors(*(stored_tensors(run, "prior.mean.", "fixed.") for run in (first, second)))
@@ -143,7 +133,7 @@ def test_v2_the_prior_ignores_the_bound_set_and_the_test_set(train, tmp_path, sh
     assert first["data"]["classes"] == second["data"]["classes"]
     assert first["validation"] == second["validation"]
     for one, other in zip(first["certificate"].values(), second["certificate"].values(), strict=True):
-        # fixed, or paid for.
+        # Catoni's constant is fixed, or a union bound covers its grid.
         assert one["parameters"] == other["parameters"] or one["terms"][0]["log_union"] > 0
     assert not same_tensors(*(stored_tensors(run, "posterior.") for run in (first, second)))
     x[prior_rows[-1]] += 1

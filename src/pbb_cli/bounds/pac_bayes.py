@@ -149,7 +149,7 @@ def stability_bound(
 
 @dataclass(frozen=True, kw_only=True)
 class StabilityBound:
-    """The stability bound has no KL term to add a union bound to, so that divides the δ of both its steps."""
+    """The stability bound. A union bound lowers its δ, since both of its steps must hold across the grid."""
 
     beta: float
     sigma: float

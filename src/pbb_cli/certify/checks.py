@@ -80,7 +80,7 @@ def staying_frozen(frozen: Frozen, examples: Examples, *, is_foreign: bool) -> I
 
 
 def check_predictions_are_separate(frozen: Frozen, examples: Examples) -> None:
-    """Given the weights, a prediction must depend on its own example and on nothing else (V5)."""
+    """Fail unless, given the weights, a prediction depends on its own example and on nothing else (V5)."""
     count = min(_PROBES, len(examples) // 2)
     inputs = examples.take(slice(_LARGE_BATCH)).inputs
     together = frozen.outputs(inputs)[:count]

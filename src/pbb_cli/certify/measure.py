@@ -89,7 +89,7 @@ def _of_mixture(mixture: Mixture) -> Measurements:
 
 
 def _by_passes(evaluation: Drawn, delta: float, stream: Stream) -> Measurements:
-    """A term is one unit under a draw of its own."""
+    """Return estimates in which a term is the loss of one unit under a draw of its own."""
     n, totals = evaluation.examples.n, defaultdict[str, float](float)
     passes = math.ceil(evaluation.draws / n)
     for _ in range(passes):
@@ -108,7 +108,7 @@ def loss_on_task(loss: Loss, fit: TaskFit | None, task: Examples, stream: Stream
 
 
 def _by_trials(trials: Trials, delta: float, stream: Stream, progress: Progress) -> Measurements:
-    """A term is a task picked by its share, under a prior and a base learner's run of its own."""
+    """Return estimates in which a term is one task, picked by its share, under a new prior and a new fit."""
     tasks, levels = trials.examples, defaultdict[str, Counter[int]](Counter)
     picks = torch.searchsorted(trials.shares.cumsum(0), stream.uniform(trials.draws).cpu(), right=True)
     with progress.task(trials.name) as show:

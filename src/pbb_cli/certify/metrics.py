@@ -221,7 +221,7 @@ def _claim(
 
 
 def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Choice) -> Claim:
-    """A stochastic predictor picks other cases under each draw, so its metric is a ratio of two means."""
+    """Return a claim on a ratio of two means, since a stochastic predictor picks other cases under each draw."""
     assert subject.bound_for
     name = own.metric.loss_name
 

@@ -26,7 +26,7 @@ _ROWS_TO_SCALE = 4096
 
 @dataclass(frozen=True)
 class Goal:
-    """What the certificate will limit."""
+    """The metric that the certificate will limit, with its constants."""
 
     metric: str  # error, absolute_error, squared_error or within
     cap: float = 1.0  # or the tolerance of `within`, in the units of a sample's targets
@@ -39,7 +39,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows in the split's random order, so the first few are a random subset."""
+    """Rows to learn from. They are in the split's random order, so the first few are a random subset."""
 
     vectors: Array  # scaled inputs, in float32
     targets: Array  # classes that are numbered from 0 without a gap, or values whose mean size is 1

@@ -78,7 +78,7 @@ def task_shares(tasks: BoundSet, alpha: float | None) -> TaskShares:
 
 
 class TaskMethod(Learner[NetworkPrior]):
-    """Its prior is the centre of the hyper-prior, and its posterior that of the hyper-posterior."""
+    """It stores the centre of the hyper-prior as its prior, and that of the hyper-posterior as its posterior."""
 
     settings: TaskMethodConfig
 
@@ -182,7 +182,10 @@ class HyperPosterior(Posterior):
         return TaskFit(lambda inputs, stream: sampler.in_blocks(inputs, stream, _BLOCK_SIZE), kl_share)
 
     def test(self, examples: Examples, bound_set: BoundSet, stream: Stream) -> dict[str, Risks] | None:
-        """A fresh task is learnt from as many examples as an observed one, or half its own, and tested on the rest."""
+        """Return the base learner's mean error on fresh tasks.
+
+        Each is learnt from as many examples as an observed task has, or from half of its own, and tested on the rest.
+        """
         if examples.unit_sizes().min() < 2:
             return None
         tasks, usual, errors = self._prefix.features(examples), int(bound_set.unit_sizes().median()), []

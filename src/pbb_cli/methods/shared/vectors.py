@@ -94,7 +94,7 @@ class VectorMethod(Learner[VectorPrior]):
 
 
 class VectorModel(Posterior):
-    """Drawing a class from `chances` is the same as drawing a predictor and asking it."""
+    """A stochastic predictor, known by each class's chance. Drawing a class is the same as drawing a predictor."""
 
     settings: Any  # a subclass that reads them declares their type
     is_exact = True  # whether `chances` can be computed, or only estimated
