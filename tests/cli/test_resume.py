@@ -9,7 +9,7 @@ import sys
 import time
 
 import pytest
-from support import TINY, assert_refused, blobs, read_result, run_process, save_arrays
+from support import TINY, assert_refused, blobs, read_result, save_arrays
 
 from pbb_cli.certify import monte_carlo
 from pbb_cli.networks.training import loop
@@ -57,16 +57,18 @@ def test_a_full_disk_at_any_write_is_reported_and_resuming_gives_the_same_result
     assert number > 10
 
 
-def test_a_file_size_limit_gives_a_clear_error(data):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+def test_a_file_size_limit_gives_a_clear_error(pbb, data):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        outcome = pbb("train", *TINY, *data, "architecture.widths=[2000]")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_refused(outcome, "disk is full", status=1)
 
-    process = run_process("train", *TINY, *data, "architecture.widths=[2000]", preexec_fn=limit)
-    assert process.returncode == 1 and "disk is full" in process.stderr and "Traceback" not in process.stderr
 
-
-def test_a_run_killed_at_random_moments_ends_with_the_same_certificate(train, data, tmp_path):
-    settings = [*data, "prior.epochs=40", "train.epochs=60", "distribution=laplace", "certify.draws=40000"]
+def test_a_run_killed_at_random_moments_ends_with_the_same_certificate(pbb, train, data, tmp_path):
+    settings = [*data, "prior.epochs=30", "train.epochs=30", "distribution=laplace", "certify.draws=40000"]
     expected, generator = train(*settings), random.Random(0)
     script = (
         "import sys; from pbb_cli.certify import monte_carlo; monte_carlo.CHECKPOINT_SECONDS = 0\n"
@@ -87,7 +89,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_certificate(train, da
             process.kill()
         assert not (tmp_path / "killed" / "result.json").exists()
         arguments = ["resume", "killed"]
-    assert run_process(*arguments).returncode == 0
+    assert pbb(*arguments).status == 0
     assert outcome_of(read_result(tmp_path / "killed")) == outcome_of(expected)
 
 

@@ -74,7 +74,8 @@ def test_v2_whatever_the_prior_depends_on_gives_it_another_key(pbb, data, tmp_pa
     fixed = [
         it for it in (*TINY, "dataset.mean=0", "dataset.std=1") if it.split("=")[0] != swept.split("=")[0]
     ]
-    assert pbb("train", "-m", *fixed, *data, swept, "hydra.sweep.dir=s").status == 0
+    untested = ["certify.enabled=false", "dataset.test_limit=0"]
+    assert pbb("train", "-m", *fixed, *data, swept, *untested, "hydra.sweep.dir=s").status == 0
     assert priors_trained(tmp_path / "s") == 2
 
 
@@ -134,7 +135,7 @@ def test_ctrl_c_while_a_job_starts_gives_only_the_command_to_resume(data, tmp_pa
         "    time.sleep(60)\n"
     )
     with subprocess.Popen(
-        [*PBB, "train", "-m", *data, "seed=0,1", "hydra.sweep.dir=my sweep", *launcher],
+        [*PBB, "train", "-m", *data, "device=cpu", "seed=0,1", "hydra.sweep.dir=my sweep", *launcher],
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])},

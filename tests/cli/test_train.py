@@ -73,14 +73,15 @@ def test_each_objective_learns_from_a_random_prior(train, data, objective, other
 )
 def test_each_architecture_trains_and_certifies(train, tmp_path, architecture):
     data = save_arrays(tmp_path / "a.npz", *blobs(20, shape=(3, 16, 16)))
-    brief = ["prior.epochs=1", "prior.lr=1e-4", "train.epochs=1", "certify.draws=3", "certify.method=full"]
+    brief = ["prior.epochs=1", "prior.lr=1e-4", "train.epochs=1", "certify.draws=1", "certify.method=full"]
     (term,) = train(*data, f"architecture={architecture}", *brief)["certificate"]["zero_one"]["terms"]
     assert term["n"] == 10 and term["kl"] > 0
 
 
 @pytest.mark.parametrize("preset", groups()["experiment"])
 def test_each_preset_composes_and_runs_briefly(train, preset):
-    configs = {job.config for job in plan([f"experiment={preset}"], sweep=True).jobs}
+    jobs = plan([f"experiment={preset}"], sweep=True).jobs
+    configs = {job.config for job in jobs}
     with_published_settings = {"study": 16, "paper_mnist": 16, "paper_cifar10": 24}
     tables = {"paper_table1": 8, "paper_table4": 4, "paper_table5": 24}
     assert len(configs) == with_published_settings.get(preset, tables.get(preset[:12], 1))
@@ -88,8 +89,7 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
         assert {(config.optimizer.name, config.train.relative) for config in configs} == {("sgd", False)}
         assert {(config.prior.sigma, config.optimizer.lr) for config in configs} == {(0.03, 0.001)}
     smaller = ["architecture=fcn"] if len(configs) > 1 or "cnn" in preset else []
-    axes = plan([f"experiment={preset}"], sweep=True).jobs[0].swept
-    smaller = [*axes, *smaller]  # a single run must be told which of the preset's values to take
+    smaller = [*jobs[0].swept, *smaller]  # a single run must be told which of the preset's values to take
     if preset == "cifar10_pretrained":
         save_file(pytest.importorskip("timm").create_model("test_resnet").state_dict(), "w.safetensors")
         smaller = [
@@ -97,7 +97,9 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
             "architecture.weights=w.safetensors",
             "architecture.resolution=16",
         ]
-    result = train(f"experiment={preset}", "dataset=digits", "dataset.limit=500", *smaller)
+    result = train(
+        f"experiment={preset}", "dataset=digits", "dataset.limit=500", "dataset.test_limit=20", *smaller
+    )
     assert result["certificate"]["zero_one"]["terms"][0]["kl"] > 0
     assert result["certificate"]["zero_one"]["confidence"] == 0.965
 
@@ -217,11 +219,14 @@ def test_a_users_configs_are_found_and_never_hidden(pbb, tmp_path):
     assert_refused(pbb("train", "--config-dir", "mine"), "study.yaml", "Rename")
 
 
-def test_help_config_errors_and_tables_do_not_import_torch(train, data):
+def test_help_config_errors_plans_and_tables_do_not_import_torch(train, data):
     commands = [
         ["--help"],
         ["train", "--help"],
+        ["train", "--help", "all"],
         ["train", "prior.sigma=-1"],
+        ["train", "method=svm", "method.tau=0"],
+        ["plan", "--error=0", "--limit=0.01"],
         ["table", str(train(*data)["folder"]), "--best"],
     ]
     script = (

@@ -1,5 +1,7 @@
 """A command line is the defaults, then the files of its groups, then its own values."""
 
+import functools
+
 import hydra
 import pytest
 import yaml
@@ -139,6 +141,7 @@ def test_hydras_own_section_describes_this_command_and_not_a_cached_one(tmp_path
 )
 def test_a_job_of_a_sweep_has_the_settings_that_it_would_have_alone(own, arguments):
     folder = own("defaults: [override /prior: random, _self_]\ntrain: {epochs: '${seed}', batch_size: '???'}")
+    folder = folder if arguments[0].startswith("experiment") else None
     jobs = plan(arguments, sweep=True, config_dir=folder).jobs
     assert len({job.config for job in jobs}) > 1
     for job in jobs:
@@ -162,7 +165,7 @@ def test_one_options_file_or_code_does_not_reach_the_other_jobs_of_a_sweep():
 
 def test_a_sweep_announces_its_checks_and_asks_hydra_once_for_each_choice_of_groups(pbb, monkeypatch):
     calls, real = [], hydra.compose
-    tree._compose_built_in_files.cache_clear()
+    monkeypatch.setattr(tree, "_compose_built_in_files", functools.cache(tree._compose_files))
     monkeypatch.setattr(hydra, "compose", lambda *a, **k: calls.append(a) or real(*a, **k))
     outcome = pbb("train", "-m", "objective=quad,bbb", "seed=range(0,30)", "--cfg=job")
     assert outcome.err.startswith("Checking the settings of 60 jobs")
