@@ -48,6 +48,7 @@ def test_every_key_and_option_that_a_declaration_names_exists_and_every_key_has_
         ("-m prior=random,learnt prior.dropout=0", None),
         ("method=erm architecture.depth=3", "architecture.depth applies only to architecture=compact."),
         ("method=pbgnet prior=random prior.momentum=0", "prior=random does not read prior.momentum."),
+        ("dataset={path:a,limit:5}", "dataset=fmnist does not read dataset.path."),
         ("prior.beta=5", "prior=learnt does not read prior.beta."),
         ("-m method=svm,gibbs method.stages=3", "method=svm does not read method.stages."),
         ("objective=quad objective.target=mine.py:f", "objective=quad does not read objective.target."),

@@ -23,9 +23,9 @@ from pbb_cli.config.tree import (
 )
 from pbb_cli.errors import InputError, Sentence, Setting
 from pbb_cli.runtime.monitor import Progress, counting
-from pbb_cli.settings.keys import GROUPS, all_keys, ignored_by
+from pbb_cli.settings.keys import GROUPS, SECTIONS, all_keys, ignored_by
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.validate import to_plain, validate
+from pbb_cli.settings.validate import flatten, to_plain, validate
 from pbb_cli.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,12 @@ def ignored_by_all(configs: Sequence[Config], key: str) -> str | None:
 
 def asked_for(arguments: Sequence[str]) -> tuple[str, ...]:
     """Return the keys of the arguments that ask for something. A setting of null does not."""
-    return tuple(key_of(argument) for argument in arguments if not argument.endswith("=null"))
+    keys: list[str] = []
+    for argument in (each for each in arguments if not each.endswith("=null")):
+        key = key_of(argument)
+        value = overrides.parse(argument).value() if key in SECTIONS else None
+        keys += flatten({key: value})  # a section may be given several keys at once, as in prior={epochs:2}
+    return tuple(keys)
 
 
 def plan(
@@ -184,7 +189,7 @@ def _jobs(arguments: Sequence[str], compose: Composer, progress: Progress) -> tu
         log.info("Checking the settings of %s jobs", f"{len(expanded):,}")
     with counting("checking", len(expanded), progress) as count:
         for own in expanded:
-            jobs.append(_job(compose(own), own, tuple(each for each in own if each not in fixed)))
+            jobs.append(_job(compose(own), own, tuple(each.lstrip("+") for each in own if each not in fixed)))
             count()
     return tuple(jobs)
 

@@ -176,7 +176,8 @@ def _explain(error: Exception, arguments: Sequence[str]) -> str:
             )
         if group in ("hydra/sweeper", "hydra/callbacks"):
             return f"{group}={name} does not exist, and pbb would not use it. {_INSTEAD[group.replace('/', '.')]}"
-        options = [name for name in getattr(error, "options", None) or () if not name.startswith("_")]
+        own = [name for name in getattr(error, "options", None) or () if not name.startswith("_")]
+        options = sorted({*own, *overrides.groups().get(group, ())})
         return f"{group}={name} does not exist. Choose from {', '.join(options)}."
     if unknown := re.search(
         r"Could not override '([^']+)'", text

@@ -153,7 +153,9 @@ class DatasetConfig(Section):
     family: Literal["permuted_labels", "permuted_pixels"] | None = setting(
         "Turns the data set into many tasks, for meta-learning. No two tasks share an example.", default=None
     )
-    tasks: int = setting("The number of observed tasks.", default=20, ge=2, le=10**6)
+    tasks: int = setting(
+        "The number of observed tasks, in a family or `linear_tasks`.", default=20, ge=2, le=10**6
+    )
     task_size: int = setting("The number of examples in a task.", default=500, ge=1, le=10**8)
     task: int | None = setting(
         "Use the new task of this number alone, as an ordinary data set.", default=None, ge=0, le=10**6
