@@ -18,7 +18,9 @@ from pbb_cli import api
 from pbb_cli.report.tables.columns import Measure
 
 
-def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditions(pbb, train, tmp_path):
+def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditions(
+    pbb, train, tmp_path, drawn
+):
     result = train(*save_table(tmp_path / "a.csv", pd.concat([customers(200), customers(200)[:9]])))
     folder, conditions = result["folder"], [*result["assumptions"][:2], *result["warnings"]]
     assert len(conditions) > 2 and pbb("report", folder).status == 0
@@ -32,8 +34,8 @@ def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditi
     assert all(condition in flat(pbb("table", folder).out) for condition in conditions)
 
 
-def test_the_pages_command_needs_no_test_file_and_the_page_says_what_it_is_about(pbb, train, tmp_path):
-    frame = customers(300).assign(ward=lambda rows: rows.index // 3)
+def test_the_pages_command_needs_no_test_file_and_the_page_says_what_it_is_about(pbb, train, tmp_path, drawn):
+    frame = customers(150).assign(ward=lambda rows: rows.index // 3)
     customers(60, seed=1).assign(ward=np.arange(60) // 3).to_csv("test.csv", index=False)
     settings = ["dataset.target=bought", "dataset.group=ward", "dataset.test_path=test.csv"]
     result = train(*save_table(tmp_path / "a.csv", frame), *settings)

@@ -20,15 +20,9 @@ def advice_in(warning):
     ("overrides", "words"),
     [
         (["prior.sigma=50"], "The prior had learnt"),
-        (
-            ["prior=zero", "architecture.widths=[30,30,30,30]", "optimizer.lr=0.02", "train.epochs=5"],
-            "start at zero",
-        ),
-        (
-            ["prior=random", "optimizer=adam", "prior.sigma=3", "train.epochs=5"],
-            "optimizer=damped",
-        ),
-        (["prior=random", "objective.kl_penalty=0", "optimizer.lr=2", "train.epochs=6"], "KL of"),
+        (["prior=zero"], "start at zero"),
+        (["prior=random", "optimizer=adam", "prior.sigma=3", "train.epochs=5"], "optimizer=damped"),
+        (["prior=random", "objective.kl_penalty=0", "optimizer.lr=4"], "KL of"),
     ],
 )
 def test_a_stalled_posterior_is_named_and_the_advice_helps(train, data, overrides, words):

@@ -69,7 +69,7 @@ def test_classes_have_names_only_where_the_labels_are_the_published_ones():
     assert class_names({"name": "arrays"}, ["3"]) == class_names({"name": "mnist"}, ["3"]) == {}
 
 
-def test_names_are_shown_beside_the_labels_which_stay_numbers(pbb, train):
+def test_names_are_shown_beside_the_labels_which_stay_numbers(pbb, train, drawn):
     labels = np.array([5, 7] * 50, dtype=np.uint8)
     images = np.random.default_rng(0).integers(30, size=(100, 28, 28), dtype=np.uint8) * labels[:, None, None]
     for name, array in zip(FILES, (images, labels) * 2, strict=True):

@@ -10,8 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from support import ROOT, assert_refused, flat, read_result, succeed
 from typesetting import assert_compiles, needs_latex
 
@@ -158,15 +156,6 @@ def test_recovered_overrides_compose_to_the_same_config(given):
     assert to_plain(again.jobs[0].config) == to_plain(config) and not again.unused_by_hydra
 
 
-@pytest.fixture
-def drawn(monkeypatch):
-    """The figures, which are not rendered."""
-    found = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: found.append(figure))
-    monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
-    return found
-
-
 def layout():
     return arrange(collect([Path("s")]).runs)
 
@@ -212,7 +201,7 @@ def test_each_hold_out_mark_is_joined_to_its_runs_and_names_them(drawn):
     whole = layout()
     (group,) = whole.groups
     figures.draw(replace(whole, groups=(replace(group, rows=group.rows[:2]),)), lambda run: [])
-    (panel,) = drawn[2].axes
+    (panel,) = drawn[0].axes
     assert {text.get_text(): text.xy[1] for text in panel.texts} == {"jobs 0,2": 0.12, "jobs 1,3": 0.13}
     joins = {tuple(line.get_ydata()) for line in panel.lines if line.get_linewidth() < 1}
     assert joins == {(0.2, 0.12), (0.21, 0.13), (0.22, 0.12), (0.23, 0.13)}

@@ -7,6 +7,7 @@ import random
 import shutil
 import statistics
 from html.parser import HTMLParser
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -24,8 +25,9 @@ AWKWARD = ["a_b & <i>", "=1+1", r"$\x{50%} #~^|[*]--é数"]
 
 
 @pytest.fixture
-def result(train, data):
-    return read_result(train(*data)["folder"])
+def result(train, data, once):
+    once("tabled", lambda: train(*data))
+    return read_result(Path("run0"))
 
 
 def store(folder, result, **changes):
@@ -173,6 +175,19 @@ def test_the_report_is_self_contained_and_names_stay_text(pbb, awkward, tmp_path
     figures = sorted((tmp_path / "out" / "r-figures").iterdir())
     assert [file.read_bytes()[1:4] for file in figures] == [b"PDF", b"PNG"] * 3
     assert_refused(pbb("report", awkward, "--out", awkward / "0" / "result.json"), ".html")
+
+
+def test_a_group_with_nothing_to_draw_gets_no_panel(pbb, result, tmp_path, drawn):
+    store(tmp_path / "untested", result, config__architecture__name="cnn4", test=None)
+    assert pbb("report", "run0", "untested").status == 0
+    assert [len(figure.axes) for figure in drawn[::2]] == [1, 2, 3]  # one dot, two bars, one row of curves
+
+
+def test_a_bound_that_does_not_apply_is_named_and_has_no_figure(pbb, result):
+    outcome = pbb("table", "run0", "--bounds=kl,vc", "--format=csv")
+    (row,) = rows(outcome)
+    assert row["bound_kl"] == row["certificate_zero_one"] and row["bound_vc"] == ""
+    assert "do not apply: vc." in outcome.err
 
 
 def test_a_report_needs_no_certificate_and_no_test_set(pbb, train, data, tmp_path):

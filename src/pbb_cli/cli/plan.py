@@ -5,7 +5,7 @@ For a recall, give one minus the recall. The answer is then the number of positi
 
 from collections.abc import Sequence
 
-from pbb_cli.bounds.planning import MOST_EXAMPLES, sample_size
+from pbb_cli.bounds.holdout import MOST_EXAMPLES, sample_size
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.requirements import print_json
 from pbb_cli.config.assessment import delta_of

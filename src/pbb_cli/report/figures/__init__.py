@@ -22,7 +22,7 @@ from pbb_cli.bounds.catalogue import Facts, compare
 from pbb_cli.report.grid import printable
 from pbb_cli.report.tables import columns
 from pbb_cli.report.tables.columns import CERTIFICATE, HOLDOUT_BOUND, TEST_ERROR, TEST_PRIOR, Measure
-from pbb_cli.report.tables.layout import Group, Layout
+from pbb_cli.report.tables.layout import Group, Layout, varies
 from pbb_cli.report.tables.notes import MEAN_IS_A_SUMMARY
 from pbb_cli.runtime.monitor import Epoch
 from pbb_cli.statement import MODEL
@@ -34,7 +34,6 @@ _MOST_CURVES = 10
 _MOST_NAMED_CROSSES = 6
 _LABEL_WIDTH, _LABEL_LINES = 32, 4
 
-Histories = Callable[[Run], list[Epoch]]
 Labelled = Sequence[tuple[Group, Sequence[str]]]  # each group, with a label for each of its rows
 
 PARTS = {
@@ -111,49 +110,44 @@ def _legend_beside(panel: Axes, entries: dict[str, Any]) -> None:
 
 
 @house_style()
-def draw(layout: Layout, histories: Histories) -> list[Picture]:
+def draw(layout: Layout, history_of: Callable[[Run], list[Epoch]]) -> list[Picture]:
     groups = [Group(group.names, group.rows[:MOST_ROWS]) for group in layout.groups[:MOST_GROUPS]]
-    results = [run.result for group in groups for run in group.runs]
-    if all(result.certificate and result.main_certificate.predictor == MODEL for result in results):
+    runs = [run for group in groups for run in group.runs]
+    if all(run.result.certificate and run.result.main_certificate.predictor == MODEL for run in runs):
         return []  # the figures are about posteriors
-    keys = [
-        key for key in ("objective", *layout.row_keys) if len({row.setting(key) for row in layout.rows}) > 1
-    ]
-    labelled = [
-        (group, [label(row.assignments(keys or ["objective"])) for row in group.rows]) for group in groups
-    ]
+    varied = [key for key in ("objective", *layout.row_keys) if varies(key, layout.members)] or ["objective"]
+    labelled = [(group, [label(row.assignments(varied)) for row in group.rows]) for group in groups]
     height = max(legend_height(labels) for _, labels in labelled)
-    cut = (
-        f" Only the first {MOST_GROUPS} groups and {MOST_ROWS} rows are drawn."
-        if groups != layout.groups
-        else ""
-    )
+
+    def groups_with(has: Callable[[Run], object]) -> Labelled:
+        """Return the groups whose panels would not be empty, or else the first."""
+        return [(group, labels) for group, labels in labelled if any(map(has, group.runs))] or labelled[:1]
 
     def picture(name: str, figure: Figure, title: str, caption: str) -> Picture:
-        return Picture(name, title, caption + cut, files_of(figure))
+        if groups != layout.groups:
+            caption += f" Only the first {MOST_GROUPS} groups and {MOST_ROWS} rows are drawn."
+        return Picture(name, title, caption, files_of(figure))
 
-    curves = picture(
-        "learning-curves", _learning_curves(labelled, height, histories), "Learning curves", _CURVES
-    )
-    if not any(result.has_bound and not result.lists_metrics for result in results):
-        return [curves]
-    certificates, composition = _certificates(labelled, height, layout), _composition(labelled, height)
-    return [
-        picture("certificates", certificates, "Certificate against test error", _CERTIFICATES),
-        picture("composition", composition, "What each certificate is made of", _COMPOSITION),
-        curves,
-    ]
+    pictures = []
+    if any(run.result.has_bound and not run.result.lists_metrics for run in runs):
+        figure = _certificates(groups_with(lambda run: _point(run, TEST_ERROR, CERTIFICATE)), height, layout)
+        pictures.append(picture("certificates", figure, "Certificate against test error", _CERTIFICATES))
+        figure = _composition(groups_with(lambda run: CERTIFICATE.values([run])), height)
+        pictures.append(picture("composition", figure, "What each certificate is made of", _COMPOSITION))
+    epochs = {
+        id(run): [each for each in history_of(run) if each.stage.startswith("posterior")] for run in runs
+    }
+    figure = _learning_curves(groups_with(lambda run: epochs[id(run)]), height, lambda run: epochs[id(run)])
+    return [*pictures, picture("learning-curves", figure, "Learning curves", _CURVES)]
 
 
-def _learning_curves(groups: Labelled, height: float, histories: Histories) -> Figure:
+def _learning_curves(groups: Labelled, height: float, epochs_of: Callable[[Run], list[Epoch]]) -> Figure:
     figure = Figure(figsize=(10, max(2.6, height) * len(groups)))
     quantities = {"objective": "Objective", "error": "Training error", "kl": "KL"}
     for (group, labels), panels in zip(groups, figure.subplots(len(groups), 3, squeeze=False), strict=True):
         entries = {}
         for number, row in enumerate(group.rows):
-            for run in row.runs[:_MOST_CURVES]:
-                if not (epochs := [epoch for epoch in histories(run) if epoch.stage.startswith("posterior")]):
-                    continue
+            for epochs in filter(None, map(epochs_of, row.runs[:_MOST_CURVES])):
                 for panel, quantity in zip(panels, quantities, strict=True):
                     points = range(1, len(epochs) + 1), [getattr(epoch, quantity) for epoch in epochs]
                     (entries[labels[number]],) = panel.plot(*points, f"C{number}.-", markersize=4, lw=1.2)

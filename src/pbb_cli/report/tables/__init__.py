@@ -63,9 +63,8 @@ def render(
     layout = arrange(runs)
     columns = choose(layout, form, picked=picked, more=more, published=published or Published())
     if form == "json":
-        return json.dumps(
-            {"runs": [_as_json(run, layout, columns) for run in runs]}, indent=2, allow_nan=False
-        )
+        listed = [_as_json(run, layout, columns) for run in runs]
+        return json.dumps({"runs": listed}, indent=2, allow_nan=False)
     if form == "csv":
         return as_csv(_flat_grid(layout, columns))
     if form == "tex":
@@ -111,12 +110,8 @@ def _cells(layout: Layout, group: Group, row: Row, columns: Columns, figures: Se
     sizes = dict.fromkeys(str(run.result.data.n_bound) for run in row.runs)
     counts = {"jobs": layout.name(row.runs), "runs": str(len(row.runs)), "n": ",".join(sizes)}
     published = columns.published.cells([*group.names, row.setting("objective")])
-    return [
-        *map(row.setting, columns.settings),
-        *(counts[key] for key in columns.counts),
-        *figures,
-        *published,
-    ]
+    names = [*map(row.setting, columns.settings), *(counts[key] for key in columns.counts)]
+    return [*names, *figures, *published]
 
 
 def _to_leave_out(layout: Layout, group: Group, columns: Columns, width: int) -> list[Measure]:
@@ -164,18 +159,15 @@ def _paper_table(layout: Layout, columns: Columns) -> str:
     headings = [(section + stop, name) for section, stop, name in labels]
     headings += [measure.heading or ("", measure.title) for measure in columns.measures]
     headings += [("", title) for title in columns.published.columns]
-    above = [
-        "Mean of cert." if layout.has_means and upper == "Certificate" else upper for upper, _ in headings
-    ]
+    renamed = {"Certificate": "Mean of cert."} if layout.has_means else {}
+    above, header = [renamed.get(upper, upper) for upper, _ in headings], [lower for _, lower in headings]
     sections = []
     for group in layout.groups:
         grid, sizes = grid_of(layout, group, columns), _sizes(group.runs)
         title = f"{group.title} (n = {sizes})" if sizes and "n" not in columns.counts else group.title
         bests = enumerate((_best(measure, group) for measure in columns.measures), start=len(labels))
         bold = [(column, best) for column, best in bests if best]
-        sections.append(
-            replace(grid, title=title, above=above, header=[name for _, name in headings], bold=bold)
-        )
+        sections.append(replace(grid, title=title, above=above, header=header, bold=bold))
 
     caption = [notes.legend(layout.runs), *(notes.about_means(layout) or ["Each row is one run."])]
     if sizes := _sizes(layout.runs):
