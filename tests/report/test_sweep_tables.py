@@ -14,7 +14,7 @@ from support import ROOT, assert_refused, flat, read_result, succeed
 from typesetting import assert_compiles, needs_latex
 
 from pbb_cli.config.compose import plan
-from pbb_cli.config.recover import overrides_for
+from pbb_cli.config.show import overrides_for
 from pbb_cli.report import figures
 from pbb_cli.report.figures.ablation import Ablation, ablation_of, draw_ablation
 from pbb_cli.report.grid import Grid, as_text
@@ -145,7 +145,13 @@ def test_best_prints_a_command_that_gives_the_winners_settings(pbb, monkeypatch)
     [
         ["dataset.set_aside=500", "prior.sigma=auto", "architecture.widths=[8,4]"],
         ["experiment=mnist_datafree", "certify.delta=1e-5"],
-        ["prior=random", "prior.choices=20", "train.relative=false", "dataset.binary=[[1],[7]]"],
+        [
+            "prior=random",
+            "prior.choices=20",
+            "train.relative=false",
+            "optimizer=sgd",
+            "dataset.binary=[[1],[7]]",
+        ],
         ["dataset=table", "dataset.path=/a b/it's $5,x.csv", "dataset.target=null?", "method=auto"],
         ["method=svm", "dataset=digits", "dataset.binary=true"],
     ],

@@ -53,7 +53,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
         return InputError.exit_status
     command, *rest = arguments
     if any(argument in COMPLETION_FLAGS for argument in arguments):
-        from pbb_cli.cli.shells import answer
+        from pbb_cli.cli.completion import answer
 
         print(answer(arguments, COMMANDS), end="")
         return 0

@@ -48,7 +48,7 @@ def gather(paths: Sequence[Path]) -> Collection:
 
 def _settings_of(result: Result) -> list[str]:
     """Return the overrides that repeat a run, or none if no `pbb train` command can make it."""
-    from pbb_cli.config.recover import overrides_for  # Hydra is slow to import
+    from pbb_cli.config.show import overrides_for
 
     if result.is_assessment or result.config["architecture"].get("target") == GIVEN:
         return []

@@ -20,7 +20,7 @@ from pbb_cli.settings.validate import validate
 from pbb_cli.statement import MODEL
 from pbb_cli.store.result import Result
 
-_FALSE_ALARM = 0.01  # the chance that a test set contradicts a true certificate
+_FALSE_ALARM = 0.01  # the chance that a test set may contradict a true certificate
 _NEAR = 0.9  # an error above this share of guessing's counts as no better
 _LOWEST_GUESS = 0.2  # if guessing errs less, the other classes are rare, and healthy training may not beat it
 _SECOND_PRIOR = "That would be a second prior, so compare the two runs with `pbb table --best`."
@@ -229,10 +229,7 @@ def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float
         return f"The prior had learnt, so try a shorter step: optimizer.lr={config.optimizer.lr / 10:.2g}."
     is_one_layer = config.architecture.name in ("fcn", "linear", "gabor") and not config.architecture.widths
     if prior.name == "zero" and not is_one_layer:
-        return (
-            "Hidden units that all start at zero all get the same gradient. Try prior=random. "
-            + _SECOND_PRIOR
-        )
+        return "Hidden units that all start at zero tend to stay alike. Try prior=random. " + _SECOND_PRIOR
     if _may_try_damped(config):
         return _other_optimizer(config)
     return (
