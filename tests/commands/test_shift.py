@@ -97,6 +97,9 @@ def test_the_rows_of_one_group_count_once():
     one_ward = rows[:30].assign(income=1e9)
     assert run.predict(one_ward).certified and run.predict(one_ward.drop(columns="ward")).certified
     assert not run.predict(one_ward.assign(ward=np.arange(30))).certified
+    assert run.predict(
+        one_ward.assign(ward=["ward", "Ward", "WARD"] * 10)
+    ).certified  # one group, as in training
 
 
 def test_arrays_are_judged_by_column_and_images_by_their_brightness():

@@ -11,6 +11,7 @@ from PIL import Image
 from support import customers, question_about, read_table_split
 
 from pbb_cli.config.compose import plan
+from pbb_cli.data.table.labelled import read_training_table
 from pbb_cli.errors import InputError
 from pbb_cli.loading import load_split
 from pbb_cli.runtime.monitor import Progress
@@ -65,8 +66,9 @@ def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed,
                 csv.writer(file, delimiter=separator).writerows(
                     [*top, *sorted(rows, key=key, reverse=reverse)]
                 )
-            split = load_split(config, CPU, Progress(), asks=False)
-            assert len(split.train) == len(rows), Path("t.csv").read_text()[:300]
+            read = read_training_table(Path("t.csv"), config.dataset)
+            assert len(read.examples) == len(rows), Path("t.csv").read_text()[:300]
+    assert len(load_split(config, CPU, Progress(), asks=False).train) == len(rows)
 
 
 def test_a_sorted_workbook_keeps_its_sparse_rows():

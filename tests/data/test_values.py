@@ -142,6 +142,15 @@ def test_a_date_has_one_spelling(text, expected):
     assert dates.iso_spelling(text) == expected
 
 
+def test_iso_dates_are_the_same_days_alone_as_among_dates_in_other_spellings():
+    texts = ["2024-02-29", "1931-07-04 23:59:07", "2001-01-01T00:01", "0001-01-01", "9999-12-31", "NA"]
+    for more in ([], ["2023-02-29"], ["2020-01-01T10"]):
+        alone = dates.days(pa.array([*texts, *more]), ["NA"], None)
+        among = dates.days(pa.array([*texts, *more, "1 May 2024"]), ["NA"], None)
+        np.testing.assert_array_equal(alone, among[:-1])
+        assert alone[0] == 19_782 and np.isnan(alone[3:]).all()
+
+
 def test_text_is_matched_by_its_spelling_first_and_then_by_its_meaning():
     known = ["007", "7", "0.5", "köln", "12:30:00", "100"]
     found = positions_in(known, ["007", "7.00", "50%", "KO\u0308LN", "12:30", "1e2", "0,500", "koln"])

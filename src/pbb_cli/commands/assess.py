@@ -22,34 +22,29 @@ from pbb_cli.errors import InputError, Interface, Setting
 from pbb_cli.runtime.randomness import shuffled_rows
 
 TABLE = "predictions.parquet"
-_ROW_OF_X = "x_row_id"  # a column that is named like an id, so that its repeats are a sign
-# The argument of `api.assess` that stands for each setting.
-_ARRAYS = {
+_ROW_OF_X = "x_id"  # a column that is named like an id, so that its repeats are a sign
+# The arguments of `api.assess` that take the values of their settings, and those that take something else.
+_SAME_VALUE = {
+    **{key: name for name, key in KEYS.items() if key.startswith("certify.")},
+    **{f"dataset.{name}": name for name in ("direction", "merge_copies", "block", "independent", "classes")},
+}
+_OTHER_VALUE = {
     "dataset.prediction": "predictions",
     "dataset.score": "scores",
     "dataset.group": "groups",
     "dataset.by": "by",
-}
-_NAMES = {
-    **{key: name for name, key in KEYS.items() if key.startswith("certify.")},
-    **{f"dataset.{name}": name for name in ("direction", "merge_copies", "block", "independent", "classes")},
-    **_ARRAYS,
     "dataset.regression": "cap",
     "hydra.run.dir": "folder",
 }
+_NAMES = _SAME_VALUE | _OTHER_VALUE
 
 
 def _as_argument(setting: Setting) -> str:
     if setting == Setting("dataset.group", _ROW_OF_X):
         return "merge_copies=True, since that column numbers the distinct rows of x"
-    if (name := _NAMES.get(setting.key)) is None:
-        return str(setting)
-    has_value = setting.value is not ... and setting.key not in (
-        *_ARRAYS,
-        "dataset.regression",
-        "hydra.run.dir",
-    )
-    return f"{name}={setting.value!r}" if has_value else f"`{name}`"
+    if setting.key in _SAME_VALUE and setting.value is not ...:
+        return f"{_NAMES[setting.key]}={setting.value!r}"
+    return f"`{_NAMES[setting.key]}`" if setting.key in _NAMES else str(setting)
 
 
 ARGUMENTS = Interface(spell=_as_argument, takes=_NAMES.__contains__)

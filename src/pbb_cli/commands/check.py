@@ -158,9 +158,8 @@ def _require_new(new: _Labelled, stored: StoredRun | StoredExport, path: Path) -
     assert run
     data, reused = run.result.data, 0
     folders = [run.folder] if isinstance(stored, StoredRun) else stored.folder.runs_of(stored.record)
-    if data.repeated is not None and (
-        folder := next((each for each in folders if each.fingerprints.exists()), None)
-    ):
+    folder = next((each for each in folders if each.fingerprints.exists()), None)
+    if folder and data.repeated is not None:
         seen = read_fingerprints(folder, folder.read_result().fingerprints_sha256)
         reused = count_reused(new.prints, seen, by_chance=data.repeated)
     if reused or new.sha256 == data.train_sha256:
@@ -172,10 +171,8 @@ def _require_new(new: _Labelled, stored: StoredRun | StoredExport, path: Path) -
 
 def _require_same_scale(column: Tensor, run: StoredRun, path: Path) -> None:
     usual = run.result.profile
-    were_probabilities = (
-        run.config.dataset.holds_scores and usual and usual.low[0] >= 0 and usual.high[0] <= 1
-    )
-    if were_probabilities and ((column < 0) | (column > 1)).double().mean() > 0.5:
+    are_outside = run.config.dataset.holds_scores and ((column < 0) | (column > 1)).double().mean() > 0.5
+    if are_outside and usual and usual.low[0] >= 0 and usual.high[0] <= 1:
         raise InputError(
             f"The certified scores lay between 0 and 1, and most of those in {path} do not. Rescale them."
         )

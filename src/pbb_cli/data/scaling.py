@@ -100,7 +100,7 @@ class TableInput(InputLayer):
         )
 
     def measure(self, prior_set: PriorSet) -> None:
-        """The spread is the mean distance from the median, which is above zero even for a sparse column."""
+        """Take each median, and the mean distance from it, which is above zero even for a sparse column."""
         for index, position in enumerate(self.numbers.tolist()):
             values = prior_set.inputs[:_ROWS_FOR_MEDIANS, position].double()
             centre = float(values.nanmedian().nan_to_num(0))

@@ -42,7 +42,7 @@ def decisions_from_column(column: Tensor, scoring: Scoring, schema: DataSchema) 
 
 
 def _require_answers_to_be_labels(examples: BoundSet, classes: tuple[str, ...]) -> None:
-    """A word such as None or unsure, if it were taken for a class, would raise the coverage."""
+    """Refuse a prediction that is no label, such as None or unsure, which would raise the coverage as a class."""
     decisions = examples.inputs[:, 0]
     strangers = decisions[(decisions >= 0) & ~torch.isin(decisions, examples.labels)]
     if len(strangers):
@@ -55,7 +55,7 @@ def _require_answers_to_be_labels(examples: BoundSet, classes: tuple[str, ...]) 
 
 
 def _require_the_same_numbering(examples: BoundSet, classes: tuple[str, ...]) -> None:
-    """Predictions that count from 0, beside labels that count from 1, would be judged wrong throughout."""
+    """Refuse predictions that count from 0 beside labels that count from 1, and the like."""
     decisions, labels = examples.inputs[:, 0], examples.labels
     predicted, labelled = (
         torch.bincount(each[each >= 0].long(), minlength=len(classes)) for each in (decisions, labels)

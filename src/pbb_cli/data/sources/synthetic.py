@@ -11,7 +11,7 @@ _TEST_EXAMPLES = 50_000
 
 
 def load(config: SyntheticConfig, progress: Progress) -> Dataset:
-    """The classes have unit covariance, and means ±separation along the diagonal."""
+    """Return two classes with unit covariance, and means ±separation along the diagonal."""
 
     def draw(count: int, purpose: str) -> RawExamples:
         # Other settings give independent examples, and not the same noise around other means.

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -73,10 +74,6 @@ def _day(text: str, order: DateOrder | None) -> float:
     return np.nan
 
 
-def _whole_days(texts: Cells, order: DateOrder | None) -> NDArray[np.float64]:
-    return each_distinct(texts, lambda distinct: [_day(text, order) for text in distinct])
-
-
 def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
     """NaN where a cell is missing or no date, or needs an `order` and has none. A time zone is turned to UTC."""
     cells = present_text(cells, missing)
@@ -100,13 +97,18 @@ def days(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> NDArr
     hour = np.where(spelt("half", ""), number("hour"), number("hour") % 12 + 12 * spelt("half", "pm"))
     zone = np.where(spelt("sign", "-"), -1, 1) * (60 * number("zone_hour") + number("zone_minute"))
     seconds = 60 * (60 * hour + number("minute") - zone) + number("second")
-    return _whole_days(text("day"), order) + seconds / 86_400
+    whole = each_distinct(text("day"), lambda distinct: [_day(day, order) for day in distinct])
+    return whole + seconds / 86_400
 
 
 def are_dates(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
     """In one order or another."""
     texts = pc.struct_field(pc.extract_regex(present_text(cells, missing), _MOMENT), "day").fill_null("")
-    return np.any([~np.isnan(_whole_days(texts, order)) for order in get_args(DateOrder)], axis=0)
+    return each_distinct(texts, lambda distinct: np.array(list(map(_is_a_date, distinct)), dtype=bool))
+
+
+def _is_a_date(text: str) -> bool:
+    return any(not math.isnan(_day(text, order)) for order in get_args(DateOrder))
 
 
 def as_iso(day: float) -> str:
