@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pbb_cli.bounds.meta import FORMS
-from pbb_cli.report import measures
-from pbb_cli.report.best import pick_best
+from pbb_cli.report.tables import columns
 from pbb_cli.report.grid import Grid, as_markdown
 from pbb_cli.report.numbers import rounded_up
-from pbb_cli.report.published import read_published
+from pbb_cli.report.tables.best import pick_best
+from pbb_cli.report.tables.columns import read_published
 from pbb_cli.store.collection import collect
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
@@ -89,7 +89,7 @@ def _figures(result: Result) -> tuple[str, ...]:
 _FIGURES = ("Certificate", "Test error", "KL", "n", "Hold-out")
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> str:
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[Cell]], names: int = 1) -> str:
     return as_markdown(Grid(tuple(header), tuple(map(tuple, rows)), names))
 
 
@@ -111,7 +111,7 @@ def table1() -> str:
         column: paper_table.FIGURES[column] for column in ("certificate", "certificate_ce", "kl_per_n")
     }
     grid = paper_table.grid(ours, figures)
-    last_column = (measures.CERTIFICATE.cells(row.runs)[0] for row in independent)
+    last_column = (columns.CERTIFICATE.cells(row.runs)[0] for row in independent)
     rows = ((*cells, last) for cells, last in zip(grid.rows, last_column, strict=True))
     table = markdown_table((*grid.header, "Cert. 0-1, independent"), rows, grid.text_columns)
     return f"{table}\n\n{paper_table.score(ours)}"
@@ -120,13 +120,13 @@ def table1() -> str:
 def study() -> str:
     collection = collect([RESULTS / "reproduce"])
     published = read_published(RESULTS / "reproduce" / "study.csv")
-    columns = (measures.CERTIFICATE, measures.KL_PER_EXAMPLE, measures.HOLDOUT, measures.TEST_ERROR)
+    shown = (columns.CERTIFICATE, columns.KL_PER_EXAMPLE, columns.HOLDOUT_BOUND, columns.TEST_ERROR)
     rows = []
     for run in collection.runs:
         setup = tuple(map(run.result.name_of, ("architecture", "prior", "objective")))
         theirs = published.cells(("fmnist", *setup))[published.columns.index("Study test")]
-        rows.append((*setup, *(column.cells([run])[0] for column in columns), theirs))
-    header = ("Network", "Prior", "Objective", *(column.title for column in columns), "Study test")
+        rows.append((*setup, *(column.cells([run])[0] for column in shown), theirs))
+    header = ("Network", "Prior", "Objective", *(column.title for column in shown), "Study test")
     best = rounded_up(pick_best(collection, "zero_one").certificate.value)
     table = markdown_table(header, sorted(rows), names=3)
     return f"{table}\n\n`pbb table --best` gives {best} for the best of these runs."

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from pbb_cli.data import idx_datasets
+from pbb_cli.data.sources import mnist
 from pbb_cli.data.sources import cifar10, fmnist
 from pbb_cli.errors import InputError
 from pbb_cli.runtime import devices
@@ -107,7 +107,7 @@ def _made_up_images(path: Path, count: int, shape: tuple[int, ...]) -> list[str]
 
 def _run_steps(check: Check, device: str) -> None:
     grey, colour = ["dataset=fmnist"], ["dataset=cifar10"]
-    if not idx_datasets.find_files(fmnist.SOURCE, None):
+    if not mnist.find_files(fmnist.SOURCE, None):
         grey = _made_up_images(check.scratch / "grey.npz", 60_000, (1, 28, 28))
     if not cifar10.find_files(None):
         colour = _made_up_images(check.scratch / "colour.npz", 50_000, (3, 32, 32))

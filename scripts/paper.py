@@ -4,9 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pbb_cli.report.layout import arrange
-from pbb_cli.report.notes import conditions, legend
 from pbb_cli.report.tables import with_notes
+from pbb_cli.report.tables.layout import arrange
+from pbb_cli.report.tables.notes import footnotes
+from pbb_cli.report.tables.notes import legend
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.store.collection import Run, collect
 from scripts import paper_table
@@ -41,7 +42,7 @@ def comparison(table: str, runs: Sequence[Run], form: str) -> str:
     notes = [paper_table.score(rows), _TERMS]
     if any(run.result.config["train"].get("basis") == "all" for run in runs):
         notes.append(_AXES)
-    return with_notes([paper_table.grid(rows)], conditions(arrange(runs), [*notes, legend(runs)]), form)
+    return with_notes([paper_table.grid(rows)], footnotes(arrange(runs), [*notes, legend(runs)]), form)
 
 
 def main() -> int:

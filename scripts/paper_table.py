@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pbb_cli.report import measures
+from pbb_cli.report.tables import columns
 from pbb_cli.report.grid import Grid
-from pbb_cli.report.measures import Measure
+from pbb_cli.report.tables.columns import Measure
 from pbb_cli.store.collection import Run
 from pbb_cli.store.result import Result
 
 PUBLISHED = Path(__file__).resolve().parent.parent / "results" / "paper" / "perez_ortiz.csv"
 FIGURES = {  # by the published column
-    "certificate": measures.CERTIFICATE,
-    "certificate_ce": measures.CROSS_ENTROPY_CERTIFICATE,
-    "kl_per_n": measures.KL_PER_EXAMPLE,
-    "test_stochastic": measures.TEST_ERROR,
-    "test_mean": measures.TEST_MEAN,
-    "test_ensemble": measures.TEST_ENSEMBLE,
+    "certificate": columns.CERTIFICATE,
+    "certificate_ce": columns.CROSS_ENTROPY_CERTIFICATE,
+    "kl_per_n": columns.KL_PER_EXAMPLE,
+    "test_stochastic": columns.TEST_ERROR,
+    "test_mean": columns.TEST_MEAN,
+    "test_ensemble": columns.TEST_ENSEMBLE,
 }
 
 
@@ -79,6 +79,6 @@ def score(rows: Sequence[Row]) -> str:
     at_or_below = [
         ours <= float(row.published["certificate"])
         for row in rows
-        for ours in measures.CERTIFICATE.values(row.runs)
+        for ours in columns.CERTIFICATE.values(row.runs)
     ]
     return f"{sum(at_or_below)} of these {len(at_or_below)} certificates of the 0-1 error are at or below the paper's."

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from pbb_cli.cli.main import main as pbb
-from pbb_cli.report.published import read_published
 from pbb_cli.report.tables import render
+from pbb_cli.report.tables.columns import read_published
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.store.collection import collect
 from scripts.jobs import SIDE_BY_SIDE, run_sweep

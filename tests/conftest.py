@@ -15,7 +15,8 @@ from pbb_cli.cli import sweep
 from pbb_cli.cli.job import complete
 from pbb_cli.cli.main import guarded, main
 from pbb_cli.config.compose import Plan
-from pbb_cli.data import idx_datasets, locations
+from pbb_cli.data import locations
+from pbb_cli.data.sources import mnist
 from pbb_cli.data.sources import cifar10
 
 
@@ -40,8 +41,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(locations.platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")
     monkeypatch.setattr(locations, "SYSTEM_DATA", tmp_path / "system")
-    checksums = {f"{name}.gz": "" for name in idx_datasets.FILES}
-    monkeypatch.setattr(idx_datasets, "mirrors_and_checksums", lambda source: ([], checksums))
+    checksums = {f"{name}.gz": "" for name in mnist.FILES}
+    monkeypatch.setattr(mnist, "mirrors_and_checksums", lambda source: ([], checksums))
     monkeypatch.setattr(cifar10, "mirrors_and_checksum", lambda: ([], ""))
 
 

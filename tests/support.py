@@ -108,21 +108,20 @@ def columns_of(split):
     return {column.name: column for column in split.schema.table.columns}
 
 
-def read_table_split(content, *overrides):
+def read_table_split(content, *overrides, asks=False):
     path = Path("t.dat")
     if callable(content):
         content(path)
     else:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     config = plan(["dataset=table", f"dataset.path={path}", *overrides]).jobs[0].config
-    return load_split(config, CPU, Progress(), asks=False)
+    return load_split(config, CPU, Progress(), asks=asks)
 
 
 def question_about(content, *overrides):
     """What a run on this table is stopped with, or the empty text."""
-    read_table_split(content, *overrides)
     try:
-        load_split(plan(["dataset=table", "dataset.path=t.dat", *overrides]).jobs[0].config, CPU, Progress())
+        read_table_split(content, *overrides, asks=True)
     except SignError as error:
         return str(error)
     return ""

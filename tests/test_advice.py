@@ -151,7 +151,7 @@ def test_the_api_advises_only_its_own_arguments():
 REACHED = (
     *("api.py", "cli/assess.py", "cli/check.py", "cli/predict.py", "config/assessment.py"),
     *("commands/assess.py", "commands/check.py", "commands/inputs.py", "commands/predict.py"),
-    *("methods/assess.py", "settings/check_metrics.py", "data/**/*.py"),
+    *("methods/assess.py", "certify/metrics.py", "settings/check_metrics.py", "data/**/*.py"),
 )
 BUILT_IN_DATA = ("locations.py", "mnist.py", "linear_tasks.py", "task_families.py")
 NO_MESSAGE = re.compile(r"help=|log\.info\(|_HEADINGS =")

@@ -10,7 +10,6 @@ _PACKAGES = {
     "architecture": "networks.architectures",
     "dataset": "data.sources",
     "distribution": "networks.stochastic.families",
-    "estimator": "certify.estimators",
     "method": "methods",
     "objective": "networks.training.objectives",
     "optimizer": "networks.training.optimizers",

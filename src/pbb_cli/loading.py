@@ -7,15 +7,14 @@ import numpy as np
 import torch
 
 from pbb_cli import components
+from pbb_cli.data.dataset import count_reused, fingerprints_of_inputs
 from pbb_cli.data.examples import Examples
-from pbb_cli.data.fingerprints import count_reused, fingerprints_of_inputs
+from pbb_cli.data.independence import all_rows, ask_about, with_units
+from pbb_cli.data.independence.rows import numbered, units_per_key
+from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
-from pbb_cli.data.signs.orders import find_period
-from pbb_cli.data.signs.questions import ask_about
-from pbb_cli.data.signs.rows import numbered, units_per_key
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
-from pbb_cli.data.units import all_rows, with_units
 from pbb_cli.errors import InputError, SignError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
@@ -68,7 +67,7 @@ def load_split(
     if folder and has_begun:
         split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
     if asks and split.caveats.doubts and not has_begun:
-        raise SignError(f"Cannot use {settings.path}: {' '.join(split.caveats.doubts)}")
+        raise SignError(f"Cannot use {settings.path}:", *split.caveats.doubts)
     if asks and isinstance(config.method, CertifiedConfig):
         split = _with_answers(split, config, has_begun=has_begun)
     if folder and not header and (search := TuningFolder(folder.path)).exists:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, SignError, override
-from pbb_cli.networks.architectures._checkpoint import read_weights
+from pbb_cli.networks.supplied.starting_weights import read_weights
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.export_folder import TENSORS, ExportFolder
 from pbb_cli.store.lineage import earlier_run, read_fingerprints

@@ -20,7 +20,7 @@ from pbb_cli.certify.checks import check_predictions_are_separate, staying_froze
 from pbb_cli.certify.metrics import measured_metrics, metric_claims, scoring_of, uncapped_means
 from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.data.examples import BoundSet, Examples
-from pbb_cli.data.profiling import measure_profile
+from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.loading import load_split, require_own_split, summarise_data
@@ -28,11 +28,14 @@ from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Fitted, Learner, Method, Posterior, Scorable
 from pbb_cli.metrics import Scoring
 from pbb_cli.overlap import refuse_overlap
-from pbb_cli.report.assumptions import assumptions_of
-from pbb_cli.report.other_bounds import facts_of
-from pbb_cli.report.stalls import stalled_stage
+from pbb_cli.report.notices import (
+    assumptions_of,
+    require_agreement_with_the_test,
+    stalled_stage,
+    warnings_about,
+)
 from pbb_cli.report.summary import summarise
-from pbb_cli.report.warnings import require_agreement_with_the_test, warnings_about
+from pbb_cli.report.tables.columns import facts_of
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.environment import RESUMED, Environment, environment_of, training_environment
 from pbb_cli.runtime.monitor import Epoch, Monitor, Progress, State

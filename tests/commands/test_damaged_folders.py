@@ -9,12 +9,11 @@ import pytest
 from support import assert_refused, read_result
 
 from pbb_cli.errors import InputError
-from pbb_cli.report.columns import choose
-from pbb_cli.report.layout import arrange
 from pbb_cli.report.page import build_page
-from pbb_cli.report.published import Published
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.tables import render
+from pbb_cli.report.tables.columns import Published, choose
+from pbb_cli.report.tables.layout import arrange
 from pbb_cli.store.collection import Collection, Run
 from pbb_cli.store.run_folder import RunFolder
 

@@ -18,7 +18,7 @@ from torch import distributions
 from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.pac_bayes import single_draw_bound
-from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
+from pbb_cli.networks.stochastic.basis import Basis, ExplicitAxes, LayerAxes
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio
 from pbb_cli.runtime.randomness import Stream, shuffled_rows
@@ -197,7 +197,7 @@ def test_the_log_ratio_of_a_correlated_draw_is_that_of_the_full_covariance():
         family,
         torch.ones(3),
         torch.tensor([0.3, 0.6, 0.4]),
-        Basis({}, ((Matrix(0, 1, len(axes)), LayerAxes(Columns(axes))),)),
+        Basis({}, ((Matrix(0, 1, len(axes)), LayerAxes(ExplicitAxes(axes))),)),
     )
     weights, log_ratio = draw_with_log_ratio(posterior, prior, Stream(0, "test"))
     root = torch.block_diag(axes, torch.ones(1, 1)) * posterior.scale

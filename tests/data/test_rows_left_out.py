@@ -196,7 +196,7 @@ DIGITS = "".join(f"{index % 7}.5,{index % 5},{'ab'[index % 2]},{index % 4}\n" fo
 def test_notes_that_hold_something_like_a_label_are_still_notes(content, left_out, warnings):
     split = read_table_split(content)
     assert (len(split.train), split.caveats.left_out) == (40, left_out)
-    assert sum("look like titles" in text for text in split.caveats.doubts) == warnings
+    assert sum("look like titles" in str(text) for text in split.caveats.doubts) == warnings
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_a_header_that_is_partly_like_a_row_is_still_a_header(content):
 @pytest.mark.parametrize(("row", "copies"), [("none,unknown,rare", 20), ("none,unknown,y", 5)])
 def test_a_class_whose_rows_are_all_alike_is_no_repeated_header(row, copies):
     split = read_table_split(f"{row}\n" * copies + ROWS * 5)
-    assert len(split.train) == 200 + copies and "header or an example" in split.caveats.doubts[0]
+    assert len(split.train) == 200 + copies and "header or an example" in str(split.caveats.doubts[0])
 
 
 @pytest.mark.parametrize("rare", ["no show", "-"])
@@ -235,4 +235,4 @@ def test_a_text_of_several_lines_that_end_like_labels_is_one_row():
         f"{['good', 'bad', 'fair'][index % 3]},{['yes', 'no'][index % 2]}\n" for index in range(120)
     )
     split = read_table_split(f'text,ok\n{rows}"well, no\nor rather",yes\n')
-    assert len(split.train) == 121 and "line 122 spans lines" in split.caveats.doubts[0]
+    assert len(split.train) == 121 and "line 122 spans lines" in str(split.caveats.doubts[0])

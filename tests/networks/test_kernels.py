@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from pbb_cli.data.examples import Examples
-from pbb_cli.losses.cross_entropy import cross_entropy
+from pbb_cli.losses import cross_entropy
 from pbb_cli.networks import kernels, winograd
 from pbb_cli.networks.kernels import Arithmetic, PooledDropout
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor

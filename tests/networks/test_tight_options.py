@@ -17,7 +17,7 @@ from support import (
     succeed,
 )
 
-from pbb_cli.bounds.catoni import catoni_bound
+from pbb_cli.bounds.pac_bayes import catoni_bound
 from pbb_cli.networks.architectures.compact import Whiten
 from pbb_cli.runtime.randomness import shuffled_rows
 

@@ -13,7 +13,7 @@ import pytest
 from rich.cells import cell_len
 from support import ROOT, flat, succeed
 
-from pbb_cli.data.idx_datasets import FILES
+from pbb_cli.data.sources.mnist import FILES
 from pbb_cli.report.claims import claim
 from pbb_cli.report.numbers import figure, percent, percent_down, percent_up
 from pbb_cli.report.summary import summarise

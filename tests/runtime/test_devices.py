@@ -27,7 +27,7 @@ from pbb_cli import components
 from pbb_cli.certify.monte_carlo import build_estimator
 from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError, as_pbb_error
-from pbb_cli.losses.cross_entropy import cross_entropy
+from pbb_cli.losses import cross_entropy
 from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Chunker
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor

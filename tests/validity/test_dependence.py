@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import (
+from support import question_about, (
     TINY,
     assert_fails,
     assert_refused,
@@ -34,16 +34,6 @@ from scripts.made_up_tables import honest_table, slow_series, visits
 # The kernel machine remembers its rows, as it must for dependent rows to give a false limit.
 AUTO = ["train", "method=auto", "method.learners=[kernel]", "dataset.target=y"]
 REAL_TABLES = Path(os.environ.get("PBB_DATA", "nowhere"), "tables")
-
-
-def question_about(content, *overrides):
-    """What a run on this table is stopped with, or the empty text."""
-    Path("t.dat").write_bytes(content if isinstance(content, bytes) else content.encode())
-    try:
-        load_split(plan(["dataset=table", "dataset.path=t.dat", *overrides]).jobs[0].config, CPU, Progress())
-    except api.SignError as error:
-        return str(error)
-    return ""
 
 
 def copied(table, times):

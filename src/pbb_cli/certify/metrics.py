@@ -36,8 +36,11 @@ def scoring_of(config: Config, schema: DataSchema, subgroups: Iterable[str] = ()
     needs_positive = threshold is not None or "a positive class" in needs
     if certify.costs and not fit_classes(certify.costs, len(classes)):
         raise InputError(
-            f"certify.costs needs a row for each true class and a column for each predicted one, in the order "
-            f"{', '.join(classes[:12])}. One more column may give the cost of abstaining."
+            say(
+                "{certify.costs} needs a row for each true class and a column for each predicted one, in the order {}.",
+                ", ".join(classes[:12]),
+            ),
+            "One more column may give the cost of abstaining.",
         )
     constants = {METRICS[name].constant for name in metrics}
     cap = certify.cap or (schema.target.cap if schema.target else None)

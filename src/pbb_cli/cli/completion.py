@@ -269,7 +269,6 @@ class Vocabulary:
         checked_by_name = {  # these are plain strings in the schema
             "device": ["auto", "cpu", "cuda"],
             "prior.optimizer": components.names("optimizer"),
-            "certify.method": ["auto", *components.names("estimator")],
         }
         types = (key.field.type for key in self._keys if key.name == name)
         return checked_by_name.get(name) or [word for kind in types for word in _words_of(kind)]

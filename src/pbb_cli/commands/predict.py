@@ -18,8 +18,7 @@ from torch import Tensor, nn
 from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
 from pbb_cli.certify.metrics import unchanged
 from pbb_cli.commands import standalone
-from pbb_cli.commands.inputs import NewExamples
-from pbb_cli.commands.shift import ShiftWatch
+from pbb_cli.commands.inputs import NewExamples, ShiftWatch
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema

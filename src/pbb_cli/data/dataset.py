@@ -99,11 +99,7 @@ class Caveats:
     warnings: tuple[Notice, ...] = ()
     of_layout: tuple[Notice, ...] = ()  # the notices above that hold only for this kind of file
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
-    layout_doubts: tuple[Sentence, ...] = ()  # each is followed by its remedy. They stop a new run.
-
-    @property
-    def doubts(self) -> list[str]:
-        return list(map(str, self.layout_doubts))
+    doubts: tuple[Sentence, ...] = ()  # each is followed by its remedy. They stop a new run.
 
     def leaving_out(self, **counts: int) -> "Caveats":
         left_out = {reason: count for reason, count in (self.left_out | counts).items() if count}

@@ -40,7 +40,7 @@ class DziugaiteRoy(NetworkMethod):
 
         # The union bound changes by a few nats at most as j moves, so the objective holds it at its first value.
         first_scale = float(prior.scale[0])
-        objective = make_objective(context.config, n=examples.n, grid_price=_nats_for(first_scale))
+        objective = make_objective(context.config, n=examples.n, union_bound_nats=_nats_for(first_scale))
         widest = WeightDistribution.around(prior.mean, prior.family, _WIDEST)
         start = Start(offset=weights - prior.mean, log_factor=math.log(first_scale / _WIDEST))
         fit = fit_posterior(context, prefix.tail, widest, examples, objective, grid=_GRID, start=start)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pbb_cli.bounds.meta import environment_term, task_term
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
-from pbb_cli.losses.base import cross_entropy
+from pbb_cli.losses import cross_entropy
 from pbb_cli.methods.shared.tasks import TaskMethod
 from pbb_cli.networks.posterior import Fit, fit_posterior, make_objective
 from pbb_cli.networks.stochastic.network import Matrix, Network

@@ -4,12 +4,14 @@ A prior that stalls is judged on the prior set alone, so acting on that advice l
 the bound set changes only the posterior's settings, or else names one other prior and asks for a union bound (V9).
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.data.split import Split
 from pbb_cli.errors import Notice, SignError
 from pbb_cli.report.numbers import amount, percent
 from pbb_cli.runtime.monitor import Epoch
@@ -19,6 +21,9 @@ from pbb_cli.settings.schema import Config, FixedModelConfig
 from pbb_cli.settings.validate import validate
 from pbb_cli.statement import MODEL
 from pbb_cli.store.result import Result
+
+if TYPE_CHECKING:  # importing it loads torch, which `pbb table` does without
+    from pbb_cli.data.split import Split
 
 _FALSE_ALARM = 0.01  # the chance that a test set may contradict a true certificate
 _NEAR = 0.9  # an error above this share of guessing's counts as no better

@@ -45,7 +45,7 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
 
 @functools.cache
 def _source_hash() -> str:
-    """Return a hash of pbb's code, since two checkouts may train, or word a page, differently under one version number."""
+    """Return a hash of pbb's code, since two checkouts of one version may train or word a page differently."""
     package = Path(__file__).parent.parent
     files = sorted([*package.rglob("*.py"), *package.glob("report/templates/*")], key=Path.as_posix)
     source = "".join(file.read_text(encoding="utf-8") for file in files)

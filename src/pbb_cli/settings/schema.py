@@ -170,10 +170,6 @@ class DatasetConfig(Section):
         return names if self.family == "permuted_pixels" else names - {"moved_pixels"}
 
     @property
-    def READS(self) -> set[str]:  # STUB: use `applying`
-        return {f"dataset.{name}" for name in self.applying}
-
-    @property
     def holds_scores(self) -> bool:
         """Whether the data is another model's scores, which need a threshold to become predictions."""
         return False
@@ -498,7 +494,7 @@ class TrainConfig(Section):
 
 class CertifyConfig(Section):
     enabled: bool = setting("Whether to certify. If not, `pbb certify RUN` can do it later.", default=True)
-    method: str = setting(
+    method: Literal["auto", "per_example", "blocks", "full"] = setting(
         "The Monte Carlo estimator: `per_example`, `blocks`, `full`, or `auto` for the cheapest.",
         default="auto",
     )

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from pbb_cli import components
-from pbb_cli.errors import InputError, Sentence, Setting
+from pbb_cli.errors import InputError, Sentence, Setting, say
 from pbb_cli.settings.check_metrics import check_metrics
 from pbb_cli.settings.keys import GROUPS, SECTIONS, all_keys, ignored_by, keys_of, settings_class
 from pbb_cli.settings.methods import BackpropConfig
@@ -69,7 +69,6 @@ def validate(values: Mapping[str, Any]) -> Config:
             values[group] = _without_keys_of_others(group, section, classes[group])
     config = parse(_config_class(*classes.items()), values)
     _check_name("prior.optimizer", config.prior.optimizer, components.names("optimizer"))
-    _check_name("certify.method", config.certify.method, ["auto", *components.names("estimator")])
     check_device(config.device)
     _check_combinations(config)
     _check_dataset(config.dataset)
@@ -127,25 +126,21 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str | Sentenc
     if problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
         return unknown_key(key)
     if problem["type"] == "missing":
-        return Sentence("The setting ", Setting(key), " has no value. Give it one.")
+        return say("The setting {} has no value. Give it one.", Setting(key))
     if words := _must_be(key):
-        return Sentence(Setting(key), f" must be {words}.")
+        return say("{} must be {}.", Setting(key), words)
     value = flatten(values).get(key, problem["input"])
-    return Sentence(
-        Setting(key, value), f" is not allowed: {problem['msg'].replace('Input should', 'it should')}."
-    )
+    return say("{} is not allowed: {}.", Setting(key, value), problem["msg"].replace("Input should", "it should"))
 
 
 def _check_name(key: str, name: str, known: list[str]) -> None:
     if name not in known:
-        raise InputError(Sentence(Setting(key, name), f" does not exist. Choose from {', '.join(known)}."))
+        raise InputError(say("{} does not exist. Choose from {}.", Setting(key, name), ", ".join(known)))
 
 
 def check_device(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name):
-        raise InputError(
-            Sentence(Setting("device", name), " does not exist. Choose from auto, cpu, cuda, cuda:N.")
-        )
+        raise InputError(say("{} does not exist. Choose from auto, cpu, cuda, cuda:N.", Setting("device", name)))
 
 
 def _check_prior(prior: PriorConfig) -> None:
@@ -169,12 +164,7 @@ def _check_prior(prior: PriorConfig) -> None:
 def _check_combinations(config: Config) -> None:
     if config.certify.delta + config.certify.delta_mc >= 1:
         raise InputError(
-            Sentence(
-                Setting("certify.delta"),
-                " and ",
-                Setting("certify.delta_mc"),
-                " leave no confidence. Their sum must be below 1.",
-            )
+            say("{certify.delta} and {certify.delta_mc} leave no confidence. Their sum must be below 1.")
         )
     if not all(1 <= width <= _MAX_WIDTH for width in config.architecture.widths):
         raise InputError(f"Each of architecture.widths must lie between 1 and {_MAX_WIDTH:,}.")
@@ -200,24 +190,12 @@ def _check_combinations(config: Config) -> None:
 
 
 def _check_dataset(dataset: DatasetConfig) -> None:
-    binary, classes = Setting("dataset.binary"), Setting("dataset.classes")
     if (dataset.mean is None) != (dataset.std is None):
-        raise InputError(
-            Sentence(
-                "Set both ",
-                Setting("dataset.mean"),
-                " and ",
-                Setting("dataset.std"),
-                ", or set both to null to measure them.",
-            )
-        )
+        raise InputError(say("Set both {dataset.mean} and {dataset.std}, or set both to null to measure them."))
     if dataset.binary and dataset.classes:
-        raise InputError(Sentence(binary, " declares the classes itself. Remove ", classes, "."))
+        raise InputError(say("{dataset.binary} declares the classes itself. Remove {dataset.classes}."))
     groups = dataset.binary if isinstance(dataset.binary, tuple) else ()
     labels = [str(label) for group in groups or [dataset.classes or ()] for label in group]
     if len(set(labels)) < len(labels) or not all(groups):
-        raise InputError(
-            Sentence(
-                binary if groups else classes, " repeats a label or has an empty group. List each label once."
-            )
-        )
+        key = Setting("dataset.binary" if groups else "dataset.classes")
+        raise InputError(say("{} repeats a label or has an empty group. List each label once.", key))

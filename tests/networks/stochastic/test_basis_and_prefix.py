@@ -6,8 +6,8 @@ from support import agreeable_examples, context_for, conv_net, dense_net, small_
 from torch import distributions, nn
 
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.methods.recursive.pair import EXCESS_INDICATORS, PredictorPair
-from pbb_cli.networks.stochastic.basis import Basis, Columns, LayerAxes
+from pbb_cli.methods.recursive import EXCESS_INDICATORS, PredictorPair
+from pbb_cli.networks.stochastic.basis import Basis, ExplicitAxes, LayerAxes
 from pbb_cli.networks.stochastic.network import Network, freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.predictor import StochasticPredictor
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
@@ -16,7 +16,7 @@ from pbb_cli.runtime.randomness import CPU, Stream
 
 
 def basis_of(model, axes):
-    return Basis.of(model.network, {"1.weight": LayerAxes(Columns(axes))})
+    return Basis.of(model.network, {"1.weight": LayerAxes(ExplicitAxes(axes))})
 
 
 def correlated_model():

@@ -10,7 +10,7 @@ from pbb_cli import components
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.schema import UNLISTED
-from pbb_cli.losses.cross_entropy import cross_entropy
+from pbb_cli.losses import cross_entropy
 from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR
 from pbb_cli.networks.training.augment import Augmentation

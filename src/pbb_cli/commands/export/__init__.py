@@ -29,7 +29,7 @@ from pbb_cli.commands.predict import VALUES_PER_BATCH, answers_in_words, in_chun
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
 from pbb_cli.data.examples import BoundSet
-from pbb_cli.data.profiling import measure_profile
+from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, Notice
@@ -37,10 +37,9 @@ from pbb_cli.loading import require_own_split
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork
 from pbb_cli.metrics import Scoring
-from pbb_cli.report.assumptions import assumptions_of
 from pbb_cli.report.claims import claim
+from pbb_cli.report.notices import assumptions_of, no_better_than_guessing, require_agreement_with_the_test
 from pbb_cli.report.page import export_page
-from pbb_cli.report.warnings import no_better_than_guessing, require_agreement_with_the_test
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.environment import environment_of

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pbb_cli.data.profiling import measure_profile
-from pbb_cli.data.rounding import coarse
-from pbb_cli.data.schema import Column, DataSchema, TableSchema
+from pbb_cli.data.profile import measure_profile
+from pbb_cli.data.schema import Column, DataSchema, TableSchema, coarse
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.features import to_inputs

@@ -15,16 +15,14 @@ from pbb_cli.commands.verify import comparison
 from pbb_cli.commands.verify.exports import check_export
 from pbb_cli.commands.verify.retrain import PRIOR_IS_HONEST, check_by_training_again
 from pbb_cli.commands.verify.verdict import Verdict
-from pbb_cli.data.profile import Profile
-from pbb_cli.data.profiling import measure_profile
+from pbb_cli.data.profile import Profile, measure_profile
 from pbb_cli.data.split import SetAsideError
 from pbb_cli.errors import InputError, PbbError, RunError, SignError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.overlap import refuse_overlap
 from pbb_cli.pipeline import Recheck, run_method
-from pbb_cli.report.assumptions import assumptions_of
+from pbb_cli.report.notices import assumptions_of, require_agreement_with_the_test, warnings_about
 from pbb_cli.report.numbers import rounded_up
-from pbb_cli.report.warnings import require_agreement_with_the_test, warnings_about
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU

@@ -189,7 +189,7 @@ def _about_owners(
         names = list_some([owner.name for owner in others], MOST_NAMED)
         verb = "contains" if all(widest.contains(owner.keys) for owner in others) else "cuts across"
         evidence += f"; the values of {names} repeat too, and {widest.name} {verb} them"
-    if "dataset.group" not in config.READS or config.family:
+    if "group" not in config.applying or config.family:
         return Sign(evidence, say("{}, or save the data as a table and set {dataset.group}", _ONE_ROW_EACH))
     remedy = say("if rows that share a value are related, set {}", Setting("dataset.group", widest.name))
     if config.group is not None and not (config.merge_copies or config.block or widest.contains(rows.units)):

@@ -50,8 +50,8 @@ def table_dataset(
 ) -> Dataset:
     """Return the data set. `columns` are those of a finished run, to which the table is new."""
     tables = _Tables(train, test, config, columns)
-    doubts = train.caveats.layout_doubts + (test.caveats.layout_doubts if test else ())
-    caveats = replace(train.caveats, layout_doubts=doubts)
+    doubts = train.caveats.doubts + (test.caveats.doubts if test else ())
+    caveats = replace(train.caveats, doubts=doubts)
     return Dataset(train.examples, test.examples if test else None, originals=tables, caveats=caveats)
 
 

@@ -114,7 +114,7 @@ def _labelled(
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
     of_layout = (*table.assumptions, *table.warnings)
-    caveats = Caveats(assumptions, (*table.warnings, *warnings), of_layout, layout_doubts=tuple(table.doubts))
+    caveats = Caveats(assumptions, (*table.warnings, *warnings), of_layout, doubts=tuple(table.doubts))
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)
 

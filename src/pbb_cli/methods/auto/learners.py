@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from torch import Tensor, nn
 
 from pbb_cli.data.examples import Examples
-from pbb_cli.data.table.rare_values import FEWEST_UNITS
+from pbb_cli.data.table.columns import FEWEST_UNITS
 from pbb_cli.errors import RunError
 from pbb_cli.methods.auto.layers import (
     DEEPEST,

@@ -59,7 +59,7 @@ class NetworkMethod(Learner[NetworkPrior]):
 
     def union_bound_nats(self, network: Network, prior: WeightDistribution) -> float:
         """Return the nats of the union bound over the priors from which the bound set picked this one (V9)."""
-        return PER_TENSOR.even_price(network) if self.context.config.prior.scale_grid else 0.0
+        return PER_TENSOR.union_bound_nats(network) if self.context.config.prior.scale_grid else 0.0
 
     def build_prior(self, prior_set: PriorSet) -> NetworkPrior:
         return make_prior(self.context, prior_set)

@@ -15,7 +15,7 @@ from pbb_cli.networks import kernels
 from pbb_cli.networks.stochastic.network import Matrix, Network
 
 
-class Columns:
+class ExplicitAxes:
     """A square matrix A with an axis in each column, written out in `numbers`. It acts on a tensor's last dimension."""
 
     def __init__(self, numbers: Tensor) -> None:
@@ -41,8 +41,8 @@ class Columns:
         """Return ln |det A|."""
         return torch.linalg.slogdet(self.numbers).logabsdet
 
-    def double(self) -> "Columns":
-        return Columns(self.numbers.double())
+    def double(self) -> "ExplicitAxes":
+        return ExplicitAxes(self.numbers.double())
 
 
 class Reflections:
@@ -86,7 +86,7 @@ class Reflections:
         return Reflections(self.numbers.double())
 
 
-Axes = Columns | Reflections
+Axes = ExplicitAxes | Reflections
 
 
 @dataclass(frozen=True)

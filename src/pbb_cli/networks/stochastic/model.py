@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from pbb_cli.errors import InputError
-from pbb_cli.networks.stochastic.basis import NO_BASIS, Axes, Basis, Columns, LayerAxes, Reflections
+from pbb_cli.networks.stochastic.basis import NO_BASIS, Axes, Basis, ExplicitAxes, LayerAxes, Reflections
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import Family, WeightDistribution
 
 _PARTS: dict[tuple[str, type], str] = {
-    ("inputs", Columns): "basis",
+    ("inputs", ExplicitAxes): "basis",
     ("inputs", Reflections): "reflections",
-    ("outputs", Columns): "output_basis",
+    ("outputs", ExplicitAxes): "output_basis",
     ("outputs", Reflections): "output_reflections",
 }
 
@@ -76,8 +76,8 @@ def _order_on_disk(network: Network, name: str) -> Tensor:
 
 
 def _reordered(numbers: Tensor, kind: type, order: Tensor) -> Tensor:
-    """Return the axes for inputs in another order. Columns follow their scales, and reflections keep their order."""
-    return numbers[order][:, order] if kind is Columns else numbers[order]
+    """Return the axes for inputs in another order. Explicit axes follow their scales, and reflections keep their order."""
+    return numbers[order][:, order] if kind is ExplicitAxes else numbers[order]
 
 
 def _basis_tensors(basis: Basis, network: Network) -> dict[str, Tensor]:
@@ -113,4 +113,4 @@ def _stored_basis(tensors: Mapping[str, Tensor], network: Network) -> Basis:
 def _fits(numbers: Tensor, kind: type, width: int) -> bool:
     if numbers.dim() != 2 or len(numbers) != width:
         return False
-    return numbers.shape[1] == width if kind is Columns else 0 < numbers.shape[1] <= width
+    return numbers.shape[1] == width if kind is ExplicitAxes else 0 < numbers.shape[1] <= width

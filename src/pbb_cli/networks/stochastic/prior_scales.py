@@ -81,7 +81,7 @@ class ScaleGrid:
         """Return how many weights each factor covers."""
         return network.sizes if self.per_tensor else [network.size]
 
-    def even_price(self, network: Network) -> float:
+    def union_bound_nats(self, network: Network) -> float:
         """Return the nats that the union bound adds, if every point of the grid has an equal share of δ."""
         return len(self.sizes(network)) * math.log(self.highest - self.lowest + 1)
 

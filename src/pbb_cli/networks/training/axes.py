@@ -22,7 +22,7 @@ from torch.nn import functional
 
 from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError
-from pbb_cli.networks.stochastic.basis import Axes, Basis, Columns, LayerAxes, Reflections
+from pbb_cli.networks.stochastic.basis import Axes, Basis, ExplicitAxes, LayerAxes, Reflections
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import Family
 from pbb_cli.runtime.monitor import Checkpoints, State
@@ -108,7 +108,7 @@ class PrincipalAxes:
         if not (self.has_turned_inputs and self.tensors):
             return examples
         (axes,) = self.tensors.values()
-        return replace(examples, inputs=Columns(axes).along(examples.inputs))
+        return replace(examples, inputs=ExplicitAxes(axes).along(examples.inputs))
 
     def measure(
         self,
@@ -172,7 +172,7 @@ class PrincipalAxes:
 
 
 def _as_axes(numbers: Tensor) -> Axes:
-    return Columns(numbers) if len(numbers) == numbers.shape[1] else Reflections(numbers)
+    return ExplicitAxes(numbers) if len(numbers) == numbers.shape[1] else Reflections(numbers)
 
 
 def _can_turn(name: str, layer: nn.Module) -> bool:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from pbb_cli.data.examples import SomeExamples
 from pbb_cli.data.schema import UNLISTED, DataSchema
 from pbb_cli.errors import InputError
-from pbb_cli.losses.cross_entropy import cross_entropy
+from pbb_cli.losses import cross_entropy
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.settings.schema import Config
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pbb_cli import components
 from pbb_cli.data.examples import Examples
-from pbb_cli.losses.cross_entropy import cross_entropy
+from pbb_cli.losses import cross_entropy
 from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.training.gradient import RiskGradient

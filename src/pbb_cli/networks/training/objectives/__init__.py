@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.bounds.pac_bayes import confidence_cost
-from pbb_cli.losses.cross_entropy import bounded_cross_entropy, cross_entropy
+from pbb_cli.losses import bounded_cross_entropy, cross_entropy
 
 
 class Objective(nn.Module):

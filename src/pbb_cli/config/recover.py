@@ -1,3 +1,0 @@
-# STUB
-# ruff: noqa
-from pbb_cli.config.show import overrides_for as overrides_for

@@ -1,3 +1,0 @@
-# STUB
-# ruff: noqa
-from pbb_cli.networks.architectures import dense_layers as dense_layers

@@ -1,3 +1,0 @@
-# STUB
-# ruff: noqa
-from pbb_cli.report.tables.columns import choose as choose
