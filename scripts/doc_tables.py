@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pbb_cli.bounds.meta import FORMS
-from pbb_cli.report.tables import columns
-from pbb_cli.report.grid import Grid, as_markdown
+from pbb_cli.report.grid import Cell, Grid, as_markdown
 from pbb_cli.report.numbers import rounded_up
+from pbb_cli.report.tables import columns
 from pbb_cli.report.tables.best import pick_best
 from pbb_cli.report.tables.columns import read_published
 from pbb_cli.store.collection import collect

@@ -18,8 +18,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from pbb_cli.data.sources import mnist
-from pbb_cli.data.sources import cifar10, fmnist
+from pbb_cli.data.sources import cifar10, fmnist, mnist
 from pbb_cli.errors import InputError
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.environment import environment_of
@@ -82,7 +81,7 @@ class Check:
             step |= {
                 "data": "made-up images" if result.data.name == "arrays" else result.data.name,
                 "examples": result.data.n_train,
-                "certificate": result.error_certificate.value,
+                "certificate": result.main_certificate.value,
                 "test_error": result.test_error(),
                 "stages": result.seconds,
                 "precision": result.trained_with["precision"],

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from pbb_cli.report.tables import with_notes
 from pbb_cli.report.tables.layout import arrange
-from pbb_cli.report.tables.notes import footnotes
-from pbb_cli.report.tables.notes import legend
+from pbb_cli.report.tables.notes import footnotes, legend
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.store.collection import Run, collect
 from scripts import paper_table

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pbb_cli.report.tables import columns
 from pbb_cli.report.grid import Grid
+from pbb_cli.report.tables import columns
 from pbb_cli.report.tables.columns import Measure
 from pbb_cli.store.collection import Run
 from pbb_cli.store.result import Result

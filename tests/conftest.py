@@ -16,8 +16,7 @@ from pbb_cli.cli.job import complete
 from pbb_cli.cli.main import guarded, main
 from pbb_cli.config.compose import Plan
 from pbb_cli.data import locations
-from pbb_cli.data.sources import mnist
-from pbb_cli.data.sources import cifar10
+from pbb_cli.data.sources import cifar10, mnist
 
 
 def pytest_collection_finish():

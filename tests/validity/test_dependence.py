@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import question_about, (
+from support import (
     TINY,
     assert_fails,
     assert_refused,
     blobs,
     customers,
     flat,
+    question_about,
     read_result,
     save_arrays,
     save_table,
@@ -25,10 +26,6 @@ from support import question_about, (
 )
 
 from pbb_cli import api
-from pbb_cli.config.compose import plan
-from pbb_cli.loading import load_split
-from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import CPU
 from scripts.made_up_tables import honest_table, slow_series, visits
 
 # The kernel machine remembers its rows, as it must for dependent rows to give a false limit.

@@ -15,7 +15,7 @@ from pbb_cli.certify.measure import mean_loss
 from pbb_cli.data.examples import MAX_SUBGROUPS, BoundSet, Examples
 from pbb_cli.data.labels import find_positive
 from pbb_cli.data.schema import DataSchema
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.losses import Formula, Loss, bounded
 from pbb_cli.metrics import ERROR, METRICS, Cases, Metric, Scoring, fit_classes
 from pbb_cli.runtime.randomness import Stream

@@ -34,7 +34,9 @@ class Backprop(NetworkMethod):
         else:
             examples = prefix.training_features(split)
         grid = PER_TENSOR if config.prior.scale_grid else None
-        objective = make_objective(config, n=examples.n, union_bound_nats=self.union_bound_nats(prefix.tail, prior))
+        objective = make_objective(
+            config, n=examples.n, union_bound_nats=self.union_bound_nats(prefix.tail, prior)
+        )
         return fit_posterior(self.context, prefix.tail, prior, examples, objective, grid=grid)
 
 

@@ -58,7 +58,9 @@ class Sensitivity(NetworkMethod):
         def rough_bound(posterior: WeightDistribution) -> float:
             sample = examples.one_from_each(stream.integers(examples.n, _DRAWS_FOR_SEARCH), stream)
             logits = StochasticPredictor(network, posterior).in_blocks(sample.inputs, stream, 100)
-            nats = kl_divergence(posterior, _nearest_prior(prior, posterior)) + _GRID.union_bound_nats(network)
+            nats = kl_divergence(posterior, _nearest_prior(prior, posterior)) + _GRID.union_bound_nats(
+                network
+            )
             risk = mean_loss(ZERO_ONE, logits, sample)
             return kl_bound(empirical_risk=risk, kl_divergence=nats, n=examples.n, delta=config.certify.delta)
 

@@ -43,7 +43,12 @@ class Start:
 
 
 def make_objective(
-    config: Config, *, n: int, union_bound_nats: float = 0.0, delta: float | None = None, kl_weight: float = 1.0
+    config: Config,
+    *,
+    n: int,
+    union_bound_nats: float = 0.0,
+    delta: float | None = None,
+    kl_weight: float = 1.0,
 ) -> Objective:
     """Return the objective for n examples. `delta` is their term's share of δ, if that is not all of it."""
     settings, delta = config.objective, delta or config.certify.delta

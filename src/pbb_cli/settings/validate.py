@@ -4,7 +4,7 @@ import difflib
 import functools
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from typing import Any, TypeVar
 
@@ -85,12 +85,13 @@ def validate(values: Mapping[str, Any]) -> Config:
 def parse(kind: type[T], values: Mapping[str, Any]) -> T:
     """Return the values as a `kind`. A list passes for a tuple and 1 for 1.0, but not true or 2.5 for an integer."""
     try:
-        return _adapter(kind).validate_json(json.dumps(_whole_numbers(values), default=repr), strict=True)  # type: ignore[arg-type]
+        return adapter_for(kind).validate_json(json.dumps(_whole_numbers(values), default=repr), strict=True)
     except ValidationError as error:
         raise InputError(_explain(error, values)) from None
 
 
-_adapter = functools.cache(TypeAdapter)
+# Each adapter takes a while to build, and most commands need few.
+adapter_for: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 @functools.cache
@@ -130,7 +131,9 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str | Sentenc
     if words := _must_be(key):
         return say("{} must be {}.", Setting(key), words)
     value = flatten(values).get(key, problem["input"])
-    return say("{} is not allowed: {}.", Setting(key, value), problem["msg"].replace("Input should", "it should"))
+    return say(
+        "{} is not allowed: {}.", Setting(key, value), problem["msg"].replace("Input should", "it should")
+    )
 
 
 def _check_name(key: str, name: str, known: list[str]) -> None:
@@ -140,7 +143,9 @@ def _check_name(key: str, name: str, known: list[str]) -> None:
 
 def check_device(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name):
-        raise InputError(say("{} does not exist. Choose from auto, cpu, cuda, cuda:N.", Setting("device", name)))
+        raise InputError(
+            say("{} does not exist. Choose from auto, cpu, cuda, cuda:N.", Setting("device", name))
+        )
 
 
 def _check_prior(prior: PriorConfig) -> None:
@@ -191,7 +196,9 @@ def _check_combinations(config: Config) -> None:
 
 def _check_dataset(dataset: DatasetConfig) -> None:
     if (dataset.mean is None) != (dataset.std is None):
-        raise InputError(say("Set both {dataset.mean} and {dataset.std}, or set both to null to measure them."))
+        raise InputError(
+            say("Set both {dataset.mean} and {dataset.std}, or set both to null to measure them.")
+        )
     if dataset.binary and dataset.classes:
         raise InputError(say("{dataset.binary} declares the classes itself. Remove {dataset.classes}."))
     groups = dataset.binary if isinstance(dataset.binary, tuple) else ()

@@ -1,6 +1,5 @@
 """The JSON files of a run or a sweep, each of which states its format."""
 
-import functools
 import json
 import re
 from collections.abc import Callable
@@ -8,17 +7,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.atomic import write_atomically
+from pbb_cli.settings.validate import adapter_for
 
 T = TypeVar("T")
 
 FORMAT = 3
 _MAX_BYTES = 64 << 20
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+0-9.e,\s]+\]")
-_adapter = functools.cache(TypeAdapter)  # each takes a while to build, and most commands need few
 
 
 def write_document(path: Path, record: Any) -> None:
@@ -49,7 +48,7 @@ def read_document(path: Path, kind: type[T], migrate: Callable[[Any], Any] = dic
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this pbb reads up to {FORMAT}. Upgrade pbb.")
     try:
-        return _adapter(kind).validate_python(migrate(document))
+        return adapter_for(kind).validate_python(migrate(document))
     except ValidationError as error:
         problem = error.errors()[0]
         raise damaged(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None

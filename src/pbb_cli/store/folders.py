@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pbb_cli.errors import InputError, Sentence, Setting, shell_word
+from pbb_cli.errors import InputError, say, shell_word
 from pbb_cli.runtime.atomic import PARTIAL_FILES
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = ""
         except OSError as error:
             raise InputError(
                 f"Cannot write to {folder}: {error.strerror}.",
-                Sentence("Choose another folder with ", Setting("hydra.run.dir", "DIR"), "."),
+                say("Choose another folder with {hydra.run.dir=DIR}."),
             ) from None
     raise InputError(
         f"{wanted} is not empty. Choose another folder or, if it holds an unfinished run, use "

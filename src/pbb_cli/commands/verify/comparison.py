@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from pbb_cli.bounds import catoni
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate, Term, empirical_range
+from pbb_cli.bounds.pac_bayes import CATONI_GRID
 from pbb_cli.metrics import METRICS
 
 FALSE_ALARM = 1e-9  # for each side of each fresh estimate
@@ -101,10 +101,10 @@ def _fault_in_value(key: str, stored: Certificate, fresh: Certificate, *, runs_a
 
 def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:
     """Where a grid was paid for, other draws may favour another of its points."""
-    is_paid = fresh.terms[0].log_union >= math.log(len(catoni.GRID))
+    is_paid = fresh.terms[0].log_union >= math.log(len(CATONI_GRID))
     return stored.parameters.keys() == fresh.parameters.keys() and all(
         math.isclose(value, fresh.parameters[name], rel_tol=1e-4)
-        or (is_paid and name == "c" and {value, fresh.parameters[name]} <= set(catoni.GRID))
+        or (is_paid and name == "c" and {value, fresh.parameters[name]} <= set(CATONI_GRID))
         for name, value in stored.parameters.items()
     )
 
