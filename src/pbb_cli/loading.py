@@ -76,7 +76,7 @@ def load_split(
 
 
 def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
-    """The built-in data sets are known, so only the user's own data is looked at."""
+    """Return the split with the assumptions that answer its signs. Only the user's own data is looked at."""
     dataset = config.dataset
     if dataset.path is None or ignored_by(config, "dataset.path"):
         return split

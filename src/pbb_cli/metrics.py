@@ -134,7 +134,7 @@ class Metric:
         return self.worst(scoring) if self.worst else 1.0
 
     def in_own_units(self, loss: float, scoring: Scoring) -> float:
-        """The complement is taken in decimal, so that a loss of 0.1 gives exactly 0.9."""
+        """Return a loss as the metric's value. The complement is taken in decimal, so 0.1 gives exactly 0.9."""
         return float(1 - Decimal(repr(loss))) if self.higher_is_better else loss * self.scale(scoring)
 
 
@@ -237,7 +237,7 @@ class Requirement:
         return f"{self.metric.name}{self.metric.sign}{self.value:.15g}"
 
     def is_met_by(self, limit: float | None) -> bool:
-        """A metric that has no limit meets nothing."""
+        """Return whether a limit meets the requirement. None meets nothing."""
         if limit is None:
             return False
         return limit >= self.value if self.metric.higher_is_better else limit <= self.value

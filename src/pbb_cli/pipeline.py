@@ -69,7 +69,7 @@ _TRAINED = "trained"  # the checkpoint that names the finished weights, until th
 
 
 def execute(folder: RunFolder, progress: Progress) -> Result:
-    """Does whatever the folder still lacks. The caller holds its lock."""
+    """Do whatever the folder still lacks. The caller holds its lock."""
     config = folder.read_config()
     with tracking(config, folder) as on_epoch:
         return _finish(config, folder, Monitor(progress, on_epoch=on_epoch))
@@ -126,7 +126,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
 
 
 def _error_of_guessing(split: Split) -> float:
-    """Of always guessing the commonest class, on the prior set."""
+    """Return the error of always guessing the commonest class, on the prior set."""
     if not (split.prior_set.n and split.schema.classes):
         return 0.0
     return 1 - float(split.prior_set.class_totals(len(split.schema.classes)).max()) / split.prior_set.n
@@ -137,7 +137,7 @@ class Recheck:
     """How `pbb verify` or a search has stored weights certified, with other draws than their own."""
 
     seed: int
-    threshold: float | None = None  # that the run states. It is paid for again, and not chosen again.
+    threshold: float | None = None  # the run's own, which keeps its union bound and is not chosen again
 
 
 def run_method(
@@ -147,11 +147,8 @@ def run_method(
     started, method = time.perf_counter(), _checked_method(context, split)
     with yielding_when_crowded():
         if isinstance(method, Scorable):  # an assessment, whose predictions are at hand
-            if (
-                not recheck
-                and (source := folder.read_source())
-                and source.weights_sha256 != split.data_sha256
-            ):
+            source = None if recheck else folder.read_source()
+            if source and source.weights_sha256 != split.data_sha256:
                 raise InputError(
                     f"This is not the table that {source.folder} assessed. Use that, or `pbb assess`."
                 )
@@ -207,7 +204,10 @@ def _examine(
 
 
 def _goes_by_metrics(fitted: Fitted) -> TypeGuard[Scorable]:
-    """A posterior's plain error rate shares its draws with its cross-entropy, so it makes those claims by itself."""
+    """Return whether the claims are made metric by metric.
+
+    A posterior's plain error rate shares its draws with its cross-entropy, so the posterior makes those claims.
+    """
     is_plain_posterior = isinstance(fitted, Posterior) and fitted.context.config.certifies_error_alone
     return isinstance(fitted, Scorable) and not is_plain_posterior
 
@@ -241,7 +241,7 @@ def _new_learner(context: RunContext) -> Learner[Any]:
 
 
 def _precision_for(config: Config, device: torch.device) -> Literal["float32", "bfloat16"]:
-    """That training uses. A user's own `forward` may not work in mixed precision, so `auto` does not try it."""
+    """Return the precision of training. A user's `forward` may fail in mixed precision, so `auto` does not try it."""
     if not config.is_read_by_method("train.precision"):
         return "float32"
     if config.train.precision != "auto":
@@ -285,7 +285,7 @@ def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
 
 
 def _with_enough_to_learn_from(method: Learner[Any], split: Split) -> Split:
-    """The method sees the prior set so far, and the number of units, and nothing else (V2)."""
+    """Grow the prior set until the method is content. It sees only that set and the number of units (V2)."""
     while True:
         grown = split.with_prior_set_of(method.prior_set_size(split.prior_set, split.train.n))
         if grown.prior_set.n <= split.prior_set.n:
@@ -297,7 +297,7 @@ def _with_enough_to_learn_from(method: Learner[Any], split: Split) -> Split:
 
 
 def _training_seconds(history: list[Epoch], elapsed: float) -> dict[str, float]:
-    """From the epochs, since some may have run earlier. A method that has none is timed as a whole."""
+    """Return each stage's time, from its epochs, since some may have run earlier. Without epochs, use `elapsed`."""
     if not history:
         return {"prior": 0.0, "posterior": elapsed}
     stages = ("prior", "posterior")
@@ -337,15 +337,11 @@ def certify_fitted(
             )
             check_predictions_are_separate(fitted.frozen, bound_set)
         if _goes_by_metrics(fitted):
-            subject, pilot = (
-                fitted.subject(bound_set, validation).run_once(),
-                Stream(seed, "pilot", context.device),
-            )
+            subject = fitted.subject(bound_set, validation).run_once()
+            pilot = Stream(seed, "pilot", context.device)
             choice = choose_threshold(subject, scoring, config.certify, pilot, stored=threshold)
-            claims, scoring = (
-                metric_claims(subject, choice, per_class=config.certify.per_class),
-                choice.scoring,
-            )
+            scoring = choice.scoring
+            claims = metric_claims(subject, choice, per_class=config.certify.per_class)
             uncapped = uncapped_means(subject, scoring, Stream(seed, "uncapped", context.device))
         else:
             assert isinstance(fitted, Posterior)

@@ -137,7 +137,7 @@ class Statement:
 
     @property
     def certificate(self) -> Certificate:
-        """That of the first metric."""
+        """The certificate of the first metric."""
         return self.limits[0].certificate
 
     def meets(self, requirement: Requirement) -> bool:

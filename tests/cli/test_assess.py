@@ -226,7 +226,7 @@ def test_v11_rows_without_a_label_are_counted_and_the_order_changes_nothing(asse
         (lambda result: result["scoring"].update(confidence=0.999), "scoring is not what"),
         (lambda result: result["scoring"].update(costs=[[0, 0.1], [0.5, 0]]), "scoring is not what"),
         (lambda result: result["certificate"]["cost"].update(value=0.01), "its parts give"),
-        (lambda result: result["certificate"]["cost"]["terms"][0].update(log_union=0), "price for grids"),
+        (lambda result: result["certificate"]["cost"]["terms"][0].update(log_union=0), "its union bound"),
     ],
 )
 def test_verify_catches_a_forged_result(assess, pbb, forge, words):

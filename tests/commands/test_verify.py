@@ -180,7 +180,7 @@ def test_every_term_must_pay_for_its_estimate_and_every_assumption_must_stay(pbb
             term["monte_carlo"] = None
 
     edit(folder, forge, consistently=True)
-    for words in ("pays δ′ = 0", "list of assumptions and warnings is not"):
+    for words in ("has δ′ = 0", "list of assumptions and warnings is not"):
         assert_fails(pbb("verify", folder, "--draws=500"), words)
 
 

@@ -1,4 +1,4 @@
-"""`pbb tune`: its trials stay where they may, the final run pays what it owes, and a search can be resumed."""
+"""`pbb tune`: its trials stay where they may, the final run stays valid, and a search can be resumed."""
 
 import json
 import math
@@ -304,7 +304,7 @@ def test_a_search_that_cannot_work_is_refused_and_leaves_nothing(pbb, arguments,
 def test_only_a_data_free_prior_can_pay_for_choices(pbb):
     for others in (["prior=learnt"], ["prior=random", "method=recursive"]):
         assert_refused(
-            pbb("train", "dataset=digits", "prior.choices=2", *others), "can pay for prior.choices"
+            pbb("train", "dataset=digits", "prior.choices=2", *others), "has a union bound for prior.choices"
         )
 
 

@@ -11,7 +11,7 @@ from pbb_cli.commands.stored import open_run
 from pbb_cli.config.amend import amend
 from pbb_cli.config.compose import asked_for, require_read
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import VOUCHING, WHEREABOUTS
+from pbb_cli.settings.schema import INDEPENDENT_KEY, LOCATION_KEYS
 from pbb_cli.settings.validate import to_plain, validate
 from pbb_cli.store.run_folder import RunFolder, Source
 
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
     values = amend(
         stored,
         ["certify.enabled=true", *with_requirements(options.overrides, options.require)],
-        allowed=("certify", "hydra", VOUCHING, *WHEREABOUTS),
+        allowed=("certify", "hydra", INDEPENDENT_KEY, *LOCATION_KEYS),
     )
     wanted, config = values.pop("hydra")["run"]["dir"], validate(values)
     if not config.certify.enabled:

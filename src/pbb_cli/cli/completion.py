@@ -21,7 +21,7 @@ from pbb_cli.config.overrides import FILE_KEYS, FOLDER_KEYS, PATH_KEYS, absolute
 from pbb_cli.errors import InputError
 from pbb_cli.settings.datasets import CHECK_KEYS, PREDICT_KEYS
 from pbb_cli.settings.keys import Key, all_keys
-from pbb_cli.settings.schema import WHEREABOUTS
+from pbb_cli.settings.schema import LOCATION_KEYS
 
 # Hydra tells the users of zsh to install the script for bash, so that one serves both.
 _INSTALL = {
@@ -127,13 +127,13 @@ def _for_bash(match: str, word: str, quote: str) -> str:
 # The starts of the keys that each command takes. Any that is not listed takes those of a run that has moved.
 _KEYS = {
     "assess": ("dataset.", "certify."),
-    "certify": ("certify.", "hydra.run.dir", *WHEREABOUTS),
+    "certify": ("certify.", "hydra.run.dir", *LOCATION_KEYS),
     "check": CHECK_KEYS,
     "predict": ("device", *PREDICT_KEYS),
     "train": ("",),
     "tune": ("",),
     "data": ("dataset.",),
-    "resume": ("hydra/launcher", "hydra.launcher.", *WHEREABOUTS),
+    "resume": ("hydra/launcher", "hydra.launcher.", *LOCATION_KEYS),
 }
 _SHELL_REQUESTS = [
     f"{action}={shell}" for action in ("install", "uninstall") for shell in ("bash", "zsh", "fish")
@@ -167,7 +167,7 @@ def _candidates(before: Sequence[str], word: str, commands: Collection[str]) -> 
     positional = _next_positional(parser, flags, arguments)
     if positional and positional.metavar == "KEY=VALUE":
         vocabulary = Vocabulary(
-            arguments, _config_dir(arguments), parser.own_keys, _KEYS.get(command, WHEREABOUTS)
+            arguments, _config_dir(arguments), parser.own_keys, _KEYS.get(command, LOCATION_KEYS)
         )
         return vocabulary.overrides(word)
     return _values(positional, word) if positional else []

@@ -12,9 +12,8 @@ from pbb_cli.cli.main import guarded
 from pbb_cli.cli.requirements import conclude
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.report.summary import summarise
-from pbb_cli.store.advice import command_for
-from pbb_cli.store.folders import locked
-from pbb_cli.store.recertification import fetch_weights
+from pbb_cli.store.folders import command_for, locked
+from pbb_cli.store.lineage import fetch_weights
 from pbb_cli.store.run_folder import RunFolder
 
 _SECONDS_BETWEEN_LOOKS = 0.05

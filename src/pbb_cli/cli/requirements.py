@@ -27,7 +27,7 @@ def add_require_and_json(parser: Parser) -> None:
 
 
 def with_requirements(overrides: Sequence[str], requirements: Sequence[Requirement]) -> list[str]:
-    """A new run stores them, since they may decide its metrics and its threshold."""
+    """Return the overrides with `--require` as a setting, since it may decide a run's metrics and threshold."""
     if not requirements:
         return list(overrides)
     if "certify.require" in map(key_of, overrides):
@@ -47,7 +47,7 @@ def print_json(value: Any) -> None:
 
 
 def conclude(statement: Statement, text: str, *, as_json: bool) -> int:
-    """Prints `text` or the JSON, and fails if a requirement is not met."""
+    """Print `text` or the JSON, and fail if a requirement is not met."""
     if as_json:
         print_json(claims.as_json(statement))
     else:
@@ -56,7 +56,7 @@ def conclude(statement: Statement, text: str, *, as_json: bool) -> int:
 
 
 def print_with_requirements(text: str, statement: Statement) -> None:
-    """Those that are met. The others are the command's error."""
+    """Print `text` and the requirements that are met. `exit_status` reports the others."""
     print(text)
     for requirement in filter(statement.meets, statement.requirements):
         print(paragraph(claims.verdict_on(statement, requirement)))

@@ -12,7 +12,7 @@ from pbb_cli.cli.tune import ending_with_the_winner, resume_search
 from pbb_cli.config.amend import relocate
 from pbb_cli.config.overrides import key_of
 from pbb_cli.errors import InputError
-from pbb_cli.settings.schema import VOUCHING
+from pbb_cli.settings.schema import INDEPENDENT_KEY
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.tuning_folder import TuningFolder
@@ -49,9 +49,9 @@ def _resume_run(folder: RunFolder, arguments: Sequence[str], *, allow_code: bool
         (moved,) = relocate([stored], arguments, folder.path)
     if folder.finished:
         folder.require_weights()
-        if VOUCHING in map(key_of, arguments):
+        if INDEPENDENT_KEY in map(key_of, arguments):
             raise InputError(
-                f"This run is finished, so {VOUCHING} cannot change its claim. Give it to `pbb certify`."
+                f"This run is finished, so {INDEPENDENT_KEY} cannot change its claim. Give it to `pbb certify`."
             )
     if moved == stored or folder.finished:
         return complete_and_print(folder, is_new=False)

@@ -22,9 +22,8 @@ from pbb_cli.report.tables import render
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.monitor import Progress, counting
 from pbb_cli.settings.validate import to_plain
-from pbb_cli.store.advice import command_for
 from pbb_cli.store.collection import Skipped, collect
-from pbb_cli.store.folders import locked
+from pbb_cli.store.folders import command_for, locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder, SweepJob
 from pbb_cli.trackers.relay import require_extra

@@ -20,12 +20,11 @@ from pbb_cli.report.grid import printable
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import Key
 from pbb_cli.settings.validate import flatten, to_plain
-from pbb_cli.store.advice import command_for
-from pbb_cli.store.folders import locked
+from pbb_cli.store.folders import command_for, locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import Tuning, TuningFolder
 from pbb_cli.trackers.relay import require_extra
-from pbb_cli.tuning.terms import check_space
+from pbb_cli.tuning.data_budget import check_space
 from pbb_cli.user_code import require_consent
 
 _KEYS = [Key(f"tune.{field.name}", field) for field in fields(TuneSettings)]

@@ -73,7 +73,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _as_json(statement: Statement, verdict: "Verdict") -> dict[str, Any]:
-    """A certificate that does not check out claims nothing, and meets no requirement."""
+    """Return the verdict as JSON. A certificate that does not check out claims nothing and meets no requirement."""
     stated = statement if verdict.passed else replace(statement, limits=())
     return claims.as_json(stated) | {
         "passed": verdict.passed and statement.passed,
@@ -84,7 +84,7 @@ def _as_json(statement: Statement, verdict: "Verdict") -> dict[str, Any]:
 
 
 def _as_checked(statement: Statement, stored: StoredRun | StoredExport, verdict: "Verdict") -> Statement:
-    """An export's graph is named only if it was shown to be the certified network (V12)."""
+    """Return the statement that was checked. It names model.onnx only if that is the certified network (V12)."""
     if isinstance(stored, StoredExport):
         file = GRAPH if verdict.covers_graph else TENSORS
         statement = replace(statement, predictor=PredictorId(file, stored.record.files[file]))

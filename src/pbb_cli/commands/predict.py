@@ -89,7 +89,7 @@ def open_fitted(run: StoredRun, device: torch.device) -> Fitted:
 
 
 def deploy_run(run: StoredRun, fitted: Fitted, name: str | None, *, seed: int | None) -> Deployed:
-    """With no `seed` the draws are new for every call, as the certificate needs."""
+    """Return a run's predictor. With no `seed` the draws are new for every call, as the certificate needs."""
     device = fitted.context.device
     name = name or next(iter(fitted.predictors))
     if name not in fitted.predictors:
@@ -107,7 +107,7 @@ def deploy_run(run: StoredRun, fitted: Fitted, name: str | None, *, seed: int | 
 
 
 def deploy_export(export: StoredExport) -> Deployed:
-    """On the CPU, where its errors were counted."""
+    """Return an export's network. It runs on the CPU, where its errors were counted."""
     record, path = export.folder.read_intact(), export.folder.path
     name, holds = f"exported {record.predictor}", record.flaw is None
     if not holds:
@@ -139,7 +139,7 @@ def deploy_export(export: StoredExport) -> Deployed:
 
 
 def _without_run(export: StoredExport) -> Callable[[Tensor], Tensor]:
-    """By pbb's own copy of the script, and never the folder's."""
+    """Return the network as pbb's own copy of predict.py runs it. The folder's copy is never run."""
 
     def logits(inputs: Tensor) -> Tensor:
         try:
@@ -170,7 +170,7 @@ def fill(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 
 def _with_its_data(deployed: Deployed, run: StoredRun) -> Deployed:
-    """Adds what the run knows of its training data."""
+    """Return the predictor with what the run knows of its training data."""
     data = run.result.data
     profile = run.result.profile or migrate.rough_profile(run.folder.weights, deployed.schema, data.n_prior)
     return replace(
@@ -213,7 +213,7 @@ def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Pr
 
 
 def answers_in_words(decisions: Tensor, schema: DataSchema) -> list[str]:
-    """Empty where there is no answer. A number is spelt so that it is the same in float64."""
+    """Return each decision as text, which is empty for no answer. A number reads back as the same float64."""
     column = decisions[:, 0].tolist()
     if schema.target:
         return [repr(value) if np.isfinite(value) else "" for value in column]
@@ -222,7 +222,7 @@ def answers_in_words(decisions: Tensor, schema: DataSchema) -> list[str]:
 
 
 def _watch(deployed: Deployed, examples: NewExamples) -> ShiftWatch | None:
-    """Rows of one group are alike, so they count once. If their groups are not given, they are as large as before."""
+    """Return a watch in which each group counts once. Unnamed groups are taken to be as large as in training."""
     if deployed.profile is None:
         return None
     if examples.groups is None:

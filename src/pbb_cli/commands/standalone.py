@@ -44,14 +44,14 @@ def read_number(text: str, decimal: str) -> float:
 
 
 def spelling(text: str) -> str:
-    """As the categories in export.json are spelt."""
+    """Return the text as the categories in export.json are spelt."""
     text = re.sub(r"^(-?\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", text))
     return unicodedata.normalize("NFKC", text.replace("İ", "i").replace("Σ", "σ").lower().rstrip("."))
 
 
 @functools.cache
 def meaning(text: str) -> object:
-    """Equal for 0.50 and 50%, for 6:30 and 06:30:00, and for a day and its midnight."""
+    """Return a value that is equal for 0.50 and 50%, for 6:30 and 06:30:00, and for a day and its midnight."""
     text = " ".join(unicodedata.normalize("NFKC", text.casefold().replace("i\u0307", "i")).split())
     if number := re.fullmatch(
         r"([-+]?(?:\d+(?:\.\d*|,(?!\d{3}\b)\d+)?|\.\d+)(?:e[-+]?\d{1,3})?) ?(%?)", text
@@ -64,7 +64,7 @@ def meaning(text: str) -> object:
 
 @functools.cache
 def read_category(text: str, known: tuple[str, ...]) -> int:
-    """The position of the text itself, or else of the only one that means the same, or else -1."""
+    """Return the position of the text itself, or else of the only one that means the same, or else -1."""
     if spelling(text) in known:
         return known.index(spelling(text))
     alike = [position for position, other in enumerate(known) if meaning(other) == meaning(spelling(text))]
@@ -118,7 +118,7 @@ def from_csv(path: Path, table: Json) -> Any:
 
 
 def distinct_names(header: list[str]) -> list[str]:
-    """As the columns in export.json are named."""
+    """Return the header's names as export.json has them."""
     names: list[str] = []
     for position, cell in enumerate(header, 1):
         name = unicodedata.normalize("NFC", " ".join(cell.split())) or f"Unnamed: {position}"
@@ -163,7 +163,7 @@ def from_file(path: Path, form: Json, folder: Path) -> Any:
 
 
 def require_usual_size(array: Any, form: Json, folder: Path) -> None:
-    """Pixels from 0 to 1, where the network learnt from 0 to 255, would get confident and wrong answers."""
+    """Refuse values on another scale, such as pixels from 0 to 1 where the network learnt from 0 to 255."""
     profile = json.loads((folder / "run" / "result.json").read_bytes()).get("profile")
     usual = max(map(abs, (*profile["low"], *profile["high"]))) if profile else form["unit"]
     sizes = np.abs(array.astype(np.float32)).reshape(len(array), -1)
@@ -176,7 +176,7 @@ def require_usual_size(array: Any, form: Json, folder: Path) -> None:
 
 
 def decide(logits: Any, own: Json) -> Any:
-    """Makes the largest column follow the threshold. One more column, if there is one, stands for no answer."""
+    """Return scores whose largest column follows the threshold. Any extra column stands for no answer."""
     scores = logits - logits.max(1, keepdims=True)
     likeliest = 1 / np.exp(scores).sum(1, keepdims=True)
     if "log_odds" in own:
@@ -195,7 +195,7 @@ def within(tensors: Json, name: str) -> Json:
 
 
 def member_scores(name: str, x: Any, own: Json) -> Any:
-    """Of one learner in a blend."""
+    """Return the scores of one learner in a blend."""
     if name == "linear":
         return x @ own["weight"].T + own["bias"]
     if name == "network":
@@ -215,7 +215,7 @@ def member_scores(name: str, x: Any, own: Json) -> Any:
 
 
 def blend(x: Any, own: Json) -> Any:
-    """The model of method=auto: log-probabilities, or a standardised target."""
+    """Return the outputs of method=auto's model: log-probabilities, or a standardised target."""
     x = np.nan_to_num(x).clip(-1e3, 1e3).reshape(len(x), -1)
     total = np.tile(own["bias"], (len(x), 1))
     members = [
@@ -232,12 +232,12 @@ def blend(x: Any, own: Json) -> Any:
 
 
 def in_batches(function: Any, x: Any) -> Any:
-    """A blend takes thousands of numbers for each row."""
+    """Apply a function to a few rows at a time, since a blend needs thousands of numbers for each."""
     return np.concatenate([function(x[start : start + 1024]) for start in range(0, len(x) or 1, 1024)])
 
 
 def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
-    """From raw inputs, as export.json describes them."""
+    """Return the network's outputs for raw inputs, which export.json describes."""
     x = np.asarray(inputs, np.float32)
     if (folder / "model.onnx").exists():
         import onnxruntime
@@ -274,7 +274,7 @@ def logits_of(inputs: Any, folder: Path, layers: dict[str, str]) -> Any:
 
 
 def as_text(label: str) -> str:
-    """As `pbb predict` writes it: on one line, and with an apostrophe before what a spreadsheet would compute."""
+    """Return a label on one line, with an apostrophe before anything that a spreadsheet would compute."""
     label = "".join(each if each.isprintable() else " " for each in unicodedata.normalize("NFC", label))
     is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?", label)
     return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) and not is_number else label

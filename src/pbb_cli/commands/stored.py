@@ -10,8 +10,8 @@ from pbb_cli.config.amend import amend
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
 from pbb_cli.settings.methods import AssessConfig
-from pbb_cli.settings.schema import WHEREABOUTS, CertifiedConfig, Config
-from pbb_cli.settings.validate import flatten, to_plain, validate, without_whereabouts
+from pbb_cli.settings.schema import LOCATION_KEYS, CertifiedConfig, Config
+from pbb_cli.settings.validate import flatten, to_plain, validate, without_locations
 from pbb_cli.statement import Statement
 from pbb_cli.store.collection import finished_run, is_export
 from pbb_cli.store.export_folder import Export, ExportFolder
@@ -52,7 +52,7 @@ class StoredRun:
 
     def changed_settings(self) -> Iterator[str]:
         launched = flatten(asdict(self.folder.read_launched_config()))
-        for key, value in without_whereabouts(asdict(self.folder.read_config())).items():
+        for key, value in without_locations(asdict(self.folder.read_config())).items():
             if value != launched.get(key):
                 yield f"The result has {key}={value}, but the run was launched with {launched.get(key)}."
 
@@ -69,12 +69,12 @@ class StoredExport:
 
     @property
     def config(self) -> Config:
-        """Its run's, or else the defaults."""
+        """The settings of its run, or the defaults if the run is missing."""
         return self.run.config if self.run else plan([]).jobs[0].config
 
 
 def open_run(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> StoredRun:
-    """`overrides` may say where the data is now, and which device to use."""
+    """Open a finished run. `overrides` may say where the data is now, and which device to use."""
     folder = finished_run(path)
     config = folder.read_config()
     require_consent([folder.read_settings()], path, allowed=allow_code)
@@ -108,7 +108,7 @@ def open_export(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) 
 
 
 def _moved(config: Config, overrides: Sequence[str]) -> Config:
-    return validate(amend(to_plain(config), overrides, allowed=WHEREABOUTS))
+    return validate(amend(to_plain(config), overrides, allowed=LOCATION_KEYS))
 
 
 def open_either(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> StoredRun | StoredExport:

@@ -56,7 +56,7 @@ def reread(run: StoredRun, device: torch.device, progress: Progress) -> Training
 
 
 def _without_new_doubts(data: TrainingData, run: StoredRun) -> TrainingData:
-    """The hash is of the cells, so a copy may be laid out in a way of which the run could not have warned."""
+    """Turn notices about this copy's layout into open questions. The hash covers the cells, and not their layout."""
     result, caveats = run.result, data.split.caveats
     stated = {*result.assumptions, *result.warnings, *result.assumption_ids, *result.warning_ids}
     new = [each for each in caveats.of_layout if not {each.id, str(each)} & stated]

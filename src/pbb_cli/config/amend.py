@@ -9,7 +9,7 @@ from typing import Any
 
 from pbb_cli.config import overrides
 from pbb_cli.errors import InputError, Sentence, Setting
-from pbb_cli.settings.schema import VOUCHING, WHEREABOUTS
+from pbb_cli.settings.schema import INDEPENDENT_KEY, LOCATION_KEYS
 from pbb_cli.settings.validate import flatten, suggestion, validate
 from pbb_cli.store import migrate
 from pbb_cli.store.moved_data import DATA_FILES, new_places
@@ -45,7 +45,7 @@ def relocate(
 
     Data that has gone, and that `arguments` do not name, is looked for near `folder`.
     """
-    configs = [amend(values, arguments, allowed=(*WHEREABOUTS, VOUCHING)) for values in stored]
+    configs = [amend(values, arguments, allowed=(*LOCATION_KEYS, INDEPENDENT_KEY)) for values in stored]
     for values in configs:
         validate(migrate.settings(values))
     given = set(map(overrides.key_of, arguments))

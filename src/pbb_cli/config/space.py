@@ -117,7 +117,7 @@ class Space:
 
     @cached_property
     def landmarks(self) -> dict[str, list[Config]]:
-        """For each key, the config at each of its choices, or at both ends of its range."""
+        """For each key, the configs at each of its choices, or at both ends of its range."""
         return {axis.key: self.configs_over({axis.key: axis.landmarks}) for axis in self.axes}
 
     @property
@@ -201,7 +201,7 @@ class TuneSettings(Section):
     trials: int = setting("The number of settings to try.", default=20, ge=1, le=1000)
     share: float | None = setting(
         "The share of the training data that the trials see, which is then left out of n. By default they see the "
-        "prior set. With a data-free prior they see all the data if the certificate can pay for that, and otherwise "
+        "prior set. With a data-free prior they see all the data if a union bound can cover that, and otherwise "
         "a fifth.",
         default=None,
         gt=0,

@@ -144,7 +144,7 @@ class AutoConfig(FixedModelConfig, option="auto"):
 
 
 class BackpropConfig(NetworkPosteriorConfig, option="backprop"):
-    """Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and it pays for `prior.choices`."""
+    """Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and has a union bound for `prior.choices`."""
 
 
 class DziugaiteRoyConfig(NetworkPosteriorConfig, option="dziugaite_roy"):

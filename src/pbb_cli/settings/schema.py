@@ -17,10 +17,10 @@ TrainingLoss = Literal["cross_entropy", "zero_one", "scale_free"]
 LARGEST_BATCH = 2048
 
 # These keys say where a run happens or is shown, not what it is, so they may change before it is resumed or certified.
-WHEREABOUTS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path", "logger")
+LOCATION_KEYS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path", "logger")
 
 # It changes no split and no weight, so a run that has stopped for a sign may go on with it (V13).
-VOUCHING = "dataset.independent"
+INDEPENDENT_KEY = "dataset.independent"
 POSTERIOR_SECTIONS = ("objective", "optimizer", "train")  # none of them shapes a prior that is not learnt
 
 _OWN_DATA = ("arrays", "images", "predictions", "table")
@@ -264,12 +264,12 @@ class PriorConfig(Section):
         must_be="fan_in, auto, or a number from 1e-8 to 100",
     )
     scale_grid: bool = setting(
-        "Learn a scale for each tensor, starting from `prior.sigma`. The certificate pays for it.",
+        "Learn a scale for each tensor, starting from `prior.sigma`. A union bound covers their grid.",
         default=False,
     )
     choices: int = setting(
         "The number of data-free priors, listed beforehand, from which this one was picked with the bound set in "
-        "view. The certificate pays for them. `pbb tune` sets it.",
+        "view. A union bound covers them. `pbb tune` sets it.",
         default=1,
         ge=1,
         le=10**15,
@@ -544,7 +544,7 @@ class CertifyConfig(Section):
     )
     threshold: float | Literal["auto"] | None = setting(
         "Predict the positive class when its probability reaches this. `auto` chooses it to meet the requirements, "
-        "and the certificate pays for that.",
+        "with a union bound.",
         default=None,
         must_be="auto, or a number",
     )

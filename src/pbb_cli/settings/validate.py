@@ -15,7 +15,7 @@ from pbb_cli.errors import InputError, Sentence, Setting, say
 from pbb_cli.settings.check_metrics import check_metrics
 from pbb_cli.settings.keys import GROUPS, SECTIONS, all_keys, ignored_by, keys_of, settings_class
 from pbb_cli.settings.methods import BackpropConfig
-from pbb_cli.settings.schema import WHEREABOUTS, Config, DatasetConfig, PriorConfig
+from pbb_cli.settings.schema import LOCATION_KEYS, Config, DatasetConfig, PriorConfig
 
 T = TypeVar("T")
 
@@ -48,9 +48,9 @@ def in_effect(config: Config) -> dict[str, Any]:
     return {key: value for key, value in flatten(to_plain(config)).items() if not ignored_by(config, key)}
 
 
-def without_whereabouts(settings: Mapping[str, Any]) -> dict[str, Any]:
+def without_locations(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that say what a run is, by their dotted keys."""
-    return {key: value for key, value in flatten(settings).items() if key not in WHEREABOUTS}
+    return {key: value for key, value in flatten(settings).items() if key not in LOCATION_KEYS}
 
 
 def to_plain(config: Config) -> dict[str, Any]:
@@ -182,7 +182,7 @@ def _check_combinations(config: Config) -> None:
     _check_prior(config.prior)
     if config.prior.choices > 1 and (config.prior.IS_LEARNT or not isinstance(config.method, BackpropConfig)):
         raise InputError(
-            "Only method=backprop with a prior that is not learnt can pay for prior.choices. "
+            "Only method=backprop with a prior that is not learnt has a union bound for prior.choices. "
             "Tune this run with `pbb tune`, which keeps its trials out of the bound set."
         )
     if config.optimizer.name == "damped" and config.is_read_by_method("optimizer.name"):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Checkpoints, State
-from pbb_cli.settings.schema import VOUCHING
-from pbb_cli.settings.validate import without_whereabouts
+from pbb_cli.settings.schema import INDEPENDENT_KEY
+from pbb_cli.settings.validate import without_locations
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tensors import read_state, write_state
 
@@ -58,7 +58,7 @@ class FolderCheckpoints(Checkpoints):
 def checkpoints_of(
     folder: RunFolder, split_sha256: str, environment: Mapping[str, str | int] | None = None
 ) -> FolderCheckpoints:
-    """Their key is of the settings as they were stored, so a setting that is added later leaves it alone."""
-    settings = without_whereabouts(folder.read_settings())
-    settings.pop(VOUCHING, None)
+    """Return a run's checkpoints. Their key hashes the settings as stored, so a new setting leaves it alone."""
+    settings = without_locations(folder.read_settings())
+    settings.pop(INDEPENDENT_KEY, None)
     return FolderCheckpoints(folder.checkpoints, fingerprint(settings, split_sha256), environment)

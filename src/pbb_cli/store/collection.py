@@ -60,7 +60,7 @@ def collect(paths: Sequence[Path]) -> Collection:
 
 
 def _jobs_of(path: Path) -> dict[str, dict[str, str]]:
-    """The swept values of each job, by the name of its folder. Empty unless `path` is a readable sweep."""
+    """Return the swept values of each job, by the name of its folder, if `path` is a readable sweep."""
     sweep, jobs = SweepFolder(path), {}
     with suppress(InputError):
         for job, folder in sweep.jobs() if sweep.exists else ():
@@ -70,7 +70,7 @@ def _jobs_of(path: Path) -> dict[str, dict[str, str]]:
 
 
 def count_launched(collection: Collection) -> int:
-    """The runs in the collection, and the other jobs of any sweep that one of them belongs to."""
+    """Count the runs in the collection, and the other jobs of any sweep that one of them belongs to."""
     paths = {run.folder.path.resolve() for run in collection.runs} | {
         it.path.resolve() for it in collection.skipped
     }

@@ -29,7 +29,7 @@ class RunContext:
 
     @contextmanager
     def shared(self, key: str) -> Iterator[Monitor]:
-        """Checkpoints that the jobs of a sweep share, for work that depends on nothing but `key`.
+        """Yield checkpoints that the jobs of a sweep share, for work that depends on nothing but `key`.
 
         One job holds them at a time. The next finds the work done, or carries on where the first died.
         """

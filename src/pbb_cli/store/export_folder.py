@@ -64,7 +64,7 @@ class Export:
             raise ValueError("its certificate is not that of its first metric")
 
     def statement(self, run: Result | None, folder: Path = Path()) -> Statement:
-        """Without the result of its `run`, less is known of the data."""
+        """Return what the export claims. Without the result of its `run`, less is known of the data."""
         return Statement(
             folder=folder,
             predictor=PredictorId(self.deployed, self.files[self.deployed]),
@@ -124,7 +124,7 @@ class ExportFolder:
         return record
 
     def runs_of(self, record: Export, *, searches: bool = False) -> list[RunFolder]:
-        """Its own copy of its run, and the run itself if that is around it or beside it.
+        """Return the export's own copy of its run, and the run itself if that is around it or beside it.
 
         Its neighbours are read only if it has no copy, or if it `searches`.
         """
@@ -171,7 +171,7 @@ class ExportFolder:
         self.unfinished.unlink(missing_ok=True)
 
     def require_free(self) -> None:
-        """Nothing but an earlier export may be overwritten. A user's own model may have the same file names."""
+        """Refuse a folder that holds anything but an earlier export. A user's model may have the same file names."""
         if not self.path.exists():
             return
         own = self._own_entries()
@@ -186,7 +186,7 @@ class ExportFolder:
             raise InputError(f"{self.path} holds other files. Choose another --out.")
 
     def _own_entries(self) -> set[Path]:
-        """What an earlier export's record lists or, if it was cut short, all that it may have written."""
+        """Return the files that an earlier export lists or, if it was cut short, all that it may have written."""
         copy_of_run = {self.run.path, *self.files_of_run()}
         if self.unfinished.exists():
             return {self.unfinished, *(self.path / name for name in _ENTRIES), *copy_of_run}

@@ -1,17 +1,19 @@
-"""Taking a folder for one's own use, so that two commands never write into the same one."""
+"""Taking a folder for one command alone, and the commands that messages advise for it."""
 
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from pbb_cli.errors import InputError, say, shell_word
 from pbb_cli.runtime.atomic import PARTIAL_FILES
+from pbb_cli.user_code import named_code
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ LOCK = ".lock"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Waits for any other process that is working in `folder`. A lock dies with its process."""
+    """Lock a folder, after waiting for any other process that is working in it. A lock dies with its process."""
     lock = FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
@@ -34,12 +36,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_there(wanted: Path | None) -> bool:
-    """A path that cannot be looked at is not, and `claim` will say why."""
+    """Return whether the path exists. If it cannot be looked at, `claim` will say why."""
     return wanted is not None and os.path.exists(wanted)  # noqa: PTH110
 
 
 def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = "") -> Path:
-    """Makes `wanted`, or a new folder under `runs/`, and calls `fill` to put the first file in it."""
+    """Make `wanted`, or a new folder under `runs/`, and call `fill` to put the first file in it."""
     stem = Path("runs").absolute() / datetime.now().strftime(f"%Y-%m-%d/%H-%M-%S{suffix}")
     numbered = (stem.with_name(f"{stem.name}-{number}") for number in itertools.count(2))
     for folder in [wanted] if wanted else itertools.chain([stem], numbered):
@@ -63,3 +65,14 @@ def claim(wanted: Path | None, fill: Callable[[Path], None], *, suffix: str = ""
 
 def _is_free(folder: Path) -> bool:
     return all(entry.name == LOCK or entry.match(PARTIAL_FILES) for entry in folder.iterdir())
+
+
+def command_for(
+    verb: str, folder: Path, configs: Iterable[Mapping[str, Any]], arguments: Sequence[str] = ()
+) -> str:
+    """Return a pbb command for a folder, quoted so that it works when it is pasted.
+
+    It allows any code that the folder's `configs` name, so use it only once the user has allowed that code.
+    """
+    consent = ["--allow-code"] if any(map(named_code, configs)) else []
+    return " ".join(map(shell_word, ["pbb", verb, folder, *arguments, *consent]))

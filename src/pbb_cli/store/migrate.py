@@ -134,7 +134,7 @@ def with_stored_hash(split: Split, folder: RunFolder, split_sha256: str | None) 
 
 
 def _set_aside_older_checkpoints(folder: RunFolder) -> None:
-    """A checkpoint does not hold its columns, so one of a table that is now read in another way cannot be continued."""
+    """Set aside the checkpoints of earlier releases. They do not hold their columns, so they cannot be continued."""
     from pbb_cli.store.tensors import read_state
 
     for path in folder.checkpoints.glob("*.safetensors"):
@@ -188,10 +188,8 @@ def why_the_same_file_may_differ(stored: Result, examples: int) -> list[str]:
 
 
 def caution_about(stored: Result) -> list[str]:
-    is_at_risk = stored.created is None and stored.data.name == "table"
-    return [
-        "The version that made this run could lose rows of a sorted table. `pbb verify` checks."
-    ] * is_at_risk
+    caution = "The version that made this run could lose rows of a sorted table. `pbb verify` checks."
+    return [caution] if stored.created is None and stored.data.name == "table" else []
 
 
 def assumptions_about_noise(header: WeightsHeader, log_ratio: float) -> list[Notice]:

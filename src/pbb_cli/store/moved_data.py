@@ -12,12 +12,12 @@ DATA_FILES = ("path", "test_path")  # keys of the section `dataset`
 
 
 def file_name(stored: str) -> str:
-    """Of a path from any system."""
+    """Return the last part of a path from any operating system."""
     return PurePosixPath(stored.replace("\\", "/")).name
 
 
 def follow(stored: str | None, folder: Path) -> str | None:
-    """It is looked for in and beside the folder, beside a job's sweep, and here. Its hash is checked later."""
+    """Look for a file in and beside the folder, beside a job's sweep, and here. Its hash is checked later."""
     if stored is None:
         return None
     around = folder.absolute().parent
@@ -27,7 +27,7 @@ def follow(stored: str | None, folder: Path) -> str | None:
 
 
 def new_places(datasets: Iterable[Mapping[str, Any]], folder: Path) -> dict[str, str]:
-    """By their stored paths. An unfinished run may have no hash yet, so files that share a name are not followed."""
+    """Return the new path for each stored one. Files that share a name are left, since a run may have no hash yet."""
     paths = {path for dataset in datasets for key in DATA_FILES if isinstance(path := dataset.get(key), str)}
     names = Counter(map(file_name, paths))
     found = {path: follow(path, folder) or path for path in sorted(paths) if names[file_name(path)] == 1}

@@ -110,9 +110,7 @@ class Findings:
     test: dict[str, Risks] | None
     validation: Validation | None
     seconds: dict[str, float]
-    names: dict[str, str] = field(
-        default_factory=dict
-    )  # for the parts that its config groups do not describe
+    names: dict[str, str] = field(default_factory=dict)  # of the parts that no config group describes
     remarks: tuple[str, ...] = ()
     has_bound: bool = True
     trained_with: dict[str, str | int] = field(default_factory=dict)  # as the weights file says
@@ -211,7 +209,7 @@ class Result(Findings, _Provenance):
         return asdict(self) | {"holdout": self.holdout and as_counts(self.holdout)}
 
     def __post_init__(self) -> None:
-        """Checks all that a table relies on, so that a damaged file is named rather than crashed on."""
+        """Check all that a table relies on, so that a damaged file gets a message and not a crash."""
         for group in ("dataset", "architecture", "prior", "distribution", "objective"):
             section = self.config.get(group)
             if not (isinstance(section, dict) and isinstance(section.get("name"), str)):

@@ -85,7 +85,7 @@ class RunFolder:
         return read_document(self.path / CONFIG, _Launch).source
 
     def read_settings(self) -> dict[str, Any]:
-        """The stored config as plain values. They never pass through OmegaConf, which would interpolate."""
+        """Return the stored config as plain values. They never pass through OmegaConf, which would interpolate."""
         if not self.launched:
             raise InputError(f"{self.path} is not a run folder: it has no {RESULT} or {CONFIG}.")
         return (
@@ -96,7 +96,7 @@ class RunFolder:
         return self._validated(self.read_settings())
 
     def read_launched_config(self) -> Config:
-        """From `config.json`, even if there is a result."""
+        """Return the config in `config.json`, even if there is a result."""
         return self._validated(read_document(self.path / CONFIG, _Launch).config)
 
     def weights_sha256(self) -> str:
@@ -127,7 +127,7 @@ class RunFolder:
         write_atomically(self.history, text.getvalue())
 
     def read_history(self) -> list[Epoch]:
-        """Empty if the folder holds the result alone."""
+        """Return the epochs, or none if the folder holds only the result."""
         if not self.history.exists():
             return []
         try:
@@ -137,13 +137,13 @@ class RunFolder:
             raise InputError(f"{self.history} is damaged. Restore it from a copy, or delete it.") from None
 
     def finish(self, result: Result, table: str) -> None:
-        """`result.json` comes last, so that its presence means "finished"."""
+        """Write the result. `result.json` comes last, so that its presence means "finished"."""
         write_atomically(self.table, table)
         write_document(self.path / RESULT, result)
         self.tidy()
 
     def tidy(self) -> None:
-        """Removes what only an unfinished run needs."""
+        """Remove what only an unfinished run needs."""
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         remove_partial_files(self.path)
 
@@ -158,7 +158,7 @@ class RunFolder:
             return None
 
     def discard(self) -> None:
-        """Takes back what a run wrote before its input was refused, so that the folder can be used again."""
+        """Remove what a run wrote before its input was refused, so that the folder can be used again."""
         for file in (
             self.path / CONFIG,
             self.path / LOCK,

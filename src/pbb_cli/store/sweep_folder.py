@@ -47,6 +47,6 @@ class SweepFolder:
         return [(job, RunFolder(self.path / str(number))) for number, job in enumerate(jobs)]
 
     def tidy(self) -> None:
-        """Removes what only an unfinished sweep needs."""
+        """Remove what only an unfinished sweep needs."""
         shutil.rmtree(self.shared, ignore_errors=True)
         remove_partial_files(self.path)

@@ -21,7 +21,7 @@ def write_state(path: Path, state: State) -> None:
 
 
 def read_state(path: Path, *, remedy: str) -> State:
-    """The tensors come back on the CPU, whichever device wrote them."""
+    """Return the tensors and their note. The tensors are on the CPU, whichever device wrote them."""
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             tensors: dict[str, torch.Tensor] = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pbb_cli.errors import InputError
-from pbb_cli.settings.validate import flatten, without_whereabouts
+from pbb_cli.settings.validate import flatten, without_locations
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import claim, is_there
@@ -40,20 +40,20 @@ class Tuning:
     # What the search began with. It cannot go on if any of these has changed.
     config: dict[str, Any]  # with each searched key at its first value
     train_sha256: str = ""  # this and the next are empty until the data has been read
-    outline_sha256: str = ""  # of what is searched, and of what the final run owes for it
+    outline_sha256: str = ""  # of what is searched, and of what the trials may see
     trials: tuple[Trial, ...] = ()
     command: str | None = None  # that makes the final run, once there is a winner
 
     @property
     def winner(self) -> Trial | None:
-        """The earliest, if several have the lowest score."""
+        """The trial with the lowest score, and the earliest of those if several have it."""
         finished = (trial for trial in self.trials if trial.outcome == "finished")
         return min(finished, key=lambda trial: trial.score or 0.0, default=None)
 
     def require_own_config(self, config: dict[str, Any]) -> None:
-        """Keys that a later version has added do not count."""
+        """Refuse a config that differs from the search's. Keys that a later version has added do not count."""
         now = flatten(config)
-        for key, value in without_whereabouts(migrate.settings(self.config)).items():
+        for key, value in without_locations(migrate.settings(self.config)).items():
             if now.get(key) != value:
                 raise InputError(
                     f"The config files now give {key} another value than when the search began. Put them back, or "
@@ -61,7 +61,7 @@ class Tuning:
                 )
 
     def require_own_data(self, train_sha256: str) -> None:
-        """Other data is shuffled differently, so what the trials saw could land in the bound set (V2)."""
+        """Refuse other data. It is shuffled differently, so what the trials saw could land in the bound set (V2)."""
         if train_sha256 != self.train_sha256:
             raise InputError(
                 "The training data has changed since the search began. Put it back, or search again in a new folder."
@@ -96,10 +96,10 @@ class TuningFolder:
         return not self.scratch.exists() and all(trial.outcome == "failed" for trial in self.read().trials)
 
     def tidy(self) -> None:
-        """Removes what only an unfinished search needs."""
+        """Remove what only an unfinished search needs."""
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def discard(self) -> None:
-        """Takes back a search that found nothing, so that the folder can be used again."""
+        """Remove a search that found nothing, so that the folder can be used again."""
         (self.path / RECORD).unlink()
         RunFolder(self.path, made_by_user=self._made_by_user).discard()

@@ -62,10 +62,10 @@ def read_weights_file(path: Path) -> Artifact:
 
 
 def noise_seed(stored: Artifact) -> int:
-    """The seed of the draws that certify or export these weights (V7).
+    """Return the seed of the draws that certify or export these weights (V7).
 
-    It is a hash of the finished weights, so nothing that shaped them can have known the noise.
-    The run's seed alone would not do: a network that is exported and then trained further holds that noise.
+    It is a hash of the finished weights, so nothing that shaped them can have known the noise. The run's seed alone
+    would not do: a network that is exported and then trained further holds that noise.
     """
     if not stored.header.has_own_noise:
         return stored.header.seed

@@ -26,14 +26,16 @@ from pbb_cli.runtime.monitor import Monitor, Progress, quietly
 from pbb_cli.runtime.randomness import CPU, seed_sequence
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.schema import POSTERIOR_SECTIONS, Config
-from pbb_cli.settings.validate import flatten, to_plain, without_whereabouts
+from pbb_cli.settings.validate import flatten, to_plain, without_locations
 from pbb_cli.store.checkpoints import checkpoints_of, fingerprint
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.tuning_folder import Trial, TuningFolder
-from pbb_cli.tuning.terms import DataSize, SetAside, outline_of, require_same_task, terms_of
+from pbb_cli.tuning.data_budget import DataSize, SetAside, budget_of, outline_of, require_same_task
 from pbb_cli.user_code import require_consent
+
+log = logging.getLogger(__name__)
 
 _SHORTER_BY = 5
 
@@ -54,7 +56,7 @@ class Bench:
         independent of those that made them the winner (V7).
         """
         settings = to_plain(config)
-        folder = RunFolder(self.scratch / fingerprint(without_whereabouts(settings))[:16])
+        folder = RunFolder(self.scratch / fingerprint(without_locations(settings))[:16])
         folder.path.mkdir(parents=True, exist_ok=True)
         folder.write_config(settings)
         environment = environment_for(config, self.device)
@@ -157,8 +159,6 @@ def _as_optunas(
     )
 
 
-log = logging.getLogger(__name__)
-
 _FEWEST_TO_PRUNE = 5  # a smaller search would save little by it
 _LEAVE_THE_PRIORS_MEAN = (*POSTERIOR_SECTIONS, "certify", "distribution", "prior.sigma")
 
@@ -179,7 +179,7 @@ class Search:
         self._progress, self._allow_code = progress, allow_code
         self._record, self._first = folder.read(), space.first_config
         self._record.require_own_config(to_plain(self._first))
-        self._terms = terms_of(space, settings.share, self._check_data())
+        self._budget = budget_of(space, settings.share, self._check_data())
         self._check_outline()
         self._total = int(min(settings.trials, space.size))
         self._prunes = settings.prune and self._total >= _FEWEST_TO_PRUNE
@@ -199,7 +199,7 @@ class Search:
 
     def _check_outline(self) -> None:
         """Refuse a changed search, whose certificate would not cover what the earlier trials saw (V2, V9)."""
-        outline = outline_of(self._space, self._terms)
+        outline = outline_of(self._space, self._budget)
         if not (self._record.outline_sha256 or self._record.trials):
             self._record = replace(self._record, outline_sha256=outline)
         if outline != self._record.outline_sha256:
@@ -214,7 +214,7 @@ class Search:
 
     def run(self) -> list[str]:
         """Return the overrides of the final run: the winner's, and those that keep its certificate valid."""
-        log.info("%s\nA trial's score is not a certificate. The best so far has a *.", self._terms)
+        log.info("%s\nA trial's score is not a certificate. The best so far has a *.", self._budget)
         defaults, total = self._space.defaults(), self._total
         self._folder.write(self._record)
         while len(self._record.trials) < total:
@@ -235,7 +235,7 @@ class Search:
     def _try(self, point: Point) -> Trial:
         failed = Trial(settings=dict(point), outcome="failed")
         try:
-            config = self._terms.for_trial(self._config_at(point))
+            config = self._budget.for_trial(self._config_at(point))
         except InputError as error:  # values that are each allowed may not go together
             return replace(failed, cause=str(error))
         require_consent([to_plain(config)], self._folder.path, allowed=self._allow_code)
@@ -273,24 +273,28 @@ class Search:
     def _final_arguments(self) -> list[str]:
         if (winner := self._record.winner) is None:
             raise RunError(
-                f"Every trial failed. {self._terms} The first said: {self._record.trials[0].cause}"
+                f"Every trial failed. {self._budget} The first said: {self._record.trials[0].cause}"
             )
         if winner.score == 1:
             log.warning(
                 "Warning: every score is 1, so the winner is merely the first. The trials may have too little data."
             )
         config = self._config_at(winner.settings)
-        owed: dict[str, int | str] = {**self._terms.owed_by(config)}
+        required: dict[str, int | str] = {**self._budget.final_settings(config)}
         # A hash would vouch for examples that were set aside before the search, which stay an assumption (V10).
         was_unchecked = config.dataset.set_aside > 0 and config.dataset.set_aside_hash is None
-        if isinstance(self._terms, SetAside) and not was_unchecked:
-            dataset = replace(config.dataset, set_aside=int(owed["dataset.set_aside"]), set_aside_hash=None)
+        if isinstance(self._budget, SetAside) and not was_unchecked:
+            dataset = replace(
+                config.dataset, set_aside=int(required["dataset.set_aside"]), set_aside_hash=None
+            )
             with quietly():
                 split = load_split(replace(config, dataset=dataset), CPU, self._progress, asks=False)
             self._record.require_own_data(split.train_sha256)
-            owed["dataset.set_aside_hash"] = split.set_aside_hash
+            required["dataset.set_aside_hash"] = split.set_aside_hash
         given = flatten(to_plain(config))
-        owed = {key: value for key, value in owed.items() if value != given[key]}
+        required = {key: value for key, value in required.items() if value != given[key]}
         arguments = {key_of(each): each for each in self._space.arguments_at(winner.settings)}
-        kept = [each for key, each in arguments.items() if not (key in owed or ignored_by_all([config], key))]
-        return [*kept, *(f"{key}={value}" for key, value in owed.items())]
+        kept = [
+            each for key, each in arguments.items() if not (key in required or ignored_by_all([config], key))
+        ]
+        return [*kept, *(f"{key}={value}" for key, value in required.items())]

@@ -23,7 +23,7 @@ from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
 from pbb_cli.certify.metrics import Choice, metric_claims, scoring_of, uncapped_means
 from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.commands.export import onnx_file
-from pbb_cli.commands.export.example_inputs import made_up_inputs
+from pbb_cli.commands.export.example_inputs import example_inputs
 from pbb_cli.commands.inputs import input_settings
 from pbb_cli.commands.predict import VALUES_PER_BATCH, answers_in_words, in_chunks, open_fitted
 from pbb_cli.commands.stored import StoredRun, without_folders
@@ -54,7 +54,6 @@ from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
 log = logging.getLogger(__name__)
 
-
 _NO_NOISE = Stream(0, "unused")  # a fixed network draws none
 _NOT_PICKED = Notice("export_not_picked", "This export was not picked from several for its certificate.")
 _TABLE_INPUT = (
@@ -75,7 +74,7 @@ _ARRAY_INPUT = (
 
 
 def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progress: Progress) -> Export:
-    """On the CPU, so that the draw is the same on every machine."""
+    """Write an export and return its record. It works on the CPU, so that every machine makes the same draw."""
     run.require_bound()
     run.require_model()
     folder = ExportFolder(out)
@@ -156,9 +155,7 @@ def describe(
     subject = fixed.subject.with_outputs(outputs)
     subject = replace(subject, own_decider=lambda _: lambda outputs: as_decisions(outputs, schema))
     claims = metric_claims(subject, choice, per_class=run.config.certify.per_class)
-    found, _ = certify(
-        claims, run.config.certify, seed=0, monitor=Monitor()
-    )  # they are exact, and draw nothing
+    found, _ = certify(claims, run.config.certify, seed=0, monitor=Monitor())  # no claim needs draws
     classes = {label: found.pop(class_key(label)) for label in schema.classes if class_key(label) in found}
     certificate, stated = found[claims[0].key], result.statement()
     assumptions = _with_those_of_the_run(
@@ -196,7 +193,7 @@ def describe(
 
 
 def _with_those_of_the_run(own: list[Notice], stated: Sequence[Notice]) -> list[Notice]:
-    """The run may state more, such as what it assumed of the layout of its file, which this copy need not share."""
+    """Return `own` and any further notices that the run states, such as those about the layout of its file."""
     known = {*(each.id for each in own), *map(str, own)}
     return [*own, *(each for each in stated if not {each.id, str(each)} & known)]
 
@@ -256,7 +253,7 @@ def labels_of(logits: Tensor, schema: DataSchema) -> list[str]:
 
 
 def _examples(split: Split, module: nn.Module) -> bytes:
-    shown, inputs = made_up_inputs(split)
+    shown, inputs = example_inputs(split)
     with devices.exact_float32(CPU):
         logits = module(torch.from_numpy(inputs))
     parts = {"inputs": shown, "labels": labels_of(logits, split.schema), "logits": logits.tolist()}

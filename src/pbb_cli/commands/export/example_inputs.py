@@ -16,8 +16,8 @@ from pbb_cli.data.table.features import to_inputs
 _COUNT, _MOST_VALUES = 5, 20_000
 
 
-def made_up_inputs(split: Split) -> tuple[list[Any], NDArray[np.float32]]:
-    """As JSON holds them, and as the network takes them. A table's are rows of text, and the last has gaps."""
+def example_inputs(split: Split) -> tuple[list[Any], NDArray[np.float32]]:
+    """Return inputs as JSON holds them and as the network takes them. A table's last row has gaps."""
     schema, generator = split.schema, np.random.default_rng(0)
     if not schema.table:
         inputs = _arrays(split, generator)
@@ -59,7 +59,7 @@ def _cells(column: Column, low: float, high: float, generator: np.random.Generat
 
 
 def _arrays(split: Split, generator: np.random.Generator) -> NDArray[np.float32]:
-    """Within each column's extremes, or each channel's. They are whole where the data is, as tokens must be."""
+    """Return values within each column's or channel's range, which are whole if the data's are, as tokens must be."""
     shape, sample = split.schema.input_shape, split.train.take(slice(100)).inputs.cpu().numpy()
     axes = (0, *range(2, sample.ndim))
     low, high = sample.min(axes, keepdims=True), sample.max(axes, keepdims=True)
@@ -69,5 +69,5 @@ def _arrays(split: Split, generator: np.random.Generator) -> NDArray[np.float32]
 
 
 def _inner_range(low: float, high: float) -> tuple[float, float]:
-    """The extremes themselves could be worked out from the made-up values (V14)."""
+    """Return a rounded range inside this one, so that the made-up values do not reveal the extremes (V14)."""
     return coarse(low, (high - low) / 4, math.ceil), coarse(high, (high - low) / 4, math.floor)

@@ -22,7 +22,7 @@ def has_extra() -> bool:
 
 
 def versions() -> dict[str, str]:
-    """Of all that decides which graph a network becomes."""
+    """Return the versions of the libraries that decide which graph a network becomes."""
     names = ("onnx", "onnxscript", "onnx_ir")
     return {"torch": str(torch.__version__)} | {name: importlib.metadata.version(name) for name in names}
 
@@ -33,7 +33,7 @@ def require_extra() -> None:
 
 
 def convert(module: nn.Module, input_shape: tuple[int, ...]) -> bytes:
-    """From a batch of raw float32 inputs, of any size, to logits."""
+    """Return a graph that maps a batch of raw float32 inputs, of any size, to logits."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -59,7 +59,7 @@ def convert(module: nn.Module, input_shape: tuple[int, ...]) -> bytes:
 
 
 def are_alike(first: bytes, second: bytes) -> bool:
-    """The same operations on the same constants, to within another processor's rounding."""
+    """Return whether two graphs have the same operations and constants, to within another processor's rounding."""
     import onnx
 
     models: list[Any] = [onnx.load_from_string(graph) for graph in (first, second)]

@@ -29,9 +29,9 @@ from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings.methods import AssessConfig, TaskMethodConfig
 from pbb_cli.statement import MODEL
 from pbb_cli.store import migrate
-from pbb_cli.store.advice import command_for
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
+from pbb_cli.store.folders import command_for
 from pbb_cli.store.result import Findings, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.weights_file import read_weights_file
@@ -77,7 +77,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
 
 
 def verify_export(export: StoredExport, *, full: bool, progress: Progress) -> Verdict:
-    """Its certificate rests on no estimate, so the errors are simply counted again."""
+    """Check an export. Its certificate rests on no estimate, so the errors are simply counted again."""
     run, verdict = export.run, Verdict(tolerance=0.0)
     if run is None:
         raise InputError(
@@ -139,7 +139,7 @@ def _check_sources(
 
 
 def _are_alike(stored: Profile | None, due: Profile) -> bool:
-    """To within the rounding of a table that was saved again in another kind of file."""
+    """Return whether two profiles agree, to within the rounding of a table that was saved in another format."""
     if stored is None:
         return False
     return all(
@@ -168,7 +168,7 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
 def _check_prior(
     run: StoredRun, data: TrainingData, verdict: Verdict, progress: Progress, *, full: bool
 ) -> None:
-    """Training again shows how the prior was made, but not what shaped the settings or the weights it began with."""
+    """Check how the prior was made. Not even training again shows what shaped the settings or the starting weights."""
     if isinstance(data.config.method, AssessConfig):
         return  # nothing was trained, and its assumptions say what is left open
     if full:
@@ -186,11 +186,8 @@ def _compare(result: Result, findings: Findings, verdict: Verdict) -> None:
     for name in ("weights_sha256", "scoring", "trained_with", *(["remarks"] if result.lists_metrics else [])):
         if getattr(result, name) != getattr(findings, name):
             verdict.failures.append(f"The result's {name} is not what the settings and the weights give.")
-    stored, fresh, is_fixed = (
-        result.certificates,
-        findings.certificates,
-        result.main_certificate.predictor == MODEL,
-    )
+    stored, fresh = result.certificates, findings.certificates
+    is_fixed = result.main_certificate.predictor == MODEL
     verdict.check_uncapped(result.uncapped, findings.uncapped, result.environment, is_fixed=is_fixed)
     if not verdict.check(
         "The KL, n, δ and the bounds' parameters are those that the weights, the data and the settings give.",

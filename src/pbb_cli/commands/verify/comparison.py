@@ -63,10 +63,10 @@ def _faults_in_parts(stored: Certificate) -> Iterator[str]:
 
 
 def _faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
-    if (stored.bound, stored.predictor, len(stored.terms)) != (
-        fresh.bound,
-        fresh.predictor,
-        len(fresh.terms),
+    if (
+        stored.bound != fresh.bound
+        or stored.predictor != fresh.predictor
+        or len(stored.terms) != len(fresh.terms)
     ):
         yield f"it is not the {fresh.bound} bound on the {fresh.predictor} predictor that the settings ask for"
         return
@@ -74,12 +74,12 @@ def _faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
         if not math.isclose(getattr(stored, name), getattr(fresh, name), rel_tol=1e-9):
             yield f"its {label} is {getattr(stored, name):g}, but the settings give {getattr(fresh, name):g}"
     for term, found in zip(stored.terms, fresh.terms, strict=True):
-        paid, due = (each.monte_carlo.delta if each.monte_carlo else 0.0 for each in (term, found))
-        if not math.isclose(paid, due, rel_tol=1e-9):
-            yield f"a term pays δ′ = {paid:g} for its Monte Carlo estimate, but the settings give {due:g}"
+        stated, due = (each.monte_carlo.delta if each.monte_carlo else 0.0 for each in (term, found))
+        if not math.isclose(stated, due, rel_tol=1e-9):
+            yield f"a term has δ′ = {stated:g} for its Monte Carlo estimate, but the settings give {due:g}"
         if term.n != found.n:
             yield f"its n is {term.n:,}, but the data gives {found.n:,}"
-        for name, label in (("kl", "KL"), ("log_union", "price for grids")):
+        for name, label in (("kl", "KL"), ("log_union", "union bound")):
             if not _close(getattr(term, name), getattr(found, name)):
                 yield f"its {label} is {getattr(term, name):.8g}, but the weights give {getattr(found, name):.8g}"
     if not _same_parameters(stored, fresh):
@@ -87,7 +87,7 @@ def _faults_against(stored: Certificate, fresh: Certificate) -> Iterator[str]:
 
 
 def _fault_in_value(key: str, stored: Certificate, fresh: Certificate, *, runs_a_model: bool) -> str | None:
-    """Where nothing is drawn the value itself is compared, since a false histogram may have the true mean.
+    """Compare the values of certificates that need no draws, since a false histogram may have the true mean.
 
     Only a model that is run again can break a near tie the other way, and a mean error has no ties.
     """
@@ -100,17 +100,17 @@ def _fault_in_value(key: str, stored: Certificate, fresh: Certificate, *, runs_a
 
 
 def _same_parameters(stored: Certificate, fresh: Certificate) -> bool:
-    """Where a grid was paid for, other draws may favour another of its points."""
-    is_paid = fresh.terms[0].log_union >= math.log(len(CATONI_GRID))
+    """Return whether the parameters agree. Under a union bound over Catoni's grid, any of its points will do."""
+    covers_grid = fresh.terms[0].log_union >= math.log(len(CATONI_GRID))
     return stored.parameters.keys() == fresh.parameters.keys() and all(
         math.isclose(value, fresh.parameters[name], rel_tol=1e-4)
-        or (is_paid and name == "c" and {value, fresh.parameters[name]} <= set(CATONI_GRID))
+        or (covers_grid and name == "c" and {value, fresh.parameters[name]} <= set(CATONI_GRID))
         for name, value in stored.parameters.items()
     )
 
 
 def _leeway(term: Term) -> float:
-    """Another processor may break one near tie the other way. In a small set, one error is too much to forgive."""
+    """Return the risk of one near tie, which another processor may break the other way. A small set is allowed none."""
     return 1e-6 + (1 / term.n if term.n > 1000 else 0)
 
 
@@ -124,7 +124,7 @@ def _understatement(term: Term, fresh: Term) -> str | None:
 
 
 def tolerance(term: Term, fresh: Term) -> float:
-    """An empirical risk that is understated by more than this is caught."""
+    """Return the most by which an empirical risk can be understated without being caught."""
     low, high = empirical_range(fresh, FALSE_ALARM)
     return (
         term.empirical_upper - term.empirical + max(high - low, 2 * (fresh.empirical - low)) + _leeway(fresh)

@@ -88,7 +88,7 @@ def check_export(
 
 
 def _holds(folder: ExportFolder, module: nn.Module) -> bool:
-    """Whether the file has the module's tensors. If so they take their place, so that it is they that are measured."""
+    """Return whether the file has the module's tensors. If so, load them, so that the file itself is measured."""
     try:
         tensors = safetensors.torch.load((folder.path / TENSORS).read_bytes())
         torch.testing.assert_close(tensors, tensors_of(module), rtol=1e-5, atol=1e-7)
@@ -101,7 +101,10 @@ def _holds(folder: ExportFolder, module: nn.Module) -> bool:
 def _check_graph(
     graph: bytes, stored: Export, module: nn.Module, split: Split, verdict: Verdict
 ) -> Function | None:
-    """Equal outputs alone would miss a graph that answers otherwise on a few inputs, so it is also made again."""
+    """Check model.onnx, and return a function that runs it.
+
+    Equal outputs alone would miss a graph that differs on a few inputs, so the network is also converted again.
+    """
     if not onnx_file.has_extra():
         verdict.open_questions.append(
             "model.onnx is the same network. To check it, install pbb's onnx extra."
@@ -135,7 +138,7 @@ def _check_graph(
 
 
 def _probes(inputs: Tensor) -> Tensor:
-    """Some examples, and as many that the export's author cannot know: each of their values is another row's."""
+    """Return some examples, and as many shuffled mixtures of them, which the export's author cannot foresee."""
     generator = torch.Generator()
     generator.seed()
     count = min(len(inputs), max(2, _VALUES_TO_PROBE // inputs[0].numel()))

@@ -70,7 +70,7 @@ def _leave_open(verdict: Verdict, reason: str) -> None:
 
 
 def _as_it_was_trained(config: Config, recorded: Environment) -> Config:
-    """Only `auto` leaves the precision to the record. Any other setting must hold as it stands."""
+    """Return the config to train with. If its precision is `auto`, the recorded one takes its place."""
     train = config.train
     if train.precision == "auto":
         in_bfloat16 = recorded.get("precision") == "bfloat16"
@@ -79,7 +79,7 @@ def _as_it_was_trained(config: Config, recorded: Environment) -> Config:
 
 
 def _thread_count(stated: object) -> int:
-    """The order of a sum follows the number of threads."""
+    """Return the number of threads that the run used, which decides the order of a sum."""
     return stated if isinstance(stated, int) and 0 < stated <= _MOST_THREADS else torch.get_num_threads()
 
 
@@ -109,7 +109,7 @@ def _why_training_may_differ(header: WeightsHeader, config: Config) -> str | Non
 
 
 def _is_hopeless(config: Config, device: torch.device, stated: Environment, here: Environment) -> bool:
-    """Whether a learnt prior is sure to differ. Emulating bfloat16 to find that out could take days."""
+    """Return whether a learnt prior is sure to differ. Emulating bfloat16 to find that out could take days."""
     is_other_device = (stated.get("device") == "cpu") != (device == CPU)
     would_emulate = here["precision"] == "bfloat16" and not devices.has_bfloat16(device)
     is_other_processor = stated.get("processor", here["processor"]) != here["processor"]
@@ -117,7 +117,7 @@ def _is_hopeless(config: Config, device: torch.device, stated: Environment, here
 
 
 def _train(context: RunContext, split: Split) -> Artifact:
-    """The posterior is trained too, since a grid's choice or a stage's prior may come from that step."""
+    """Return the weights of a whole new training, since the posterior's step may choose a scale or a stage's prior."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
         run_method(context, split, folder)

@@ -72,7 +72,7 @@ class Verdict:
     def check_uncapped(
         self, stated: Mapping[str, float], fresh: dict[str, float], made_with: Environment, *, is_fixed: bool
     ) -> None:
-        """A stochastic predictor's mean comes from one pass, so it varies."""
+        """Check the means without a cap. A stochastic predictor's comes from one pass, so it is given a wide margin."""
         self.uncapped = fresh
         for name, mean in fresh.items():
             if name not in stated:

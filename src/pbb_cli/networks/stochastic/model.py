@@ -76,7 +76,7 @@ def _order_on_disk(network: Network, name: str) -> Tensor:
 
 
 def _reordered(numbers: Tensor, kind: type, order: Tensor) -> Tensor:
-    """Return the axes for inputs in another order. Explicit axes follow their scales, and reflections keep their order."""
+    """Return the axes for inputs in another order. Explicit axes follow their scales; reflections keep their order."""
     return numbers[order][:, order] if kind is ExplicitAxes else numbers[order]
 
 

@@ -51,7 +51,7 @@ _SPREAD = "A faint dot is one run. A mark is the mean over seeds, and its bar is
 
 
 @dataclass(frozen=True)
-class Line:
+class Curve:
     assignments: Sequence[str]  # such as objective=quad
     points: dict[str, list[Run]]  # by the key's value, in the order of the axis
 
@@ -59,7 +59,7 @@ class Line:
 @dataclass(frozen=True)
 class Panel:
     assignments: Sequence[str]
-    lines: Sequence[Line]
+    lines: Sequence[Curve]
 
     @property
     def runs(self) -> list[Run]:
@@ -139,7 +139,7 @@ def ablation_of(layout: Layout, typed_key: str) -> Ablation:
         lines = []
         for of_line in partition(of_panel, line_keys).values():
             points = {value: Row(seeds).runs for (value,), seeds in partition(of_line, [key]).items()}
-            lines.append(Line(Row(of_line).assignments(line_keys), points))
+            lines.append(Curve(Row(of_line).assignments(line_keys), points))
         for start in range(0, len(lines), MOST_ROWS):  # more lines than colours make several panels
             panels.append(Panel(Row(of_panel).assignments(panel_keys), lines[start : start + MOST_ROWS]))
     if not (panels := [panel for panel in panels if panel.quantities]):

@@ -16,19 +16,19 @@ from typing import Any
 from pbb_cli.errors import InputError
 from pbb_cli.report.summary import data_title, prior_title
 from pbb_cli.settings.keys import GROUPS, ignored_by
-from pbb_cli.settings.schema import WHEREABOUTS
+from pbb_cli.settings.schema import LOCATION_KEYS
 from pbb_cli.settings.validate import flatten, validate
 from pbb_cli.store.collection import Run
 
 GROUPED_BY = ("dataset", "architecture", "prior")
 NAMED_BY = (*GROUPED_BY, "objective")
-_NEVER_COLUMNS = {"seed", *WHEREABOUTS, *NAMED_BY}
+_NEVER_COLUMNS = {"seed", *LOCATION_KEYS, *NAMED_BY}
 _PAPER_NETWORKS = ("fcn", "cnn4", "cnn9", "cnn13", "cnn15")
 _PAPER_ORDER = (*_PAPER_NETWORKS, "random", "learnt", "quad", "lambda", "classic", "bbb")
 
 
 @dataclass(frozen=True)
-class Member:
+class TabledRun:
     """A run, with its settings as text. A config group's option is under the group's name, as on a command line."""
 
     run: Run
@@ -40,7 +40,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Row:
-    members: Sequence[Member]
+    members: Sequence[TabledRun]
 
     @property
     def runs(self) -> list[Run]:
@@ -82,7 +82,7 @@ class Layout:
         return [row for group in self.groups for row in group.rows]
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[TabledRun]:
         return [member for row in self.rows for member in row.members]
 
     @property
@@ -139,7 +139,7 @@ def short_key(key: str) -> str:
     return group if group in GROUPS else key
 
 
-def describe(run: Run) -> Member:
+def describe(run: Run) -> TabledRun:
     """Return a run with the settings that its method reads, and the names by which runs are arranged."""
     stored, unread = flatten(run.result.config), set()
     with suppress(InputError):  # a damaged config is shown as it is
@@ -155,14 +155,14 @@ def describe(run: Run) -> Member:
     settings["dataset.sha256"] = run.result.data.sha256[:12]  # two files may share a name
     if "experiment" in run.swept:  # a config holds a preset's values, but not its name
         settings["experiment"] = run.swept["experiment"]
-    return Member(run, settings)
+    return TabledRun(run, settings)
 
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def varies(key: str, members: Sequence[Member], *, given: Sequence[str] = ()) -> bool:
+def varies(key: str, members: Sequence[TabledRun], *, given: Sequence[str] = ()) -> bool:
     """Return whether two runs that agree in the keys `given` differ in this key."""
     first: dict[tuple[str, ...], str] = {}
     return any(
@@ -172,18 +172,18 @@ def varies(key: str, members: Sequence[Member], *, given: Sequence[str] = ()) ->
     )
 
 
-def _differing_keys(members: Sequence[Member]) -> list[str]:
+def _differing_keys(members: Sequence[TabledRun]) -> list[str]:
     """Return the keys that differ between runs. An architecture's widths count only within that architecture."""
     keys = dict.fromkeys(key for each in members for key in each.settings if key not in _NEVER_COLUMNS)
     sections = {key: [name for name in GROUPED_BY if key.startswith(f"{name}.")] for key in keys}
     return [key for key in keys if varies(key, members, given=sections[key])]
 
 
-def swept_keys(members: Sequence[Member]) -> list[str]:
+def swept_keys(members: Sequence[TabledRun]) -> list[str]:
     return list(dict.fromkeys(short_key(key) for each in members for key in each.run.swept))
 
 
-def _follows_from_a_sweep(key: str, members: Sequence[Member]) -> bool:
+def _follows_from_a_sweep(key: str, members: Sequence[TabledRun]) -> bool:
     """Return whether a key takes the same values in every command. If it does not, someone may have set it."""
     by_command = defaultdict(set)
     for each in (each for each in members if key in each.settings):
@@ -192,7 +192,7 @@ def _follows_from_a_sweep(key: str, members: Sequence[Member]) -> bool:
     return len({frozenset(values) for values in by_command.values()}) == 1
 
 
-def partition(members: Sequence[Member], keys: Sequence[str]) -> dict[tuple[str, ...], list[Member]]:
+def partition(members: Sequence[TabledRun], keys: Sequence[str]) -> dict[tuple[str, ...], list[TabledRun]]:
     """Return the runs by their values for `keys`: names in the paper's order, then numbers, then other text."""
     parts = defaultdict(list)
     for each in members:

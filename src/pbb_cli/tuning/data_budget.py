@@ -1,12 +1,12 @@
-"""What the trials of a search may see, and what the final run owes for that (V2, V9).
+"""What the trials of a search may see, and how the final run stays valid after them (V2, V9).
 
 There are two ways to keep the final certificate valid.
 
 - **Set aside.** The trials see only the start of the shuffled data, and the final run keeps those examples out of its
   bound set. Any setting may then be searched in any way, since all that the search does is a part of making the prior.
 - **All the data.** For one prior, the bound holds for every posterior at once, however it was found. A union bound
-  extends that to a list of priors, if the list was made before the data was seen. So the certificate pays for every
-  prior that the search could have tried, and not only for those that it did try.
+  extends that to a list of priors, if the list was made before the data was seen. So the union bound covers every
+  prior that the search could have tried, and not only those that it did try.
 """
 
 import hashlib
@@ -47,11 +47,11 @@ class SetAside:
 
     def for_trial(self, config: Config) -> Config:
         """Return the same run, made from these examples alone."""
-        self.owed_by(config)
+        self.final_settings(config)
         dataset = replace(config.dataset, limit=self.units, test_limit=0, set_aside=0, set_aside_hash=None)
         return replace(config, dataset=dataset)
 
-    def owed_by(self, config: Config) -> dict[str, int]:
+    def final_settings(self, config: Config) -> dict[str, int]:
         """Return the settings that the final run must have, if this config wins."""
         units, fraction = max(self.units, config.dataset.set_aside), config.method.prior_fraction(config)
         if fraction is not None and round(fraction * self.data.units) < units:
@@ -71,25 +71,27 @@ class AllTheData:
                 "The trials see all the training data. They share one data-free prior, so that costs nothing."
             )
         return (
-            f"The trials see all the training data. The certificate pays {math.log(len(self.priors)):.1f} nats "
+            f"The trials see all the training data. A union bound adds {math.log(len(self.priors)):.1f} nats "
             f"for the choice among {len(self.priors):,} data-free priors."
         )
 
     def for_trial(self, config: Config) -> Config:
         """Return the very run that would be made, without its test."""
-        prior = replace(config.prior, choices=self.owed_by(config)["prior.choices"])
+        prior = replace(config.prior, choices=self.final_settings(config)["prior.choices"])
         return replace(config, prior=prior, dataset=replace(config.dataset, test_limit=0))
 
-    def owed_by(self, config: Config) -> dict[str, int]:
+    def final_settings(self, config: Config) -> dict[str, int]:
         if _prior_of(config) not in self.priors:
-            raise InputError("These settings make a prior that is not paid for. Add tune.share=0.2.")
+            raise InputError(
+                "These settings make a prior that the union bound does not cover. Add tune.share=0.2."
+            )
         return {"prior.choices": len(self.priors) * config.prior.choices}
 
 
-Terms = SetAside | AllTheData
+DataBudget = SetAside | AllTheData
 
 
-def terms_of(space: Space, share: float | None, data: DataSize) -> Terms:
+def budget_of(space: Space, share: float | None, data: DataSize) -> DataBudget:
     """Return what the trials may see. This is decided without looking at any example."""
     configs = space.all_landmarks
     fractions = [each for config in configs if (each := config.method.prior_fraction(config)) is not None]
@@ -108,8 +110,8 @@ def terms_of(space: Space, share: float | None, data: DataSize) -> Terms:
     return SetAside(units, data)
 
 
-def outline_of(space: Space, terms: Terms) -> str:
-    """Return a hash of the searched values and of the terms, which a resumed search must share.
+def outline_of(space: Space, budget: DataBudget) -> str:
+    """Return a hash of the searched values and of the budget, which a resumed search must share.
 
     A config counts by how it differs from the first, so a key that a later version adds changes nothing.
     """
@@ -119,12 +121,14 @@ def outline_of(space: Space, terms: Terms) -> str:
         return json.dumps({key: value for key, value in flatten(config).items() if value != first.get(key)})
 
     landmarks = [differences(to_plain(config)) for config in space.all_landmarks]
-    owed = (
-        terms.units
-        if isinstance(terms, SetAside)
-        else sorted(differences(json.loads(each)) for each in terms.priors)
+    required = (
+        budget.units
+        if isinstance(budget, SetAside)
+        else sorted(differences(json.loads(each)) for each in budget.priors)
     )
-    return hashlib.sha256(json.dumps([list(map(asdict, space.axes)), landmarks, owed]).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps([list(map(asdict, space.axes)), landmarks, required]).encode()
+    ).hexdigest()
 
 
 def _every_prior(space: Space, configs: Iterable[Config]) -> frozenset[str] | None:
@@ -153,9 +157,8 @@ def check_space(space: Space) -> None:
     """Refuse, before any data is read, a search that could not work."""
     for key, configs in space.landmarks.items():
         for config in configs:
-            if not (isinstance(config.method, CertifiedConfig) and config.certify.enabled) or isinstance(
-                config.method, AssessConfig
-            ):
+            is_certified = isinstance(config.method, CertifiedConfig) and config.certify.enabled
+            if not is_certified or isinstance(config.method, AssessConfig):
                 raise InputError(
                     "`pbb tune` looks for the lowest certificate of a model that it trains. Use a method that trains "
                     "one and has a bound, with certify.enabled=true."
