@@ -111,7 +111,7 @@ def test_guide_compare_objectives(follow, pbb, in_process):
         "mcallester",
         "(unverified)",
         "Lowest",
-        "no certificate",
+        "is not a certificate",
     ):
         assert words in latex
 

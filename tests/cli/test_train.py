@@ -163,7 +163,7 @@ def test_a_stored_config_is_never_interpolated(pbb, train, data, tmp_path, monke
         ("train.epochs=true", "integer"),
         ("optimizer.name=adam", "as in optimizer=adam"),
         ("certify.delta=0.995", "sum must be below 1"),
-        ("certify.method=fast", "Choose from auto"),
+        ("certify.method=fast", "it should be 'auto', 'per_example'"),
         ("architecture.widths=[0]", "between 1 and"),
         ("architecture.widths=[60000,60000]", "limit"),
         ("architecture=cnn15", "at least 16×16"),

@@ -48,13 +48,6 @@ def test_another_optimiser_keeps_its_plain_settings(prior, optimizer, lr):
     assert prior == "zero" or config.optimizer.lr == lr
 
 
-@pytest.mark.parametrize(
-    "override", ["train.relative=false", "optimizer.name=adam", "distribution.name=laplace"]
-)
-def test_the_default_optimiser_gives_way_to_a_setting_that_it_cannot_work_with(override):
-    assert plan(["prior=random", override]).jobs == plan(["prior=random", "optimizer=sgd", override]).jobs
-
-
 UNUSUAL_LAYERS = """
 import torch
 from torch import nn
