@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Formula = Callable[["Tensor", "Tensor"], "Tensor"]  # of outputs and targets
+Risks = dict[str, float]  # the mean of each loss, by its name
 
 MIN_PROBABILITY = 1e-5
 _WORST = -math.log(MIN_PROBABILITY)

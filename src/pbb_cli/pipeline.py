@@ -24,7 +24,7 @@ from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.loading import load_split, require_own_split, summarise_data
-from pbb_cli.losses import ZERO_ONE
+from pbb_cli.losses import ZERO_ONE, Risks
 from pbb_cli.methods.base import Fitted, Learner, Method, Posterior, Scorable
 from pbb_cli.metrics import Scoring
 from pbb_cli.overlap import refuse_overlap
@@ -48,14 +48,7 @@ from pbb_cli.statement import HOLDOUT, Population
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints
-from pbb_cli.store.result import (
-    DataSummary,
-    Findings,
-    Result,
-    Risks,
-    Validation,
-    class_names,
-)
+from pbb_cli.store.result import DataSummary, Findings, Result, Validation, class_names
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.weights_file import Artifact, noise_seed, read_weights_file, write_weights_file

@@ -122,9 +122,7 @@ class Evidence:
     evaluation: Evaluation
     kl: float = 0.0
     log_union: float = 0.0  # the nats of the union bound over any grid that the prior was picked from (V9)
-    quantity: str = (
-        ZERO_ONE.name
-    )  # which of the evaluation's losses. A loss shares its name with its expectation.
+    quantity: str = ZERO_ONE.name  # one of the evaluation's losses, which its expectation is named after
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,12 +18,11 @@ from pbb_cli.bounds.monte_carlo import BETS, Histogram
 from pbb_cli.certify.claims import KL_SHARE, Drawn, Evaluation, Exact, Mixture, Sampled, TaskFit, Trials
 from pbb_cli.certify.monte_carlo import RESOLUTION, estimate_risks
 from pbb_cli.data.examples import Examples
-from pbb_cli.losses import LOSSES, Loss
+from pbb_cli.losses import LOSSES, Loss, Risks
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifyConfig
-from pbb_cli.store.result import Risks
 
 _ROUNDING = 1e-12  # more than a sum of fractions can lose (V8)
 

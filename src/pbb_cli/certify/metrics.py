@@ -16,12 +16,11 @@ from pbb_cli.data.examples import MAX_SUBGROUPS, BoundSet, Examples
 from pbb_cli.data.labels import find_positive
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError, say
-from pbb_cli.losses import Formula, Loss, bounded
+from pbb_cli.losses import Formula, Loss, Risks, bounded
 from pbb_cli.metrics import ERROR, METRICS, Cases, Metric, Scoring, fit_classes
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import Config
 from pbb_cli.statement import certificate_key
-from pbb_cli.store.result import Risks
 
 USUAL_THRESHOLD = 0.5
 _LARGEST_ERROR = 1e100

@@ -179,10 +179,8 @@ def _explain(error: Exception, arguments: Sequence[str]) -> str:
         own = [name for name in getattr(error, "options", None) or () if not name.startswith("_")]
         options = sorted({*own, *overrides.groups().get(group, ())})
         return f"{group}={name} does not exist. Choose from {', '.join(options)}."
-    if unknown := re.search(
-        r"Could not override '([^']+)'", text
-    ):  # Hydra's advice, a +, would hide a misspelling
-        key = unknown[1]
+    if unknown := re.search(r"Could not override '([^']+)'", text):
+        key = unknown[1]  # Hydra would advise a +, which hides a misspelling
         if key.startswith(("hydra.sweeper", "hydra/sweeper", "tune.")):
             return f"{key} is not a setting of `pbb train`. {USE_TUNE}"
         if key.startswith(("hydra.callbacks", "hydra/callbacks")):
@@ -290,9 +288,8 @@ def _used_settings(tree: Tree, given: Sequence[str], *, sweep: bool) -> list[str
     own, values, folder = tree["hydra"], flatten(tree), folder_key(tree, sweep=sweep)
     used = [folder, "hydra.searchpath", "hydra.job.env_copy"]
     used += [f"hydra.job.env_set.{name}" for name in own["job"]["env_copy"]]  # which every job inherits
-    used += [
-        f"hydra.sweeper.params.{plus}{key}" for key in given for plus in ("", "+", "++")
-    ]  # since `given` wins
+    # The command line takes precedence over a preset's axis.
+    used += [f"hydra.sweeper.params.{plus}{key}" for key in given for plus in ("", "+", "++")]
     if values.get(folder):  # a file may well name both folders, one for each kind of command
         used += [key for key in FOLDER_KEYS if key not in given]
     if sweep:

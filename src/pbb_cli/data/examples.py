@@ -127,9 +127,7 @@ class BoundSet(Examples):
     """The examples on which the empirical risk is measured. The number of its units is the bound's n (V4)."""
 
     origins: Tensor | None = None  # of each task, as in `RawExamples`
-    subgroups: Mapping[str, Tensor] = field(
-        default_factory=dict
-    )  # the rows of each subgroup that gets limits
+    subgroups: Mapping[str, Tensor] = field(default_factory=dict)  # the rows of each one that gets limits
 
 
 SomeExamples = TypeVar("SomeExamples", bound=Examples)

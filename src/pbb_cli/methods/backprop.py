@@ -21,7 +21,7 @@ from pbb_cli.networks.stochastic.weights import WeightDistribution
 @final
 class Backprop(NetworkMethod):
     def union_bound_nats(self, network: Network, prior: WeightDistribution) -> float:
-        """Each of `prior.choices` has an equal share of δ, which its grid of scales divides again (V9)."""
+        """Give each of `prior.choices` an equal share of δ, which its grid of scales divides again (V9)."""
         return math.log(self.context.config.prior.choices) + super().union_bound_nats(network, prior)
 
     def learn(self, prior: WeightDistribution, prefix: FrozenPrefix, split: Split) -> Fit:

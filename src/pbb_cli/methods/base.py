@@ -20,9 +20,10 @@ from pbb_cli.certify.metrics import Subject
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import Notice
+from pbb_cli.losses import Risks
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.context import RunContext
-from pbb_cli.store.result import Risks, Validation
+from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 Exported = Literal["draw", "prior"]
@@ -41,9 +42,7 @@ class Fitted:
     frozen: Frozen | None = None  # the numbers that certifying must leave alone, if it runs a model
     # Each goes from raw inputs to logits. `pbb predict` uses the first by default.
     predictors: Mapping[str, Predictor] = {}
-    names: Mapping[
-        str, str
-    ] = {}  # what tables call its architecture, prior or objective, if no setting names it
+    names: Mapping[str, str] = {}  # for tables: its architecture, prior or objective, if no setting names it
     remarks: tuple[str, ...] = ()  # sentences for the end of a run
 
     def validate(self, prior_set: PriorSet) -> Validation | None:

@@ -28,9 +28,7 @@ from pbb_cli.store.weights_file import Artifact
 @dataclass(frozen=True)
 class Untrained:
     network: Network
-    frozen = Frozen(
-        nn.Identity(), nn.Identity()
-    )  # with no bound, even BatchNorm may learn from every example
+    frozen = Frozen(nn.Identity(), nn.Identity())  # with no bound, even BatchNorm may go on learning
 
 
 @final

@@ -124,7 +124,7 @@ class Chain(StochasticNetwork):
         return [claim, *self.holdout_claims(examples)]
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
-        """A draw is certified on the last chunk, with the last stage but one as its prior."""
+        """Return the prior's mean, or a draw that is certified on the last chunk against the stage before it."""
         if which == "prior":
             return super().fixed_network(which, bound_set, stream)
         last_start = chunk_starts(bound_set.n, self.method.settings.stages)[-1]

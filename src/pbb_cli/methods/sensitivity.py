@@ -54,13 +54,12 @@ class Sensitivity(NetworkMethod):
         start = prior.mean if prior.mean.any() else initial_weights(network, config.seed)
         weights, history = train_ordinarily(self.context, network, start, examples, plan)
         stream = Stream(config.seed, "search", network.device)
+        union_bound = self.union_bound_nats(network, prior)
 
         def rough_bound(posterior: WeightDistribution) -> float:
             sample = examples.one_from_each(stream.integers(examples.n, _DRAWS_FOR_SEARCH), stream)
             logits = StochasticPredictor(network, posterior).in_blocks(sample.inputs, stream, 100)
-            nats = kl_divergence(posterior, _nearest_prior(prior, posterior)) + _GRID.union_bound_nats(
-                network
-            )
+            nats = kl_divergence(posterior, _nearest_prior(prior, posterior)) + union_bound
             risk = mean_loss(ZERO_ONE, logits, sample)
             return kl_bound(empirical_risk=risk, kl_divergence=nats, n=examples.n, delta=config.certify.delta)
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pbb_cli.data.schema import rest_of
+from pbb_cli.losses import Risks
 from pbb_cli.metrics import ANSWERED_ERROR, Metric, Requirement, Scoring
 from pbb_cli.report.grid import Grid, printable, wrapped
 from pbb_cli.report.numbers import amount, amount_up, confidence_percent, percent, percent_down, percent_up
 from pbb_cli.statement import Limit, Population, PredictorId, Statement
-from pbb_cli.store.result import WEIGHTS, Result, Risks
+from pbb_cli.store.result import WEIGHTS, Result
 
 WIDTH = 80  # of a terminal
 _MOST_COLUMNS = 12

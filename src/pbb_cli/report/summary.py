@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import PurePath
 
 from pbb_cli.bounds.certificate import Certificate, confidence_after
-from pbb_cli.losses import LOSSES, ZERO_ONE
+from pbb_cli.losses import LOSSES, ZERO_ONE, Risks
 from pbb_cli.report import claims
 from pbb_cli.report.claims import WIDTH, paragraph
 from pbb_cli.report.grid import Grid, as_text
 from pbb_cli.report.numbers import confidence_percent, figure, rounded_up
 from pbb_cli.statement import MODEL, Statement
-from pbb_cli.store.result import Result, Risks
+from pbb_cli.store.result import Result
 
 TUNING = (
     "Validation errors may guide the prior of a run with the same data, dataset.split_seed and dataset.binary, "

@@ -33,7 +33,7 @@ def environment_of(device: torch.device) -> Environment:
 def training_environment(device: torch.device, *, precision: str, kernels: str) -> Environment:
     """Return all that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
     return environment_of(device) | {
-        **{name: importlib.metadata.version(name) for name in ("scipy", "scikit-learn")},
+        **{name: _version_of(name) for name in ("scipy", "scikit-learn")},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processor": processor.name(),
         "rounding": processor.rounding(),
@@ -41,6 +41,9 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
         "kernels": kernels,
         "float32_products": "oneDNN" if device.type == "cpu" and processor.prefers_onednn() else "default",
     }
+
+
+_version_of = functools.cache(importlib.metadata.version)
 
 
 @functools.cache

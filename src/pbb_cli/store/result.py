@@ -12,13 +12,13 @@ from pbb_cli.bounds.certificate import Certificate, Measurement
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema, Period
 from pbb_cli.errors import Notice
+from pbb_cli.losses import Risks
 from pbb_cli.metrics import ERROR, Requirement, Scoring, parse_requirement
 from pbb_cli.settings.keys import settings_class
 from pbb_cli.settings.schema import FixedModelConfig
 from pbb_cli.statement import HOLDOUT, MODEL, Limit, Population, PredictorId, Statement, class_key, limits_of
 
 WEIGHTS = "weights.safetensors"
-Risks = dict[str, float]  # by the name of the loss
 
 
 def as_counts(certificate: Certificate) -> dict[str, Any]:

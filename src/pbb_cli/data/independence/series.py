@@ -85,9 +85,8 @@ def _sample(places: Array, most: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(places, most, replace=False))
 
 
-_Likeness = tuple[
-    str, Callable[[Array], Array]
-]  # the evidence, and the values of some rows in which it shows
+# The evidence, and the values of some rows in which it shows.
+_Likeness = tuple[str, Callable[[Array], Array]]
 
 
 def _steps(values_of: Callable[[Array], Array], order: Array, places: Array, lag: int) -> Array:

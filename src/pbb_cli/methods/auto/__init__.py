@@ -84,7 +84,7 @@ class BlendModel(Scorable, Exportable):
         )
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
-        """There is only one model, whichever is asked for."""
+        """Return the one model, whichever predictor is asked for."""
         return FixedNetwork(self._module, self.subject(bound_set, None))
 
 
@@ -145,7 +145,7 @@ class Auto(Learner[TrainedBlend]):
         )
 
     def fit(self, prior: TrainedBlend, split: Split) -> Artifact:
-        """The pipeline stores the frozen model, and the bound set adds nothing to it."""
+        """Return no tensors. The pipeline stores the frozen model, and the bound set adds nothing to it."""
         return Artifact({}, header=WeightsHeader(remarks=(prior.remark,)))
 
     def load(self, stored: Artifact) -> Fitted:

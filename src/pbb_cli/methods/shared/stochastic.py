@@ -26,7 +26,7 @@ from pbb_cli.certify.metrics import Subject, measured_metrics, scoring_of
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.losses import LOSSES, ZERO_ONE
+from pbb_cli.losses import LOSSES, ZERO_ONE, Risks
 from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork, Learner, Posterior, Scorable
 from pbb_cli.networks.build import open_model, signature
 from pbb_cli.networks.posterior import Fit
@@ -44,7 +44,7 @@ from pbb_cli.networks.stochastic.prior_scales import PER_TENSOR, scales_for
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio, kl_divergence
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store import migrate
-from pbb_cli.store.result import Risks, Validation
+from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
 _EXPECTED_KL = 1.0  # near a learnt prior, a posterior that minimises the certificate has about this KL

@@ -19,7 +19,7 @@ from pbb_cli.certify.measure import loss_on_task
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, ModelError, RunError
-from pbb_cli.losses import ZERO_ONE
+from pbb_cli.losses import ZERO_ONE, Risks
 from pbb_cli.methods.base import Description, Fitted, Learner, Posterior
 from pbb_cli.networks.build import build_network, family_of, open_model, signature, with_stochastic_part
 from pbb_cli.networks.posterior import Fit
@@ -41,7 +41,7 @@ from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.methods import TaskMethodConfig
 from pbb_cli.store.context import RunContext
-from pbb_cli.store.result import Risks, Validation
+from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
 _BLOCK_SIZE = 32

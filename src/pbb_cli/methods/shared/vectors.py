@@ -17,12 +17,11 @@ from pbb_cli.data.scaling import InputLayer
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.losses import ERROR_CHANCE, ZERO_ONE
+from pbb_cli.losses import ERROR_CHANCE, ZERO_ONE, Risks
 from pbb_cli.methods.base import Fitted, Learner, Posterior
 from pbb_cli.networks.build import input_layer, measure_inputs
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.context import RunContext
-from pbb_cli.store.result import Risks
 from pbb_cli.store.weights_file import Artifact
 
 VALUES_AT_ONCE = 1 << 22  # the size of the largest table that a model should make for a batch
