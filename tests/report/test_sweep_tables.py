@@ -212,3 +212,12 @@ def test_each_hold_out_mark_is_joined_to_its_runs_and_names_them(drawn):
     joins = {tuple(line.get_ydata()) for line in panel.lines if line.get_linewidth() < 1}
     assert joins == {(0.2, 0.12), (0.21, 0.13), (0.22, 0.12), (0.23, 0.13)}
     assert panel.get_legend().get_texts()[0].get_text() == "objective.kl_penalty=0.001"
+
+
+def test_a_setting_that_had_no_effect_on_a_run_is_not_shown_for_it(pbb):
+    for job in range(12):
+        result = read_result(folder := Path("s", str(job)))
+        result["config"]["prior"] |= {"name": "random" if job < 6 else "learnt", "epochs": 1 + job // 2}
+        (folder / "result.json").write_text(json.dumps(result))
+    rows = csv_rows(table(pbb, "--format=csv"))
+    assert [row["prior.epochs"] for row in rows] == ["", "", "", "4", "5", "6"]

@@ -140,11 +140,11 @@ def short_key(key: str) -> str:
 
 
 def describe(run: Run) -> TabledRun:
-    """Return a run with the settings that its method reads, and the names by which runs are arranged."""
+    """Return a run with the settings that had an effect on it, and the names by which runs are arranged."""
     stored, unread = flatten(run.result.config), set()
     with suppress(InputError):  # a damaged config is shown as it is
         config = validate(run.result.config)
-        unread = {key for key in stored if ignored_by(config, key) == f"method={config.method.name}"}
+        unread = {key for key in stored if ignored_by(config, key)}
     settings = {
         short_key(key): _as_text(value)
         for key, value in stored.items()

@@ -169,13 +169,13 @@ def _suzuki(parameters: list[Tensor], config: OptimizerConfig, matrices: Sequenc
 
 
 def _damped(parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> Optimizer:
-    # Its memory is short, since the gradients' sizes change quickly as the scales shrink.
     """Return Adam for a posterior that has everything to learn. It needs `train.relative`, for a gradient in nats.
 
     Adam takes a step of full length however weak the gradient. Most directions in a network hardly matter to the
     risk, so they would wander, and a million such weights add thousands of nats to the KL. Here a gradient below
     `damping` takes a step in proportion to its size, as under SGD, and the KL pulls those weights back to the prior.
     """
+    # Its memory is short, since the gradients' sizes change quickly as the scales shrink.
     return Adam(parameters, config, matrices, damping=config.damping, memory=0.99)
 
 
