@@ -1,5 +1,6 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
-from pbb_cli.errors import InputError, SignError
+from pbb_cli.errors import InputError, Notice, SignError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.methods import TaskMethodConfig
@@ -26,6 +27,8 @@ from pbb_cli.store.result import DataSummary
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import TuningFolder
 from pbb_cli.store.weights_file import WeightsHeader, read_weights_file
+
+log = logging.getLogger(__name__)
 
 _TEST_ROWS = 5000
 
@@ -66,13 +69,31 @@ def load_split(
     has_begun = bool(folder and folder.has_begun)
     if folder and has_begun:
         split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
-    if asks and split.caveats.doubts and not has_begun:
+    if split.caveats.doubts and has_begun:
+        split = _warning_of_doubts(split)
+    elif split.caveats.doubts and asks:
         raise SignError(f"Cannot use {settings.path}:", *split.caveats.doubts)
     if asks and isinstance(config.method, CertifiedConfig):
         split = _with_answers(split, config, has_begun=has_begun)
     if folder and not header and (search := TuningFolder(folder.path)).exists:
         search.read().require_own_data(split.train_sha256)
+    if folder and has_begun and not header:
+        migrate.set_aside_older_checkpoints(folder, split)
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
+
+
+def _warning_of_doubts(split: Split) -> Split:
+    """Return the split with its doubts as a warning, since a run that has begun can no longer answer them."""
+    log.info(
+        "%s", " ".join(map(str, split.caveats.doubts))
+    )  # they quote lines, which no export may hold (V14)
+    warning = Notice(
+        "layout_in_doubt",
+        "It is unclear which lines of the table are examples, or how it should be read. If any example was missed, "
+        "the guarantee may be too optimistic. A new run stops and asks.",
+    )
+    caveats = split.caveats.warning_of(warning)
+    return replace(split, caveats=replace(caveats, of_layout=(*caveats.of_layout, warning)))
 
 
 def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:

@@ -380,3 +380,17 @@ def test_the_best_of_two_models_pays_for_both(assess, pbb):
     assert best["folder"].endswith("better") and best["at_most"] == pytest.approx(
         upper(frame.guess != frame.y, 0.0175)
     )
+
+
+@pytest.mark.parametrize(
+    ("flag", "setting"),
+    [
+        ("--confidence=0.99", "certify={delta:0.4}"),
+        ("--require=error<=0.5", "certify={require:['error<=0.1']}"),
+    ],
+)
+def test_v15_a_flag_is_not_overridden_from_inside_a_sections_braces(pbb, flag, setting):
+    scored_cases(300).to_csv("t.csv", index=False)
+    assert_refused(
+        pbb("assess", "t.csv", "--label=y", "--prediction=guess", flag, setting), flag.split("=")[0]
+    )

@@ -188,6 +188,26 @@ def test_an_altered_file_is_caught_with_or_without_its_new_hash(pbb, exported):
 
 
 @pytest.mark.parametrize(
+    ("name", "pattern", "replacement"),
+    [
+        ("certificate.html", r"<b>([\d.]+%)</b>", r"<b>96.5%</b><!-- \1 -->"),
+        ("certificate.html", r"[\d.]+%</td></tr>", "0.01%</td></tr>"),  # a class's limit
+        ("certificate.html", r"<samp>\w+", "<samp>" + "a" * 64),
+        ("export.json", r"at most ([\d.]+%)", r"at most 0.01% (\1)"),
+    ],
+)
+def test_a_false_figure_fails_whichever_version_is_named(pbb, exported, name, pattern, replacement):
+    forge(exported, lambda manifest: manifest["environment"].update(pbb="9.0"))
+    succeed(pbb, "report", exported, "--out=page.html")
+    shutil.copy("page.html", exported / "certificate.html")
+    forge(exported)
+    succeed(pbb, "verify", exported)
+    (exported / name).write_text(re.sub(pattern, replacement, (exported / name).read_text(), count=1))
+    forge(exported)
+    assert_fails(pbb("verify", exported), "other figures" if name.endswith("html") else "does not state")
+
+
+@pytest.mark.parametrize(
     ("name", "old", "new"),
     [
         ("predict.py", "import csv", "open('ran', 'w')"),
@@ -211,6 +231,7 @@ def test_other_words_or_code_fail_unless_another_version_wrote_them(pbb, exporte
     alter("9.0")
     doubts = flat(succeed(pbb, "verify", exported).out.partition("Not established")[2])
     assert "check it with pbb 9.0" in doubts and "are independent draws" in doubts
+    assert "are independent draws" in json.loads(pbb("verify", exported, "--json").out)["assumptions"][0]
     assert labels(pbb, exported, "a.csv") and not Path("ran").exists()
 
 

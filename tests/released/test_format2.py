@@ -15,6 +15,7 @@ from support import (
     assert_same_export,
     certificates,
     contents,
+    flat,
     read_result,
     succeed,
 )
@@ -78,6 +79,22 @@ def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):
     outcome = pbb("resume", "interrupted/data_free")
     assert outcome.status == 0 and outcome.err.count(" epoch ") == 2, outcome
     assert "checks out" in succeed(pbb, "verify", "interrupted/data_free", "--draws=200").out
+
+
+@pytest.mark.parametrize(
+    ("command", "folder"),
+    [
+        ("certify backprop hydra.run.dir=again", "again"),
+        ("resume interrupted/in_posterior", "interrupted/in_posterior"),
+    ],
+)
+def test_v11_a_doubt_that_would_stop_a_new_run_stays_with_the_claim(pbb, command, folder):
+    notes = "".join(f"reading failed {row} {['yes', 'no'][row % 2]}\n" for row in range(100))
+    Path("shop.csv").write_text(Path("shop.csv").read_text() + notes)
+    assert "may be too optimistic" in flat(succeed(pbb, *command.split(), "dataset.path=shop.csv").out)
+    assert "may be too optimistic" in flat(succeed(pbb, "verify", folder, "--draws=200").out)
+    assert "layout_in_doubt" in read_result(Path(folder))["warning_ids"]
+    assert "reading failed" not in Path(folder, "result.json").read_text()  # V14
 
 
 def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, TINY, assert_close_tensors, certificates, succeed
+from support import ROOT, TINY, assert_close_tensors, assert_refused, certificates, contents, succeed
 
 from pbb_cli.data.split import Split
 from pbb_cli.store.checkpoints import FolderCheckpoints
@@ -24,6 +24,13 @@ def test_a_stage_starts_again_if_its_table_is_now_read_in_another_way(pbb, relea
     outcome = succeed(pbb, "resume", folder)
     assert "starts again" in outcome.err and outcome.err.count(" epoch ") == 6 + 3
     assert "checks out" in succeed(pbb, "verify", folder, "--draws=200").out
+
+
+def test_a_refused_resume_leaves_the_checkpoints_as_they_were(pbb, release):
+    checkpoints = Path("interrupted/in_prior/checkpoints")
+    before = contents(checkpoints)
+    assert_refused(pbb("resume", checkpoints.parent, "dataset.path=shop_test.csv"), "training examples")
+    assert contents(checkpoints) == before
 
 
 def test_a_run_that_was_interrupted_after_its_training_keeps_its_weights_and_its_draws(pbb, release):

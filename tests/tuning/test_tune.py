@@ -20,6 +20,7 @@ from pbb_cli.config.space import Interval, read_space
 from pbb_cli.loading import load_split
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU, shuffled_rows
+from pbb_cli.settings.validate import in_effect, validate
 from pbb_cli.store.tuning_folder import Trial
 from pbb_cli.tuning import search
 from pbb_cli.tuning.search import next_point
@@ -334,3 +335,20 @@ def test_the_scores_guide_the_search():
             trials.append(Trial(settings=point, outcome="finished", score=distance))
         late_scores += [each.score for each in trials[15:]]
     assert statistics.median(late_scores) < 1.1  # at random it is 1.5
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["prior={choices:1000}", "prior=random"],
+        ["prior=random", "prior={sigma:0.1}"],
+        ["prior=random", "certify={delta:0.001}", "certify={bound:kl}"],
+        ["prior=random", "dataset={set_aside:100}", "dataset={split_seed:1}"],
+    ],
+)
+def test_v15_the_final_run_obeys_every_argument_that_shares_a_section(tune, data, arguments):
+    outcome = tune(*data, *arguments, "optimizer.lr=0.01,0.1")
+    assert outcome.status == 0, outcome.err
+    found = read_result(Path("tuned"))["config"]
+    given = [*TINY, *data, *arguments, f"optimizer.lr={found['optimizer']['lr']}"]
+    assert in_effect(validate(found)) == in_effect(plan(given).jobs[0].config)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.config.overrides import key_of, spell
+from pbb_cli.config.compose import keys_in
+from pbb_cli.config.overrides import spell
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.metrics import Requirement, parse_requirement
 from pbb_cli.report import claims
@@ -30,7 +31,7 @@ def with_requirements(overrides: Sequence[str], requirements: Sequence[Requireme
     """Return the overrides with `--require` as a setting, since it may decide a run's metrics and threshold."""
     if not requirements:
         return list(overrides)
-    if "certify.require" in map(key_of, overrides):
+    if "certify.require" in keys_in(overrides):
         raise InputError(
             "--require would replace certify.require. Give every requirement in one of the two ways."
         )

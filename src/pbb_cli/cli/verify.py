@@ -74,7 +74,9 @@ def main(arguments: Sequence[str]) -> int:
 
 def _as_json(statement: Statement, verdict: "Verdict") -> dict[str, Any]:
     """Return the verdict as JSON. A certificate that does not check out claims nothing and meets no requirement."""
-    stated = statement if verdict.passed else replace(statement, limits=())
+    stated = replace(statement, limits=())
+    if verdict.passed:
+        stated = replace(statement, assumptions=verdict.assumptions, warnings=verdict.warnings)
     return claims.as_json(stated) | {
         "passed": verdict.passed and statement.passed,
         "established": verdict.established,

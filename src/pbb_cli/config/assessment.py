@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from pbb_cli.bounds.certificate import total_delta
-from pbb_cli.config.compose import Plan, plan
-from pbb_cli.config.overrides import key_of, spell
+from pbb_cli.config.compose import Plan, keys_in, plan
+from pbb_cli.config.overrides import spell
 from pbb_cli.errors import InputError, Setting, say
 from pbb_cli.metrics import find_metric, parse_requirement
 
@@ -40,13 +40,13 @@ def plan_assessment(path: Path, asked: Mapping[str, Any], overrides: Sequence[st
     if has_units or any(metric.needs == "numbers" for metric in named):
         values["dataset.regression"] = True
     if asked["confidence"] is not None:  # nothing is drawn, so the bound gets both parts
-        if any(key_of(each).startswith("certify.delta") for each in overrides):
+        if any(key.startswith("certify.delta") for key in keys_in(overrides)):
             raise InputError(
                 say("--confidence sets {certify.delta} and {certify.delta_mc}. Give one or the other.")
             )
         values |= dict.fromkeys(("certify.delta", "certify.delta_mc"), delta_of(asked["confidence"]) / 2)
     given = [spell(key, value) for key, value in values.items() if value is not None]
-    for key in {*map(key_of, overrides)} & {"method", *map(key_of, given)}:
+    for key in {*keys_in(overrides)} & {"method", *keys_in(given)}:
         raise InputError(
             say("{} is given twice, once as a KEY=VALUE setting. Remove that setting.", Setting(key))
         )

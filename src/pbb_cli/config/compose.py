@@ -91,14 +91,18 @@ def ignored_by_all(configs: Sequence[Config], key: str) -> str | None:
     return None
 
 
+def keys_in(arguments: Sequence[str]) -> list[str]:
+    """Return the keys that the arguments set. One argument may set several, as prior={epochs:2,lr:0.1} does."""
+    keys: list[str] = []
+    for argument in arguments:
+        key = key_of(argument)
+        keys += flatten({key: overrides.parse(argument).value() if key in SECTIONS else None})
+    return keys
+
+
 def asked_for(arguments: Sequence[str]) -> tuple[str, ...]:
     """Return the keys of the arguments that ask for something. A setting of null does not."""
-    keys: list[str] = []
-    for argument in (each for each in arguments if not each.endswith("=null")):
-        key = key_of(argument)
-        value = overrides.parse(argument).value() if key in SECTIONS else None
-        keys += flatten({key: value})  # a section may be given several keys at once, as in prior={epochs:2}
-    return tuple(keys)
+    return tuple(keys_in([argument for argument in arguments if not argument.endswith("=null")]))
 
 
 def plan(
@@ -112,7 +116,7 @@ def plan(
 
     With `sweep=None`, `hydra.mode=MULTIRUN` makes it a sweep, if it has values to sweep or a launcher.
     """
-    compose, given = Composer(), tuple(map(key_of, arguments))
+    compose, given = Composer(), keys_in(arguments)
     prepared = _prepared(arguments, config_dir, sweep=bool(sweep))
     swept = _swept(prepared)
     tree = compose([argument for argument in prepared if argument not in swept])
@@ -197,11 +201,11 @@ def _jobs(arguments: Sequence[str], compose: Composer, progress: Progress) -> tu
 def _job(tree: Tree, arguments: Sequence[str], swept: tuple[str, ...] = ()) -> Job:
     values = run_values(tree)
     sections = {name: section for name, section in values.items() if isinstance(section, dict)}
-    typed = {key_of(argument): argument.partition("=")[2] for argument in arguments}
+    names_objective = any(f"objective={name}" in arguments for name in components.names("objective"))
     prior, objective = sections.get("prior", {}), sections.get("objective", {})
     if prior.get("name") == "from_run" and isinstance(prior.get("path"), str):
-        _inherit(sections, RunFolder(Path(overrides.absolute(prior["path"]))), typed.keys())
-    if objective.get("target") and typed.get("objective") not in components.names("objective"):
+        _inherit(sections, RunFolder(Path(overrides.absolute(prior["path"]))), keys_in(arguments))
+    if objective.get("target") and not names_objective:
         objective["name"] = "custom"
     _settle_sources(sections)
     return Job(validate(values), swept, recipes_of(tree))

@@ -142,7 +142,7 @@ def read_space(arguments: Sequence[str], directory: Path, config_dir: Path | Non
     space = _with_arguments(space, compose.preset_axes(plan.tree, plan.given))
     if not space.axes:
         raise InputError(f"There is nothing to search. Give a setting several values, as in {_EXAMPLE}.")
-    keys = [overrides.key_of(argument) for argument in space.arguments_at(space.first)]
+    keys = compose.keys_in(space.arguments_at(space.first))
     for axis in space.axes:
         if keys.count(overrides.key_of(axis.key)) > 1:
             raise InputError(f"{axis.key} is given twice. Give it one value, or one list or range.")

@@ -126,22 +126,24 @@ def with_stored_hash(split: Split, folder: RunFolder, split_sha256: str | None) 
     older = split.hashed_with(folder.read_result().data.sha256 if folder.finished else split.data_sha256)
     if split_sha256:
         return older if older.sha256 == split_sha256 else split
-    if checkpoints_of(folder, older.sha256).holds_own():
-        return older
-    if split.schema.table and not checkpoints_of(folder, split.sha256).holds_own():
-        _set_aside_older_checkpoints(folder)
-    return split
+    return older if checkpoints_of(folder, older.sha256).holds_own() else split
 
 
-def _set_aside_older_checkpoints(folder: RunFolder) -> None:
-    """Set aside the checkpoints of earlier releases. They do not hold their columns, so they cannot be continued."""
+def set_aside_older_checkpoints(folder: RunFolder, split: Split) -> None:
+    """Set aside an earlier release's checkpoints of a table, if they do not fit the split.
+
+    They do not hold their columns, so they can be neither continued nor compared with the data.
+    """
+    from pbb_cli.store.checkpoints import checkpoints_of
     from pbb_cli.store.tensors import read_state
 
+    if not split.schema.table or checkpoints_of(folder, split.sha256).holds_own():
+        return
     for path in folder.checkpoints.glob("*.safetensors"):
         made_with = read_state(path, remedy="Delete it.").values.get("environment") or {}
         if isinstance(made_with, dict) and made_with.get("pbb") in (None, "0.2.0"):
             log.warning(
-                "The stage %s starts again, since an earlier pbb read this table in another way", path.stem
+                "The stage %s starts again: its table has changed, or is now read in another way", path.stem
             )
             path.rename(path.with_suffix(".older"))
 

@@ -13,7 +13,7 @@ import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from pbb_cli.config.compose import ignored_by_all
+from pbb_cli.config.compose import ignored_by_all, keys_in
 from pbb_cli.config.overrides import key_of
 from pbb_cli.config.space import Axis, Listed, Point, Space, TuneSettings
 from pbb_cli.data.split import Split
@@ -293,8 +293,9 @@ class Search:
             required["dataset.set_aside_hash"] = split.set_aside_hash
         given = flatten(to_plain(config))
         required = {key: value for key, value in required.items() if value != given[key]}
-        arguments = {key_of(each): each for each in self._space.arguments_at(winner.settings)}
         kept = [
-            each for key, each in arguments.items() if not (key in required or ignored_by_all([config], key))
+            argument
+            for argument in self._space.arguments_at(winner.settings)
+            if not all(key in required or ignored_by_all([config], key) for key in keys_in([argument]))
         ]
         return [*kept, *(f"{key}={value}" for key, value in required.items())]

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -40,6 +41,7 @@ from pbb_cli.store.export_folder import (
 )
 
 _VALUES_TO_PROBE = 1 << 20
+_FIGURE = re.compile(r"<b>[^<]+|\b[0-9a-f]{16,}|\d+(?:[.,]\d+)*%?")  # a page's headline, a hash or a number
 
 
 def check_export(
@@ -74,7 +76,7 @@ def check_export(
     stated = stored.statement(run.result)
     verdict.check_uncapped(stored.uncapped, due.uncapped, stored.environment, is_fixed=True)
     verdict.check_conditions(stated, conditions.assumptions, conditions.warnings, stored.environment)
-    if not _states(stored.claim, stated):
+    if not _has_the_figures(stored.claim, claim(stated), stated):
         verdict.failures.append("The export's claim does not state its certificate.")
     elif (stored.claim, stored.input, stored.output) != (claim(stated), due.input, due.output):
         verdict.found_different("The wording of export.json", stored.environment, only_in_words=True)
@@ -168,8 +170,10 @@ def _kinds_of_layers(record: Export) -> list[tuple[str, str]]:
     return [(name, layer.partition("(")[0]) for name, layer in record.layers.items()]
 
 
-def _states(text: str, statement: Statement) -> bool:
-    """Return whether words that any version wrote hold each of the statement's limits, and its confidence."""
+def _has_the_figures(text: str, due: str, statement: Statement) -> bool:
+    """Return whether another wording of `due` has each limit and the confidence, and no figure that `due` lacks."""
+    if not set(_FIGURE.findall(text)) <= set(_FIGURE.findall(due)):
+        return False
     figures = [
         limit_text(each.metric, each.value) for each in statement.overall.values() if each.value is not None
     ]
@@ -185,11 +189,14 @@ def _check_companions(
         return
     verdict.check("examples.json holds the network's outputs.", _faults_in_examples(folder, stored, module))
     page = (folder.path / PAGE).read_bytes()
-    text = html.unescape(page.decode(errors="replace"))
+    due = export_page(stored, run.result).encode(errors="backslashreplace")
+    text, due_text = (
+        html.unescape(each.decode(errors="replace")).partition("<body>")[2] for each in (page, due)
+    )
     has_conditions = all(each in text for each in (*stored.assumptions, *stored.warnings))
-    if page == export_page(stored, run.result).encode(errors="backslashreplace"):
+    if page == due:
         verdict.established.append(f"{PAGE} states that certificate.")
-    elif not (has_conditions and _states(text, stored.statement(run.result))):
+    elif not (has_conditions and _has_the_figures(text, due_text, stored.statement(run.result))):
         verdict.failures.append(f"{PAGE} has other figures, assumptions or warnings than the export.")
     else:
         verdict.doubts_page = True

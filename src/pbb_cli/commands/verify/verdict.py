@@ -23,6 +23,9 @@ class Verdict:
     open_questions: list[str] = field(default_factory=list)
     tolerance: float = 1.0  # an empirical 0-1 risk understated by more than this would have been caught
     uncapped: dict[str, float] = field(default_factory=dict)  # the mean errors without a cap, measured again
+    # The conditions in pbb's own words, since those of the folder may have been altered.
+    assumptions: Sequence[Notice] = ()
+    warnings: Sequence[Notice] = ()
     covers_graph: bool = False  # an export's model.onnx was shown to be the certified network
     doubts_page: bool = False  # an export's page is not the one that its record gives
     retrained_in_vain: bool = False  # `--full` could neither confirm the prior nor show that it was altered
@@ -66,7 +69,8 @@ class Verdict:
                 "The list of assumptions and warnings", made_with, only_in_words=only_in_words
             )
         # A stalled stage is told from the history, so that warning is taken as it is stated.
-        warned = dict.fromkeys(map(str, (*warnings, *stated.warnings)))
+        warned = {str(each): each for each in (*warnings, *stated.warnings)}
+        self.assumptions, self.warnings = assumptions, list(warned.values())
         self.open_questions += [*map(str, assumptions), *(f"Warning: {text}" for text in warned)]
 
     def check_uncapped(
