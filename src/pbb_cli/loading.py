@@ -70,7 +70,7 @@ def load_split(
     if folder and has_begun:
         split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
     if split.caveats.doubts and has_begun:
-        split = _warning_of_doubts(split)
+        split = _warning_of_doubts(split, header)
     elif split.caveats.doubts and asks:
         raise SignError(f"Cannot use {settings.path}:", *split.caveats.doubts)
     if asks and isinstance(config.method, CertifiedConfig):
@@ -82,7 +82,7 @@ def load_split(
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
 
 
-def _warning_of_doubts(split: Split) -> Split:
+def _warning_of_doubts(split: Split, header: WeightsHeader | None) -> Split:
     """Return the split with its doubts as a warning, since a run that has begun can no longer answer them."""
     log.info(
         "%s", " ".join(map(str, split.caveats.doubts))
@@ -93,7 +93,10 @@ def _warning_of_doubts(split: Split) -> Split:
         "the guarantee may be too optimistic. A new run stops and asks.",
     )
     caveats = split.caveats.warning_of(warning)
-    return replace(split, caveats=replace(caveats, of_layout=(*caveats.of_layout, warning)))
+    # Today a run's own file has passed, so the doubt is about this copy alone. An earlier release did not ask.
+    if not (header and migrate.trained_before_format_3(header)):
+        caveats = replace(caveats, of_layout=(*caveats.of_layout, warning))
+    return replace(split, caveats=caveats)
 
 
 def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:

@@ -84,6 +84,7 @@ def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):
 @pytest.mark.parametrize(
     ("command", "folder"),
     [
+        ("export backprop --out=again", "again"),
         ("certify backprop hydra.run.dir=again", "again"),
         ("resume interrupted/in_posterior", "interrupted/in_posterior"),
     ],
@@ -92,9 +93,8 @@ def test_v11_a_doubt_that_would_stop_a_new_run_stays_with_the_claim(pbb, command
     notes = "".join(f"reading failed {row} {['yes', 'no'][row % 2]}\n" for row in range(100))
     Path("shop.csv").write_text(Path("shop.csv").read_text() + notes)
     assert "may be too optimistic" in flat(succeed(pbb, *command.split(), "dataset.path=shop.csv").out)
-    assert "may be too optimistic" in flat(succeed(pbb, "verify", folder, "--draws=200").out)
-    assert "layout_in_doubt" in read_result(Path(folder))["warning_ids"]
-    assert "reading failed" not in Path(folder, "result.json").read_text()  # V14
+    assert "may be too optimistic" in flat(succeed(pbb, "verify", folder, "dataset.path=shop.csv").out)
+    assert not any(b"reading failed" in file.read_bytes() for file in Path(folder).rglob("*.json"))  # V14
 
 
 def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):
