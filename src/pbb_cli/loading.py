@@ -1,6 +1,5 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
-from pbb_cli.errors import InputError, Notice, SignError
+from pbb_cli.errors import InputError, SignError
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.methods import TaskMethodConfig
@@ -27,8 +26,6 @@ from pbb_cli.store.result import DataSummary
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import TuningFolder
 from pbb_cli.store.weights_file import WeightsHeader, read_weights_file
-
-log = logging.getLogger(__name__)
 
 _TEST_ROWS = 5000
 
@@ -65,14 +62,13 @@ def load_split(
     )
     if settings.family and settings.path:  # the tasks of a family hide what their examples were
         split = replace(split, rows=all_rows(dataset, settings))
-    # A run that has begun has a hash of its cells, which shows whether they were read as before.
     has_begun = bool(folder and folder.has_begun)
     if folder and has_begun:
+        # It has a hash of its cells, which shows whether they were read as before.
         split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
-    if split.caveats.doubts and has_begun:
-        split = _warning_of_doubts(split, header)
-    elif split.caveats.doubts and asks:
-        raise SignError(f"Cannot use {settings.path}:", *split.caveats.doubts)
+        migrate.refuse_unasked_doubts(folder, header, split.caveats.doubts, settings.path)
+    elif asks and (questions := split.caveats.unread + split.caveats.doubts):
+        raise SignError(f"Cannot use {settings.path}:", *questions)
     if asks and isinstance(config.method, CertifiedConfig):
         split = _with_answers(split, config, has_begun=has_begun)
     if folder and not header and (search := TuningFolder(folder.path)).exists:
@@ -80,23 +76,6 @@ def load_split(
     if folder and has_begun and not header:
         migrate.set_aside_older_checkpoints(folder, split)
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
-
-
-def _warning_of_doubts(split: Split, header: WeightsHeader | None) -> Split:
-    """Return the split with its doubts as a warning, since a run that has begun can no longer answer them."""
-    log.info(
-        "%s", " ".join(map(str, split.caveats.doubts))
-    )  # they quote lines, which no export may hold (V14)
-    warning = Notice(
-        "layout_in_doubt",
-        "It is unclear which lines of the table are examples, or how it should be read. If any example was missed, "
-        "the guarantee may be too optimistic. A new run stops and asks.",
-    )
-    caveats = split.caveats.warning_of(warning)
-    # Today a run's own file has passed, so the doubt is about this copy alone. An earlier release did not ask.
-    if not (header and migrate.trained_before_format_3(header)):
-        caveats = replace(caveats, of_layout=(*caveats.of_layout, warning))
-    return replace(split, caveats=caveats)
 
 
 def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:

@@ -82,19 +82,22 @@ def test_an_interrupted_run_with_moving_axes_goes_on_from_where_it_was(pbb):
 
 
 @pytest.mark.parametrize(
-    ("command", "folder"),
+    "command",
     [
-        ("export backprop --out=again", "again"),
-        ("certify backprop hydra.run.dir=again", "again"),
-        ("resume interrupted/in_posterior", "interrupted/in_posterior"),
+        "export backprop --out=again",
+        "certify backprop hydra.run.dir=again",
+        "resume interrupted/in_posterior",
+        "verify backprop",
     ],
 )
-def test_v11_a_doubt_that_would_stop_a_new_run_stays_with_the_claim(pbb, command, folder):
+def test_v11_a_doubt_that_would_stop_a_new_run_stops_an_older_one(pbb, command):
     notes = "".join(f"reading failed {row} {['yes', 'no'][row % 2]}\n" for row in range(100))
-    Path("shop.csv").write_text(Path("shop.csv").read_text() + notes)
-    assert "may be too optimistic" in flat(succeed(pbb, *command.split(), "dataset.path=shop.csv").out)
-    assert "may be too optimistic" in flat(succeed(pbb, "verify", folder, "dataset.path=shop.csv").out)
-    assert not any(b"reading failed" in file.read_bytes() for file in Path(folder).rglob("*.json"))  # V14
+    Path("noted.csv").write_text(Path("shop.csv").read_text() + notes)
+    outcome = pbb(*command.split(), "dataset.path=noted.csv")
+    assert outcome.status == (1 if command.startswith("verify") else 2)
+    assert "100 line(s) that could hold a label" in outcome.err and "at most" not in outcome.out
+    assert not Path("again").exists()
+    assert "at most" in flat(succeed(pbb, *command.split(), "dataset.path=shop.csv").out)
 
 
 def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):

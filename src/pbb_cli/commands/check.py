@@ -234,8 +234,8 @@ def _read_labelled(
     dataset = with_units(dataset, settings)
     raw = dataset.train
     with blaming(path):
-        if dataset.caveats.doubts:
-            raise InputError(*dataset.caveats.doubts)
+        if questions := dataset.caveats.unread + dataset.caveats.doubts:
+            raise InputError(*questions)
         if not len(raw):
             raise InputError("it has no examples of the model's classes. Check the file.")
         if settings.group is not None and raw.groups is None:

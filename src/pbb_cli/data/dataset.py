@@ -99,7 +99,8 @@ class Caveats:
     warnings: tuple[Notice, ...] = ()
     of_layout: tuple[Notice, ...] = ()  # the notices above that hold only for this kind of file
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
-    doubts: tuple[Sentence, ...] = ()  # each is followed by its remedy. They stop a new run.
+    doubts: tuple[Sentence, ...] = ()  # about which lines are examples. Each is followed by its remedy.
+    unread: tuple[Sentence, ...] = ()  # a refusal of each setting that this kind of file has no use for
 
     def leaving_out(self, **counts: int) -> "Caveats":
         left_out = {reason: count for reason, count in (self.left_out | counts).items() if count}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ import safetensors
 
 from pbb_cli.bounds.certificate import confidence_after
 from pbb_cli.data.profile import Profile
-from pbb_cli.errors import InputError, Notice, RunError
+from pbb_cli.errors import InputError, Notice, RunError, Sentence, SignError
 from pbb_cli.statement import Population
 
 if TYPE_CHECKING:
@@ -102,8 +102,34 @@ def population_of(export: Export) -> Population:
     )
 
 
+def _is_before_format_3(environment: object) -> bool:
+    return isinstance(environment, dict) and environment.get("pbb") in (None, "0.2.0")
+
+
 def trained_before_format_3(header: WeightsHeader) -> bool:
-    return header.trained_with.get("pbb") in (None, "0.2.0")
+    return _is_before_format_3(header.trained_with)
+
+
+def _older_checkpoints(folder: RunFolder) -> list[Path]:
+    from pbb_cli.store.tensors import read_state  # which imports torch
+
+    return [
+        path
+        for path in folder.checkpoints.glob("*.safetensors")
+        if _is_before_format_3(read_state(path, remedy="Delete it.").values.get("environment") or {})
+    ]
+
+
+def refuse_unasked_doubts(
+    folder: RunFolder, header: WeightsHeader | None, doubts: Sequence[Sentence], path: str | None
+) -> None:
+    """Stop a run that an earlier release began, if its table may have lost examples (V11). That release went on."""
+    if doubts and (trained_before_format_3(header) if header else _older_checkpoints(folder)):
+        raise SignError(
+            f"Cannot use {path}:",
+            *doubts,
+            "An earlier pbb began this run, so to change a setting, train again.",
+        )
 
 
 def form_to_reuse(header: WeightsHeader) -> DataSchema | None:
@@ -135,13 +161,9 @@ def set_aside_older_checkpoints(folder: RunFolder, split: Split) -> None:
     They do not hold their columns, so they can be neither continued nor compared with the data.
     """
     from pbb_cli.store.checkpoints import checkpoints_of
-    from pbb_cli.store.tensors import read_state
 
-    if not split.schema.table or checkpoints_of(folder, split.sha256).holds_own():
-        return
-    for path in folder.checkpoints.glob("*.safetensors"):
-        made_with = read_state(path, remedy="Delete it.").values.get("environment") or {}
-        if isinstance(made_with, dict) and made_with.get("pbb") in (None, "0.2.0"):
+    if split.schema.table and not checkpoints_of(folder, split.sha256).holds_own():
+        for path in _older_checkpoints(folder):
             log.warning(
                 "The stage %s starts again: its table has changed, or is now read in another way", path.stem
             )

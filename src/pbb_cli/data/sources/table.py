@@ -50,8 +50,7 @@ def table_dataset(
 ) -> Dataset:
     """Return the data set. `columns` are those of a finished run, to which the table is new."""
     tables = _Tables(train, test, config, columns)
-    doubts = train.caveats.doubts + (test.caveats.doubts if test else ())
-    caveats = replace(train.caveats, doubts=doubts)
+    caveats = replace(train.caveats, unread=train.caveats.unread + (test.caveats.unread if test else ()))
     return Dataset(train.examples, test.examples if test else None, originals=tables, caveats=caveats)
 
 

@@ -18,7 +18,7 @@ from pbb_cli.data.table.layout import Expectation
 from pbb_cli.data.table.sample import read_sample
 from pbb_cli.data.table.table import Table
 from pbb_cli.data.table.targets import missing_tokens
-from pbb_cli.errors import InputError, Notice, blaming, say
+from pbb_cli.errors import InputError, Notice, Sentence, blaming, say
 from pbb_cli.settings.datasets import TableSettings
 
 _SHARED_KEYS = {"sheet", "encoding", "separator"}  # which a test file may be the one to need
@@ -49,7 +49,6 @@ def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
     with blaming(path):
         table = read_sample(path, config)
         unread = unread_by(table, config, besides=_SHARED_KEYS if config.test_path else ())
-        table = replace(table, doubts=[*unread, *table.doubts])
         target = table.names[table.target(config)]
         group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
         if config.sources and group is None:
@@ -60,7 +59,7 @@ def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
             raise InputError(
                 f"column {target} is both the target and the group.", say("Set {dataset.target}.")
             )
-        return _labelled(path, table, table.by_name(), target, group, config)
+        return _labelled(path, table, table.by_name(), target, group, config, unread)
 
 
 def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> LabelledTable:
@@ -72,7 +71,7 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
             expected = replace(expected, is_example=holding_any(np.unique(train.examples.labels).tolist()))
         table = read_table(path, replace(config, skip_rows=None, header="auto"), expected)
         read_here = {*train.table.unread_keys} - (_SHARED_KEYS & {*table.unread_keys})
-        table = replace(table, doubts=unread_by(train.table, config, besides=read_here))
+        unread = unread_by(train.table, config, besides=read_here)
         columns = match_columns(table, names, by_name=by_name, target=train.target)
         if train.target not in columns:
             raise InputError(
@@ -80,7 +79,7 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
             )
         config = replace(config, sources=())  # test tasks are of the target environment
         group = train.group if train.group in columns else None
-        test = _labelled(path, table, columns, train.target, group, config)
+        test = _labelled(path, table, columns, train.target, group, config, unread)
         if config.regression:
             return test
         labels = targets.spelt_as(test.examples.labels, train.examples.labels)
@@ -88,7 +87,13 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
 
 
 def _labelled(
-    path: Path, table: Table, columns: dict[str, Any], target: str, group: str | None, config: TableSettings
+    path: Path,
+    table: Table,
+    columns: dict[str, Any],
+    target: str,
+    group: str | None,
+    config: TableSettings,
+    unread: tuple[Sentence, ...],
 ) -> LabelledTable:
     table.announce(path.name)
     if cells.as_text(columns[target]).index(cells.UNCOMPUTED).as_py() >= 0:
@@ -114,7 +119,9 @@ def _labelled(
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
     of_layout = (*table.assumptions, *table.warnings)
-    caveats = Caveats(assumptions, (*table.warnings, *warnings), of_layout, doubts=tuple(table.doubts))
+    caveats = Caveats(
+        assumptions, (*table.warnings, *warnings), of_layout, doubts=tuple(table.doubts), unread=unread
+    )
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)
 
