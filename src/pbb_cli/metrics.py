@@ -114,9 +114,7 @@ class Metric:
     higher_is_better: bool = False
     # The mean is over the cases that this keeps, if it is given.
     among: Callable[[Cases], Tensor] | None = None
-    is_among_decisions: bool = (
-        False  # so which cases count depends on the predictor, and not on the labels alone
-    )
+    is_among_decisions: bool = False  # whether the predictor, and not the labels alone, picks those cases
     constant: Literal["costs", "cap", "tolerance"] | None = None  # the field of `Scoring` that it needs
     # For an amount in the user's own units, the largest that one case can count for. Any other metric is a share.
     worst: Callable[[Scoring], float] | None = None

@@ -27,6 +27,13 @@ Predictor = Callable[[Tensor, Stream], Tensor]
 
 KL_SHARE = "kl_share"  # the name of what `Trials` measure besides their losses
 _SHARING_A_DRAW = 25
+VALUES_PER_BATCH = 1 << 18  # that a fixed network takes at once
+
+
+def in_chunks(network: Function) -> Function:
+    return lambda inputs: torch.cat(
+        [network(chunk.float()) for chunk in inputs.split(max(1, VALUES_PER_BATCH // inputs[0].numel()))]
+    )
 
 
 class SampledNetwork(Protocol):

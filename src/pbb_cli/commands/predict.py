@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from pbb_cli.certify.claims import in_chunks
 from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
 from pbb_cli.certify.metrics import unchanged
 from pbb_cli.commands import standalone
@@ -35,8 +36,6 @@ from pbb_cli.store.export_folder import GRAPH, MANIFEST, TENSORS
 from pbb_cli.store.weights_file import read_weights_file
 
 log = logging.getLogger(__name__)
-
-VALUES_PER_BATCH = 1 << 18  # that a fixed network takes at once
 
 
 @dataclass(frozen=True)
@@ -155,12 +154,6 @@ def _without_run(export: StoredExport) -> Callable[[Tensor], Tensor]:
     if (export.folder.path / GRAPH).exists() and GRAPH not in export.record.files:
         raise InputError(f"{export.folder.path / GRAPH} is no part of this export. Remove it.")
     return in_chunks(logits)
-
-
-def in_chunks(network: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda inputs: torch.cat(
-        [network(chunk.float()) for chunk in inputs.split(max(1, VALUES_PER_BATCH // inputs[0].numel()))]
-    )
 
 
 def fill(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:

@@ -76,15 +76,15 @@ class StoredExport:
 def open_run(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> StoredRun:
     """Open a finished run. `overrides` may say where the data is now, and which device to use."""
     folder = finished_run(path)
-    config = folder.read_config()
-    require_consent([folder.read_settings()], path, allowed=allow_code)
+    config, result = folder.read_config(), folder.read_result()
+    require_consent([result.config], path, allowed=allow_code)
     dataset = config.dataset
     dataset = replace(dataset, path=follow(dataset.path, path), test_path=follow(dataset.test_path, path))
     # With a path, the root is only a cache of decoded images, and another person's cache is not trusted.
     if dataset.path:
         dataset = replace(dataset, root=None)
     config = replace(config, device="cpu" if config.device == "cpu" else "auto", dataset=dataset)
-    return StoredRun(folder, _moved(config, overrides), folder.read_result())
+    return StoredRun(folder, _moved(config, overrides), result)
 
 
 def open_export(path: Path, overrides: Sequence[str] = (), *, allow_code: bool) -> StoredExport:

@@ -16,6 +16,7 @@ from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.network import Network, freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.weights import Family
 from pbb_cli.networks.supplied.checks import disturbed, rehearse_certifying, require_no_stale_weights
+from pbb_cli.networks.supplied.probing import probe_inputs
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifiedConfig, Config
@@ -84,9 +85,8 @@ def with_stochastic_part(config: Config, network: Network, weights: Tensor) -> t
 
 
 def _probes(context: RunContext) -> Tensor:
-    """Return four inputs of zeros and ones, which suit any model, be they tokens, categories or pixels."""
-    shape = context.schema.input_shape
-    bits = Stream(0, "signature").integers(2, 4 * math.prod(shape)).view(4, *shape)
+    """Return the raw inputs whose outputs are a network's signature."""
+    bits = probe_inputs(4, context.schema.input_shape, "signature")
     return bits * (1.0 if context.config.architecture.inputs == "integers" else float(context.schema.unit))
 
 

@@ -10,13 +10,11 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.atomic import remove_partial_files, write_atomically
 from pbb_cli.runtime.monitor import Epoch
 from pbb_cli.settings.schema import Config
-from pbb_cli.settings.validate import to_plain, validate
+from pbb_cli.settings.validate import adapter_for, to_plain, validate
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import LOCK, claim, is_there
@@ -37,9 +35,6 @@ class Source:
 class _Launch:
     config: dict[str, Any]
     source: Source | None = None
-
-
-_HISTORY = TypeAdapter(list[Epoch])
 
 
 def sha256_of(path: Path) -> str:
@@ -132,7 +127,7 @@ class RunFolder:
             return []
         try:
             lines = self.history.read_text(encoding="utf-8-sig").splitlines()
-            return _HISTORY.validate_python(list(csv.DictReader(lines)))
+            return adapter_for(list[Epoch]).validate_python(list(csv.DictReader(lines)))
         except (ValueError, csv.Error):
             raise InputError(f"{self.history} is damaged. Restore it from a copy, or delete it.") from None
 

@@ -6,12 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import torch
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from torch import Tensor
 
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Epoch, State
+from pbb_cli.settings.validate import adapter_for
 from pbb_cli.store.tensors import read_state, write_state
 
 
@@ -46,9 +47,6 @@ class Artifact:
     header: WeightsHeader = field(default_factory=WeightsHeader)
 
 
-_HEADER = TypeAdapter(WeightsHeader)
-
-
 def write_weights_file(path: Path, artifact: Artifact) -> None:
     write_state(path, State(artifact.tensors, asdict(replace(artifact.header, has_own_noise=True))))
 
@@ -56,7 +54,7 @@ def write_weights_file(path: Path, artifact: Artifact) -> None:
 def read_weights_file(path: Path) -> Artifact:
     stored = read_state(path, remedy="Restore it from a copy, or train again.")
     try:
-        return Artifact(stored.tensors, header=_HEADER.validate_python(stored.values))
+        return Artifact(stored.tensors, header=adapter_for(WeightsHeader).validate_python(stored.values))
     except ValidationError:
         raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from None
 

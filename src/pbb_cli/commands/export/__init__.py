@@ -18,14 +18,14 @@ from torch import Tensor, nn
 
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.checks import Frozen, check_predictions_are_separate
-from pbb_cli.certify.claims import Exact, Function
+from pbb_cli.certify.claims import VALUES_PER_BATCH, Exact, Function, in_chunks
 from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
 from pbb_cli.certify.metrics import Choice, metric_claims, scoring_of, uncapped_means
 from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.commands.export import onnx_file
 from pbb_cli.commands.export.example_inputs import example_inputs
 from pbb_cli.commands.inputs import input_settings
-from pbb_cli.commands.predict import VALUES_PER_BATCH, answers_in_words, in_chunks, open_fitted
+from pbb_cli.commands.predict import answers_in_words, open_fitted
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
 from pbb_cli.data.examples import BoundSet

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.certify.checks import Frozen
-from pbb_cli.certify.claims import Exact
+from pbb_cli.certify.claims import Exact, in_chunks
 from pbb_cli.certify.metrics import Subject
 from pbb_cli.data.examples import BoundSet, PriorSet
 from pbb_cli.data.scaling import InputLayer
@@ -45,7 +45,6 @@ from pbb_cli.store.weights_file import Artifact, WeightsHeader
 log = logging.getLogger(__name__)
 
 _MOST_PIXELS = 64  # an image as small as those of dataset=digits is taken as a row of numbers
-_VALUES_AT_ONCE = 1 << 18
 _NOUNS = {
     "error": "error rate",
     "absolute_error": "capped absolute error",
@@ -75,8 +74,7 @@ class BlendModel(Scorable, Exportable):
         self.predictors = {MODEL: lambda inputs, stream: self._outputs(inputs)}
 
     def _outputs(self, inputs: Tensor) -> Tensor:
-        chunks = inputs.split(max(1, _VALUES_AT_ONCE // inputs[0].numel()))
-        return torch.cat([self._module(chunk.cpu().float()) for chunk in chunks]).to(inputs.device)
+        return in_chunks(lambda chunk: self._module(chunk.cpu()))(inputs).to(inputs.device)
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
         return Subject(

@@ -21,7 +21,7 @@ from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError, ModelError
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.supplied.layer import Supplied, copy_of
-from pbb_cli.networks.supplied.probing import example_inputs, scramble
+from pbb_cli.networks.supplied.probing import probe_inputs, scramble
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
 
@@ -31,7 +31,7 @@ _NOISE = 0.05
 
 def rehearse_certifying(layers: nn.Module, input_shape: tuple[int, ...]) -> None:
     """Refuse a module that is random in eval mode, or whose prediction depends on the rest of its batch."""
-    copied, inputs = copy_of(layers), example_inputs(_EXAMPLES, input_shape)
+    copied, inputs = copy_of(layers), probe_inputs(_EXAMPLES, input_shape)
     frozen = Frozen(copied, copied)
     if not is_repeatable(frozen, inputs):
         raise InputError(NOT_REPEATABLE)
@@ -50,7 +50,7 @@ def rehearse_gradient(network: Network, stochastic: Sequence[str]) -> None:
     views = copied.unflatten(copied.own_weights())
     leaves = {name: view.detach().requires_grad_(name in stochastic) for name, view in views.items()}
     with torch.enable_grad():
-        outputs = copied.call(leaves, example_inputs(2, network.input_shape))
+        outputs = copied.call(leaves, probe_inputs(2, network.input_shape))
         with copied.differentiating():
             outputs.sum().backward()
 
