@@ -14,6 +14,7 @@ from pathlib import Path
 
 # Text that Hydra reads as itself. It would take other words for a number, a truth value or null.
 _BARE = re.compile(r"(?!(?:null|true|false|inf|nan)\Z)[a-z_/][\w./-]*", re.ASCII | re.IGNORECASE)
+_MORE_MEMORY = "To get more, close other programs or use a larger machine."
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,10 @@ class ModelError(RunError):
     """A user's model raised an exception."""
 
 
+class OutOfMemoryError(PbbError):
+    """The memory ran out. That is no `RunError`, since it says nothing of the run or the check that it stopped."""
+
+
 @dataclass(frozen=True)
 class Interface:
     """How a command or a function spells the settings in a message, and which of them it takes."""
@@ -138,10 +143,28 @@ class Interface:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Put the name of a file before any refusal of what it holds."""
+def needing_memory(step: str, *remedies: str) -> Iterator[None]:
+    """Name a step, such as "training", if the memory runs out in it. Of nested steps, the innermost is named."""
     try:
         yield
+    except Exception as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise OutOfMemoryError(f"Out of memory while {step}.", *remedies, _MORE_MEMORY) from error
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError):  # torch has no class for it on the CPU
+        return any(sign in str(error) for sign in ("out of memory", "can't allocate memory", "bad_alloc"))
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Put the name of a file before any refusal of what it holds, and name it if reading it exhausts the memory."""
+    try:
+        with needing_memory(f"reading {path}", "A file with fewer examples or columns needs less."):
+            yield
     except InputError as error:
         raise InputError(Sentence(f"Cannot use {path}: ", error.cause), *error.remedies) from None
 
@@ -150,6 +173,8 @@ def as_pbb_error(error: BaseException) -> PbbError | None:
     """Return the error as a user should see it, or None if it is a bug."""
     if isinstance(error, PbbError):
         return error
+    if _is_out_of_memory(error):
+        return OutOfMemoryError("Out of memory.", _MORE_MEMORY)
     if isinstance(error, OSError):
         where = f" at {error.filename}" if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -157,11 +182,6 @@ def as_pbb_error(error: BaseException) -> PbbError | None:
                 f"The disk is full{where}. Free some space; `pbb resume` continues an unfinished run."
             )
         return RunError(f"{error.strerror or error}{where}. Check the path and its permissions.")
-    if isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
-    ):
-        return RunError("Out of memory. Use a smaller architecture, train.batch_size or dataset.limit.")
     if isinstance(error, RuntimeError) and "does not have a deterministic implementation" in str(error):
         kernel = str(error).partition(" does not have")[0]
         return RunError(f"torch has no repeatable GPU kernel for {kernel}. Use deterministic=false.")

@@ -1,5 +1,6 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.task_families import as_tasks
-from pbb_cli.errors import InputError, SignError
+from pbb_cli.errors import InputError, SignError, needing_memory
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.methods import TaskMethodConfig
@@ -48,20 +49,21 @@ def load_split(
     if config.prior.IS_INHERITED:  # once trained, a run no longer needs the earlier one
         inherited = (header or read_weights_file(earlier_run(config.prior).weights).header).form
     settings, is_fixed = config.dataset, isinstance(config.method, FixedModelConfig)
-    dataset = define_task(components.load("dataset", settings.name).load(settings, progress), settings)
-    dataset = with_units(dataset, settings)
-    split = split_dataset(
-        as_tasks(dataset, settings),
-        settings,
-        prior_fraction=config.method.prior_fraction(config),
-        needs_sample=config.architecture.whiten and not ignored_by(config, "architecture.whiten"),
-        like=inherited,
-        own=migrate.form_to_reuse(header) if header else None,
-        device=device,
-        fraction_key="method.fraction" if is_fixed else "prior.fraction",
-    )
-    if settings.family and settings.path:  # the tasks of a family hide what their examples were
-        split = replace(split, rows=all_rows(dataset, settings))
+    with _preparing(config):
+        dataset = define_task(components.load("dataset", settings.name).load(settings, progress), settings)
+        dataset = with_units(dataset, settings)
+        split = split_dataset(
+            as_tasks(dataset, settings),
+            settings,
+            prior_fraction=config.method.prior_fraction(config),
+            needs_sample=config.architecture.whiten and not ignored_by(config, "architecture.whiten"),
+            like=inherited,
+            own=migrate.form_to_reuse(header) if header else None,
+            device=device,
+            fraction_key="method.fraction" if is_fixed else "prior.fraction",
+        )
+        if settings.family and settings.path:  # the tasks of a family hide what their examples were
+            split = replace(split, rows=all_rows(dataset, settings))
     has_begun = bool(folder and folder.has_begun)
     if folder and has_begun:
         # It has a hash of its cells, which shows whether they were read as before.
@@ -70,12 +72,18 @@ def load_split(
     elif asks and (questions := split.caveats.unread + split.caveats.doubts):
         raise SignError(f"Cannot use {settings.path}:", *questions)
     if asks and isinstance(config.method, CertifiedConfig):
-        split = _with_answers(split, config, has_begun=has_begun)
+        with _preparing(config):
+            split = _with_answers(split, config, has_begun=has_begun)
     if folder and not header and (search := TuningFolder(folder.path)).exists:
         search.read().require_own_data(split.train_sha256)
     if folder and has_begun and not header:
         migrate.set_aside_older_checkpoints(folder, split)
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
+
+
+def _preparing(config: Config) -> AbstractContextManager[None]:
+    data = config.dataset.path or f"dataset={config.dataset.name}"
+    return needing_memory(f"preparing {data}", "Fewer or smaller examples need less.")
 
 
 def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:

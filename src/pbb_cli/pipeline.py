@@ -22,7 +22,7 @@ from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.data.examples import BoundSet, Examples
 from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, needing_memory
 from pbb_cli.loading import load_split, require_own_split, summarise_data
 from pbb_cli.losses import ZERO_ONE, Risks
 from pbb_cli.methods.base import Fitted, Learner, Method, Posterior, Scorable
@@ -166,6 +166,7 @@ def _has_other_weights(context: RunContext, folder: RunFolder) -> bool:
     return trained is not None and trained.values["sha256"] != folder.weights_sha256()
 
 
+@needing_memory("certifying", "A smaller model or fewer examples need less.")
 def _examine(
     fitted: Fitted, split: Split, sha256: str, draws: Recheck, seconds: dict[str, float]
 ) -> Findings:
@@ -248,6 +249,7 @@ def environment_for(config: Config, device: torch.device) -> Environment:
     )
 
 
+@needing_memory("training", "A smaller model, train.batch_size or dataset.limit needs less.")
 def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
     config, environment = context.config, context.environment
     config = replace(config, train=replace(config.train, precision=_precision_for(config, context.device)))

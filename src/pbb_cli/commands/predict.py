@@ -23,7 +23,7 @@ from pbb_cli.commands.inputs import NewExamples, ShiftWatch
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, needing_memory
 from pbb_cli.methods.base import Exportable, Fitted
 from pbb_cli.pipeline import reopen
 from pbb_cli.report.grid import spreadsheet_text
@@ -174,6 +174,7 @@ def _with_its_data(deployed: Deployed, run: StoredRun) -> Deployed:
     )
 
 
+@needing_memory("predicting", "Fewer examples at a time need less.")
 def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Predictions:
     classes = tuple(unicodedata.normalize("NFC", name) for name in deployed.schema.classes)
     count, watch = len(examples), _watch(deployed, examples)

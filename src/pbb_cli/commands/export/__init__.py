@@ -32,7 +32,7 @@ from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError, Notice
+from pbb_cli.errors import InputError, Notice, needing_memory
 from pbb_cli.loading import require_own_split
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork
@@ -73,6 +73,7 @@ _ARRAY_INPUT = (
 )
 
 
+@needing_memory("exporting")
 def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progress: Progress) -> Export:
     """Write an export and return its record. It works on the CPU, so that every machine makes the same draw."""
     run.require_bound()

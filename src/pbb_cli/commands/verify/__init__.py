@@ -17,7 +17,7 @@ from pbb_cli.commands.verify.retrain import PRIOR_IS_HONEST, check_by_training_a
 from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.data.profile import Profile, measure_profile
 from pbb_cli.data.split import SetAsideError
-from pbb_cli.errors import InputError, PbbError, RunError, SignError
+from pbb_cli.errors import InputError, RunError, SignError
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.overlap import refuse_overlap
 from pbb_cli.pipeline import Recheck, run_method
@@ -57,7 +57,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
         return verdict
     try:
         fresh = _certify_afresh(run, data, draws, progress)
-    except PbbError as error:
+    except (InputError, RunError) as error:
         verdict.failures.append(f"The weights cannot be certified again. {error}")
         return verdict
     _compare(result, fresh, verdict)
