@@ -21,7 +21,7 @@ import numpy as np
 from pbb_cli.data.sources import cifar10, fmnist, mnist
 from pbb_cli.errors import InputError
 from pbb_cli.runtime import devices
-from pbb_cli.runtime.environment import environment_of
+from pbb_cli.runtime.devices import environment_of
 from pbb_cli.store.run_folder import RunFolder
 
 ROOT = Path(__file__).resolve().parent.parent

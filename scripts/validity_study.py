@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pbb_cli import api
@@ -27,7 +26,6 @@ from pbb_cli.data.schema import DataSchema, NumericTarget
 from pbb_cli.methods.assess import Assess, decisions_from_column
 from pbb_cli.metrics import Scoring
 from pbb_cli.pipeline import certify_fitted
-from pbb_cli.runtime.randomness import CPU
 from pbb_cli.statement import Limit, limits_of
 from pbb_cli.store.context import RunContext
 from scripts.doc_tables import RESULTS
@@ -105,7 +103,7 @@ def _assessed(overrides: tuple[str, ...]) -> Assess:
     schema = (
         DataSchema((1,), (), target=NumericTarget(0, 1, 1)) if is_regression else DataSchema((1,), ("0", "1"))
     )
-    return Assess(RunContext(config, schema, CPU))
+    return Assess(RunContext(config, schema, None))
 
 
 def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int = 1) -> bool:
@@ -115,12 +113,10 @@ def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int =
     column, truths = (people.estimates, people.targets) if is_regression else (people.scores, people.labels)
     rows = np.random.default_rng([1, seed]).integers(_POPULATION, size=_ROWS).repeat(copies)
     examples = BoundSet(
-        torch.from_numpy(column[rows, None]),
-        torch.from_numpy(truths[rows]),
-        torch.full((_ROWS,), copies) if copies > 1 else None,
-        subgroups={
-            str(each): torch.from_numpy(people.subgroups[rows] == each) for each in range(_SUBGROUPS) if by
-        },
+        column[rows, None],
+        truths[rows],
+        np.full(_ROWS, copies) if copies > 1 else None,
+        subgroups={str(each): people.subgroups[rows] == each for each in range(_SUBGROUPS) if by},
     )
     certified = certify_fitted(fitted, examples, None, seed=0)
     scoring, limits = certified.scoring, limits_of(certified.certificates, certified.scoring, {})
@@ -146,7 +142,7 @@ def daily_check_fails(seed: int, *, excess: float = 0.0) -> bool:
     """Return whether any day's check fails, when the true error rate is 1 + `excess` times the limit."""
     fitted, people = _assessed(()), population()
     rows = np.random.default_rng([2, seed]).integers(_POPULATION, size=_DAYS * _ROWS_A_DAY)
-    examples = BoundSet(torch.from_numpy(people.scores[rows, None]), torch.from_numpy(people.labels[rows]))
+    examples = BoundSet(people.scores[rows, None], people.labels[rows])
     certified = certify_fitted(fitted, examples, None, seed=0)
     scoring, limits = certified.scoring, limits_of(certified.certificates, certified.scoring, {})
     (limit,), schema = limits, fitted.context.schema

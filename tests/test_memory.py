@@ -31,7 +31,7 @@ def test_the_file_that_exhausts_the_memory_is_named(error, tmp_path):
     [
         ("loading.split_dataset", ["while preparing", "blobs.npz"]),
         ("loading.ask_about", ["while preparing", "blobs.npz"]),
-        ("pipeline.write_weights_file", ["while training", "train.batch_size"]),
+        ("fitting.write_weights_file", ["while training", "train.batch_size"]),
         ("pipeline.certify", ["while certifying"]),
     ],
 )

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from pbb_cli import components
+from pbb_cli.arrays import Device, as_numpy
 from pbb_cli.data.dataset import count_reused, fingerprints_of_inputs
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.independence import all_rows, ask_about, with_units
@@ -33,7 +33,7 @@ _TEST_ROWS = 5000
 
 def load_split(
     config: Config,
-    device: torch.device,
+    device: Device,
     progress: Progress,
     folder: RunFolder | None = None,
     *,
@@ -59,7 +59,7 @@ def load_split(
             needs_sample=config.architecture.whiten and not ignored_by(config, "architecture.whiten"),
             like=inherited,
             own=migrate.form_to_reuse(header) if header else None,
-            device=device,
+            device=None if settings.HOLDS_PREDICTIONS else device,  # an assessment counts with NumPy
             fraction_key="method.fraction" if is_fixed else "prior.fraction",
         )
         if settings.family and settings.path:  # the tasks of a family hide what their examples were
@@ -115,7 +115,7 @@ def _has_the_same_rows(test: Examples, split: Split) -> bool:
 def _share_repeated(split: Split) -> float:
     """Return the share of the training rows whose inputs another unit has too."""
     keys = numbered(split.prints)
-    return float((units_per_key(keys, split.train.unit_of_each_row().cpu().numpy())[keys] > 1).mean())
+    return float((units_per_key(keys, as_numpy(split.train.unit_of_each_row()))[keys] > 1).mean())
 
 
 def require_own_split(header: WeightsHeader, split: Split) -> None:
@@ -127,9 +127,9 @@ def require_own_split(header: WeightsHeader, split: Split) -> None:
 
 
 def summarise_data(config: Config, split: Split) -> DataSummary:
-    counts = []
+    counts: list[float] = []
     if split.schema.classes and not config.tunes_prior:  # such a run must show nothing of the bound set
-        counts = split.bound_set.class_totals(len(split.schema.classes)).double().tolist()
+        counts = split.bound_set.class_totals(len(split.schema.classes)).tolist()
     return DataSummary(
         name=config.dataset.name,
         sha256=split.data_sha256,

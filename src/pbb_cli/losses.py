@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pbb_cli.arrays import Array, as_type, holds_floats, library_of
 from pbb_cli.data.schema import UNLISTED
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Formula = Callable[["Tensor", "Tensor"], "Tensor"]  # of outputs and targets
+Formula = Callable[[Array, Array], Array]  # of outputs and targets
 Risks = dict[str, float]  # the mean of each loss, by its name
 
 MIN_PROBABILITY = 1e-5
@@ -26,9 +27,9 @@ class Loss:
     is_binary: bool = False  # whether it is always exactly 0 or 1
     title: str = ""  # the heading of its column, for each of `LOSSES`
 
-    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def __call__(self, outputs: Array, targets: Array) -> Array:
         """Return a value in [0, 1] for each example. The last dimension of `outputs` is one example's."""
-        return self.formula(outputs, targets).double()
+        return as_type(self.formula(outputs, targets), "float64")
 
 
 def bounded(formula: Formula, scale: float = 1.0) -> Formula:
@@ -37,12 +38,14 @@ def bounded(formula: Formula, scale: float = 1.0) -> Formula:
     A label that is not listed (V2), or an output that is not finite (V5), scores the worst loss.
     """
 
-    def values(outputs: Tensor, targets: Tensor) -> Tensor:
-        targets = targets.expand(outputs.shape[:-1])
-        is_sound = outputs.isfinite().all(-1)
-        if not targets.is_floating_point():  # a numeric target may well be −1
-            is_sound, targets = is_sound & (targets != UNLISTED), targets.clamp_min(0)
-        return (formula(outputs, targets).double() / scale).clamp(0, 1).where(is_sound, 1.0)
+    def values(outputs: Array, targets: Array) -> Array:
+        library = library_of(outputs)
+        targets = library.broadcast_to(targets, outputs.shape[:-1])
+        is_sound = library.isfinite(outputs).all(-1)
+        if not holds_floats(targets):  # a numeric target may well be −1
+            is_sound, targets = is_sound & (targets != UNLISTED), targets.clip(min=0)
+        scaled = as_type(formula(outputs, targets), "float64") / scale
+        return library.where(is_sound, scaled.clip(0, 1), 1.0)
 
     return values
 

@@ -11,12 +11,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from pbb_cli.arrays import Array, as_type, device_of, library_of, on_device
 from pbb_cli.errors import InputError
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 ABSTAINS = -1  # the decision to name no class
 
@@ -76,8 +74,8 @@ def fit_classes(costs: tuple[tuple[float, ...], ...], count: int) -> bool:
 class Cases:
     """What a metric's loss is computed from."""
 
-    decided: Tensor
-    truth: Tensor
+    decided: Array
+    truth: Array
     scoring: Scoring
     classes: tuple[str, ...]
 
@@ -86,18 +84,20 @@ class Cases:
         return self.classes.index(self.scoring.positive or "")
 
     @property
-    def distance(self) -> Tensor:
-        return (self.decided.double() - self.truth).abs()
+    def distance(self) -> Array:
+        return abs(as_type(self.decided, "float64") - self.truth)
 
 
-def _is_wrong(cases: Cases) -> Tensor:
+def _is_wrong(cases: Cases) -> Array:
     return cases.decided != cases.truth
 
 
-def _cost(cases: Cases) -> Tensor:
+def _cost(cases: Cases) -> Array:
     """The last column is the cost of abstaining, which is the worst unless the matrix gives it."""
     rows = [(*row, _worst_cost(cases.scoring))[: len(cases.classes) + 1] for row in cases.scoring.costs or ()]
-    return cases.decided.double().new_tensor(rows)[cases.truth, cases.decided.nan_to_num(0).long()]
+    library = library_of(cases.decided)
+    costs = on_device(library.asarray(rows, dtype=library.float64), device_of(cases.decided))
+    return costs[cases.truth, as_type(library.nan_to_num(cases.decided), "int64")]
 
 
 def _worst_cost(scoring: Scoring) -> float:
@@ -109,11 +109,11 @@ class Metric:
     name: str
     phrase: str  # what the model does, with a place for the limit
     loss_name: str  # the key of its certificate in a result
-    loss: Callable[[Cases], Tensor]
+    loss: Callable[[Cases], Array]
     needs: Literal["classes", "a positive class", "numbers"] = "classes"
     higher_is_better: bool = False
     # The mean is over the cases that this keeps, if it is given.
-    among: Callable[[Cases], Tensor] | None = None
+    among: Callable[[Cases], Array] | None = None
     is_among_decisions: bool = False  # whether the predictor, and not the labels alone, picks those cases
     constant: Literal["costs", "cap", "tolerance"] | None = None  # the field of `Scoring` that it needs
     # For an amount in the user's own units, the largest that one case can count for. Any other metric is a share.
@@ -169,7 +169,9 @@ _OTHERS = (
         loss_name="false_discovery",
         loss=_is_wrong,
         # A decision that is not a number is kept, and scores the worst loss (V5).
-        among=lambda cases: (cases.decided == cases.positive) | cases.decided.isnan(),
+        among=lambda cases: (
+            (cases.decided == cases.positive) | library_of(cases.decided).isnan(cases.decided)
+        ),
         is_among_decisions=True,
         needs="a positive class",
         higher_is_better=True,
@@ -202,7 +204,7 @@ _OTHERS = (
         name="squared_error",
         phrase="has a mean squared error of at most {}",
         loss_name="squared_error",
-        loss=lambda cases: cases.distance.square(),
+        loss=lambda cases: cases.distance**2,
         needs="numbers",
         constant="cap",
         worst=lambda scoring: (scoring.cap or 1.0) ** 2,

@@ -24,11 +24,12 @@ from support import (
 from pbb_cli import api
 from pbb_cli.bounds.certificate import Measurement
 from pbb_cli.bounds.holdout import BettingBound, histogram_of
-from pbb_cli.certify.decision import decider
+from pbb_cli.certify.decision import NetworkDecider
 from pbb_cli.commands import standalone
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.metrics import Scoring
-from pbb_cli.runtime.randomness import CPU, shuffled_rows
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.seeds import shuffled_rows
 
 
 def test_a_decision_follows_the_threshold_and_the_least_confidence():
@@ -39,7 +40,7 @@ def test_a_decision_follows_the_threshold_and_the_least_confidence():
         chances.amax(1) < 0.6, -1
     )
     logits[0, 2], logits[1, 0] = torch.nan, -torch.inf
-    found = decider(scoring, DataSchema((1,), ("a", "b", "c")), CPU)(logits)[:, 0]
+    found = NetworkDecider(DataSchema((1,), ("a", "b", "c")), CPU)(scoring)(logits)[:, 0]
     assert found[:2].isnan().all() and torch.equal(found[2:].long(), due[2:]) and len(due.unique()) == 4
 
 

@@ -1,6 +1,8 @@
 """`pbb assess`, against limits that are worked out here from SciPy's beta distribution."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +54,30 @@ def test_listed_metrics_get_exact_limits_with_equal_shares_of_delta(assess, pbb)
     assert recall in flat(succeed(pbb, "verify", "run").out) and recall in flat(
         Path("run/table.txt").read_text()
     )
+
+
+def test_an_assessment_imports_no_torch_and_numpy_warns_of_nothing(pbb):
+    frame = scored_cases(600).assign(site=["a", "b"] * 300, visit=np.arange(600) // 2)
+    frame = frame.assign(guess=np.where(frame.score > 0.5, "yes", "no"), amount=frame.score.round(1))
+    frame.assign(estimate=frame.score.mask(frame.index < 3)).to_csv("all.csv", index=False)
+    flags = [
+        [*PREDICTIONS, "--costs=[[0,1],[5,0]]", "--group=visit"],
+        [*SCORES, "--threshold=auto", "--require=recall>=0.5"],
+        [*SCORES, "--threshold=auto", "--require=precision>=0.3", "--abstain=0.55", "--by=site"],
+        ["--label=amount", "--prediction=estimate", "--cap=1", "--metrics=squared_error,within"],
+    ]
+    commands = [
+        ["assess", "all.csv", "dataset.independent=true", *each, f"--out={out}"]
+        for out, each in enumerate(flags)
+    ]
+    script = (
+        "import sys; from pbb_cli.cli.main import main\n"
+        f"assert not any(map(main, {[*commands, ['certify', '0', 'certify.delta=0.01']]}))\n"
+        "assert 'torch' not in sys.modules"
+    )
+    run = subprocess.run([sys.executable, "-Werror::RuntimeWarning", "-c", script], capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+    assert_refused(pbb("assess", "all.csv", *PREDICTIONS, "device=cuda"), "uses no GPU")
 
 
 def test_a_score_that_equals_the_threshold_is_positive(assess):

@@ -36,7 +36,7 @@ from pbb_cli import __version__
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.commands import standalone
 from pbb_cli.commands.export.example_inputs import inputs_of
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 
 def manifest_of(folder):

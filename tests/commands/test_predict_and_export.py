@@ -21,7 +21,8 @@ from pbb_cli.bounds.pac_bayes import single_draw_bound
 from pbb_cli.networks.stochastic.basis import Basis, ExplicitAxes, LayerAxes
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio
-from pbb_cli.runtime.randomness import Stream, shuffled_rows
+from pbb_cli.runtime.randomness import Stream
+from pbb_cli.runtime.seeds import shuffled_rows
 
 
 def predicted(pbb, *arguments):

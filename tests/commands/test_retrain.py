@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import ROOT, TINY, assert_fails, flat, read_result, rewrite_weights, succeed
 
-from pbb_cli import pipeline
+from pbb_cli import fitting
 from pbb_cli.networks.training import loop
 from pbb_cli.runtime import environment, processor
 from pbb_cli.store.documents import write_document
@@ -63,8 +63,8 @@ def test_a_run_is_trained_again_in_the_precision_that_auto_chose(pbb, train, dat
 
 def test_a_gpus_run_is_not_trained_again_on_a_cpu(pbb, train, data, monkeypatch):
     with monkeypatch.context() as patch:
-        real = pipeline.environment_for
-        patch.setattr(pipeline, "environment_for", lambda *arguments: real(*arguments) | {"device": "H100"})
+        real = fitting.environment_for
+        patch.setattr(fitting, "environment_for", lambda *arguments: real(*arguments) | {"device": "H100"})
         folder = train(*data)["folder"]
     assert "device H100 (here cpu)" in not_established(pbb("verify", folder, "--full", "--draws=200"))
 
@@ -86,7 +86,7 @@ def test_a_run_that_was_resumed_on_another_machine_is_no_alteration(pbb, data, m
 
 
 def test_a_prior_that_another_machine_shared_is_no_alteration(pbb, data, monkeypatch, in_process, tmp_path):
-    train_job = pipeline._train
+    train_job = fitting._train
 
     def first_job_elsewhere(context, split, folder):
         with monkeypatch.context() as patch:
@@ -95,7 +95,7 @@ def test_a_prior_that_another_machine_shared_is_no_alteration(pbb, data, monkeyp
                 context = replace(context, environment=context.environment | {"rounding": "other"})
             train_job(context, split, folder)
 
-    monkeypatch.setattr(pipeline, "_train", first_job_elsewhere)
+    monkeypatch.setattr(fitting, "_train", first_job_elsewhere)
     succeed(pbb, "train", "-m", *TINY, *data, "objective=quad,bbb", "hydra.sweep.dir=s")
     assert "resumed_from" in read_result(tmp_path / "s" / "1")["trained_with"]
     assert "Parts of the run were trained" in not_established(pbb("verify", "s/1", "--full", "--draws=200"))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import TINY, assert_refused, blobs, save_arrays
 
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 X, Y = blobs(120)
 IMAGES = np.random.default_rng(0).integers(256, size=(120, 3, 6, 7), dtype=np.uint8)

@@ -22,7 +22,7 @@ from support import (
 )
 
 from pbb_cli import api
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 BRIEF = {"dataset": "table", "prior.epochs": 40, "train.epochs": 1, "certify.draws": 3000}
 

@@ -24,7 +24,7 @@ from support import (
 )
 
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 PARTS = pd.read_csv(CASES / "header_ends_in_comma.csv", usecols=range(3))
 

@@ -9,7 +9,7 @@ from support import TINY, assert_refused, same_tensors, stored_tensors
 from pbb_cli.config.compose import plan
 from pbb_cli.data import images as image_files
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 PATTERN = np.arange(6 * 10, dtype=np.uint8).reshape(6, 10) * 4
 

@@ -23,7 +23,7 @@ from support import (
 
 from pbb_cli.data.table import table as limits
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 FRAME = customers(120)
 CLEAN = FRAME.to_csv(index=False)

@@ -13,7 +13,7 @@ from pbb_cli import api
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.meaning import meaning, positions_in
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 BRIEF = {"dataset": "table", "prior.epochs": 30, "train.epochs": 1, "certify.draws": 3000}
 

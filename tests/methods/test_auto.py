@@ -35,7 +35,8 @@ from pbb_cli.methods.auto.layers import MEMBERS, Blend
 from pbb_cli.methods.auto.learners import from_boosting, from_forest
 from pbb_cli.methods.auto.sample import Goal, Sample
 from pbb_cli.methods.auto.selection import LearningCurve, choose, weigh
-from pbb_cli.runtime.randomness import CPU, shuffled_rows
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
 

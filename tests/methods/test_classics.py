@@ -17,7 +17,8 @@ from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.methods import pbgnet, sensitivity
 from pbb_cli.methods.svm import duality_gap, solve, union_bound_nats
 from pbb_cli.networks.stochastic.network import Matrix
-from pbb_cli.runtime.randomness import Stream, shuffled_rows
+from pbb_cli.runtime.randomness import Stream
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.methods import SvmConfig
 from pbb_cli.settings.schema import OptimizerConfig
 

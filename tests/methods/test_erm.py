@@ -4,7 +4,7 @@ import numpy as np
 from support import assert_refused, blobs, flat, same_tensors, save_arrays, stored_tensors, succeed
 
 from pbb_cli import api
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 ERM = ["method=erm", "optimizer.lr=0.03", "train.epochs=10", "train.batch_size=50"]
 

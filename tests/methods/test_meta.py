@@ -28,7 +28,8 @@ from pbb_cli.loading import load_split
 from pbb_cli.methods.lifelong import learn_mean, ridge_towards
 from pbb_cli.methods.shared.tasks import HyperPosterior
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import CPU, shuffled_rows
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.seeds import shuffled_rows
 
 BRIEF = [setting for setting in TINY if "widths" not in setting]
 LINEAR = ["dataset=linear_tasks", "dataset.test_limit=30"]

@@ -19,7 +19,7 @@ from support import (
 
 from pbb_cli.bounds.pac_bayes import catoni_bound
 from pbb_cli.networks.architectures.compact import Whiten
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 ALL_IN_N = ["dataset.classes=[0,1,2]", "dataset.mean=0", "dataset.std=1"]
 RECURSIVE = [

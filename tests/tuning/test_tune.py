@@ -19,7 +19,8 @@ from pbb_cli.config.compose import plan
 from pbb_cli.config.space import Interval, read_space
 from pbb_cli.loading import load_split
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import CPU, shuffled_rows
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.validate import in_effect, validate
 from pbb_cli.store.tuning_folder import Trial
 from pbb_cli.tuning import search

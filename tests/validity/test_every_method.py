@@ -22,7 +22,7 @@ from pbb_cli.methods.auto import learners
 from pbb_cli.methods.auto import sample as auto_sample
 from pbb_cli.networks.training import sampler
 from pbb_cli.runtime import randomness
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.schema import FixedModelConfig
 

@@ -17,7 +17,7 @@ from pbb_cli.loading import load_split
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
 from pbb_cli.runtime import randomness
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 STRONG_PRIOR = [
     *("architecture=compact", "architecture.whiten=true", "architecture.mirror=true", "prior.optimizer=muon"),

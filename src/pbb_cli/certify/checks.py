@@ -39,6 +39,13 @@ class Frozen:
         with exact_float32(inputs.device):
             return self.probe(inputs)
 
+    @contextmanager
+    def checked(self, bound_set: Examples, *, is_foreign: bool) -> Iterator[None]:
+        """Check, around the work of certifying, that the numbers stay (V3) and each prediction is made alone (V5)."""
+        with staying_frozen(self, bound_set, is_foreign=is_foreign):
+            check_predictions_are_separate(self, bound_set)
+            yield
+
 
 def are_same_outputs(first: Tensor, second: Tensor) -> bool:
     """Return whether the outputs agree to within what another processor's rounding could do."""

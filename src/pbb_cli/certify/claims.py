@@ -4,34 +4,37 @@ A method says how its empirical risk can be found, by one of the kinds of `Evalu
 risk, counts n or spends δ itself: `measure.py` and `certificates.py` do.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-import torch
-from torch import Tensor
-
+from pbb_cli.arrays import Array, library_of
 from pbb_cli.bounds.certificate import Bound
 from pbb_cli.bounds.holdout import HoldoutBound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.data.examples import BoundSet, Examples
 from pbb_cli.losses import ZERO_ONE, Loss
-from pbb_cli.runtime.randomness import Stream
 from pbb_cli.statement import HOLDOUT, class_key
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pbb_cli.runtime.randomness import Stream
 
 # Both give a row of outputs for each input. A function has no stream, so it can draw nothing. A stochastic
 # predictor makes a new draw for each input.
-Function = Callable[[Tensor], Tensor]
-Predictor = Callable[[Tensor, Stream], Tensor]
+Function = Callable[[Array], Array]
+Predictor = Callable[["Tensor", "Stream"], "Tensor"]
 
 KL_SHARE = "kl_share"  # the name of what `Trials` measure besides their losses
-_SHARING_A_DRAW = 25
 VALUES_PER_BATCH = 1 << 18  # that a fixed network takes at once
 
 
 def in_chunks(network: Function) -> Function:
-    return lambda inputs: torch.cat(
+    return lambda inputs: library_of(inputs).cat(
         [network(chunk.float()) for chunk in inputs.split(max(1, VALUES_PER_BATCH // inputs[0].numel()))]
     )
 
@@ -51,12 +54,6 @@ class SampledNetwork(Protocol):
     def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor: ...
 
     def under_one_draw(self, inputs: Tensor, stream: Stream) -> Tensor: ...
-
-
-def sample_outputs(sampler: SampledNetwork, inputs: Tensor, stream: Stream) -> Tensor:
-    """Return outputs that certify nothing. A few examples share each draw, which is cheap and leaves means unbiased."""
-    batches = inputs.split(sampler.examples_per_unit)
-    return torch.cat([sampler.in_blocks(batch, stream, _SHARING_A_DRAW) for batch in batches])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,6 +1,7 @@
 """The last step of a prediction, from a network's outputs to its answer. An export holds it as its last layer."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +79,13 @@ def as_decisions(outputs: Tensor, schema: DataSchema) -> Tensor:
     return winners.where(outputs.isfinite().all(-1, keepdim=True), torch.nan)
 
 
-def decider(scoring: Scoring, schema: DataSchema, device: torch.device) -> Function:
-    """Return the function from a network's outputs to decisions."""
-    layer = (last_layer(scoring, schema) or nn.Identity()).to(device)
-    return lambda outputs: as_decisions(layer(outputs), schema)
+@dataclass(frozen=True)
+class NetworkDecider:
+    """Gives, for a scoring, the function from a network's outputs to decisions."""
+
+    schema: DataSchema
+    device: torch.device
+
+    def __call__(self, scoring: Scoring) -> Function:
+        layer = (last_layer(scoring, self.schema) or nn.Identity()).to(self.device)
+        return lambda outputs: as_decisions(layer(outputs), self.schema)

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-import torch
-from torch import Tensor
-
+from pbb_cli.arrays import Array, library_of
 from pbb_cli.bounds.certificate import Bound, confidence_after
 from pbb_cli.bounds.holdout import NoExamples, TestedBound, exact_bound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, RatioBound, SingleDrawBound
-from pbb_cli.certify.claims import Claim, Evidence, Exact, Function, Sampled, for_each_class, sample_outputs
-from pbb_cli.certify.decision import decider
+from pbb_cli.certify.claims import Claim, Evidence, Exact, Function, Sampled, for_each_class
 from pbb_cli.certify.measure import mean_loss
 from pbb_cli.data.examples import MAX_SUBGROUPS, BoundSet, Examples
 from pbb_cli.data.labels import find_positive
@@ -18,7 +15,6 @@ from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError, say
 from pbb_cli.losses import Formula, Loss, Risks, bounded
 from pbb_cli.metrics import ERROR, METRICS, Cases, Metric, Scoring, fit_classes
-from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import Config
 from pbb_cli.statement import certificate_key
 
@@ -64,28 +60,24 @@ class Subject:
     name: str
     schema: DataSchema
     evaluation: Exact | Sampled  # its examples, and how it is run. Each claim fills in its own losses.
+    decider: Callable[[Scoring], Function]  # gives the function from its outputs to decisions
     # Gives the PAC-Bayes bound for the name of a loss. It is None for a fixed predictor, which gets a hold-out bound.
     bound_for: Callable[[str], Bound] | None = None
     kl: float = 0.0
     log_union: float = 0.0
-    # Gives the function from its outputs to decisions, if those outputs are not a network's.
-    own_decider: Callable[[Scoring], Function] | None = None
     has_raw_scores: bool = False  # its outputs are one column, which is compared with the threshold exactly
 
     @property
     def examples(self) -> BoundSet:
         return self.evaluation.examples
 
-    def decider(self, scoring: Scoring) -> Function:
-        if self.own_decider:
-            return self.own_decider(scoring)
-        return decider(scoring, self.schema, self.examples.labels.device)
-
-    def outputs(self, stream: Stream) -> Tensor:
-        """Return a row of outputs for each example."""
+    def outputs(self, seed: int, purpose: str, passes: int = 1) -> Array:
+        """Return a row of outputs for each example. A stochastic predictor draws one in each of the `passes`."""
         if isinstance(self.evaluation, Exact):
             return self.evaluation.function(self.examples.inputs)
-        return sample_outputs(self.evaluation.sampler, self.examples.inputs, stream)
+        from pbb_cli.certify.monte_carlo import sample_passes  # which imports torch
+
+        return sample_passes(self.evaluation, seed, purpose, passes)
 
     def with_outputs(self, examples: BoundSet) -> "Subject":
         """Return the subject on `examples` that hold its outputs in place of inputs, so that it is not run again."""
@@ -99,7 +91,7 @@ class Subject:
         return self.with_outputs(replace(self.examples, inputs=outputs))
 
 
-def unchanged(outputs: Tensor) -> Tensor:
+def unchanged(outputs: Array) -> Array:
     return outputs
 
 
@@ -128,16 +120,16 @@ class MetricLoss:
     scoring: Scoring
     classes: tuple[str, ...]
 
-    def __call__(self, decisions: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, decisions: Array, labels: Array) -> Array:
         return bounded(self.unscaled, self.metric.scale(self.scoring))(decisions, labels)
 
-    def unscaled(self, decisions: Tensor, labels: Tensor) -> Tensor:
+    def unscaled(self, decisions: Array, labels: Array) -> Array:
         return self.metric.loss(Cases(decisions[..., 0], labels, self.scoring, self.classes))
 
-    def counted(self, decisions: Tensor, labels: Tensor) -> Tensor:
+    def counted(self, decisions: Array, labels: Array) -> Array:
         """Return which cases the metric is a mean over."""
         if self.metric.among is None:
-            return torch.ones_like(labels, dtype=torch.bool)
+            return library_of(labels).ones_like(labels, dtype=bool)
         return self.metric.among(Cases(decisions[..., 0], labels, self.scoring, self.classes))
 
     def of_outputs(self, decide: Function) -> Loss:
@@ -189,7 +181,7 @@ def _claims(subject: Subject, choice: Choice) -> list[Claim]:
             claim = _ratio_claim(subject, own, decide, choice)
         else:
             # Given which units a fixed predictor picks, they are independent draws from the source of such units.
-            decisions = decide(examples.inputs) if metric.is_among_decisions else torch.empty(0, 1)
+            decisions = decide(examples.inputs) if metric.is_among_decisions else examples.inputs[:0]
             counted = examples.where(own.counted(decisions, examples.labels)) if metric.among else examples
             claim = _claim(subject, own.of_outputs(decide), counted, choice, choice.tests.get(metric.name))
         claims.append(replace(claim, among=len(scoring.metrics)))
@@ -210,7 +202,7 @@ def _claim(
     evaluation = replace(subject.evaluation, examples=examples, losses=[loss], name=stream_name)
     bound: Bound
     if examples.n < (MIN_EXAMPLES if subject.bound_for else 1):
-        worst = Loss(loss.name, lambda _, labels: torch.ones_like(labels), is_binary=True)
+        worst = Loss(loss.name, lambda _, labels: library_of(labels).ones_like(labels), is_binary=True)
         bound, evaluation = NoExamples(), Exact(unchanged, examples=subject.examples, losses=[worst])
     elif subject.bound_for:
         bound = subject.bound_for(loss.name)
@@ -227,10 +219,10 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
     assert subject.bound_for
     name = own.metric.loss_name
 
-    def picked_and_wrong(decisions: Tensor, labels: Tensor) -> Tensor:
+    def picked_and_wrong(decisions: Array, labels: Array) -> Array:
         return own.counted(decisions, labels) * own(decisions, labels)
 
-    def not_picked_and_right(decisions: Tensor, labels: Tensor) -> Tensor:
+    def not_picked_and_right(decisions: Array, labels: Array) -> Array:
         return 1 - own.counted(decisions, labels) * (1 - own(decisions, labels))
 
     parts = [
@@ -247,20 +239,24 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
     )
 
 
-def uncapped_means(subject: Subject, scoring: Scoring, stream: Stream) -> dict[str, float]:
+def uncapped_means(subject: Subject, scoring: Scoring, seed: int) -> dict[str, float]:
     """Return the plain mean of each capped metric's errors, on the subject's examples. No bound holds for it."""
     if not (capped := [metric for metric in scoring.stated if metric.constant == "cap"]):
         return {}
-    examples, decisions, means = subject.examples, subject.decider(scoring)(subject.outputs(stream)), {}
+    examples, decisions, means = (
+        subject.examples,
+        subject.decider(scoring)(subject.outputs(seed, "uncapped")),
+        {},
+    )
     for metric in capped:
         errors = MetricLoss(metric, scoring, ()).unscaled(decisions, examples.labels)
         # A row with no prediction has no error to measure, and counts as the cap.
-        errors = errors.nan_to_num(metric.scale(scoring)).clamp_max(_LARGEST_ERROR)
+        errors = library_of(errors).nan_to_num(errors, nan=metric.scale(scoring)).clip(max=_LARGEST_ERROR)
         means[metric.name] = float(examples.unit_means(errors).mean())
     return means
 
 
-def measured_metrics(decisions: Tensor, examples: Examples, scoring: Scoring, schema: DataSchema) -> Risks:
+def measured_metrics(decisions: Array, examples: Examples, scoring: Scoring, schema: DataSchema) -> Risks:
     """Return the mean of each metric's loss, on test or validation examples. A metric with no cases is left out."""
     decided, risks = Examples(decisions, examples.labels, examples.groups), {}
     for metric in scoring.stated:

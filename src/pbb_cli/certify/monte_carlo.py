@@ -1,18 +1,24 @@
-"""The Monte Carlo estimators that `certify.method` names, for the empirical risk of a stochastic network."""
+"""Monte Carlo estimates of a stochastic predictor's empirical risks. Each records its draws (V7).
+
+A stochastic network has the three estimators that `certify.method` names.
+"""
 
 import logging
 import math
 import time
 from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
 
 import torch
 from torch import Tensor
 
 from pbb_cli.bounds.certificate import Measurement, MonteCarlo
 from pbb_cli.bounds.monte_carlo import BETS, Histogram, chernoff_limit, evidence_needed, log_wealth
-from pbb_cli.certify.claims import Sampled, SampledNetwork
-from pbb_cli.data.examples import hash_tensors
-from pbb_cli.runtime.monitor import Monitor, State
+from pbb_cli.certify.claims import KL_SHARE, Drawn, Evaluation, Sampled, SampledNetwork, TaskFit, Trials
+from pbb_cli.certify.measure import Measurements, mean_loss
+from pbb_cli.data.examples import Examples, hash_tensors
+from pbb_cli.losses import Loss
+from pbb_cli.runtime.monitor import Monitor, Progress, State
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifyConfig
 
@@ -26,6 +32,78 @@ _LARGEST_BLOCK = 64
 # In weights for each activation. A dense Laplace network has 150, and a convolutional one under 30.
 _COSTLY_DRAW = 50
 _ROUNDS_PER_LOOK = 4  # a look at the stopping rule is the only time that we wait for the device
+_SHARING_A_DRAW = 25
+
+
+def estimate(
+    evaluation: Evaluation, config: CertifyConfig, seed: int, monitor: Monitor
+) -> tuple[Measurements, float]:
+    """Return an estimate of each loss, and the seconds that the draws took."""
+    started, stream = time.perf_counter(), Stream(seed, evaluation.name, evaluation.examples.labels.device)
+    match evaluation:
+        case Drawn():
+            risks = _by_passes(evaluation, config.delta_mc, stream)
+        case Trials():
+            risks = _by_trials(evaluation, config.delta_mc, stream, monitor.progress)
+        case Sampled():
+            return estimate_risks(evaluation, config, stream, monitor)
+    return risks, time.perf_counter() - started
+
+
+def _by_passes(evaluation: Drawn, delta: float, stream: Stream) -> Measurements:
+    """Return estimates in which a term is the loss of one unit under a draw of its own."""
+    n, totals = evaluation.examples.n, defaultdict[str, float](float)
+    passes = math.ceil(evaluation.draws / n)
+    for _ in range(passes):
+        examples = evaluation.examples.one_from_each(torch.arange(n, device=stream.device), stream)
+        outputs = evaluation.predictor(examples.inputs, stream)
+        for loss in evaluation.losses:
+            totals[loss.name] += float(loss(outputs, examples.labels).sum())
+    monte_carlo = MonteCarlo("per_example", passes * n, delta)
+    return {name: Measurement.of_risk(n, total / (passes * n), monte_carlo) for name, total in totals.items()}
+
+
+def loss_on_task(loss: Loss, fit: TaskFit | None, task: Examples, stream: Stream) -> float:
+    if fit is None:  # a learner that diverges predicts nothing
+        return 1.0
+    return mean_loss(loss, fit.predictor(task.inputs, stream), task)
+
+
+def _by_trials(trials: Trials, delta: float, stream: Stream, progress: Progress) -> Measurements:
+    """Return estimates in which a term is one task, picked by its share, under a new prior and a new fit."""
+    tasks, levels = trials.examples, defaultdict[str, Counter[int]](Counter)
+    picks = torch.searchsorted(trials.shares.cumsum(0), stream.uniform(trials.draws).cpu(), right=True)
+    with progress.task(trials.name) as show:
+        for done, index in enumerate(picks.clamp_max(int(trials.shares.nonzero().max())).tolist()):
+            show(done / trials.draws)
+            task = tasks.rows_of(index)
+            fit = trials.learn(task, stream)
+            terms = {loss.name: loss_on_task(loss, fit, task, stream) for loss in trials.losses}
+            for name, term in (terms | {KL_SHARE: fit.kl_share if fit else 0.0}).items():
+                levels[name][min(RESOLUTION, math.ceil(term * RESOLUTION))] += 1  # rounded up (V8)
+
+    n_tasks = tasks.n if trials.counts_every_task else int(trials.shares.count_nonzero())
+    risks = {}
+    for name, counts in levels.items():
+        histogram = Histogram(RESOLUTION, *zip(*sorted(counts.items()), strict=True))
+        monte_carlo = MonteCarlo("blocks", trials.draws, delta, bets=BETS, histogram=histogram)
+        n = int(tasks.unit_sizes().min()) if name == KL_SHARE else n_tasks
+        risks[name] = Measurement.of_risk(n, histogram.mean, monte_carlo)
+    return risks
+
+
+def sample_outputs(sampler: SampledNetwork, inputs: Tensor, stream: Stream) -> Tensor:
+    """Return outputs that certify nothing. A few examples share each draw, which is cheap and leaves means unbiased."""
+    batches = inputs.split(sampler.examples_per_unit)
+    return torch.cat([sampler.in_blocks(batch, stream, _SHARING_A_DRAW) for batch in batches])
+
+
+def sample_passes(evaluation: Sampled, seed: int, purpose: str, passes: int) -> Tensor:
+    """Return so many consecutive rows of `sample_outputs` for each example."""
+    examples = evaluation.examples
+    stream = Stream(seed, purpose, examples.labels.device)
+    outputs = [sample_outputs(evaluation.sampler, examples.inputs, stream) for _ in range(passes)]
+    return torch.stack(outputs, dim=1).flatten(0, 1)
 
 
 class Estimator(ABC):
@@ -220,7 +298,7 @@ def build_estimator(evaluation: Sampled, config: CertifyConfig, stream: Stream) 
 
 def estimate_risks(
     evaluation: Sampled, config: CertifyConfig, stream: Stream, monitor: Monitor
-) -> tuple[dict[str, Measurement], float]:
+) -> tuple[Measurements, float]:
     """Return an estimate of each loss, by its name, and the seconds spent, including those before a resumption."""
     name = evaluation.name
     started = saved = time.perf_counter()

@@ -17,8 +17,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
 
-import torch
+import numpy as np
 
+from pbb_cli.arrays import Array, as_numpy
 from pbb_cli.bounds.certificate import Bound, Certificate, Measurement, total_delta
 from pbb_cli.bounds.monte_carlo import chernoff_limit
 from pbb_cli.certify.certificates import certify
@@ -28,7 +29,6 @@ from pbb_cli.data.examples import BoundSet
 from pbb_cli.errors import InputError
 from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.monitor import Monitor
-from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifyConfig
 from pbb_cli.statement import Limit
 
@@ -46,7 +46,7 @@ def choose_threshold(
     subject: Subject,
     scoring: Scoring,
     config: CertifyConfig,
-    stream: Stream,
+    seed: int,
     *,
     stored: float | None = None,
     preferred: float | None = None,
@@ -54,11 +54,11 @@ def choose_threshold(
     """Return the threshold to certify at, with the union bound that its claims need.
 
     `stored` is a threshold that was chosen earlier, which is kept and needs the same union bound. `preferred` is taken
-    if it meets the requirements.
+    if it meets the requirements. `seed` is for the pilot draws of a stochastic predictor.
     """
     if config.threshold != "auto":
         return Choice(scoring)
-    search = _Search(subject, scoring, config, stream)
+    search = _Search(subject, scoring, config, seed)
     if stored is not None:
         if not (search.needs_no_grid or stored in GRID):
             raise InputError(f"The threshold {stored:g} is not on the grid that the certificate covers.")
@@ -69,12 +69,12 @@ def choose_threshold(
 
 
 class _Search:
-    def __init__(self, subject: Subject, scoring: Scoring, config: CertifyConfig, stream: Stream) -> None:
+    def __init__(self, subject: Subject, scoring: Scoring, config: CertifyConfig, seed: int) -> None:
         self._scoring, self._config, self._requirements = scoring, config, config.requirements
         self._subject, self._passes = subject.run_once(), 0
         if isinstance(subject.evaluation, Sampled):
             self._passes = math.ceil(subject.evaluation.draws / subject.examples.n)
-            self._subject = _pilot(subject, self._passes, stream)
+            self._subject = _pilot(subject, self._passes, seed)
             self._config = replace(config, delta_mc=1e-12)  # δ′ is kept for the real draws
         # The grid runs from the threshold that calls the most cases positive, to the one that calls the fewest.
         self._grid = GRID[::-1] if scoring.is_reversed else GRID
@@ -139,8 +139,8 @@ class _Search:
 
     def among_scores(self) -> float:
         """Return a threshold from among the scores themselves, since any number will do for monotone metrics."""
-        scores = self._subject.examples.inputs[:, 0]
-        scores, sign = scores[scores.isfinite()].unique().tolist(), -1 if self._scoring.is_reversed else 1
+        scores = as_numpy(self._subject.examples.inputs[:, 0])
+        scores, sign = np.unique(scores[np.isfinite(scores)]).tolist(), -1 if self._scoring.is_reversed else 1
         scores = scores[::sign]
         start = bisect.bisect_left(scores, True, key=lambda each: "specificity" not in self.unmet(each))
         stop = bisect.bisect_left(scores, True, key=lambda each: "recall" in self.unmet(each))
@@ -164,7 +164,7 @@ def _shortened(threshold: float, *, above: float) -> float:
     return next(float(cut) for cut in cuts if float(cut) > above)
 
 
-def _require_probabilities(scores: torch.Tensor) -> None:
+def _require_probabilities(scores: Array) -> None:
     if ((scores < 0) | (scores > 1)).any():
         raise InputError(
             "To choose a threshold for these metrics, the scores must lie between 0 and 1. Give probabilities, or "
@@ -172,13 +172,13 @@ def _require_probabilities(scores: torch.Tensor) -> None:
         )
 
 
-def _pilot(subject: Subject, passes: int, stream: Stream) -> Subject:
+def _pilot(subject: Subject, passes: int, seed: int) -> Subject:
     """Return the subject on pilot draws. Each unit holds the outputs for its rows in every pass.
 
     These draws choose the threshold, so they certify nothing (V7).
     """
     examples = subject.examples
-    outputs = torch.stack([subject.outputs(stream) for _ in range(passes)], dim=1).flatten(0, 1)
+    outputs = subject.outputs(seed, "pilot", passes)
     labels = examples.labels.repeat_interleave(passes)
     return subject.with_outputs(BoundSet(outputs, labels, examples.unit_sizes() * passes))
 

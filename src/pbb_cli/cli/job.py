@@ -33,7 +33,7 @@ def complete(folder: RunFolder) -> None:
         folder.error.unlink(missing_ok=True)
         try:
             fetch_weights(folder)
-            from pbb_cli.pipeline import execute  # torch takes seconds to import, so config errors come first
+            from pbb_cli.pipeline import execute  # it is slow to import, so config errors come first
 
             execute(folder, progress)
         except Exception as error:

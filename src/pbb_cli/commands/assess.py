@@ -19,7 +19,7 @@ from pbb_cli.data.independence.copies import count_copies, equal_inputs
 from pbb_cli.data.independence.rows import Rows, numbered
 from pbb_cli.data.labels import as_read, find_positive, usual_positive
 from pbb_cli.errors import InputError, Interface, Setting
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 TABLE = "predictions.parquet"
 _ROW_OF_X = "x_id"  # a column that is named like an id, so that its repeats are a sign

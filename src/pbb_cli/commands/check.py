@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pbb_cli import components
+from pbb_cli.arrays import as_numpy, as_type, library_of
 from pbb_cli.bounds.holdout import log_wealth_against
 from pbb_cli.certify.decision import as_decisions
 from pbb_cli.certify.metrics import MetricLoss
@@ -143,7 +144,7 @@ def _decide(
         return replace(new.judged, inputs=_in_whole_batches(deployed, new.inputs, progress)[new.order]), new
     assert isinstance(stored, StoredRun)
     _require_same_scale(new.inputs, stored, path)
-    decisions = decisions_from_column(new.inputs, scoring, new.schema)[new.order]
+    decisions = torch.from_numpy(decisions_from_column(new.inputs.numpy(), scoring, new.schema))[new.order]
     if not scoring.costs:
         return replace(new.judged, inputs=decisions), new
     # The matrix has no place for a class that is new, so that gets the worst cost.
@@ -194,7 +195,7 @@ def _in_whole_batches(deployed: Deployed, inputs: Tensor, progress: Progress) ->
 
 def bet_against(limit: Limit, decided: BoundSet, schema: DataSchema, needed: float) -> Finding:
     own = MetricLoss(limit.metric, limit.scoring, schema.classes)
-    rows = torch.ones(len(decided), dtype=torch.bool)
+    rows = library_of(decided.labels).ones(len(decided), dtype=bool)
     if limit.subgroup is not None:
         (position,) = positions_in(list(decided.subgroups), [limit.subgroup])
         rows = list(decided.subgroups.values())[position] if position >= 0 else ~rows
@@ -203,13 +204,13 @@ def bet_against(limit: Limit, decided: BoundSet, schema: DataSchema, needed: flo
         return Finding(limit=limit, n=0, measured=None, log_wealth=0.0, is_contradicted=False)
     # A ratio weighs a case by its part in its whole group. Any other limit is a mean over the cases that count.
     kept = rows if limit.certificate.bound == "ratio" else counted
-    examples, weights = decided.where(kept), counted[kept].double()
+    examples, weights = decided.where(kept), as_type(counted[kept], "float64")
     losses = examples.unit_means(weights * own(examples.inputs, examples.labels))
     shares = examples.unit_means(weights)
-    log_wealth = log_wealth_against((losses / limit.certificate.value - shares).numpy())
+    log_wealth = log_wealth_against(as_numpy(losses / limit.certificate.value - shares))
     return Finding(
         limit=limit,
-        n=int(shares.count_nonzero()),
+        n=int((shares > 0).sum()),
         measured=limit.metric.in_own_units(float(losses.sum() / shares.sum()), limit.scoring),
         log_wealth=log_wealth,
         is_contradicted=log_wealth >= needed,

@@ -24,8 +24,8 @@ from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError, needing_memory
+from pbb_cli.fitting import reopen
 from pbb_cli.methods.base import Exportable, Fitted
-from pbb_cli.pipeline import reopen
 from pbb_cli.report.grid import spreadsheet_text
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Progress

@@ -1,17 +1,22 @@
-"""Examples as tensors. The types say which code may see which examples."""
+"""Examples as tensors or, in an assessment, as NumPy arrays. The types say which code may see which examples."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from pbb_cli.arrays import Array, Device, as_type, device_of, library_of, on_device, repeated, sums_by
 from pbb_cli.data.dataset import hash_arrays
 from pbb_cli.data.schema import UNLISTED
-from pbb_cli.runtime.randomness import Stream
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pbb_cli.runtime.randomness import Stream
 
 MAX_SUBGROUPS = 50
 
@@ -23,10 +28,10 @@ class Examples:
     A risk is the mean over units of the mean loss within each.
     """
 
-    inputs: Tensor  # raw values; the network's first layer scales them. They stay on disk if too large.
-    labels: Tensor  # a class's number or, in regression, the target in float64
-    groups: Tensor | None = None  # the number of rows in each group
-    weights: Tensor | None = None  # of each row's loss, in training
+    inputs: Array  # raw values; the network's first layer scales them. They stay on disk if too large.
+    labels: Array  # a class's number or, in regression, the target in float64
+    groups: Array | None = None  # the number of rows in each group
+    weights: Array | None = None  # of each row's loss, in training
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -40,7 +45,7 @@ class Examples:
     def noun(self) -> str:
         return "examples" if self.groups is None else "groups"
 
-    def take(self, rows: Tensor | slice) -> "Examples":
+    def take(self, rows: Tensor | slice) -> Examples:
         """Return these rows as a batch on the device, without their groups."""
         weights = None if self.weights is None else self.weights[rows]
         if isinstance(rows, slice):
@@ -57,48 +62,52 @@ class Examples:
         rows = slice(int(self.groups[:start].sum()), int(self.groups[:stop].sum()))
         return type(self)(self.inputs[rows], self.labels[rows], self.groups[start:stop])
 
-    def rows_of(self, unit: int) -> "Examples":
+    def rows_of(self, unit: int) -> Examples:
         """Return one group, with its rows as the units."""
         return self.units(unit, unit + 1).take(slice(None))
 
-    def unit_sizes(self) -> Tensor:
-        return torch.ones_like(self.labels, dtype=torch.int64) if self.groups is None else self.groups
+    def unit_sizes(self) -> Array:
+        library = library_of(self.labels)
+        return library.ones_like(self.labels, dtype=library.int64) if self.groups is None else self.groups
 
-    def unit_of_each_row(self) -> Tensor:
-        return torch.repeat_interleave(self.unit_sizes())
+    def unit_of_each_row(self) -> Array:
+        sizes = self.unit_sizes()
+        return repeated(library_of(sizes).ones_like(sizes).cumsum(0) - 1, sizes, len(self))
 
     def of_class(self, label: int) -> Self:
         return self.where(self.labels == label)
 
-    def where(self, chosen: Tensor) -> Self:
+    def where(self, chosen: Array) -> Self:
         """Return the chosen rows. Their units are those that hold any of them."""
         groups = None
         if self.groups is not None:
-            groups = self.unit_of_each_row()[chosen].unique_consecutive(return_counts=True)[1]
-        return type(self)(self.inputs[chosen.to(self.inputs.device)], self.labels[chosen], groups)
+            sizes = library_of(chosen).bincount(self.unit_of_each_row()[chosen])
+            groups = sizes[sizes > 0]
+        return type(self)(self.inputs[on_device(chosen, device_of(self.inputs))], self.labels[chosen], groups)
 
-    def one_from_each(self, units: Tensor, stream: Stream) -> "Examples":
+    def one_from_each(self, units: Tensor, stream: Stream) -> Examples:
         """Return a row for each entry of `units`, picked uniformly and independently within that unit."""
         if self.groups is None:
             return self.take(units)
         sizes, ends = self.groups[units], self.groups.cumsum(0)[units]
         return self.take(ends - 1 - stream.integers(2**62, len(units)) % sizes)
 
-    def row_weights(self) -> Tensor:
+    def row_weights(self) -> Array:
         """Return each row's share of its unit."""
         if self.groups is None:
-            return torch.ones_like(self.labels, dtype=torch.float64)
-        return (1 / self.groups.double()).repeat_interleave(self.groups, output_size=len(self))
+            library = library_of(self.labels)
+            return library.ones_like(self.labels, dtype=library.float64)
+        return repeated(1 / as_type(self.groups, "float64"), self.groups, len(self))
 
-    def total(self, losses: Tensor) -> Tensor:
+    def total(self, losses: Array) -> Array:
         """Return the sum over units of the mean loss in each. The last dimension of `losses` runs over the rows."""
-        return (losses * self.row_weights()).sum(-1).clamp_max(self.n)
+        return (losses * self.row_weights()).sum(-1).clip(max=self.n)
 
-    def unit_means(self, values: Tensor) -> Tensor:
+    def unit_means(self, values: Array) -> Array:
         """Return the mean of the rows' values in each unit."""
         if self.groups is None:
             return values
-        return values.new_zeros(self.n).index_add_(0, self.unit_of_each_row(), values) / self.groups
+        return sums_by(self.unit_of_each_row(), values, self.n) / self.groups
 
     def weighted(self, class_weights: Tensor | None) -> Self:
         """Return the examples with training weights of mean 1, which follow the units and the classes."""
@@ -106,15 +115,13 @@ class Examples:
             return self
         weights = self.row_weights()
         if class_weights is not None:
-            weights = weights * torch.where(self.labels == UNLISTED, 1.0, class_weights[self.labels])
+            weights = weights * class_weights[self.labels].masked_fill(self.labels == UNLISTED, 1.0)
         return replace(self, weights=(weights / weights.mean()).float())
 
-    def class_totals(self, classes: int) -> Tensor:
+    def class_totals(self, classes: int) -> Array:
         """Return how many units each class fills."""
         listed = self.labels != UNLISTED
-        weights = self.row_weights()[listed]
-        # `bincount` with weights has no repeatable GPU kernel.
-        return weights.new_zeros(classes).index_add_(0, self.labels[listed], weights)
+        return sums_by(self.labels[listed], self.row_weights()[listed], classes)
 
 
 @dataclass(frozen=True)
@@ -126,16 +133,16 @@ class PriorSet(Examples):
 class BoundSet(Examples):
     """The examples on which the empirical risk is measured. The number of its units is the bound's n (V4)."""
 
-    origins: Tensor | None = None  # of each task, as in `RawExamples`
-    subgroups: Mapping[str, Tensor] = field(default_factory=dict)  # the rows of each one that gets limits
+    origins: NDArray[Any] | None = None  # of each task, as in `RawExamples`
+    subgroups: Mapping[str, Array] = field(default_factory=dict)  # the rows of each one that gets limits
 
 
 SomeExamples = TypeVar("SomeExamples", bound=Examples)
 
 
-def rows_of_each(subgroups: NDArray[Any], device: torch.device) -> dict[str, Tensor]:
+def rows_of_each(subgroups: NDArray[Any], device: Device) -> dict[str, Array]:
     """Return `BoundSet.subgroups`, from the name of each row's subgroup."""
-    return {str(name): torch.from_numpy(subgroups == name).to(device) for name in np.unique(subgroups)}
+    return {str(name): on_device(subgroups == name, device) for name in np.unique(subgroups)}
 
 
 def hash_tensors(*tensors: Tensor) -> str:

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pbb_cli.arrays import as_numpy
 from pbb_cli.data.schema import DataSchema, coarse, outer_range
 
-if TYPE_CHECKING:  # a stored profile is read without torch
+if TYPE_CHECKING:  # a stored profile is read without pandas
     from pbb_cli.data.examples import Examples
     from pbb_cli.data.split import Split
 
@@ -110,7 +111,7 @@ def measure_profile(split: "Split") -> Profile:
     most = min(MOST_UNITS, max(200, _MOST_VALUES // values_per_unit))
     n = min(most, split.bound_set.n, train.n // 2)
     first, last = train.units(0, min(most, train.n - n)), train.units(train.n - n)
-    ranges, weights = _usual_ranges(_features(first, schema)), last.row_weights().cpu().numpy()
+    ranges, weights = _usual_ranges(_features(first, schema)), as_numpy(last.row_weights())
     shares = {
         kind: tuple(np.average(flags, axis=0, weights=weights).round(6).tolist())
         for kind, flags in flags_of(_features(last, schema), ranges, schema).items()
@@ -119,5 +120,6 @@ def measure_profile(split: "Split") -> Profile:
 
 
 def _features(examples: "Examples", schema: DataSchema) -> NDArray[np.float32]:
-    batches = examples.inputs.split(max(1, _VALUES_AT_ONCE // math.prod(schema.input_shape)))
-    return np.concatenate([features_of(batch.cpu().numpy(), schema) for batch in batches])
+    step = max(1, _VALUES_AT_ONCE // math.prod(schema.input_shape))
+    batches = (examples.inputs[start : start + step] for start in range(0, len(examples), step))
+    return np.concatenate([features_of(as_numpy(batch), schema) for batch in batches])

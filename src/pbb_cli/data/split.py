@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from pbb_cli.arrays import Device, on_device
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.data.dataset import (
     Caveats,
@@ -27,7 +27,7 @@ from pbb_cli.data.independence.rows import Rows
 from pbb_cli.data.labels import classes_seen, encode, target_seen
 from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget, Period
 from pbb_cli.errors import InputError, Notice, Setting, say
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
 log = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ def split_dataset(
     prior_fraction: float | None,
     needs_sample: bool,
     like: DataSchema | None,
-    device: torch.device,
+    device: Device,
     own: DataSchema | None = None,
     fraction_key: str = "prior.fraction",
 ) -> Split:
@@ -171,7 +171,7 @@ def split_dataset(
     origins = None
     if raw.origins is not None:
         is_first_of_task = np.diff(order.units(), prepend=-1) > 0
-        origins = torch.from_numpy(raw.origins[is_first_of_task][n_prior:])
+        origins = raw.origins[is_first_of_task][n_prior:]
     subgroups = {} if raw.subgroups is None else rows_of_each(raw.subgroups[cut:], device)
     split = Split(
         train=train,
@@ -206,14 +206,19 @@ def _task(
     return dataset.classes or (like.classes if like else None) or classes_seen(prior_labels), None
 
 
-def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device: torch.device) -> Examples:
+def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device: Device) -> Examples:
+    values = np.ascontiguousarray(inputs)
+    if device is None:
+        return Examples(values, labels, order.sizes)
+    import torch
+
     # torch warns that a mapped file is read-only, but inputs are never written.
     with warnings.catch_warnings(action="ignore"):
-        values = torch.from_numpy(np.ascontiguousarray(inputs))
+        tensor = torch.from_numpy(values)
     may_stay_on_disk = isinstance(inputs, np.memmap) and device.type == "cuda"
     fits = not may_stay_on_disk or inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
-    groups = None if order.sizes is None else torch.from_numpy(order.sizes).to(device)
-    return Examples(values.to(device) if fits else values, torch.from_numpy(labels).to(device), groups)
+    groups = None if order.sizes is None else on_device(order.sizes, device)
+    return Examples(tensor.to(device) if fits else tensor, on_device(labels, device), groups)
 
 
 def _warn_of_unlisted(labels: NDArray[Any], raw: RawExamples) -> list[Notice]:

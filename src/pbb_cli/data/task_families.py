@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pbb_cli.data.dataset import Dataset, RawExamples, fingerprints_of_inputs
 from pbb_cli.data.labels import encode
 from pbb_cli.errors import InputError
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import final
+from typing import Any, final
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
+from pbb_cli.arrays import as_numpy
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.claims import Exact
 from pbb_cli.certify.metrics import Subject, unchanged
@@ -24,27 +25,32 @@ from pbb_cli.store.result import Validation
 _FEWEST_STRANGERS, _DEVIATIONS = 5, 3.0
 
 
-def decisions_from_column(column: Tensor, scoring: Scoring, schema: DataSchema) -> Tensor:
+def decisions_from_column(column: Any, scoring: Scoring, schema: DataSchema) -> NDArray[Any]:
     """Return the decisions that scores make at a threshold, or that predictions are. An empty cell is no answer.
 
     Predictions may have a second column, with their probabilities.
     """
     if scoring.threshold is None:
         decisions, chances = column[:, :1], column[:, 1:]
-        return decisions if scoring.abstain is None else decisions.where(chances >= scoring.abstain, ABSTAINS)
+        return (
+            decisions
+            if scoring.abstain is None
+            else np.where(chances >= scoring.abstain, decisions, ABSTAINS)
+        )
     positive = schema.classes.index(scoring.positive or "")
     is_positive = column <= scoring.threshold if scoring.is_reversed else column >= scoring.threshold
-    decisions = torch.where(is_positive, positive, 1 - positive).double()
-    is_unsure = column.isnan()
+    decisions = (is_positive == positive).astype(np.float64)  # the other class is number 1 − positive
+    is_unsure = np.isnan(column)
     if scoring.abstain is not None:
-        is_unsure |= torch.maximum(column, 1 - column) < scoring.abstain
-    return decisions.masked_fill(is_unsure, ABSTAINS)
+        is_unsure |= np.maximum(column, 1 - column) < scoring.abstain
+    decisions[is_unsure] = ABSTAINS
+    return decisions
 
 
 def _require_answers_to_be_labels(examples: BoundSet, classes: tuple[str, ...]) -> None:
     """Refuse a prediction that is no label, such as None or unsure, which would raise the coverage as a class."""
-    decisions = examples.inputs[:, 0]
-    strangers = decisions[(decisions >= 0) & ~torch.isin(decisions, examples.labels)]
+    decisions = as_numpy(examples.inputs)[:, 0]
+    strangers = decisions[(decisions >= 0) & ~np.isin(decisions, examples.labels)]
     if len(strangers):
         word = classes[int(strangers[0])]
         raise InputError(
@@ -56,9 +62,9 @@ def _require_answers_to_be_labels(examples: BoundSet, classes: tuple[str, ...]) 
 
 def _require_the_same_numbering(examples: BoundSet, classes: tuple[str, ...]) -> None:
     """Refuse predictions that count from 0 beside labels that count from 1, and the like."""
-    decisions, labels = examples.inputs[:, 0], examples.labels
+    decisions, labels = as_numpy(examples.inputs)[:, 0], as_numpy(examples.labels)
     predicted, labelled = (
-        torch.bincount(each[each >= 0].long(), minlength=len(classes)) for each in (decisions, labels)
+        np.bincount(each[each >= 0].astype(np.int64), minlength=len(classes)) for each in (decisions, labels)
     )
     strangers, missed = predicted * (labelled == 0), labelled * (predicted == 0)
     stranger, never = classes[int(strangers.argmax())], classes[int(missed.argmax())]
@@ -72,11 +78,11 @@ def _require_the_same_numbering(examples: BoundSet, classes: tuple[str, ...]) ->
 
 def _require_rising_scores(examples: BoundSet, positive: str, classes: tuple[str, ...]) -> None:
     """Refuse scores that are significantly lower for the positive class, by the test of Mann and Whitney."""
-    scores, is_positive = examples.inputs[:, 0], examples.labels == classes.index(positive)
-    ours, others = (scores[rows & ~scores.isnan()].sort().values for rows in (is_positive, ~is_positive))
+    scores, is_positive = as_numpy(examples.inputs)[:, 0], examples.labels == classes.index(positive)
+    ours, others = (np.sort(scores[rows & ~np.isnan(scores)]) for rows in (is_positive, ~is_positive))
     if not (pairs := len(ours) * len(others)):
         return
-    ranks = (float(torch.searchsorted(others, ours, right=ties).sum()) for ties in (False, True))
+    ranks = (float(np.searchsorted(others, ours, side).sum()) for side in ("left", "right"))
     higher = sum(ranks) / 2 / pairs
     if higher < 0.5 - _DEVIATIONS * math.sqrt((len(ours) + len(others) + 1) / 12 / pairs):
         raise SignError(
@@ -98,7 +104,7 @@ class Assess(Method, Scorable):
             name=MODEL,
             schema=schema,
             evaluation=Exact(unchanged, examples=examples, losses=()),
-            own_decider=lambda scoring: lambda column: decisions_from_column(column, scoring, schema),
+            decider=lambda scoring: lambda column: decisions_from_column(column, scoring, schema),
             has_raw_scores=self.context.config.dataset.holds_scores,
         )
 
@@ -124,9 +130,9 @@ class Assess(Method, Scorable):
                 say("The labels are not two classes, so {certify.costs} has no order to follow."),
                 say("Give every negative one label, or use {dataset.prediction}."),
             )
-        if column.isnan().any() and "coverage" not in config.stated_metrics:
+        if np.isnan(column).any() and "coverage" not in config.stated_metrics:
             raise InputError(
-                f"{int(column.isnan().sum()):,} rows have no number as their score. Fill them in or, if the model "
+                f"{int(np.isnan(column).sum()):,} rows have no number as their score. Fill them in or, if the model "
                 "abstained there, add coverage to the metrics."
             )
         if vars(dataset)["direction"] == "auto":

@@ -5,15 +5,14 @@ with it: a `Posterior` claims its error rate, a `Scorable` one can be certified 
 gives a network of plain weights.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeVar
-
-from torch import nn
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeGuard, TypeVar
 
 from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.certify.checks import Frozen
 from pbb_cli.certify.claims import Claim, Predictor
 from pbb_cli.certify.measure import risks_of
 from pbb_cli.certify.metrics import Subject
@@ -21,10 +20,15 @@ from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import Notice
 from pbb_cli.losses import Risks
-from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from pbb_cli.certify.checks import Frozen
+    from pbb_cli.runtime.randomness import Stream
 
 Exported = Literal["draw", "prior"]
 
@@ -72,6 +76,15 @@ class Scorable(Fitted, ABC):
 
     @abstractmethod
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject: ...
+
+
+def goes_by_metrics(fitted: Fitted) -> TypeGuard[Scorable]:
+    """Return whether the claims are made metric by metric.
+
+    A posterior's plain error rate shares its draws with its cross-entropy, so the posterior makes those claims.
+    """
+    is_plain_posterior = isinstance(fitted, Posterior) and fitted.context.config.certifies_error_alone
+    return isinstance(fitted, Scorable) and not is_plain_posterior
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
-"""Choosing a device, and setting torch's process-wide state for training and for certification."""
+"""Choosing a device, describing it, and setting torch's process-wide state for training and for certification."""
 
 import ctypes
+import functools
+import importlib.metadata
 import logging
 import os
 import platform
@@ -15,6 +17,7 @@ import torch
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime import ONEDNN_MATH_VARIABLES, processor
+from pbb_cli.runtime.environment import Environment, software
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +70,30 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     return device.type
+
+
+def environment_of(device: torch.device) -> Environment:
+    return software() | {
+        "torch": str(torch.__version__),
+        "device": describe(device),
+        "threads": torch.get_num_threads(),
+    }
+
+
+def training_environment(device: torch.device, *, precision: str, kernels: str) -> Environment:
+    """Return all that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
+    return environment_of(device) | {
+        **{name: _version_of(name) for name in ("scipy", "scikit-learn")},
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "processor": processor.name(),
+        "rounding": processor.rounding(),
+        "precision": precision,
+        "kernels": kernels,
+        "float32_products": "oneDNN" if device.type == "cpu" and processor.prefers_onednn() else "default",
+    }
+
+
+_version_of = functools.cache(importlib.metadata.version)
 
 
 def prepare(device: torch.device, *, deterministic: bool) -> None:

@@ -1,6 +1,5 @@
 """Named, independent streams of random numbers, drawn on the device that uses them."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,23 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
+
+from pbb_cli.runtime.seeds import seed_sequence
 
 CPU = torch.device("cpu")
 _STEP = 2.0**-31
 _WORDS_AT_ONCE = 1 << 21
-
-
-def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
-    """Return the seeds for one purpose. Different purposes give unrelated sequences, even from equal seeds."""
-    digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
-    return np.random.SeedSequence(int.from_bytes(digest, "little"))
-
-
-def shuffled_rows(count: int, seed: int, purpose: str) -> NDArray[Any]:
-    """Return a random order that never sees the data. It sorts raw bits, which no NumPy release may change."""
-    return np.argsort(np.random.PCG64(seed_sequence(seed, purpose)).random_raw(count), kind="stable")
 
 
 class Stream:

@@ -1,19 +1,24 @@
 """A run's weights file: its tensors, its header, and the seed of the draws that certify it."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
 from pydantic import ValidationError
-from torch import Tensor
 
+from pbb_cli.arrays import library_of
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Epoch, State
 from pbb_cli.settings.validate import adapter_for
 from pbb_cli.store.tensors import read_state, write_state
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -70,5 +75,5 @@ def noise_seed(stored: Artifact) -> int:
     digest = hashlib.sha256(str(stored.header.seed).encode())
     for name, tensor in sorted(stored.tensors.items()):
         digest.update(name.encode())
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensor.reshape(-1).view(library_of(tensor).uint8).numpy().data)
     return int.from_bytes(digest.digest(), "little")

@@ -18,12 +18,14 @@ from pbb_cli.config.overrides import key_of
 from pbb_cli.config.space import Axis, Listed, Point, Space, TuneSettings
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, RunError, as_pbb_error
+from pbb_cli.fitting import environment_for
 from pbb_cli.loading import load_split
-from pbb_cli.pipeline import Recheck, environment_for, run_method
+from pbb_cli.pipeline import Recheck, run_method
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress, quietly
-from pbb_cli.runtime.randomness import CPU, seed_sequence
+from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.seeds import seed_sequence
 from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.schema import POSTERIOR_SECTIONS, Config
 from pbb_cli.settings.validate import flatten, to_plain, without_locations

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from support import TINY, assert_refused, blobs, read_result, same_tensors, save_arrays, stored_tensors
 from torch import distributions
 
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 
 MODELS = '''
 import torch

@@ -42,7 +42,7 @@ from pbb_cli.report.notices import assumptions_of, no_better_than_guessing, requ
 from pbb_cli.report.page import export_page
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.atomic import write_atomically
-from pbb_cli.runtime.environment import environment_of
+from pbb_cli.runtime.devices import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.statement import class_key
@@ -54,7 +54,6 @@ from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
 log = logging.getLogger(__name__)
 
-_NO_NOISE = Stream(0, "unused")  # a fixed network draws none
 _NOT_PICKED = Notice("export_not_picked", "This export was not picked from several for its certificate.")
 _TABLE_INPUT = (
     "A float32 row holds the columns of form.table whose kind is number, date or category, in order. A number is "
@@ -133,7 +132,7 @@ def fixed_network(
     with devices.exact_float32(CPU):
         scoring, preferred = scoring_of(run.config, split.schema), run.result.scoring.threshold
         choice = choose_threshold(
-            subject, scoring, run.config.certify, _NO_NOISE, stored=threshold, preferred=preferred
+            subject, scoring, run.config.certify, seed=0, stored=threshold, preferred=preferred
         )
     if layer := last_layer(choice.scoring, split.schema):
         layers: dict[str, Any] = {**fixed.module._modules, LAST_LAYER: layer}
@@ -154,7 +153,7 @@ def describe(
     result, schema, scoring, examples = run.result, split.schema, choice.scoring, fixed.subject.examples
     outputs = replace(examples, inputs=_outputs(fixed.module, graph, examples, schema, progress))
     subject = fixed.subject.with_outputs(outputs)
-    subject = replace(subject, own_decider=lambda _: lambda outputs: as_decisions(outputs, schema))
+    subject = replace(subject, decider=lambda _: lambda outputs: as_decisions(outputs, schema))
     claims = metric_claims(subject, choice, per_class=run.config.certify.per_class)
     found, _ = certify(claims, run.config.certify, seed=0, monitor=Monitor())  # no claim needs draws
     classes = {label: found.pop(class_key(label)) for label in schema.classes if class_key(label) in found}
@@ -188,7 +187,7 @@ def describe(
         environment=environment_of(CPU) | (onnx_file.versions() if onnx_file.has_extra() else {}),
         scoring=scoring,
         metrics=found,
-        uncapped=uncapped_means(subject, scoring, _NO_NOISE),
+        uncapped=uncapped_means(subject, scoring, seed=0),
     )
     return replace(record, claim=claim(record.statement(result)))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pbb_cli.arrays import device_of
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.commands.training_data import TrainingData, reread
 from pbb_cli.commands.verify import comparison
@@ -155,7 +156,7 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
     effort = draws / _FEWEST_DRAWS if draws else 1.0
     if isinstance(method := config.method, TaskMethodConfig):
         method = method.for_verifying(effort=effort, is_vacuous=run.result.main_certificate.value >= 1)
-    config, device = replace(config, certify=certify, method=method), data.split.train.labels.device
+    config, device = replace(config, certify=certify, method=method), device_of(data.split.train.labels)
     context = RunContext(config, data.split.schema, device, Monitor(progress))
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))

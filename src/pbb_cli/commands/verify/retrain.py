@@ -14,7 +14,8 @@ from pbb_cli.commands.stored import StoredRun
 from pbb_cli.commands.training_data import TrainingData, reread
 from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.data.split import Split
-from pbb_cli.pipeline import environment_for, run_method
+from pbb_cli.fitting import environment_for
+from pbb_cli.pipeline import run_method
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.environment import RESUMED, Environment
 from pbb_cli.runtime.monitor import Monitor, Progress

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from pbb_cli import __version__
 from pbb_cli.errors import Notice
-from pbb_cli.runtime.environment import Environment, environment_of
-from pbb_cli.runtime.randomness import CPU
+from pbb_cli.runtime.environment import Environment, software
 from pbb_cli.statement import Statement
 
 
@@ -45,7 +44,7 @@ class Verdict:
 
         Words may change between any two checkouts, so those are held only to the very same source code.
         """
-        version, here = made_with.get("pbb", __version__), environment_of(CPU)
+        version, here = made_with.get("pbb", __version__), software()
         if version == __version__ and (not only_in_words or made_with.get("source") == here["source"]):
             self.failures.append(f"{part} is not what pbb {version} writes for this run.")
         else:

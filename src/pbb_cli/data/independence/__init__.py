@@ -28,7 +28,7 @@ from pbb_cli.data.labels import encode
 from pbb_cli.data.table.table import list_some
 from pbb_cli.errors import Notice, Sentence, Setting, SignError, say
 from pbb_cli.runtime.monitor import quietly
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
 _TASKS_TO_LOOK_INTO = 10

@@ -5,7 +5,7 @@ from sklearn.datasets import load_digits
 
 from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import shuffled_rows
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
 
 _TRAINING_EXAMPLES = 1500  # there is no official test set, so a fixed random 297 serve as one

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.certify.claims import Exact, in_chunks
+from pbb_cli.certify.decision import NetworkDecider
 from pbb_cli.certify.metrics import Subject
 from pbb_cli.data.examples import BoundSet, PriorSet
 from pbb_cli.data.scaling import InputLayer
@@ -78,7 +79,10 @@ class BlendModel(Scorable, Exportable):
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
         return Subject(
-            name=MODEL, schema=self.context.schema, evaluation=Exact(self._outputs, examples=examples)
+            name=MODEL,
+            schema=self.context.schema,
+            evaluation=Exact(self._outputs, examples=examples),
+            decider=NetworkDecider(self.context.schema, self.context.device),
         )
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:

@@ -17,12 +17,12 @@ from pbb_cli.certify.claims import (
     Sampled,
     for_each_class,
     holdout_claim,
-    sample_outputs,
     simple_claim,
 )
-from pbb_cli.certify.decision import decider
+from pbb_cli.certify.decision import NetworkDecider
 from pbb_cli.certify.measure import risks_of
 from pbb_cli.certify.metrics import Subject, measured_metrics, scoring_of
+from pbb_cli.certify.monte_carlo import sample_outputs
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
@@ -123,6 +123,7 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
             name="stochastic",
             schema=self.context.schema,
             evaluation=Sampled(sampler, self.context.config.certify.draws, examples=features),
+            decider=self._decider,
             bound_for=lambda loss: self._bound(loss, examples.n, validation),
             kl=kl_divergence(self.model.posterior, self.model.prior),
             log_union=self.header.log_union,
@@ -175,7 +176,9 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
             raise InputError("This run's prior saw no data, so its mean predicts nothing. Export a draw.")
         module = self.model.network.filled_with(self.model.prior.mean)
         evaluation = Exact(module, examples=bound_set)
-        subject = Subject(name="prior", schema=self.context.schema, evaluation=evaluation)
+        subject = Subject(
+            name="prior", schema=self.context.schema, evaluation=evaluation, decider=self._decider
+        )
         if self.context.config.certifies_error_alone:  # so that the export has the run's own hold-out bound
             subject = replace(subject, bound_for=lambda loss: holdout_claim(module, bound_set).bound)
         return FixedNetwork(module, subject)
@@ -194,10 +197,15 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
             name="draw",
             schema=self.context.schema,
             evaluation=Exact(module, examples=unseen),
+            decider=self._decider,
             bound_for=lambda loss: SingleDrawBound(log_ratio),
             log_union=log_union,
         )
         return FixedNetwork(module, subject, tuple(assumptions))
+
+    @property
+    def _decider(self) -> NetworkDecider:
+        return NetworkDecider(self.context.schema, self.context.device)
 
     def _risks(self, outputs: Tensor, examples: Examples) -> Risks:
         """Return validation risks. Those of a classifier use no threshold, since the bound set may choose it later."""
@@ -205,7 +213,7 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         if not schema.target:
             return risks_of(outputs, examples)
         scoring = scoring_of(self.context.config, schema)
-        return measured_metrics(decider(scoring, schema, outputs.device)(outputs), examples, scoring, schema)
+        return measured_metrics(self._decider(scoring)(outputs), examples, scoring, schema)
 
     def _on_inputs(self, predictor: Predictor) -> Predictor:
         return lambda inputs, stream: predictor(self.prefix.outputs(inputs), stream)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import final
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from pbb_cli.bounds.meta import MetaBound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.certify.checks import staying_frozen
 from pbb_cli.certify.claims import KL_SHARE, Claim, Evidence, TaskFit, Trials
-from pbb_cli.certify.measure import loss_on_task
+from pbb_cli.certify.monte_carlo import loss_on_task
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, ModelError, RunError
@@ -56,8 +57,8 @@ class TaskShares:
 
 def task_shares(tasks: BoundSet, alpha: float | None) -> TaskShares:
     """Return the shares of importance-weighted meta-learning (IMRM), in which the source tasks have α in all."""
-    origins = torch.zeros(tasks.n, 2, dtype=torch.float64) if tasks.origins is None else tasks.origins
-    is_source, log_ratios = origins.T
+    origins = np.zeros((tasks.n, 2)) if tasks.origins is None else tasks.origins
+    is_source, log_ratios = torch.from_numpy(origins).T
     sources = int(is_source.sum())
     if tasks.n - sources < 2:
         raise InputError("The bound set needs two target tasks. Add tasks.")

@@ -1,0 +1,140 @@
+"""The pipeline's steps for a method that learns: prior, fit, store, reopen and test.
+
+They need torch. An assessment has none of them, so `pipeline.py` imports this module only for a learner.
+"""
+
+import logging
+import time
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+
+from pbb_cli import components
+from pbb_cli.certify.checks import staying_frozen
+from pbb_cli.certify.metrics import measured_metrics
+from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.split import Split
+from pbb_cli.errors import InputError, needing_memory
+from pbb_cli.losses import Risks
+from pbb_cli.methods.base import Fitted, Learner, goes_by_metrics
+from pbb_cli.metrics import Scoring
+from pbb_cli.overlap import refuse_overlap
+from pbb_cli.runtime import devices
+from pbb_cli.runtime.environment import RESUMED, Environment
+from pbb_cli.runtime.monitor import Epoch, State
+from pbb_cli.runtime.randomness import Stream
+from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
+from pbb_cli.store.context import RunContext
+from pbb_cli.store.lineage import add_fingerprints
+from pbb_cli.store.run_folder import RunFolder
+from pbb_cli.store.weights_file import Artifact, write_weights_file
+
+log = logging.getLogger(__name__)
+
+_TRAINED = "trained"  # the checkpoint that names the finished weights, until the result does
+
+
+def train_if_needed(context: RunContext, split: Split, folder: RunFolder) -> dict[str, float]:
+    """Leave the finished weights in the folder, and return the seconds that each stage of their training took."""
+    started = time.perf_counter()
+    if not folder.weights.exists():
+        _train(context, split, folder)
+    elif _has_other_weights(context, folder):
+        raise InputError(f"{folder.weights} is not the file that the run wrote. Delete it, and resume.")
+    return _training_seconds(folder.read_history(), time.perf_counter() - started)
+
+
+def _has_other_weights(context: RunContext, folder: RunFolder) -> bool:
+    trained = context.monitor.checkpoints.load(_TRAINED)
+    return trained is not None and trained.values["sha256"] != folder.weights_sha256()
+
+
+def _new_learner(context: RunContext) -> Learner[Any]:
+    return components.load("method", context.config.method.name).build(context)
+
+
+def _precision_for(config: Config, device: torch.device) -> Literal["float32", "bfloat16"]:
+    """Return the precision of training. A user's `forward` may fail in mixed precision, so `auto` does not try it."""
+    if not config.is_read_by_method("train.precision"):
+        return "float32"
+    if config.train.precision != "auto":
+        return config.train.precision
+    return "bfloat16" if devices.has_bfloat16(device) and not config.architecture.is_foreign else "float32"
+
+
+def environment_for(config: Config, device: torch.device) -> Environment:
+    return devices.training_environment(
+        device, precision=_precision_for(config, device), kernels=config.train.kernels
+    )
+
+
+@needing_memory("training", "A smaller model, train.batch_size or dataset.limit needs less.")
+def _train(context: RunContext, split: Split, folder: RunFolder) -> None:
+    config, environment = context.config, context.environment
+    config = replace(config, train=replace(config.train, precision=_precision_for(config, context.device)))
+    method = _new_learner(replace(context, config=config))
+    if isinstance(config.method, CertifiedConfig) and (seen := refuse_overlap(config, split)) is not None:
+        add_fingerprints(folder, seen)  # for any run that starts from this one
+    if isinstance(config.method, FixedModelConfig):
+        split = _with_enough_to_learn_from(method, split.first or split)
+    prior = method.build_prior(split.prior_set)  # and it is handed nothing else (V2)
+    with staying_frozen(prior.frozen, split.bound_set, is_foreign=config.architecture.is_foreign) as fixed:
+        learnt = method.fit(prior, replace(split, test=None))
+    tensors = learnt.tensors | {f"fixed.{name}": tensor for name, tensor in fixed.items()}
+    if context.monitor.checkpoints.came_from_elsewhere:
+        environment = environment | {RESUMED: "another environment"}
+    header = replace(
+        learnt.header,
+        split_sha256=split.sha256,
+        form=split.schema,
+        seed=config.seed,
+        trained_with=environment,
+        trained_for=config.aim,
+        prior_units=split.prior_set.n if split.first else 0,
+    )
+    folder.write_history(learnt.history)
+    write_weights_file(folder.weights, Artifact(tensors, header=header))
+    # A folder that has a checkpoint is never discarded.
+    context.monitor.checkpoints.save(_TRAINED, State({}, {"sha256": folder.weights_sha256()}))
+
+
+def _with_enough_to_learn_from(method: Learner[Any], split: Split) -> Split:
+    """Grow the prior set until the method is content. It sees only that set and the number of units (V2)."""
+    while True:
+        grown = split.with_prior_set_of(method.prior_set_size(split.prior_set, split.train.n))
+        if grown.prior_set.n <= split.prior_set.n:
+            return split
+        split = grown
+        log.info(
+            "The prior set grows to %d, and leaves %d in the bound set", grown.prior_set.n, grown.bound_set.n
+        )
+
+
+def _training_seconds(history: list[Epoch], elapsed: float) -> dict[str, float]:
+    """Return each stage's time, from its epochs, since some may have run earlier. Without epochs, use `elapsed`."""
+    if not history:
+        return {"prior": 0.0, "posterior": elapsed}
+    stages = ("prior", "posterior")
+    return {
+        stage: sum(epoch.seconds for epoch in history if epoch.stage.startswith(stage)) for stage in stages
+    }
+
+
+def reopen(context: RunContext, stored: Artifact) -> Fitted:
+    if stored.header.seed != context.config.seed:
+        raise InputError("The stored weights were trained with another seed. Restore it, or train again.")
+    return _new_learner(context).load(stored)
+
+
+@needing_memory("testing", "A smaller model or dataset.test_limit needs less.")
+def risks_on_test_set(fitted: Fitted, split: Split, scoring: Scoring) -> dict[str, Risks] | None:
+    config, device, examples = fitted.context.config, fitted.context.device, split.test
+    if examples is None or config.tunes_prior:
+        return None
+    with devices.exact_float32(device):
+        if not goes_by_metrics(fitted):
+            return fitted.test(examples, split.bound_set, Stream(config.seed, "test", device))
+        subject = fitted.subject(BoundSet(**vars(examples)), None)
+        decisions = subject.decider(scoring)(subject.outputs(config.seed, "test"))
+        return {subject.name: measured_metrics(decisions, examples, scoring, subject.schema)}
