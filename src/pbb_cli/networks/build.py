@@ -51,8 +51,6 @@ def build_network(
         layers = architecture.build(settings, scaling.output_shape, schema.outputs, dropout)
         if prior_set is not None and settings.is_supplied:
             architecture.supply(layers, settings)
-        if prior_set is not None and settings.is_foreign and isinstance(config.method, CertifiedConfig):
-            rehearse_certifying(layers, scaling.output_shape)
     module = scaling.before(layers).to(device)
     if prior_set is not None:
         measure_inputs(scaling, config, schema, prior_set)
@@ -60,11 +58,15 @@ def build_network(
         if isinstance(first, MeasuredLayer):
             rows = slice(max(1, _VALUES_TO_MEASURE // math.prod(schema.input_shape)))
             first.measure(scaling(prior_set.take(rows).inputs))
+        if settings.is_foreign and isinstance(config.method, CertifiedConfig):
+            rehearse_certifying(module, schema.input_shape, prior_set)
     network = Network(module, schema.input_shape, device)
     trainable = [name for name, parameter in module.named_parameters() if parameter.requires_grad]
     network = freeze_others(network, network.own_weights(), trainable)[0]
     if prior_set is not None and settings.is_foreign:  # so as not to find out only after training
-        require_no_stale_weights(network, disturbed(network.own_weights()), _probes(context), config.seed)
+        require_no_stale_weights(
+            network, disturbed(network.own_weights()), _probes(context, network), config.seed
+        )
     return network
 
 
@@ -84,15 +86,15 @@ def with_stochastic_part(config: Config, network: Network, weights: Tensor) -> t
     return freeze_others(network, weights, stochastic_names(network, config.architecture.stochastic))
 
 
-def _probes(context: RunContext) -> Tensor:
+def _probes(context: RunContext, network: Network) -> Tensor:
     """Return the raw inputs whose outputs are a network's signature."""
-    bits = probe_inputs(4, context.schema.input_shape, "signature")
+    bits = probe_inputs(network.module, 4, context.schema.input_shape, "signature")
     return bits * (1.0 if context.config.architecture.inputs == "integers" else float(context.schema.unit))
 
 
 def signature(context: RunContext, network: Network, weights: Tensor) -> tuple[float, ...]:
     """Return some outputs, which show later whether a network is still the same function of its tensors."""
-    inputs = _probes(context)
+    inputs = _probes(context, network)
     network.module.eval()
     with exact_float32(network.device):
         return tuple(
@@ -112,5 +114,7 @@ def open_model(context: RunContext, stored: Artifact) -> Model:
             "changed, or it draws constants outside torch. Restore the code, or make those constants buffers."
         )
     if network.supplied:
-        require_no_stale_weights(network, model.posterior.mean, _probes(context), context.config.seed)
+        require_no_stale_weights(
+            network, model.posterior.mean, _probes(context, network), context.config.seed
+        )
     return model

@@ -79,7 +79,7 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
     stochastic = stochastic_names(network, config.architecture.stochastic)
     _check_options(config, network, stochastic, context.schema)
     if config.architecture.is_foreign and config.prior.IS_LEARNT and config.train.epochs:
-        rehearse_gradient(network, stochastic)
+        rehearse_gradient(network, stochastic, prior_set)
     training = _prior_training(config, stochastic, context.schema)
     if config.prior.trains == "stochastic" and len(stochastic) < len(network.shapes):
         network, _ = freeze_others(network, initial_weights(network, config.seed), stochastic)

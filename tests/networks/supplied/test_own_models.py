@@ -1,5 +1,6 @@
 """`architecture=custom` and `architecture=pretrained`."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -7,7 +8,16 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import TINY, assert_refused, blobs, read_result, same_tensors, save_arrays, stored_tensors
+from support import (
+    TINY,
+    assert_refused,
+    blobs,
+    read_result,
+    same_tensors,
+    save_arrays,
+    stored_tensors,
+    succeed,
+)
 from torch import distributions
 
 from pbb_cli.runtime.seeds import shuffled_rows
@@ -31,6 +41,28 @@ class Transformer(nn.Module):
 
     def forward(self, tokens):
         return self.out(self.encoder(self.embed(tokens) + self.position).mean(1))[:, : self.classes]
+
+
+class Padded(nn.Module):
+    """Token 0 pads the end of a sequence, which has at least two tokens."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(99, 8, padding_idx=0), nn.Linear(8, 2)
+        self.encode = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+
+    def forward(self, tokens):
+        assert tokens[:, :2].all() and ((tokens[:, 1:] == 0) >= (tokens[:, :-1] == 0)).all()
+        return self.head(self.encode(self.embed(tokens), src_key_padding_mask=tokens == 0)[:, 0])
+
+
+class MixesOnlyRealTokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(5, 2)
+
+    def forward(self, tokens):
+        return self.head(tokens - (tokens > 1).float().mean(0))
 
 
 class Plain(nn.Module):
@@ -83,6 +115,31 @@ def models():
 
 def custom(name):
     return ["architecture=custom", f"architecture.target=my_models:{name}"]
+
+
+def padded_tokens():
+    generator = np.random.default_rng(0)
+    tokens = generator.integers(1, 99, (200, 5)) * (np.arange(5) < generator.integers(2, 6, (200, 1)))
+    return tokens, save_arrays("a.npz", tokens, generator.integers(2, size=200))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("prior", [[], ["prior=random", "dataset.classes=[0,1]"]])
+def test_a_model_that_refuses_empty_sequences_is_certified_and_exported(pbb, train, prior):
+    tokens, data = padded_tokens()
+    folder = train(*data, *custom("Padded"), "architecture.inputs=integers", *prior)["folder"]
+    succeed(pbb, "export", folder, "--allow-code")
+    assert "checks out" in succeed(pbb, "verify", folder, "--allow-code").out
+    shipped = json.loads((folder / "export" / "examples.json").read_text())["inputs"]
+    assert not any(row in tokens.tolist() for row in shipped)  # V14
+    Path("a.npz").rename("new.npz")
+    succeed(pbb, "predict", folder / "export", "new.npz", "--allow-code")
+
+
+def test_a_fault_that_only_real_examples_show_is_found_before_training(pbb, monkeypatch):
+    monkeypatch.setattr("pbb_cli.networks.prior._prior_mean", None)
+    settings = [*padded_tokens()[1], *custom("MixesOnlyRealTokens"), "architecture.inputs=raw"]
+    assert_refused(pbb("train", *BRIEF, *settings), "changes with the rest of its batch", status=1)
 
 
 @pytest.mark.parametrize("method", ["auto", "per_example"])

@@ -59,13 +59,24 @@ def _cells(column: Column, low: float, high: float, generator: np.random.Generat
 
 
 def _arrays(split: Split, generator: np.random.Generator) -> NDArray[np.float32]:
-    """Return values within each column's or channel's range, which are whole if the data's are, as tokens must be."""
+    """Return values within each column's or channel's range.
+
+    As tokens must be, they are whole if the data's are, and only zeros follow a zero if that is so in the data.
+    """
     shape, sample = split.schema.input_shape, split.train.take(slice(100)).inputs.cpu().numpy()
     axes = (0, *range(2, sample.ndim))
     low, high = sample.min(axes, keepdims=True), sample.max(axes, keepdims=True)
     low, high = np.vectorize(_inner_range)(low.astype(float), high.astype(float))
     values = generator.uniform(low, high, (min(_COUNT, max(1, _MOST_VALUES // math.prod(shape))), *shape))
-    return (values.round() if (sample % 1 == 0).all() else values).astype(np.float32)
+    if (sample % 1 == 0).all():
+        values = values.round()
+    if np.array_equal(sample, _padded(sample)):
+        values = _padded(values)
+    return values.astype(np.float32)
+
+
+def _padded(values: NDArray[Any]) -> NDArray[Any]:
+    return values * (values != 0).cumprod(-1)
 
 
 def _inner_range(low: float, high: float) -> tuple[float, float]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.errors import InputError, RunError
+from pbb_cli.networks.supplied.probing import probe_inputs
 
 INPUT, OUTPUT = "inputs", "logits"
 _ROWS_AT_ONCE = 2048  # a kernel machine or a forest takes thousands of numbers for each
@@ -39,7 +40,7 @@ def convert(module: nn.Module, input_shape: tuple[int, ...]) -> bytes:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 module,
-                (torch.zeros(2, *input_shape),),
+                (probe_inputs(module, 2, input_shape),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),

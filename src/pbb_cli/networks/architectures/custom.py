@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 
 from pbb_cli.errors import InputError
 from pbb_cli.networks.supplied.layer import Supplied, copy_of
-from pbb_cli.networks.supplied.probing import adapt
+from pbb_cli.networks.supplied.probing import adapt, probe_inputs
 from pbb_cli.networks.supplied.starting_weights import load_weights, read_weights
 from pbb_cli.settings.networks import CustomConfig
 from pbb_cli.user_code import cause_of, import_target
@@ -95,7 +95,12 @@ def _run_once(supplied: Supplied, target: str, input_shape: tuple[int, ...]) -> 
     inputs = torch.zeros(2, *input_shape)
     try:
         with torch.no_grad():
-            supplied.returned(inputs)
+            try:
+                supplied.returned(inputs)
+            except Exception:  # it may take 0 for padding, and refuse an empty sequence
+                supplied.needs_tokens = True
+                inputs = probe_inputs(supplied, 2, input_shape)
+                supplied.returned(inputs)
             if _lazy_names(supplied):  # an auxiliary head runs only in training
                 for part in supplied.modules():  # but no norm's statistics may see these zeros
                     part.training = not isinstance(part, _NormBase)

@@ -15,6 +15,7 @@ from pbb_cli.certify.checks import copy_buffers
 from pbb_cli.errors import InputError
 from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.networks.supplied.layer import Supplied, without_wrappers
+from pbb_cli.networks.supplied.probing import probe_inputs
 from pbb_cli.user_code import blaming_model
 
 T = TypeVar("T")
@@ -259,7 +260,7 @@ class Network:
         hooks = [leaf.register_forward_hook(record) for leaf in leaves]
         try:
             with torch.no_grad():
-                self.module(torch.zeros(2, *self.input_shape, device=self.device))
+                self.module(probe_inputs(self.module, 2, self.input_shape).to(self.device))
         finally:
             for hook in hooks:
                 hook.remove()

@@ -1,7 +1,8 @@
-"""Checks of a supplied module, which run on artificial inputs.
+"""Checks of a supplied module.
 
-The rehearsals refuse before training what would fail only after it. Passing them proves nothing: the checks that a
-certificate rests on are in `certify/checks.py`, and run in any case.
+The rehearsals refuse before training what would fail only after it. They run a copy, so the module keeps nothing of the
+examples. Passing them proves nothing: the checks that a certificate rests on are in `certify/checks.py`, and run in any
+case.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from pbb_cli.certify.checks import (
     check_predictions_are_separate,
     is_repeatable,
 )
-from pbb_cli.data.examples import Examples
+from pbb_cli.data.examples import Examples, PriorSet
 from pbb_cli.errors import InputError, ModelError
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.supplied.layer import Supplied, copy_of
@@ -29,13 +30,20 @@ _EXAMPLES = 8
 _NOISE = 0.05
 
 
-def rehearse_certifying(layers: nn.Module, input_shape: tuple[int, ...]) -> None:
+def _rehearsal_inputs(module: nn.Module, input_shape: tuple[int, ...], prior_set: PriorSet) -> Tensor:
+    """Return the first examples of the prior set (V2), or artificial inputs if it is too small."""
+    if len(prior_set) >= _EXAMPLES:
+        return prior_set.take(slice(_EXAMPLES)).inputs
+    return probe_inputs(module, _EXAMPLES, input_shape).to(prior_set.labels.device)
+
+
+def rehearse_certifying(module: nn.Module, input_shape: tuple[int, ...], prior_set: PriorSet) -> None:
     """Refuse a module that is random in eval mode, or whose prediction depends on the rest of its batch."""
-    copied, inputs = copy_of(layers), probe_inputs(_EXAMPLES, input_shape)
+    copied, inputs = copy_of(module), _rehearsal_inputs(module, input_shape, prior_set)
     frozen = Frozen(copied, copied)
     if not is_repeatable(frozen, inputs):
         raise InputError(NOT_REPEATABLE)
-    check_predictions_are_separate(frozen, Examples(inputs, torch.zeros(_EXAMPLES, dtype=torch.int64)))
+    check_predictions_are_separate(frozen, Examples(inputs, inputs.new_zeros(_EXAMPLES, dtype=torch.int64)))
     scramble(copied, 1, Stream(0, "scrambling"))
     try:
         if not is_repeatable(frozen, inputs):
@@ -44,13 +52,13 @@ def rehearse_certifying(layers: nn.Module, input_shape: tuple[int, ...]) -> None
         pass
 
 
-def rehearse_gradient(network: Network, stochastic: Sequence[str]) -> None:
+def rehearse_gradient(network: Network, stochastic: Sequence[str], prior_set: PriorSet) -> None:
     """Take a gradient as the posterior's training will: in eval mode, and by the stochastic parameters alone."""
     copied = network.with_module(copy_of(network.module), network.input_shape)
     views = copied.unflatten(copied.own_weights())
     leaves = {name: view.detach().requires_grad_(name in stochastic) for name, view in views.items()}
     with torch.enable_grad():
-        outputs = copied.call(leaves, probe_inputs(2, network.input_shape))
+        outputs = copied.call(leaves, _rehearsal_inputs(network.module, network.input_shape, prior_set)[:2])
         with copied.differentiating():
             outputs.sum().backward()
 

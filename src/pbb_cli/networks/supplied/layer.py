@@ -87,6 +87,7 @@ class Supplied(nn.Module):
         self._integers = integers
         self.readings: dict[bool, OutputReading] = {}  # by whether it is in training mode
         self.needs_two_examples = False  # as it does if it calls `squeeze()`
+        self.needs_tokens = False  # whether it fails on zeros, as it may if they are all padding
         self.remarks: tuple[str, ...] = ()
 
     def returned(self, inputs: Tensor) -> object:

@@ -1,6 +1,7 @@
 """Finds out how to read a user's module, by running a copy of it on artificial inputs.
 
-No example is involved (V2), and no noise but from a fixed seed, so every build of the same code is read alike.
+No example is involved, since a stored run is opened without its data and may hold none of it (V14). The only noise
+comes from a fixed seed, so every build of the same code is read alike.
 """
 
 import math
@@ -23,9 +24,18 @@ _BATCH_SIZES = (2, 3)  # with only one, an axis of classes could pass for the ax
 _GAINS = (1, 4, 16) * 3  # of the random weights under which probabilities must still be probabilities
 
 
-def probe_inputs(count: int, input_shape: tuple[int, ...], purpose: str = "probing") -> Tensor:
-    """Return inputs of zeros and ones, which suit any model, be they tokens, categories or pixels."""
-    return Stream(0, purpose).integers(2, count * math.prod(input_shape)).view(count, *input_shape).float()
+def probe_inputs(
+    module: nn.Module, count: int, input_shape: tuple[int, ...], purpose: str = "probing"
+) -> Tensor:
+    """Return inputs of zeros and ones, which can stand for tokens, categories or pixels.
+
+    A module that takes 0 for padding gets sequences that are at least half ones, with their zeros at the end.
+    """
+    bits = Stream(0, purpose).integers(2, count * math.prod(input_shape)).view(count, *input_shape).float()
+    if not any(isinstance(part, Supplied) and part.needs_tokens for part in module.modules()):
+        return bits
+    bits[..., ::2] = 1
+    return bits.sort(descending=True).values
 
 
 def scramble(module: nn.Module, gain: float, stream: Stream) -> None:
@@ -46,7 +56,7 @@ def adapt(supplied: Supplied, input_shape: tuple[int, ...], classes: int, declar
         with suppress(ModelError, InputError):  # if the run needs training mode, its first step reports this
             supplied.readings[True], _ = _reading(supplied, input_shape, classes, declared, training=True)
         try:
-            copy_of(supplied)(probe_inputs(1, input_shape))
+            copy_of(supplied)(probe_inputs(supplied, 1, input_shape))
         except ModelError:
             supplied.needs_two_examples = True
     supplied.remarks = tuple(_remarks(reading, has_rivals=bool(others)))
@@ -60,7 +70,7 @@ def _reading(
     batches = {}
     for size in _BATCH_SIZES:
         with blaming_model(f"on a batch of {size}", "Make it take a batch of any size."):
-            batches[size] = copied.train(training).returned(probe_inputs(size, input_shape))
+            batches[size] = copied.train(training).returned(probe_inputs(copied, size, input_shape))
     reading, *others = _fitting(batches, classes)
     if classes == 1 or declared == "logits":  # one output is a numeric target
         return reading, others
@@ -94,7 +104,7 @@ def _fitting(batches: dict[int, object], classes: int) -> list[OutputReading]:
 
 def _many_scores(copied: Supplied, reading: OutputReading, input_shape: tuple[int, ...]) -> Iterator[Tensor]:
     """Yield the finite scores under the copy's own weights, and then under random ones, which it keeps."""
-    inputs, stream = probe_inputs(max(_BATCH_SIZES), input_shape), Stream(0, "scrambling")
+    inputs, stream = probe_inputs(copied, max(_BATCH_SIZES), input_shape), Stream(0, "scrambling")
     for gain in (None, *_GAINS):
         if gain:
             scramble(copied, gain, stream)
