@@ -145,6 +145,19 @@ def succeed(pbb, *arguments):
     return outcome
 
 
+def labels(pbb, folder, file):
+    return pd.read_csv(io.StringIO(succeed(pbb, "predict", folder, file).out), dtype=str).label.tolist()
+
+
+def run_script(folder, *arguments):
+    """With no pbb and no torch to import."""
+    Path("blocked").mkdir(exist_ok=True)
+    for name in ("pbb_cli", "torch", "pandas"):
+        Path("blocked", f"{name}.py").write_text("raise ImportError")
+    command = [sys.executable, Path(folder, "predict.py"), *arguments]
+    return subprocess.run(command, env={"PYTHONPATH": "blocked"}, capture_output=True, text=True)
+
+
 def assert_fails(outcome, words):
     """Of `pbb verify`."""
     assert outcome.status == 1 and words in flat(outcome.out.partition("FAILED")[2]), outcome

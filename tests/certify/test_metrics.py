@@ -21,11 +21,10 @@ from support import (
     succeed,
 )
 
-from pbb_cli import api
+from pbb_cli import api, standalone
 from pbb_cli.bounds.certificate import Measurement
 from pbb_cli.bounds.holdout import BettingBound, histogram_of
 from pbb_cli.certify.decision import NetworkDecider
-from pbb_cli.commands import standalone
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.randomness import CPU
@@ -97,7 +96,7 @@ def test_a_threshold_goes_into_the_certificate_the_predictions_and_every_file_of
     assert names[graph.argmax(1)].tolist() == predictions.labels
     Path("handover/model.onnx").rename("aside.onnx")
     assert (
-        names[standalone.logits_of(x, Path("handover"), model.record.layers).argmax(1)].tolist()
+        names[standalone.open_network(Path("handover"), model.record.layers)(x).argmax(1)].tolist()
         == predictions.labels
     )
     Path("aside.onnx").rename("handover/model.onnx")
@@ -162,7 +161,7 @@ def test_regression_is_certified_predicted_and_exported_in_the_targets_units(pbb
     succeed(pbb, "export", folder)
     succeed(pbb, "predict", folder / "export", "new.csv", "--out", "out.csv")
     written, record = pd.read_csv("out.csv"), api.load_export(folder / "export").record
-    alone = standalone.logits_of(new[["size"]].to_numpy(), folder / "export", record.layers)[:, 0]
+    alone = standalone.open_network(folder / "export", record.layers)(new[["size"]].to_numpy())[:, 0]
     np.testing.assert_allclose(written.prediction, alone, rtol=1e-4, atol=1)
     predictions = api.load_export(folder / "export").predict(new)
     assert list(map(float, predictions.labels)) == predictions.values.tolist()

@@ -1,59 +1,39 @@
 """V12: an export stands alone, with one network, one number and one page."""
 
 import hashlib
-import io
 import json
 import math
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-from dataclasses import asdict
 from html import unescape
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 from safetensors.torch import load_file, save_file
 from scipy import stats
 from support import (
     TINY,
     assert_fails,
     assert_refused,
-    blobs,
     customers,
     flat,
+    labels,
     read_result,
-    read_table_split,
+    run_script,
     save_table,
     succeed,
 )
 
 from pbb_cli import __version__
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.commands import standalone
-from pbb_cli.commands.export.example_inputs import inputs_of
 from pbb_cli.runtime.seeds import shuffled_rows
 
 
 def manifest_of(folder):
     return json.loads(Path(folder, "export.json").read_text())
-
-
-def labels(pbb, folder, file):
-    return pd.read_csv(io.StringIO(succeed(pbb, "predict", folder, file).out), dtype=str).label.tolist()
-
-
-def run_script(folder, *arguments):
-    """With no pbb and no torch to import."""
-    Path("blocked").mkdir(exist_ok=True)
-    for name in ("pbb_cli", "torch", "pandas"):
-        Path("blocked", f"{name}.py").write_text("raise ImportError")
-    command = [sys.executable, Path(folder, "predict.py"), *arguments]
-    return subprocess.run(command, env={"PYTHONPATH": "blocked"}, capture_output=True, text=True)
 
 
 def forge(folder, change=None):
@@ -288,6 +268,17 @@ def test_swapped_labels_are_caught(pbb, exported):
     assert_refused(pbb("predict", exported, "a.csv"), "other columns or classes")
 
 
+def test_altered_outputs_are_caught_by_the_script_and_by_verify(pbb, exported):
+    examples = json.loads((exported / "examples.json").read_text())
+    examples["logits"][0][0] += 1
+    (exported / "examples.json").write_text(json.dumps(examples))
+    assert (
+        checked := run_script(exported)
+    ).returncode == 1 and "not those in examples.json" in checked.stderr
+    forge(exported)
+    assert_fails(pbb("verify", exported), "examples.json does not hold")
+
+
 def test_model_onnx_must_be_the_certified_network(pbb, shop):
     onnx, graph = pytest.importorskip("onnx"), Path("out/model.onnx")
     succeed(pbb, "export", shop["folder"], "--onnx", "--out=out")
@@ -312,69 +303,6 @@ def test_model_onnx_must_be_the_certified_network(pbb, shop):
     assert_fails(pbb("verify", "out"), "model.onnx is not listed")
 
 
-@pytest.mark.parametrize("header", [True, False])
-def test_the_script_predicts_from_raw_rows_as_pbb_does(pbb, train, header):
-    generator = np.random.default_rng(0)
-    frame = customers(400).assign(
-        day=pd.Timestamp("2024-01-25") + pd.to_timedelta(generator.integers(9, size=400), "D"),
-        rate=[f"{number}%" for number in generator.integers(50, size=400)],
-    )
-    frame["bought"] = np.where(generator.random(400) < 0.5, frame.pop("bought"), frame.day.dt.day % 2)
-    frame.to_csv("a.csv", index=False, header=header, sep=";", decimal=",", date_format="%d.%m.%Y")
-    succeed(pbb, "export", train("dataset=table", "dataset.path=a.csv")["folder"], "--out=out")
-    assert "all 5 examples" in run_script("out").stdout
-    assert run_script("out", "a.csv").stdout.split() == labels(pbb, "out", "a.csv")
-    shipped = json.loads(Path("out/examples.json").read_text())
-    pd.DataFrame(shipped["inputs"]).to_csv("shipped.csv", index=False)
-    assert not header or labels(pbb, "out", "shipped.csv") == shipped["labels"]
-
-    Path("b.csv").write_text(Path("a.csv").read_text().replace("%", " percent"))
-    refused = run_script("out", "b.csv")
-    assert refused.returncode == 1 and "percent" in refused.stderr and "Traceback" not in refused.stderr
-    shipped["logits"][0][0] += 1
-    Path("out/examples.json").write_text(json.dumps(shipped))
-    assert "not those in examples.json" in run_script("out").stderr
-    forge("out")
-    assert_fails(pbb("verify", "out"), "examples.json does not hold")
-
-
-def test_the_script_reads_each_cell_as_pbb_does(capsys):
-    known = ["0.1", "06:30:00", "İzmir", "ΟΔΟΣ", "Straße", "2024-03-01", "Ａ1", "n.a.", "007", "7"]
-    new = [
-        "0.10",
-        "10%",
-        "0,1",
-        "6:30",
-        "İZMİR",
-        "οδος",
-        "STRASSE",
-        "2024-03-01 00:00:00",
-        "a1",
-        "7.0",
-        "Lima",
-    ]
-    days = ["25/03/24", "25/03/55", "01/02/39", "31/12/9999", "0001-01-01", "2024-03-25T10:00:00+02:00", ""]
-    rows = pd.DataFrame(
-        {"kind": np.resize(known, 600), "day": np.resize(days[:3], 600), "y": np.arange(600) % 2}
-    )
-    form = read_table_split(rows.to_csv(index=False), "dataset.categorical=[kind]").schema
-    cells = [{"kind": kind, "day": day} for kind in known + new for day in days]
-    expected = inputs_of(cells, form)
-    np.testing.assert_allclose(standalone.from_rows(cells, asdict(form.table)), expected, rtol=1e-6)
-    assert (expected[:, 0] < 0).sum() == len(days) and "Column kind: 7 of 147" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    "content", ["a,b,a,y\n1,2,3,0\n,,,\n4,5,6,1\n", "y,,y,z\n1,2,3,0\n4,5,6,1\n", "1,2,3,\n4,5,6,\n"]
-)
-def test_the_script_finds_the_columns_and_the_rows_that_pbb_does(content):
-    header = content.partition("\n")[0] + "\n" if "y" in content else ""
-    rows = "".join(f"{index % 5}.5,{index % 7}.5,{index % 3}.5,{index % 2}\n" for index in range(40))
-    table = read_table_split(header + rows).schema.table
-    Path("new.csv").write_text(content)
-    assert standalone.from_csv(Path("new.csv"), asdict(table)).tolist() == [[1, 2, 3], [4, 5, 6]]
-
-
 def test_a_copy_is_known_by_its_hash_though_its_layout_would_stop_a_new_run(pbb, train):
     texts = ["well, no\nor rather", *["good", "bad", "fair"] * 30]
     frame = pd.DataFrame({"text": texts, "ok": np.resize(["yes", "no"], len(texts))})
@@ -385,26 +313,3 @@ def test_a_copy_is_known_by_its_hash_though_its_layout_would_stop_a_new_run(pbb,
     for each in (folder, folder / "export"):
         assert "checks out" in succeed(pbb, "verify", each, "dataset.path=a.csv").out
     assert_refused(pbb("train", "dataset=table", "dataset.path=a.csv"), "A quoted cell")
-
-
-def test_the_script_takes_arrays_and_images(pbb, train, data):
-    np.save("x.npy", blobs(50, seed=2)[0])
-    succeed(pbb, "export", train(*data)["folder"], "--out=arrays")
-    assert run_script("arrays").returncode == 0
-    assert run_script("arrays", "x.npy").stdout.split() == labels(pbb, "arrays", "x.npy")
-
-    Path("new").mkdir()
-    for index, pixels in enumerate(
-        np.random.default_rng(0).integers(256, size=(9, 12, 10, 4), dtype=np.uint8)
-    ):
-        Image.fromarray(pixels).save(f"new/{index}.png")
-    succeed(pbb, "export", train("dataset=digits")["folder"], "--out=images")
-    assert run_script("images", *sorted(Path("new").iterdir())).stdout.split() == labels(pbb, "images", "new")
-
-    succeed(
-        pbb,
-        "export",
-        train("dataset=digits", "architecture=compact", "train.epochs=0")["folder"],
-        "--out=conv",
-    )
-    assert "--onnx" in run_script("conv").stderr and "checks out" in succeed(pbb, "verify", "conv").out

@@ -1,3 +1,4 @@
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,22 @@ def test_deep_images_need_their_range_if_it_is_not_the_formats_own(pbb, tmp_path
     assert_refused(pbb("train", "dataset=images", "dataset.path=dim"), "nearly black")
 
 
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+def test_a_bad_exif_block_spoils_no_picture(suffix):
+    def read(exif, image=PATTERN):
+        Image.fromarray(image).save(
+            path := Path(f"a{suffix}"), exif=b"Exif\0\0" + exif, dpi=(72, 72), quality=100
+        )
+        assert image_files.shape_of(path)[1:] == (6, 10)
+        return image_files.decode(path, (1, 6, 10))
+
+    for exif in (b"camera 7", b"II*\0\x08"):
+        assert np.allclose(read(exif), PATTERN, atol=8)
+    # The orientation is sound, and the resolution is text.
+    tags = struct.pack("<IHHHIIHHI4sI", 8, 2, 0x112, 3, 1, 6, 0x11A, 2, 4, b"abc", 0)
+    assert np.allclose(read(b"II*\0" + tags, np.rot90(PATTERN)), PATTERN, atol=8)
+
+
 def test_what_is_transparent_becomes_grey():
     Image.new("RGBA", (2, 2), (255, 0, 0, 0)).save("a.png")
     assert (image_files.decode(Path("a.png"), (3, 2, 2)) == 128).all()
@@ -116,7 +133,7 @@ def test_bad_images_are_refused_by_name(pbb, tmp_path, monkeypatch):
     files[3].write_bytes(files[3].read_bytes()[:70])
     refused("set/train", "003.PNG is damaged")
     assert not list((tmp_path / "cache").rglob("*.part"))
-    monkeypatch.setattr(image_files, "MAX_PIXELS", 100)
+    monkeypatch.setattr("pbb_cli.standalone.MAX_PIXELS", 100)
     refused("set/train", "limit of 100 pixels")
 
 

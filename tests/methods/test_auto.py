@@ -23,8 +23,7 @@ from support import (
     succeed,
 )
 
-from pbb_cli import api
-from pbb_cli.commands import standalone
+from pbb_cli import api, standalone
 from pbb_cli.commands.export import onnx_file
 from pbb_cli.config.compose import plan
 from pbb_cli.data.examples import PriorSet

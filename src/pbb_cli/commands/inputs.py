@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pbb_cli.bounds.binary_kl import kl_inverse
-from pbb_cli.data.images import SUFFIXES, decode, images_under
+from pbb_cli.data.images import decode, images_under
 from pbb_cli.data.profile import Profile, feature_names, features_of, flags_of, have_a_unit
 from pbb_cli.data.schema import Column, DataSchema, TableSchema
 from pbb_cli.data.sources import arrays
@@ -31,6 +31,7 @@ from pbb_cli.data.table.table import Table, refuse_unread
 from pbb_cli.errors import InputError, Interface, blaming
 from pbb_cli.settings.datasets import LAYOUT_KEYS, InputSettings
 from pbb_cli.settings.schema import DatasetConfig
+from pbb_cli.standalone import SUFFIXES
 
 _VALUES_PER_BATCH = 1 << 24
 _AS_THE_RUN_READ_IT = (

@@ -15,10 +15,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from pbb_cli import standalone
 from pbb_cli.certify.claims import in_chunks
 from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
 from pbb_cli.certify.metrics import unchanged
-from pbb_cli.commands import standalone
 from pbb_cli.commands.inputs import NewExamples, ShiftWatch
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.profile import Profile
@@ -142,10 +142,9 @@ def _without_run(export: StoredExport) -> Callable[[Tensor], Tensor]:
 
     def logits(inputs: Tensor) -> Tensor:
         try:
-            return torch.from_numpy(
-                standalone.logits_of(inputs.numpy(), export.folder.path, export.record.layers)
-            )
-        except (ValueError, KeyError, ImportError):
+            network = standalone.open_network(export.folder.path, export.record.layers)
+            return torch.from_numpy(network(inputs.numpy()))
+        except (ValueError, KeyError, ImportError, NotImplementedError):
             raise InputError(
                 f"{export.folder.path} holds no copy of its run, which this network needs. "
                 "Put the run's folder beside it."

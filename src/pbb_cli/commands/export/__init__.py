@@ -235,7 +235,7 @@ def _output_in_words(schema: DataSchema, scoring: Scoring) -> str:
 
 
 def script() -> bytes:
-    return resources.files("pbb_cli.commands").joinpath("standalone.py").read_bytes()
+    return resources.files("pbb_cli").joinpath("standalone.py").read_bytes()
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

@@ -1,13 +1,15 @@
-"""Finds image files, and decodes them into arrays of one size, with a cache on disk."""
+"""Finds image files, and decodes them into arrays of one size, with a cache on disk.
+
+An export's script must read an image exactly as training did, so the steps that they share are in `standalone`.
+"""
 
 import hashlib
 import logging
-import os
 import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,89 +17,75 @@ import numpy as np
 import PIL
 from filelock import FileLock
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
+from pbb_cli import standalone
 from pbb_cli.data.locations import data_roots
-from pbb_cli.errors import InputError, RunError, say
+from pbb_cli.errors import InputError, RunError, needing_memory, say
 from pbb_cli.runtime.atomic import atomic_file, remove_partial_files
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import ImagesConfig
 
-MAX_PIXELS = 120_000_000
-# By name, since Pillow hands some other formats to outside programs.
-_FORMATS = {
-    "JPEG": ".jpg .jpeg .jfif .jpe",
-    "PNG": ".png",
-    "TIFF": ".tif .tiff",
-    "BMP": ".bmp",
-    "GIF": ".gif",
-    "WEBP": ".webp",
-    "PPM": ".ppm .pgm .pbm .pnm",
-    "AVIF": ".avif",
-}
-SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())
-_UNREADABLE = (".heic", ".heif", ".jp2", ".jxl", ".dcm", ".svg", ".cr2", ".nef", ".dng", ".tga", ".exr")
-_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
-_BACKDROP = (128, 128, 128, 255)  # both black and white drawings show on it
 log = logging.getLogger(__name__)
+
+MAX_IMAGES = 10_000_000
+_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _IMAGES_PER_BATCH = 256
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def images_under(folder: Path) -> tuple[list[Path], int]:
     """Return the images, in an order that no file system affects, and how many other files there are."""
-    files = list(_files_under(folder))
-    images = list(filter(_is_image, files))
-    if odd := next((file for file in images if file.suffix.lower() in _UNREADABLE), None):
+    images, others = list[Path](), 0
+    for file in _files_under(folder):
+        if not standalone.is_image(file):
+            others += 1
+        elif len(images) == MAX_IMAGES:
+            raise too_many_images(folder)
+        else:
+            images.append(file)
+    if odd := next((file for file in images if file.suffix.lower() in standalone.UNREADABLE), None):
         raise InputError(
             f"{odd} is an image of a kind that pbb cannot read. Convert it to PNG or JPEG, or remove it."
         )
-    return sorted(images, key=lambda file: file.parts), len(files) - len(images)
+    return images, others
+
+
+def too_many_images(path: Path) -> InputError:
+    return InputError(
+        f"{path} has more than the limit of {MAX_IMAGES:,} images. Use a random sample of them."
+    )
 
 
 def holds_images(folder: Path) -> bool:
-    return any(map(_is_image, _files_under(folder)))
+    return any(map(standalone.is_image, _files_under(folder)))
 
 
 def count_images(folder: Path) -> int:
-    return sum(map(_is_image, _files_under(folder)))
-
-
-def _is_image(file: Path) -> bool:
-    return file.suffix.lower() in (*SUFFIXES, *_UNREADABLE) and not is_hidden(file.name)
+    return sum(map(standalone.is_image, _files_under(folder)))
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")
-
-    seen = set()
-    for root, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        real = Path(root).resolve()
-        folders[:] = [] if real in seen else sorted(name for name in folders if not is_hidden(name))
-        if real not in seen:  # a link may lead back up the tree
-            seen.add(real)
-            yield from (Path(root, name) for name in names)
+    try:
+        yield from standalone.files_under(folder)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    Image.init()
-    too_large = InputError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
     try:
         with (
-            warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,  # given a name, Pillow maps the file and garbles a turned TIFF
-            Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image,
+            needing_memory(f"decoding {path}", "A smaller image needs less."),
+            standalone.open_image(path) as image,
         ):
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
             yield image
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise InputError(
+            f"{path} is over the limit of {standalone.MAX_PIXELS:,} pixels. Scale it down."
+        ) from None
+    except standalone.PixelRangeError as error:
+        remedy = say("Say which are black and white, as in {dataset.pixel_range=[-1000,400]}.")
+        raise InputError(f"{path} {error}.", remedy) from None
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Mend its path, or remove it from the list.") from None
     except (OSError, SyntaxError, ValueError, EOFError):
@@ -107,40 +95,20 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def shape_of(path: Path) -> tuple[int, int, int]:
     """Return an image's channels, height and width, the right way up, from its header alone."""
     with _opened(path) as image:
-        exif = Image.Exif()
-        exif.load(image.info.get("exif", b""))  # getexif() would decode a whole PNG
-        sideways = exif.get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8) and image.format != "TIFF"
+        exif, sideways = Image.Exif(), False
+        with suppress(*standalone.BAD_EXIF):
+            exif.load(image.info.get("exif", b""))  # getexif() would decode a whole PNG
+            sideways = exif.get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8) and image.format != "TIFF"
         width, height = image.size[::-1] if sideways else image.size
         return 1 if image.mode in _GREY_MODES else 3, height, width
-
-
-def _eight_bits(image: Image.Image, pixel_range: tuple[float, float] | None, path: Path) -> Image.Image:
-    black, white = pixel_range or (0, 1 if image.mode == "F" else 65535)
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    if pixel_range is None and not 0 <= values.min() <= values.max() <= white:
-        raise InputError(
-            f"{path} has values from {values.min():g} to {values.max():g}.",
-            say("Say which are black and white, as in {dataset.pixel_range=[-1000,400]}."),
-        )
-    return Image.fromarray(((values - black) * (255 / (white - black))).clip(0, 255).round().astype(np.uint8))
 
 
 def decode(
     path: Path, shape: tuple[int, ...], pixel_range: tuple[float, float] | None = None
 ) -> NDArray[Any]:
     """Return an image's uint8 pixels, stretched to `shape`."""
-    channels, height, width = shape
-    with _opened(path) as opened:
-        # A JPEG decodes far faster at a fraction of its size.
-        opened.draft(None, (2 * max(height, width),) * 2)
-        image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these, not scale them
-            image = _eight_bits(image, pixel_range, path)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, _BACKDROP), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
-        image = image.resize((width, height), Image.Resampling.BICUBIC)
-        return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
+    with _opened(path) as image:
+        return standalone.pixels_of(image, shape, pixel_range)
 
 
 def decode_with_cache(

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pbb_cli.data.images import holds_images, is_hidden
+from pbb_cli.data.images import holds_images
 from pbb_cli.errors import InputError, Setting, say
+from pbb_cli.standalone import is_hidden
 
 Role = Literal["training", "test", "validation", "unlabelled"]
 

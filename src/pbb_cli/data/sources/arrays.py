@@ -1,5 +1,6 @@
 """The user's own arrays: an `.npz` file with `x`, `y` and optionally `x_test`, `y_test`."""
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
@@ -16,7 +17,6 @@ from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import ArraysConfig
 
 MAX_BYTES = 16 << 30
-_KEYS = ("x", "y", "x_test", "y_test")
 _VALUES_FOR_ROUNDING, _MOST_ROUNDING = 1 << 22, 0.01
 _MOST_CHANNELS = 4
 
@@ -26,7 +26,7 @@ def load(config: ArraysConfig, progress: Progress) -> Dataset:
         raise InputError(say("dataset=arrays needs {dataset.path=FILE.npz}."))
     path = Path(config.path)
     with blaming(path):
-        arrays = _read(path)
+        arrays = _read(path, ("x", "y"), optional=("x_test", "y_test"))
         train = _examples(arrays, "x", "y", config)
         caveats = Caveats(warnings=_warn_of_rounding(arrays["x"]))
         if not {"x_test", "y_test"} & arrays.keys():
@@ -53,26 +53,34 @@ def _warn_of_rounding(x: NDArray[Any]) -> tuple[Notice, ...]:
 def read_inputs(path: Path) -> NDArray[Any]:
     """Return an `.npy` file's array, or the `x` of an `.npz` file."""
     if path.suffix.lower() != ".npy":
-        return _read(path, needed=("x",))["x"]
+        return _read(path, ("x",))["x"]
     try:
         return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError, TokenError, OSError):
+    except (ValueError, EOFError, TokenError):
         raise InputError("it is truncated, or holds Python objects. Write numbers with numpy.save.") from None
 
 
-def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray[Any]]:
+def _read(path: Path, needed: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, NDArray[Any]]:
     advice = "Write it with numpy.savez(path, x=x, y=y)."
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise InputError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB. Use a subset.")
-        with np.load(path, allow_pickle=False) as file:
+        with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as file:
             if not all(key in file for key in needed):
                 raise InputError(
                     f"it needs arrays {' and '.join(needed)}, and has {', '.join(file) or 'none'}. {advice}"
                 )
-            return {key: np.asarray(file[key]) for key in _KEYS if key in file}
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, RuntimeError) as error:
+            keys = [key for key in (*needed, *optional) if key in file]
+            if sum(_unpacked_size(archive, key) for key in keys) > MAX_BYTES:
+                raise InputError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB. Use a subset.")
+            return {key: file[key] for key in keys}
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        ValueError,
+        TokenError,
+        RuntimeError,
+    ) as error:
         if "allow_pickle" in str(error):
             raise InputError(
                 "it holds Python objects, which could run code. Save x.astype(float) and y.astype(str)."
@@ -80,6 +88,17 @@ def _read(path: Path, needed: tuple[str, ...] = ("x", "y")) -> dict[str, NDArray
         raise InputError(f"it is truncated, or not an .npz file. {advice}") from None
     except OSError as error:
         raise InputError(f"{error.strerror}.", say("Check {dataset.path}.")) from None
+
+
+def _unpacked_size(archive: zipfile.ZipFile, key: str) -> int:
+    """Return the bytes that an array's header declares, which NumPy allocates before it reads any."""
+    with archive.open(f"{key}.npy") as member:
+        npy = np.lib.format
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+        )
+        shape, _, dtype = read_header(member)
+    return abs(math.prod(shape)) * dtype.itemsize
 
 
 def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: ArraysConfig) -> RawExamples:

@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Caveats, Dataset, Encoded, PriorRows, RawExamples, Variable, hash_arrays
-from pbb_cli.data.images import SUFFIXES, count_images, decode_with_cache, images_under, is_hidden, shape_of
+from pbb_cli.data.images import (
+    MAX_IMAGES,
+    count_images,
+    decode_with_cache,
+    images_under,
+    shape_of,
+    too_many_images,
+)
 from pbb_cli.data.images.folders import FolderSplits, find_splits, find_test_set, may_be_a_training_set
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.schema import DataSchema
@@ -22,10 +29,10 @@ from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError, Setting, blaming, say
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import LAYOUT_KEYS, ImagesConfig
+from pbb_cli.standalone import SUFFIXES, is_hidden
 
 log = logging.getLogger(__name__)
 
-MAX_IMAGES = 10_000_000
 _LONGEST_AUTOMATIC_SIDE = 64
 _NEARLY_BLACK = 16
 
@@ -112,16 +119,14 @@ def _list(path: Path, config: ImagesConfig, progress: Progress) -> _Listing:
         caveats = Caveats().leaving_out(other_file=others)
     else:
         listed = _read_list(path, config)
+        if len(listed.examples.labels) > MAX_IMAGES:
+            raise too_many_images(path)
         caveats = listed.caveats
         with blaming(path):
             paths = listed_files(listed.table, path, besides=(listed.target, listed.group))
         files = [paths[row] for row in listed.examples.inputs]
         variables = [variable.take(listed.examples.inputs) for variable in listed.variables(config)]
         examples = replace(listed.examples, inputs=np.arange(len(files)))
-    if len(files) > MAX_IMAGES:
-        raise InputError(
-            f"{path} has more than the limit of {MAX_IMAGES:,} images. Use a random sample of them."
-        )
     shapes, digests = np.empty((len(files), 3), np.int64), np.empty((len(files), 32), np.uint8)
     with progress.task("reading") as show:
         for index, file in enumerate(files):
