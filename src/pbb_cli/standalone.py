@@ -169,7 +169,7 @@ def names_in_header(header: Row, table: Json) -> list[str]:
     for name in (column["name"] for column in features_of(table)):
         if names.count(name) != 1:
             raise ValueError(
-                f"line {line} must name the column {name!r} once, but is {','.join(cells)!r:.80}"
+                f"line {line} must name the column {name!r} once, between commas, but is {','.join(cells)!r:.80}"
             )
     return names
 
@@ -401,11 +401,12 @@ def member_scores(name: str, x: Any, own: Json) -> Any:
         x, points = x.astype(np.float64), own["points"].astype(np.float64)
         distances = (x * x).sum(1, keepdims=True) + (points * points).sum(1) - 2 * x @ points.T
         return np.exp(-own["gamma"] * distances) @ own["coefficients"] + own["bias"]
-    nodes = np.tile(own["roots"], (len(x), 1))
+    nodes, row_starts = np.tile(own["roots"], (len(x), 1)), x.shape[1] * np.arange(len(x))[:, None]
     for _ in range(int(own["depth"])):  # a leaf is its own child
-        is_above = np.take_along_axis(x, own["features"][nodes], 1) > own["thresholds"][nodes]
-        nodes = np.where(is_above, own["right"][nodes], own["left"][nodes])
-    total = own["values"][nodes].reshape(len(x), -1, len(own["bias"])).sum(1) + own["bias"]
+        is_above = x.take(row_starts + own["features"].take(nodes)) > own["thresholds"].take(nodes)
+        left = own["left"].take(nodes)
+        nodes = left + is_above * (own["right"].take(nodes) - left)  # which is faster than np.where
+    total = own["values"].take(nodes, 0).reshape(len(x), -1, len(own["bias"])).sum(1) + own["bias"]
     return np.log(total + 0.02) if name == "forest" and total.shape[1] > 1 else total
 
 
