@@ -82,9 +82,8 @@ def spelling(text: str) -> str:
 @functools.lru_cache(maxsize=1 << 14)
 def likeness(category: str) -> str:
     """Return a key that any two spellings of one value share, as 0.5 and 50% do. It only ever leads to a refusal."""
-    text = " ".join(unicodedata.normalize("NFKC", category.casefold().replace("\u0307", "")).split()).rstrip(
-        "."
-    )
+    folded = unicodedata.normalize("NFKC", category.casefold().replace("\u0307", ""))  # the dot of İ
+    text = " ".join(folded.split()).rstrip(".")
     with suppress(ValueError):
         return f"{float(text.rstrip('%').replace(',', '.')) / (100 if '%' in text else 1) + 0:.15g}"
     if time := re.fullmatch(r"0?(\d+:\d\d)(:[\d.]+)?", text):
@@ -134,9 +133,8 @@ def from_rows(rows: Sequence[Row], names: Sequence[str], table: Json) -> Any:
 
 def rows_in(path: Path, form: Json) -> Iterator[Row]:
     """Yield the rows that are not blank, with their cells trimmed. A header is the first."""
-    known = {*map(spelling, form["classes"])}.union(
-        *(each["categories"] for each in form["table"]["columns"])
-    )
+    categories = (text for column in form["table"]["columns"] for text in column["categories"])
+    known = {*map(spelling, form["classes"]), *categories}  # of which one may be a word such as "average"
     with path.open(encoding="utf-8-sig") as file:
         reader, first, end = csv.reader(file, skipinitialspace=True, strict=True), None, 0
         try:
@@ -241,11 +239,9 @@ def require_usual_size(array: Any, form: Json) -> None:
         sizes = np.abs(batch.astype(np.float32)).reshape(len(batch), -1)
         if not (is_finite := np.isfinite(sizes).all(1)).all():
             raise ValueError(f"x[{done + is_finite.argmin()}] has a missing or infinite value")
-        largest, far, done = (
-            max(largest, sizes.max()),
-            far + (sizes.mean(1) > 10 * usual).sum(),
-            done + len(batch),
-        )
+        largest = max(largest, sizes.max())
+        far += (sizes.mean(1) > 10 * usual).sum()
+        done += len(batch)
     is_small = (form["unit"] > 1 or usual > 10) and array.dtype != np.uint8 and 0 < largest <= 1
     if is_small or (profile and usual and far > len(array) / 2):
         raise ValueError(

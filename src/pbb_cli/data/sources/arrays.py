@@ -64,23 +64,16 @@ def _read(path: Path, needed: tuple[str, ...], optional: tuple[str, ...] = ()) -
     advice = "Write it with numpy.savez(path, x=x, y=y)."
     try:
         with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as file:
-            if not all(key in file for key in needed):
+            stored = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+            if not all(key in stored for key in needed):
                 raise InputError(
-                    f"it needs arrays {' and '.join(needed)}, and has {', '.join(file) or 'none'}. {advice}"
+                    f"it needs arrays {' and '.join(needed)}, and has {', '.join(stored) or 'none'}. {advice}"
                 )
-            keys = [key for key in (*needed, *optional) if key in file]
+            keys = [key for key in (*needed, *optional) if key in stored]
             if sum(_unpacked_size(archive, key) for key in keys) > MAX_BYTES:
                 raise InputError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB. Use a subset.")
             return {key: file[key] for key in keys}
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        ValueError,
-        TokenError,
-        RuntimeError,
-    ) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, RuntimeError) as error:
         if "allow_pickle" in str(error):
             raise InputError(
                 "it holds Python objects, which could run code. Save x.astype(float) and y.astype(str)."
@@ -93,11 +86,10 @@ def _read(path: Path, needed: tuple[str, ...], optional: tuple[str, ...] = ()) -
 def _unpacked_size(archive: zipfile.ZipFile, key: str) -> int:
     """Return the bytes that an array's header declares, which NumPy allocates before it reads any."""
     with archive.open(f"{key}.npy") as member:
-        npy = np.lib.format
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-        )
-        shape, _, dtype = read_header(member)
+        if np.lib.format.read_magic(member) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(member)
     return abs(math.prod(shape)) * dtype.itemsize
 
 
