@@ -44,7 +44,7 @@ from pbb_cli.statement import HOLDOUT, Population
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints
-from pbb_cli.store.result import DataSummary, Findings, Result, Validation, class_names
+from pbb_cli.store.result import Findings, Result, Validation, class_names
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.weights_file import noise_seed, read_weights_file
@@ -67,7 +67,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
     started = time.perf_counter()
     device, environment, for_training = _prepare_device(config)
     split = load_split(config, device, monitor.progress, folder)
-    _announce(config, summarise_data(config, split), split, device)
+    _announce(config, split, device)
 
     target = config.certify.target if isinstance(config.method, CertifiedConfig) else None
     own = own_bound(target, "certify.target") if target else None
@@ -85,7 +85,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
     total = max(time.perf_counter() - started, sum(findings.seconds.values()))
     seconds = {stage: round(value, 3) for stage, value in (findings.seconds | {"total": total}).items()}
-    prints = split.prints if split.owners is None else np.union1d(split.prints, split.owners)
+    prints = split.prints if split.owners is None else np.append(split.prints, split.owners)
     assumptions = assumptions_of(config, split) if isinstance(config.method, CertifiedConfig) else ()
     result = Result(
         method=config.method.name,
@@ -245,20 +245,22 @@ def certify_fitted(
     return Certified(certificates, scoring, uncapped, seconds)
 
 
-def _announce(config: Config, data: DataSummary, split: Split, device: Device) -> None:
-    noun = data.noun
+def _announce(config: Config, split: Split, device: Device) -> None:
+    noun, classes = split.train.noun, split.schema.classes
     if isinstance(config.method, AssessConfig):
-        log.info("%d %s to certify the model on", data.n_bound, noun)
+        log.info("%d %s to certify the model on", split.bound_set.n, noun)
     elif isinstance(config.method, CertifiedConfig):
         log.info(
-            "%d %s in the prior set and %d in the bound set, on %s", data.n_prior, noun, data.n_bound, device
+            "%d %s in the prior set and %d in the bound set, on %s",
+            split.prior_set.n,
+            noun,
+            split.bound_set.n,
+            device,
         )
     else:
-        log.info("%d %s to train on, on %s", data.n_train, noun, device)
-    if data.classes:
-        titles = Population(
-            classes=data.classes, class_names=class_names(vars(config.dataset), data.classes)
-        ).titles
+        log.info("%d %s to train on, on %s", split.train.n, noun, device)
+    if classes:
+        titles = Population(classes=classes, class_names=class_names(vars(config.dataset), classes)).titles
         log.info("The classes are %s%s", ", ".join(titles[:20]), ", …" if len(titles) > 20 else "")
     for warning in split.caveats.warnings:
         log.warning("Warning: %s", warning)

@@ -170,3 +170,12 @@ def test_a_sweep_announces_its_checks_and_asks_hydra_once_for_each_choice_of_gro
     outcome = pbb("train", "-m", "objective=quad,bbb", "seed=range(0,30)", "--cfg=job")
     assert outcome.err.startswith("Checking the settings of 60 jobs")
     assert [arguments for _, arguments in calls] == [[], ["objective=quad"], ["objective=bbb"]]
+    calls.clear()
+    tree._compose_built_in_files.cache_clear()
+    plan(["method=svm"])
+    assert len(calls) == 1
+
+
+def test_of_the_built_in_options_only_the_presets_change_the_settings_of_hydra():
+    changing = [file for file in CONF.glob("*/**/*.yaml") if "hydra" in file.read_text(encoding="utf-8")]
+    assert {file.parent.name for file in changing} == {"experiment"}

@@ -16,8 +16,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pbb_cli.arrays import Array, as_numpy
 from pbb_cli.bounds.certificate import Bound, Certificate, Measurement, total_delta
@@ -30,6 +32,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.settings.schema import CertifyConfig
+from pbb_cli.sorting import distinct
 from pbb_cli.statement import Limit
 
 _MIDDLE = tuple(step / 100 for step in range(1, 100))
@@ -140,17 +143,16 @@ class _Search:
     def among_scores(self) -> float:
         """Return a threshold from among the scores themselves, since any number will do for monotone metrics."""
         scores = as_numpy(self._subject.examples.inputs[:, 0])
-        scores, sign = np.unique(scores[np.isfinite(scores)]).tolist(), -1 if self._scoring.is_reversed else 1
-        scores = scores[::sign]
-        start = bisect.bisect_left(scores, True, key=lambda each: "specificity" not in self.unmet(each))
-        stop = bisect.bisect_left(scores, True, key=lambda each: "recall" in self.unmet(each))
+        sign = -1 if self._scoring.is_reversed else 1
+        scores = distinct(scores[np.isfinite(scores)])[::sign]
+        start = bisect.bisect_left(scores, True, key=lambda at: "specificity" not in self.unmet(float(at)))
+        stop = bisect.bisect_left(scores, True, key=lambda at: "recall" in self.unmet(float(at)))
         if start >= stop:
             return USUAL_THRESHOLD
-        chosen = sign * self._most_useful(scores[start:stop])
-        below = max((sign * each for each in scores if sign * each < chosen), default=-math.inf)
-        return sign * _shortened(chosen, above=below)
+        chosen, rising = sign * float(self._most_useful(scores[start:stop])), sign * scores
+        return sign * _shortened(chosen, above=rising[rising < chosen].max(initial=-math.inf))
 
-    def _most_useful(self, passing: Sequence[float]) -> float:
+    def _most_useful(self, passing: Sequence[float] | NDArray[Any]) -> float:
         """Return the threshold with the fewest alarms if a recall is required, and else the most positives found."""
         required = {each.metric.name for each in self._requirements} - {"coverage"}
         if "recall" not in required:

@@ -259,6 +259,10 @@ def unused_by_hydra(tree: Tree, given: Sequence[str], *, sweep: bool) -> list[st
 
     Hydra composes the settings and launches a sweep's jobs, but pbb runs each job itself.
     """
+    own = tree["hydra"]
+    has_preset = any(choice for group, choice in own["runtime"]["choices"].items() if "experiment" in group)
+    if not (has_preset or own["overrides"]["hydra"] or any(key.startswith("hydra") for key in given)):
+        return []  # no other built-in file changes them, which saves composing the usual ones
     settings, usual = (flatten({"hydra": each["hydra"]}) for each in (tree, _compose_built_in_files(())))
     used = _used_settings(tree, given, sweep=sweep)
     names: dict[str, dict[str, None]] = defaultdict(dict)  # under their advice

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.arrays import Array, Device, as_type, device_of, library_of, on_device, repeated, sums_by
 from pbb_cli.data.dataset import hash_arrays
+from pbb_cli.data.labels import distinct_labels
 from pbb_cli.data.schema import UNLISTED
 
 if TYPE_CHECKING:
@@ -71,19 +72,19 @@ class Examples:
         return library.ones_like(self.labels, dtype=library.int64) if self.groups is None else self.groups
 
     def unit_of_each_row(self) -> Array:
-        sizes = self.unit_sizes()
-        return repeated(library_of(sizes).ones_like(sizes).cumsum(0) - 1, sizes, len(self))
+        numbers = library_of(self.labels).ones_like(self.unit_sizes()).cumsum(0) - 1
+        return numbers if self.groups is None else repeated(numbers, self.groups, len(self))
 
     def of_class(self, label: int) -> Self:
         return self.where(self.labels == label)
 
     def where(self, chosen: Array) -> Self:
         """Return the chosen rows. Their units are those that hold any of them."""
-        groups = None
+        (rows,), groups = library_of(chosen).where(chosen), None
         if self.groups is not None:
-            sizes = library_of(chosen).bincount(self.unit_of_each_row()[chosen])
+            sizes = library_of(chosen).bincount(self.unit_of_each_row()[rows])
             groups = sizes[sizes > 0]
-        return type(self)(self.inputs[on_device(chosen, device_of(self.inputs))], self.labels[chosen], groups)
+        return type(self)(self.inputs[on_device(rows, device_of(self.inputs))], self.labels[rows], groups)
 
     def one_from_each(self, units: Tensor, stream: Stream) -> Examples:
         """Return a row for each entry of `units`, picked uniformly and independently within that unit."""
@@ -142,7 +143,8 @@ SomeExamples = TypeVar("SomeExamples", bound=Examples)
 
 def rows_of_each(subgroups: NDArray[Any], device: Device) -> dict[str, Array]:
     """Return `BoundSet.subgroups`, from the name of each row's subgroup."""
-    return {str(name): on_device(subgroups == name, device) for name in np.unique(subgroups)}
+    names, positions = distinct_labels(subgroups)
+    return {str(names[index]): on_device(positions == index, device) for index in np.argsort(names)}
 
 
 def hash_tensors(*tensors: Tensor) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import DIGIT_CLASSES, Dataset, RawExamples
@@ -25,9 +26,22 @@ def as_read(name: str) -> str:
     return re.sub(WHOLE_NUMBER_WITH_ZEROS, r"\1", unicodedata.normalize("NFC", name))
 
 
+def distinct_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return the distinct labels in order of first appearance, and each row's position among them.
+
+    Arrow hashes each label's bytes. NumPy would sort the text, and pandas would make an object of each.
+    """
+    content = pa.py_buffer(np.ascontiguousarray(labels).view(np.uint8))
+    found = pa.Array.from_buffers(
+        pa.binary(labels.itemsize), len(labels), [None, content]
+    ).dictionary_encode()
+    distinct = np.frombuffer(b"".join(found.dictionary.to_pylist()), labels.dtype)
+    return distinct, found.indices.to_numpy().astype(np.int64)
+
+
 def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:
     composed = {as_read(name): number for name, number in numbers.items()}
-    distinct, positions = np.unique(labels, return_inverse=True)
+    distinct, positions = distinct_labels(labels)
     found = [numbers.get(label, composed.get(as_read(label), UNLISTED)) for label in map(str, distinct)]
     return np.array(found, dtype=np.int64)[positions]
 

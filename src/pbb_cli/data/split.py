@@ -29,6 +29,7 @@ from pbb_cli.data.schema import UNLISTED, DataSchema, NumericTarget, Period
 from pbb_cli.errors import InputError, Notice, Setting, say
 from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.schema import DatasetConfig
+from pbb_cli.sorting import stable_order
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ def _shuffle(examples: RawExamples, seed: int, purpose: str, limit: int | None) 
         return _Order(shuffled_rows(len(examples), seed, purpose)[:limit], None)
     _, group_of_row, sizes = np.unique(examples.groups, return_inverse=True, return_counts=True)
     order = shuffled_rows(len(sizes), seed, purpose)
-    rows = np.argsort(np.argsort(order)[group_of_row], kind="stable")
+    rows = stable_order(np.argsort(order)[group_of_row])
     return _Order(rows[: sizes[order[:limit]].sum()], sizes[order[:limit]])
 
 

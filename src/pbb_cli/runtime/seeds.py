@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pbb_cli.sorting import stable_order
+
 
 def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
     """Return the seeds for one purpose. Different purposes give unrelated sequences, even from equal seeds."""
@@ -15,4 +17,4 @@ def seed_sequence(seed: int, purpose: str) -> np.random.SeedSequence:
 
 def shuffled_rows(count: int, seed: int, purpose: str) -> NDArray[Any]:
     """Return a random order that never sees the data. It sorts raw bits, which no NumPy release may change."""
-    return np.argsort(np.random.PCG64(seed_sequence(seed, purpose)).random_raw(count), kind="stable")
+    return stable_order(np.random.PCG64(seed_sequence(seed, purpose)).random_raw(count))

@@ -24,7 +24,7 @@ from pbb_cli.data.independence.owners import (
 )
 from pbb_cli.data.independence.rows import MOST_POINTS, Array, Rows, joined, numbered
 from pbb_cli.data.independence.series import Series, find_series, find_stacking, share_in_windows
-from pbb_cli.data.labels import encode
+from pbb_cli.data.labels import distinct_labels, encode
 from pbb_cli.data.table.table import list_some
 from pbb_cli.errors import Notice, Sentence, Setting, SignError, say
 from pbb_cli.runtime.monitor import quietly
@@ -259,7 +259,7 @@ def with_units(dataset: Dataset, config: DatasetConfig) -> Dataset:
         train, test = _in_blocks(train, config.block), test and _in_blocks(test, config.block)
     if config.merge_copies:
         rows = all_rows(replace(dataset, train=train), config)
-        train = replace(train, groups=numbered(copies.merged_units(rows)[np.argsort(rows.positions)]))
+        train = replace(train, groups=numbered(copies.merged_units(rows)[rows.file_order]))
         if test and test.groups is None:  # a test error is no claim, so its copies are left as they are
             test = replace(test, groups=np.arange(len(test)))
     return replace(dataset, train=train, test=test)
@@ -286,7 +286,7 @@ def rows_of(
     dataset: Dataset, encoded: Encoded, positions: Array, config: DatasetConfig, prints: Array | None = None
 ) -> Rows:
     """Return the training rows at these `positions`, whose inputs are `encoded`, as the tests see them."""
-    train, labels, errors = dataset.train, dataset.train.labels[positions], None
+    train, errors = dataset.train, None
     variables = [*encoded.variables, *(variable.take(positions) for variable in dataset.variables)]
     if not variables and encoded.train.ndim == 2:  # the columns of an array are named by their positions
         listed = set(map(str, vars(config).get("numeric", ())))
@@ -294,12 +294,17 @@ def rows_of(
         variables = [
             Variable(str(index), column, is_listed=str(index) in listed) for index, column in columns
         ]
-    if config.HOLDS_PREDICTIONS and dataset.classes and not config.holds_scores:
-        errors = encoded.train[:, 0] != encode(labels, dataset.classes)
+    if config.regression:
+        labels = train.labels[positions]
+    else:
+        names, numbers = distinct_labels(train.labels)
+        labels = numbered(numbers[positions])
+        if config.HOLDS_PREDICTIONS and dataset.classes and not config.holds_scores:
+            errors = encoded.train[:, 0] != encode(names, dataset.classes)[numbers[positions]]
     return Rows(
         variables=variables,
         images=encoded.train if encoded.train.ndim > 2 else None,
-        labels=labels if config.regression else numbered(labels),
+        labels=labels,
         positions=positions,
         units=np.arange(len(positions)) if train.groups is None else numbered(train.groups[positions]),
         errors=errors,

@@ -24,6 +24,7 @@ from pbb_cli.data.independence.rows import (
     Rows,
     differences,
     equal_in,
+    first_rows,
     linked,
     measurements_of,
     numbered,
@@ -50,7 +51,7 @@ _SOME_ROWS, _MOST_ROWS = 0.05, 0.5
 
 
 def equal_inputs(rows: Rows) -> Array:
-    """Return a number for each row, which only rows with equal inputs share."""
+    """Return a number for each row, in order of first appearance, which only rows with equal inputs share."""
     if rows.images is not None:
         return numbered(fingerprints_of_inputs(rows.images) if rows.prints is None else rows.prints)
     return equal_in(rows.inputs, len(rows))
@@ -100,7 +101,7 @@ def _repeat_in_isolation(rows: Rows, inputs: Sequence[Variable], equal: Array, c
     If rows are equal by chance, many more are equal in half of their columns. Each class is judged apart,
     since a rare one may have been oversampled.
     """
-    firsts, is_suspect = np.unique(equal, return_index=True)[1], counts > 1
+    firsts, is_suspect = first_rows(equal), counts > 1
     if rows.images is None:
         distinct = [variable.take(firsts) for variable in inputs]
         distinct.sort(key=lambda variable: len(np.unique(variable.values[:1000])))
@@ -208,10 +209,12 @@ def _is_far_less(count: float, usual: float) -> bool:
 def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
     """Return the neighbours in other units of at most `queries` rows. Equal rows count once."""
     measurements = measurements_of(rows)
-    chosen = np.sort(np.unique(equal, return_index=True)[1])[:MOST_POINTS]
+    if rows.images is None and len(measurements) < _FEWEST_MEASUREMENTS:
+        return None
+    chosen = first_rows(equal)[:MOST_POINTS]
     units = rows.units[chosen]
     rank = min(_ORDINARY_RANK, (len(chosen) - np.bincount(units).max()) // 4)
-    if rank < _LOWEST_RANK or (rows.images is None and len(measurements) < _FEWEST_MEASUREMENTS):
+    if rank < _LOWEST_RANK:
         return None
     points, parts = points_of(rows, chosen, measurements), []
     asked = slice(None, None, math.ceil(len(chosen) / queries))

@@ -11,6 +11,7 @@ from pbb_cli.data.dataset import Variable
 from pbb_cli.data.independence.rows import Array, Rows, differences, equal_in, numbered, units_per_key
 from pbb_cli.data.table.columns import is_named_like_a_person, is_named_like_an_id
 from pbb_cli.data.table.table import list_some
+from pbb_cli.sorting import distinct, stable_order
 
 MOST_NAMED = 5  # columns in one message
 _FEWEST_PEOPLE = 5
@@ -51,7 +52,10 @@ def named_owners(rows: Rows) -> list[Owner]:
     for variable in rows.variables:
         is_person = is_named_like_a_person(variable.name) or variable.holds_addresses
         is_id = is_named_like_an_id(variable.name) and not _INDEX.fullmatch(variable.name)
-        if not (is_person or is_id) or variable.kind == "date" or (variable.values % 1 > 0).any():
+        if not (is_person or is_id) or variable.kind == "date":
+            continue
+        values = distinct(variable.values)
+        if len(values) == len(rows) or (values % 1 > 0).any():
             continue
         owner = Owner(variable.name, numbered(variable.values))
         counts = units_per_key(owner.keys, rows.units)
@@ -64,19 +68,19 @@ def named_owners(rows: Rows) -> list[Owner]:
 
 def owners_by_label(rows: Rows) -> list[Owner]:
     """Return the columns, whatever their names, whose rows with one value mostly share their label, or an error."""
-    views = [rows] if rows.errors is None else [rows, replace(rows, labels=rows.errors.astype(np.int64))]
+    of_errors = [] if rows.errors is None else [replace(rows, labels=rows.errors.astype(np.int64))]
     return [
         Owner(variable.name, numbered(variable.values))
         for variable in rows.variables
-        if any(share_their_labels(view, variable) for view in views)
+        if share_their_labels(rows, variable, *of_errors)
     ]
 
 
-def share_their_labels(rows: Rows, variable: Variable) -> bool:
+def share_their_labels(rows: Rows, variable: Variable, *relabelled: Rows) -> bool:
     """Return whether rows with one value share their label far more often than rows with neighbouring values do.
 
     A measurement that decides the label does so for its neighbouring values too. Text has no neighbours, so it is
-    put in a random order.
+    put in a random order. It is enough if this holds with the labels of any `relabelled` copy of the rows.
     """
     values = variable.values[: np.clip(_MOST_VALUES // len(rows.variables), 2000, _MOST_ROWS)]
     keys = numbered(values)
@@ -84,7 +88,7 @@ def share_their_labels(rows: Rows, variable: Variable) -> bool:
     if (counts > 1).sum() <= _MANY_VALUES or counts.max() > counts.sum() / 4:  # an id has no usual value
         return False
     order = np.flatnonzero(keys >= 0)
-    order = order[np.argsort((keys if variable.kind == "text" else values)[order], kind="stable")]
+    order = order[stable_order((keys if variable.kind == "text" else values)[order])]
     sorted_keys = keys[order]
     starts = np.flatnonzero(np.diff(sorted_keys, prepend=-1))
     sizes = np.diff(starts, append=len(order))
@@ -92,17 +96,19 @@ def share_their_labels(rows: Rows, variable: Variable) -> bool:
     place = np.arange(len(order)) - starts[value]
     later = np.flatnonzero((place > 0) & (rows.units[order] != rows.units[np.roll(order, 1)]))
     later = later[np.arange(len(later)) - np.searchsorted(value[later], value[later]) < _PAIRS_PER_VALUE]
-    if len(np.unique(value[later])) <= max(_MANY_VALUES, 2 * (rows.classes.max() + 1)):
-        return False
     if len(later) < _LEAST_SHARE * len(values):
         return False
     beside = np.where(value[later] + 1 < len(starts), value[later] + 1, value[later] - 1)
     neighbours = starts[beside] + place[later] % sizes[beside]
-    within = differences(rows.labels, order[later], order[later - 1])
-    between = differences(rows.labels, order[later], order[neighbours])
-    differing_values = len(np.unique(value[later][between > 0]))
-    is_far_less = within.sum() < (_FAR_LESS if rows.has_classes else _FAR_LESS_IN_RANK) * between.sum()
-    return bool(differing_values >= _FEWEST_DIFFERENCES and is_far_less)
+    repeated_values = len(distinct(value[later]))
+    for view in (rows, *relabelled):
+        within = differences(view.labels, order[later], order[later - 1])
+        between = differences(view.labels, order[later], order[neighbours])
+        has_many = repeated_values > max(_MANY_VALUES, 2 * (view.classes.max() + 1))
+        is_far_less = within.sum() < (_FAR_LESS if view.has_classes else _FAR_LESS_IN_RANK) * between.sum()
+        if has_many and is_far_less and len(distinct(value[later][between > 0])) >= _FEWEST_DIFFERENCES:
+            return True
+    return False
 
 
 def owner_by_details(rows: Rows) -> Owner | None:

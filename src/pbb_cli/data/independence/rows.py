@@ -7,6 +7,7 @@ machine finds the same nearest neighbours.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Variable
+from pbb_cli.sorting import distinct
 
 Array = NDArray[Any]
 MOST_POINTS = 100_000  # among which neighbours are sought
@@ -48,10 +50,14 @@ class Rows:
     def has_classes(self) -> bool:
         return self.labels.dtype.kind != "f"
 
-    @property
+    @cached_property
     def classes(self) -> Array:
         """Each row's class, numbered from 0. In regression all the rows are of one class."""
         return numbered(self.labels) if self.has_classes else np.zeros(len(self), np.int64)
+
+    @cached_property
+    def file_order(self) -> Array:
+        return np.argsort(self.positions)
 
     def take(self, rows: Array | slice) -> "Rows":
         return Rows(
@@ -76,6 +82,11 @@ class Rows:
 def numbered(values: Array) -> Array:
     """Return a number for each value, in order of first appearance, or −1 for NaN."""
     return pd.factorize(values)[0]
+
+
+def first_rows(numbers: Array) -> Array:
+    """Return the first row that has each of the numbers, which must be in order of first appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
 
 
 def equal_in(variables: Sequence[Variable], count: int) -> Array:
@@ -110,7 +121,7 @@ def units_per_key(keys: Array, units: Array) -> Array:
     """Return, for each key from 0 up, the number of units that hold it."""
     keys, units, size = keys[keys >= 0], units[keys >= 0], int(units.max()) + 1
     if size < len(units):  # otherwise every row is a unit
-        keys = pd.unique(keys * size + units) // size
+        keys = distinct(keys * size + units) // size
     return np.bincount(keys)
 
 
@@ -140,9 +151,9 @@ def measurements_of(rows: Rows, fewest_values: int = _FEWEST_VALUES) -> list[Ran
     numbers, found = [each for each in rows.inputs if each.kind == "number"], []
     for variable in numbers[:: math.ceil(len(numbers) / _MOST_COORDINATES) or 1]:
         sample = np.sort(variable.values[:_ROWS_FOR_RANKS])
-        distinct, counts = np.unique(sample, return_counts=True)
-        if len(distinct) >= min(fewest_values, len(sample) / 2) and counts.max() < len(sample) / 2:
-            is_fine = len(distinct) >= min(_FEWEST_VALUES, len(sample) / 2)
+        counts = np.unique(sample, return_counts=True)[1]
+        if len(counts) >= min(fewest_values, len(sample) / 2) and counts.max() < len(sample) / 2:
+            is_fine = len(counts) >= min(_FEWEST_VALUES, len(sample) / 2)
             sample = sample[~np.isnan(sample)]
             edges = sample[np.arange(2 * _LARGEST) * len(sample) // (2 * _LARGEST)]
             found.append(RankedColumn(variable, edges, is_fine))

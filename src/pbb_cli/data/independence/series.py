@@ -26,6 +26,7 @@ from pbb_cli.data.independence.rows import (
 from pbb_cli.data.schema import Period
 from pbb_cli.data.table.columns import is_named_like_a_birth, is_named_like_a_time, is_named_like_an_id
 from pbb_cli.data.table.dates import as_iso
+from pbb_cli.sorting import stable_order
 
 _PAIRS = 2000
 _FEWEST_ROWS, _FEWEST_PAIRS = 60, 8
@@ -178,7 +179,7 @@ def find_stacking(rows: Rows, block: int) -> int | None:
     The same days, for one station after another, look like that. No block keeps one day's rows together. A
     season gives one distance too, but then many of the most similar rows lie within a `block`.
     """
-    order = np.argsort(rows.positions)[:MOST_POINTS]
+    order = rows.file_order[:MOST_POINTS]
     places = _sample(np.arange(len(order)), QUERIES)
     apart = replace(rows, units=np.arange(len(rows)))
     if (nearest := _nearest(apart, order, places, measurements_of(rows))) is None:
@@ -241,10 +242,10 @@ def _shortest_block(order: Array, values_of: Callable[[Array], Array]) -> int:
 
 def _orders_of(rows: Rows) -> Iterator[tuple[str | None, Array]]:
     """Yield the file's order, and then each other one with the name of its column."""
-    yield None, (in_file := np.argsort(rows.positions))
+    yield None, (in_file := rows.file_order)
     for variable in _dates(rows)[:_MOST_DATES]:
-        order = in_file[np.argsort(variable.values[in_file], kind="stable")]
-        order = order[~np.isnan(variable.values[order])]
+        dated = in_file[~np.isnan(variable.values[in_file])]
+        order = dated[stable_order(variable.values[dated])]
         if not np.array_equal(order, in_file):
             yield variable.name, order
 
@@ -252,7 +253,7 @@ def _orders_of(rows: Rows) -> Iterator[tuple[str | None, Array]]:
 def find_period(rows: Rows) -> Period | None:
     """Return the span of the first column of dates that the file is sorted by."""
     for variable in _dates(rows):
-        if _is_sorted(days := variable.values[np.argsort(rows.positions)]):
+        if _is_sorted(days := variable.values[rows.file_order]):
             first, last = (as_iso(np.floor(end)) for end in (np.nanmin(days), np.nanmax(days)))
             return Period(variable.name, first, last)
     return None
