@@ -80,6 +80,19 @@ def test_an_assessment_imports_no_torch_and_numpy_warns_of_nothing(pbb):
     assert_refused(pbb("assess", "all.csv", *PREDICTIONS, "device=cuda"), "uses no GPU")
 
 
+def test_copies_show_in_a_frame_of_mixed_types_and_dates_keep_their_type():
+    generator = np.random.default_rng(0)
+    cases = pd.DataFrame(generator.normal(size=(100, 3))).assign(
+        town=generator.choice(["a", "b", None], 100), tags=[[row % 3] for row in range(100)]
+    )
+    y, days = generator.integers(2, size=100), np.datetime64("2024-01-01") + np.arange(100)
+    run = api.assess(y, model=lambda x: (x[0] > 0).astype(int), x=cases, dates=days)
+    assert (run.result.data.period.first, run.result.data.period.last) == ("2024-01-01", "2024-04-09")
+    assert pd.read_parquet(run.folder / "predictions.parquet").date.dtype.kind == "M"
+    with pytest.raises(api.SignError, match="has only 100 values in 300 rows"):
+        api.assess(np.tile(y, 3), model=lambda x: (x[0] > 0).astype(int), x=pd.concat([cases] * 3))
+
+
 def test_a_score_that_equals_the_threshold_is_positive(assess):
     frame = pd.DataFrame({"y": [0, 1] * 10, "score": [0.1, 0.3] * 10})
     assert assess(frame, *SCORES, "--threshold", "0.3")["measured"] == {"error": 0}

@@ -103,12 +103,12 @@ def _copied_cases(x: Any, labels: pd.Series) -> NDArray[Any] | None:
     if not isinstance(x, np.ndarray | pd.DataFrame | torch.Tensor) or not 0 < len(x) == len(labels):
         return None
     order = shuffled_rows(len(x), 0, "all rows")
-    values = as_array(x)[order]
-    is_table = values.ndim <= 2 or values.dtype.kind not in "buif"
+    are_numbers = as_array(x[:1]).dtype.kind in "buif"
+    is_table = x.ndim <= 2 or not are_numbers
     rows = Rows(
-        variables=list(map(_as_variable, values.reshape(len(values), -1).T)) if is_table else [],
-        images=None if is_table else values,
-        labels=numbered(labels.to_numpy()[order]) + 1,
+        variables=[_as_variable(each, order, are_numbers) for each in _columns(x)] if is_table else [],
+        images=None if is_table else as_array(x)[order],
+        labels=numbered(labels.take(order)) + 1,
         positions=order,
         units=np.arange(len(order)),
     )
@@ -116,10 +116,19 @@ def _copied_cases(x: Any, labels: pd.Series) -> NDArray[Any] | None:
     return equal[np.argsort(order)] if count_copies(rows, equal) else None
 
 
-def _as_variable(column: NDArray[Any]) -> Variable:
-    if column.dtype.kind in "buif":
-        return Variable("", column.astype(np.float64))
-    return Variable("", numbered(pd.Series(column).map(str).to_numpy()).astype(np.float64), "text")
+def _columns(x: Any) -> list[pd.Series]:
+    """Return the columns, each in its own type. One array of mixed types would have an object for each cell."""
+    frame = x if isinstance(x, pd.DataFrame) else pd.DataFrame(as_array(x).reshape(len(x), -1), copy=False)
+    return [column for _, column in frame.items()]
+
+
+def _as_variable(column: pd.Series, order: NDArray[Any], are_numbers: bool) -> Variable:
+    if are_numbers:
+        return Variable("", column.to_numpy(np.float64)[order])
+    hashable = column.map(str) if column.dtype == object else column  # a cell may be a list
+    return Variable(
+        "", pd.factorize(hashable.take(order), use_na_sentinel=False)[0].astype(np.float64), "text"
+    )
 
 
 def from_scores(scores: Any, labels: Any, rule: Rule) -> Outputs:
@@ -198,7 +207,7 @@ def _back_to_training(module: nn.Module, parts: list[nn.Module]) -> None:
 def as_table(columns: dict[str, Any], x: Any) -> pd.DataFrame:
     """Return the columns that are not None, and one that shows any copies among the rows of `x`.
 
-    Numbers keep all their digits, and anything else becomes text.
+    Numbers keep all their digits and dates their type. Anything else becomes text.
     """
     table = {}
     for name, values in columns.items():
@@ -211,8 +220,8 @@ def as_table(columns: dict[str, Any], x: Any) -> pd.DataFrame:
             raise InputError(f"The {name}s have the shape {array.shape}. Give one for each example.")
         if array.dtype.kind == "f" and array.dtype != np.float32:
             array = array.astype(np.float64)
-        are_numbers = array.dtype.kind in "iuf"
-        table[name] = pd.Series(array) if are_numbers else pd.Series(array, dtype=object).astype("string")
+        keeps_its_type = array.dtype.kind in ("iufM" if name == "date" else "iuf")
+        table[name] = pd.Series(array) if keeps_its_type else pd.Series(array, dtype=object).astype("string")
     if len({len(column) for column in table.values()}) > 1:
         lengths = ", ".join(f"{len(column):,} {name}s" for name, column in table.items())
         raise InputError(f"There are {lengths}. Give one of each for every example.")
