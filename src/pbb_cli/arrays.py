@@ -13,24 +13,24 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # The type checker holds the code to what tensors allow, and the tests of assessments hold it to what NumPy does.
-Array: TypeAlias = "torch.Tensor | Any"
+AnyArray: TypeAlias = "torch.Tensor | Any"
 Device: TypeAlias = "torch.device | Any"  # None stands for NumPy
 
 
-def is_tensor(array: Array) -> bool:
+def is_tensor(array: AnyArray) -> bool:
     return hasattr(array, "cpu")
 
 
-def library_of(array: Array) -> ModuleType:
+def library_of(array: AnyArray) -> ModuleType:
     """Return torch or numpy, for the functions that both have, such as `where` and `isfinite`."""
     return sys.modules["torch" if is_tensor(array) else "numpy"]
 
 
-def device_of(array: Array) -> Device:
+def device_of(array: AnyArray) -> Device:
     return array.device if is_tensor(array) else None
 
 
-def on_device(array: Array, device: Device) -> Array:
+def on_device(array: AnyArray, device: Device) -> AnyArray:
     """Return the values as a tensor on the device or, with no device, as they are."""
     return array if device is None else sys.modules["torch"].as_tensor(array, device=device)
 
@@ -39,7 +39,7 @@ def as_numpy(array: Any) -> "NDArray[Any]":
     return array.cpu().numpy() if is_tensor(array) else array
 
 
-def as_type(array: Any, name: Literal["float64", "int64"]) -> Array:
+def as_type(array: Any, name: Literal["float64", "int64"]) -> AnyArray:
     dtype = getattr(library_of(array), name)
     return array.to(dtype) if is_tensor(array) else array.astype(dtype, copy=False)
 
@@ -48,12 +48,12 @@ def holds_floats(array: Any) -> bool:
     return array.is_floating_point() if is_tensor(array) else array.dtype.kind == "f"
 
 
-def repeated(values: Any, times: Array, total: int) -> Array:
+def repeated(values: Any, times: AnyArray, total: int) -> AnyArray:
     """Return each value so many times in a row. A GPU that is told their `total` need not be waited for."""
     return values.repeat_interleave(times, output_size=total) if is_tensor(values) else values.repeat(times)
 
 
-def sums_by(keys: Array, values: Array, count: int) -> Array:
+def sums_by(keys: AnyArray, values: AnyArray, count: int) -> AnyArray:
     """Return the sum of the values that have each key, from 0 to `count` − 1."""
     if is_tensor(values):  # torch's `bincount` with weights has no repeatable GPU kernel
         return values.new_zeros(count).index_add_(0, keys, values)

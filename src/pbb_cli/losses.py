@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pbb_cli.arrays import Array, as_type, holds_floats, library_of
+from pbb_cli.arrays import AnyArray, as_type, holds_floats, library_of
 from pbb_cli.data.schema import UNLISTED
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Formula = Callable[[Array, Array], Array]  # of outputs and targets
+Formula = Callable[[AnyArray, AnyArray], AnyArray]  # of outputs and targets
 Risks = dict[str, float]  # the mean of each loss, by its name
 
 MIN_PROBABILITY = 1e-5
@@ -27,7 +27,7 @@ class Loss:
     is_binary: bool = False  # whether it is always exactly 0 or 1
     title: str = ""  # the heading of its column, for each of `LOSSES`
 
-    def __call__(self, outputs: Array, targets: Array) -> Array:
+    def __call__(self, outputs: AnyArray, targets: AnyArray) -> AnyArray:
         """Return a value in [0, 1] for each example. The last dimension of `outputs` is one example's."""
         return as_type(self.formula(outputs, targets), "float64")
 
@@ -38,7 +38,7 @@ def bounded(formula: Formula, scale: float = 1.0) -> Formula:
     A label that is not listed (V2), or an output that is not finite (V5), scores the worst loss.
     """
 
-    def values(outputs: Array, targets: Array) -> Array:
+    def values(outputs: AnyArray, targets: AnyArray) -> AnyArray:
         library = library_of(outputs)
         targets = library.broadcast_to(targets, outputs.shape[:-1])
         is_sound = library.isfinite(outputs).all(-1)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from typing import Literal
 
-from pbb_cli.arrays import Array, as_type, device_of, library_of, on_device
+from pbb_cli.arrays import AnyArray, as_type, device_of, library_of, on_device
 from pbb_cli.errors import InputError
 
 ABSTAINS = -1  # the decision to name no class
@@ -74,8 +74,8 @@ def fit_classes(costs: tuple[tuple[float, ...], ...], count: int) -> bool:
 class Cases:
     """What a metric's loss is computed from."""
 
-    decided: Array
-    truth: Array
+    decided: AnyArray
+    truth: AnyArray
     scoring: Scoring
     classes: tuple[str, ...]
 
@@ -84,15 +84,15 @@ class Cases:
         return self.classes.index(self.scoring.positive or "")
 
     @property
-    def distance(self) -> Array:
+    def distance(self) -> AnyArray:
         return abs(as_type(self.decided, "float64") - self.truth)
 
 
-def _is_wrong(cases: Cases) -> Array:
+def _is_wrong(cases: Cases) -> AnyArray:
     return cases.decided != cases.truth
 
 
-def _cost(cases: Cases) -> Array:
+def _cost(cases: Cases) -> AnyArray:
     """The last column is the cost of abstaining, which is the worst unless the matrix gives it."""
     rows = [(*row, _worst_cost(cases.scoring))[: len(cases.classes) + 1] for row in cases.scoring.costs or ()]
     library = library_of(cases.decided)
@@ -109,11 +109,11 @@ class Metric:
     name: str
     phrase: str  # what the model does, with a place for the limit
     loss_name: str  # the key of its certificate in a result
-    loss: Callable[[Cases], Array]
+    loss: Callable[[Cases], AnyArray]
     needs: Literal["classes", "a positive class", "numbers"] = "classes"
     higher_is_better: bool = False
     # The mean is over the cases that this keeps, if it is given.
-    among: Callable[[Cases], Array] | None = None
+    among: Callable[[Cases], AnyArray] | None = None
     is_among_decisions: bool = False  # whether the predictor, and not the labels alone, picks those cases
     constant: Literal["costs", "cap", "tolerance"] | None = None  # the field of `Scoring` that it needs
     # For an amount in the user's own units, the largest that one case can count for. Any other metric is a share.

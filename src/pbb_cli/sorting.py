@@ -17,6 +17,6 @@ def stable_order(values: NDArray[Any]) -> NDArray[np.int64]:
     return np.sort(runs + order) - runs
 
 
-def distinct(values: NDArray[Any]) -> NDArray[Any]:
+def sorted_distinct(values: NDArray[Any]) -> NDArray[Any]:
     """Return the distinct values, sorted. If it is asked for no counts, NumPy hashes, which is slow for many."""
     return np.unique(values, return_counts=True)[0]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
-from pbb_cli.arrays import Array, library_of
+from pbb_cli.arrays import AnyArray, library_of
 from pbb_cli.bounds.certificate import Bound
 from pbb_cli.bounds.holdout import HoldoutBound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Both give a row of outputs for each input. A function has no stream, so it can draw nothing. A stochastic
 # predictor makes a new draw for each input.
-Function = Callable[[Array], Array]
+Function = Callable[[AnyArray], AnyArray]
 Predictor = Callable[["Tensor", "Stream"], "Tensor"]
 
 KL_SHARE = "kl_share"  # the name of what `Trials` measure besides their losses

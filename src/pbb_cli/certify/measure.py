@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from pbb_cli.arrays import Array, Device, as_numpy, device_of, library_of
+from pbb_cli.arrays import AnyArray, Device, as_numpy, device_of, library_of
 from pbb_cli.bounds.certificate import Measurement
 from pbb_cli.bounds.holdout import histogram_of
 from pbb_cli.certify.claims import Evaluation, Exact, Mixture
@@ -50,11 +50,11 @@ def plain_arithmetic(device: Device) -> AbstractContextManager[object]:
     return exact_float32(device)
 
 
-def mean_loss(loss: Loss, outputs: Array, examples: Examples) -> float:
+def mean_loss(loss: Loss, outputs: AnyArray, examples: Examples) -> float:
     return float(examples.total(loss(outputs, examples.labels))) / examples.n
 
 
-def risks_of(outputs: Array, examples: Examples, losses: Sequence[Loss] = LOSSES) -> Risks:
+def risks_of(outputs: AnyArray, examples: Examples, losses: Sequence[Loss] = LOSSES) -> Risks:
     """Return the mean of each loss on test or validation examples. These are estimates, and not certificates."""
     return {loss.name: mean_loss(loss, outputs, examples) for loss in losses}
 
@@ -71,7 +71,7 @@ def _exactly(evaluation: Exact) -> Measurements:
     return risks
 
 
-def risks_of_members(mixture: Mixture, loss: Loss) -> Array:
+def risks_of_members(mixture: Mixture, loss: Loss) -> AnyArray:
     """Return the empirical risk of each member, on the units that it was not made from."""
     examples, risks, library = mixture.examples, [], library_of(mixture.made_from)
     for member, own in zip(mixture.members, mixture.made_from, strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from pbb_cli.arrays import Array, library_of
+from pbb_cli.arrays import AnyArray, library_of
 from pbb_cli.bounds.certificate import Bound, confidence_after
 from pbb_cli.bounds.holdout import NoExamples, TestedBound, exact_bound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, RatioBound, SingleDrawBound
@@ -71,7 +71,7 @@ class Subject:
     def examples(self) -> BoundSet:
         return self.evaluation.examples
 
-    def outputs(self, seed: int, purpose: str, passes: int = 1) -> Array:
+    def outputs(self, seed: int, purpose: str, passes: int = 1) -> AnyArray:
         """Return a row of outputs for each example. A stochastic predictor draws one in each of the `passes`."""
         if isinstance(self.evaluation, Exact):
             return self.evaluation.function(self.examples.inputs)
@@ -91,7 +91,7 @@ class Subject:
         return self.with_outputs(replace(self.examples, inputs=outputs))
 
 
-def unchanged(outputs: Array) -> Array:
+def unchanged(outputs: AnyArray) -> AnyArray:
     return outputs
 
 
@@ -120,13 +120,13 @@ class MetricLoss:
     scoring: Scoring
     classes: tuple[str, ...]
 
-    def __call__(self, decisions: Array, labels: Array) -> Array:
+    def __call__(self, decisions: AnyArray, labels: AnyArray) -> AnyArray:
         return bounded(self.unscaled, self.metric.scale(self.scoring))(decisions, labels)
 
-    def unscaled(self, decisions: Array, labels: Array) -> Array:
+    def unscaled(self, decisions: AnyArray, labels: AnyArray) -> AnyArray:
         return self.metric.loss(Cases(decisions[..., 0], labels, self.scoring, self.classes))
 
-    def counted(self, decisions: Array, labels: Array) -> Array:
+    def counted(self, decisions: AnyArray, labels: AnyArray) -> AnyArray:
         """Return which cases the metric is a mean over."""
         if self.metric.among is None:
             return library_of(labels).ones_like(labels, dtype=bool)
@@ -219,10 +219,10 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
     assert subject.bound_for
     name = own.metric.loss_name
 
-    def picked_and_wrong(decisions: Array, labels: Array) -> Array:
+    def picked_and_wrong(decisions: AnyArray, labels: AnyArray) -> AnyArray:
         return own.counted(decisions, labels) * own(decisions, labels)
 
-    def not_picked_and_right(decisions: Array, labels: Array) -> Array:
+    def not_picked_and_right(decisions: AnyArray, labels: AnyArray) -> AnyArray:
         return 1 - own.counted(decisions, labels) * (1 - own(decisions, labels))
 
     parts = [
@@ -243,11 +243,8 @@ def uncapped_means(subject: Subject, scoring: Scoring, seed: int) -> dict[str, f
     """Return the plain mean of each capped metric's errors, on the subject's examples. No bound holds for it."""
     if not (capped := [metric for metric in scoring.stated if metric.constant == "cap"]):
         return {}
-    examples, decisions, means = (
-        subject.examples,
-        subject.decider(scoring)(subject.outputs(seed, "uncapped")),
-        {},
-    )
+    examples, means = subject.examples, {}
+    decisions = subject.decider(scoring)(subject.outputs(seed, "uncapped"))
     for metric in capped:
         errors = MetricLoss(metric, scoring, ()).unscaled(decisions, examples.labels)
         # A row with no prediction has no error to measure, and counts as the cap.
@@ -256,7 +253,7 @@ def uncapped_means(subject: Subject, scoring: Scoring, seed: int) -> dict[str, f
     return means
 
 
-def measured_metrics(decisions: Array, examples: Examples, scoring: Scoring, schema: DataSchema) -> Risks:
+def measured_metrics(decisions: AnyArray, examples: Examples, scoring: Scoring, schema: DataSchema) -> Risks:
     """Return the mean of each metric's loss, on test or validation examples. A metric with no cases is left out."""
     decided, risks = Examples(decisions, examples.labels, examples.groups), {}
     for metric in scoring.stated:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.arrays import Array, as_numpy
+from pbb_cli.arrays import AnyArray, as_numpy
 from pbb_cli.bounds.certificate import Bound, Certificate, Measurement, total_delta
 from pbb_cli.bounds.monte_carlo import chernoff_limit
 from pbb_cli.certify.certificates import certify
@@ -32,7 +32,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.settings.schema import CertifyConfig
-from pbb_cli.sorting import distinct
+from pbb_cli.sorting import sorted_distinct
 from pbb_cli.statement import Limit
 
 _MIDDLE = tuple(step / 100 for step in range(1, 100))
@@ -144,7 +144,7 @@ class _Search:
         """Return a threshold from among the scores themselves, since any number will do for monotone metrics."""
         scores = as_numpy(self._subject.examples.inputs[:, 0])
         sign = -1 if self._scoring.is_reversed else 1
-        scores = distinct(scores[np.isfinite(scores)])[::sign]
+        scores = sorted_distinct(scores[np.isfinite(scores)])[::sign]
         start = bisect.bisect_left(scores, True, key=lambda at: "specificity" not in self.unmet(float(at)))
         stop = bisect.bisect_left(scores, True, key=lambda at: "recall" in self.unmet(float(at)))
         if start >= stop:
@@ -166,7 +166,7 @@ def _shortened(threshold: float, *, above: float) -> float:
     return next(float(cut) for cut in cuts if float(cut) > above)
 
 
-def _require_probabilities(scores: Array) -> None:
+def _require_probabilities(scores: AnyArray) -> None:
     if ((scores < 0) | (scores > 1)).any():
         raise InputError(
             "To choose a threshold for these metrics, the scores must lie between 0 and 1. Give probabilities, or "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.arrays import Array, Device, as_type, device_of, library_of, on_device, repeated, sums_by
+from pbb_cli.arrays import AnyArray, Device, as_type, device_of, library_of, on_device, repeated, sums_by
 from pbb_cli.data.dataset import hash_arrays
 from pbb_cli.data.labels import distinct_labels
 from pbb_cli.data.schema import UNLISTED
@@ -29,10 +29,10 @@ class Examples:
     A risk is the mean over units of the mean loss within each.
     """
 
-    inputs: Array  # raw values; the network's first layer scales them. They stay on disk if too large.
-    labels: Array  # a class's number or, in regression, the target in float64
-    groups: Array | None = None  # the number of rows in each group
-    weights: Array | None = None  # of each row's loss, in training
+    inputs: AnyArray  # raw values; the network's first layer scales them. They stay on disk if too large.
+    labels: AnyArray  # a class's number or, in regression, the target in float64
+    groups: AnyArray | None = None  # the number of rows in each group
+    weights: AnyArray | None = None  # of each row's loss, in training
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,20 +67,20 @@ class Examples:
         """Return one group, with its rows as the units."""
         return self.units(unit, unit + 1).take(slice(None))
 
-    def unit_sizes(self) -> Array:
+    def unit_sizes(self) -> AnyArray:
         library = library_of(self.labels)
         return library.ones_like(self.labels, dtype=library.int64) if self.groups is None else self.groups
 
-    def unit_of_each_row(self) -> Array:
+    def unit_of_each_row(self) -> AnyArray:
         numbers = library_of(self.labels).ones_like(self.unit_sizes()).cumsum(0) - 1
         return numbers if self.groups is None else repeated(numbers, self.groups, len(self))
 
     def of_class(self, label: int) -> Self:
         return self.where(self.labels == label)
 
-    def where(self, chosen: Array) -> Self:
+    def where(self, chosen: AnyArray) -> Self:
         """Return the chosen rows. Their units are those that hold any of them."""
-        (rows,), groups = library_of(chosen).where(chosen), None
+        rows, groups = library_of(chosen).where(chosen)[0], None  # numbers pick rows faster than a mask
         if self.groups is not None:
             sizes = library_of(chosen).bincount(self.unit_of_each_row()[rows])
             groups = sizes[sizes > 0]
@@ -93,18 +93,18 @@ class Examples:
         sizes, ends = self.groups[units], self.groups.cumsum(0)[units]
         return self.take(ends - 1 - stream.integers(2**62, len(units)) % sizes)
 
-    def row_weights(self) -> Array:
+    def row_weights(self) -> AnyArray:
         """Return each row's share of its unit."""
         if self.groups is None:
             library = library_of(self.labels)
             return library.ones_like(self.labels, dtype=library.float64)
         return repeated(1 / as_type(self.groups, "float64"), self.groups, len(self))
 
-    def total(self, losses: Array) -> Array:
+    def total(self, losses: AnyArray) -> AnyArray:
         """Return the sum over units of the mean loss in each. The last dimension of `losses` runs over the rows."""
         return (losses * self.row_weights()).sum(-1).clip(max=self.n)
 
-    def unit_means(self, values: Array) -> Array:
+    def unit_means(self, values: AnyArray) -> AnyArray:
         """Return the mean of the rows' values in each unit."""
         if self.groups is None:
             return values
@@ -119,7 +119,7 @@ class Examples:
             weights = weights * class_weights[self.labels].masked_fill(self.labels == UNLISTED, 1.0)
         return replace(self, weights=(weights / weights.mean()).float())
 
-    def class_totals(self, classes: int) -> Array:
+    def class_totals(self, classes: int) -> AnyArray:
         """Return how many units each class fills."""
         listed = self.labels != UNLISTED
         return sums_by(self.labels[listed], self.row_weights()[listed], classes)
@@ -135,13 +135,13 @@ class BoundSet(Examples):
     """The examples on which the empirical risk is measured. The number of its units is the bound's n (V4)."""
 
     origins: NDArray[Any] | None = None  # of each task, as in `RawExamples`
-    subgroups: Mapping[str, Array] = field(default_factory=dict)  # the rows of each one that gets limits
+    subgroups: Mapping[str, AnyArray] = field(default_factory=dict)  # the rows of each one that gets limits
 
 
 SomeExamples = TypeVar("SomeExamples", bound=Examples)
 
 
-def rows_of_each(subgroups: NDArray[Any], device: Device) -> dict[str, Array]:
+def rows_of_each(subgroups: NDArray[Any], device: Device) -> dict[str, AnyArray]:
     """Return `BoundSet.subgroups`, from the name of each row's subgroup."""
     names, positions = distinct_labels(subgroups)
     return {str(names[index]): on_device(positions == index, device) for index in np.argsort(names)}

@@ -32,9 +32,8 @@ def distinct_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int6
     Arrow hashes each label's bytes. NumPy would sort the text, and pandas would make an object of each.
     """
     content = pa.py_buffer(np.ascontiguousarray(labels).view(np.uint8))
-    found = pa.Array.from_buffers(
-        pa.binary(labels.itemsize), len(labels), [None, content]
-    ).dictionary_encode()
+    as_bytes = pa.Array.from_buffers(pa.binary(labels.itemsize), len(labels), [None, content])
+    found = as_bytes.dictionary_encode()
     distinct = np.frombuffer(b"".join(found.dictionary.to_pylist()), labels.dtype)
     return distinct, found.indices.to_numpy().astype(np.int64)
 

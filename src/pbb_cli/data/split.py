@@ -211,7 +211,7 @@ def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device:
     values = np.ascontiguousarray(inputs)
     if device is None:
         return Examples(values, labels, order.sizes)
-    import torch
+    import torch  # only a run with a network has a device
 
     # torch warns that a mapped file is read-only, but inputs are never written.
     with warnings.catch_warnings(action="ignore"):

@@ -31,15 +31,12 @@ def decisions_from_column(column: Any, scoring: Scoring, schema: DataSchema) -> 
     Predictions may have a second column, with their probabilities.
     """
     if scoring.threshold is None:
-        decisions, chances = column[:, :1], column[:, 1:]
-        return (
-            decisions
-            if scoring.abstain is None
-            else np.where(chances >= scoring.abstain, decisions, ABSTAINS)
-        )
+        if scoring.abstain is None:
+            return column[:, :1]
+        return np.where(column[:, 1:] >= scoring.abstain, column[:, :1], ABSTAINS)
     positive = schema.classes.index(scoring.positive or "")
     is_positive = column <= scoring.threshold if scoring.is_reversed else column >= scoring.threshold
-    decisions = (is_positive == positive).astype(np.float64)  # the other class is number 1 − positive
+    decisions = (is_positive if positive == 1 else ~is_positive).astype(np.float64)  # there are two classes
     is_unsure = np.isnan(column)
     if scoring.abstain is not None:
         is_unsure |= np.maximum(column, 1 - column) < scoring.abstain

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from pbb_cli.arrays import Array, Device
+from pbb_cli.arrays import AnyArray, Device
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.settings.schema import Config
@@ -23,7 +23,7 @@ class RunContext:
     monitor: Monitor = field(default_factory=Monitor)
     sweep: SweepFolder | None = None  # that the run is a job of
     # A cache of the frozen prefix's outputs, by a hash of its weights and its inputs.
-    features: dict[str, Array] = field(default_factory=dict)
+    features: dict[str, AnyArray] = field(default_factory=dict)
     environment: dict[str, str | int] = field(default_factory=dict)  # that it trains in
 
     @contextmanager

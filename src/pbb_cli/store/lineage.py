@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.settings.schema import PriorConfig
-from pbb_cli.sorting import distinct
+from pbb_cli.sorting import sorted_distinct
 from pbb_cli.store.collection import finished_run
 from pbb_cli.store.moved_data import follow
 from pbb_cli.store.run_folder import RunFolder, sha256_of
@@ -34,7 +34,7 @@ def add_fingerprints(folder: RunFolder, prints: NDArray[Any]) -> str:
     """Add to the run's file of fingerprints, and return its hash."""
     content = io.BytesIO()
     earlier = _read(folder) if folder.fingerprints.exists() else prints[:0]
-    np.save(content, distinct(np.append(prints, earlier)).astype("<u8"))
+    np.save(content, sorted_distinct(np.append(prints, earlier)).astype("<u8"))
     write_atomically(folder.fingerprints, content.getvalue())
     return sha256_of(folder.fingerprints)
 

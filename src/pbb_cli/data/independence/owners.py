@@ -11,7 +11,7 @@ from pbb_cli.data.dataset import Variable
 from pbb_cli.data.independence.rows import Array, Rows, differences, equal_in, numbered, units_per_key
 from pbb_cli.data.table.columns import is_named_like_a_person, is_named_like_an_id
 from pbb_cli.data.table.table import list_some
-from pbb_cli.sorting import distinct, stable_order
+from pbb_cli.sorting import sorted_distinct, stable_order
 
 MOST_NAMED = 5  # columns in one message
 _FEWEST_PEOPLE = 5
@@ -54,7 +54,7 @@ def named_owners(rows: Rows) -> list[Owner]:
         is_id = is_named_like_an_id(variable.name) and not _INDEX.fullmatch(variable.name)
         if not (is_person or is_id) or variable.kind == "date":
             continue
-        values = distinct(variable.values)
+        values = sorted_distinct(variable.values)
         if len(values) == len(rows) or (values % 1 > 0).any():
             continue
         owner = Owner(variable.name, numbered(variable.values))
@@ -100,13 +100,17 @@ def share_their_labels(rows: Rows, variable: Variable, *relabelled: Rows) -> boo
         return False
     beside = np.where(value[later] + 1 < len(starts), value[later] + 1, value[later] - 1)
     neighbours = starts[beside] + place[later] % sizes[beside]
-    repeated_values = len(distinct(value[later]))
+    repeated_values = len(sorted_distinct(value[later]))
     for view in (rows, *relabelled):
         within = differences(view.labels, order[later], order[later - 1])
         between = differences(view.labels, order[later], order[neighbours])
         has_many = repeated_values > max(_MANY_VALUES, 2 * (view.classes.max() + 1))
         is_far_less = within.sum() < (_FAR_LESS if view.has_classes else _FAR_LESS_IN_RANK) * between.sum()
-        if has_many and is_far_less and len(distinct(value[later][between > 0])) >= _FEWEST_DIFFERENCES:
+        if (
+            has_many
+            and is_far_less
+            and len(sorted_distinct(value[later][between > 0])) >= _FEWEST_DIFFERENCES
+        ):
             return True
     return False
 

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Variable
-from pbb_cli.sorting import distinct
+from pbb_cli.sorting import sorted_distinct
 
 Array = NDArray[Any]
 MOST_POINTS = 100_000  # among which neighbours are sought
@@ -57,6 +57,7 @@ class Rows:
 
     @cached_property
     def file_order(self) -> Array:
+        """The order that puts the rows as they stand in the file."""
         return np.argsort(self.positions)
 
     def take(self, rows: Array | slice) -> "Rows":
@@ -121,7 +122,7 @@ def units_per_key(keys: Array, units: Array) -> Array:
     """Return, for each key from 0 up, the number of units that hold it."""
     keys, units, size = keys[keys >= 0], units[keys >= 0], int(units.max()) + 1
     if size < len(units):  # otherwise every row is a unit
-        keys = distinct(keys * size + units) // size
+        keys = sorted_distinct(keys * size + units) // size
     return np.bincount(keys)
 
 
