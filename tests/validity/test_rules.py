@@ -15,7 +15,7 @@ from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.config.compose import plan
 from pbb_cli.loading import load_split
 from pbb_cli.report.numbers import confidence_percent, percent_up, rounded_up
-from pbb_cli.runtime import randomness
+from pbb_cli.runtime import randomness, seeds
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.seeds import shuffled_rows
 
@@ -244,8 +244,10 @@ def test_the_holdout_bound_counts_the_prior_means_errors_on_the_bound_set(train,
 
 def test_v7_certification_has_a_stream_of_its_own(train, data, monkeypatch):
     purposes, real = [], randomness.seed_sequence
-    monkeypatch.setattr(randomness, "seed_sequence", lambda *key: purposes.append(key[1]) or real(*key))
+    for module in (randomness, seeds):
+        monkeypatch.setattr(module, "seed_sequence", lambda *key: purposes.append(key[1]) or real(*key))
     train(*data)
+    purposes = [purpose for purpose in purposes if purpose != "probing"]  # which makes up inputs
     # The network is built again from the file, and the test set is shuffled under `dataset.split_seed`.
     for purpose in ("build", "signature", "test"):
         purposes.remove(purpose)
