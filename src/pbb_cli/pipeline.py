@@ -35,7 +35,7 @@ from pbb_cli.report.notices import (
 )
 from pbb_cli.report.summary import summarise
 from pbb_cli.report.tables.columns import facts_of
-from pbb_cli.runtime.environment import Environment, software
+from pbb_cli.runtime.environment import Environment, keep_freed_memory, software
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.settings.methods import AssessConfig, AutoConfig, TaskMethodConfig
 from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
@@ -116,6 +116,7 @@ def _prepare_device(config: Config) -> tuple[Device, Environment, Environment]:
     if isinstance(config.method, AssessConfig):
         if config.device.startswith("cuda"):
             raise InputError(say("An assessment runs no network, so it uses no GPU. Remove {device}."))
+        keep_freed_memory()
         return None, software() | {"device": "cpu"}, {}
 
     from pbb_cli.fitting import environment_for

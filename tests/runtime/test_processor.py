@@ -13,7 +13,7 @@ from support import same_tensors, stored_tensors
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
 from pbb_cli.networks import kernels
-from pbb_cli.runtime import devices, processor
+from pbb_cli.runtime import devices, environment, processor
 from pbb_cli.runtime.randomness import CPU
 
 
@@ -81,9 +81,9 @@ def test_the_trim_threshold_is_set_only_with_an_mmap_threshold(monkeypatch, larg
         accepted[option] = value >> 20
         return 1
 
-    monkeypatch.setattr(devices.platform, "libc_ver", lambda: ("glibc", "2.31"))
-    monkeypatch.setattr(devices.ctypes, "CDLL", lambda name: SimpleNamespace(mallopt=mallopt))
-    devices._keep_freed_memory()
+    monkeypatch.setattr(environment.platform, "libc_ver", lambda: ("glibc", "2.31"))
+    monkeypatch.setattr(environment.ctypes, "CDLL", lambda name: SimpleNamespace(mallopt=mallopt))
+    environment.keep_freed_memory()
     assert accepted == expected
 
 

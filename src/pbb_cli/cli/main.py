@@ -1,6 +1,8 @@
 """The `pbb` command: finds the sub-command, turns failures into short messages, and outlives a closed output."""
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import os
@@ -85,6 +87,7 @@ def guarded(command: Callable[[], int]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # or Python would search all the libraries' objects for garbage as it exits
     return guarded(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
 
 

@@ -1,11 +1,9 @@
 """Choosing a device, describing it, and setting torch's process-wide state for training and for certification."""
 
-import ctypes
 import functools
 import importlib.metadata
 import logging
 import os
-import platform
 import random
 import re
 from collections.abc import Iterator
@@ -17,7 +15,7 @@ import torch
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime import ONEDNN_MATH_VARIABLES, processor
-from pbb_cli.runtime.environment import Environment, software
+from pbb_cli.runtime.environment import Environment, keep_freed_memory, software
 
 log = logging.getLogger(__name__)
 
@@ -98,25 +96,13 @@ _version_of = functools.cache(importlib.metadata.version)
 
 def prepare(device: torch.device, *, deterministic: bool) -> None:
     """Set the process up for a run on this device. The CPU kernels that we use are always deterministic."""
-    _keep_freed_memory()
+    keep_freed_memory()
     if device.type == "cuda":
         if deterministic:
             os.environ.setdefault(_CUBLAS_WORKSPACE, ":4096:8")
         torch.cuda.set_device(device)
         torch.set_deterministic_debug_mode("error" if deterministic else "default")
         torch.backends.cudnn.benchmark = not deterministic
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the kernel, only to fault it in again in the next step."""
-    if platform.libc_ver()[0] != "glibc":
-        return
-    trim_threshold, mmap_threshold = -1, -3
-    libc = ctypes.CDLL(None)
-    # glibc 2.34 and older refuse more than 32 MiB. Setting the trim threshold alone would do harm, because it
-    # stops glibc from raising the other by itself.
-    if any(libc.mallopt(mmap_threshold, megabytes << 20) for megabytes in (64, 32)):
-        libc.mallopt(trim_threshold, 512 << 20)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""The software of a run, as its files record it."""
+"""The software under every run: its versions, as the run's files record them, and its memory allocator."""
 
+import ctypes
 import functools
 import hashlib
 import platform
@@ -23,6 +24,18 @@ def software() -> Environment:
         "python": platform.python_version(),
         "numpy": np.__version__,
     }
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large array to the kernel, only to fault it in again in the next step."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim_threshold, mmap_threshold = -1, -3
+    libc = ctypes.CDLL(None)
+    # glibc 2.34 and older refuse more than 32 MiB. Setting the trim threshold alone would do harm, because it
+    # stops glibc from raising the other by itself.
+    if any(libc.mallopt(mmap_threshold, megabytes << 20) for megabytes in (64, 32)):
+        libc.mallopt(trim_threshold, 512 << 20)
 
 
 @functools.cache
