@@ -1,5 +1,6 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
+import functools
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -50,8 +51,8 @@ def load_split(
         inherited = (header or read_weights_file(earlier_run(config.prior).weights).header).form
     settings, is_fixed = config.dataset, isinstance(config.method, FixedModelConfig)
     with _preparing(config):
-        dataset = define_task(components.load("dataset", settings.name).load(settings, progress), settings)
-        dataset = with_units(dataset, settings)
+        load = functools.partial(components.load("dataset", settings.name).load, progress=progress)
+        dataset = with_units(define_task(migrate.dataset(load, settings, folder), settings), settings)
         split = split_dataset(
             as_tasks(dataset, settings),
             settings,
@@ -68,9 +69,8 @@ def load_split(
     if folder and has_begun:
         # It has a hash of its cells, which shows whether they were read as before.
         split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
-        migrate.refuse_unasked_doubts(folder, header, split.caveats.doubts, settings.path)
-    elif asks and (questions := split.caveats.unread + split.caveats.doubts):
-        raise SignError(f"Cannot use {settings.path}:", *questions)
+    elif asks and split.caveats.unread:
+        raise SignError(f"Cannot use {settings.path}:", *split.caveats.unread)
     if asks and isinstance(config.method, CertifiedConfig):
         with _preparing(config):
             split = _with_answers(split, config, has_begun=has_begun)

@@ -303,8 +303,8 @@ def test_model_onnx_must_be_the_certified_network(pbb, shop):
     assert_fails(pbb("verify", "out"), "model.onnx is not listed")
 
 
-def test_a_copy_is_known_by_its_hash_though_its_layout_would_stop_a_new_run(pbb, train):
-    texts = ["well, no\nor rather", *["good", "bad", "fair"] * 30]
+def test_a_copy_in_another_format_is_known_by_its_hash(pbb, train):
+    texts = ["well,\nor rather", *["good", "bad", "fair"] * 30]
     frame = pd.DataFrame({"text": texts, "ok": np.resize(["yes", "no"], len(texts))})
     frame.to_excel("a.xlsx", index=False)
     frame.to_csv("a.csv", index=False)
@@ -312,4 +312,3 @@ def test_a_copy_is_known_by_its_hash_though_its_layout_would_stop_a_new_run(pbb,
     succeed(pbb, "export", folder)
     for each in (folder, folder / "export"):
         assert "checks out" in succeed(pbb, "verify", each, "dataset.path=a.csv").out
-    assert_refused(pbb("train", "dataset=table", "dataset.path=a.csv"), "A quoted cell")

@@ -93,7 +93,9 @@ def test_a_word_that_stands_for_a_missing_number_is_named(pbb, file, name, word)
             "date",
             ("never",),
         ),
-        ([f"V{index}" if index % 2 else f"{index}" for index in range(120)], "free text", ()),
+        ([f"V{index}" if index % 4 == 0 else f"{index}" for index in range(120)], "free text", ()),
+        ([f"see order {index}" if index % 4 == 0 else f"{index}.5" for index in range(120)], "number", ()),
+        (pd.date_range("2015-01-01", periods=120).strftime("%Y%m%d"), "date", ()),
     ],
 )
 def test_words_are_stand_ins_only_among_many_values(values, kind, stand_ins):

@@ -1,5 +1,6 @@
 """Each kind of file gives the rows that it holds, or is refused by name."""
 
+import gzip
 import io
 import json
 import pickle
@@ -19,6 +20,7 @@ from support import (
     kinds,
     question_about,
     read_table_split,
+    save_table,
     succeed,
     zipped,
 )
@@ -98,7 +100,7 @@ def test_the_targets_name_tells_which_keys_of_json_are_the_rows(orient):
 def test_new_rows_that_could_be_read_in_two_ways_are_not_read_in_silence(pbb, train):
     folder = train("dataset=table", f"dataset.path={CASES / 'rows.arff'}")["folder"]
     PARTS.assign(ok=None).to_csv("shifted.csv", index_label=False)
-    assert_refused(pbb("predict", folder, "shifted.csv"), "one more cell than its header")
+    assert_refused(pbb("predict", folder, "shifted.csv"), "header has 3 cells and its rows have 4")
     Path("one.csv").write_text("width;tilt\n4,669;1\n")
     assert "4,669 is read as thousands" in pbb("predict", folder, "one.csv").err
 
@@ -108,10 +110,10 @@ def test_the_kind_of_file_is_told_from_the_lines_that_are_not_skipped():
     assert len(below.train) == 120
 
 
-def test_control_characters_and_quoted_tabs_are_text():
+def test_a_control_character_or_any_run_of_spaces_may_separate_cells():
     assert len(read_table_split(PARTS.to_csv(index=False, sep="\x01"), "dataset.separator=\x01").train) == 120
     split = read_table_split("a b ok\n" + '"x\ty" 1 no\n z\t2  yes\n' * 20)
-    assert columns_of(split)["a"].categories == ("x\ty", "z")
+    assert columns_of(split)["a"].categories == ("x y", "z")
 
 
 def test_a_feature_that_new_libsvm_rows_omit_is_zero(pbb, train):
@@ -155,7 +157,10 @@ def test_an_old_workbook_and_a_zipped_one_give_what_the_new_one_does():
 @pytest.mark.parametrize(
     ("encoding", "towns"),
     [
-        ("cp1252", ["Málaga", "Coruña", "Århus"]),
+        ("cp1252", ["Orléans", "Nîmes", "Köln"]),
+        ("cp1250", ["Łódź", "Gdańsk", "Wrocław"]),
+        ("koi8-r", ["Москва", "Казань", "Тверь"]),
+        ("big5", ["臺北", "高雄", "臺南"]),
         ("cp1251", ["Москва", "Казань", "Тверь"]),
         ("cp932", ["東京", "大阪", "さいたま"]),
         ("utf-32", ["Łódź", "東京", "Köln"]),
@@ -166,8 +171,22 @@ def test_the_encoding_is_found(encoding, towns):
     assert set(columns_of(split)["tilt"].categories) == {town.lower() for town in towns}
 
 
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [("cp1252", ["Málaga", "Coruña", "Århus"]), ("cp1250", ["Plzeň", "Děčín", "Třebíč"])],
+)
+def test_text_that_fits_two_code_pages_is_asked_about(encoding, towns):
+    content = PARTS.assign(tilt=towns * 40).to_csv(index=False).encode(encoding)
+    with pytest.raises(
+        InputError, match=rf"could be '({'|'.join(towns)})' in {encoding}.*encoding={encoding}"
+    ):
+        read_table_split(content)
+    split = read_table_split(content, f"dataset.encoding={encoding}")
+    assert set(columns_of(split)["tilt"].categories) == {town.lower() for town in towns}
+
+
 def test_one_accent_far_down_a_file_decides_its_encoding():
-    content = "a,ok\n" + f"{'x' * 4000},no\nz,yes\n" * 60 + "z,sí\n"
+    content = "a,ok\n" + f"{'x' * 4000},no\nz,yes\n" * 600 + "z,sí\n"
     for encoding in ("utf-8", "cp1252"):
         split = read_table_split(content.encode(encoding), "dataset.classes=[no,yes,'sí']")
         assert split.train.labels.max() == 2
@@ -184,7 +203,7 @@ def test_one_accent_far_down_a_file_decides_its_encoding():
         ("version https://git-lfs.example/spec/v1\nsize 12\n", "Git LFS pointer"),
         (b"SQLite format 3\0" + bytes(100), "sqlite3"),
         (b"%PDF-1.4\n1 0 obj\n", "pdf"),
-        (pickle.dumps(PARTS), "t.dat is not text"),
+        (pickle.dumps(PARTS), "it is not text"),
         (zipped({"mimetype": "", "content.xml": ""}), "is not read as a table"),
         (zipped({"x.npy": "", "y.npy": ""}), "dataset=arrays"),
         (zipped({"train.csv": "a", "test.csv": "b"}), "it holds train.csv, test.csv"),
@@ -197,8 +216,14 @@ def test_one_accent_far_down_a_file_decides_its_encoding():
         (PARTS.rename(index="r{}".format).to_json(), "by rows or by columns"),
         ("{'a': 1, 'ok': 'no'}\n" * 50, "JSON is broken"),
         ("yes 1:0.5 2:1\n" * 50, "one label to a row"),
-        ("@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,50%,y\n", "ARFF cannot be read"),
-        ("@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,y\n2\n", "ARFF cannot be read.*6"),
+        (
+            "@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,50%,y\n",
+            "line 5 has not one value",
+        ),
+        (
+            "@relation a\n@attribute a numeric\n@attribute ok {y,n}\n@data\n1,y\n2\n",
+            "line 6 has not one value",
+        ),
         ("1,2 1:0.5\n" * 50, "one label to a row"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -247,7 +272,7 @@ def test_new_rows_that_have_a_features_name_twice_are_refused(pbb, train):
 
 
 def test_the_first_sheet_that_has_the_target_is_read_and_the_others_are_named():
-    first, later = pd.read_excel(CASES / "scratch_sheet.xlsx", None).items()
+    first, later = pd.read_excel(CASES / "scratch_sheet.xlsx", None, engine="calamine").items()
     split = case("scratch_sheet.xlsx", "dataset.target=ok")
     assert len(split.train) == len(first[1]) < len(later[1])
     assert f"{first[0]} was read, and not {later[0]}" in split.caveats.warnings[0].text
@@ -288,3 +313,68 @@ def test_a_formula_with_no_stored_value_is_named(stored):
 def test_a_formula_that_was_computed_is_its_value():
     split = read_table_split(with_formulas(b"<v>3</v>"), "dataset.numeric=[tilt]")
     assert set(in_order(split)[:, 1]) == {3} and "formula" not in str(split.caveats.warnings)
+
+
+def test_a_comma_may_end_a_row_of_arff():
+    content = (CASES / "rows.arff").read_text()
+    assert (
+        read_table_split(content.replace("no\n", "no,\n", 3)).train_sha256 == case("rows.arff").train_sha256
+    )
+
+
+def test_a_stray_quote_between_tabs_is_text():
+    rows = ['ham\t"Sorry, later\n', "spam\tWin now\n", 'ham\tShe said "no" twice\n', 'spam\tA 5" screen\n']
+    split = read_table_split("".join(rows * 30), "dataset.target=1")
+    assert len(split.train) == 120 and '"sorry, later' in columns_of(split)["2"].categories
+
+
+def test_a_name_that_a_stacked_header_repeats_gets_advice_that_keeps_the_names():
+    rows = "".join(f"{index / 8},{index % 3},{index % 40},{index % 4}\n" for index in range(120))
+    content = f"Harbour,Harbour,Harbour,Harbour\nheat,heat,damp,damp\n,quality,,quality\n{rows}"
+    for settings in (["dataset.target=heat"], ["dataset.target=1"]):
+        with pytest.raises(InputError, match=r"dataset\.skip_rows=1"):
+            read_table_split(content, "dataset.regression=true", *settings)
+    split = read_table_split(content, "dataset.regression=true", "dataset.target=1", "dataset.skip_rows=1")
+    assert (list(kinds(split)), len(split.train)) == (["heat", "heat (2)", "damp", "damp (4)"], 120)
+
+
+def with_a_far_cell():
+    book = openpyxl.load_workbook(io.BytesIO(workbook(Parts=rows_of(PARTS))))
+    book.active["XFD1048576"] = "x"
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (with_a_far_cell, "100 million cells"),
+        (
+            lambda: json.dumps([{"y": 0, "counts": {f"w{index}": 1}} for index in range(15_000)]),
+            "omitted cells",
+        ),
+        (lambda: json.dumps({f"w{index}": {str(index): 1} for index in range(15_000)}), "omitted cells"),
+        (lambda: "".join(f"1 {index}:1\n" for index in range(15_000)), "omitted cells"),
+        (lambda: "1 1:0.5 1000000000:1\n" * 50, "Number them from 1"),
+        (
+            lambda: "@relation a\n" + "@attribute a real\n" * 15_000 + "@data\n" + "{}\n" * 15_000,
+            "omitted cells",
+        ),
+        (lambda: gzip.compress(b"a,y\n" + b"x" * 2**24 + b",1\n", 1), "4 MiB"),
+        (lambda: "a," * 9999 + "y\n" * 2 + "\n" * 200_000, "1,000,000,000 cells"),
+    ],
+)
+def test_a_small_file_that_stands_for_a_huge_table_is_refused_by_its_limit(make, words):
+    with pytest.raises(InputError, match=f"t.dat: .*limit of .*{words}"):
+        read_table_split(make(), "dataset.target=y")
+
+
+def test_new_rows_keep_every_line_that_could_be_one(pbb, train):
+    frame = PARTS.assign(tilt=pd.date_range("2024-01-01 10:00", periods=120, freq="61min").astype(str))
+    frame = frame.sample(frac=1, random_state=0)
+    folder = train(*save_table("a.csv", frame[["tilt", "ok"]]), "dataset.independent=true")["folder"]
+    Path("spaced.csv").write_text("tilt\n2024-01-02 10:00\n2024-01-03 11:00\n")
+    Path("sparse.csv").write_text("2024-01-02,\n2024-01-03 11:00,no\n")
+    for name in ("spaced.csv", "sparse.csv"):
+        outcome = succeed(pbb, "predict", folder, name)
+        assert len(outcome.out.splitlines()) == 3 and "separated by ','" in outcome.err

@@ -2,22 +2,22 @@
 
 import csv
 import io
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import customers, question_about, read_table_split
+from support import customers, read_table_split
 
 from pbb_cli.config.compose import plan
 from pbb_cli.data.table.labelled import read_training_table
 from pbb_cli.errors import InputError
-from pbb_cli.loading import load_split
-from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import CPU
 
 ROWS = "".join(f"{index % 7}.5,{index % 5},{'yes' if index % 3 else 'no'}\n" for index in range(40))
+DIGITS = "".join(f"{index % 7}.5,{index % 5},{'ab'[index % 2]},{index % 4}\n" for index in range(40))
 LABELS = (["yes", "no"], ["0", "1"], ["#1", "#2"], ["total", "part"], ["a b", "c"], ["1", "2", "3"])
 
 
@@ -42,7 +42,7 @@ def awkward_table(generator):
 
 
 @pytest.mark.parametrize("seed", [*range(60), 294])
-def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed, monkeypatch):
+def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed):
     generator = np.random.default_rng(seed)
     rows, target = awkward_table(generator)
     width, separator = len(rows[0]), str(generator.choice([",", ";", "\t"]))
@@ -56,19 +56,22 @@ def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed,
         lambda row: row[-1],
         lambda row: row,
     ]
-    features = [position + 1 for position in range(width) if position != target]
-    settings = [f"dataset.target={target + 1}", f"dataset.categorical={features}"]
-    monkeypatch.setattr("pbb_cli.data.sources.table.without_rare_values", lambda column, *_: column)
-    config = plan(["dataset=table", "dataset.path=t.csv", *settings]).jobs[0].config
+    config = plan(["dataset=table", "dataset.path=t.csv", f"dataset.target={target + 1}"]).jobs[0].config
+    questions = 0
     for key in keys:
         for reverse in (False, True):
             with Path("t.csv").open("w", newline="") as file:
                 csv.writer(file, delimiter=separator).writerows(
                     [*top, *sorted(rows, key=key, reverse=reverse)]
                 )
-            read = read_training_table(Path("t.csv"), config.dataset)
+            try:
+                read = read_training_table(Path("t.csv"), config.dataset)
+            except InputError as error:
+                assert "could be a header or an example" in str(error)
+                read = read_training_table(Path("t.csv"), replace(config.dataset, header=len(top) in (1, 3)))
+                questions += 1
             assert len(read.examples) == len(rows), Path("t.csv").read_text()[:300]
-    assert len(load_split(config, CPU, Progress(), asks=False).train) == len(rows)
+    assert questions <= 2
 
 
 def test_a_sorted_workbook_keeps_its_sparse_rows():
@@ -77,13 +80,66 @@ def test_a_sorted_workbook_keeps_its_sparse_rows():
     assert len(read_table_split(Path("a.xlsx").read_bytes()).train) == 50
 
 
-@pytest.mark.parametrize("place", [0, 20, 40])
-@pytest.mark.parametrize(("line", "kind"), [("mm,deg,verdict\n", "units"), ("Total,80,27\n", "totals")])
-def test_units_and_totals_are_left_out_and_stated_wherever_they_stand(place, line, kind):
+def advised(content, *overrides):
+    """The split under the last setting that the stop advises."""
+    with pytest.raises(InputError) as stop:
+        read_table_split(content, *overrides)
+    return read_table_split(content, *overrides, re.findall(r"dataset\.\w+=\w+", str(stop.value))[-1])
+
+
+def test_units_below_the_header_are_left_out_and_stated():
+    split = read_table_split(f"a,b,ok\nmm,deg,verdict\n{ROWS}")
+    assert (len(split.train), split.caveats.left_out, split.schema.classes) == (
+        40,
+        {"units": 1},
+        ("no", "yes"),
+    )
+    assert "verdict" in split.caveats.assumptions[0].text
+
+
+@pytest.mark.parametrize(
+    ("content", "overrides", "left_out"),
+    [
+        (f"a,b,ok\n{ROWS}Total,80,27\n", [], {"skipped": 1}),
+        (f"a,b,ok\n{ROWS}\nTotal,80,27\nMean,2,0.7\n\nSource: us\n", [], {"skipped": 3, "blank": 2}),
+        (
+            f"a,b,ok\n{ROWS}Total,80,\nMean,2,\n",
+            ["dataset.target=b", "dataset.regression=true"],
+            {"skipped": 2},
+        ),
+        (f"a,b,ok\n{ROWS}Source: the shop, 2024\n", [], {"skipped": 1}),
+        (f"a,b,ok\n{ROWS}12\n", [], {"skipped": 1}),
+        (f",,Sheet,1\nw,x,y,z\n{DIGITS}", [], {"skipped": 1}),
+        (f"Seen,,,v\nSent,,,v\nw,x,y,z\n{DIGITS}", [], {"skipped": 2}),
+        (f"3\n{DIGITS}", [], {"skipped": 1}),
+        (f"Data set number 1\n{DIGITS}", [], {"skipped": 1}),
+    ],
+    ids=lambda value: repr(value)[-20:],
+)
+def test_a_line_that_could_be_an_example_stops_the_run_with_the_setting_that_skips_it(
+    content, overrides, left_out
+):
+    split = advised(content, *overrides)
+    assert (len(split.train), split.caveats.left_out) == (40, left_out)
+
+
+@pytest.mark.parametrize("line", ["mm,deg,verdict\n", "Total,80,27\n", "4.5,yes\n"])
+def test_no_advice_skips_examples_with_an_odd_line_among_them(line):
     lines = ROWS.splitlines(keepends=True)
-    split = read_table_split("".join(["a,b,ok\n", *lines[:place], line, *lines[place:]]))
-    assert (len(split.train), split.caveats.left_out, split.schema.classes) == (40, {kind: 1}, ("no", "yes"))
-    assert line.strip().split(",")[-1] in split.caveats.assumptions[0].text
+    with pytest.raises(InputError, match=r"line 37 .* If not, remove it\.$"):
+        read_table_split("".join(["a,b,ok\n", *lines[:35], line, *lines[35:]]))
+
+
+def test_a_line_that_looks_like_totals_is_an_example_on_request():
+    content = f"a,b,ok\n{ROWS}Total,80,27\n"
+    assert len(read_table_split(content, "dataset.classes=[no,yes,27]").train) == 41
+    numeric = ("dataset.target=b", "dataset.regression=true", "dataset.skip_footer=0")
+    assert len(read_table_split(content, *numeric).train) == 41
+
+
+def test_a_line_is_numbered_as_an_editor_numbers_it():
+    with pytest.raises(InputError, match="line 44 "):
+        read_table_split(f'a,b,ok\n"1\n",2,no\n{ROWS}4.5,yes\n')
 
 
 def test_every_row_that_is_left_out_is_counted_in_the_result(train):
@@ -95,6 +151,7 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
         "dataset.path=a.csv",
         "dataset.binary=[[yes],[no]]",
         "dataset.limit=70",
+        "dataset.target=ok",
         "dataset.independent=true",
     )
     reasons = {"title": 1, "blank": 1, "unlabelled": 1, "repeated_header": 1, "note": 1, "other_class": 3}
@@ -105,13 +162,13 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (f"a,b,ok\n{ROWS}yes\n", "line 42 has 1 cells"),
-        (f"a,b,ok\n#7,yes\n{ROWS}", "line 2 has 2 cells"),
-        ("a,ok\n" + "x,yes\nz,no\n" * 20 + "paris;yes\n", "line 42 has 1 cells"),
-        (f"a,b,ok\n{ROWS}" + "1.5 2 rare\n" * 11, "line 42 has 1 cells"),
-        ('a,ok\n1,no\n2,yes\n"' + "3,no\n" * 11 + '4",yes\n', "stray quote in line 4"),
-        (f",,no\na,b,ok\n{ROWS}", "has a label"),
-        (f'a,b,ok\n{ROWS}1,"2,no\n3,4",yes\n', "stray quote in line 42"),
+        (f"a,b,ok\n{ROWS}yes\n", "line 42 .* has 1 cells"),
+        (f"a,b,ok\n#7,yes\n{ROWS}", "line 2 .* has 2 cells"),
+        ("a,ok\n" + "x,yes\nz,no\n" * 20 + "paris;yes\n", "line 42 .* has 1 cells"),
+        (f"a,b,ok\n{ROWS}" + "1.5 2 rare\n" * 11, "line 42 .* has 1 cells"),
+        ('a,label\n1,no\n2,yes\n"' + "3,no\n" * 11 + '4",yes\n', "quote in its line 4 "),
+        (f",,no\na,b,ok\n{ROWS}", "stands above the header"),
+        (f'a,b,ok\n{ROWS}1,"2,no\n3,4",yes\n', "quote in its line 42 "),
     ],
     ids=[
         "a label alone",
@@ -128,17 +185,34 @@ def test_a_labelled_line_that_cannot_be_read_is_refused_and_not_skipped(content,
         read_table_split(content)
 
 
-def test_a_header_that_could_be_an_example_stops_the_run():
-    content = "x,y\n" + "".join(f"{index % 30}.5,{'yn'[index % 2]}\n" for index in range(30))
-    assert "dataset.header=true" in question_about(content)
-    assert not question_about(content, "dataset.header=true")
+@pytest.mark.parametrize(
+    ("content", "header", "rows"),
+    [
+        ("x,y\n" + "".join(f"{index}.5,{'yn'[index % 2]}\n" for index in range(30)), True, 30),
+        (f"age,2,ok\n{ROWS}", True, 40),
+        (f"3,1,rare\n{ROWS}", False, 41),
+        ("a,b,ok\n" + ROWS.replace("no\n", "no\na,b,ok\n"), True, 40),
+        ("none,unknown,y\n" * 5 + ROWS * 5, False, 205),
+    ],
+    ids=[
+        "named after a class",
+        "a number for a name",
+        "a class of one",
+        "small files joined",
+        "a class of equal rows",
+    ],
+)
+def test_a_first_line_that_could_be_a_header_or_an_example_stops_the_run(content, header, rows):
+    with pytest.raises(InputError, match=r"line 1 .* dataset\.header=true or dataset\.header=false"):
+        read_table_split(content)
+    assert len(read_table_split(content, f"dataset.header={header}").train) == rows
 
 
 def test_skipping_labelled_rows_on_request_becomes_an_assumption():
     split = read_table_split(ROWS, "dataset.skip_rows=3")
     assert (
         split.caveats.left_out == {"skipped": 3}
-        and "The 3 line(s) with a label" in split.caveats.assumptions[0].text
+        and "The 3 skipped line(s) with a label" in split.caveats.assumptions[0].text
     )
 
 
@@ -150,10 +224,11 @@ def test_sparse_rows_at_the_top_of_a_test_file_or_of_new_rows_are_kept(pbb, trai
     assert len(pbb("predict", result["folder"], "b.csv").out.splitlines()) == 56
 
 
-def test_the_first_line_of_a_list_of_images_is_no_header_even_if_its_class_is_rare(train):
+@pytest.mark.parametrize("header", ["", "file,breed\n"])
+def test_a_list_of_images_may_have_a_header(train, header):
     for index in range(30):
         Image.new("L", (2, 2), 100 + index).save(f"{index}.png")
-    Path("a.csv").write_text("".join(f"{i}.png,{'ab'[i % 2] if i else 'rare'}\n" for i in range(30)))
+    Path("a.csv").write_text(header + "".join(f"{i}.png,{'ab'[i % 2]}\n" for i in range(30)))
     assert train("dataset=images", "dataset.path=a.csv", "architecture=fcn")["data"]["n_train"] == 30
 
 
@@ -165,60 +240,32 @@ def test_a_class_that_is_sorted_to_the_top_is_no_title_above_a_header(sparse, fu
     ]
     rows = [*[sparse] * 30, full, *rest]
     for order in (rows, rows[::-1]):
-        assert len(read_table_split("\n".join(order)).train) == 121
-    with pytest.raises(InputError, match="has a label"):
+        assert len(read_table_split("\n".join(order), "dataset.header=false").train) == 121
+    with pytest.raises(InputError, match="stands above the header"):
         read_table_split("\n".join([*[sparse] * 30, "colour,wood,size,kind", *rest]))
 
 
-DIGITS = "".join(f"{index % 7}.5,{index % 5},{'ab'[index % 2]},{index % 4}\n" for index in range(40))
-
-
 @pytest.mark.parametrize(
-    ("content", "left_out", "warnings"),
+    ("content", "left_out"),
     [
-        (f"w,x,y,z\n{DIGITS}Page 1 of 1\n", {"note": 1}, 0),
-        (f"Data set number 1\n{DIGITS}", {"title": 1}, 0),
-        (DIGITS.replace("a,0\n", "a,0\n#next\n"), {"note": 10}, 1),
-        (DIGITS.replace("a,0\n", "a,0\n-- cut --\n"), {"note": 10}, 1),
-        (ROWS.replace("no\n", "no\nEND\n"), {"note": 14}, 1),
-        (f"3\n{DIGITS}", {"title": 1}, 1),
-        (f",,Sheet,1\nw,x,y,z\n{DIGITS}", {"title": 1}, 1),
-        (f"Seen,,,1\nSent,,,1\nw,x,y,z\n{DIGITS}", {"title": 2}, 1),
-        (
-            "".join(f"Key {index},,,v{index}\n" for index in range(12)) + f"w,x,y,z\n{DIGITS}",
-            {"title": 12},
-            1,
-        ),
-        ("# A comment\n" * 12 + DIGITS, {"title": 12}, 0),
+        (f"w,x,y,z\n{DIGITS}Page 1 of 12\n", {"note": 1}),
+        (f"Version,1\n\nw,x,y,z\n{DIGITS}Total,80,,\n", {"title": 1, "blank": 1, "totals": 1}),
+        (DIGITS.replace("a,0\n", "a,0\n#next\n"), {"note": 10}),
+        (DIGITS.replace("\n", "\n-----\n"), {"note": 40}),
+        ("".join(f"Key {index},,,v{index}\n" for index in range(12)) + f"w,x,y,z\n{DIGITS}", {"title": 12}),
+        ("# A comment\n" * 12 + DIGITS, {"title": 12}),
     ],
     ids=lambda value: repr(value)[:20],
 )
-def test_notes_that_hold_something_like_a_label_are_still_notes(content, left_out, warnings):
+def test_lines_with_no_label_are_left_out_with_no_question(content, left_out):
     split = read_table_split(content)
     assert (len(split.train), split.caveats.left_out) == (40, left_out)
-    assert sum("look like titles" in str(text) for text in split.caveats.doubts) == warnings
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "a,b,ok\n" + ROWS.replace("no\n", "no\na,b,ok\n"),
-        f"3,1,label\n{ROWS}",
-        f"age,2,ok\n{ROWS}",
-        "3,1,grade\n" + ROWS.replace("yes", "1").replace("no", "0"),
-        f"size,2,letter,ok\n{DIGITS}",
-    ],
-    ids=["small files joined", "numbers", "a number", "above numeric labels", "mostly names"],
-)
-def test_a_header_that_is_partly_like_a_row_is_still_a_header(content):
-    split = read_table_split(content)
+@pytest.mark.parametrize("header", ["3,1,label", "0,1,2", "2019,2020,ok", "x1,x2,ok"])
+def test_a_header_may_have_numbers_for_names(header):
+    split = read_table_split(f"{header}\n{ROWS}")
     assert len(split.train) == 40 and split.schema.table.has_header
-
-
-@pytest.mark.parametrize(("row", "copies"), [("none,unknown,rare", 20), ("none,unknown,y", 5)])
-def test_a_class_whose_rows_are_all_alike_is_no_repeated_header(row, copies):
-    split = read_table_split(f"{row}\n" * copies + ROWS * 5)
-    assert len(split.train) == 200 + copies and "header or an example" in str(split.caveats.doubts[0])
 
 
 @pytest.mark.parametrize("rare", ["no show", "-"])
@@ -226,13 +273,12 @@ def test_a_class_in_the_first_column_is_no_title_however_it_is_spelt(rare):
     rest = "".join(f"{['came', 'late'][i % 2]},{i % 7}.5,{i % 5},{i % 3},{i % 4}\n" for i in range(90))
     content = f"{rare},,,,\n" * 30 + f"{rare},none,none,none,none\n" + rest
     assert len(read_table_split(content, "dataset.target=1").train) == 121
-    with pytest.raises(InputError, match="line 91 has 1 cells"):
+    with pytest.raises(InputError, match=r"line 91 .* has 1 cells"):
         read_table_split(rest + f"{rare}\n" * 30, "dataset.target=1")
 
 
-def test_a_text_of_several_lines_that_end_like_labels_is_one_row():
+def test_a_text_of_several_lines_with_commas_is_one_row():
     rows = "".join(
         f"{['good', 'bad', 'fair'][index % 3]},{['yes', 'no'][index % 2]}\n" for index in range(120)
     )
-    split = read_table_split(f'text,ok\n{rows}"well, no\nor rather",yes\n')
-    assert len(split.train) == 121 and "line 122 spans lines" in str(split.caveats.doubts[0])
+    assert len(read_table_split(f'text,ok\n{rows}"well, maybe\nor, rather\nnot",yes\n').train) == 121

@@ -21,7 +21,7 @@ from support import (
     zipped,
 )
 
-from pbb_cli.data.table import table as limits
+from pbb_cli.data.table.table import LIMITS
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.seeds import shuffled_rows
 
@@ -77,13 +77,17 @@ VARIANTS = {
     "R's row names": FRAME.to_csv(index_label=False),
     "all quoted": FRAME.to_csv(index=False, quoting=1),
     "padded": CLEAN.replace(",", ", "),
+    "padded and quoted": FRAME.to_csv(index=False, quoting=1).replace('","', '", "'),
+    "aligned": FRAME.assign(name=FRAME.name.str.replace(" ", "_")).to_string(index=False, na_rep="NA"),
+    "some trailing separators": CLEAN.replace("no\n", "no,,\n", 20),
+    "a cell of two lines": CLEAN.replace("Name 7,", '"Name\n7",'),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "title and notes": f"Customers, 2024\n\n{CLEAN}\nSource: the shop\n",
     "padded title": f"Customers,,,,,\n,,,,,\n{CLEAN},,,,,\n",
     "Excel's hint": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
-    "units and totals": "".join([LINES[0], ",,years,EUR,,\n", *LINES[1:], "Total,,4000,99999,,61\n"]),
+    "units and totals": "".join([LINES[0], ",,years,EUR,,\n", *LINES[1:], "Total,,4000,99999,,\n"]),
     "header again": "".join([*LINES[:50], "\n", LINES[0], *LINES[50:]]),
     "capitals": CLEAN.replace("Oslo", "OSLO.", 3),
     "BOM": CLEAN.encode("utf-8-sig"),
@@ -179,9 +183,9 @@ def test_each_guess_can_be_overridden():
         (CLEAN, ["dataset.drop=[age,income,city]"], "no column is left"),
         (CLEAN, ["dataset.encoding=klingon"], "does not exist"),
         (CLEAN.replace("yes\n", "Yes\n", 1), [], "Spell them alike"),
-        ("".join([*LINES[:9], "9,Ann,31,yes\n", *LINES[9:]]), [], "line 10 has 4 cells"),
-        ("".join([*LINES[:9], "9,Lee,Ann,31,5.5,Oslo,yes\n", *LINES[9:]]), [], "line 10 has 7 cells"),
-        (CLEAN + '121,Ann,3,4,Oslo,"yes', [], "quote is never closed"),
+        ("".join([*LINES[:9], "9,Ann,31,yes\n", *LINES[9:]]), [], r"line 10 \(9, Ann, 31, yes\) has 4 cells"),
+        ("".join([*LINES[:9], "9,Lee,Ann,31,5.5,Oslo,yes\n", *LINES[9:]]), [], "line 10 .* has 7 cells"),
+        (CLEAN + '121,Ann,3,4,Oslo,"yes', [], "stray quote in line 122"),
         (
             "a,b\n" + "".join(f'"{i % 9 + 1},{i:03}",{i % 2}\n' for i in range(40)),
             [],
@@ -190,7 +194,7 @@ def test_each_guess_can_be_overridden():
         (
             "".join([*LINES[:9], '9,"Ann,3,4,Oslo,no\n', *LINES[9:30], '9,Al",3,4,Oslo,no\n', *LINES[30:]]),
             [],
-            "stray quote in line 10",
+            "quote in its line 10 .* look like rows",
         ),
         ("a,b\n" + "1,x,y\n2,x,z\n" * 20, [], "header has 2 cells"),
         (CLEAN.replace("no\n", "NA\n"), [], "If that is a class"),
@@ -224,19 +228,17 @@ def test_a_test_file_that_does_not_match_is_refused(test, words):
         read_table_split(CLEAN, "dataset.test_path=test.csv")
 
 
-@pytest.mark.parametrize(
-    ("limit", "noun"), [("MAX_ROWS", "rows"), ("MAX_COLUMNS", "columns"), ("MAX_CELLS", "cells")]
-)
+@pytest.mark.parametrize("noun", ["rows", "columns", "cells"])
 @pytest.mark.parametrize("parquet", [False, True])
-def test_a_table_past_a_limit_is_refused(monkeypatch, limit, noun, parquet):
-    monkeypatch.setattr(limits, limit, 5)
+def test_a_table_past_a_limit_is_refused(monkeypatch, noun, parquet):
+    monkeypatch.setitem(LIMITS, noun, 5)
     with pytest.raises(InputError, match=f"limit of 5 {noun}"):
         read_table_split(FRAME.to_parquet if parquet else customers(400).to_csv(index=False))
 
 
 @pytest.mark.parametrize("end", ["\n", ""])
 def test_the_limit_on_rows_is_exact(monkeypatch, end):
-    monkeypatch.setattr(limits, "MAX_ROWS", 120)
+    monkeypatch.setitem(LIMITS, "rows", 120)
     assert len(read_table_split(f"Customers\n{CLEAN.rstrip()}{end}").train) == 120
     with pytest.raises(InputError, match="limit of 120 rows"):
         read_table_split(f"{CLEAN}{LINES[1].rstrip()}{end}")

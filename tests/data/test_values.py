@@ -11,7 +11,7 @@ from support import CASES, assert_refused, read_table_split
 
 from pbb_cli import api
 from pbb_cli.data.table import dates
-from pbb_cli.data.table.meaning import meaning, positions_in
+from pbb_cli.data.table.meaning import meanings, positions_in
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.seeds import shuffled_rows
 
@@ -136,10 +136,15 @@ def test_dates_that_are_written_in_two_ways_are_refused():
         ("9999-12-31 23:59:59-05:00", None),
         ("1.2.10", None),
         ("2024", None),
+        ("20240305", "2024-03-05"),
+        ("20241305", None),
+        ("Sept 2024", "2024-09-01"),
+        ("2024 Feb 29", "2024-02-29"),
+        ("31 Smarch 2024", None),
     ],
 )
 def test_a_date_has_one_spelling(text, expected):
-    assert dates.iso_spelling(text) == expected
+    assert dates.iso_spellings([text]).get(text) == expected
 
 
 def test_iso_dates_are_the_same_days_alone_as_among_dates_in_other_spellings():
@@ -155,7 +160,7 @@ def test_text_is_matched_by_its_spelling_first_and_then_by_its_meaning():
     known = ["007", "7", "0.5", "köln", "12:30:00", "100"]
     found = positions_in(known, ["007", "7.00", "50%", "KO\u0308LN", "12:30", "1e2", "0,500", "koln"])
     assert found == [0, -1, 2, 3, 4, 5, -1, -1]
-    assert meaning("1" * 30) != meaning("1" * 29 + "2")
+    assert len({*meanings(["1" * 30, "1" * 29 + "2"])}) == 2
 
 
 def test_accents_are_composed_whatever_pyarrow_does(monkeypatch):

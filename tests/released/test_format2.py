@@ -94,10 +94,16 @@ def test_v11_a_doubt_that_would_stop_a_new_run_stops_an_older_one(pbb, command):
     notes = "".join(f"reading failed {row} {['yes', 'no'][row % 2]}\n" for row in range(100))
     Path("noted.csv").write_text(Path("shop.csv").read_text() + notes)
     outcome = pbb(*command.split(), "dataset.path=noted.csv")
-    assert outcome.status == (1 if command.startswith("verify") else 2)
-    assert "100 line(s) that could hold a label" in outcome.err and "at most" not in outcome.out
+    assert outcome.status == (1 if command.startswith(("verify", "export")) else 2)
+    assert "(reading failed 0 yes) has 1 cells" in outcome.err and "at most" not in outcome.out
     assert not Path("again").exists()
     assert "at most" in flat(succeed(pbb, *command.split(), "dataset.path=shop.csv").out)
+
+
+def test_an_older_run_needs_no_setting_for_totals_that_its_release_left_out(pbb):
+    Path("summed.csv").write_text(Path("dressed.csv").read_text().replace("Total,3.1,", "Total,3.1,57"))
+    assert "checks out" in succeed(pbb, "verify", "dressed", "dataset.path=summed.csv", "--draws=200").out
+    assert pbb("train", "dataset=table", "dataset.path=summed.csv").status == 2
 
 
 def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):

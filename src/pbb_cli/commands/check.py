@@ -235,7 +235,7 @@ def _read_labelled(
     dataset = with_units(dataset, settings)
     raw = dataset.train
     with blaming(path):
-        if questions := dataset.caveats.unread + dataset.caveats.doubts:
+        if questions := dataset.caveats.unread:
             raise InputError(*questions)
         if not len(raw):
             raise InputError("it has no examples of the model's classes. Check the file.")

@@ -23,11 +23,11 @@ from pbb_cli.data.sources import arrays
 from pbb_cli.data.sources.images import listed_files
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.cells import as_text, categories, codes
-from pbb_cli.data.table.features import holding_any, inputs_for
-from pbb_cli.data.table.files import read_table, unread_by
-from pbb_cli.data.table.layout import Expectation
-from pbb_cli.data.table.records import from_arrow
-from pbb_cli.data.table.table import Table, refuse_unread
+from pbb_cli.data.table.features import inputs_for
+from pbb_cli.data.table.files import read_table
+from pbb_cli.data.table.formats import from_arrow
+from pbb_cli.data.table.likeness import Expectation
+from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError, Interface, blaming
 from pbb_cli.settings.datasets import LAYOUT_KEYS, InputSettings
 from pbb_cli.settings.schema import DatasetConfig
@@ -68,15 +68,17 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
             raise InputError("there is no such file. Check the path.")
         if schema.table:
             names = [column.name for column in schema.table.columns] if schema.table.has_header else []
-            known = (text for column in schema.table.features for text in column.categories)
-            expected = Expectation(names, cautious=True, is_example=holding_any([*schema.classes, *known]))
-            table = read_table(path, config, expected)
-            for refusal in unread_by(table, config):
+            known = (text for each in schema.table.features for text in (*each.categories, *each.stand_ins))
+            table = read_table(
+                path, config, Expectation(names, is_new=True, values=[*schema.classes, *known])
+            )
+            for refusal in table.unread(config):
                 raise InputError(refusal)
             table.announce(path.name)
             return from_table(table, schema.table, config)
         if path.is_dir() or path.suffix.lower() in (".npz", ".npy", *SUFFIXES):
-            refuse_unread(config, LAYOUT_KEYS, "arrays or images")
+            for refusal in config.unread(LAYOUT_KEYS, "arrays or images"):
+                raise InputError(refusal)
         if path.suffix.lower() in (".npz", ".npy"):
             return from_array(arrays.read_inputs(path), schema, config.channels)
         if len(schema.input_shape) != 3 or schema.unit == 1:
@@ -86,7 +88,7 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
         if path.is_dir() or path.suffix.lower() in SUFFIXES:
             files = images_under(path)[0] if path.is_dir() else [path]
         else:
-            table = read_table(path, config, Expectation((), cautious=True))
+            table = read_table(path, config, Expectation((), is_new=True))
             files = listed_files(table, path)
             files = files[1:] if files[0].suffix.lower() not in SUFFIXES else files  # a header of one word
         if not files:
@@ -95,9 +97,7 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
 
 
 def from_table(table: Table, schema: TableSchema, config: InputSettings) -> NewExamples:
-    if not len(table):
-        raise InputError("There are no rows to predict.")
-    keys = {"row": [str(row + 1) for row in table.rows]}
+    keys = {"row": as_text(pa.array(table.lines - table.start + 1)).to_pylist()}
     for column in schema.columns if schema.has_header and table.has_header else ():
         if column.kind in ("id", "group") and (index := table.find(column.name)) is not None:
             keys.setdefault(column.name, as_text(table.columns[index]).fill_null("").to_pylist())
@@ -156,7 +156,10 @@ def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExample
             str(name): pa.array(column if column.dtype.kind in "iuf" else column.astype("string"))
             for name, column in data.items()
         }
-        return from_table(from_arrow(pa.table(cells), "a DataFrame"), schema.table, config)
+        if data.empty:
+            raise InputError("There are no rows to predict.")
+        grid = from_arrow(pa.table(cells), "a DataFrame")
+        return from_table(grid.table(np.arange(len(grid)), None, grid.names), schema.table, config)
     return from_array(as_array(data), schema, config.channels)
 
 

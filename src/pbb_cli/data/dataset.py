@@ -93,13 +93,12 @@ class Originals(Protocol):
 
 @dataclass(frozen=True)
 class Caveats:
-    """What reading the training data assumed, doubted and left out. It all goes into the result (V10, V11)."""
+    """What reading the training data assumed, warned of and left out. It all goes into the result (V10, V11)."""
 
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()
     of_layout: tuple[Notice, ...] = ()  # the notices above that hold only for this kind of file
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
-    doubts: tuple[Sentence, ...] = ()  # about which lines are examples. Each is followed by its remedy.
     unread: tuple[Sentence, ...] = ()  # a refusal of each setting that this kind of file has no use for
 
     def leaving_out(self, **counts: int) -> "Caveats":

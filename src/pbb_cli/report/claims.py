@@ -22,7 +22,7 @@ _PREDICTORS = {
 }
 _LEFT_OUT = {
     "title": "above the table",
-    "skipped": "by dataset.skip_rows",
+    "skipped": "skipped on request",
     "units": "of units",
     "note": "of notes",
     "totals": "of totals",

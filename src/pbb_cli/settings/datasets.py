@@ -1,15 +1,19 @@
 """The settings of each `dataset=`."""
 
+from collections.abc import Collection
+from dataclasses import fields
 from typing import Literal
 
+from pbb_cli.errors import Sentence, Setting, say
 from pbb_cli.settings.schema import DatasetConfig, Label
 from pbb_cli.settings.section import Section, setting
 
 # How one file was saved, as opposed to what its columns mean.
-LAYOUT_KEYS = ("header", "skip_rows", "separator", "encoding", "decimal", "dates", "sheet")
+LAYOUT_KEYS = ("header", "skip_rows", "skip_footer", "separator", "encoding", "decimal", "dates", "sheet")
 # The settings of the data that `pbb predict` and `pbb check` take.
 PREDICT_KEYS = tuple(f"dataset.{key}" for key in LAYOUT_KEYS)
 CHECK_KEYS = (*PREDICT_KEYS, "dataset.missing")
+MOST_SKIPPED = 10_000
 
 
 class TableSettings(DatasetConfig):
@@ -20,7 +24,13 @@ class TableSettings(DatasetConfig):
         "Whether the first row holds the columns' names.", default="auto", must_be="auto, true or false"
     )
     skip_rows: int | None = setting(
-        "The rows above the table. By default they are guessed.", default=None, ge=0, le=10_000
+        "The rows above the table. By default they are guessed.", default=None, ge=0, le=MOST_SKIPPED
+    )
+    skip_footer: int | None = setting(
+        "The rows below the table, such as totals, not counting empty ones.",
+        default=None,
+        ge=0,
+        le=MOST_SKIPPED,
     )
     separator: str | None = setting(
         "One character, `tab` or `space`. By default it is guessed.", default=None
@@ -42,6 +52,14 @@ class TableSettings(DatasetConfig):
     sources: tuple[Label, ...] = setting(
         "For meta-learning, the groups that are source tasks, and come from another environment.", default=()
     )
+
+    def unread(self, keys: Collection[str], what: str) -> tuple[Sentence, ...]:
+        """Return a refusal for each of these keys that has been set, since `what` is read without them (V15)."""
+        return tuple(
+            say("{} does not apply to {}. Remove it.", Setting(f"dataset.{each.name}"), what)
+            for each in fields(self)
+            if each.name in keys and getattr(self, each.name) != each.default
+        )
 
 
 class InputSettings(TableSettings):

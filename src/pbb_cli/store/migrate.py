@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,11 @@ import safetensors
 
 from pbb_cli.bounds.certificate import confidence_after
 from pbb_cli.data.profile import Profile
-from pbb_cli.errors import InputError, Notice, RunError, Sentence, SignError
+from pbb_cli.errors import InputError, Notice, RunError, Setting
 from pbb_cli.statement import Population
 
 if TYPE_CHECKING:
+    from pbb_cli.data.dataset import Dataset
     from pbb_cli.data.schema import Column, DataSchema
     from pbb_cli.data.split import Split
     from pbb_cli.settings.schema import Config
@@ -120,16 +122,31 @@ def _older_checkpoints(folder: RunFolder) -> list[Path]:
     ]
 
 
-def refuse_unasked_doubts(
-    folder: RunFolder, header: WeightsHeader | None, doubts: Sequence[Sentence], path: str | None
-) -> None:
-    """Stop a run that an earlier release began, if its table may have lost examples (V11). That release went on."""
-    if doubts and (trained_before_format_3(header) if header else _older_checkpoints(folder)):
-        raise SignError(
-            f"Cannot use {path}:",
-            *doubts,
-            "An earlier pbb began this run, so to change a setting, train again.",
-        )
+def dataset(load: Callable[[Any], Dataset], settings: Any, folder: RunFolder | None) -> Dataset:
+    """Return a run's data set. Where pbb now asks, an earlier release took Western text, and left out a line of totals.
+
+    So its runs get those answers. Their hashes show whether the table is then the same.
+    """
+    try:
+        return load(settings)
+    except InputError as error:
+        advice = [part for remedy in error.remedies for part in remedy.parts if isinstance(part, Setting)]
+        if not (advice and folder and _is_from_an_earlier_release(folder)):
+            raise
+        # A broken row, unlike totals, has no other setting that would keep it.
+        if len(advice) == 2 and advice[1].key == "dataset.skip_footer" and settings.skip_footer is None:
+            return dataset(load, replace(settings, skip_footer=advice[1].value), folder)
+        if advice[0] == Setting("dataset.encoding", "cp1252"):
+            return dataset(load, replace(settings, encoding="cp1252"), folder)
+        raise
+
+
+def _is_from_an_earlier_release(folder: RunFolder) -> bool:
+    from pbb_cli.store.weights_file import read_weights_file
+
+    if folder.weights.exists():
+        return trained_before_format_3(read_weights_file(folder.weights).header)
+    return folder.checkpoints.exists() and bool(_older_checkpoints(folder))
 
 
 def form_to_reuse(header: WeightsHeader) -> DataSchema | None:

@@ -23,8 +23,8 @@ from pbb_cli.data.images.folders import FolderSplits, find_splits, find_test_set
 from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.table import cells
-from pbb_cli.data.table.labelled import LabelledTable, read_training_table
-from pbb_cli.data.table.table import Table, refuse_unread
+from pbb_cli.data.table.labelled import read_training_table
+from pbb_cli.data.table.table import Table
 from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError, Setting, blaming, say
 from pbb_cli.runtime.monitor import Progress
@@ -55,7 +55,8 @@ def load(config: ImagesConfig, progress: Progress) -> Dataset:
     if config.pixel_range and config.pixel_range[0] >= config.pixel_range[1]:
         raise InputError(say("{dataset.pixel_range} must be [black,white], with black the lower."))
     if all(Path(path).is_dir() for path in (config.path, config.test_path) if path):
-        refuse_unread(config, (*LAYOUT_KEYS, "target", "missing", "sources"), "folders of images")
+        for refusal in config.unread((*LAYOUT_KEYS, "target", "missing", "sources"), "folders of images"):
+            raise InputError(refusal)
     splits = _splits_of(Path(config.path), config)
     train, test = _list(splits.train, config, progress), None
     test_path = _test_path(splits, train, config)
@@ -118,14 +119,14 @@ def _list(path: Path, config: ImagesConfig, progress: Progress) -> _Listing:
         files, examples, others = _from_folders(path, config)
         caveats = Caveats().leaving_out(other_file=others)
     else:
-        listed = _read_list(path, config)
+        listed = read_training_table(path, config)
         if len(listed.examples.labels) > MAX_IMAGES:
             raise too_many_images(path)
         caveats = listed.caveats
         with blaming(path):
             paths = listed_files(listed.table, path, besides=(listed.target, listed.group))
         files = [paths[row] for row in listed.examples.inputs]
-        variables = [variable.take(listed.examples.inputs) for variable in listed.variables(config)]
+        variables = listed.variables(config)
         examples = replace(listed.examples, inputs=np.arange(len(files)))
     shapes, digests = np.empty((len(files), 3), np.int64), np.empty((len(files), 32), np.uint8)
     with progress.task("reading") as show:
@@ -135,14 +136,6 @@ def _list(path: Path, config: ImagesConfig, progress: Progress) -> _Listing:
             with file.open("rb") as content:
                 digests[index] = np.frombuffer(hashlib.file_digest(content, "sha256").digest(), np.uint8)
     return _Listing(files, examples, digests, shapes, variables, caveats)
-
-
-def _read_list(path: Path, config: ImagesConfig) -> LabelledTable:
-    listed = read_training_table(path, config)
-    names_an_image = any(Path(cell).suffix.lower() in SUFFIXES for cell in listed.table.header)
-    if names_an_image and config.header == "auto":
-        return read_training_table(path, replace(config, header=False))
-    return listed
 
 
 def _from_folders(path: Path, config: ImagesConfig) -> tuple[list[Path], RawExamples, int]:

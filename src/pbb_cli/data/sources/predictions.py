@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset, Variable
 from pbb_cli.data.examples import MAX_SUBGROUPS
-from pbb_cli.data.labels import MAX_CLASSES, find_positive, usual_negative, usual_positive
+from pbb_cli.data.labels import MAX_CLASSES, distinct_labels, find_positive, usual_negative, usual_positive
 from pbb_cli.data.schema import NumericTarget, rest_of
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
@@ -21,6 +21,7 @@ from pbb_cli.errors import InputError, Notice, blaming, say
 from pbb_cli.metrics import ABSTAINS
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import PredictionsConfig
+from pbb_cli.sorting import sorted_distinct
 
 _UNSCALED = NumericTarget(centre=0.0, spread=1.0, cap=1.0)  # the cap must be declared
 _BITS = {"0": "false", "1": "true", "false": "0", "true": "1"}
@@ -52,7 +53,9 @@ def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...
             values = _scores(read, name, config)
             classes, labels = _two_classes(labels, config, known)
         else:
-            classes, labels, values = _predicted_classes(labels, column.take(rows), name, config, known)
+            classes, labels, values = _predicted_classes(
+                labels, column.take(rows) if len(rows) < len(table) else column, name, config, known
+            )
         subgroups, inputs = _subgroups(read, config), np.column_stack([values, *_probabilities(read, config)])
 
     caveats = read.caveats
@@ -93,11 +96,11 @@ def _probabilities(read: LabelledTable, config: PredictionsConfig) -> list[NDArr
 
 
 def _distinct(labels: NDArray[Any]) -> tuple[str, ...]:
-    return tuple(np.unique(labels).tolist())
+    return tuple(sorted(distinct_labels(labels)[0].tolist()))
 
 
 def _spelt_as(known: tuple[str, ...], texts: NDArray[Any]) -> NDArray[Any]:
-    distinct, positions = np.unique(texts, return_inverse=True)
+    distinct, positions = distinct_labels(texts)
     spelt = respelt(known, distinct.tolist())
     # A program may write either pair.
     if {name.casefold() for name in known} in ({"0", "1"}, {"false", "true"}):
@@ -136,8 +139,7 @@ def _predicted_classes(
     labels: NDArray[Any], column: Cells, name: str, config: PredictionsConfig, known: tuple[str, ...]
 ) -> tuple[tuple[str, ...], NDArray[Any], NDArray[np.float64]]:
     """Return the classes, the labels, and each prediction's position among the classes."""
-    words = cells.words(column, targets.no_label(config))
-    distinct = pc.unique(words)
+    distinct, places = cells.distinct_words(column, cells.no_label(config))
     labels = _spelt_as(known, labels)
     seen = tuple(dict.fromkeys((*known, *_distinct(labels))))
     longest = pc.max(pc.utf8_length(distinct)).as_py()
@@ -157,7 +159,7 @@ def _predicted_classes(
         classes = (*seen, *strangers) if known else _with_positive(tuple(sorted((*seen, *strangers))), config)
     numbers = {text: float(number) for number, text in enumerate(classes)} | {"": float(ABSTAINS)}
     values = np.array([numbers.get(text, np.nan) for text in texts.tolist()])
-    return classes, labels, values[np.asarray(pc.index_in(words, distinct))]
+    return classes, labels, values[places]
 
 
 def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] | None:
@@ -168,9 +170,8 @@ def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] |
     if config.by is None:
         return None
     index = read.table.locate(config.by, "dataset.by")
-    missing = targets.missing_tokens(config) if config.missing else ()
-    words = cells.words(read.table.columns[index], missing).take(read.examples.inputs)
-    distinct, counts = pc.value_counts(words).flatten()
+    missing = cells.missing_tokens(config) if config.missing else ()
+    distinct, places = cells.distinct_words(read.table.columns[index].take(read.examples.inputs), missing)
     kinds = cells.categories(distinct, ())
     count, longest = len(pc.unique(kinds)), pc.max(pc.utf8_length(distinct)).as_py()
     if count > MAX_SUBGROUPS or longest > targets.LONGEST_LABEL:
@@ -178,10 +179,10 @@ def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] |
             f"column {read.table.names[index]} has {count:,} different values.",
             say("Put them into bins first, since {dataset.by} takes at most {} short ones.", MAX_SUBGROUPS),
         )
-    spellings = sorted(zip(counts.to_pylist(), distinct.to_pylist(), kinds.to_pylist(), strict=True))
+    spellings = sorted(zip(np.bincount(places), distinct.to_pylist(), kinds.to_pylist(), strict=True))
     commonest = {kind: text for _, text, kind in spellings}
     names = np.array([commonest[kind] for kind in kinds.to_pylist()], dtype=str)
-    return names[np.asarray(pc.index_in(words, distinct))]
+    return names[places]
 
 
 def _variables(
@@ -189,8 +190,11 @@ def _variables(
 ) -> list[Variable]:
     """Return the columns. Rows are copies if they agree in all of them but those that look like ids."""
     found = [Variable(name, values, "number" if config.regression or config.holds_scores else "text")]
-    for variable in (each.take(read.examples.inputs) for each in read.variables(config, besides=[name])):
+    for variable in read.variables(config, besides=[name]):
         is_whole = not (variable.values[:1000] % 1 > 0).any()
-        is_id = (is_whole or variable.kind == "date") and len(np.unique(variable.values)) == len(values)
+        parts = (variable.values[:1000], variable.values)  # of which the first mostly shows a repeat already
+        is_id = (is_whole or variable.kind == "date") and all(
+            len(sorted_distinct(each)) == len(each) for each in parts
+        )
         found.append(replace(variable, is_input=not is_id))
     return found

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset, Encoded, PriorRows, Variable
@@ -18,7 +17,6 @@ from pbb_cli.data.table.dates import from_iso
 from pbb_cli.data.table.features import inputs_for, to_inputs
 from pbb_cli.data.table.labelled import LabelledTable, read_test_table, read_training_table
 from pbb_cli.data.table.table import list_some
-from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.errors import InputError, Setting, blaming, say
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import TableConfig
@@ -26,7 +24,6 @@ from pbb_cli.settings.datasets import TableConfig
 log = logging.getLogger(__name__)
 
 _ROWS_FOR_TYPES = 20_000
-_ROWS_PER_HASH = 1 << 16
 _HEADINGS = {
     "number": "Numeric (dataset.numeric)",
     "date": "Dates (dataset.dates)",
@@ -67,11 +64,8 @@ class _Tables:
         for table in (part.table for part in (self.train, self.test) if part):
             digest.update(repr((table.names, len(table))).encode())
             for column in table.columns:
-                for start in range(0, len(table), _ROWS_PER_HASH):
-                    text = cells.as_text(column[start:][:_ROWS_PER_HASH]).combine_chunks().fill_null("")
-                    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\0")[0]
-                    digest.update(joined.as_buffer())
-                    digest.update(b"\0")
+                digest.update(cells.joined(cells.as_text(column).fill_null("")))
+                digest.update(b"\0")
         return digest.hexdigest()
 
     def train_sha256(self) -> str:
@@ -126,10 +120,11 @@ class _Tables:
                 variable = replace(variable, values=values, kind="text")
             found.append(variable)
         others = self.train.variables(config, besides=[column.name for column in schema.features])
-        return found + [variable.take(rows) for variable in others]
+        places = np.searchsorted(self.train.examples.inputs, rows)
+        return found + [variable.take(places) for variable in others]
 
     def _schema(self, prior: PriorRows) -> TableSchema:
-        table, config, missing = self.train.table, self.config, missing_tokens(self.config)
+        table, config, missing = self.train.table, self.config, cells.missing_tokens(self.config)
         declared: dict[str, Kind] = {self.train.target: "target"}
         if self.train.group:
             declared[self.train.group] = "group"
@@ -142,7 +137,7 @@ class _Tables:
                         f"column {name} is given two roles.",
                         say("Remove it from {}.", Setting(f"dataset.{key}")),
                     )
-        declared |= {name: "category" for name in table.nominal if name not in declared}
+        declared |= {name: "category" for name in table.grid.nominal if name not in declared}
         rows = prior.rows[:_ROWS_FOR_TYPES]
         sample = {name: column.take(rows) for name, column in table.by_name().items()}
         found = [

@@ -1,5 +1,5 @@
-"""From a spreadsheet-like file to numbers: `files` reads it, `columns` types it, `features` converts it.
+"""From a spreadsheet-like file to numbers.
 
-`layout` guesses the titles and the header from the first rows. For a training file, `sample` judges those guesses again
-against the whole file, and reads it again if they were wrong (V11).
+`files` has a library cut the file into a `Grid` of cells, and `layout` says which of its lines are examples (V11).
+`labelled` reads their labels and groups, `columns` says what each other column is, and `features` converts it.
 """

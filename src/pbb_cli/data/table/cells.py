@@ -5,7 +5,8 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.data.schema import WHOLE_NUMBER_WITH_ZEROS
 from pbb_cli.errors import InputError, say
+from pbb_cli.settings.datasets import TableSettings
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ _PATTERN = (
 )
 _NUMBER = {mark: _PATTERN.replace("D", mark).replace("T", other) for mark, other in ((".", ","), (",", "."))}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
-_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_CELLS_FOR_THE_MARK = 20_000
 _SPELLINGS_OF_ONE_VALUE = (
     (r"^(\d{4}-\d\d-\d\d)t", r"\1 "),
     (r"^(-?\d+|.*:\d\d)(?:\.0*|(\.\d*[1-9])0*)$", r"\1\2"),  # closing zeros
@@ -48,13 +50,25 @@ def looks_numeric(cell: str) -> bool:
     return bool(_ANY_NUMBER.match(bare.replace("−", "-").strip("()")))
 
 
-def from_values(values: Iterable[Any]) -> Cells:
-    """Text from a library's Python values. The number 2.845 gets another zero, lest it pass for thousands."""
-    texts = []
-    for value in values:
-        text = "" if value is None or value != value else str(value)
-        texts.append(f"{text}0" if isinstance(value, float) and _LIKE_THOUSANDS.fullmatch(text) else text)
-    return pa.chunked_array([texts], pa.string())
+def missing_tokens(config: TableSettings) -> tuple[str, ...]:
+    if config.missing is None:
+        return MISSING
+    # A program that knows the column holds fractions writes -999 as -999.0.
+    ends = {token: ("", ".0", ",0") if isinstance(token, int) else ("",) for token in config.missing}
+    return "", *(f"{token}{end}" for token in config.missing for end in ends[token])
+
+
+def declared_labels(config: TableSettings) -> list[str]:
+    groups = config.binary if isinstance(config.binary, tuple) else ()
+    return [str(label) for group in (*groups, config.classes or ()) for label in group]
+
+
+def no_label(config: TableSettings) -> list[str]:
+    """The words that stand for a missing label. A declared class, such as NA, is never one."""
+    declared = declared_labels(config)
+    # dataset.missing may list a stand-in such as 0 or -1 for the features, which is an ordinary label.
+    tokens = missing_tokens(config)
+    return [token for token in tokens if token not in declared and not looks_numeric(token)]
 
 
 def as_text(cells: Cells) -> Cells:
@@ -71,71 +85,94 @@ def is_present(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
     return np.asarray(present_text(cells, missing).is_valid())
 
 
+def is_blank(cells: Cells) -> NDArray[np.bool_]:
+    if not pa.types.is_string(cells.type):
+        return np.asarray(cells.is_null())
+    return np.asarray(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)).fill_null(True))
+
+
 def tally(text: Cells) -> Counter[str]:
     return Counter(dict(zip(*(part.to_pylist() for part in pc.value_counts(text).flatten()), strict=True)))
 
 
-def each_distinct(text: Cells, convert: Callable[[list[str]], Any]) -> NDArray[Any]:
-    """Converts the distinct cells, which are often few, and gives each cell its own result."""
-    distinct = pc.unique(text)
-    return np.asarray(convert(distinct.to_pylist()))[np.asarray(pc.index_in(text, distinct))]
+def distinct(cells: Cells) -> tuple[Cells, NDArray[Any]]:
+    """Return the distinct cells, which are often few and so are quick to convert, and each cell's place among them."""
+    chunks = pc.dictionary_encode(pa.table([cells], ["cells"])[0], null_encoding="encode").chunks
+    values = chunks[-1].dictionary if chunks else pa.array([], cells.type)
+    return values, np.concatenate([np.zeros(0, np.int32), *(np.asarray(chunk.indices) for chunk in chunks)])
 
 
-def _normalised(text: Cells, form: Literal["NFC", "NFD", "NFKC", "NFKD"]) -> Cells:
-    """By Python's tables. pyarrow's own function does not compose accents before version 25."""
-    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        return text
-    distinct = pc.unique(text).drop_null()
-    spelt = pa.array([unicodedata.normalize(form, cell) for cell in distinct.to_pylist()], pa.string())
-    return pc.take(spelt, pc.index_in(text, distinct))
+def normalised(text: Cells, form: Literal["NFC", "NFKC", "NFKD"]) -> Cells:
+    """Return the text in a normal form of Unicode. pyarrow's function does not compose accents before version 25."""
+    is_other = pc.invert(pc.string_is_ascii(text)).fill_null(False)
+    spelt = map(functools.partial(unicodedata.normalize, form), text.filter(is_other).to_pylist())
+    return pc.replace_with_mask(text, is_other, pa.array(spelt, pa.string()))
+
+
+def distinct_words(cells: Cells, missing: Sequence[str]) -> tuple[Cells, NDArray[Any]]:
+    """Return text in one spelling, whichever program saved it: 1.0 is 1. A missing cell is the empty text."""
+    values, places = distinct(cells)
+    text = normalised(present_text(values, missing), "NFC")
+    values, merged = distinct(pc.replace_substring_regex(text, WHOLE_NUMBER_WITH_ZEROS, r"\1").fill_null(""))
+    return values, merged[places]
 
 
 def words(cells: Cells, missing: Sequence[str]) -> Cells:
-    """Text in one spelling, whichever program saved it: 1.0 is 1. Missing is the empty text."""
-    text = _normalised(present_text(cells, missing), "NFC")
-    return pc.replace_substring_regex(text, WHOLE_NUMBER_WITH_ZEROS, r"\1").fill_null("")
+    return pc.take(*distinct_words(cells, missing))
 
 
 def categories(cells: Cells, missing: Sequence[str]) -> Cells:
-    """Capitals, a closing full stop and the width of letters make no new category."""
-    text = pc.utf8_rtrim(pc.utf8_lower(words(cells, missing)), ".")
-    return _normalised(text, "NFKC")
+    """Return words in which capitals, a closing full stop and the width of letters make no difference."""
+    values, places = distinct_words(cells, missing)
+    return normalised(pc.utf8_rtrim(pc.utf8_lower(values), "."), "NFKC").take(places)
 
 
-def as_values(cells: Cells) -> bytes:
-    """For a hash that is the same from a workbook, from Parquet and from the text that either is saved as."""
+def joined(text: Cells) -> pa.Buffer:
+    """Return the cells with a zero byte between each two."""
+    (cells,) = (
+        pa.table([text], ["text"]).cast(pa.schema({"text": pa.large_string()})).combine_chunks()[0].chunks
+    )
+    return pc.binary_join(pa.LargeListArray.from_arrays([0, len(cells)], cells), pa.scalar("\0", cells.type))[
+        0
+    ].as_buffer()
+
+
+def as_values(cells: Cells) -> Any:
+    """Return bytes that are the same from a workbook, from Parquet and from the text that either is saved as."""
     if (values := _plain_numbers(cells, MISSING)) is not None:
-        return np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes()
-    text = categories(cells, MISSING)
+        return np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").data
+    text, places = distinct(categories(cells, MISSING))
     for pattern, plain in _SPELLINGS_OF_ONE_VALUE:
         text = pc.replace_substring_regex(text, pattern, plain)
-    return "\0".join(text.to_pylist()).encode()
+    return joined(text.take(places))
 
 
 def codes(cells: Cells, missing: Sequence[str]) -> NDArray[np.float64]:
     """Return a number for each cell, which cells that differ only in capitals share, or NaN for a missing one."""
-    text = pc.utf8_lower(present_text(cells, missing))
-    return np.array(pc.index_in(text, pc.unique(text).drop_null()).cast(pa.float64()), dtype=np.float64)
+    values, places = distinct(cells)
+    text, merged = distinct(pc.utf8_lower(present_text(values, missing)))
+    is_valid = np.asarray(text.is_valid())
+    return np.where(is_valid, is_valid.cumsum() - 1, np.nan)[merged][places]
 
 
-def _undressed(cells: Cells, missing: Sequence[str]) -> Cells:
-    text = pc.replace_substring_regex(present_text(cells, missing), _DRESSING, "")
-    text = pc.replace_substring(text, "−", "-")
+def _undressed(text: Cells) -> Cells:
+    """Return distinct cells without their currency signs, and with plain digits and minus signs."""
+    text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), _DRESSING, "")
     text = pc.replace_substring_regex(text, _THOUSANDS, r"\1")
-    if pc.any(wide := pc.match_substring_regex(text, "[０-９]")).as_py():
-        text = pc.if_else(wide, _normalised(text, "NFKC"), text)
+    text = pc.if_else(pc.match_substring_regex(text, "[０-９]"), normalised(text, "NFKC"), text)
     return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")  # accountants' minus signs
 
 
 def decimal_evidence(cells: Cells, missing: Sequence[str]) -> tuple[int, int, str | None]:
-    """How many cells need a decimal point, how many a comma, and one with a mark that could be either."""
+    """Return how many cells need a decimal point, how many a comma, and one with a mark that could be either."""
     if not pa.types.is_string(cells.type):  # the file stores numbers, which have no mark to doubt
         return int(np.sum(np.nan_to_num(numbers(cells, (), ".")) % 1 > 0)), 0, None
-    text = _undressed(cells, missing)
-    point, comma = (pc.match_substring_regex(text, _NUMBER[mark]).fill_null(False) for mark in ".,")
-    either = text.filter(pc.and_(pc.and_(point, comma), pc.match_substring_regex(text, "[.,]")))
-    points, commas = pc.and_not(point, comma), pc.and_not(comma, point)
-    return int(np.sum(points)), int(np.sum(commas)), either[0].as_py() if len(either) else None
+    marked = cells.filter(pc.match_substring_regex(cells, "[.,．，]"))[:_CELLS_FOR_THE_MARK]
+    values, places = distinct(present_text(marked, missing))
+    text = _undressed(values).fill_null("")
+    point, comma = (np.asarray(pc.match_substring_regex(text, _NUMBER[mark]))[places] for mark in ".,")
+    either = text.take(places[point & comma][:1]).to_pylist()
+    return int(np.sum(point & ~comma)), int(np.sum(comma & ~point)), either[0] if either else None
 
 
 def decimal_marks(
@@ -171,16 +208,16 @@ def decimal_marks(
 
 
 def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.float64]:
-    """NaN where a cell is missing or no number. `decimal` settles only what could be read both ways."""
-    values: Any
+    """Return NaN where a cell is missing or no number. `decimal` settles only what could be read both ways."""
     if not pa.types.is_string(cells.type):
         values = np.array(cells.cast(pa.float64(), safe=False), dtype=np.float64)
-    elif (values := _plain_numbers(cells, missing) if decimal == "." else None) is None:
-        text, plain = _undressed(cells, missing), pa.scalar(None, pa.string())
+    elif (values := _plain_numbers(cells, missing, decimal)) is None:
+        text, places = distinct(present_text(cells, missing))
+        text, plain = _undressed(text), pa.scalar(None, pa.string())
         for mark in sorted(".,", key=lambda mark: mark == decimal):
             digits = pc.replace_substring(pc.replace_substring(text, ".,".replace(mark, ""), ""), mark, ".")
             plain = pc.if_else(pc.match_substring_regex(text, _NUMBER[mark]), digits, plain)
-        values = np.array(plain.cast(pa.float64()), dtype=np.float64)
+        values = np.array(plain.cast(pa.float64()), dtype=np.float64)[places]
     stand_ins = [float(token) for token in missing if re.fullmatch(r"-?\d+(\.\d+)?", token)]  # such as -999
     return np.where((np.abs(values) < np.finfo(np.float32).max) & ~np.isin(values, stand_ins), values, np.nan)
 
@@ -192,9 +229,12 @@ def as_shares(values: NDArray[np.float64], cells: Cells) -> NDArray[np.float64]:
     return np.where(np.asarray(pc.match_substring(cells, "%").fill_null(False)), values / 100, values)
 
 
-def _plain_numbers(cells: Cells, missing: Sequence[str]) -> Any:
-    """The usual case, ten times as fast. None if any cell needs more."""
-    try:
-        return np.array(present_text(cells, missing).cast(pa.float64()), dtype=np.float64)
-    except pa.ArrowInvalid:
-        return None
+def _plain_numbers(cells: Cells, missing: Sequence[str], decimal: str = ".") -> Any:
+    """Return the numbers in the usual case, ten times as fast, or None if any cell needs more."""
+    if decimal == ",":
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?!"), ",", ".")
+    for has_gaps in (False, True):
+        with suppress(pa.ArrowInvalid):
+            text = present_text(cells, missing) if has_gaps else as_text(cells)
+            return np.array(text.cast(pa.float64()), dtype=np.float64)
+    return None

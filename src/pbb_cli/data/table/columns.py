@@ -14,8 +14,7 @@ from pbb_cli.data.dataset import is_blurred
 from pbb_cli.data.schema import Column, DateOrder, Kind, coarse
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
-from pbb_cli.data.table.cells import MOSTLY, Cells, as_text
-from pbb_cli.data.table.targets import missing_tokens
+from pbb_cli.data.table.cells import MOSTLY, Cells, as_text, missing_tokens
 from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
 
@@ -41,6 +40,7 @@ _MOST_ROUNDING = 1e-4  # that float32 may cause, as a share of a column's spread
 _SAVED_INDEX = re.compile(r"Unnamed: \d+([.]\d+| \(\d+\))*|level_0|[.]{3}\d+|__index_level_\d__")
 _SERIAL_NAME = re.compile(r"(?i)(^|[\s_.-])(#|no|nr|number|code|key|idx|index|row(names?)?|serial|ref)\.?$")
 _NAME_FROM_R = re.compile(r"X(\.\d+)?")  # of the row names that write.csv left without one
+_CODE = r"^\P{Ll}*\p{Lu}\P{Ll}*$"
 FEWEST_UNITS = 10
 TOO_RARE = "no value that enough examples share"
 _FEWEST_IN_A_SMALL_SAMPLE = 3
@@ -102,13 +102,18 @@ def _stand_ins(is_value: NDArray[Any], cells: Cells, missing: Sequence[str]) -> 
 
 
 def _holds(is_value: NDArray[Any], cells: Cells, config: TableSettings) -> bool:
-    """Whether values of one type make up the column. Among values that recur, as on cards, J and Q are no stand-ins."""
+    """Return whether values of one type make up the column, with any stand-ins or notes for gaps.
+
+    Among values that recur, as on cards, J and Q are no stand-ins. Numbers among codes, as of tickets, are codes too.
+    """
     missing = missing_tokens(config)
     if is_value.sum() >= MOSTLY * convert.is_present(cells, missing).sum():
         return bool(is_value.any())
     distinct = len(pc.unique(cells.filter(is_value)))
     has_many_values = distinct > max(2 * _MOST_STAND_INS, min(_FEW, is_value.sum() / 2))
-    return has_many_values and bool(_stand_ins(is_value, cells, missing))
+    others = convert.present_text(cells.filter(~is_value), missing).drop_null()
+    are_notes = len(others) < is_value.sum() and np.mean(pc.match_substring_regex(others, _CODE)) < 0.5
+    return has_many_values and bool(are_notes or _stand_ins(is_value, cells, missing))
 
 
 def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: DateOrder | None) -> Column:

@@ -1,7 +1,7 @@
 """From a table's cells to the raw inputs that `scaling.TableInput` takes, under the columns of a schema."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from pbb_cli.data.schema import Column, TableSchema
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.meaning import meaning, positions_in
+from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
@@ -22,12 +22,6 @@ log = logging.getLogger(__name__)
 _ROWS_FOR_DECIMALS = 5000
 
 
-def holding_any(known: Iterable[str]) -> Callable[[Sequence[str]], bool]:
-    """Tells a row from a title or a note, by a class or a category that the training file had."""
-    meanings = {meaning(text) for text in known} - {""}
-    return lambda cells: len(cells) > 1 and any(meaning(cell) in meanings for cell in cells)
-
-
 def match_columns(table: Table, names: list[str], *, by_name: bool, target: str | None) -> dict[str, Cells]:
     """The columns of `table` under the training file's `names`. Without two headers, they go by position."""
     if by_name and table.has_header:
@@ -35,7 +29,7 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
         matched = {index + 1 for index in found.values()}
         for index in found.values():
             if not matched.issuperset(table.twins.get(table.names[index], ())):
-                table.refuse_twins(table.names[index], say("Rename one."))
+                table.refuse_twins(table.names[index])
         return {name: table.columns[index] for name, index in found.items()}
     for wanted in (names, [name for name in names if name != target]):
         if len(wanted) == len(table.columns):
@@ -87,8 +81,8 @@ def to_inputs(columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[A
 
 def _codes(cells: Cells, column: Column, missing: Sequence[str]) -> NDArray[Any]:
     """Positions among the categories, or −1."""
-    text = convert.categories(cells, missing)
-    return convert.each_distinct(text, lambda distinct: positions_in(column.categories, distinct))
+    texts, places = convert.distinct(convert.categories(cells, missing))
+    return np.array(positions_in(column.categories, texts.to_pylist()))[places]
 
 
 def _values(cells: Cells, column: Column, schema: TableSchema) -> NDArray[np.float64]:

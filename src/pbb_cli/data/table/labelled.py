@@ -1,23 +1,24 @@
 """A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
 
+import functools
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pbb_cli.data.dataset import Caveats, RawExamples, Variable
 from pbb_cli.data.table import cells, dates, targets
-from pbb_cli.data.table.cells import MOSTLY, Cells
+from pbb_cli.data.table.cells import MOSTLY, Cells, missing_tokens
 from pbb_cli.data.table.columns import holds_addresses
-from pbb_cli.data.table.features import holding_any, match_columns
-from pbb_cli.data.table.files import read_table, unread_by
-from pbb_cli.data.table.layout import Expectation
-from pbb_cli.data.table.sample import read_sample
+from pbb_cli.data.table.features import match_columns
+from pbb_cli.data.table.files import read_table
+from pbb_cli.data.table.likeness import Expectation
 from pbb_cli.data.table.table import Table
-from pbb_cli.data.table.targets import missing_tokens
 from pbb_cli.errors import InputError, Notice, Sentence, blaming, say
 from pbb_cli.settings.datasets import TableSettings
 
@@ -37,18 +38,20 @@ class LabelledTable:
     caveats: Caveats
 
     def variables(self, config: TableSettings, *, besides: Collection[str] = ()) -> list[Variable]:
-        """Return the columns other than the target, the group and those `besides`, for all the table's rows."""
-        return [
-            _read_variable(name, column, config)
-            for name, column in self.table.by_name().items()
-            if name not in (self.target, self.group, *besides)
-        ]
+        """Return the columns other than the target, the group and those `besides`, for the labelled rows."""
+        rows, used = self.examples.inputs, (self.target, self.group, *besides)
+        columns = {name: column for name, column in self.table.by_name().items() if name not in used}
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            found = threads.map(functools.partial(_read_variable, config=config), columns, columns.values())
+        return [variable if len(rows) == len(self.table) else variable.take(rows) for variable in found]
 
 
 def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
     with blaming(path):
-        table = read_sample(path, config)
-        unread = unread_by(table, config, besides=_SHARED_KEYS if config.test_path else ())
+        table = read_table(
+            path, config, Expectation([str(each) for each in (config.target, config.group) if each])
+        )
+        unread = table.unread(config, besides=_SHARED_KEYS if config.test_path else ())
         target = table.names[table.target(config)]
         group = None if config.group is None else table.names[table.locate(config.group, "dataset.group")]
         if config.sources and group is None:
@@ -66,12 +69,11 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
     names, by_name = list(train.table.names), train.table.has_header
     with blaming(path):
         # The title and the header are guessed afresh, since they often differ between the two files.
-        expected = Expectation(names if by_name else (), cautious=True)
-        if not config.regression:
-            expected = replace(expected, is_example=holding_any(np.unique(train.examples.labels).tolist()))
-        table = read_table(path, replace(config, skip_rows=None, header="auto"), expected)
-        read_here = {*train.table.unread_keys} - (_SHARED_KEYS & {*table.unread_keys})
-        unread = unread_by(train.table, config, besides=read_here)
+        classes = () if config.regression else np.unique(train.examples.labels).tolist()
+        expected = Expectation(names if by_name else (), is_new=True, values=classes)
+        table = read_table(path, replace(config, skip_rows=None, skip_footer=None, header="auto"), expected)
+        read_here = {*train.table.grid.unread_keys} - (_SHARED_KEYS & {*table.grid.unread_keys})
+        unread = train.table.unread(config, besides=read_here)
         columns = match_columns(table, names, by_name=by_name, target=train.target)
         if train.target not in columns:
             raise InputError(
@@ -110,18 +112,16 @@ def _labelled(
         )
     warnings = targets.warn_of_gaps(columns[target], target, is_gap, config)
     assumptions = (*table.assumptions, *([Notice("only_labelled", _ONLY_LABELLED)] if is_gap.any() else []))
-    examples = RawExamples(rows, labels[rows])
+    examples = RawExamples(rows, labels[rows] if is_gap.any() else labels)
     if group:
         examples = replace(
             examples,
-            groups=targets.read_groups(columns[group], group, rows, targets.missing_tokens(config)),
+            groups=targets.read_groups(columns[group], group, rows, missing_tokens(config)),
             owners=targets.read_owners(columns[group], rows),
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
-    of_layout = (*table.assumptions, *table.warnings)
-    caveats = Caveats(
-        assumptions, (*table.warnings, *warnings), of_layout, doubts=tuple(table.doubts), unread=unread
-    )
+    of_layout = (*table.assumptions, *table.grid.warnings)
+    caveats = Caveats(assumptions, (*table.grid.warnings, *warnings), of_layout, unread=unread)
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)
 
@@ -131,12 +131,12 @@ def _read_variable(name: str, column: Cells, config: TableSettings) -> Variable:
     missing = missing_tokens(config)
     some = column.take(np.arange(0, len(column), 1 + len(column) // _CELLS_FOR_THE_KIND))
     most = max(1, MOSTLY * cells.is_present(some, missing).sum())
-    if (np.abs(cells.numbers(some, missing, ".")) < _LARGEST_EXACT).sum() >= most:
-        return Variable(name, cells.numbers(column, missing, "."), is_input=False)
     if dates.are_dates(some, missing).sum() >= most:
         with suppress(InputError):  # if their order is unclear, they count as text
             order = dates.orders({name: some}, missing, config.dates, {})[name]
             return Variable(name, dates.days(column, missing, order), "date", is_input=False)
+    if (np.abs(cells.numbers(some, missing, ".")) < _LARGEST_EXACT).sum() >= most:
+        return Variable(name, cells.numbers(column, missing, "."), is_input=False)
     return Variable(
         name, cells.codes(column, missing), "text", is_input=False, holds_addresses=holds_addresses(some)
     )

@@ -1,170 +1,273 @@
-"""Guesses how a table is laid out, from its first rows."""
+"""Says which lines of a file are examples. One that could be an example is never left out by a guess (V11).
 
-import csv
+A line is left out only if it has no label, or if it stands at the header and no row has its label. Any other odd line
+stops the run, with the setting that says what it is.
+"""
+
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import replace
+from typing import NoReturn
 
-from pbb_cli.data.table.cells import MISSING, looks_numeric
-from pbb_cli.errors import InputError, say
+import numpy as np
+import pyarrow.compute as pc
+
+from pbb_cli.data.table.cells import as_text, looks_numeric
+from pbb_cli.data.table.columns import is_named_like_an_id
+from pbb_cli.data.table.likeness import Expectation, Rows
+from pbb_cli.data.table.table import Grid, Lines, Table, check_size, loosely, without
+from pbb_cli.errors import InputError, Notice, Sentence, Setting, say
 from pbb_cli.settings.datasets import TableSettings
 
-CellRows = Sequence[Sequence[str]]
-
-HEAD_ROWS = 300  # the layout is guessed from this many
-WHITESPACE = " "  # as a separator, any run of spaces and tabs
-TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
-_SEPARATORS = (",", ";", "\t", "|")
-_TAB = re.compile(r'(?<!\S)("[^"]*")|\t')  # unless it is quoted
-_MOST_HEADERS = 10  # rows, one above another
+HEAD_LINES = 300  # the header is looked for among this many
+_FEW = 10  # lines; an ordinary file has no more notes, units and totals than this
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+_COMMENT = re.compile(r"#+(\s|$)|[-=_`]{3}")  # or a rule that is drawn across the file
+_NAMES_OF_TARGETS = ("y", "label", "class", "target", "outcome", "result", "category")
 
 
-@dataclass(frozen=True)
-class Expectation:
-    names: Collection[str]  # that a header would hold
-    cautious: bool  # the file may have very few rows, so only a clear sign takes one of them out of the data
-    # A line of which this is true is never taken for a title, units, a note or totals (V11).
-    is_example: Callable[[Sequence[str]], bool] = lambda cells: False
+def find_examples(grid: Grid, config: TableSettings, expected: Expectation) -> Table:
+    """Return the grid's rows of data under their names, with a count of all its other lines."""
+    first = np.searchsorted(grid.filled, config.skip_rows or 0) if grid.names is None else 0
+    lines = _some(grid.filled[first : max(0, len(grid.filled) - (config.skip_footer or 0))])
+    header, start = _find_header(grid, lines, config, expected) if grid.names is None else (None, 0)
+    titles, below = lines[: start if header is None else start - 1], _some(lines[start:])
+    notes = [line for line in grid.ragged if below[0] <= line <= below[-1]]
+    whole = _some(grid.whole(below))
+    copies = whole[:0] if header is None else grid.copies_of(header, whole)
+    whole = _some(without(whole, copies))
+    names = grid.names if header is None else _names(grid, header, whole, expected)
+
+    rows = Rows(grid.table(whole, header, names), config, expected)
+    units = [] if header is None else _units(rows, header, expected)
+    _refuse_examples_above(rows, titles)
+    _refuse_broken_rows(rows, notes)
+    _refuse_swallowed_rows(rows)
+    totals = _totals(rows, besides=units)
+    whole = _some(whole[len(units) : len(whole) - totals])
+    check_size(len(whole), len(grid.columns))
+    skipped = np.r_[grid.filled[:first], grid.filled[first + len(lines) :]]
+    counts = {"skipped": len(skipped), "title": len(titles), "units": len(units), "note": len(notes)}
+    counts |= {"totals": totals, "repeated_header": len(copies), "blank": len(grid) - len(grid.filled)}
+    return replace(
+        grid.table(whole, header, names),
+        start=below[0] if header is None else max([header, *units]) + 1,
+        left_out={reason: count for reason, count in counts.items() if count},
+        assumptions=_assumptions(rows, units, skipped),
+    )
 
 
-@dataclass(frozen=True)
-class Line:
-    """One that was set aside. It is `skipped` if dataset.skip_rows said so, and the other kinds are guesses."""
-
-    kind: Literal["skipped", "title", "units", "note", "totals"]
-    cells: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Top:
-    """What stands above a table's first row of data."""
-
-    names: list[str] | None
-    start: int = 0
-    aside: Sequence[Line] = ()
+def _some(lines: Lines) -> Lines:
+    if not len(lines):
+        remedy = say("Check {dataset.skip_rows}, {dataset.skip_footer} and {dataset.header} too.")
+        raise InputError("it has no rows of data. Check the file.", remedy)
+    return lines
 
 
-def split_lines(lines: Iterable[str], separator: str) -> Any:
-    """A `csv.reader`. A blank line is an empty row."""
-    if separator == WHITESPACE:
-        lines = (_TAB.sub(lambda found: found[1] or " ", line).rstrip(" \n") + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _find_header(
+    grid: Grid, lines: Lines, config: TableSettings, expected: Expectation
+) -> tuple[int | None, int]:
+    """Return the header's line, if there is one, and how many of the `lines` come before the first row."""
+    head = [grid.cells(line) for line in lines[: min(HEAD_LINES, 2 * _FEW + 10**5 // len(grid.columns))]]
+    counts = [sum(map(bool, cells)) for cells in head]
+    usual = max(sorted(counts)[len(counts) // 2], min(2, max(counts)))
+    # A title is much emptier than a row, or it is a comment.
+    full = [at for at, count in enumerate(counts) if count > usual / 2 and not _is_prose(grid, lines[at])]
+    top = full[0] if full and config.skip_rows is None else 0
+    if config.header is not False:
+        named = {at: _count_names(head[at], expected) for at in (top, *full[: 3 * _FEW])}
+        must_have_one = not (expected.is_new or str(config.target or 1).isdigit())
+        if any(named.values()) or must_have_one or config.header is True:
+            return lines[top := max(named, key=named.__getitem__)], top + 1
+    table = grid.table(_some(grid.whole(lines[top:])), None, None)
+    rows = Rows(replace(table, lines=grid.whole(lines)), config, expected)
+    if config.header == "auto" and _is_header(rows, lines[top]):
+        return lines[top], top + 1
+    return None, next((at for at in range(top) if _could_be_a_row(rows, head[at])), top)
 
 
-def usual_width(rows: CellRows) -> int:
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths, key=lambda width: (widths[width], width), default=1)
+def _is_prose(grid: Grid, line: int) -> bool:
+    return line in grid.ragged and (len(grid.ragged[line]) == 1 or grid.ragged[line][0].startswith("#"))
 
 
-def guess_separator(lines: Sequence[str]) -> str:
-    """The one that gives rows of one width, and leaves the fewest other separators inside the cells."""
-
-    def score(separator: str) -> float:
-        rows = [row for row in split_lines(lines, separator) if row]
-        width = usual_width(rows)
-        if width == 1:
-            return 0.0
-        cells = [cell for row in rows[-20:] for cell in row[:200]]
-        clean = sum(looks_numeric(cell) or not any(mark in cell for mark in _SEPARATORS) for cell in cells)
-        even = sum(1.0 if len(row) == width else 0.3 * (len(row) > 1) for row in rows) / len(rows)
-        return even * (1 + clean / len(cells)) * (0.6 if separator == WHITESPACE else 1)
-
-    return max((*_SEPARATORS, WHITESPACE), key=score)
+def _count_names(cells: list[str], expected: Expectation) -> int:
+    """Return how many of the expected names a line holds. Numbers count only if nearly all its cells are names."""
+    if len({*cells} & {*expected.names}) >= max(2, 0.8 * len(cells)):
+        return len(cells)
+    names = [name for name in expected.names if not looks_numeric(name)]
+    return len({*loosely(names)} & {*loosely(cells)}) if names else 0
 
 
-def is_blank(row: Sequence[str]) -> bool:
-    return not any(cell.strip() for cell in row)
+def _is_header(rows: Rows, line: int) -> bool:
+    """Return whether the first line is a header, where no name or setting says so, or stop if that is unclear."""
+    cells = rows.grid.cells(line)
+    found = rows.compare(cells, own := len(rows.grid.copies_of(line, rows.lines)))
+    fits, unlike = found["fits"], found["word"] + found["stranger"]
+    if line in rows.grid.ragged:
+        return unlike > 0
+    are_names = found["word"] > fits or (not fits and unlike >= min(2, len(cells)))
+    if rows.target is None or not (label := rows.label(cells)):
+        return are_names
+    is_series = rows.is_series(cells, own) or rows.is_series(cells[: rows.target], own)
+    # Files that were joined repeat their header. A class whose rows are all alike looks much the same.
+    is_single = own == 1 or (found["word"] >= 3 and len({*cells}) == len(cells))
+    if rows.is_a_class(label, own):
+        if not is_series and (unlike < max(1, fits) or own > 1 or len({*cells}) < len(cells)):
+            return False
+    elif is_single and (are_names or is_series or label.casefold() in _NAMES_OF_TARGETS):
+        return True
+    raise InputError(
+        f"its {rows.grid.show(line)} could be a header or an example.",
+        say("Set {dataset.header=true} or {dataset.header=false}."),
+    )
 
 
-def _filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+def _names(grid: Grid, header: int, lines: Lines, expected: Expectation) -> list[str]:
+    """Return a name for each column. R leaves its column of row names out of the header."""
+    names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in grid.cells(header)]
+    width = len(grid.columns)
+    overhang = any(grid.has_values(position, lines) for position in range(len(names), width))
+    if len(names) == width - 1 and len(pc.unique(firsts := grid.column(0, lines))) == len(lines):
+        if overhang:
+            return ["", *names]
+        # In new rows, R's last column may be empty, and that looks like a separator at each line's end.
+        could_be_shifted = expected.is_new and pc.all(pc.utf8_is_digit(firsts)).as_py()
+        overhang = could_be_shifted and bool(names[0]) and not is_named_like_an_id(names[0])
+    if overhang or len(names) > width:
+        raise InputError(
+            f"its header has {len(names)} cells and its rows have {width}. Give every column a name, and quote "
+            "numbers that have commas.",
+            say("Check {dataset.separator} and {dataset.skip_rows}."),
+        )
+    return names + [""] * (width - len(names))
 
 
-def locate_table(rows: CellRows, config: TableSettings, expected: Expectation) -> Top:
-    skip = config.skip_rows
-    if skip is None:
-        skip = _count_title_rows(rows, expected)
-        skip += _find_named_row(rows[skip:], expected) if config.header else 0
-    while skip < len(rows) and is_blank(rows[skip]):
-        skip += 1
-    if skip >= len(rows):
-        raise InputError("it has no rows of data. Check the file.", say("Check {dataset.skip_rows} too."))
-    header = _has_header(rows[skip:], expected) if config.header == "auto" else config.header
-    if config.skip_rows is None and not header:
-        examples = (index for index, row in enumerate(rows[:skip]) if row and expected.is_example(row))
-        skip = next(examples, skip)
-    kind: Literal["skipped", "title"] = "title" if config.skip_rows is None else "skipped"
-    aside = [Line(kind, row) for row in rows[:skip] if not is_blank(row)]
-    if not header:
-        return Top(None, skip, aside)
-    names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in rows[skip]]
-    if _starts_with_units(rows[skip + 1 :]) and not expected.is_example(rows[skip + 1]):
-        return Top(names, skip + 2, [*aside, Line("units", rows[skip + 1])])
-    return Top(names, skip + 1, aside)
+def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
+    """Return the lines right below the header that have only words, some of them where the rows have numbers."""
+    grid, units = rows.grid, []
+    for line in rows.lines[:3]:
+        if any(map(looks_numeric, cells := grid.cells(line))) or rows.is_a_class(rows.label(cells), 1):
+            break
+        if (
+            (found := rows.compare(cells, 1))["fits"]
+            or not found["word"]
+            or found["word"] + found["stranger"] < 2
+        ):
+            break
+        units.append(line)
+    best = max([header, *units], key=lambda line: len({*grid.cells(line)} - {""}))
+    if best != header and rows.config.skip_rows is None and not _count_names(grid.cells(header), expected):
+        one, other = (Setting("dataset.skip_rows", int(line)) for line in (best, header))
+        raise InputError(
+            f"its header could be {grid.show(best)} or {grid.show(header)}.",
+            say("Set {} for the first, or {} for the second.", one, other),
+        )
+    return units
 
 
-def _find_named_row(rows: CellRows, expected: Expectation) -> int:
-    """Of several headers, the one that has the most of the expected names."""
-    names = {name.casefold() for name in expected.names if not looks_numeric(name)}
-    counts = [len(names & {cell.strip().casefold() for cell in row}) for row in rows[:_MOST_HEADERS]]
-    index = counts.index(max(counts)) if counts else 0
-    return index if index and _has_header(rows[index:], Expectation((), cautious=False)) else 0
+def _could_be_a_row(rows: Rows, cells: list[str]) -> bool:
+    """Return whether a line has a label. One of another width may have lost cells, or have another separator."""
+    is_whole = len(cells) == len(rows.grid.columns)
+    if rows.target is None:
+        return len(cells) > 1 and bool(rows.label(cells) or (is_whole and rows.compare(cells, 1)["fits"]))
+    if is_whole or _COMMENT.match(cells[0]):
+        return is_whole and bool(rows.label(cells))
+    splits = (re.split(marks, ",".join(cells)) for marks in (r"[,;|\t]", r"[,;|\s]+"))
+    labels = (rows.label(each) for each in splits if len(each) == len(rows.grid.columns))
+    return any(map(rows.is_a_class, (cells[0], cells[-1], *labels)))
 
 
-def _count_title_rows(rows: CellRows, expected: Expectation) -> int:
-    """Rows above the table are comments, or much emptier than its own."""
-    counts = sorted(count for row in rows if (count := _filled(row)))
-    usual, width = counts[len(counts) // 2] if counts else 0, usual_width(rows)
-    if usual == 1 and counts[-1] > 1:
-        usual = 2  # sparse rows were sorted to the top, and a title above them is still a title
-    for index, row in enumerate(rows):
-        is_comment = len(row) != width and bool(row) and row[0].startswith("#")
-        is_lone = len(row) == 1 < width
-        is_data = expected.cautious and len(row) == width and any(map(looks_numeric, row))
-        if (_filled(row) > (usual / 2 if usual > 1 else 0) or is_data) and not (is_comment or is_lone):
-            return index
+def _refuse_examples_above(rows: Rows, titles: Lines) -> None:
+    """Refuse a title that has a class, or shares its label with another, as a class that was sorted to the top does."""
+    labels = {line: rows.label(rows.grid.cells(line)) for line in rows.grid.whole(titles)}
+    counts = Counter(filter(None, labels.values()))
+    for line, label in labels.items():
+        if rows.is_a_class(label) or counts[label] > 1:
+            raise InputError(
+                f"its {rows.grid.show(line)} could be an example, but stands above the header. If it is one, move it.",
+                say("If not, set {}.", Setting("dataset.skip_rows", int(titles[-1]) + 1)),
+            )
+
+
+def _refuse_broken_rows(rows: Rows, notes: list[int]) -> None:
+    """Refuse a line of another width, unless it is a comment or one of a few sentences with no label."""
+    notes = [line for line in notes if not _COMMENT.match(rows.grid.ragged[line][0])]
+    for line in notes:
+        cells = rows.grid.cells(line)
+        is_data = looks_numeric(cells[0]) or re.search(r"([,;\t|].*){2}", cells[0]) or len(notes) > _FEW
+        if is_data or not _is_prose(rows.grid, line) or _could_be_a_row(rows, cells):
+            widths = f"has {len(cells)} cells where the table has {len(rows.grid.columns)}."
+            _stop_at(rows, line, widths, "If it is an example, mend it.")
+
+
+def _refuse_swallowed_rows(rows: Rows) -> None:
+    """Refuse a row whose quotes span lines that would each be an example without them."""
+    if not (separator := rows.grid.separator):
+        return
+    width = len(rows.grid.columns)
+    texts = pc.binary_join_element_wise(*map(rows.column, range(width)), separator)
+    lines = pc.split_pattern(texts, "\n")
+    cells, owners = pc.split_pattern(pc.list_flatten(lines), separator), pc.list_parent_indices(lines)
+    is_whole = pc.equal(pc.list_value_length(cells), width)
+    whole = np.bincount(owners := np.asarray(owners.filter(is_whole)), minlength=len(texts))
+    are_several = (whole > _FEW) & (whole == np.asarray(pc.list_value_length(lines)))
+    if rows.target is not None:
+        has_class = rows.are_classes(pc.list_element(cells.filter(is_whole), rows.target))
+        are_several |= np.bincount(owners[has_class], minlength=len(texts)) > 1
+    for line in rows.lines[are_several]:
+        raise InputError(
+            f"a quote in its {rows.grid.show(line)} spans lines that look like rows. If they are, remove or double "
+            "the quote. If not, save the table as a workbook or as Parquet."
+        )
+
+
+def _totals(rows: Rows, *, besides: list[int]) -> int:
+    """Return 1 if the last line has totals and no label. Stop at totals, notes and names that have a label."""
+    last = rows.lines[-_FEW:] if len(rows.lines) > _FEW and rows.config.skip_footer != 0 else ()
+    for line in sorted({*last, *rows.with_lone_labels(_FEW)} - {*besides}):
+        label, is_total = rows.label(cells := rows.grid.cells(line)), _starts_like_totals(rows, line)
+        if is_total and not label and line == rows.lines[-1]:
+            return 1
+        if is_total and label and rows.config.regression and rows.target is not None:
+            _stop_at(
+                rows, line, "looks like totals.", say("If it is an example, set {dataset.skip_footer=0}.")
+            )
+        if label and not rows.is_a_class(label, 1):
+            found = rows.compare(cells, 1)
+            are_words = found["word"] + found["stranger"] > 1 or not any(cells[1:])
+            if is_total or _COMMENT.match(cells[0]) or (are_words and not found["fits"]):
+                remedy = say("If it is an example, list {dataset.classes}.")
+                _stop_at(rows, line, "has a label that no other row has.", remedy)
     return 0
 
 
-def _has_header(rows: CellRows, expected: Expectation) -> bool:
-    first = [cell.strip() for cell in rows[0]]
-    body = [row for row in rows[1:] if _filled(row) and row != rows[0]]
-    is_distinct = len(set(first)) == len(first)
-    if is_distinct and sum(cell in expected.names for cell in first) >= max(2, 0.8 * len(first)):
-        return True  # even if the names are numbers
-    names = {name.casefold() for name in expected.names if not looks_numeric(name)}
-    if names & {cell.casefold() for cell in first}:
-        return True
-    numberings = ([str(start + index) for index in range(len(first) - 1)] for start in (0, 1))
-    if len(first) > 3 and not expected.cautious and first[:-1] in numberings:
-        return True  # the numbers that pandas gives to unnamed columns
-    is_word, recurs = _compare_with_columns(first, body)
-    if is_word and sum(is_word) >= len(is_word) / 2:
-        return True
-    if expected.cautious:
-        return False
-    # Names may be numbers, such as years or wavelengths. The target's then tells.
-    return not any(recurs) if recurs else bool(is_word) and is_word[-1]
+def _starts_like_totals(rows: Rows, line: int) -> bool:
+    position, word = next((at, cell) for at, cell in enumerate(rows.grid.cells(line)) if cell)
+    return bool(_TOTAL.fullmatch(word)) and rows.count(position, word) <= 1
 
 
-def _starts_with_units(rows: CellRows) -> bool:
-    """Whether the first row has words in every numeric column that it fills, and in several."""
-    is_word, recurs = _compare_with_columns(rows[0], rows[1:]) if len(rows) > 10 else ([], [])
-    return len(is_word) > 1 and all(is_word) and not any(recurs)
+def _stop_at(rows: Rows, line: int, cause: str, remedy: str | Sentence) -> NoReturn:
+    """Stop, and advise skipping the line only if no example would go with it."""
+    later = [each for each in rows.lines[rows.lines > line][:_FEW] if not _starts_like_totals(rows, each)]
+    footer = int(np.sum(rows.grid.filled >= line))
+    has_examples = any(rows.is_a_class(rows.label(rows.grid.cells(each)), 1) for each in later)
+    if not has_examples and footer - (rows.config.skip_footer or 0) <= 3 * _FEW:
+        otherwise = say("If not, set {}.", Setting("dataset.skip_footer", footer))
+    elif line <= rows.lines[0] and not rows.has_header:
+        otherwise = say("If not, set {}.", Setting("dataset.skip_rows", int(line) + 1))
+    else:
+        otherwise = say("If not, remove it.")
+    raise InputError(f"its {rows.grid.show(line)} {cause}", remedy, otherwise)
 
 
-def _compare_with_columns(first: Sequence[str], body: CellRows) -> tuple[list[bool], list[bool]]:
-    """For each column of numbers, whether its first cell is a word. For each of categories, whether it is one."""
-    is_word, recurs = [], []
-    for index, cell in enumerate(cell.strip() for cell in first):
-        below = [value for row in body if index < len(row) and (value := row[index].strip()) not in MISSING]
-        if cell in MISSING or not below:
-            continue
-        if sum(map(looks_numeric, below)) >= 0.9 * len(below):
-            is_word.append(not looks_numeric(cell) and cell not in below)
-        elif len(set(below)) <= len(below) / 2:
-            recurs.append(cell in below)
-    return is_word, recurs
+def _assumptions(rows: Rows, units: list[int], skipped: Lines) -> list[Notice]:
+    if rows.target is None:
+        return []
+    labels = filter(None, (rows.label(rows.grid.cells(line)) for line in units))
+    found = [
+        Notice("stray_lines", f"The line that has {each!r:.40} for a label is no example.") for each in labels
+    ]
+    if count := rows.are_classes(as_text(rows.grid.columns[rows.target].take(skipped))).sum():
+        found.append(Notice("skipped_lines", f"The {count:,} skipped line(s) with a label are no examples."))
+    return found

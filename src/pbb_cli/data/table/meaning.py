@@ -1,6 +1,5 @@
 """Matches text by what it means, since each program that saves a table spells its values in its own way."""
 
-import functools
 import re
 import unicodedata
 from collections import Counter
@@ -15,9 +14,14 @@ _TIME = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(?:\.0+)?)?", re.ASCII)
 _LONGEST_NUMBER = 28  # Decimal rounds to this many digits
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def meaning(text: str) -> str:
-    """One spelling for all of 0.50 and 50%, or Köln and KÖLN, or 1 May 2024 and 2024-05-01 00:00:00."""
+def meanings(texts: Iterable[str]) -> list[str]:
+    """Return one spelling for all of 0.50 and 50%, or Köln and KÖLN, or 1 May 2024 and 2024-05-01 00:00:00."""
+    plain = list(map(_plainly, texts))
+    days = dates.iso_spellings([text for text in plain if not text.isalnum()])
+    return [days.get(text, text) for text in plain]
+
+
+def _plainly(text: str) -> str:
     folded = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")  # as İ folds
     text = " ".join(unicodedata.normalize("NFKC", folded).split()).rstrip(".")
     if len(text) <= _LONGEST_NUMBER and (number := _NUMBER.fullmatch(text)):
@@ -25,18 +29,22 @@ def meaning(text: str) -> str:
         return str(value.normalize() + 0)
     if time := _TIME.fullmatch(text):
         return f"{time[1]:0>2}:{time[2]}:{time[3] or '00'}"
-    return dates.iso_spelling(text.upper()) or text
+    return text
 
 
-def positions_in(known: Sequence[str], texts: Iterable[str]) -> list[int]:
-    """Of each text itself, or else of the only one that means the same, or else −1."""
-    exact = {text: position for position, text in enumerate(known)}
-    counts = Counter(map(meaning, known))
-    alike = {meaning(text): position for text, position in exact.items() if counts[meaning(text)] == 1}
-    return [exact[text] if text in exact else alike.get(meaning(text), -1) for text in texts]
+def positions_in(known: Sequence[str], texts: Sequence[str]) -> list[int]:
+    """Return the position of each text itself, or else of the only one that means the same, or else −1."""
+    found = {text: position for position, text in enumerate(known)}
+    if others := [text for text in texts if text not in found]:
+        counts = Counter(spelt := meanings(known))
+        alike = {text: position for position, text in enumerate(spelt) if counts[text] == 1}
+        found |= {
+            text: alike.get(meaning, -1) for text, meaning in zip(others, meanings(others), strict=True)
+        }
+    return [found[text] for text in texts]
 
 
 def respelt(known: Sequence[str], texts: Sequence[str]) -> list[str]:
-    """Each text as `known` spells it, or else as it was."""
+    """Return each text as `known` spells it, or else as it was."""
     found = zip(texts, positions_in(known, texts), strict=True)
     return [known[position] if position >= 0 else text for text, position in found]

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.meaning import meaning, respelt
+from pbb_cli.data.table.meaning import meanings, respelt
 from pbb_cli.errors import InputError, Notice, Setting, say
 from pbb_cli.settings.datasets import TableSettings
 
@@ -25,43 +24,21 @@ _MOST_FRACTIONS, _MOST_INTEGERS = 12, 30
 _RARE = 0.01
 
 
-def missing_tokens(config: TableSettings) -> tuple[str, ...]:
-    if config.missing is None:
-        return convert.MISSING
-    # A program that knows the column holds fractions writes -999 as -999.0.
-    ends = {token: ("", ".0", ",0") if isinstance(token, int) else ("",) for token in config.missing}
-    return "", *(f"{token}{end}" for token in config.missing for end in ends[token])
-
-
-def declared_labels(config: TableSettings) -> list[str]:
-    groups = config.binary if isinstance(config.binary, tuple) else ()
-    return [str(label) for group in (*groups, config.classes or ()) for label in group]
-
-
-def no_label(config: TableSettings) -> list[str]:
-    """The words that stand for a missing label. A declared class, such as NA, is never one."""
-    declared = declared_labels(config)
-    # dataset.missing may list a stand-in such as 0 or -1 for the features, which is an ordinary label.
-    tokens = missing_tokens(config)
-    return [token for token in tokens if token not in declared and not convert.looks_numeric(token)]
-
-
 def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     """Text, which is empty where a row has no label."""
-    words = convert.words(cells, no_label(config))
-    distinct = pc.unique(words)
+    distinct, places = convert.distinct_words(cells, convert.no_label(config))
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > LONGEST_LABEL:
         raise InputError(
             f"its target, column {name}, holds long text.", say("Set {dataset.target} to another.")
         )
-    if not declared_labels(config) or len(distinct) > MAX_CLASSES:
-        _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(words))
-    return convert.each_distinct(words, list)
+    if not convert.declared_labels(config) or len(distinct) > MAX_CLASSES:
+        _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(cells))
+    return np.array(distinct.to_pylist())[places]
 
 
 def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings) -> NDArray[np.float64]:
     """NaN where a cell is missing. Any other cell must be a number, since leaving it out could hide an error."""
-    cells, missing = columns[name], no_label(config)
+    cells, missing = columns[name], convert.no_label(config)
     texts, mark = {key: each for key, each in columns.items() if pa.types.is_string(each.type)}, "."
     if name in texts and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
         # Where the column's own cells could be read both ways, as 8.442 can, the other columns decide.
@@ -72,7 +49,12 @@ def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings)
     if len(unread):
         raise InputError(
             f"column {name} must hold numbers, and data row {unread[0] + 1:,} has "
-            f"{cells[unread[0]].as_py()!r:.40}. Correct that cell, or name another column."
+            f"{cells[unread[0]].as_py()!r:.40}. Correct that cell, or name another column.",
+            *(
+                [say("If it is below the table, set {dataset.skip_footer}.")]
+                if unread[0] > len(cells) - 10
+                else []
+            ),
         )
     return convert.as_shares(values, cells)
 
@@ -149,20 +131,21 @@ def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequen
         raise InputError(
             f"data row {labelled[empty] + 1:,} has no value in the group column {name}. Give every row one."
         )
-    return np.asarray(pc.index_in(words, pc.unique(words)), dtype=np.int64)
+    return convert.distinct(words)[1].astype(np.int64)
 
 
 def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
     """Fingerprints of each row's group's name, in each spelling that another run may have stored it in."""
-    names = convert.categories(groups, ()).take(labelled)
-    distinct = pc.unique(names)
-    positions = np.asarray(pc.index_in(names, distinct))
-    digests = (
-        hashlib.blake2b(spelling.encode(), digest_size=8, person=b"group").digest()
-        for name in distinct.to_pylist()
-        for spelling in (name, unicodedata.normalize("NFKD", name), meaning(name))
+    distinct, positions = convert.distinct(convert.categories(groups, ()).take(labelled))
+    names = distinct.to_pylist()
+    spellings, places = convert.distinct(
+        pa.array([*names, *convert.normalised(distinct, "NFKD").to_pylist(), *meanings(names)])
     )
-    return np.frombuffer(b"".join(digests), "<u8").reshape(len(distinct), -1)[positions]
+    digests = (
+        hashlib.blake2b(each, digest_size=8, person=b"group").digest()
+        for each in spellings.cast(pa.binary()).to_pylist()
+    )
+    return np.frombuffer(b"".join(digests), "<u8")[places].reshape(3, -1).T[positions]
 
 
 def read_origins(groups: Cells, labelled: NDArray[Any], config: TableSettings) -> NDArray[Any]:

@@ -1,128 +1,121 @@
-"""Reads a table of separated text."""
+"""Has pyarrow cut separated text into cells."""
 
 import csv
-import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import IO
+from collections.abc import Sequence
+from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
-from pbb_cli.data.table import layout
-from pbb_cli.data.table.columns import is_named_like_an_id
-from pbb_cli.data.table.layout import WHITESPACE
-from pbb_cli.data.table.table import Table, assemble, check_size
+from pbb_cli.data.decoding import in_one_cell
+from pbb_cli.data.table.cells import Cells, looks_numeric
+from pbb_cli.data.table.likeness import Expectation
+from pbb_cli.data.table.table import Grid, check_size
 from pbb_cli.errors import InputError, say
-from pbb_cli.settings.datasets import TableSettings
+from pbb_cli.settings.datasets import MOST_SKIPPED, TableSettings
 
-HEAD_CHARACTERS, _CELLS_PER_CHUNK = 1 << 21, 1 << 18
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": WHITESPACE}
-
-
-def read_text(text: IO[str], lines: int, config: TableSettings, expected: layout.Expectation) -> Table:
-    csv.field_size_limit(1 << 30)
-    start = text.read(HEAD_CHARACTERS)
-    head = start.split("\n")[: -1 if len(start) == HEAD_CHARACTERS and "\n" in start else None]
-    head = [f"{line}\n" for line in head[: layout.HEAD_ROWS + (config.skip_rows or 0)]]
-    declared = re.match(r'"?sep=(.)"?\n', start)  # Excel's hint
-    separator = config.separator or (declared[1] if declared else layout.guess_separator(head))
-    separator = _SEPARATOR_NAMES.get(separator, separator)
-    if len(separator) != 1 or separator in '"\n\r':
-        raise InputError(say("{dataset.separator} must be one character, tab or space."))
-    rows = list(layout.split_lines(head, separator))
-    top = layout.locate_table(rows, config, expected)
-    if expected.cautious and top.names:
-        _refuse_doubtful_shift(top.names, [row for row in rows[top.start :] if row])
-    top, width = _fitted(top, rows[top.start :])
-    check_size(lines - top.start, width)
-
-    text.seek(0)
-    body = _Body(width, separator, expected)
-    records, chunks = body.rows(text, top.start), []
-    while chunk := list(itertools.islice(records, _CELLS_PER_CHUNK // width)):
-        chunks.append([pa.array(cells, pa.string()) for cells in zip(*chunk, strict=True)])
-    columns = [pa.chunked_array(parts)[:-1] for parts in zip(*chunks, strict=True)]
-    shown = {"\t": "tabs", WHITESPACE: "spaces"}.get(separator, f"'{separator}'")
-    table = assemble(replace(top, aside=[*top.aside, *body.notes]), columns, f"separated by {shown}")
-    return replace(table, joined=body.joined, is_spaced=separator == WHITESPACE)
+LONGEST_LINE = 1 << 22
+TOO_LONG = (
+    f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB. Shorten it, or save the table as Parquet."
+)
+_SEPARATORS = (",", ";", "\t", "|")
+_NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_QUOTED = '"(?:[^"]|"")*"'
 
 
-def _refuse_doubtful_shift(names: list[str], rows: layout.CellRows) -> None:
-    """New rows may have an empty last column. Then R's row names look just like a separator at each row's end."""
-    numbers = {row[0] for row in rows if row[0].isdigit() and row[len(names) :] == [""]}
-    if rows and len(numbers) == len(rows) and names[0] and not is_named_like_an_id(names[0]):
-        raise InputError(
-            "its rows have one more cell than its header. Add a cell to the header's start or end."
-        )
+def read_text(
+    content: bytes, head: list[str], lines: int, config: TableSettings, expected: Expectation
+) -> Grid:
+    """`head` is the first lines that are not skipped, and `lines` is about how many there are in all."""
+    csv.field_size_limit(2 * LONGEST_LINE)
+    declared = re.match(rb'"?sep=([ -~\t])"?\n', content)  # Excel's hint
+    choices = _SEPARATORS if head[0].strip('" ') in expected.names else (*_SEPARATORS, " ")  # of one column
+    guess = declared[1].decode() if declared else max(choices, key=lambda each: _fit(each, head))
+    separator = _NAMED.get(config.separator or guess, config.separator or guess)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\n\r\0':
+        raise InputError(say("{dataset.separator} must be one ASCII character, tab or space."))
+    width = _usual_width(_split(head, separator))
+    check_size(lines - 2 * MOST_SKIPPED, width)
+
+    text, mark, has_quotes = in_one_cell(content), rf"\x{ord(separator):02x}", b'"' in content
+    if separator == " ":  # which stands for any run of spaces and tabs
+        text = pc.replace_substring(text, "\t", " ")
+        text = pc.replace_substring_regex(text, r'(?m)("[^"\n]*")|^ +| +$|( ) +', r"\1\2")
+    is_padded = separator != " " and any(f"{separator} " in re.sub(_QUOTED, "", line) for line in head)
+    if is_padded and has_quotes and re.search(f'{mark} +"'.encode(), content):  # pyarrow sees no such quote
+        text = pc.replace_substring_regex(text, rf"(?m)(^|{mark}) *({_QUOTED})", r"\1\2")
+    has_quotes = has_quotes and _quotes_enclose_cells(text, mark)
+    columns, ragged = _parse(text[0].as_buffer(), separator, width, has_quotes=has_quotes)
+    spans_lines = has_quotes and len(columns[0]) < content.count(b"\n") + (not content.endswith(b"\n"))
+    shown = {"\t": "tabs", " ": "spaces"}.get(separator, f"'{separator}'")
+    columns = [pc.ascii_ltrim(cells, " ") for cells in columns] if is_padded else columns
+    return Grid(columns, f"separated by {shown}", ragged=ragged, separator=separator if spans_lines else None)
 
 
-def _fitted(top: layout.Top, rows: layout.CellRows) -> tuple[layout.Top, int]:
-    """With a name for each cell of a row, and the width of a row."""
-    names, width = top.names, layout.usual_width(rows)
-    if names is None:
-        return top, width
-    if width > 1 and not any(names[width:]):  # the header ends in separators that the rows lack
-        names = names[:width]
-    overhang = [cell.strip() for row in rows if len(row) == width for cell in row[len(names) :]]
-    if any(overhang):
-        if len(names) < width - 1 or max(Counter(row[0] for row in rows if row).values()) > 1:
-            raise InputError(
-                f"its header has {len(names)} cells and its rows have {width}. Quote numbers that have commas.",
-                say("Check {dataset.separator} and {dataset.skip_rows}."),
-            )
-        names = ["", *names]  # R leaves the column of row names out of the header
-    return replace(top, names=names), max(width, len(names))
+def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
+    lines = [" ".join(line.split()) for line in lines] if separator == " " else lines
+    return [row for row in csv.reader(lines, delimiter=separator, skipinitialspace=True) if row]
 
 
-@dataclass(frozen=True)
-class _Body:
-    """The lines below the header. A short row is refused, since padding could put its cells in wrong columns."""
+def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
 
-    width: int
-    separator: str
-    expected: layout.Expectation
-    notes: list[layout.Line] = field(default_factory=list)
-    joined: dict[int, layout.CellRows] = field(default_factory=dict)
 
-    def rows(self, text: IO[str], start: int) -> Iterator[list[str]]:
-        """Each has the table's width. A last one is added, which a quote that is never closed would swallow."""
-        reader, width = layout.split_lines(itertools.chain(text, ["\n"]), self.separator), self.width
-        cells: list[str] = next(itertools.islice(reader, start - 1, None), []) if start else []
-        last = reader.line_num
-        for cells in reader:
-            first, last = last + 1, reader.line_num
-            if last > first:
-                self._check_quote(cells, first, last)
-            if len(cells) == width:
-                yield cells
-            elif self._is_a_note(cells):
-                self.notes.append(layout.Line("note", cells))
-            elif layout.is_blank(cells[width:] or cells):
-                yield (cells + [""] * width)[:width]
-            else:
-                raise InputError(
-                    f"line {last:,} has {len(cells)} cells where the table has {width}. Mend that line.",
-                    say("Or set {dataset.separator} or {dataset.skip_rows}."),
-                )
-        if cells:
-            raise InputError("a quote is never closed. Mend the file, or save it again from a spreadsheet.")
+def _fit(separator: str, head: Sequence[str]) -> float:
+    """Return a score, which is high if the rows have one width, and few other separators are left in the cells."""
+    if (width := _usual_width(rows := _split(head, separator))) == 1:
+        return 0.0
+    cells = [cell for row in rows[-20:] for cell in row[:200]]
+    clean = sum(looks_numeric(cell) or not any(mark in cell for mark in _SEPARATORS) for cell in cells)
+    even = sum(1.0 if len(row) == width else 0.3 * (len(row) > 1) for row in rows) / len(rows)
+    return even * (1 + clean / len(cells)) * (0.6 if separator == " " else 1)
 
-    def _is_a_note(self, cells: list[str]) -> bool:
-        if layout.is_blank(cells):
-            return False
-        is_lone = len(cells) == 1 and not re.search(r"([,;\t|].*){2}", cells[0])
-        return (is_lone or cells[0].startswith("#")) and not self.expected.is_example(cells)
 
-    def _check_quote(self, cells: list[str], first: int, last: int) -> None:
-        """Of a row that spans several lines."""
-        inner = [line.count(self.separator) + 1 for cell in cells for line in cell.split("\n")[1:-1]]
-        if self.width in inner and self.width > 2 and self.separator != WHITESPACE:
-            raise InputError(
-                f"a stray quote in line {first:,} swallows the rows up to line {last:,}. Remove or double it."
-            )
-        mark = " +" if self.separator == WHITESPACE else re.escape(self.separator)
-        parts = (re.split(mark, line) for line in self.separator.join(cells).split("\n"))
-        if len(whole := [part for part in parts if len(part) == self.width]) > 1:
-            self.joined[first] = whole
+def _quotes_enclose_cells(text: Cells, mark: str) -> bool:
+    """Return False for tabs with stray quotes, which are then text. Refuse any other quote that swallows lines."""
+    cell = rf'(?:{_QUOTED}|(?:"(?:[^"\n]|"")*")?[^"{mark}\n][^{mark}\n]*)?'
+    cells = rf"^(?:{cell}[{mark}\n])*"
+    if (are_whole := pc.match_substring_regex(text, f"{cells}{cell}$")[0].as_py()) or mark == r"\x09":
+        return are_whole
+    rest = pc.replace_substring_regex(text, cells, "", max_replacements=1)
+    line = 1 + pc.count_substring(text, "\n")[0].as_py() - pc.count_substring(rest, "\n")[0].as_py()
+    raise InputError(f"a stray quote in line {line:,} would swallow the lines below. Remove or double it.")
+
+
+def _parse(
+    content: pa.Buffer, separator: str, width: int, *, has_quotes: bool
+) -> tuple[list[Cells], dict[int, list[str]]]:
+    """Return the columns, with a cell for every line, and the lines of another width."""
+    names, odd = list(map(str, range(width))), dict[int, str]()
+    as_text = arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string()))
+    reading = arrow_csv.ReadOptions(block_size=LONGEST_LINE, column_names=names)
+    parsing = arrow_csv.ParseOptions(
+        delimiter=separator,
+        quote_char=has_quotes and '"',
+        newlines_in_values=has_quotes,
+        ignore_empty_lines=False,
+    )
+    with suppress(pa.ArrowInvalid):  # at the first odd line, which only a single thread can number
+        return arrow_csv.read_csv(pa.BufferReader(content), reading, parsing, as_text).columns, {}
+    reading.use_threads = False
+    parsing.invalid_row_handler = lambda line: odd.update({line.number - 1: line.text}) or "skip"
+    try:
+        table = arrow_csv.read_csv(pa.BufferReader(content or b"\n"), reading, parsing, as_text)
+    except pa.ArrowInvalid:
+        raise InputError(TOO_LONG) from None
+    cut = csv.reader(odd.values(), delimiter=separator, quotechar='"' if has_quotes else None)
+    lines = dict(zip(odd, cut, strict=True))
+    # A line that only has more separators at its end is whole.
+    ragged = {at: cells for at, cells in lines.items() if "".join(cells[width:] or cells).strip()}
+    whole = np.array(
+        [(([] if at in ragged else cells) + [""] * width)[:width] for at, cells in lines.items()], object
+    )
+    more = pa.table([pa.array(cells, pa.string()) for cells in whole.reshape(-1, width).T], names)
+    places = np.array(list(odd), int) - np.arange(len(odd))
+    order = np.insert(np.arange(len(table)), places, len(table) + np.arange(len(odd)))
+    return pa.concat_tables([table, more]).take(order).columns, ragged

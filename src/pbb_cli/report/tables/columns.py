@@ -9,8 +9,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 from pathlib import Path
 
 from pbb_cli.bounds.catalogue import BOUNDS, Facts, compare
-from pbb_cli.data.decoding import encoding_of
-from pbb_cli.errors import InputError
+from pbb_cli.data.decoding import as_utf8
+from pbb_cli.errors import InputError, Interface, blaming
 from pbb_cli.losses import CROSS_ENTROPY, ZERO_ONE
 from pbb_cli.metrics import ANSWERED_ERROR, ERROR, Metric
 from pbb_cli.report.grid import Mean
@@ -258,8 +258,8 @@ def read_published(path: Path | None) -> Published:
         return Published()
     if not path.is_file() or path.stat().st_size > _MOST_PUBLISHED_BYTES:
         raise InputError(f"{path} is not a file of at most 1 MiB. Give --beside a small CSV file.")
-    content = path.read_bytes()
-    text = content.decode(encoding_of(content, str(path)), errors="replace")
+    with Interface(takes=lambda key: False).wording_errors(), blaming(path):
+        text = as_utf8(path.read_bytes())[0].decode()
     for separator in ",;\t|":
         try:
             table = [
