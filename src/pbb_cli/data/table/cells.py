@@ -64,7 +64,7 @@ def declared_labels(config: TableSettings) -> list[str]:
 
 
 def no_label(config: TableSettings) -> list[str]:
-    """The words that stand for a missing label. A declared class, such as NA, is never one."""
+    """Return the words that stand for a missing label. A declared class, such as NA, is never one."""
     declared = declared_labels(config)
     # dataset.missing may list a stand-in such as 0 or -1 for the features, which is an ordinary label.
     tokens = missing_tokens(config)
@@ -76,7 +76,7 @@ def as_text(cells: Cells) -> Cells:
 
 
 def present_text(cells: Cells, missing: Sequence[str]) -> Cells:
-    """Trimmed text, which is null where the cell is missing."""
+    """Return trimmed text, which is null where the cell is missing."""
     text = pc.utf8_trim_whitespace(as_text(cells))
     return pc.if_else(pc.is_in(text, pa.array(missing, pa.string())), None, text)
 
@@ -95,9 +95,13 @@ def tally(text: Cells) -> Counter[str]:
     return Counter(dict(zip(*(part.to_pylist() for part in pc.value_counts(text).flatten()), strict=True)))
 
 
+def _chunked(cells: Cells) -> Cells:
+    return pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells
+
+
 def distinct(cells: Cells) -> tuple[Cells, NDArray[Any]]:
     """Return the distinct cells, which are often few and so are quick to convert, and each cell's place among them."""
-    chunks = pc.dictionary_encode(pa.table([cells], ["cells"])[0], null_encoding="encode").chunks
+    chunks = pc.dictionary_encode(_chunked(cells), null_encoding="encode").chunks
     values = chunks[-1].dictionary if chunks else pa.array([], cells.type)
     return values, np.concatenate([np.zeros(0, np.int32), *(np.asarray(chunk.indices) for chunk in chunks)])
 
@@ -110,7 +114,7 @@ def normalised(text: Cells, form: Literal["NFC", "NFKC", "NFKD"]) -> Cells:
 
 
 def distinct_words(cells: Cells, missing: Sequence[str]) -> tuple[Cells, NDArray[Any]]:
-    """Return text in one spelling, whichever program saved it: 1.0 is 1. A missing cell is the empty text."""
+    """Return what `distinct` does, in one spelling whichever program saved it: 1.0 is 1, and a gap is empty."""
     values, places = distinct(cells)
     text = normalised(present_text(values, missing), "NFC")
     values, merged = distinct(pc.replace_substring_regex(text, WHOLE_NUMBER_WITH_ZEROS, r"\1").fill_null(""))
@@ -129,12 +133,9 @@ def categories(cells: Cells, missing: Sequence[str]) -> Cells:
 
 def joined(text: Cells) -> pa.Buffer:
     """Return the cells with a zero byte between each two."""
-    (cells,) = (
-        pa.table([text], ["text"]).cast(pa.schema({"text": pa.large_string()})).combine_chunks()[0].chunks
-    )
-    return pc.binary_join(pa.LargeListArray.from_arrays([0, len(cells)], cells), pa.scalar("\0", cells.type))[
-        0
-    ].as_buffer()
+    cells = _chunked(text).cast(pa.large_string()).combine_chunks()
+    whole = pa.LargeListArray.from_arrays([0, len(cells)], cells)
+    return pc.binary_join(whole, pa.scalar("\0", cells.type))[0].as_buffer()
 
 
 def as_values(cells: Cells) -> Any:
@@ -176,12 +177,9 @@ def decimal_evidence(cells: Cells, missing: Sequence[str]) -> tuple[int, int, st
 
 
 def decimal_marks(
-    columns: Mapping[str, Cells],
-    missing: Sequence[str],
-    setting: str,
-    fallback: str | None,
+    columns: Mapping[str, Cells], missing: Sequence[str], setting: str, fallback: str | None
 ) -> dict[str, Literal[".", ","]]:
-    """Each column's: by `dataset.decimal`, else by its own cells, else by the table's, else `fallback`.
+    """Return each column's mark: by `dataset.decimal`, else by its own cells, else by the table's, else `fallback`.
 
     With no `fallback`, 1.234 is as unclear as 1,234 is.
     """
@@ -223,7 +221,7 @@ def numbers(cells: Cells, missing: Sequence[str], decimal: str) -> NDArray[np.fl
 
 
 def as_shares(values: NDArray[np.float64], cells: Cells) -> NDArray[np.float64]:
-    """With 5% as 0.05, which is how a workbook stores the cell that it shows as 5%."""
+    """Return the values with 5% as 0.05, which is how a workbook stores the cell that it shows as 5%."""
     if not pa.types.is_string(cells.type):
         return values
     return np.where(np.asarray(pc.match_substring(cells, "%").fill_null(False)), values / 100, values)
@@ -231,7 +229,7 @@ def as_shares(values: NDArray[np.float64], cells: Cells) -> NDArray[np.float64]:
 
 def _plain_numbers(cells: Cells, missing: Sequence[str], decimal: str = ".") -> Any:
     """Return the numbers in the usual case, ten times as fast, or None if any cell needs more."""
-    if decimal == ",":
+    if decimal == ",":  # a cell with a point is not the usual case
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?!"), ",", ".")
     for has_gaps in (False, True):
         with suppress(pa.ArrowInvalid):

@@ -73,7 +73,7 @@ def holds_addresses(cells: Cells) -> bool:
 def describe(
     columns: Mapping[str, Cells], positions: NDArray[Any], declared: Mapping[str, Kind], config: TableSettings
 ) -> list[Column]:
-    """`positions` says where in the file each row stood."""
+    """Return what each column is. `positions` says where in the file each row stood."""
     missing, dated = missing_tokens(config), {}
     for name, cells in columns.items():
         may_be_dates = declared.get(name, "number") == "number"
@@ -96,7 +96,7 @@ def describe(
 
 
 def _stand_ins(is_value: NDArray[Any], cells: Cells, missing: Sequence[str]) -> tuple[str, ...]:
-    """What is written in place of a value, such as a dash or inf, unless there are many such words."""
+    """Return what is written in place of a value, such as a dash or inf, unless there are many such words."""
     words = pc.unique(convert.present_text(cells.filter(~is_value), missing)).drop_null()
     return tuple(sorted(words.to_pylist())) if len(words) <= _MOST_STAND_INS else ()
 
@@ -117,7 +117,7 @@ def _holds(is_value: NDArray[Any], cells: Cells, config: TableSettings) -> bool:
 
 
 def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: DateOrder | None) -> Column:
-    """A date is a number. Where dates recur, as months do, each is a category too."""
+    """Return a column of dates, which are numbers. Where dates recur, as months do, each is a category too."""
     days, are_dates = dates.days(cells, missing, order), dates.are_dates(cells, missing)
     distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
     if counts.sum() < MOSTLY * are_dates.sum():
@@ -172,7 +172,7 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
 
 
 def _numbers_the_rows(name: str, values: NDArray[Any], positions: NDArray[Any]) -> bool:
-    """Whole numbers that never repeat, and show two more signs of it. To rise down a sorted file is only one."""
+    """Return whether whole numbers never repeat, and show two more signs. To rise down a sorted file is only one."""
     if len(values) < 6 or not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
         return False
     is_crowded = len(values) ** 2 > 20 * np.ptp(values)  # a measurement would have repeats

@@ -134,7 +134,7 @@ def orders(
     setting: DateOrder | Literal["auto"],
     stored: Mapping[str, DateOrder | None],
 ) -> dict[str, DateOrder | None]:
-    """Each column's: by `dataset.dates`, else by its own cells, else by the other columns', else as in training."""
+    """Return each column's order: by `dataset.dates`, by its own cells, by the others', or else as in training."""
     if setting != "auto":
         return dict.fromkeys(columns, setting)
     columns = {name: pc.unique(cells) for name, cells in columns.items()}
@@ -175,7 +175,7 @@ def _orders_shown(name: str, cells: Cells, missing: Sequence[str]) -> set[DateOr
 
 
 def _fits_year_first(cells: Cells, missing: Sequence[str], order: DateOrder | None) -> bool:
-    """Read with the day first, 24-03-05 and 24-03-28 lie decades apart, which is the less likely."""
+    """Return whether the year is likelier to come first. Otherwise 24-03-05 and 24-03-28 would lie decades apart."""
     cells = cells.filter(are_dates(cells, missing))
     by_year, by_order = days(cells, missing, "year_first"), days(cells, missing, order)
     if np.isnan(by_year).any():

@@ -23,7 +23,7 @@ _ROWS_FOR_DECIMALS = 5000
 
 
 def match_columns(table: Table, names: list[str], *, by_name: bool, target: str | None) -> dict[str, Cells]:
-    """The columns of `table` under the training file's `names`. Without two headers, they go by position."""
+    """Return the columns of `table` under the training file's `names`. Without two headers, they go by position."""
     if by_name and table.has_header:
         found = {name: index for name in names if (index := table.find(name)) is not None}
         matched = {index + 1 for index in found.values()}
@@ -43,7 +43,7 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
 def inputs_for(
     table: Table, schema: TableSchema, config: TableSettings, *, is_new: bool
 ) -> NDArray[np.float32]:
-    """`is_new` says that the table is not the training file, whose bound set may settle nothing (V2)."""
+    """Return the inputs. `is_new` says that this is not the training file, whose bound set may settle nothing (V2)."""
     target = next(column.name for column in schema.columns if column.kind == "target")
     names = [column.name for column in schema.columns]
     found = match_columns(table, names, by_name=schema.has_header, target=target)
@@ -80,7 +80,7 @@ def to_inputs(columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[A
 
 
 def _codes(cells: Cells, column: Column, missing: Sequence[str]) -> NDArray[Any]:
-    """Positions among the categories, or −1."""
+    """Return positions among the categories, or −1."""
     texts, places = convert.distinct(convert.categories(cells, missing))
     return np.array(positions_in(column.categories, texts.to_pylist()))[places]
 

@@ -38,9 +38,8 @@ class Grid:
     columns: Sequence[Cells]
     understood: str  # how the file was read, in words
     names: Sequence[str] | None = None  # if the format declares them apart from the lines
-    ragged: Mapping[int, list[str]] = field(
-        default_factory=dict
-    )  # lines of another width, empty in `columns`
+    # The cells of each line that has another width than the table. In `columns`, such a line is empty.
+    ragged: Mapping[int, list[str]] = field(default_factory=dict)
     separator: str | None = None  # only if some quoted cells span several lines of text
     nominal: Collection[str] = ()  # the columns that the file declares to hold categories
     target_is_first: bool = False  # unless a setting says otherwise
@@ -111,7 +110,7 @@ class Table:
     positions: Sequence[int]  # of the columns, in the grid
     lines: Lines  # of the rows, in the grid
     twins: Mapping[str, list[int]]  # the positions of each name that recurs
-    lines_above: int  # the header
+    lines_above: int  # how many stand above the header
     start: int = 0  # the line below the header, from which `pbb predict` numbers the rows
     left_out: Mapping[str, int] = field(default_factory=dict)  # all the other lines, by reason
     assumptions: Sequence[Notice] = ()
@@ -131,9 +130,8 @@ class Table:
         return dict(zip(self.names, self.columns, strict=True))
 
     def announce(self, name: str) -> None:
-        size = (
-            f"{'a' if self.has_header else 'no'} header; {len(self):,} rows and {len(self.names):,} columns"
-        )
+        header = "a header" if self.has_header else "no header"
+        size = f"{header}; {len(self):,} rows and {len(self.names):,} columns"
         others = "".join(f"; {count:,} left out ({reason})" for reason, count in self.left_out.items())
         log.info("Read %s: %s, %s%s", name, self.grid.understood, size, others)
         for warning in self.grid.warnings:
@@ -143,8 +141,12 @@ class Table:
         """Return the column with this name, or failing that the only one that is spelt in another way."""
         if name in self.names:
             return self.names.index(name)
-        wanted, *others = loosely([name, *self.names])
-        return others.index(wanted) if others.count(wanted) == 1 else None
+        (wanted,) = loosely([name])
+        return self._loose_names.index(wanted) if self._loose_names.count(wanted) == 1 else None
+
+    @functools.cached_property
+    def _loose_names(self) -> list[str]:
+        return loosely(self.names)
 
     def refuse_twins(self, name: str, *remedies: Sentence) -> None:
         if positions := " and ".join(map(str, self.twins.get(name, ()))):
@@ -155,9 +157,8 @@ class Table:
         if (index := self.find(str(wanted))) is not None:
             # Without the name, nothing would tell this header from any line of names above it.
             skip = say(" {}", Setting("dataset.skip_rows", self.lines_above)) if self.lines_above else ""
-            self.refuse_twins(
-                self.names[index], say("Or choose one, as in {}{}.", Setting(key, index + 1), skip)
-            )
+            remedy = say("Or choose one, as in {}{}.", Setting(key, index + 1), skip)
+            self.refuse_twins(self.names[index], remedy)
             return index
         if re.fullmatch(r"[0-9]{1,9}", str(wanted)) and 1 <= int(wanted) <= len(self.names):
             return int(wanted) - 1

@@ -25,7 +25,7 @@ _RARE = 0.01
 
 
 def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
-    """Text, which is empty where a row has no label."""
+    """Return the labels as text, which is empty where a row has no label."""
     distinct, places = convert.distinct_words(cells, convert.no_label(config))
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > LONGEST_LABEL:
         raise InputError(
@@ -37,7 +37,7 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
 
 
 def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings) -> NDArray[np.float64]:
-    """NaN where a cell is missing. Any other cell must be a number, since leaving it out could hide an error."""
+    """Return NaN where a cell is missing. Any other must be a number, since leaving it out could hide an error."""
     cells, missing = columns[name], convert.no_label(config)
     texts, mark = {key: each for key, each in columns.items() if pa.types.is_string(each.type)}, "."
     if name in texts and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
@@ -60,7 +60,7 @@ def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings)
 
 
 def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSettings) -> tuple[Notice, ...]:
-    """Leaving out a class by mistake would lower the certificate, so a common word such as NA must be confirmed."""
+    """Return a warning of rows with no label. A common word such as NA stops the run, since it may be a class."""
     if not len(gaps := np.flatnonzero(is_gap)):
         return ()
     spelt = convert.tally(convert.words(cells.take(gaps), ()))
@@ -108,7 +108,7 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
 
 
 def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
-    """A test file's labels in the training file's spelling."""
+    """Return a test file's labels in the training file's spelling."""
     names = np.unique(known).tolist()
     distinct, positions = np.unique(labels, return_inverse=True)
     spelt = respelt(names, distinct.tolist())
@@ -125,7 +125,7 @@ def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
 
 
 def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
-    """A number for each labelled row's group, in order of first appearance."""
+    """Return a number for each labelled row's group, in order of first appearance."""
     words = convert.categories(cells, missing).take(labelled)
     if (empty := pc.index(words, pa.scalar("")).as_py()) >= 0:
         raise InputError(
@@ -135,7 +135,7 @@ def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequen
 
 
 def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
-    """Fingerprints of each row's group's name, in each spelling that another run may have stored it in."""
+    """Return fingerprints of each row's group's name, in each spelling that another run may have stored it in."""
     distinct, positions = convert.distinct(convert.categories(groups, ()).take(labelled))
     names = distinct.to_pylist()
     spellings, places = convert.distinct(
@@ -149,7 +149,7 @@ def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
 
 
 def read_origins(groups: Cells, labelled: NDArray[Any], config: TableSettings) -> NDArray[Any]:
-    """Which rows belong to the tasks in `dataset.sources`. How their environment differs is not known."""
+    """Return which rows belong to the tasks in `dataset.sources`. How their environment differs is not known."""
     names = convert.categories(pa.array([str(name) for name in config.sources]), ())
     if absent := set(names.to_pylist()) - set(pc.unique(convert.categories(groups, ())).to_pylist()):
         raise InputError(

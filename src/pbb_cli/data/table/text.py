@@ -30,7 +30,7 @@ _QUOTED = '"(?:[^"]|"")*"'
 def read_text(
     content: bytes, head: list[str], lines: int, config: TableSettings, expected: Expectation
 ) -> Grid:
-    """`head` is the first lines that are not skipped, and `lines` is about how many there are in all."""
+    """Return the cells of UTF-8 text. `head` is its first lines that are not skipped, of about `lines` in all."""
     csv.field_size_limit(2 * LONGEST_LINE)
     declared = re.match(rb'"?sep=([ -~\t])"?\n', content)  # Excel's hint
     choices = _SEPARATORS if head[0].strip('" ') in expected.names else (*_SEPARATORS, " ")  # of one column
