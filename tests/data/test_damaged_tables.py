@@ -52,6 +52,12 @@ def make_table(draw):
     for row in rows:
         csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerow(row)
         lines.append(text.getvalue())
+    if draw.random() < 0.3:  # as a hand or a naive program spoils rows, which keep their labels
+        words, is_cut = draw.choice([(['"big', 'disk 5"'], False), (["# 1", "--- a", ""], True)])
+        for place in draw.sample(range(len(lines) - count, len(lines)), draw.choice([1, 2, 5])):
+            cells = [cell if cell.isalnum() or at == target else "" for at, cell in enumerate(rows[place])]
+            cells[-1 if target == 0 else 0] = draw.choice(words)
+            lines[place] = separator.join(cells).rstrip(separator * is_cut) + "\r\n"
     for _ in range(draw.choice([0, 1, 3])):
         place = draw.choice([0, len(lines), draw.randrange(len(lines))])
         lines.insert(place, draw.choice(PROSE).format(separator) + "\n")
@@ -95,4 +101,4 @@ def try_a_table(seed, usual, path):
 @pytest.mark.parametrize("first", [0, 100])
 def test_no_example_is_lost_and_no_damage_raises_anything_but_a_refusal(first):
     usual = plan(["dataset=table", "dataset.path=t.csv"]).jobs[0].config.dataset
-    assert sum(try_a_table(seed, usual, Path("t.csv")) for seed in range(first, first + 100)) > 60
+    assert sum(try_a_table(seed, usual, Path("t.csv")) for seed in range(first, first + 100)) > 50

@@ -101,6 +101,8 @@ def test_new_rows_that_could_be_read_in_two_ways_are_not_read_in_silence(pbb, tr
     folder = train("dataset=table", f"dataset.path={CASES / 'rows.arff'}")["folder"]
     PARTS.assign(ok=None).to_csv("shifted.csv", index_label=False)
     assert_refused(pbb("predict", folder, "shifted.csv"), "header has 3 cells and its rows have 4")
+    Path("quoted.csv").write_text('width,tilt,note\n1,2,"big\n3,4,\n5,6,disk 5"\n7,8,\n')
+    assert_refused(pbb("predict", folder, "quoted.csv"), "lines that look like rows")
     Path("one.csv").write_text("width;tilt\n4,669;1\n")
     assert "4,669 is read as thousands" in pbb("predict", folder, "one.csv").err
 
@@ -186,7 +188,7 @@ def test_text_that_fits_two_code_pages_is_asked_about(encoding, towns):
 
 
 def test_one_accent_far_down_a_file_decides_its_encoding():
-    content = "a,ok\n" + f"{'x' * 4000},no\nz,yes\n" * 600 + "z,sí\n"
+    content = "a,label\n" + f"{'x' * 4000},no\nz,yes\n" * 600 + "z,sí\n"
     for encoding in ("utf-8", "cp1252"):
         split = read_table_split(content.encode(encoding), "dataset.classes=[no,yes,'sí']")
         assert split.train.labels.max() == 2

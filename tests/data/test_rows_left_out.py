@@ -47,7 +47,7 @@ def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed)
     rows, target = awkward_table(generator)
     width, separator = len(rows[0]), str(generator.choice([",", ";", "\t"]))
     top = [[f"column {chr(65 + index)}" for index in range(width)]] if generator.random() < 0.5 else []
-    if generator.random() < 0.3:
+    if generator.random() < 0.3 and top:
         top = [["The figures for last year"], [], *top]
     keys = [
         lambda row: generator.random(),
@@ -68,7 +68,7 @@ def test_shuffling_or_sorting_a_table_never_changes_how_many_rows_are_used(seed)
                 read = read_training_table(Path("t.csv"), config.dataset)
             except InputError as error:
                 assert "could be a header or an example" in str(error)
-                read = read_training_table(Path("t.csv"), replace(config.dataset, header=len(top) in (1, 3)))
+                read = read_training_table(Path("t.csv"), replace(config.dataset, header=bool(top)))
                 questions += 1
             assert len(read.examples) == len(rows), Path("t.csv").read_text()[:300]
     assert questions <= 2
@@ -164,10 +164,14 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
     [
         (f"a,b,ok\n{ROWS}yes\n", "line 42 .* has 1 cells"),
         (f"a,b,ok\n#7,yes\n{ROWS}", "line 2 .* has 2 cells"),
-        ("a,ok\n" + "x,yes\nz,no\n" * 20 + "paris;yes\n", "line 42 .* has 1 cells"),
+        ("a,label\n" + "x,yes\nz,no\n" * 20 + "paris;yes\n", "line 42 .* has 1 cells"),
         (f"a,b,ok\n{ROWS}" + "1.5 2 rare\n" * 11, "line 42 .* has 1 cells"),
         ('a,label\n1,no\n2,yes\n"' + "3,no\n" * 11 + '4",yes\n', "quote in its line 4 "),
         (f",,no\na,b,ok\n{ROWS}", "stands above the header"),
+        (f'a,b,ok\n{ROWS}1,2,"no\n\n' + "3,4,rare\n" * 3 + '5,6,rare"\n', "quote in its line 42 "),
+        (f"a,b,ok\n{ROWS}" + "--- a,yes\n" * 3, "line 42 .* has 2 cells"),
+        (f"a,b,ok\n{ROWS}# 1 fan, really,2,rare\n", "line 42 .* has 4 cells"),
+        ("id,b,ok\n" + "".join(f"{index},{index % 2},no,yes\n" for index in range(40)), "header has 3 cells"),
         (f'a,b,ok\n{ROWS}1,"2,no\n3,4",yes\n', "quote in its line 42 "),
     ],
     ids=[
@@ -177,6 +181,10 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
         "a new class",
         "two columns joined",
         "above the header",
+        "a whole class in quotes",
+        "like a rule",
+        "like a long comment",
+        "a name is missing",
         "joined by a quote",
     ],
 )
@@ -192,6 +200,7 @@ def test_a_labelled_line_that_cannot_be_read_is_refused_and_not_skipped(content,
         (f"age,2,ok\n{ROWS}", True, 40),
         (f"3,1,rare\n{ROWS}", False, 41),
         ("a,b,ok\n" + ROWS.replace("no\n", "no\na,b,ok\n"), True, 40),
+        ("bird,fish\n" + "cat,cat\ndog,dog\n" * 20, False, 41),
         ("none,unknown,y\n" * 5 + ROWS * 5, False, 205),
     ],
     ids=[
@@ -199,6 +208,7 @@ def test_a_labelled_line_that_cannot_be_read_is_refused_and_not_skipped(content,
         "a number for a name",
         "a class of one",
         "small files joined",
+        "two rare classes",
         "a class of equal rows",
     ],
 )
@@ -248,7 +258,7 @@ def test_a_class_that_is_sorted_to_the_top_is_no_title_above_a_header(sparse, fu
 @pytest.mark.parametrize(
     ("content", "left_out"),
     [
-        (f"w,x,y,z\n{DIGITS}Page 1 of 12\n", {"note": 1}),
+        (f"w,x,y,z\n{DIGITS}Page 1 of the report\n", {"note": 1}),
         (f"Version,1\n\nw,x,y,z\n{DIGITS}Total,80,,\n", {"title": 1, "blank": 1, "totals": 1}),
         (DIGITS.replace("a,0\n", "a,0\n#next\n"), {"note": 10}),
         (DIGITS.replace("\n", "\n-----\n"), {"note": 40}),
@@ -262,7 +272,7 @@ def test_lines_with_no_label_are_left_out_with_no_question(content, left_out):
     assert (len(split.train), split.caveats.left_out) == (40, left_out)
 
 
-@pytest.mark.parametrize("header", ["3,1,label", "0,1,2", "2019,2020,ok", "x1,x2,ok"])
+@pytest.mark.parametrize("header", ["3,1,label", "0,1,2", "0,1,ok", "x1,x2,ok"])
 def test_a_header_may_have_numbers_for_names(header):
     split = read_table_split(f"{header}\n{ROWS}")
     assert len(split.train) == 40 and split.schema.table.has_header
@@ -274,11 +284,23 @@ def test_a_class_in_the_first_column_is_no_title_however_it_is_spelt(rare):
     content = f"{rare},,,,\n" * 30 + f"{rare},none,none,none,none\n" + rest
     assert len(read_table_split(content, "dataset.target=1").train) == 121
     with pytest.raises(InputError, match=r"line 91 .* has 1 cells"):
-        read_table_split(rest + f"{rare}\n" * 30, "dataset.target=1")
+        read_table_split(rest + f"{rare}\n", "dataset.target=1")
 
 
-def test_a_text_of_several_lines_with_commas_is_one_row():
+def test_texts_of_several_lines_are_one_row_each_though_some_have_a_rows_commas():
     rows = "".join(
         f"{['good', 'bad', 'fair'][index % 3]},{['yes', 'no'][index % 2]}\n" for index in range(120)
     )
-    assert len(read_table_split(f'text,ok\n{rows}"well, maybe\nor, rather\nnot",yes\n').train) == 121
+    texts = '"well, maybe\nor rather",yes\n' + '"fine\n\nthanks",no\n' * 2
+    assert len(read_table_split(f"text,label\n{rows}{texts}").train) == 123
+
+
+@pytest.mark.parametrize("row", ["bird,bird", "bird,"])
+def test_a_class_may_have_one_example(row):
+    content = "ok,guess\n" + "cat,cat\ndog,cat\ndog,dog\n" * 20 + row
+    assert len(read_table_split(content, "dataset.target=ok").train) == 61
+
+
+def test_rows_that_equal_a_header_of_numbers_are_examples():
+    split = read_table_split("0,1\n" + "0,0\n0,1\n1,1\n" * 20, "dataset.header=true")
+    assert (len(split.train), split.caveats.left_out) == (60, {})

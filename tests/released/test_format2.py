@@ -100,10 +100,12 @@ def test_v11_a_doubt_that_would_stop_a_new_run_stops_an_older_one(pbb, command):
     assert "at most" in flat(succeed(pbb, *command.split(), "dataset.path=shop.csv").out)
 
 
-def test_an_older_run_needs_no_setting_for_totals_that_its_release_left_out(pbb):
-    Path("summed.csv").write_text(Path("dressed.csv").read_text().replace("Total,3.1,", "Total,3.1,57"))
-    assert "checks out" in succeed(pbb, "verify", "dressed", "dataset.path=summed.csv", "--draws=200").out
-    assert pbb("train", "dataset=table", "dataset.path=summed.csv").status == 2
+def test_a_new_run_is_asked_what_an_older_one_took_for_granted(pbb):
+    command = ("assess", "predicted.csv", "--label=town", "--prediction=guess", "--out=new")
+    assert_refused(pbb(*command), "dataset.encoding=cp1252")
+    assert_refused(pbb(*command, "dataset.encoding=cp1252"), "dataset.skip_footer=1")
+    succeed(pbb, *command, "dataset.encoding=cp1252", "dataset.skip_footer=1")
+    assert certificates("new") == pytest.approx(certificates("assess_predictions"))
 
 
 def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):

@@ -71,6 +71,15 @@ def write_runs():
     pbb(*SEARCH, "hydra.run.dir=tuned")
     scored = ["scored.csv", "--label=fraud", "--score=score", "--by=region", "--threshold=auto"]
     pbb("assess", *scored, "--metrics=recall,precision", "--require=recall>=0.8", "--out=assess")
+    write_assessed_predictions()
+
+
+def write_assessed_predictions():
+    """Of a table that later releases ask about: its text is in cp1252, and it ends with totals."""
+    towns = ["Málaga", "Coruña", "Århus"]
+    rows = "".join(f"{row * 37 % 101 / 4},{towns[row % 3]},{towns[row % 3 * (row % 7 > 0)]}\n" for row in range(90))
+    Path("predicted.csv").write_text(f"size,town,guess\n{rows}Total,90,77\n", encoding="cp1252")
+    pbb("assess", "predicted.csv", "--label=town", "--prediction=guess", "--out=assess_predictions")
 
 
 def write_predictions():

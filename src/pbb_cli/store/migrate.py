@@ -39,11 +39,11 @@ _BEFORE_THE_KEY: dict[str, dict[str, object]] = {
     "train": {"kernels": "plain"},
     "prior": {"largest_batch": 2048},
     "architecture": {"outputs": "logits"},
-    "dataset": {"direction": "higher"},
 }
 # The mean of P/Q is at most 1, so at most one honest draw in 10,000 has a lower ln(Q/P).
 _LEAST_HONEST_LOG_RATIO = math.log(1e-4)
 _FEWEST_TO_SHARE_A_VALUE = 10
+_ONCE_GUESSED = ("encoding", "skip_rows", "skip_footer")
 _SPREADS, _MOST_UNITS, _MOST_CATEGORIES = 10, 20_000, 200
 
 
@@ -52,9 +52,10 @@ def settings(stored: dict[str, Any]) -> dict[str, Any]:
     values = dict(stored)
     for section, added in _BEFORE_THE_KEY.items():
         if isinstance(own := values.get(section), dict):
-            values[section] = {key: value for key, value in (added | own).items() if key != "reading"}
-    if isinstance(dataset := values.get("dataset"), dict) and dataset.get("name") != "predictions":
-        del dataset["direction"]
+            values[section] = added | own
+    if isinstance(dataset := values.get("dataset"), dict):
+        added = {} if dataset.get("score") is None else {"direction": "higher"}
+        values["dataset"] = {key: value for key, value in (added | dataset).items() if key != "reading"}
     return values
 
 
@@ -123,30 +124,27 @@ def _older_checkpoints(folder: RunFolder) -> list[Path]:
 
 
 def dataset(load: Callable[[Any], Dataset], settings: Any, folder: RunFolder | None) -> Dataset:
-    """Return a run's data set. Where pbb now asks, an earlier release took Western text, and left out a line of totals.
+    """Return a run's data set. An earlier release guessed at some things that pbb now asks about.
 
-    So its runs get those answers. Their hashes show whether the table is then the same.
+    So a run that has a hash of its table gets the answers that it took. The hash shows whether they are right.
     """
     try:
         return load(settings)
     except InputError as error:
         advice = [part for remedy in error.remedies for part in remedy.parts if isinstance(part, Setting)]
-        if not (advice and folder and _is_from_an_earlier_release(folder)):
+        if not (advice and folder and (folder.has_begun or folder.read_source())):
             raise
-        # A broken row, unlike totals, has no other setting that would keep it.
-        if len(advice) == 2 and advice[1].key == "dataset.skip_footer" and settings.skip_footer is None:
-            return dataset(load, replace(settings, skip_footer=advice[1].value), folder)
-        if advice[0] == Setting("dataset.encoding", "cp1252"):
-            return dataset(load, replace(settings, encoding="cp1252"), folder)
+        # Of two answers, it took the Western encoding, the upper header, and totals for no example.
+        usual = advice[0] if advice[0].value == "cp1252" else advice[-1]
+        key = usual.key.removeprefix("dataset.")
+        if (
+            len(advice) == 2
+            and key in _ONCE_GUESSED
+            and usual.value is not ...
+            and getattr(settings, key) is None
+        ):
+            return dataset(load, replace(settings, **{key: usual.value}), folder)
         raise
-
-
-def _is_from_an_earlier_release(folder: RunFolder) -> bool:
-    from pbb_cli.store.weights_file import read_weights_file
-
-    if folder.weights.exists():
-        return trained_before_format_3(read_weights_file(folder.weights).header)
-    return folder.checkpoints.exists() and bool(_older_checkpoints(folder))
 
 
 def form_to_reuse(header: WeightsHeader) -> DataSchema | None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbb_cli.data.table.cells import as_text, looks_numeric
@@ -36,16 +37,18 @@ def find_examples(grid: Grid, config: TableSettings, expected: Expectation) -> T
     notes = [line for line in grid.ragged if below[0] <= line <= below[-1]]
     whole = _some(grid.whole(below))
     copies = whole[:0] if header is None else grid.copies_of(header, whole)
-    whole = _some(without(whole, copies))
-    names = grid.names if header is None else _names(grid, header, whole, expected)
+    others = _some(without(whole, copies))
+    names = grid.names if header is None else _names(grid, header, others, expected)
+    rows = Rows(grid.table(others, header, names), config, expected)
+    if len(copies) and _is_like_a_row(rows, grid.cells(copies[0])):  # as pandas' header 0,1 may be
+        copies, rows = copies[:0], Rows(grid.table(whole, header, names), config, expected)
 
-    rows = Rows(grid.table(whole, header, names), config, expected)
     units = [] if header is None else _units(rows, header, expected)
     _refuse_examples_above(rows, titles)
     _refuse_broken_rows(rows, notes)
     _refuse_swallowed_rows(rows)
     totals = _totals(rows, besides=units)
-    whole = _some(whole[len(units) : len(whole) - totals])
+    whole = _some(rows.lines[len(units) : len(rows.lines) - totals])
     check_size(len(whole), len(grid.columns))
     skipped = np.r_[grid.filled[:first], grid.filled[first + len(lines) :]]
     counts = {"skipped": len(skipped), "title": len(titles), "units": len(units), "note": len(notes)}
@@ -77,7 +80,9 @@ def _find_header(
     top = full[0] if full and config.skip_rows is None else 0
     if config.header is not False:
         named = {at: _count_names(head[at], expected) for at in (top, *full[: 3 * _FEW])}
-        must_have_one = not (expected.is_new or str(config.target or 1).isdigit())
+        # If the target's name is misspelt, the error is to list the names that there are.
+        is_named = not (expected.is_new or str(config.target or 1).isdigit())
+        must_have_one = is_named and not any(map(looks_numeric, head[top]))
         if any(named.values()) or must_have_one or config.header is True:
             return lines[top := max(named, key=named.__getitem__)], top + 1
     table = grid.table(_some(grid.whole(lines[top:])), None, None)
@@ -105,17 +110,18 @@ def _is_header(rows: Rows, line: int) -> bool:
     found = rows.compare(cells, own := len(rows.grid.copies_of(line, rows.lines)))
     fits, unlike = found["fits"], found["word"] + found["stranger"]
     if line in rows.grid.ragged:
-        return unlike > 0
-    are_names = found["word"] > fits or (not fits and unlike >= min(2, len(cells)))
+        return unlike > fits and not (rows.target is not None and rows.are_classes(pa.array(cells)).any())
+    are_names = found["word"] > fits or (not fits and unlike >= 3)
     if rows.target is None or not (label := rows.label(cells)):
         return are_names
     is_series = rows.is_series(cells, own) or rows.is_series(cells[: rows.target], own)
+    are_numbered = is_series and (cells[0] in ("", "0") or len(cells) > 4)  # a few may rise by chance
     # Files that were joined repeat their header. A class whose rows are all alike looks much the same.
     is_single = own == 1 or (found["word"] >= 3 and len({*cells}) == len(cells))
     if rows.is_a_class(label, own):
         if not is_series and (unlike < max(1, fits) or own > 1 or len({*cells}) < len(cells)):
             return False
-    elif is_single and (are_names or is_series or label.casefold() in _NAMES_OF_TARGETS):
+    elif is_single and (are_names or are_numbered or label.casefold() in _NAMES_OF_TARGETS):
         return True
     raise InputError(
         f"its {rows.grid.show(line)} could be a header or an example.",
@@ -129,11 +135,11 @@ def _names(grid: Grid, header: int, lines: Lines, expected: Expectation) -> list
     width = len(grid.columns)
     overhang = any(grid.has_values(position, lines) for position in range(len(names), width))
     if len(names) == width - 1 and len(pc.unique(firsts := grid.column(0, lines))) == len(lines):
-        if overhang:
+        is_own = is_named_like_an_id(names[0]) or not names[0]  # the first name may be the first column's own
+        if overhang and not (is_own and len(pc.unique(grid.column(1, lines))) < len(lines)):
             return ["", *names]
         # In new rows, R's last column may be empty, and that looks like a separator at each line's end.
-        could_be_shifted = expected.is_new and pc.all(pc.utf8_is_digit(firsts)).as_py()
-        overhang = could_be_shifted and bool(names[0]) and not is_named_like_an_id(names[0])
+        overhang |= expected.is_new and not is_own and pc.all(pc.utf8_is_digit(firsts)).as_py()
     if overhang or len(names) > width:
         raise InputError(
             f"its header has {len(names)} cells and its rows have {width}. Give every column a name, and quote "
@@ -141,6 +147,10 @@ def _names(grid: Grid, header: int, lines: Lines, expected: Expectation) -> list
             say("Check {dataset.separator} and {dataset.skip_rows}."),
         )
     return names + [""] * (width - len(names))
+
+
+def _is_like_a_row(rows: Rows, names: list[str]) -> bool:
+    return all(map(looks_numeric, names)) or (rows.target is not None and rows.is_a_class(rows.label(names)))
 
 
 def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
@@ -167,15 +177,17 @@ def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
 
 
 def _could_be_a_row(rows: Rows, cells: list[str]) -> bool:
-    """Return whether a line has a label. One of another width may have lost cells, or have another separator."""
+    """Return whether a line may have a label. One of another width may have lost cells, or have another separator."""
     is_whole = len(cells) == len(rows.grid.columns)
     if rows.target is None:
         return len(cells) > 1 and bool(rows.label(cells) or (is_whole and rows.compare(cells, 1)["fits"]))
-    if is_whole or _COMMENT.match(cells[0]):
-        return is_whole and bool(rows.label(cells))
+    if is_whole:
+        return bool(rows.label(cells))
+    if rows.target < len(cells) and rows.label(cells) and not _COMMENT.match(cells[0]):
+        return True
     splits = (re.split(marks, ",".join(cells)) for marks in (r"[,;|\t]", r"[,;|\s]+"))
-    labels = (rows.label(each) for each in splits if len(each) == len(rows.grid.columns))
-    return any(map(rows.is_a_class, (cells[0], cells[-1], *labels)))
+    parts = [part for each in splits if len(each) == len(rows.grid.columns) for part in each]
+    return bool(rows.are_classes(pa.array([*cells, *parts])).any())
 
 
 def _refuse_examples_above(rows: Rows, titles: Lines) -> None:
@@ -191,27 +203,32 @@ def _refuse_examples_above(rows: Rows, titles: Lines) -> None:
 
 
 def _refuse_broken_rows(rows: Rows, notes: list[int]) -> None:
-    """Refuse a line of another width, unless it is a comment or one of a few sentences with no label."""
-    notes = [line for line in notes if not _COMMENT.match(rows.grid.ragged[line][0])]
-    for line in notes:
-        cells = rows.grid.cells(line)
-        is_data = looks_numeric(cells[0]) or re.search(r"([,;\t|].*){2}", cells[0]) or len(notes) > _FEW
-        if is_data or not _is_prose(rows.grid, line) or _could_be_a_row(rows, cells):
+    """Refuse a line of another width, unless it is one cell that holds a comment, or one of a few sentences."""
+    others = {line: rows.grid.cells(line) for line in notes}
+    others = {line: cells for line, cells in others.items() if cells[1:] or not _COMMENT.match(cells[0])}
+    for line, cells in others.items():
+        is_data = cells[1:] or looks_numeric(cells[0]) or re.search(r"([,;\t|].*){2}", cells[0])
+        if is_data or len(others) > _FEW or _could_be_a_row(rows, cells):
             widths = f"has {len(cells)} cells where the table has {len(rows.grid.columns)}."
             _stop_at(rows, line, widths, "If it is an example, mend it.")
 
 
 def _refuse_swallowed_rows(rows: Rows) -> None:
-    """Refuse a row whose quotes span lines that would each be an example without them."""
+    """Refuse a row whose quotes span lines that would be rows without them.
+
+    Prose has such lines by chance. So they stop the run if they are many, or have classes, or if the file has hardly
+    any other cell of several lines, which would show that a program wrote the quotes.
+    """
     if not (separator := rows.grid.separator):
         return
     width = len(rows.grid.columns)
     texts = pc.binary_join_element_wise(*map(rows.column, range(width)), separator)
-    lines = pc.split_pattern(texts, "\n")
+    lines = pc.split_pattern_regex(texts, r"\n\s*\n|\n")
     cells, owners = pc.split_pattern(pc.list_flatten(lines), separator), pc.list_parent_indices(lines)
-    is_whole = pc.equal(pc.list_value_length(cells), width)
+    is_whole, counts = pc.equal(pc.list_value_length(cells), width), np.asarray(pc.list_value_length(lines))
     whole = np.bincount(owners := np.asarray(owners.filter(is_whole)), minlength=len(texts))
-    are_several = (whole > _FEW) & (whole == np.asarray(pc.list_value_length(lines)))
+    are_like_rows = (whole > 1) & (whole > counts / 2)
+    are_several = are_like_rows & ((whole > _FEW) | (2 * are_like_rows.sum() >= np.sum(counts > 1)))
     if rows.target is not None:
         has_class = rows.are_classes(pc.list_element(cells.filter(is_whole), rows.target))
         are_several |= np.bincount(owners[has_class], minlength=len(texts)) > 1
@@ -235,8 +252,8 @@ def _totals(rows: Rows, *, besides: list[int]) -> int:
             )
         if label and not rows.is_a_class(label, 1):
             found = rows.compare(cells, 1)
-            are_words = found["word"] + found["stranger"] > 1 or not any(cells[1:])
-            if is_total or _COMMENT.match(cells[0]) or (are_words and not found["fits"]):
+            is_a_note = _COMMENT.match(cells[0]) or (not any(cells[1:]) and re.search(r":|\s\S+\s", label))
+            if is_total or is_a_note or (found["word"] and not found["fits"]):
                 remedy = say("If it is an example, list {dataset.classes}.")
                 _stop_at(rows, line, "has a label that no other row has.", remedy)
     return 0

@@ -19,7 +19,7 @@ from pbb_cli.data.table.meaning import meanings
 from pbb_cli.data.table.table import Table
 from pbb_cli.settings.datasets import TableSettings
 
-# A cell `fits` its column, or is a `word` among numbers, or a `stranger` among categories, dates, paths or sentences.
+# A cell `fits` its column, or is a `word` among numbers, dates, paths or sentences, or a `stranger` among categories.
 Verdict = Literal["fits", "word", "stranger", "unclear"]
 
 _COLUMNS_TO_COMPARE, _CELLS_TO_COMPARE = 100, 1000
@@ -94,9 +94,7 @@ class Rows:
         if np.isfinite(convert.numbers(some, (), ".")).mean() >= MOSTLY:
             return "word"
         if np.mean(pc.match_substring_regex(some, _UNLIKE_A_NAME)) > 0.5:
-            return (
-                "fits" if cell[0].isdigit() else "unclear" if re.search(_UNLIKE_A_NAME, cell) else "stranger"
-            )
+            return "fits" if cell[0].isdigit() else "unclear" if re.search(_UNLIKE_A_NAME, cell) else "word"
         return "stranger" if self.target is not None and len(pc.unique(some)) <= len(some) / 2 else "unclear"
 
     def is_series(self, cells: Sequence[str], own: int) -> bool:

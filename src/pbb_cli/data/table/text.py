@@ -112,10 +112,10 @@ def _parse(
     lines = dict(zip(odd, cut, strict=True))
     # A line that only has more separators at its end is whole.
     ragged = {at: cells for at, cells in lines.items() if "".join(cells[width:] or cells).strip()}
-    whole = np.array(
-        [(([] if at in ragged else cells) + [""] * width)[:width] for at, cells in lines.items()], object
-    )
-    more = pa.table([pa.array(cells, pa.string()) for cells in whole.reshape(-1, width).T], names)
-    places = np.array(list(odd), int) - np.arange(len(odd))
-    order = np.insert(np.arange(len(table)), places, len(table) + np.arange(len(odd)))
+    # The others, which are empty in the columns, share the last of these rows.
+    whole = {at: cells[:width] for at, cells in lines.items() if at not in ragged and len(cells) > width}
+    more = pa.table(list(map(pa.array, zip(*whole.values(), [""] * width, strict=True))), names)
+    own = np.isin(at := np.array(list(odd), int), list(whole))
+    added = len(table) + np.where(own, own.cumsum() - 1, len(whole))
+    order = np.insert(np.arange(len(table)), at - np.arange(len(at)), added)
     return pa.concat_tables([table, more]).take(order).columns, ragged
