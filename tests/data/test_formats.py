@@ -328,6 +328,8 @@ def test_a_stray_quote_between_tabs_is_text():
     rows = ['ham\t"Sorry, later\n', "spam\tWin now\n", 'ham\tShe said "no" twice\n', 'spam\tA 5" screen\n']
     split = read_table_split("".join(rows * 30), "dataset.target=1")
     assert len(split.train) == 120 and '"sorry, later' in columns_of(split)["2"].categories
+    with pytest.raises(InputError, match="stray quote in line 122"):
+        read_table_split(PARTS.to_csv(index=False, sep="\t", quoting=1) + '"1\t2\tno\n')
 
 
 def test_a_name_that_a_stacked_header_repeats_gets_advice_that_keeps_the_names():

@@ -77,7 +77,9 @@ def write_runs():
 def write_assessed_predictions():
     """Of a table that later releases ask about: its text is in cp1252, and it ends with totals."""
     towns = ["Málaga", "Coruña", "Århus"]
-    rows = "".join(f"{row * 37 % 101 / 4},{towns[row % 3]},{towns[row % 3 * (row % 7 > 0)]}\n" for row in range(90))
+    rows = "".join(
+        f"{row * 37 % 101 / 4},{towns[row % 3]},{towns[row % 3 * (row % 7 > 0)]}\n" for row in range(90)
+    )
     Path("predicted.csv").write_text(f"size,town,guess\n{rows}Total,90,77\n", encoding="cp1252")
     pbb("assess", "predicted.csv", "--label=town", "--prediction=guess", "--out=assess_predictions")
 

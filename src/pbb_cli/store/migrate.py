@@ -132,19 +132,14 @@ def dataset(load: Callable[[Any], Dataset], settings: Any, folder: RunFolder | N
         return load(settings)
     except InputError as error:
         advice = [part for remedy in error.remedies for part in remedy.parts if isinstance(part, Setting)]
-        if not (advice and folder and (folder.has_begun or folder.read_source())):
+        if not (len(advice) == 2 and folder and (folder.has_begun or folder.read_source())):
             raise
-        # Of two answers, it took the Western encoding, the upper header, and totals for no example.
-        usual = advice[0] if advice[0].value == "cp1252" else advice[-1]
-        key = usual.key.removeprefix("dataset.")
-        if (
-            len(advice) == 2
-            and key in _ONCE_GUESSED
-            and usual.value is not ...
-            and getattr(settings, key) is None
-        ):
-            return dataset(load, replace(settings, **{key: usual.value}), folder)
-        raise
+        # Of the two answers, it took Western text, the upper header, and totals for no example.
+        taken = advice[0] if advice[0].value == "cp1252" else advice[1]
+        key = taken.key.removeprefix("dataset.")
+        if key not in _ONCE_GUESSED or taken.value is ... or getattr(settings, key) is not None:
+            raise
+    return dataset(load, replace(settings, **{key: taken.value}), folder)
 
 
 def form_to_reuse(header: WeightsHeader) -> DataSchema | None:

@@ -1,6 +1,7 @@
 """Has pyarrow cut separated text into cells."""
 
 import csv
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ TOO_LONG = (
     f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB. Shorten it, or save the table as Parquet."
 )
 _SEPARATORS = (",", ";", "\t", "|")
+_SELDOM = 0.05  # the share of lines that may have a cell in quotes, where quotes are mere text
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _QUOTED = '"(?:[^"]|"")*"'
 
@@ -77,13 +79,16 @@ def _fit(separator: str, head: Sequence[str]) -> float:
 
 
 def _quotes_enclose_cells(text: Cells, mark: str) -> bool:
-    """Return False for tabs with stray quotes, which are then text. Refuse any other quote that swallows lines."""
+    """Return whether they do, or refuse a quote that would swallow lines. Between tabs, quotes may be mere text."""
     cell = rf'(?:{_QUOTED}|(?:"(?:[^"\n]|"")*")?[^"{mark}\n][^{mark}\n]*)?'
-    cells = rf"^(?:{cell}[{mark}\n])*"
-    if (are_whole := pc.match_substring_regex(text, f"{cells}{cell}$")[0].as_py()) or mark == r"\x09":
-        return are_whole
+    cells, lines = rf"^(?:{cell}[{mark}\n])*", functools.partial(pc.count_substring, pattern="\n")
+    if pc.match_substring_regex(text, f"{cells}{cell}$")[0].as_py():
+        return True
+    quoted = pc.count_substring_regex(text, r'\t"[^"\n]*"[\t\n]|\n"[^"\n]*"\t')[0].as_py()
+    if mark == r"\x09" and quoted <= _SELDOM * lines(text)[0].as_py():
+        return False
     rest = pc.replace_substring_regex(text, cells, "", max_replacements=1)
-    line = 1 + pc.count_substring(text, "\n")[0].as_py() - pc.count_substring(rest, "\n")[0].as_py()
+    line = 1 + lines(text)[0].as_py() - lines(rest)[0].as_py()
     raise InputError(f"a stray quote in line {line:,} would swallow the lines below. Remove or double it.")
 
 
