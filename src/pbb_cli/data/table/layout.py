@@ -21,7 +21,7 @@ from pbb_cli.data.table.table import Grid, Lines, Table, check_size, loosely, wi
 from pbb_cli.errors import InputError, Notice, Sentence, Setting, say
 from pbb_cli.settings.datasets import TableSettings
 
-HEAD_LINES = 300  # the header is looked for among this many
+HEAD_LINES = 300  # from which the separator and the header are told
 _FEW = 10  # lines; an ordinary file has no more notes, units and totals than this
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _COMMENT = re.compile(r"#+(\s|$)|[-=_`]{3}")  # or a rule that is drawn across the file
@@ -159,11 +159,8 @@ def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
     for line in rows.lines[:3]:
         if any(map(looks_numeric, cells := grid.cells(line))) or rows.is_a_class(rows.label(cells), 1):
             break
-        if (
-            (found := rows.compare(cells, 1))["fits"]
-            or not found["word"]
-            or found["word"] + found["stranger"] < 2
-        ):
+        found = rows.compare(cells, 1)
+        if found["fits"] or not found["word"] or found["word"] + found["stranger"] < 2:
             break
         units.append(line)
     best = max([header, *units], key=lambda line: len({*grid.cells(line)} - {""}))
