@@ -304,11 +304,11 @@ def test_model_onnx_must_be_the_certified_network(pbb, shop):
 
 
 def test_a_copy_in_another_format_is_known_by_its_hash(pbb, train):
-    texts = ["well,\nor rather", *["good", "bad", "fair"] * 30]
+    texts = ["well\nor rather", *["good", "bad", "fair"] * 30]
     frame = pd.DataFrame({"text": texts, "ok": np.resize(["yes", "no"], len(texts))})
     frame.to_excel("a.xlsx", index=False)
     frame.to_csv("a.csv", index=False)
-    folder = train("dataset=table", "dataset.path=a.xlsx")["folder"]
+    folder = train("dataset=table", "dataset.path=a.xlsx", "dataset.target=ok")["folder"]
     succeed(pbb, "export", folder)
     for each in (folder, folder / "export"):
         assert "checks out" in succeed(pbb, "verify", each, "dataset.path=a.csv").out

@@ -78,7 +78,7 @@ VARIANTS = {
     "all quoted": FRAME.to_csv(index=False, quoting=1),
     "padded": CLEAN.replace(",", ", "),
     "padded and quoted": FRAME.to_csv(index=False, quoting=1).replace('","', '", "'),
-    "aligned": FRAME.assign(name=FRAME.name.str.replace(" ", "_")).to_string(index=False, na_rep="NA"),
+    "aligned": FRAME.assign(name=FRAME.name.str.replace(" ", "_")).fillna("NA").to_string(index=False),
     "some trailing separators": CLEAN.replace("no\n", "no,,\n", 20),
     "a cell of two lines": CLEAN.replace("Name 7,", '"Name\n7",'),
     "CRLF": CLEAN.replace("\n", "\r\n"),

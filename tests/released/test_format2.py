@@ -11,6 +11,7 @@ import pytest
 from safetensors.torch import load_file
 from support import (
     ROOT,
+    TINY,
     assert_refused,
     assert_same_export,
     certificates,
@@ -106,6 +107,25 @@ def test_a_new_run_is_asked_what_an_older_one_took_for_granted(pbb):
     assert_refused(pbb(*command, "dataset.encoding=cp1252"), "dataset.skip_footer=1")
     succeed(pbb, *command, "dataset.encoding=cp1252", "dataset.skip_footer=1")
     assert certificates("new") == pytest.approx(certificates("assess_predictions"))
+
+
+def test_v11_an_older_run_keeps_the_header_that_it_guessed_unless_it_had_doubts(pbb):
+    pd.read_csv("shop.csv")[["city", "bought"]].to_csv("two.csv", index=False)
+    succeed(
+        pbb,
+        "train",
+        *TINY,
+        "dataset=table",
+        "dataset.path=two.csv",
+        "dataset.header=true",
+        "hydra.run.dir=two",
+    )
+    for file in Path("two").glob("*.json"):
+        file.write_text(file.read_text().replace('"header": true', '"header": "auto"'))
+    succeed(pbb, "verify", "two", "--draws=200")
+    doubt = "The first row was taken for a header, though it could be an example."
+    Path("two/result.json").write_text(json.dumps(read_result(Path("two")) | {"warnings": [doubt]}))
+    assert "could be a header or an example" in pbb("verify", "two", "--draws=200").err
 
 
 def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):

@@ -43,7 +43,6 @@ _BEFORE_THE_KEY: dict[str, dict[str, object]] = {
 # The mean of P/Q is at most 1, so at most one honest draw in 10,000 has a lower ln(Q/P).
 _LEAST_HONEST_LOG_RATIO = math.log(1e-4)
 _FEWEST_TO_SHARE_A_VALUE = 10
-_ONCE_GUESSED = ("encoding", "skip_rows", "skip_footer")
 _SPREADS, _MOST_UNITS, _MOST_CATEGORIES = 10, 20_000, 200
 
 
@@ -132,14 +131,25 @@ def dataset(load: Callable[[Any], Dataset], settings: Any, folder: RunFolder | N
         return load(settings)
     except InputError as error:
         advice = [part for remedy in error.remedies for part in remedy.parts if isinstance(part, Setting)]
-        if not (len(advice) == 2 and folder and (folder.has_begun or folder.read_source())):
+        if not (
+            folder and (folder.has_begun or folder.read_source()) and (taken := _guessed(advice, folder))
+        ):
             raise
-        # Of the two answers, it took Western text, the upper header, and totals for no example.
-        taken = advice[0] if advice[0].value == "cp1252" else advice[1]
-        key = taken.key.removeprefix("dataset.")
-        if key not in _ONCE_GUESSED or taken.value is ... or getattr(settings, key) is not None:
+        if getattr(settings, key := taken.key.removeprefix("dataset.")) not in (None, "auto"):
             raise
     return dataset(load, replace(settings, **{key: taken.value}), folder)
+
+
+def _guessed(advice: list[Setting], folder: RunFolder) -> Setting | None:
+    """Return which of two answers an earlier release took, unless it had doubts of its own (V11)."""
+    match advice:
+        case [Setting("dataset.encoding", "cp1252") as western, _]:
+            return western
+        case [_, Setting("dataset.skip_rows" | "dataset.skip_footer", int()) as skipping]:
+            return skipping  # what stands above the upper of two headers, or a line of totals
+        case [Setting("dataset.header", True) as header, _] if folder.finished:
+            return None if "could be an example" in str(folder.read_result().warnings) else header
+    return None
 
 
 def form_to_reuse(header: WeightsHeader) -> DataSchema | None:
