@@ -103,6 +103,11 @@ def test_new_rows_that_could_be_read_in_two_ways_are_not_read_in_silence(pbb, tr
     assert_refused(pbb("predict", folder, "shifted.csv"), "header has 3 cells and its rows have 4")
     Path("quoted.csv").write_text('width,tilt,note\n1,2,"big\n3,4,\n5,6,disk 5"\n7,8,\n')
     assert_refused(pbb("predict", folder, "quoted.csv"), "lines that look like rows")
+    for text, words in [("width,tilt\n5,1,2\n", "header has 2 cells"), (",1,2\n", "first column is empty")]:
+        Path("unclear.csv").write_text(text)
+        assert_refused(pbb("predict", folder, "unclear.csv"), words)
+    Path("dashes.csv").write_text("width,tilt\n-,-\n" + "1,2\n" * 20)
+    assert len(succeed(pbb, "predict", folder, "dashes.csv").out.splitlines()) == 22
     Path("one.csv").write_text("width;tilt\n4,669;1\n")
     assert "4,669 is read as thousands" in pbb("predict", folder, "one.csv").err
 
@@ -381,4 +386,4 @@ def test_new_rows_keep_every_line_that_could_be_one(pbb, train):
     Path("sparse.csv").write_text("2024-01-02,\n2024-01-03 11:00,no\n")
     for name in ("spaced.csv", "sparse.csv"):
         outcome = succeed(pbb, "predict", folder, name)
-        assert len(outcome.out.splitlines()) == 3 and "separated by ','" in outcome.err
+        assert len(outcome.out.splitlines()) == 3 and "title" not in outcome.err

@@ -172,6 +172,14 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
         (f"a,b,ok\n{ROWS}" + "--- a,yes\n" * 3, "line 42 .* has 2 cells"),
         (f"a,b,ok\n{ROWS}# 1 fan, really,2,rare\n", "line 42 .* has 4 cells"),
         ("id,b,ok\n" + "".join(f"{index},{index % 2},no,yes\n" for index in range(40)), "header has 3 cells"),
+        (
+            "file,b,ok\n" + "".join(f"{index}.png,{index % 2},no,yes\n" for index in range(40)),
+            "header has 3 cells",
+        ),
+        (
+            f"a,b,ok,\n{ROWS}".replace("\n", ",\n").replace(",,", ",") + "1, 2,3,no,\n",
+            "line 42 .* has 5 cells",
+        ),
         (f'a,b,ok\n{ROWS}1,"2,no\n3,4",yes\n', "quote in its line 42 "),
     ],
     ids=[
@@ -185,6 +193,8 @@ def test_every_row_that_is_left_out_is_counted_in_the_result(train):
         "like a rule",
         "like a long comment",
         "a name is missing",
+        "no name for the last column",
+        "shifted onto an empty cell",
         "joined by a quote",
     ],
 )
@@ -291,8 +301,8 @@ def test_texts_of_several_lines_are_one_row_each_though_some_have_a_rows_commas(
     rows = "".join(
         f"{['good', 'bad', 'fair'][index % 3]},{['yes', 'no'][index % 2]}\n" for index in range(120)
     )
-    texts = '"well, maybe\nor rather",yes\n' + '"fine\n\nthanks",no\n' * 2
-    assert len(read_table_split(f"text,label\n{rows}{texts}").train) == 123
+    texts = '"well,maybe\nor rather",yes\n' + '"Good, but slow.\nFine",no\n' * 3
+    assert len(read_table_split(f"text,label\n{rows}{texts}").train) == 124
 
 
 @pytest.mark.parametrize("row", ["bird,bird", "bird,"])

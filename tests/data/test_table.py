@@ -90,6 +90,8 @@ VARIANTS = {
     "units and totals": "".join([LINES[0], ",,years,EUR,,\n", *LINES[1:], "Total,,4000,99999,,\n"]),
     "header again": "".join([*LINES[:50], "\n", LINES[0], *LINES[50:]]),
     "capitals": CLEAN.replace("Oslo", "OSLO.", 3),
+    "joined, each with a BOM": "".join(["\ufeff", *LINES[:50], "\ufeff", LINES[0], *LINES[50:]]),
+    "a comment with a comma": "".join([*LINES[:50], "# batch 2, day 3\n", *LINES[50:]]),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16 unmarked": CLEAN.encode("utf-16-le"),
@@ -242,6 +244,30 @@ def test_the_limit_on_rows_is_exact(monkeypatch, end):
     assert len(read_table_split(f"Customers\n{CLEAN.rstrip()}{end}").train) == 120
     with pytest.raises(InputError, match="limit of 120 rows"):
         read_table_split(f"{CLEAN}{LINES[1].rstrip()}{end}")
+
+
+def test_no_setting_of_the_training_file_is_advised_for_a_line_of_the_test_file():
+    Path("test.csv").write_text(f"{CLEAN}Source: the shop, 2024\n")
+    with pytest.raises(InputError, match="In a test file, remove") as stop:
+        read_table_split(CLEAN, "dataset.test_path=test.csv")
+    assert "skip_footer" not in str(stop.value)
+
+
+def test_a_code_in_another_column_does_not_settle_a_targets_decimal_mark():
+    frame = pd.DataFrame({"size": np.arange(60) % 7, "price": [f"{120 + row},020" for row in range(60)]})
+    with pytest.raises(InputError, match=r"dataset\.decimal"):
+        read_table_split(frame.replace({"size": {3: "1,2"}}).to_csv(index=False), "dataset.regression=true")
+    months = frame.assign(size=frame["size"].map("{}.2024".format), price=frame.price.str.replace(",", "."))
+    with pytest.raises(InputError, match=r"dataset\.decimal"):
+        read_table_split(months.to_csv(index=False, sep=";"), "dataset.regression=true")
+    content = frame.assign(size=frame["size"] / 4).to_csv(index=False)
+    assert read_table_split(content, "dataset.regression=true").train.labels.min() == 120_020
+
+
+def test_a_target_in_per_cent_and_rs_row_names_are_stated():
+    content = FRAME.assign(bought=FRAME.index.map("{}%".format)).to_csv(index_label=False)
+    caveats = read_table_split(content, "dataset.regression=true").caveats
+    assert [each.id for each in (*caveats.warnings, *caveats.assumptions)] == ["shares", "row_names"]
 
 
 def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_path):

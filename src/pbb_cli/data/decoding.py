@@ -24,7 +24,9 @@ def as_utf8(content: bytes, encoding: str | None = None) -> tuple[bytes, str]:
     """Return the text in UTF-8, with a line feed at each line's end, and the encoding that it had."""
     encoding = encoding or _encoding_of(content)
     try:
-        content = content if encoding in ("ascii", "utf-8") else content.decode(encoding).encode()
+        content = (
+            content if encoding in ("ascii", "utf-8", "utf-8-sig") else content.decode(encoding).encode()
+        )
         in_one_cell(content).cast(pa.large_string())  # which checks it, and makes no copy
     except LookupError:
         setting = Setting("dataset.encoding", encoding)
@@ -32,7 +34,8 @@ def as_utf8(content: bytes, encoding: str | None = None) -> tuple[bytes, str]:
     except (UnicodeError, pa.ArrowInvalid):
         remedy = say("Or set {dataset.encoding}.")
         raise InputError(f"it is not {encoding} text. Save it as UTF-8.", remedy) from None
-    content = content.removeprefix(codecs.BOM_UTF8)
+    if content.startswith(codecs.BOM_UTF8):  # and files that were joined have one each
+        content = content.replace(b"\n" + codecs.BOM_UTF8, b"\n").removeprefix(codecs.BOM_UTF8)
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content, encoding
 
 

@@ -48,7 +48,7 @@ def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...
         known = tuple(map(str, config.classes or ())) or known
         classes: tuple[str, ...] = ()
         if config.regression:
-            values = targets.read_numbers(table.by_name(), name, config)[rows]
+            values = targets.read_numbers(table, column, name, config)[rows]
         elif config.holds_scores:
             values = _scores(read, name, config)
             classes, labels = _two_classes(labels, config, known)
@@ -77,10 +77,10 @@ def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...
 
 def _scores(read: LabelledTable, name: str, config: PredictionsConfig) -> NDArray[np.float64]:
     """Return a column as it is printed. Widened to float64, a float32 0.7 would miss a threshold of 0.7."""
-    columns = read.table.by_name()
-    if pa.types.is_float32(columns[name].type):
-        columns[name] = cells.as_text(columns[name]).cast(pa.float64())
-    return targets.read_numbers(columns, name, config)[read.examples.inputs]
+    column = read.table.by_name()[name]
+    if pa.types.is_float32(column.type):
+        column = cells.as_text(column).cast(pa.float64())
+    return targets.read_numbers(read.table, column, name, config)[read.examples.inputs]
 
 
 def _probabilities(read: LabelledTable, config: PredictionsConfig) -> list[NDArray[np.float64]]:

@@ -31,6 +31,10 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
             if not matched.issuperset(table.twins.get(table.names[index], ())):
                 table.refuse_twins(table.names[index])
         return {name: table.columns[index] for name, index in found.items()}
+    if table.positions[0] and len(table.grid.columns) == len(names) > len(table.columns):
+        raise InputError(
+            "its first column is empty, and may be a feature or a margin. Add a header, or fill it."
+        )
     for wanted in (names, [name for name in names if name != target]):
         if len(wanted) == len(table.columns):
             return dict(zip(wanted, table.columns, strict=True))

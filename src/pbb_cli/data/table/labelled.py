@@ -19,10 +19,14 @@ from pbb_cli.data.table.features import match_columns
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.likeness import Expectation
 from pbb_cli.data.table.table import Table
-from pbb_cli.errors import InputError, Notice, Sentence, blaming, say
+from pbb_cli.errors import InputError, Interface, Notice, Sentence, blaming, say
 from pbb_cli.settings.datasets import TableSettings
 
 _SHARED_KEYS = {"sheet", "encoding", "separator"}  # which a test file may be the one to need
+_FOR_A_TEST_FILE = Interface(
+    takes=lambda key: key not in ("dataset.skip_rows", "dataset.skip_footer", "dataset.header"),
+    otherwise="In a test file, remove any line that is neither the header nor an example.",
+)
 _ONLY_LABELLED = "Rows without a label were left out, so the model is used on rows like those that have one."
 _CELLS_FOR_THE_KIND = 2000
 _LARGEST_EXACT = 2.0**53  # a longer id would lose digits as a float
@@ -71,7 +75,10 @@ def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> 
         # The title and the header are guessed afresh, since they often differ between the two files.
         classes = () if config.regression else np.unique(train.examples.labels).tolist()
         expected = Expectation(names if by_name else (), is_new=True, values=classes)
-        table = read_table(path, replace(config, skip_rows=None, skip_footer=None, header="auto"), expected)
+        with _FOR_A_TEST_FILE.wording_errors():
+            table = read_table(
+                path, replace(config, skip_rows=None, skip_footer=None, header="auto"), expected
+            )
         read_here = {*train.table.grid.unread_keys} - (_SHARED_KEYS & {*table.grid.unread_keys})
         unread = train.table.unread(config, besides=read_here)
         columns = match_columns(table, names, by_name=by_name, target=train.target)
@@ -101,7 +108,7 @@ def _labelled(
     if cells.as_text(columns[target]).index(cells.UNCOMPUTED).as_py() >= 0:
         raise InputError(f"its target, column {target}, has formulas with no stored value. Save it again.")
     if config.regression:
-        labels = targets.read_numbers(columns, target, config)
+        labels = targets.read_numbers(table, columns[target], target, config)
         is_gap = np.isnan(labels)
     else:
         labels = targets.read_labels(columns[target], target, config)
@@ -120,8 +127,11 @@ def _labelled(
             owners=targets.read_owners(columns[group], rows),
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
-    of_layout = (*table.assumptions, *table.grid.warnings)
-    caveats = Caveats(assumptions, (*table.grid.warnings, *warnings), of_layout, unread=unread)
+    of_file = (
+        *table.grid.warnings,
+        *(targets.warn_of_shares(columns[target], target) if config.regression else ()),
+    )
+    caveats = Caveats(assumptions, (*of_file, *warnings), (*table.assumptions, *of_file), unread=unread)
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)
 

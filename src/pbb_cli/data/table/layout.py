@@ -25,6 +25,7 @@ HEAD_LINES = 300  # from which the separator and the header are told
 _FEW = 10  # lines; an ordinary file has no more notes, units and totals than this
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _COMMENT = re.compile(r"#+(\s|$)|[-=_`]{3}")  # or a rule that is drawn across the file
+_NAME_OF_ROWS = re.compile(r"(?i)|#|n[or]\.?|row|key|case|sample|item|.*(file|path|name|image|text)")
 _NAMES_OF_TARGETS = ("y", "label", "class", "target", "outcome", "result", "category")
 
 
@@ -57,7 +58,7 @@ def find_examples(grid: Grid, config: TableSettings, expected: Expectation) -> T
         grid.table(whole, header, names),
         start=below[0] if header is None else max([header, *units]) + 1,
         left_out={reason: count for reason, count in counts.items() if count},
-        assumptions=_assumptions(rows, units, skipped),
+        assumptions=_assumptions(rows, units, skipped, header),
     )
 
 
@@ -132,11 +133,15 @@ def _is_header(rows: Rows, line: int) -> bool:
 def _names(grid: Grid, header: int, lines: Lines, expected: Expectation) -> list[str]:
     """Return a name for each column. R leaves its column of row names out of the header."""
     names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in grid.cells(header)]
-    width = len(grid.columns)
+    names = names if any(names[(width := len(grid.columns)) :]) else names[:width]
     overhang = any(grid.has_values(position, lines) for position in range(len(names), width))
     if len(names) == width - 1 and len(pc.unique(firsts := grid.column(0, lines))) == len(lines):
-        is_own = is_named_like_an_id(names[0]) or not names[0]  # the first name may be the first column's own
-        if overhang and not (is_own and len(pc.unique(grid.column(1, lines))) < len(lines)):
+        is_own = is_named_like_an_id(names[0]) or bool(_NAME_OF_ROWS.fullmatch(names[0]))
+        if (
+            overhang
+            and len(lines) > 2
+            and not (is_own and len(pc.unique(grid.column(1, lines))) < len(lines))
+        ):
             return ["", *names]
         # In new rows, R's last column may be empty, and that looks like a separator at each line's end.
         overhang |= expected.is_new and not is_own and pc.all(pc.utf8_is_digit(firsts)).as_py()
@@ -156,11 +161,12 @@ def _is_like_a_row(rows: Rows, names: list[str]) -> bool:
 def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
     """Return the lines right below the header that have only words, some of them where the rows have numbers."""
     grid, units = rows.grid, []
-    for line in rows.lines[:3]:
+    for line in rows.lines[:3] if rows.target is not None or len(rows.lines) > _FEW else ():
         if any(map(looks_numeric, cells := grid.cells(line))) or rows.is_a_class(rows.label(cells), 1):
             break
         found = rows.compare(cells, 1)
-        if found["fits"] or not found["word"] or found["word"] + found["stranger"] < 2:
+        is_a_gap = rows.target is None and len({*cells} - {""}) == 1  # as in a new row of dashes
+        if found["fits"] or is_a_gap or not found["word"] or found["word"] + found["stranger"] < 2:
             break
         units.append(line)
     best = max([header, *units], key=lambda line: len({*grid.cells(line)} - {""}))
@@ -200,11 +206,16 @@ def _refuse_examples_above(rows: Rows, titles: Lines) -> None:
 
 
 def _refuse_broken_rows(rows: Rows, notes: list[int]) -> None:
-    """Refuse a line of another width, unless it is one cell that holds a comment, or one of a few sentences."""
+    """Refuse a line of another width, unless it is a comment, or one of a few sentences."""
     others = {line: rows.grid.cells(line) for line in notes}
     others = {line: cells for line, cells in others.items() if cells[1:] or not _COMMENT.match(cells[0])}
     for line, cells in others.items():
-        is_data = cells[1:] or looks_numeric(cells[0]) or re.search(r"([,;\t|].*){2}", cells[0])
+        has_commas = _COMMENT.match(cells[0]) and all(cell[:1] == " " for cell in rows.grid.ragged[line][1:])
+        is_data = (
+            (cells[1:] and not has_commas)
+            or looks_numeric(cells[0])
+            or re.search(r"([,;\t|].*){2}", cells[0])
+        )
         if is_data or len(others) > _FEW or _could_be_a_row(rows, cells):
             widths = f"has {len(cells)} cells where the table has {len(rows.grid.columns)}."
             _stop_at(rows, line, widths, "If it is an example, mend it.")
@@ -216,10 +227,11 @@ def _refuse_swallowed_rows(rows: Rows) -> None:
     Prose has such lines by chance. So they stop the run if they are many, or have classes, or if the file has hardly
     any other cell of several lines, which would show that a program wrote the quotes.
     """
-    if not (separator := rows.grid.separator):
+    if not rows.grid.spans_lines:
         return
-    width = len(rows.grid.columns)
+    width, separator = len(rows.grid.columns), rows.grid.separator
     texts = pc.binary_join_element_wise(*map(rows.column, range(width)), separator)
+    texts = pc.replace_substring(texts, f"{separator} ", " ")  # which is punctuation
     lines = pc.split_pattern_regex(texts, r"\n\s*\n|\n")
     cells, owners = pc.split_pattern(pc.list_flatten(lines), separator), pc.list_parent_indices(lines)
     is_whole, counts = pc.equal(pc.list_value_length(cells), width), np.asarray(pc.list_value_length(lines))
@@ -268,20 +280,24 @@ def _stop_at(rows: Rows, line: int, cause: str, remedy: str | Sentence) -> NoRet
     has_examples = any(rows.is_a_class(rows.label(rows.grid.cells(each)), 1) for each in later)
     if not has_examples and footer - (rows.config.skip_footer or 0) <= 3 * _FEW:
         otherwise = say("If not, set {}.", Setting("dataset.skip_footer", footer))
-    elif line <= rows.lines[0] and not rows.has_header:
+    elif line <= rows.lines[0] and rows.header is None:
         otherwise = say("If not, set {}.", Setting("dataset.skip_rows", int(line) + 1))
     else:
         otherwise = say("If not, remove it.")
     raise InputError(f"its {rows.grid.show(line)} {cause}", remedy, otherwise)
 
 
-def _assumptions(rows: Rows, units: list[int], skipped: Lines) -> list[Notice]:
+def _assumptions(rows: Rows, units: list[int], skipped: Lines, header: int | None) -> list[Notice]:
     if rows.target is None:
         return []
     labels = filter(None, (rows.label(rows.grid.cells(line)) for line in units))
     found = [
         Notice("stray_lines", f"The line that has {each!r:.40} for a label is no example.") for each in labels
     ]
+    if header in rows.grid.ragged and rows.header and rows.header[0] == "" != rows.grid.cells(header or 0)[0]:
+        found.append(
+            Notice("row_names", "The header lacks the first column's name, as in R's files, and no other.")
+        )
     if count := rows.are_classes(as_text(rows.grid.columns[rows.target].take(skipped))).sum():
         found.append(Notice("skipped_lines", f"The {count:,} skipped line(s) with a label are no examples."))
     return found

@@ -40,7 +40,7 @@ class Rows:
 
     def __init__(self, table: Table, config: TableSettings, expected: Expectation) -> None:
         self.grid, self.lines, self.config = table.grid, table.lines, config
-        self.has_header = table.has_header
+        self.header = table.header
         self.target = None if expected.is_new else table.positions[table.target(config)]
         self.column = functools.cache(lambda at: convert.as_text(self.grid.column(at, self.lines)))
         self._known = {*meanings(expected.values)} - {""}

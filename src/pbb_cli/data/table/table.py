@@ -40,7 +40,8 @@ class Grid:
     names: Sequence[str] | None = None  # if the format declares them apart from the lines
     # The cells of each line that has another width than the table. In `columns`, such a line is empty.
     ragged: Mapping[int, list[str]] = field(default_factory=dict)
-    separator: str | None = None  # only if some quoted cells span several lines of text
+    separator: str = ""  # of separated text, with the space that follows it, if one does
+    spans_lines: bool = False  # whether any quoted cell does
     nominal: Collection[str] = ()  # the columns that the file declares to hold categories
     target_is_first: bool = False  # unless a setting says otherwise
     warnings: Sequence[Notice] = ()
@@ -82,7 +83,7 @@ class Grid:
     def show(self, line: int) -> str:
         """Return a line's number, as an editor counts it, and its cells."""
         breaks = (pc.sum(pc.count_substring(cells[:line], "\n"), min_count=0) for cells in self.columns)
-        number = line + 1 + (sum(each.as_py() for each in breaks) if self.separator else 0)
+        number = line + 1 + (sum(each.as_py() for each in breaks) if self.spans_lines else 0)
         return f"line {number:,} ({', '.join(self.cells(line)):.60})".replace("\n", " ")
 
     def table(self, lines: Lines, header: int | None, names: Sequence[str] | None) -> "Table":

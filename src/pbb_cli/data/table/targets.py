@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.meaning import meanings, respelt
+from pbb_cli.data.table.table import Table
 from pbb_cli.errors import InputError, Notice, Setting, say
 from pbb_cli.settings.datasets import TableSettings
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 LONGEST_LABEL = 500
 _MOST_FRACTIONS, _MOST_INTEGERS = 12, 30
 _RARE = 0.01
+_ROWS_FOR_A_MARK = 5000
 
 
 def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
@@ -36,13 +38,16 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
     return np.array(distinct.to_pylist())[places]
 
 
-def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings) -> NDArray[np.float64]:
+def read_numbers(table: Table, cells: Cells, name: str, config: TableSettings) -> NDArray[np.float64]:
     """Return NaN where a cell is missing. Any other must be a number, since leaving it out could hide an error."""
-    cells, missing = columns[name], convert.no_label(config)
-    texts, mark = {key: each for key, each in columns.items() if pa.types.is_string(each.type)}, "."
-    if name in texts and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
-        # Where the column's own cells could be read both ways, as 8.442 can, the other columns decide.
-        asked = {name: cells} if any(convert.decimal_evidence(cells, missing)[:2]) else texts
+    missing, mark = convert.no_label(config), "."
+    if pa.types.is_string(cells.type) and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
+        asked = {name: cells}
+        # Where the column's own cells could be read both ways, as 8.442 can, other columns of numbers decide.
+        if not any(convert.decimal_evidence(cells, missing)[:2]):
+            asked |= {
+                key: each for key, each in table.by_name().items() if _shows_its_mark(table, each, missing)
+            }
         mark = convert.decimal_marks(asked, missing, config.decimal, None)[name]
     values = convert.numbers(cells, missing, mark)
     unread = np.flatnonzero(~(np.abs(values) <= MAX_TARGET) & convert.is_present(cells, missing))
@@ -57,6 +62,25 @@ def read_numbers(columns: Mapping[str, Cells], name: str, config: TableSettings)
             ),
         )
     return convert.as_shares(values, cells)
+
+
+def _shows_its_mark(table: Table, cells: Cells, missing: Sequence[str]) -> bool:
+    """Return whether a column holds numbers, of which many show their decimal mark. A lone 1,2 or 2.0 may be a code."""
+    if not pa.types.is_string((cells := cells[:_ROWS_FOR_A_MARK]).type):
+        return False
+    count = np.isfinite(convert.numbers(cells, missing, ".")).sum()
+    points, commas, _ = convert.decimal_evidence(cells, missing)
+    # Semicolons go with decimal commas, and 4.2024 is then a month.
+    shown = commas if table.grid.separator.startswith(";") else points + commas
+    return count >= convert.MOSTLY * convert.is_present(cells, missing).sum() and shown > count / 4
+
+
+def warn_of_shares(cells: Cells, name: str) -> list[Notice]:
+    if not (pa.types.is_string(cells.type) and pc.any(pc.match_substring(cells, "%")).as_py()):
+        return []
+    return [
+        Notice("shares", f"Column {name} is read as shares, so an error of 0.01 is one percentage point.")
+    ]
 
 
 def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSettings) -> tuple[Notice, ...]:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from pbb_cli.data.decoding import in_one_cell
-from pbb_cli.data.table.cells import Cells, looks_numeric
+from pbb_cli.data.table.cells import Cells, is_blank, looks_numeric
 from pbb_cli.data.table.likeness import Expectation
 from pbb_cli.data.table.table import Grid, check_size
 from pbb_cli.errors import InputError, say
@@ -35,7 +35,10 @@ def read_text(
     """Return the cells of UTF-8 text. `head` is its first lines that are not skipped, of about `lines` in all."""
     csv.field_size_limit(2 * LONGEST_LINE)
     declared = re.match(rb'"?sep=([ -~\t])"?\n', content)  # Excel's hint
-    choices = _SEPARATORS if head[0].strip('" ') in expected.names else (*_SEPARATORS, " ")  # of one column
+    is_one_column = (
+        expected.is_new and head[0].strip('" ') in expected.names
+    )  # which may have commas or spaces
+    choices = (";",) if is_one_column else (*_SEPARATORS, " ")
     guess = declared[1].decode() if declared else max(choices, key=lambda each: _fit(each, head))
     separator = _NAMED.get(config.separator or guess, config.separator or guess)
     if len(separator) != 1 or not separator.isascii() or separator in '"\n\r\0':
@@ -47,15 +50,16 @@ def read_text(
     if separator == " ":  # which stands for any run of spaces and tabs
         text = pc.replace_substring(text, "\t", " ")
         text = pc.replace_substring_regex(text, r'(?m)("[^"\n]*")|^ +| +$|( ) +', r"\1\2")
-    is_padded = separator != " " and any(f"{separator} " in re.sub(_QUOTED, "", line) for line in head)
-    if is_padded and has_quotes and re.search(f'{mark} +"'.encode(), content):  # pyarrow sees no such quote
+    paddings = 0 if separator == " " else re.sub(_QUOTED, "", "\n".join(head)).count(f"{separator} ")
+    if paddings and has_quotes and re.search(f'{mark} +"'.encode(), content):  # pyarrow sees no such quote
         text = pc.replace_substring_regex(text, rf"(?m)(^|{mark}) *({_QUOTED})", r"\1\2")
     has_quotes = has_quotes and _quotes_enclose_cells(text, mark)
     columns, ragged = _parse(text[0].as_buffer(), separator, width, has_quotes=has_quotes)
     spans_lines = has_quotes and len(columns[0]) < content.count(b"\n") + (not content.endswith(b"\n"))
     shown = {"\t": "tabs", " ": "spaces"}.get(separator, f"'{separator}'")
-    columns = [pc.ascii_ltrim(cells, " ") for cells in columns] if is_padded else columns
-    return Grid(columns, f"separated by {shown}", ragged=ragged, separator=separator if spans_lines else None)
+    columns = [pc.ascii_ltrim(cells, " ") for cells in columns] if paddings else columns
+    written = f"{separator} " if paddings >= len(head) / 2 else separator
+    return Grid(columns, f"separated by {shown}", ragged=ragged, separator=written, spans_lines=spans_lines)
 
 
 def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
@@ -115,8 +119,9 @@ def _parse(
         raise InputError(TOO_LONG) from None
     cut = csv.reader(odd.values(), delimiter=separator, quotechar='"' if has_quotes else None)
     lines = dict(zip(odd, cut, strict=True))
-    # A line that only has more separators at its end is whole.
-    ragged = {at: cells for at, cells in lines.items() if "".join(cells[width:] or cells).strip()}
+    # A line with more separators at its end is whole, unless they could be an empty last cell that was shifted.
+    end = 0 if (is_blank(table[-1]) & ~is_blank(table[0])).any() else width
+    ragged = {at: cells for at, cells in lines.items() if "".join(cells[end:] or cells).strip()}
     # The others, which are empty in the columns, share the last of these rows.
     whole = {at: cells[:width] for at, cells in lines.items() if at not in ragged and len(cells) > width}
     more = pa.table(list(map(pa.array, zip(*whole.values(), [""] * width, strict=True))), names)
