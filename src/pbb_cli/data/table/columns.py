@@ -44,7 +44,7 @@ _CODE = r"^\P{Ll}*\p{Lu}\P{Ll}*$"
 FEWEST_UNITS = 10
 TOO_RARE = "no value that enough examples share"
 _FEWEST_IN_A_SMALL_SAMPLE = 3
-_NO_ONES_WORD = re.compile(r"(?i)\W*|[-+]?inf(inity)?|n\W*a\W*|none|missing|unknown|#\w+\W*\d?\W?")
+NO_ONES_WORD = re.compile(r"(?i)\W*|[-+]?inf(inity)?|n\W*a\W*|none|missing|unknown|#\w+\W*\d?\W?")
 
 
 def is_named_like_an_id(name: str) -> bool:
@@ -209,7 +209,7 @@ def without_rare_values(
 
     if column.stand_ins:
         words = common(convert.present_text(cells, missing))
-        kept = (word for word in column.stand_ins if word in words or _NO_ONES_WORD.fullmatch(word))
+        kept = (word for word in column.stand_ins if word in words or NO_ONES_WORD.fullmatch(word))
         column = replace(column, stand_ins=tuple(kept))
     if column.offset:
         values = convert.as_shares(convert.numbers(cells, missing, column.decimal), cells)

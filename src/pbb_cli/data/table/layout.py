@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbb_cli.data.table.cells import as_text, looks_numeric
-from pbb_cli.data.table.columns import is_named_like_an_id
+from pbb_cli.data.table.columns import NO_ONES_WORD, is_named_like_an_id
 from pbb_cli.data.table.likeness import Expectation, Rows
 from pbb_cli.data.table.table import Grid, Lines, Table, check_size, loosely, without
 from pbb_cli.errors import InputError, Notice, Sentence, Setting, say
@@ -165,7 +165,9 @@ def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
         if any(map(looks_numeric, cells := grid.cells(line))) or rows.is_a_class(rows.label(cells), 1):
             break
         found = rows.compare(cells, 1)
-        is_a_gap = rows.target is None and len({*cells} - {""}) == 1  # as in a new row of dashes
+        is_a_gap = rows.target is None and all(
+            map(NO_ONES_WORD.fullmatch, cells)
+        )  # as in a new row of dashes
         if found["fits"] or is_a_gap or not found["word"] or found["word"] + found["stranger"] < 2:
             break
         units.append(line)
