@@ -24,9 +24,8 @@ def as_utf8(content: bytes, encoding: str | None = None) -> tuple[bytes, str]:
     """Return the text in UTF-8, with a line feed at each line's end, and the encoding that it had."""
     encoding = encoding or _encoding_of(content)
     try:
-        content = (
-            content if encoding in ("ascii", "utf-8", "utf-8-sig") else content.decode(encoding).encode()
-        )
+        if encoding not in ("ascii", "utf-8", "utf-8-sig"):
+            content = content.decode(encoding).encode()
         in_one_cell(content).cast(pa.large_string())  # which checks it, and makes no copy
     except LookupError:
         setting = Setting("dataset.encoding", encoding)

@@ -127,10 +127,8 @@ def _labelled(
             owners=targets.read_owners(columns[group], rows),
             origins=targets.read_origins(columns[group], rows, config) if config.sources else None,
         )
-    of_file = (
-        *table.grid.warnings,
-        *(targets.warn_of_shares(columns[target], target) if config.regression else ()),
-    )
+    shares = targets.warn_of_shares(columns[target], target) if config.regression else []
+    of_file = (*table.grid.warnings, *shares)
     caveats = Caveats(assumptions, (*of_file, *warnings), (*table.assumptions, *of_file), unread=unread)
     caveats = caveats.leaving_out(**table.left_out, unlabelled=len(table) - len(rows))
     return LabelledTable(path, table, target, group, examples, caveats)

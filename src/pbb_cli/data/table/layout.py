@@ -133,15 +133,14 @@ def _is_header(rows: Rows, line: int) -> bool:
 def _names(grid: Grid, header: int, lines: Lines, expected: Expectation) -> list[str]:
     """Return a name for each column. R leaves its column of row names out of the header."""
     names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in grid.cells(header)]
-    names = names if any(names[(width := len(grid.columns)) :]) else names[:width]
+    width = len(grid.columns)
+    names = names if any(names[width:]) else names[:width]  # the header may end in separators
     overhang = any(grid.has_values(position, lines) for position in range(len(names), width))
     if len(names) == width - 1 and len(pc.unique(firsts := grid.column(0, lines))) == len(lines):
+        # The first name may be the first column's own, and the last name be missing.
         is_own = is_named_like_an_id(names[0]) or bool(_NAME_OF_ROWS.fullmatch(names[0]))
-        if (
-            overhang
-            and len(lines) > 2
-            and not (is_own and len(pc.unique(grid.column(1, lines))) < len(lines))
-        ):
+        second_repeats = len(pc.unique(grid.column(1, lines))) < len(lines)
+        if overhang and len(lines) > 2 and not (is_own and second_repeats):
             return ["", *names]
         # In new rows, R's last column may be empty, and that looks like a separator at each line's end.
         overhang |= expected.is_new and not is_own and pc.all(pc.utf8_is_digit(firsts)).as_py()
@@ -165,9 +164,7 @@ def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
         if any(map(looks_numeric, cells := grid.cells(line))) or rows.is_a_class(rows.label(cells), 1):
             break
         found = rows.compare(cells, 1)
-        is_a_gap = rows.target is None and all(
-            map(NO_ONES_WORD.fullmatch, cells)
-        )  # as in a new row of dashes
+        is_a_gap = rows.target is None and all(map(NO_ONES_WORD.fullmatch, cells))  # a new row of dashes
         if found["fits"] or is_a_gap or not found["word"] or found["word"] + found["stranger"] < 2:
             break
         units.append(line)
@@ -212,15 +209,15 @@ def _refuse_broken_rows(rows: Rows, notes: list[int]) -> None:
     others = {line: rows.grid.cells(line) for line in notes}
     others = {line: cells for line, cells in others.items() if cells[1:] or not _COMMENT.match(cells[0])}
     for line, cells in others.items():
-        has_commas = _COMMENT.match(cells[0]) and all(cell[:1] == " " for cell in rows.grid.ragged[line][1:])
-        is_data = (
-            (cells[1:] and not has_commas)
-            or looks_numeric(cells[0])
-            or re.search(r"([,;\t|].*){2}", cells[0])
-        )
+        is_prose = not cells[1:] or _is_a_comment_with_commas(rows.grid.ragged[line])
+        is_data = not is_prose or looks_numeric(cells[0]) or re.search(r"([,;\t|].*){2}", cells[0])
         if is_data or len(others) > _FEW or _could_be_a_row(rows, cells):
             widths = f"has {len(cells)} cells where the table has {len(rows.grid.columns)}."
             _stop_at(rows, line, widths, "If it is an example, mend it.")
+
+
+def _is_a_comment_with_commas(cells: list[str]) -> bool:
+    return bool(_COMMENT.match(cells[0].strip())) and all(cell.startswith(" ") for cell in cells[1:])
 
 
 def _refuse_swallowed_rows(rows: Rows) -> None:
@@ -296,7 +293,12 @@ def _assumptions(rows: Rows, units: list[int], skipped: Lines, header: int | Non
     found = [
         Notice("stray_lines", f"The line that has {each!r:.40} for a label is no example.") for each in labels
     ]
-    if header in rows.grid.ragged and rows.header and rows.header[0] == "" != rows.grid.cells(header or 0)[0]:
+    if (
+        header in rows.grid.ragged
+        and rows.header
+        and not rows.header[0]
+        and rows.grid.ragged[header][0].strip()
+    ):
         found.append(
             Notice("row_names", "The header lacks the first column's name, as in R's files, and no other.")
         )

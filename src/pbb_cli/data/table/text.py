@@ -35,9 +35,8 @@ def read_text(
     """Return the cells of UTF-8 text. `head` is its first lines that are not skipped, of about `lines` in all."""
     csv.field_size_limit(2 * LONGEST_LINE)
     declared = re.match(rb'"?sep=([ -~\t])"?\n', content)  # Excel's hint
-    is_one_column = (
-        expected.is_new and head[0].strip('" ') in expected.names
-    )  # which may have commas or spaces
+    # New rows of a single column may have commas or spaces in their cells.
+    is_one_column = expected.is_new and head[0].strip('" ') in expected.names
     choices = (";",) if is_one_column else (*_SEPARATORS, " ")
     guess = declared[1].decode() if declared else max(choices, key=lambda each: _fit(each, head))
     separator = _NAMED.get(config.separator or guess, config.separator or guess)
