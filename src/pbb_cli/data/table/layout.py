@@ -293,12 +293,7 @@ def _assumptions(rows: Rows, units: list[int], skipped: Lines, header: int | Non
     found = [
         Notice("stray_lines", f"The line that has {each!r:.40} for a label is no example.") for each in labels
     ]
-    if (
-        header in rows.grid.ragged
-        and rows.header
-        and not rows.header[0]
-        and rows.grid.ragged[header][0].strip()
-    ):
+    if header is not None and rows.header and not rows.header[0] and rows.grid.cells(header)[0]:
         found.append(
             Notice("row_names", "The header lacks the first column's name, as in R's files, and no other.")
         )
