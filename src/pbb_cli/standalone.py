@@ -467,9 +467,8 @@ def open_network(folder: Path, layers: dict[str, str]) -> Callable[[Any], Any]:
         run = functools.partial(run_layers, layers=layers, tensors=load_file(folder / "model.safetensors"))
 
     def network(inputs: Any) -> Any:
-        x = np.asarray(
-            inputs, np.float32
-        )  # a few rows go in at a time, since a blend needs much memory for each
+        # A few rows go in at a time, since a blend needs much memory for each.
+        x = np.asarray(inputs, np.float32)
         return np.concatenate([run(x[start : start + 256]) for start in range(0, len(x), 256)])
 
     return network

@@ -235,8 +235,8 @@ def _read_labelled(
     dataset = with_units(dataset, settings)
     raw = dataset.train
     with blaming(path):
-        if questions := dataset.caveats.unread:
-            raise InputError(*questions)
+        if dataset.caveats.unread:
+            raise InputError(*dataset.caveats.unread)
         if not len(raw):
             raise InputError("it has no examples of the model's classes. Check the file.")
         if settings.group is not None and raw.groups is None:

@@ -77,8 +77,7 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
             table.announce(path.name)
             return from_table(table, schema.table, config)
         if path.is_dir() or path.suffix.lower() in (".npz", ".npy", *SUFFIXES):
-            for refusal in config.unread(LAYOUT_KEYS, "arrays or images"):
-                raise InputError(refusal)
+            config.refuse_unread(LAYOUT_KEYS, "arrays or images")
         if path.suffix.lower() in (".npz", ".npy"):
             return from_array(arrays.read_inputs(path), schema, config.channels)
         if len(schema.input_shape) != 3 or schema.unit == 1:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import fields
 from typing import Literal
 
-from pbb_cli.errors import Sentence, Setting, say
+from pbb_cli.errors import InputError, Sentence, Setting, say
 from pbb_cli.settings.schema import DatasetConfig, Label
 from pbb_cli.settings.section import Section, setting
 
@@ -60,6 +60,10 @@ class TableSettings(DatasetConfig):
             for each in fields(self)
             if each.name in keys and getattr(self, each.name) != each.default
         )
+
+    def refuse_unread(self, keys: Collection[str], what: str) -> None:
+        for refusal in self.unread(keys, what):
+            raise InputError(refusal)
 
 
 class InputSettings(TableSettings):

@@ -55,8 +55,7 @@ def load(config: ImagesConfig, progress: Progress) -> Dataset:
     if config.pixel_range and config.pixel_range[0] >= config.pixel_range[1]:
         raise InputError(say("{dataset.pixel_range} must be [black,white], with black the lower."))
     if all(Path(path).is_dir() for path in (config.path, config.test_path) if path):
-        for refusal in config.unread((*LAYOUT_KEYS, "target", "missing", "sources"), "folders of images"):
-            raise InputError(refusal)
+        config.refuse_unread((*LAYOUT_KEYS, "target", "missing", "sources"), "folders of images")
     splits = _splits_of(Path(config.path), config)
     train, test = _list(splits.train, config, progress), None
     test_path = _test_path(splits, train, config)

@@ -16,14 +16,14 @@ import pyarrow.compute as pc
 
 from pbb_cli.data.table.cells import as_text, looks_numeric
 from pbb_cli.data.table.columns import NO_ONES_WORD, is_named_like_an_id
-from pbb_cli.data.table.likeness import Expectation, Rows
+from pbb_cli.data.table.likeness import Expectation, TableRows
 from pbb_cli.data.table.table import Grid, Lines, Table, check_size, loosely, without
 from pbb_cli.errors import InputError, Notice, Sentence, Setting, say
 from pbb_cli.settings.datasets import TableSettings
+from pbb_cli.standalone import TOTALS
 
 HEAD_LINES = 300  # from which the separator and the header are told
 _FEW = 10  # lines; an ordinary file has no more notes, units and totals than this
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _COMMENT = re.compile(r"#+(\s|$)|[-=_`]{3}")  # or a rule that is drawn across the file
 _NAME_OF_ROWS = re.compile(r"(?i)|#|n[or]\.?|row|key|case|sample|item|.*(file|path|name|image|text)")
 _NAMES_OF_TARGETS = ("y", "label", "class", "target", "outcome", "result", "category")
@@ -40,9 +40,9 @@ def find_examples(grid: Grid, config: TableSettings, expected: Expectation) -> T
     copies = whole[:0] if header is None else grid.copies_of(header, whole)
     others = _some(without(whole, copies))
     names = grid.names if header is None else _names(grid, header, others, expected)
-    rows = Rows(grid.table(others, header, names), config, expected)
+    rows = TableRows(grid.table(others, header, names), config, expected)
     if len(copies) and _is_like_a_row(rows, grid.cells(copies[0])):  # as pandas' header 0,1 may be
-        copies, rows = copies[:0], Rows(grid.table(whole, header, names), config, expected)
+        copies, rows = copies[:0], TableRows(grid.table(whole, header, names), config, expected)
 
     units = [] if header is None else _units(rows, header, expected)
     _refuse_examples_above(rows, titles)
@@ -87,7 +87,7 @@ def _find_header(
         if any(named.values()) or must_have_one or config.header is True:
             return lines[top := max(named, key=named.__getitem__)], top + 1
     table = grid.table(_some(grid.whole(lines[top:])), None, None)
-    rows = Rows(replace(table, lines=grid.whole(lines)), config, expected)
+    rows = TableRows(replace(table, lines=grid.whole(lines)), config, expected)
     if config.header == "auto" and _is_header(rows, lines[top]):
         return lines[top], top + 1
     return None, next((at for at in range(top) if _could_be_a_row(rows, head[at])), top)
@@ -101,11 +101,10 @@ def _count_names(cells: list[str], expected: Expectation) -> int:
     """Return how many of the expected names a line holds. Numbers count only if nearly all its cells are names."""
     if len({*cells} & {*expected.names}) >= max(2, 0.8 * len(cells)):
         return len(cells)
-    names = [name for name in expected.names if not looks_numeric(name)]
-    return len({*loosely(names)} & {*loosely(cells)}) if names else 0
+    return len(expected.words & {*loosely(cells)}) if expected.words else 0
 
 
-def _is_header(rows: Rows, line: int) -> bool:
+def _is_header(rows: TableRows, line: int) -> bool:
     """Return whether the first line is a header, where no name or setting says so, or stop if that is unclear."""
     cells = rows.grid.cells(line)
     found = rows.compare(cells, own := len(rows.grid.copies_of(line, rows.lines)))
@@ -153,11 +152,11 @@ def _names(grid: Grid, header: int, lines: Lines, expected: Expectation) -> list
     return names + [""] * (width - len(names))
 
 
-def _is_like_a_row(rows: Rows, names: list[str]) -> bool:
+def _is_like_a_row(rows: TableRows, names: list[str]) -> bool:
     return all(map(looks_numeric, names)) or (rows.target is not None and rows.is_a_class(rows.label(names)))
 
 
-def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
+def _units(rows: TableRows, header: int, expected: Expectation) -> list[int]:
     """Return the lines right below the header that have only words, some of them where the rows have numbers."""
     grid, units = rows.grid, []
     for line in rows.lines[:3] if rows.target is not None or len(rows.lines) > _FEW else ():
@@ -178,7 +177,7 @@ def _units(rows: Rows, header: int, expected: Expectation) -> list[int]:
     return units
 
 
-def _could_be_a_row(rows: Rows, cells: list[str]) -> bool:
+def _could_be_a_row(rows: TableRows, cells: list[str]) -> bool:
     """Return whether a line may have a label. One of another width may have lost cells, or have another separator."""
     is_whole = len(cells) == len(rows.grid.columns)
     if rows.target is None:
@@ -192,7 +191,7 @@ def _could_be_a_row(rows: Rows, cells: list[str]) -> bool:
     return bool(rows.are_classes(pa.array([*cells, *parts])).any())
 
 
-def _refuse_examples_above(rows: Rows, titles: Lines) -> None:
+def _refuse_examples_above(rows: TableRows, titles: Lines) -> None:
     """Refuse a title that has a class, or shares its label with another, as a class that was sorted to the top does."""
     labels = {line: rows.label(rows.grid.cells(line)) for line in rows.grid.whole(titles)}
     counts = Counter(filter(None, labels.values()))
@@ -204,7 +203,7 @@ def _refuse_examples_above(rows: Rows, titles: Lines) -> None:
             )
 
 
-def _refuse_broken_rows(rows: Rows, notes: list[int]) -> None:
+def _refuse_broken_rows(rows: TableRows, notes: list[int]) -> None:
     """Refuse a line of another width, unless it is a comment, or one of a few sentences."""
     others = {line: rows.grid.cells(line) for line in notes}
     others = {line: cells for line, cells in others.items() if cells[1:] or not _COMMENT.match(cells[0])}
@@ -220,7 +219,7 @@ def _is_a_comment_with_commas(cells: list[str]) -> bool:
     return bool(_COMMENT.match(cells[0].strip())) and all(cell.startswith(" ") for cell in cells[1:])
 
 
-def _refuse_swallowed_rows(rows: Rows) -> None:
+def _refuse_swallowed_rows(rows: TableRows) -> None:
     """Refuse a row whose quotes span lines that would be rows without them.
 
     Prose has such lines by chance. So they stop the run if they are many, or have classes, or if the file has hardly
@@ -247,7 +246,7 @@ def _refuse_swallowed_rows(rows: Rows) -> None:
         )
 
 
-def _totals(rows: Rows, *, besides: list[int]) -> int:
+def _totals(rows: TableRows, *, besides: list[int]) -> int:
     """Return 1 if the last line has totals and no label. Stop at totals, notes and names that have a label."""
     last = rows.lines[-_FEW:] if len(rows.lines) > _FEW and rows.config.skip_footer != 0 else ()
     for line in sorted({*last, *rows.with_lone_labels(_FEW)} - {*besides}):
@@ -267,12 +266,12 @@ def _totals(rows: Rows, *, besides: list[int]) -> int:
     return 0
 
 
-def _starts_like_totals(rows: Rows, line: int) -> bool:
+def _starts_like_totals(rows: TableRows, line: int) -> bool:
     position, word = next((at, cell) for at, cell in enumerate(rows.grid.cells(line)) if cell)
-    return bool(_TOTAL.fullmatch(word)) and rows.count(position, word) <= 1
+    return bool(TOTALS.fullmatch(word)) and rows.count(position, word) <= 1
 
 
-def _stop_at(rows: Rows, line: int, cause: str, remedy: str | Sentence) -> NoReturn:
+def _stop_at(rows: TableRows, line: int, cause: str, remedy: str | Sentence) -> NoReturn:
     """Stop, and advise skipping the line only if no example would go with it."""
     later = [each for each in rows.lines[rows.lines > line][:_FEW] if not _starts_like_totals(rows, each)]
     footer = int(np.sum(rows.grid.filled >= line))
@@ -286,7 +285,7 @@ def _stop_at(rows: Rows, line: int, cause: str, remedy: str | Sentence) -> NoRet
     raise InputError(f"its {rows.grid.show(line)} {cause}", remedy, otherwise)
 
 
-def _assumptions(rows: Rows, units: list[int], skipped: Lines, header: int | None) -> list[Notice]:
+def _assumptions(rows: TableRows, units: list[int], skipped: Lines, header: int | None) -> list[Notice]:
     if rows.target is None:
         return []
     labels = filter(None, (rows.label(rows.grid.cells(line)) for line in units))

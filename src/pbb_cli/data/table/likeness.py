@@ -16,7 +16,7 @@ from pbb_cli.data.labels import as_read
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import MISSING, MOSTLY, Cells, looks_numeric
 from pbb_cli.data.table.meaning import meanings
-from pbb_cli.data.table.table import Table
+from pbb_cli.data.table.table import Table, loosely
 from pbb_cli.settings.datasets import TableSettings
 
 # A cell `fits` its column, or is a `word` among numbers, dates, paths or sentences, or a `stranger` among categories.
@@ -34,8 +34,13 @@ class Expectation:
     is_new: bool = False
     values: Collection[str] = ()
 
+    @functools.cached_property
+    def words(self) -> set[str]:
+        """The names that are no numbers, in the spelling by which they are matched."""
+        return {*loosely([name for name in self.names if not looks_numeric(name)])}
 
-class Rows:
+
+class TableRows:
     """What a table's rows hold. Where a method takes `own`, so many of them are the line that is being judged."""
 
     def __init__(self, table: Table, config: TableSettings, expected: Expectation) -> None:
