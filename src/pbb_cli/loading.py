@@ -71,6 +71,8 @@ def load_split(
         split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
     elif asks and split.caveats.unread:
         raise SignError(f"Cannot use {settings.path}:", *split.caveats.unread)
+    if asks and not has_begun and any(each.id == "shares" for each in split.caveats.warnings):
+        _require_shares(config)
     if asks and isinstance(config.method, CertifiedConfig):
         with _preparing(config):
             split = _with_answers(split, config, has_begun=has_begun)
@@ -79,6 +81,18 @@ def load_split(
     if folder and has_begun and not header:
         migrate.set_aside_older_checkpoints(folder, split)
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
+
+
+def _require_shares(config: Config) -> None:
+    """Refuse an error of 1 or more for a target in per cent. It may be meant in points, but is read as a share."""
+    certify = config.certify
+    required = (each.value for each in certify.requirements if not each.metric.is_share)
+    if (largest := max(certify.cap or 0, certify.tolerance or 0, *required)) >= 1:
+        raise SignError(
+            f"The target is in per cent, which is read as shares, so an error of {largest:g} would be "
+            f"{100 * largest:g} percentage points. Give the cap, the tolerance and any requirement as shares below 1, "
+            "or remove the per cent signs from the file."
+        )
 
 
 def _preparing(config: Config) -> AbstractContextManager[None]:

@@ -270,6 +270,17 @@ def test_a_target_in_per_cent_and_rs_row_names_are_stated():
     assert [each.id for each in (*caveats.warnings, *caveats.assumptions)] == ["shares", "row_names"]
 
 
+@pytest.mark.parametrize("points", ["--cap=10", "--tolerance=1", "--require=absolute_error<=5"])
+def test_an_error_that_may_be_in_percentage_points_is_refused(pbb, points):
+    Path("a.csv").write_text(
+        "y,guess\n" + "".join(f"{row * 37 % 101}%,{row * 37 % 97}%\n" for row in range(90))
+    )
+    command = ("assess", "a.csv", "--label=y", "--prediction=guess", "--metrics=absolute_error,within")
+    cap = [] if points.startswith("--cap") else ["--cap=0.5"]
+    assert_refused(pbb(*command, *cap, points, "dataset.independent=true"), "percentage points")
+    assert pbb(*command, "--cap=0.5", "dataset.independent=true").status == 0
+
+
 def test_an_awkward_path_and_target_work_and_the_guesses_are_printed(pbb, tmp_path):
     (folder := tmp_path / "données (1)").mkdir()
     data = save_table(
