@@ -39,7 +39,8 @@ def train_if_needed(context: RunContext, split: Split, folder: RunFolder) -> dic
     """Leave the finished weights in the folder, and return the seconds that each stage of their training took."""
     started = time.perf_counter()
     if not folder.weights.exists():
-        _train(context, split, folder)
+        with devices.unrounded_float32():
+            _train(context, split, folder)
     elif _has_other_weights(context, folder):
         raise InputError(f"{folder.weights} is not the file that the run wrote. Delete it, and resume.")
     return _training_seconds(folder.read_history(), time.perf_counter() - started)

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import numbers
+import re
 import sys
 import sysconfig
 import traceback
@@ -17,6 +18,7 @@ from pbb_cli.errors import InputError, ModelError, as_pbb_error
 GIVEN = "given"  # the target of a module that a Python caller handed over
 _given: ContextVar[Callable[..., Any] | None] = ContextVar("given", default=None)
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parent), "<")
+_WRONG_DEVICE = re.compile(r"same device|torch\.cuda\.\w+Tensor|CUDA enabled|NVIDIA driver|No CUDA GPUs")
 
 
 def cause_of(error: BaseException) -> str:
@@ -29,6 +31,13 @@ def cause_of(error: BaseException) -> str:
     return cause
 
 
+def remedy_for(error: BaseException, otherwise: str) -> str:
+    """Return the remedy for a model's error, which is `otherwise` unless its `forward` chose a device of its own."""
+    if _WRONG_DEVICE.search(str(error)):
+        return "Make its forward use the device of its input, as in `.to(x.device)`."
+    return otherwise
+
+
 @contextmanager
 def blaming_model(doing: str, remedy: str) -> Iterator[None]:
     """Turn what a supplied model raises into a short message. Running out of memory is handled elsewhere."""
@@ -37,7 +46,9 @@ def blaming_model(doing: str, remedy: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if as_pbb_error(error) and not isinstance(error, OSError):
             raise
-        raise ModelError(f"The model fails {doing} ({cause_of(error)}). {remedy}") from error
+        raise ModelError(
+            f"The model fails {doing} ({cause_of(error)}). {remedy_for(error, remedy)}"
+        ) from error
 
 
 @contextmanager

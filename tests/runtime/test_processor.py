@@ -141,7 +141,7 @@ def test_v5_every_kernel_is_exact_during_certification_and_as_it_was_afterwards(
     cuda, cudnn, onednn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
     recurrent = getattr(type(cudnn), "rnn", cudnn.rnn)
     if hides_rnn:  # as torch 2.9 does, once it has imported the submodule of that name
-        stand_in = type("Cudnn", (), {"conv": cudnn.conv, "rnn": recurrent})()
+        stand_in = type("Cudnn", (), {"conv": cudnn.conv, "rnn": recurrent, "fp32_precision": "none"})()
         stand_in.rnn = SimpleNamespace()
         monkeypatch.setattr(torch.backends, "cudnn", stand_in)
     flags = [cuda.matmul, cudnn.conv, recurrent, onednn.matmul, onednn.conv, onednn.rnn]
@@ -150,3 +150,14 @@ def test_v5_every_kernel_is_exact_during_certification_and_as_it_was_afterwards(
         assert [flag.fp32_precision for flag in flags] == ["ieee"] * 6 != before
         raise KeyError
     assert [flag.fp32_precision for flag in flags] == before
+
+
+@pytest.mark.parametrize("callers", ["none", "tf32"])
+def test_a_forward_may_use_cudnns_older_flags_during_certification(monkeypatch, callers):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(torch.backends, "fp32_precision", callers)
+    with devices.exact_float32(CPU):
+        with cudnn.flags(enabled=False):
+            assert not cudnn.enabled
+        assert not cudnn.allow_tf32 and cudnn.conv.fp32_precision != "tf32"
+    assert cudnn.allow_tf32

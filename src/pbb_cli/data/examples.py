@@ -29,7 +29,7 @@ class Examples:
     A risk is the mean over units of the mean loss within each.
     """
 
-    inputs: AnyArray  # raw values; the network's first layer scales them. They stay on disk if too large.
+    inputs: AnyArray  # raw values; the network's first layer scales them. They stay off a GPU if too large.
     labels: AnyArray  # a class's number or, in regression, the target in float64
     groups: AnyArray | None = None  # the number of rows in each group
     weights: AnyArray | None = None  # of each row's loss, in training

@@ -216,8 +216,8 @@ def _examples(inputs: NDArray[Any], labels: NDArray[Any], order: _Order, device:
     # torch warns that a mapped file is read-only, but inputs are never written.
     with warnings.catch_warnings(action="ignore"):
         tensor = torch.from_numpy(values)
-    may_stay_on_disk = isinstance(inputs, np.memmap) and device.type == "cuda"
-    fits = not may_stay_on_disk or inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+    # Large inputs stay where they are, and go to a GPU one batch at a time.
+    fits = device.type != "cuda" or inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
     groups = None if order.sizes is None else on_device(order.sizes, device)
     return Examples(tensor.to(device) if fits else tensor, on_device(labels, device), groups)
 

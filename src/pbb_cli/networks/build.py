@@ -47,8 +47,10 @@ def build_network(
     settings, architecture = config.architecture, components.load("architecture", config.architecture.name)
     scaling, dropout = input_layer(config, schema), config.prior.dropout if dropout is None else dropout
     # A module may draw constants, and must draw them again.
-    with Stream(config.seed, "build").driving_torch():
-        layers = architecture.build(settings, scaling.output_shape, schema.outputs, dropout)
+    with Stream(config.seed, "build", device).driving_torch():
+        layers = architecture.build(settings, scaling.output_shape, schema.outputs, dropout).to(device)
+        if settings.is_foreign:
+            architecture.examine(layers, settings, scaling.output_shape, schema.outputs)
         if prior_set is not None and settings.is_supplied:
             architecture.supply(layers, settings)
     module = scaling.before(layers).to(device)

@@ -102,7 +102,7 @@ def prepare(device: torch.device, *, deterministic: bool) -> None:
             os.environ.setdefault(_CUBLAS_WORKSPACE, ":4096:8")
         torch.cuda.set_device(device)
         torch.set_deterministic_debug_mode("error" if deterministic else "default")
-        torch.backends.cudnn.benchmark = not deterministic
+        torch.backends.cudnn.benchmark = False  # which would choose kernels by timing them
 
 
 @contextmanager
@@ -123,12 +123,24 @@ def exact_float32(device: torch.device) -> Iterator[None]:
             raise InputError(
                 f"{variable} lets oneDNN round below float32, which certification needs. Unset it, and start again."
             )
+    autocast = torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False)
+    with unrounded_float32(), torch.no_grad(), autocast:
+        yield
+
+
+@contextmanager
+def unrounded_float32() -> Iterator[None]:
+    """Keep float32 kernels from rounding their inputs to TF32 or bfloat16, as cuDNN's convolutions do by default."""
+    cudnn: Any = torch.backends.cudnn
     with ExitStack() as afterwards:
         for flags in _precision_flags():
             afterwards.callback(setattr, flags, "fp32_precision", flags.fp32_precision)
+        # cuDNN has an older flag too. If the two disagree, `cudnn.flags` fails in a user's forward.
+        afterwards.callback(setattr, cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32")
+        cudnn.allow_tf32 = False
+        for flags in _precision_flags():
             flags.fp32_precision = "ieee"
-        with torch.no_grad(), torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False):
-            yield
+        yield
 
 
 def _precision_flags() -> list[Any]:
@@ -137,7 +149,7 @@ def _precision_flags() -> list[Any]:
     cudnn, onednn = backends.cudnn, backends.mkldnn
     # In torch 2.9.0, importing the submodule `cudnn.rnn` hides the class attribute that has the flag.
     recurrent = getattr(type(cudnn), "rnn", cudnn.rnn)
-    return [backends.cuda.matmul, cudnn.conv, recurrent, onednn.matmul, onednn.conv, onednn.rnn]
+    return [backends.cuda.matmul, cudnn, cudnn.conv, recurrent, onednn.matmul, onednn.conv, onednn.rnn]
 
 
 @contextmanager

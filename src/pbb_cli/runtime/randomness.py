@@ -25,16 +25,12 @@ class Stream:
 
     def __init__(self, seed: int, purpose: str, device: torch.device = CPU) -> None:
         self.device = device
-        self._host = np.random.Generator(np.random.SFC64(seed_sequence(seed, purpose)))
+        seeds = seed_sequence(seed, purpose)
+        self._host = np.random.Generator(np.random.SFC64(seeds))
         self._generator: torch.Generator | None = None
         if device.type == "cuda":
-            self._generator = torch.Generator(device).manual_seed(self.host_integer(2**63))
-
-    @property
-    def device_generator(self) -> torch.Generator:
-        """The generator of a stream on a GPU."""
-        assert self._generator is not None
-        return self._generator
+            device_seed = int(seeds.spawn(1)[0].generate_state(1, np.uint64)[0])
+            self._generator = torch.Generator(device).manual_seed(device_seed)
 
     def host_integer(self, high: int) -> int:
         """Return a uniform draw from 0 … high − 1, without touching the device."""
@@ -75,14 +71,21 @@ class Stream:
 
     @contextmanager
     def driving_torch(self) -> Iterator[None]:
-        """Seed torch's global generators, which dropout reads, and restore them afterwards."""
+        """Seed torch's global generators, which dropout reads, and restore them afterwards.
+
+        Meanwhile a stream on a GPU draws from torch's generator too, since that is the one that a CUDA graph advances.
+        """
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             seed = self.host_integer(2**63)
             torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every other GPU too
             if self.device.type == "cuda":
                 with torch.cuda.device(self.device):
                     torch.cuda.manual_seed(seed)
-            yield
+            own, self._generator = self._generator, None
+            try:
+                yield
+            finally:
+                self._generator = own
 
     def state(self) -> dict[str, Any]:
         """Return the position in the stream, in a form that JSON can hold."""

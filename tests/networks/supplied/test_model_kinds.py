@@ -45,7 +45,9 @@ class Finishing(nn.Linear):
 def built(net, *overrides, classes=3):
     settings = context_for("architecture=custom", "architecture.target=given", *overrides).config.architecture
     with giving(lambda: net):
-        return custom.build(settings, (6,), classes, 0.0).model
+        layers = custom.build(settings, (6,), classes, 0.0)
+    custom.examine(layers, settings, (6,), classes)
+    return layers.model
 
 
 def train_on(net, settings=None):

@@ -2,7 +2,7 @@
 
 A new one is a module here, with `build(config, input_shape, classes, dropout) -> nn.Sequential`. It is an ordinary
 network that returns logits, and knows nothing of PAC-Bayes. A module whose settings are a `SuppliedConfig` also has
-`supply(layers, config)`, which loads the starting weights.
+`supply(layers, config)`, which loads the starting weights. The user's own module is first run by `examine`.
 """
 
 import math

@@ -5,7 +5,7 @@ import inspect
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -17,7 +17,7 @@ from pbb_cli.networks.supplied.layer import Supplied, copy_of
 from pbb_cli.networks.supplied.probing import adapt, probe_inputs
 from pbb_cli.networks.supplied.starting_weights import load_weights, read_weights
 from pbb_cli.settings.networks import CustomConfig
-from pbb_cli.user_code import cause_of, import_target
+from pbb_cli.user_code import cause_of, import_target, remedy_for
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +37,16 @@ def build(config: CustomConfig, input_shape: tuple[int, ...], classes: int, drop
             f"The model of {config.target} cannot be put in float32 and eval mode ({cause_of(error)}). "
             "Make it an ordinary nn.Module."
         ) from None
-    _run_once(supplied, config.target, input_shape)
-    adapt(supplied, input_shape, classes, config.outputs)
     if not any(parameter.requires_grad for parameter in net.parameters()):
         raise InputError(f"The model of {config.target} has no trainable parameters. Give it some.")
     return nn.Sequential(OrderedDict(model=supplied))
+
+
+def examine(layers: nn.Sequential, config: CustomConfig, input_shape: tuple[int, ...], classes: int) -> None:
+    """Find out how to run and read the module. It is on the run's device by now, where its `forward` may expect it."""
+    supplied = cast(Supplied, layers.model)
+    _run_once(supplied, str(config.target), input_shape)
+    adapt(supplied, input_shape, classes, config.outputs)
 
 
 def _make(target: str, input_shape: tuple[int, ...], classes: int) -> nn.Module:
@@ -92,7 +97,7 @@ def _is_plain_layer(make: Callable[..., Any]) -> bool:
 
 def _run_once(supplied: Supplied, target: str, input_shape: tuple[int, ...]) -> None:
     """Run the module, to give lazy layers their sizes, so that every parameter exists before any is counted (V3)."""
-    inputs = torch.zeros(2, *input_shape)
+    inputs = torch.zeros_like(probe_inputs(supplied, 2, input_shape))
     try:
         with torch.no_grad():
             try:
@@ -107,9 +112,9 @@ def _run_once(supplied: Supplied, target: str, input_shape: tuple[int, ...]) -> 
                 supplied.returned(inputs)
                 supplied.eval()
     except (Exception, SystemExit) as error:
+        remedy = remedy_for(error, "Make it fit the data; an embedding needs architecture.inputs=integers.")
         raise InputError(
-            f"The model of {target} fails on a batch of shape {tuple(inputs.shape)} ({cause_of(error)}). "
-            "Make it fit the data; an embedding needs architecture.inputs=integers."
+            f"The model of {target} fails on a batch of shape {tuple(inputs.shape)} ({cause_of(error)}). {remedy}"
         ) from error
     for name in _lazy_names(supplied):
         raise InputError(

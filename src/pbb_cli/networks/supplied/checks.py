@@ -34,7 +34,7 @@ def _rehearsal_inputs(module: nn.Module, input_shape: tuple[int, ...], prior_set
     """Return the first examples of the prior set (V2), or artificial inputs if it is too small."""
     if len(prior_set) >= _EXAMPLES:
         return prior_set.take(slice(_EXAMPLES)).inputs
-    return probe_inputs(module, _EXAMPLES, input_shape).to(prior_set.labels.device)
+    return probe_inputs(module, _EXAMPLES, input_shape)
 
 
 def rehearse_certifying(module: nn.Module, input_shape: tuple[int, ...], prior_set: PriorSet) -> None:

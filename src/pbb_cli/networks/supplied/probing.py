@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Literal, cast
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 
 from pbb_cli.errors import InputError, ModelError
 from pbb_cli.networks.supplied.layer import OutputReading, ScoreKind, Supplied, copy_of, has_shape, tensors_in
-from pbb_cli.runtime.randomness import Stream
+from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.user_code import blaming_model
 
 Declared = Literal["auto", "logits", "probabilities"]
@@ -27,15 +28,19 @@ _GAINS = (1, 4, 16) * 3  # of the random weights under which probabilities must 
 def probe_inputs(
     module: nn.Module, count: int, input_shape: tuple[int, ...], purpose: str = "probing"
 ) -> Tensor:
-    """Return inputs of zeros and ones, which can stand for tokens, categories or pixels.
+    """Return inputs of zeros and ones on the module's device, which can stand for tokens, categories or pixels.
 
     A module that takes 0 for padding gets sequences that are at least half ones, with their zeros at the end.
     """
     bits = Stream(0, purpose).integers(2, count * math.prod(input_shape)).view(count, *input_shape).float()
-    if not any(isinstance(part, Supplied) and part.needs_tokens for part in module.modules()):
-        return bits
-    bits[..., ::2] = 1
-    return bits.sort(descending=True).values
+    if any(isinstance(part, Supplied) and part.needs_tokens for part in module.modules()):
+        bits[..., ::2] = 1
+        bits = bits.sort(descending=True).values
+    return bits.to(_device_of(module))
+
+
+def _device_of(module: nn.Module) -> torch.device:
+    return next((tensor.device for tensor in chain(module.parameters(), module.buffers())), CPU)
 
 
 def scramble(module: nn.Module, gain: float, stream: Stream) -> None:
@@ -47,7 +52,7 @@ def scramble(module: nn.Module, gain: float, stream: Stream) -> None:
 
 def adapt(supplied: Supplied, input_shape: tuple[int, ...], classes: int, declared: Declared) -> None:
     """Find out how to read the outputs in each mode: a module may add an auxiliary head in one, or a softmax."""
-    with torch.no_grad(), Stream(0, "probing").driving_torch():
+    with torch.no_grad(), Stream(0, "probing", _device_of(supplied)).driving_torch():
         try:
             reading, others = _reading(supplied, input_shape, classes, declared, training=False)
         except ModelError as error:

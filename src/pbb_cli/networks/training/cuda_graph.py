@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pbb_cli.errors import PbbError
-from pbb_cli.runtime.randomness import Stream
 
 _WARM_UP_CALLS = 3  # in which the libraries choose their kernels, and the optimiser makes its state
 
@@ -19,9 +18,8 @@ class GraphedStep:
     call's number of rows. Another number, as in an epoch's last batch, also runs in the ordinary way.
     """
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self._side = torch.cuda.Stream(stream.device)
+    def __init__(self, device: torch.device) -> None:
+        self._side = torch.cuda.Stream(device)
         self._rows: Tensor | None = None
         self._calls = 0
 
@@ -52,9 +50,8 @@ class GraphedStep:
         return result
 
     def _record(self, step: Callable[[Tensor], Tensor], rows: Tensor) -> None:
-        """Record the step without computing it. The registered generator gives new noise in each replay."""
+        """Record the step without computing it. torch's own generator gives new noise in each replay."""
         self._graph = torch.cuda.CUDAGraph()
-        self._graph.register_generator_state(self._stream.device_generator)
         try:
             with torch.cuda.graph(self._graph, stream=self._side):
                 self._result = step(rows)

@@ -88,7 +88,7 @@ class Trainer:
             self._parameters, plan.optimizer, self._learner.matrices
         )
         is_graphed = plan.arithmetic.cuda_graph and self._examples.inputs.is_cuda
-        self._graph = GraphedStep(self._stream) if is_graphed else None
+        self._graph = GraphedStep(self._stream.device) if is_graphed else None
 
     def fit(self, monitor: Monitor) -> list[Epoch]:
         """Return the learning curve, after training on from the last checkpoint, if there is one.
