@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Where torch's CPU build comes from, on Linux with no NVIDIA GPU. If this is empty, the ordinary build is installed.
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 .PHONY: run test test-oldest lint bench gpu-check reproduce reproduce-paper reproduce-classics reproduce-meta
 
@@ -53,19 +55,10 @@ reproduce-classics: $(VENV)/.installed
 reproduce-meta: $(VENV)/.installed
 	@$(BIN)/python -m scripts.meta $(ARGS)
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
-
-# pip would byte-compile every file, on one core. This uses all the cores, and leaves out the libraries' own tests.
-# As in pip, a file that does not compile is no failure: some are written for a newer Python.
-COMPILE = $(BIN)/python -m compileall -qq -j 0 -x 'site-packages/.*/tests?/' $(VENV)/lib src || true
-
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile --editable '.[joblib,tune]'
-	@$(COMPILE)
+$(VENV)/.installed: pyproject.toml
+	@sh scripts/install.sh '$(PYTHON)' $(VENV) joblib,tune '$(TORCH_CPU_INDEX)' $(PINS)
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile $(PINS) --editable '.[dev,joblib,mlflow,onnx,pretrained,slurm,tensorboard,tune]'
-	@$(COMPILE)
+$(VENV)/.installed-dev: pyproject.toml
+	@sh scripts/install.sh '$(PYTHON)' $(VENV) dev,joblib,mlflow,onnx,pretrained,slurm,tensorboard,tune '$(TORCH_CPU_INDEX)' $(PINS)
 	@touch $@ $(VENV)/.installed

@@ -50,11 +50,11 @@ def test_the_wheel_trains_without_the_checkout(tmp_path):
 def test_make_run_falls_back_to_the_debian_package_and_then_to_digits(tmp_path, on_disk, apt, dataset):
     programs, cache = tmp_path / "venv" / "bin", tmp_path / "cache"
     programs.mkdir(parents=True)
+    (programs.parent / ".installed").touch()
     unpacked = "unpacked/usr/share/datasets/fashion-mnist"
     stand_ins = {
         "pbb": f'[ "$1" = train ] && echo "$@" || {str(on_disk).lower()} || [ -e {cache}/fmnist/a.gz ]',
         "python": f"echo {cache}",
-        "pip": "true",
         "apt-get": str(apt).lower(),
         "dpkg-deb": f"mkdir -p {unpacked} && touch {unpacked}/a.gz",
     }
