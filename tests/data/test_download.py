@@ -4,7 +4,7 @@ import http.server
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -20,15 +20,31 @@ LABELS = gzip.compress(struct.pack(">4BI", 0, 0, 8, 1, 2) + b"\1\2")
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):
+    """The first part of the path says how the mirror behaves."""
+
     def do_GET(self):
-        self.server.requests.append(self.path)
-        kind = self.path.split("/")[1]
+        kind, start = self.path.split("/")[1], int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.server.requests.append((kind, start))
         idx = IMAGES if "images" in self.path else LABELS
         body = {"html": b"\n<!DOCTYPE html><p>Log in", "wrong": CONTENT[::-1], "idx": idx}.get(kind, CONTENT)
-        self.send_response(403 if kind == "forbidden" else 200)
+        if kind in ("html", "no-ranges", "cut-no-ranges"):
+            start = 0
+        if kind == "forbidden" or start >= len(body):
+            self.send_error(403 if kind == "forbidden" else 416)
+            return
+        body = body[start:]
+        self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body[:1000] if kind in ("cut", "stalled", "forbidden") else body)
+        if kind in ("trickling", "slow"):
+            step = 1 if kind == "trickling" else 20_000
+            with suppress(ConnectionError):
+                for at in range(0, len(body), step):
+                    self.wfile.write(body[at : at + step])
+                    self.server.released.wait(0.1)
+            return
+        most = {"cut": 1000, "stalled": 1000, "flaky": 100_000, "cut-no-ranges": 100_000}.get(kind)
+        self.wfile.write(body[:most])
         if kind == "stalled":
             self.server.released.wait(10)
 
@@ -57,25 +73,64 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize(
-    ("kind", "cause"),
+    ("kind", "cause", "keeps_a_part"),
     [
-        ("forbidden", "HTTP 403"),
-        ("html", "web page"),
-        ("wrong", "checksum"),
-        ("cut", "checksum"),
-        ("stalled", "timed out"),
+        ("forbidden", "HTTP 403", False),
+        ("html", "web page", False),
+        ("wrong", "checksum", False),
+        ("cut", "cut short.*go on from the 1,000 bytes", True),
+        ("cut-no-ranges", "cut short", True),
+        ("stalled", "stalled", True),
+        ("trickling", "stalled", True),
     ],
 )
-def test_a_bad_mirror_leaves_nothing_and_the_next_is_tried(server, tmp_path, monkeypatch, kind, cause):
-    monkeypatch.setattr(locations, "TIMEOUT_SECONDS", 0.3 if kind == "stalled" else 20)
-    with pytest.raises(InputError, match=cause):
+def test_a_bad_mirror_is_given_up_and_the_next_is_tried(
+    server, tmp_path, monkeypatch, kind, cause, keeps_a_part
+):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=cause):
+        patch.setattr(locations, "STALL_SECONDS", 0.5 if cause == "stalled" else 20)
         fetch(server, tmp_path / "d" / "file", kind)
-    assert files_in(tmp_path / "d") == []
-    fetch(server, tmp_path / "d" / "file", kind, "good")
+    assert files_in(tmp_path / "d") == (["file.part"] if keeps_a_part else [])
+    fetch(server, tmp_path / "d" / "file", "forbidden" if cause == "stalled" else kind, "good")
+    assert files_in(tmp_path / "d") == ["file"] and (tmp_path / "d" / "file").read_bytes() == CONTENT
+    assert (server.requests[-1][1] > 0) == keeps_a_part
+
+
+@pytest.mark.parametrize(
+    ("part", "kinds", "starts"),
+    [
+        (CONTENT[:5], ["good"], [5]),
+        (CONTENT[:5], ["html", "forbidden", "good"], [5, 5, 5]),
+        (CONTENT[:5], ["no-ranges"], [5]),
+        (CONTENT[:5], ["flaky"], [5, 100_005, 200_005]),
+        (CONTENT, ["good"], [len(CONTENT)]),
+        (b"wrong", ["good"], [5, 0]),
+        (CONTENT + b"!", ["good"], [len(CONTENT) + 1, 0]),
+    ],
+    ids=["plain", "bad mirrors", "no ranges", "breaks", "whole", "wrong", "too long"],
+)
+def test_a_download_goes_on_from_a_partial_file(server, tmp_path, part, kinds, starts):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d" / "file.part").write_bytes(part)
+    fetch(server, tmp_path / "d" / "file", *kinds)
+    assert [start for _, start in server.requests] == starts
     assert files_in(tmp_path / "d") == ["file"] and (tmp_path / "d" / "file").read_bytes() == CONTENT
 
 
-def test_progress_is_shown_and_ctrl_c_leaves_no_partial_file(server, tmp_path):
+def test_a_slow_transfer_is_not_a_stall(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(locations, "STALL_SECONDS", 1.0)  # and the whole takes longer
+    fetch(server, tmp_path / "file", "slow")
+    assert server.requests == [("slow", 0)]
+
+
+def test_a_file_without_end_is_given_up(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(locations, "_MAX_BYTES", 1000)
+    with pytest.raises(InputError, match="checksum"):
+        fetch(server, tmp_path / "d" / "file", "good")
+    assert files_in(tmp_path / "d") == []
+
+
+def test_progress_is_shown_and_ctrl_c_keeps_what_has_come(server, tmp_path):
     class Impatient(Progress):
         @contextmanager
         def task(self, description):
@@ -87,13 +142,13 @@ def test_progress_is_shown_and_ctrl_c_leaves_no_partial_file(server, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         fetch(server, tmp_path / "d" / "file", "good", progress=Impatient())
-    assert files_in(tmp_path / "d") == []
+    assert files_in(tmp_path / "d") == ["file.part"]
 
 
 def test_runs_that_start_together_download_once(server, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: fetch(server, tmp_path / "file", "good"), range(4)))
-    assert server.requests == ["/good"] and (tmp_path / "file").read_bytes() == CONTENT
+    assert server.requests == [("good", 0)] and (tmp_path / "file").read_bytes() == CONTENT
 
 
 def test_a_data_set_is_downloaded_into_the_cache_and_an_unfinished_download_is_completed(
