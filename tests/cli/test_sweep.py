@@ -167,7 +167,7 @@ def test_parallel_jobs_share_the_prior_and_survive_a_failure(train, data, tmp_pa
     folder = tmp_path / "s (1),é"
     assert process.returncode == 1 and "job 1 (optimizer.lr=1000000.0): Training" in process.stderr
     assert priors_trained(folder) == 1
-    assert read_result(folder / "0")["environment"]["threads"] <= max(1, launch._cores() // 2)
+    assert read_result(folder / "0")["environment"]["threads"] <= max(1, launch.usable_cores() // 2)
     expected = train(*data, "prior.epochs=100")["certificate"]["zero_one"]["value"]
     assert read_result(folder / "0")["certificate"]["zero_one"]["value"] == pytest.approx(expected, abs=0.005)
 
@@ -178,7 +178,7 @@ def test_launchers_get_safe_defaults_and_keep_the_users_choices(monkeypatch):
         settings = OmegaConf.create(tree["hydra"]["launcher"])
         return launch.Launcher(tree)._share_out(settings, 10, wants_gpus=wants_gpus), settings
 
-    monkeypatch.setattr(launch, "_cores", lambda: 16)
+    monkeypatch.setattr(launch, "usable_cores", lambda: 16)
     for gpus, overrides, expected in [
         (0, [], (4, 4)),
         (2, [], (8, 2)),
@@ -191,6 +191,13 @@ def test_launchers_get_safe_defaults_and_keep_the_users_choices(monkeypatch):
     threads, settings = shared_out("hydra/launcher=submitit_slurm")
     assert (threads, settings.timeout_min, settings.max_num_timeout) == (None, 1440, 20)
     assert shared_out("hydra/launcher=submitit_slurm", "hydra.launcher.timeout_min=60")[1].timeout_min == 60
+
+
+def test_a_sweep_shares_out_only_the_cores_of_a_containers_quota(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # which joblib counts as it does a quota
+    tree = plan(["hydra/launcher=joblib"]).tree
+    settings = OmegaConf.create(tree["hydra"]["launcher"])
+    assert launch.Launcher(tree)._share_out(settings, 1, wants_gpus=False) == settings.n_jobs == 1
 
 
 @pytest.mark.parametrize(

@@ -161,3 +161,16 @@ def test_a_forward_may_use_cudnns_older_flags_during_certification(monkeypatch, 
             assert not cudnn.enabled
         assert not cudnn.allow_tf32 and cudnn.conv.fp32_precision != "tf32"
     assert cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [("", [1]), ("8", [])])
+def test_the_default_threads_obey_a_containers_quota(monkeypatch, chosen, expected):
+    in_torch, in_blas = [], []
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # which joblib counts as it does a quota
+    monkeypatch.setenv("OMP_NUM_THREADS", chosen)
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(torch, "set_num_threads", in_torch.append)
+    monkeypatch.setattr(processor, "threadpool_limits", in_blas.append)
+    processor._obey_quota()
+    assert in_torch == in_blas == expected

@@ -26,6 +26,7 @@ from omegaconf import DictConfig, open_dict
 from pbb_cli.config.overrides import key_of
 from pbb_cli.config.tree import Tree, hydra_context, launcher_of, resolved
 from pbb_cli.errors import InputError, hydra_quoted
+from pbb_cli.runtime.environment import THREAD_VARIABLES, usable_cores
 from pbb_cli.store.run_folder import RunFolder
 
 _KILL_SECONDS = 5
@@ -36,10 +37,6 @@ _THREADS_PER_JOB = 4  # a small network gains little from more
 _SUBMITIT = {"timeout_min": 24 * 60}
 _SLURM = _SUBMITIT | {"cpus_per_task": _THREADS_PER_JOB, "max_num_timeout": 20}
 _PLUGINS_DEFAULTS = {"timeout_min": 60, "cpus_per_task": None, "max_num_timeout": 0}
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _leave_signals_to_submitit() -> None:
@@ -70,7 +67,7 @@ def _sparing_joblibs_workers() -> Iterator[None]:
     if sys.platform != "win32":
         from multiprocessing import resource_tracker
 
-        from joblib.externals.loky.backend import resource_tracker as lokys_tracker  # type: ignore[import-untyped]
+        from joblib.externals.loky.backend import resource_tracker as lokys_tracker
 
         resource_tracker.ensure_running()  # now, since starting either would let Ctrl-C through again
         lokys_tracker.ensure_running()
@@ -120,7 +117,7 @@ class _Task:
             run_in_process_of_its_own(folder, quiet=False, environment={}, preemptible=True)
             return
         with self._slot() as slot:
-            threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
+            threads = dict.fromkeys(THREAD_VARIABLES, str(self.threads))
             environment = self.environment | threads | {"PBB_SLOT": str(slot)}
             run_in_process_of_its_own(folder, quiet=True, environment=environment)
 
@@ -209,15 +206,16 @@ class Launcher:
         for key, value in defaults.items():
             if f"hydra.launcher.{key}" not in self._given and settings[key] == _PLUGINS_DEFAULTS[key]:
                 settings[key] = value
+        cores = usable_cores()
         if self.name == "joblib":
             if "hydra.launcher.n_jobs" not in self._given and settings.n_jobs < 0:
                 gpus = len(_gpus()) if wants_gpus else 0
-                settings.n_jobs = gpus or min(_cores(), max(2, _cores() // _THREADS_PER_JOB))
+                settings.n_jobs = gpus or min(cores, max(2, cores // _THREADS_PER_JOB))
             elif settings.n_jobs < 0:  # joblib's own meaning: all cores, all but one, and so on
-                settings.n_jobs = max(1, _cores() + 1 + settings.n_jobs)
+                settings.n_jobs = max(1, cores + 1 + settings.n_jobs)
             settings.batch_size = 1
-            return max(1, _cores() // min(settings.n_jobs, jobs))
-        return max(1, _cores() // jobs) if self.name == "submitit_local" else None
+            return max(1, cores // min(settings.n_jobs, jobs))
+        return max(1, cores // jobs) if self.name == "submitit_local" else None
 
 
 def _gpus() -> list[int]:

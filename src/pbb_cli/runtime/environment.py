@@ -1,4 +1,4 @@
-"""The software under every run: its versions, as the run's files record them, and its memory allocator."""
+"""The software under every run: its versions, as the run's files record them, its cores, and its memory allocator."""
 
 import ctypes
 import functools
@@ -14,6 +14,10 @@ Environment = dict[str, str | int]
 
 # A record of training has this key if the run was resumed, and its earlier work was done in another environment.
 RESUMED = "resumed_from"
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+)  # by which a user or a sweep chooses torch's threads
 
 
 def software() -> Environment:
@@ -24,6 +28,13 @@ def software() -> Environment:
         "python": platform.python_version(),
         "numpy": np.__version__,
     }
+
+
+def usable_cores() -> int:
+    """Return how many cores this process can keep busy, given its affinity and any container's CPU quota."""
+    import joblib  # slow to import, and most commands never ask
+
+    return joblib.cpu_count()
 
 
 def keep_freed_memory() -> None:

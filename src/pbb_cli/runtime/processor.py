@@ -16,12 +16,26 @@ from pathlib import Path
 
 import psutil
 import torch
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from torch.nn import functional
+
+from pbb_cli.runtime.environment import THREAD_VARIABLES, usable_cores
 
 _LINUX_DESCRIPTION = Path("/proc/cpuinfo")
 _LOOK_SECONDS = 0.25
 _TOLERATED_LOAD = 0.3  # of a core, which other programs may use before the machine counts as crowded
 _VALUES_PER_THREAD = 1 << 16  # enough that torch shares an operation out
+
+
+def _obey_quota() -> None:
+    """Lower the threads to a container's CPU quota, unless a number was chosen. torch and BLAS see only the cores."""
+    cores = usable_cores()
+    if torch.get_num_threads() > cores and not any(map(os.environ.get, THREAD_VARIABLES)):
+        torch.set_num_threads(cores)
+        threadpool_limits(cores)
+
+
+_obey_quota()  # once, and before any work, so that a number which is set later holds
 
 
 @functools.cache
