@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Where torch's CPU build comes from, on Linux with no NVIDIA GPU. If this is empty, the ordinary build is installed.
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: run test test-oldest lint bench gpu-check reproduce reproduce-paper reproduce-classics reproduce-meta
+.PHONY: run test test-oldest lint bench bench-commands bench-versions gpu-check reproduce reproduce-paper reproduce-classics reproduce-meta
 
 # Train and certify on Fashion-MNIST. ARGS adds overrides: make run ARGS="architecture=cnn4".
 run: $(VENV)/.installed
@@ -31,6 +31,14 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Every command beside a plain script, and whole runs beside the last release's. ARGS picks rows: ARGS=assess.
+bench-commands: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.commands $(ARGS)
+
+RELEASE = cf1fec4
+bench-versions: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.versions --against $(RELEASE) $(ARGS)
 
 # The GPU path, from end to end. It installs nothing, so it needs no network: it uses the environment of `make test`
 # if there is one, and otherwise $(PYTHON). `make gpu-check device=cpu` rehearses it.

@@ -1,69 +1,254 @@
-"""Times the `pbb` command as a whole process: start-up, memory, and growth with the data."""
+"""Times every command at a usual size and at ten times that, beside the API and a script of plain library calls.
 
-import math
-import os
-import statistics
-import subprocess
+Each is a whole process on the CPU, with its imports and its reading of files.
+"""
+
 import sys
-import tempfile
-import time
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from benchmarks import ROOT, resident_gib
+from benchmarks.timing import OUT, Figures, call, in_turns, made, measure, parser_for, pbb, run
 
-
-def run(*arguments: str, expect: int = 0, environment: Mapping[str, str] | None = None) -> dict[str, float]:
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "pbb_cli", *arguments]
-    variables = {**os.environ, "PYTHONPATH": str(ROOT / "src"), **(environment or {})}
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=variables)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != expect:
-        raise RuntimeError(f"{' '.join(command)} ended with status {process.returncode}")
-    return {"seconds": time.perf_counter() - started, "peak_gib": resident_gib(usage.ru_maxrss)}
+_SEED, _NEW_SEED = 20, 21  # of the data that a model learns from, and of the data that it is then used on
+_ENOUGH_SECONDS = 3
+# The posterior's epoch is on all the examples, so it counts as two of the prior's, which are on half of them.
+_EPOCHS, _NETWORK = 10, "dataset=arrays prior.epochs=8 train.epochs=1 device=cpu"
+_AUTO = "method=auto dataset=table dataset.target=label device=cpu"
+_JOBS = _TRIALS = 3
 
 
-def random_images(path: Path, examples: int, shape: tuple[int, ...]) -> list[str]:
-    """Write random images to `path`, and return the overrides that read them."""
-    # A child starts with its parent's peak memory, so the images are not made in this process.
-    make = (
-        "import sys, numpy; r = numpy.random.default_rng(0); "
-        f"numpy.savez(sys.argv[1], x=r.integers(256, size={(examples, *shape)}, dtype='uint8'), "
-        f"y=r.integers(10, size={examples}))"
+@dataclass(frozen=True)
+class Row:
+    """Python's arguments for the command and for the plain script, and a statement that uses `api`."""
+
+    command: Sequence[str]
+    api: str = ""
+    plain: Sequence[str] = ()
+    status: int = 0
+    until: str = ""
+
+    def measure(self) -> Figures:
+        contenders = {"command": partial(run, self.command, status=self.status, until=self.until)}
+        if self.api:
+            contenders["api"] = partial(run, ["-c", f"from pbb_cli import api; {self.api}"])
+        if self.plain:
+            contenders["plain"] = partial(run, self.plain)
+        return in_turns(contenders, enough_seconds=_ENOUGH_SECONDS)
+
+
+def data(kind: str, size: int, seed: int = _SEED) -> str:
+    """Return the name of the input that the function `kind` of `inputs.py` makes."""
+    suffix = {"images": ".npz", "pixels": ".npy", "study": ""}.get(kind, ".csv")
+    return made(f"{kind}-{size}-{seed}{suffix}", call(f"inputs.{kind}", size, seed))
+
+
+def _training(settings: str, file: str, plain: Sequence[str]) -> Row:
+    settings = f"{settings} dataset.path={file}"
+    pairs = (setting.split("=") for setting in settings.split())
+    as_dictionary = {key: int(value) if value.isdigit() else value for key, value in pairs}
+    return Row(
+        pbb(f"train {settings} hydra.run.dir={OUT}"), f"api.train({as_dictionary}, folder={OUT!r})", plain
     )
-    subprocess.run([sys.executable, "-c", make, path], check=True)
-    return ["dataset=arrays", f"dataset.path={path}"]
 
 
-def _train(examples: int, shape: tuple[int, ...], *overrides: str) -> dict[str, float]:
-    """Time a run on random images, with one epoch each for the prior and the posterior, and the certificate."""
-    with tempfile.TemporaryDirectory() as folder:
-        data = random_images(Path(folder) / "data.npz", examples, shape)
-        figures = run(
-            "train", *data, f"hydra.run.dir={folder}/run", "prior.epochs=1", "train.epochs=1", *overrides
-        )
-    return figures | {"data_gib": examples * math.prod(shape) / 2**30}
+def train_network(size: int) -> Row:
+    file = data("images", size)
+    return _training(_NETWORK, file, call("plain.train_network", file, _EPOCHS))
 
 
-def measure(device: str) -> dict[str, Any]:
-    grey, colour, on = (1, 28, 28), (3, 32, 32), f"device={device}"
-    return {
-        "help_seconds": statistics.median(run("--help")["seconds"] for _ in range(7)),
-        "config_error_seconds": statistics.median(
-            run("train", "objectve=quad", expect=2)["seconds"] for _ in range(7)
-        ),
-        "runs": {
-            "fcn, 60,000 examples, 150,000 draws": _train(60_000, grey, on),
-            "fcn, 60,000 examples, 600,000 draws": _train(60_000, grey, on, "certify.draws=600000"),
-            "fcn, 600,000 examples, 150,000 draws": _train(600_000, grey, on),
-            "cnn15, 500 examples, 200 draws": _train(
-                500, colour, on, "architecture=cnn15", "certify.draws=200"
-            ),
-            "cnn15, 500 examples, 2,000 draws": _train(
-                500, colour, on, "architecture=cnn15", "certify.draws=2000"
-            ),
-        },
+def train_auto(size: int) -> Row:
+    file = data("customers", size)
+    return _training(_AUTO, file, call("plain.train_boosting", file))
+
+
+def _run_of(training: Callable[[int], Row], size: int = 5000) -> str:
+    return made(f"{training.__name__}-{size}", training(size).command)
+
+
+def _plain_model_of(training: Callable[[int], Row]) -> str:
+    return made(f"{training.__name__}-plain", training(5000).plain)
+
+
+def certify(size: int) -> Row:
+    return Row(pbb(f"certify {_run_of(train_network, size)} hydra.run.dir={OUT}"))
+
+
+def resume(size: int) -> Row:
+    """Return a row that finishes a run which has its weights, and no result yet."""
+    copy = f"shutil.copytree({_run_of(train_network, size)!r}, {OUT!r}, ignore=lambda *_: ['result.json'])"
+    return Row(
+        ["-c", f"import shutil; from pbb_cli.cli.main import main; {copy}; exit(main(['resume', {OUT!r}]))"]
+    )
+
+
+def verify(size: int) -> Row:
+    folder = _run_of(train_network, size)
+    return Row(pbb(f"verify {folder}"), f"assert api.load({folder!r}).verify().passed")
+
+
+def export(size: int) -> Row:
+    folder = _run_of(train_network, size)
+    return Row(pbb(f"export {folder} --out {OUT}"), f"api.load({folder!r}).export({OUT!r})")
+
+
+def predict(training: Callable[[int], Row], kind: str, plain: str, size: int) -> Row:
+    folder, file = _run_of(training), data(kind, size, _NEW_SEED)
+    return Row(
+        pbb(f"predict {folder} {file} --out {OUT}.csv"),
+        f"api.load({folder!r}).predict({file!r})",
+        call(plain, _plain_model_of(training), file),
+    )
+
+
+def exported_script(training: Callable[[int], Row], kind: str, plain: str, size: int) -> Row:
+    folder, file = _run_of(training), data(kind, size, _NEW_SEED)
+    exported = made(f"{folder}-export", pbb(f"export {folder} --out {OUT}"))
+    return Row(
+        [f"{exported}/predict.py", file],
+        f"api.load_export({exported!r}).predict({file!r})",
+        call(plain, _plain_model_of(training), file),
+    )
+
+
+def check(size: int) -> Row:
+    folder, file = _run_of(train_auto), data("customers", size, _NEW_SEED)
+    plain = call("plain.check_boosting", _plain_model_of(train_auto), file)
+    return Row(pbb(f"check {folder} {file}"), plain=plain)
+
+
+def assess(kind: str, flags: str, arguments: str, plain: str, size: int) -> Row:
+    file = data(kind, size)
+    return Row(
+        pbb(f"assess {file} --label label {flags} --out {OUT}"),
+        f"import pandas; rows = pandas.read_csv({file!r}); api.assess(rows.label, {arguments}, folder={OUT!r})",
+        call(plain, file),
+    )
+
+
+def table(size: int) -> Row:
+    return Row(pbb(f"table {data('study', size)}"), plain=call("plain.table", data("study", size)))
+
+
+def report(size: int) -> Row:
+    return Row(
+        pbb(f"report {data('study', size)} --out {OUT}.html"), plain=call("plain.report", data("study", size))
+    )
+
+
+def tune(size: int) -> Row:
+    file, search = data("images", size), f"prior.lr=tag(log,interval(1e-4,1e-2)) tune.trials={_TRIALS}"
+    command = pbb(f"tune {_NETWORK} dataset.path={file} {search} hydra.run.dir={OUT}")
+    return Row(command, plain=call("plain.tune", file, _EPOCHS, _TRIALS))
+
+
+def sweep(size: int) -> Row:
+    file = data("images", size)
+    command = pbb(f"train -m {_NETWORK} dataset.path={file} seed=range(0,{_JOBS}) hydra.sweep.dir={OUT}")
+    return Row(command, plain=call("plain.sweep", file, _EPOCHS, _JOBS))
+
+
+def _starting(swept: str) -> Row:
+    return Row(pbb(f"train -m {swept} hydra.sweep.dir={OUT}"), until="Starting job")
+
+
+def start_of_seeds(size: int) -> Row:
+    return _starting(f"dataset=digits seed=range(0,{size})")
+
+
+def start_of_groups(size: int) -> Row:
+    ten_networks = "architecture=fcn,cnn4,cnn9,cnn13,cnn15 distribution=gaussian,laplace"
+    ten_trainings = "objective=quad,lambda,classic,bbb,kl prior=random,learnt"
+    rest = {100: "dataset=digits", 1000: "optimizer=sgd,adam,muon,sgld,suzuki dataset=digits,synthetic"}[size]
+    return _starting(f"{ten_networks} {ten_trainings} {rest}")
+
+
+def bound(size: int) -> Row:
+    return Row(
+        pbb(f"bound --empirical 0.05 --n {size} --fixed"),
+        f"api.compare(api.Facts(q=0.05, n={size}, delta=0.035, constants={{}}, fixed=True, zero_one=True))",
+        call("plain.limit", size // 20, size),
+    )
+
+
+def plan(size: int) -> Row:
+    """Return a row whose answer is about `size` examples."""
+    wanted = round(0.05 + 0.6 / size**0.5, 4)
+    return Row(pbb(f"plan --error 0.05 --limit {wanted}"), plain=call("plain.plan", 0.05, wanted))
+
+
+def read_table(size: int) -> Row:
+    file = data("customers", size, _NEW_SEED)
+    return Row(pbb(f"data table dataset.path={file} dataset.target=label"), plain=call("plain.read", file))
+
+
+_OF_NETWORK = (train_network, "pixels", "plain.predict_network")
+_OF_AUTO = (train_auto, "customers", "plain.predict_boosting")
+_PREDICTIONS = ("--prediction prediction", "rows.prediction")
+_GROUPS = ("--prediction prediction --group patient", "rows.prediction, groups=rows.patient")
+_THRESHOLD = (
+    "--score score --threshold auto --metrics recall,precision --require recall>=0.9",
+    "scores=rows.score, threshold='auto', metrics=['recall', 'precision'], require=['recall>=0.9']",
+)
+# Each has a name, in which {} stands for the size, then the usual size, and the function that gives its row.
+_CASES: tuple[tuple[str, int, Callable[[int], Row]], ...] = (
+    ("train, a network, {} images", 5000, train_network),
+    ("train, auto, {} rows", 5000, train_auto),
+    ("certify, {} images", 5000, certify),
+    ("resume, {} images", 5000, resume),
+    ("verify, {} images", 5000, verify),
+    ("export, {} images", 5000, export),
+    ("predict, a network, {} images", 5000, partial(predict, *_OF_NETWORK)),
+    ("predict, auto, {} rows", 50_000, partial(predict, *_OF_AUTO)),
+    ("predict.py, a network, {} images", 5000, partial(exported_script, *_OF_NETWORK)),
+    ("predict.py, auto, {} rows", 50_000, partial(exported_script, *_OF_AUTO)),
+    ("check, auto, {} rows", 50_000, check),
+    (
+        "assess, 10 mixed columns, {} rows",
+        100_000,
+        partial(assess, "scored_mixed", *_PREDICTIONS, "plain.assess"),
+    ),
+    (
+        "assess, 25 numeric columns, {} rows",
+        100_000,
+        partial(assess, "scored_numeric", *_PREDICTIONS, "plain.assess"),
+    ),
+    (
+        "assess, groups of 4, {} rows",
+        100_000,
+        partial(assess, "scored_groups", *_GROUPS, "plain.assess_groups"),
+    ),
+    (
+        "assess, a threshold, {} rows",
+        100_000,
+        partial(assess, "scored", *_THRESHOLD, "plain.assess_threshold"),
+    ),
+    ("table, {} runs", 48, table),
+    ("report, {} runs", 48, report),
+    (f"tune, {_TRIALS} trials, {{}} images", 2000, tune),
+    (f"sweep, {_JOBS} jobs, {{}} images", 2000, sweep),
+    ("sweep, until the first of {} seeds", 100, start_of_seeds),
+    ("sweep, until the first of {} choices of groups", 100, start_of_groups),
+    ("bound, {} examples", 10_000, bound),
+    ("plan, about {} examples", 10_000, plan),
+    ("data, a table, {} rows", 50_000, read_table),
+)
+
+
+def _measure_case(row_for: Callable[[int], Row], size: int) -> Figures:
+    return row_for(size).measure()
+
+
+def main() -> int:
+    rows: dict[str, Callable[[], Figures]] = {
+        name.format(f"{size:,}"): partial(_measure_case, row_for, size)
+        for name, usual, row_for in _CASES
+        for size in (usual, 10 * usual)
     }
+    rows["help"] = Row(pbb("--help")).measure
+    rows["a misspelt key"] = Row(pbb("train objectve=quad"), status=2).measure
+    return measure(rows, parser_for("commands", __doc__).parse_args())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -49,36 +49,6 @@ def _speeds(figures: dict[str, Any]) -> list[str]:
     ]
 
 
-def _spread(runs: dict[str, float]) -> str:
-    return f"from {_duration(runs['fastest_seconds'])} to {_duration(runs['slowest_seconds'])}"
-
-
-def _against(against: dict[str, Any]) -> str:
-    def row(name: str, runs: dict[str, Any], *keys: str, now: str = "now") -> list[str]:
-        earlier, later = (sum(runs[who][key] for key in keys) for who in ("earlier", now))
-        peaks = (f"{runs[who]['peak_gib']:.2f}" for who in ("earlier", now))
-        return [name, _duration(earlier), _duration(later), f"{earlier / later:.2f}×", *peaks]
-
-    default, busy = against["default"], against["busy"]
-    rows = [row("the default run, whole", default, "seconds")]
-    if "float32" in default:
-        rows.append(row("the same in float32", default, "seconds", now="float32"))
-    rows.append(row("its certification", default, "certify"))
-    for name, runs in against["epochs"].items():
-        stages = ["prior"] if name == "fmnist_best" else ["prior", "posterior"]  # its posterior is one layer
-        rows += [row(f"`{name}`, a short epoch of the {stage}", runs, stage) for stage in stages]
-    rows.append(row("`fcn` training beside a busy process", busy, "prior", "posterior"))
-    header = ["", against["commit"], "now", "gain", f"peak GiB, {against['commit']}", "peak GiB, now"]
-    crowded, alone = (busy[who]["prior"] + busy[who]["posterior"] for who in ("now", "one_thread"))
-    earlier, now = default["earlier"], default["now"]
-    return (
-        f"{_table('Beside an earlier commit', header, rows)}\n\n"
-        f"The default run took {_spread(earlier)} at {against['commit']}, and takes {_spread(now)} now. "
-        f"Its certificate was {earlier['certificate']:.4f}, and is {now['certificate']:.4f}. "
-        f"Beside the busy process, training takes {crowded / alone:.2f} times as long as it does there on one thread."
-    )
-
-
 def as_markdown(figures: dict[str, Any]) -> str:
     cases, machine, programs = figures["cases"], figures["machine"], _CONTENDERS[:2]
     memory = [[name, *(f"{case[who]['peak_gib']:.2f}" for who in programs)] for name, case in cases.items()]
@@ -96,14 +66,4 @@ def as_markdown(figures: dict[str, Any]) -> str:
         _table("Peak memory, GiB", ["", *programs], memory),
         *_speeds(figures),
     ]
-    if commands := figures["commands"]:
-        rows = [
-            [name, _duration(run["seconds"]), f"{run['peak_gib']:.2f}", f"{run['data_gib']:.2f}"]
-            for name, run in commands["runs"].items()
-        ]
-        rows.append(["`pbb --help`", _duration(commands["help_seconds"]), "", ""])
-        rows.append(["a misspelt key", _duration(commands["config_error_seconds"]), "", ""])
-        parts.append(_table("Whole commands", ["", "time", "peak GiB", "data GiB"], rows))
-    if figures["against"]:
-        parts.append(_against(figures["against"]))
     return "\n\n".join(parts)

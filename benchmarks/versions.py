@@ -1,89 +1,96 @@
-"""Times this checkout beside an earlier commit, as whole commands on a CPU. It needs git and Fashion-MNIST."""
+"""Times this checkout beside an earlier commit, as whole commands on a CPU, and records what each certifies.
 
+It needs git, Fashion-MNIST, MNIST, and `adult.data` in `$PBB_DATA/tables`.
+"""
+
+import compileall
 import json
-import statistics
+import os
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from benchmarks import ROOT
-from benchmarks.commands import random_images, run
+from benchmarks.commands import data
+from benchmarks.timing import OUT, Figures, in_turns, made, measure, parser_for, pbb, run
 
-DEFAULT_RUN = ("dataset=fmnist", "objective=quad")
-_ROUNDS = 3
-_TRAINING_ONLY = ("certify.enabled=false", "dataset.test_limit=0")
-
-
-@dataclass(frozen=True)
-class _Contender:
-    checkout: Path
-    overrides: Sequence[str] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
-
-    def train(self, overrides: Sequence[str]) -> dict[str, float]:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch) / "run"
-            arguments = [*overrides, *self.overrides, "device=cpu", f"hydra.run.dir={folder}"]
-            environment = {"PYTHONPATH": str(self.checkout / "src"), **self.environment}
-            figures = run("train", *arguments, environment=environment)
-            result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
-        figures |= {stage: result["seconds"][stage] for stage in ("prior", "posterior", "certify")}
-        if result["certificate"]:
-            figures["certificate"] = result["certificate"]["zero_one"]["value"]
-        return figures
+_ENOUGH_SECONDS = 15
+_TO_OUT = f"device=cpu hydra.run.dir={OUT}"
+# The earlier commit trains each of these once, on Fashion-MNIST, and both certify those weights.
+_CERTIFIED = {
+    "fcn": "architecture=fcn",
+    "cnn4": "architecture=cnn4 prior.epochs=5 train.epochs=1",
+    # A whole certificate of cnn15 would take a quarter of an hour, so it has a tenth of the examples and the draws.
+    "cnn15": "architecture=cnn15 dataset.limit=6000 prior.epochs=8 prior.batch_size=50 train.epochs=1",
+    "Laplace fcn": "architecture=fcn distribution=laplace",
+}
+_FEWER_DRAWS = {"cnn15": "certify.draws=15000"}
 
 
-def _in_turns(contenders: Mapping[str, _Contender], *overrides: str) -> dict[str, dict[str, float]]:
-    """Return the median of each figure. Every other round is in reverse, since a shared machine's speed drifts."""
-    print(f"Timing {' '.join(overrides)}", file=sys.stderr, flush=True)
-    runs: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
-    for turn in range(_ROUNDS):
-        for name in reversed(list(contenders)) if turn % 2 else contenders:
-            runs[name].append(contenders[name].train(overrides))
-    return {
-        name: {key: statistics.median(one[key] for one in each) for key in each[0]}
-        | {"fastest_seconds": min(one["seconds"] for one in each)}
-        | {"slowest_seconds": max(one["seconds"] for one in each)}
-        for name, each in runs.items()
-    }
-
-
-@contextmanager
-def _busy_process() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-def measure(commit: str, *, has_bfloat16: bool) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch:
+def _checkout_of(commit: str) -> Path:
+    if not (folder := Path(commit).absolute()).exists():
         archive = subprocess.run(["git", "archive", commit], cwd=ROOT, stdout=subprocess.PIPE, check=True)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
-        both = {"earlier": _Contender(Path(scratch)), "now": _Contender(ROOT)}
-        in_float32 = {"float32": _Contender(ROOT, ["train.precision=float32"])} if has_bfloat16 else {}
-        colour = random_images(Path(scratch) / "images.npz", 1500, (3, 32, 32))
-        networks = {
-            "fmnist_best": ("experiment=fmnist_best", "dataset.limit=12000"),
-            "cnn4": ("dataset=fmnist", "architecture=cnn4", "dataset.limit=8000"),
-            "cnn15": (*colour, "architecture=cnn15"),
-        }
-        one_epoch = ("prior.epochs=1", "train.epochs=1", *_TRAINING_ONLY)
-        figures: dict[str, Any] = {
-            "commit": commit,
-            "epochs": {name: _in_turns(both, *settings, *one_epoch) for name, settings in networks.items()},
-            "default": _in_turns(both | in_float32, *DEFAULT_RUN),
-        }
-        one_thread = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-        crowded = both | {"one_thread": _Contender(ROOT, environment=one_thread)}
-        with _busy_process():
-            figures["busy"] = _in_turns(
-                crowded, *DEFAULT_RUN, "prior.epochs=2", "train.epochs=1", *_TRAINING_ONLY
-            )
-    return figures
+        folder.mkdir()
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        compileall.compile_dir(folder / "src", quiet=1)
+    return folder
+
+
+def _run_and_read(command: str, checkout: Path) -> Figures:
+    figures = run(pbb(command), checkout=checkout)
+    result = json.loads(Path(OUT, "result.json").read_text(encoding="utf-8"))
+    certificate = result["certificate"]["zero_one"]
+    figures |= {f"{stage}_seconds": seconds for stage, seconds in result["seconds"].items()}
+    figures["certificate"] = certificate["value"]
+    if (term := certificate.get("terms", [{}])[0]).get("monte_carlo"):
+        figures |= {"empirical": term["empirical"], "slack": term["empirical_upper"] - term["empirical"]}
+    return figures | {"command": f"pbb {command}"}
+
+
+def _beside(commit: str, command: Callable[[], str]) -> Figures:
+    checkouts = {"earlier": _checkout_of(commit), "now": ROOT}
+    contenders = {name: partial(_run_and_read, command(), checkout) for name, checkout in checkouts.items()}
+    return in_turns(contenders, enough_seconds=_ENOUGH_SECONDS)
+
+
+def _certification(commit: str, network: str) -> str:
+    training = (
+        f"train dataset=fmnist {_CERTIFIED[network]} certify.enabled=false dataset.test_limit=0 {_TO_OUT}"
+    )
+    folder = made(f"{commit}-{network.replace(' ', '-')}", pbb(training), checkout=_checkout_of(commit))
+    return f"certify {folder} {_FEWER_DRAWS.get(network, '')} {_TO_OUT}"
+
+
+def _auto(file: str) -> str:
+    return f"train method=auto dataset=table dataset.path={file} {_TO_OUT}"
+
+
+def _adult(tables: Path) -> str:
+    """Return the table's name here, so that the recorded command has no path of one machine."""
+    return made("adult.data", ["-c", f"import shutil; shutil.copy({str(tables / 'adult.data')!r}, {OUT!r})"])
+
+
+def main() -> int:
+    parser = parser_for("versions", __doc__)
+    parser.add_argument("--against", metavar="COMMIT", required=True)
+    options = parser.parse_args()
+    commit = options.against
+    tables = Path(os.environ.get("PBB_DATA", ""), "tables").expanduser().absolute()
+    commands: dict[str, Callable[[], str]] = {
+        "train, the default run": lambda: f"train dataset=fmnist objective=quad {_TO_OUT}",
+        "train, MNIST with a data-free prior": lambda: f"train dataset=mnist prior=random {_TO_OUT}",
+        **{f"certify, {network}": partial(_certification, commit, network) for network in _CERTIFIED},
+        "auto, adult": lambda: _auto(_adult(tables)),
+        "auto, 20 columns of 200 categories": lambda: _auto(data("categories", 5000)),
+        "assess, 1,000 rows": lambda: (
+            f"assess {data('scored', 1000)} --label label --prediction prediction --out {OUT}"
+        ),
+    }
+    rows = {name: partial(_beside, commit, command) for name, command in commands.items()}
+    return measure(rows, options, earlier=commit)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -11,7 +11,7 @@ from pbb_cli.commands.stored import without_folders
 from pbb_cli.store.collection import Run, collect
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.tuning_folder import TuningFolder
-from scripts import auto_tables, doc_tables, meta, metric_tables, readme_figure, reference_pages
+from scripts import auto_tables, doc_tables, meta, metric_tables, readme_figure, reference_pages, speed_tables
 from scripts.doc_tables import NEW_TASKS, RESULTS
 from scripts.jobs import RUNS
 
@@ -102,7 +102,7 @@ def _new_task_row(run: Run) -> dict[str, str]:
 def generated_pages() -> dict[Path, str]:
     """Return each page as it should be. A `generated` marker names the function that writes its section."""
     writers = {f"auto_{name}": writer for name, writer in vars(auto_tables).items()}
-    writers |= vars(doc_tables) | vars(metric_tables) | vars(reference_pages)
+    writers |= vars(doc_tables) | vars(metric_tables) | vars(reference_pages) | vars(speed_tables)
     return {
         page: _SECTION.sub(
             lambda match: f"{match[1]}{writers[match[2]]()}\n{match[3]}", page.read_text(encoding="utf-8")

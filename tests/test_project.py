@@ -9,7 +9,9 @@ import zipfile
 import pytest
 from support import ROOT, TINY, read_result
 
-from scripts import gpu_check
+from benchmarks import commands, timing, versions
+from pbb_cli.report.numbers import rounded_up
+from scripts import gpu_check, speed_tables
 
 # The benchmark with its workers in one process, which imports torch only once.
 BENCHMARK = """
@@ -93,6 +95,48 @@ def test_the_benchmark_runs_with_torch_and_torchvision_alone(tmp_path):
     figures = json.loads((tmp_path / "b.json").read_text())["cases"]["fcn, gaussian"]
     assert figures["pbb"]["terms"] == [500, 1] and 0.05 < figures["pbb"]["empirical"] < 0.2
     assert figures["gflop"]["certificate"] == pytest.approx(500 * 2 * 600 * (784 + 600 + 600 + 10) / 1e9)
+
+
+@pytest.fixture
+def timed(tmp_path, monkeypatch):
+    """Runs a benchmark of whole commands, and returns its exit status and its recorded rows."""
+    machine = {"device": "Abacus", "bfloat16": False, "threads": 1, "torch": "2"}
+    monkeypatch.setattr(timing, "worker", lambda *_: machine)
+    monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(speed_tables, "RESULTS", tmp_path)
+
+    def run(benchmark, *arguments):
+        out = tmp_path / f"benchmark-{benchmark.__name__.rpartition('.')[2]}.json"
+        monkeypatch.setattr(sys, "argv", ["", *arguments, f"--out={out}"])
+        return benchmark.main(), json.loads(out.read_text())["rows"]
+
+    return run
+
+
+def test_a_benchmark_goes_on_after_a_failed_row_and_later_measures_only_what_it_lacks(timed, monkeypatch):
+    def failing_when_small(size):
+        return commands.Row(["-c", f"exit({size} == 1)"], plain=["-c", ""])
+
+    monkeypatch.setattr(commands, "_CASES", [("row of {}", 1, failing_when_small)])
+    status, first = timed(commands, "row")
+    assert (status, list(first)) == (1, ["row of 10"])
+
+    monkeypatch.setattr(commands, "_CASES", [("row of {}", 1, lambda size: commands.Row(["-c", ""]))])
+    status, second = timed(commands)
+    assert (status, list(second)) == (0, ["row of 1", "row of 10", "help", "a misspelt key"])
+    assert second["row of 10"] == first["row of 10"]
+    ratio = first["row of 10"]["command"]["seconds"] / first["row of 10"]["plain"]["seconds"]
+    assert f"| {ratio:.1f}× |" in speed_tables.command_times()
+
+
+def test_the_comparison_of_versions_records_the_limits_beside_the_times(timed, monkeypatch):
+    monkeypatch.setattr(versions, "_checkout_of", lambda commit: ROOT)
+    status, rows = timed(versions, "--against=this", "assess")
+    earlier, now = rows["assess, 1,000 rows"].values()
+    assert status == 0 and 0.15 < earlier["certificate"] == now["certificate"] < 0.21
+    assert (
+        f"{rounded_up(now['certificate'])} → {rounded_up(now['certificate'])}" in speed_tables.release_times()
+    )
 
 
 def test_the_gpu_check_records_a_failed_step_and_goes_on(tmp_path, monkeypatch, pbb, data):
