@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pbb_cli.errors import PbbError
 
-_WARM_UP_CALLS = 3  # in which the libraries choose their kernels, and the optimiser makes its state
+_WARM_UP_CALLS = 2  # in which the libraries choose their kernels, and the optimiser makes its state
 
 
 class GraphedStep:
@@ -21,6 +21,10 @@ class GraphedStep:
     def __init__(self, device: torch.device) -> None:
         self._side = torch.cuda.Stream(device)
         self._rows: Tensor | None = None
+        self._calls = 0
+
+    def forget(self) -> None:
+        """Record the step afresh, since the graph would go on reading the memory of a tensor that was replaced."""
         self._calls = 0
 
     def run(self, step: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:

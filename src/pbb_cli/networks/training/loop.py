@@ -126,6 +126,8 @@ class Trainer:
         self._learner.begin_epoch(self._stream, epoch)
         if epoch in self._plan.fresh_starts:
             self._start_afresh()
+        if self._graph:
+            self._graph.forget()
         edges = [step * self._batch_size for step in range(1, self._steps_per_epoch)]
         return self._stream.permutation(len(self._examples)).tensor_split(edges)
 
