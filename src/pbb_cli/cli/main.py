@@ -33,6 +33,7 @@ COMMANDS = {
     "data": "find or download a data set",
 }
 INTERRUPTED = 130
+_SEARCHES_BETWEEN_FULL_ONES = 200  # for garbage; Python's own number is 10
 _ONLY_PRINT = ("predict", "table", "plan", "bound")  # these have failed if nobody could read their output
 # A pipe that nobody reads, the same on Windows, a descriptor that cannot be written, and a terminal that has gone.
 _NO_READER = (errno.EPIPE, errno.EINVAL, errno.EBADF, errno.EIO)
@@ -69,10 +70,17 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return 1 if command in _ONLY_PRINT and output_was_lost else status
 
 
+def _collect_old_garbage_seldom() -> None:
+    """Keep Python from searching all the libraries' objects for garbage, again and again as they load, and at exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], _SEARCHES_BETWEEN_FULL_ONES)
+    atexit.register(gc.freeze)
+
+
 def guarded(command: Callable[[], int]) -> int:
     """Run a command, and return its exit status. Only a bug gets a traceback."""
     for variable in ONEDNN_MATH_VARIABLES:  # before torch loads (V5)
         os.environ.pop(variable, None)
+    _collect_old_garbage_seldom()
     with _forgiving_streams():
         try:
             return command()
@@ -87,7 +95,6 @@ def guarded(command: Callable[[], int]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    atexit.register(gc.freeze)  # or Python would search all the libraries' objects for garbage as it exits
     return guarded(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
 
 
