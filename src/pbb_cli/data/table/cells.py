@@ -150,10 +150,9 @@ def as_values(cells: Cells) -> Any:
 
 def codes(cells: Cells, missing: Sequence[str]) -> NDArray[np.float64]:
     """Return a number for each cell, which cells that differ only in capitals share, or NaN for a missing one."""
-    values, places = distinct(cells)
-    text, merged = distinct(pc.utf8_lower(present_text(values, missing)))
+    text, places = distinct(pc.utf8_lower(present_text(cells, missing)))
     is_valid = np.asarray(text.is_valid())
-    return np.where(is_valid, is_valid.cumsum() - 1, np.nan)[merged][places]
+    return np.where(is_valid, is_valid.cumsum() - 1, np.nan)[places]
 
 
 def _undressed(text: Cells) -> Cells:
