@@ -7,7 +7,7 @@ venv=$2
 extras=$3
 index=${4%/}
 shift 4
-patience=5  # seconds of silence from the index
+trap 'exit 1' HUP INT TERM  # or Ctrl-C could pass for a failure of the index
 
 fail() { echo "$*" >&2; exit 1; }
 is_supported() { "$1" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; }
@@ -24,7 +24,6 @@ make_environment() {
     fi
     # Half an environment would keep its link to this Python, even if the next try named another.
     [ -e "$venv" ] || trap 'rm -rf "$venv"' EXIT
-    trap 'exit 1' HUP INT TERM
     "$python" -m venv "$venv"
     trap - EXIT
 }
@@ -35,10 +34,9 @@ wants_cpu_build() { [ -n "$index" ] && [ "$(uname)" = Linux ] && ! nvidia-smi -L
 # pip would wait for a silent index once for each package, so one request goes first. pip is given only the pages of
 # these two packages, where it prefers 2.9.0+cpu to the ordinary 2.9.0. All that they need comes from the ordinary index.
 install_cpu_build() {
-    "$venv/bin/python" -c 'import sys, urllib.request as web; web.urlopen(sys.argv[1], timeout=int(sys.argv[2]))' \
-        "$index/torch/" $patience 2>/dev/null &&
-        pip_install --timeout $patience --retries 1 "$@" \
-            --find-links "$index/torch/" --find-links "$index/torchvision/" torch torchvision
+    "$venv/bin/python" -c 'import sys, urllib.request as web; web.urlopen(sys.argv[1], timeout=5)' \
+        "$index/torch/" 2>/dev/null &&
+        pip_install --retries 1 "$@" --find-links "$index/torch/" --find-links "$index/torchvision/" torch torchvision
 }
 
 [ -e "$venv/bin/pip" ] || make_environment
