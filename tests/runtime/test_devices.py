@@ -338,6 +338,7 @@ def test_gpu_noise_has_its_distribution(name, law):
         ["train.precision=bfloat16"],
         ["distribution=laplace", "objective=lambda", "optimizer=sgld"],
         ["architecture=compact", "prior.optimizer=muon", "prior.shift=1", "prior.flip=true", "objective=kl"],
+        ["prior=random", "train.epochs=8"],  # whose axes are made anew between epochs
     ],
 )
 def test_a_gpu_run_repeats_with_and_without_a_graph_and_opens_on_a_cpu(pbb, train, tmp_path, extra):
@@ -350,7 +351,7 @@ def test_a_gpu_run_repeats_with_and_without_a_graph_and_opens_on_a_cpu(pbb, trai
         "train.batch_size=200",
         *extra,
     ]
-    first, again, graphed = train(*settings), train(*settings), train(*settings, "train.cuda_graph=true")
+    first, again, graphed = (train(*settings, f"train.cuda_graph={on}") for on in (False, False, True))
     assert (first["weights_sha256"], first["certificate"]) == (again["weights_sha256"], again["certificate"])
     torch.testing.assert_close(stored_tensors(graphed), stored_tensors(first), rtol=1e-3, atol=1e-4)
     assert pbb("certify", first["folder"], "device=cpu", "hydra.run.dir=cpu").status == 0
