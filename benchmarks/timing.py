@@ -103,7 +103,12 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
         "rows", nargs="*", help="measure the rows whose names start so; by default, all that the file lacks"
     )
     parser.add_argument("--out", type=Path, default=ROOT / "results" / f"benchmark-{name}.json")
-    parser.add_argument("--inputs", type=Path, metavar="DIR", help="keep the inputs and trained models here, and use those there")
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="DIR",
+        help="keep the inputs and trained models here, and use those there",
+    )
     return parser
 
 
