@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from benchmarks import resident_gib
 from pbb_cli import components
 from pbb_cli.data.scaling import Standardise
+from pbb_cli.data.schema import DataSchema
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.training.initialise import initial_weights
 from pbb_cli.settings.schema import ArchitectureConfig
@@ -55,8 +56,9 @@ class Case:
         return components.load("architecture", self.architecture).build(config, self.shape, CLASSES, 0.0)
 
     def network(self) -> Network:
-        scaling = Standardise(self.shape)
-        scaling.use_constants(mean=127.5, std=73.6)
+        scaling = Standardise(DataSchema(self.shape, ()))
+        scaling.mean.fill_(127.5)
+        scaling.std.fill_(73.6)
         return Network(scaling.before(self.layers()), self.shape, self.device)
 
     def random_examples(self, count: int) -> tuple[Tensor, Tensor]:

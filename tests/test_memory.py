@@ -54,7 +54,7 @@ def test_later_commands_name_their_step_and_no_certificate_fails_for_lack_of_mem
     pbb, train, data, monkeypatch
 ):
     folder = train(*data)["folder"]
-    for function in ("commands.predict.as_decisions", "commands.export.describe", "pipeline.certify"):
+    for function in ("commands.predict.decider", "commands.export.describe", "pipeline.certify"):
         monkeypatch.setattr(f"pbb_cli.{function}", exhaust)
     assert_refused(pbb("predict", folder, "blobs.npz"), "while predicting", status=1)
     assert_refused(pbb("export", folder), "while exporting", status=1)

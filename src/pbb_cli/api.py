@@ -2,19 +2,22 @@
 
 `settings` is always a dictionary with the keys of the command line, such as `{"objective": "kl", "prior.sigma": 0.01}`.
 Progress is reported to the logger named `pbb_cli`. Every call restores Python's, NumPy's and torch's random generators,
-and torch's flags.
+and torch's flags. torch is imported only to export, to verify, or to run what may be a network.
 """
 
+from __future__ import annotations
+
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
-from torch import Tensor, nn
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.catalogue import BOUNDS, Comparison, Facts, compare
@@ -23,11 +26,17 @@ from pbb_cli.bounds.pac_bayes import catoni_bound, general_bound, kl_bound
 from pbb_cli.commands import inputs
 from pbb_cli.commands.assess import ARGUMENTS, TABLE, Outputs, Rule, as_table, from_scores, outputs_of
 from pbb_cli.commands.check import Check, check
-from pbb_cli.commands.export import export
-from pbb_cli.commands.predict import Deployed, Predictions, deploy_export, deploy_run, open_fitted, predict
+from pbb_cli.commands.deployed import (
+    Deployed,
+    deploy_export,
+    deploy_run,
+    device_for,
+    open_fitted,
+    runs_in_numpy,
+)
+from pbb_cli.commands.predict import Predictions, predict
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_export, open_run
-from pbb_cli.commands.verify import verify, verify_export
-from pbb_cli.commands.verify.verdict import Verdict
+from pbb_cli.commands.verdict import Verdict
 from pbb_cli.config.assessment import plan_assessment
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
@@ -35,12 +44,9 @@ from pbb_cli.data.labels import as_read
 from pbb_cli.errors import InputError, PbbError, RunError, SignError
 from pbb_cli.methods.base import Exported, Fitted
 from pbb_cli.metrics import ERROR
-from pbb_cli.networks.supplied.layer import copy_of
 from pbb_cli.pipeline import execute
 from pbb_cli.report.summary import summarise, summarise_export
-from pbb_cli.runtime import devices
 from pbb_cli.runtime.atomic import atomic_file
-from pbb_cli.runtime.devices import restoring_global_state
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.validate import to_plain
 from pbb_cli.statement import Statement
@@ -49,6 +55,9 @@ from pbb_cli.store.folders import locked
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.user_code import GIVEN, giving
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 __all__ = [
     "BOUNDS",
@@ -80,7 +89,7 @@ __all__ = [
 
 StrPath = str | os.PathLike[str]
 Settings = Mapping[str, Any]
-Array = Tensor | np.ndarray[Any, Any]
+Array: TypeAlias = "Tensor | np.ndarray[Any, Any]"
 
 
 class _Opened:
@@ -107,11 +116,18 @@ class _Opened:
         """The limit on each metric, which is None where nothing is proved."""
         return {name: limit.value for name, limit in self._statement.overall.items()}
 
-    @restoring_global_state()
     def check(self, path: StrPath) -> Check:
         """Test the certificate against a file of newly labelled examples, as `pbb check` does."""
-        with _giving(self._module):
+        with _calling(self._module, with_torch=self._runs_a_network):
             return check(self._opened, Path(path), (), Progress(), takes=())
+
+    @property
+    def _runs_a_network(self) -> bool:
+        """Whether predicting takes torch."""
+        opened = self._opened
+        if isinstance(opened, StoredExport):
+            return not runs_in_numpy(opened.config, opened.record.layers)
+        return opened.config.needs_torch
 
     def _predict(self, deployed: Deployed, data: object) -> Predictions:
         reading = inputs.input_settings(self._opened.config.dataset)
@@ -141,7 +157,6 @@ class Run(_Opened):
         """Whether the limits meet the requirements that the run was made with."""
         return self._statement.passed
 
-    @restoring_global_state()
     def predict(
         self, data: Array | pd.DataFrame | StrPath, *, predictor: str | None = None, seed: int | None = None
     ) -> Predictions:
@@ -150,26 +165,26 @@ class Run(_Opened):
         `"mean"` and `"ensemble"` are not certified. A `seed` repeats the draws, and the certificate needs new ones, so
         do not reuse one across calls.
         """
-        config = self._stored.config
-        with _giving(self._module):
-            self._fitted = self._fitted or open_fitted(self._stored, devices.resolve_device(config.device))
-        deployed = deploy_run(self._stored, self._fitted, predictor, seed=seed)
-        return self._predict(deployed, data)
+        with _calling(self._module, with_torch=self._runs_a_network):
+            self._fitted = self._fitted or open_fitted(self._stored, device_for(self._stored.config))
+            return self._predict(deploy_run(self._stored, self._fitted, predictor, seed=seed), data)
 
-    @restoring_global_state()
     def verify(self, *, full: bool = False, draws: int | None = None) -> Verdict:
         """Check the certificate against the weights and the data, as `pbb verify` does."""
-        with _giving(self._module):
+        from pbb_cli.commands.verify import verify
+
+        with _calling(self._module):
             return verify(self._stored, full=full, draws=draws, progress=Progress())
 
-    @restoring_global_state()
     def export(
         self, out: StrPath | None = None, *, predictor: Exported = "draw", onnx: bool = False
     ) -> Export:
         """Write one fixed network with its own certificate, as `pbb export` does."""
         if predictor not in ("draw", "prior"):
             raise InputError(f"Cannot export {predictor!r}. Choose draw or prior.")
-        with _giving(self._module):
+        from pbb_cli.commands.export import export
+
+        with _calling(self._module):
             folder = Path(out or self.folder / DEFAULT_NAME)
             return export(self._stored, predictor, folder, as_onnx=onnx, progress=Progress())
 
@@ -186,17 +201,17 @@ class ExportedModel(_Opened):
     def __str__(self) -> str:
         return self.record.flaw or summarise_export(self._statement)
 
-    @restoring_global_state()
     def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
         """Predict a tensor, an array, a DataFrame or a file."""
-        with _giving(self._module):
+        with _calling(self._module, with_torch=self._runs_a_network):
             self._deployed = self._deployed or deploy_export(self._stored)
-        return self._predict(self._deployed, data)
+            return self._predict(self._deployed, data)
 
-    @restoring_global_state()
     def verify(self, *, full: bool = False) -> Verdict:
         """Check the certificate against the network and the data, as `pbb verify` does."""
-        with _giving(self._module):
+        from pbb_cli.commands.verify import verify_export
+
+        with _calling(self._module):
             return verify_export(self._stored, full=full, progress=Progress())
 
 
@@ -227,13 +242,11 @@ def load(
     return Run(open_run(Path(folder), _overrides(settings), allow_code=allow_code), _own_copy(module))
 
 
-@restoring_global_state()
 def train(settings: Settings | None = None, *, folder: StrPath | None = None) -> Run:
     """Train and certify, as `pbb train` does. The default folder is `runs/DATE/TIME`."""
     return _finish(_launch(settings, folder), None)
 
 
-@restoring_global_state()
 def train_on(
     x: Array,
     y: Array,
@@ -259,7 +272,6 @@ def train_on(
     return _finish(launched, module, own_data=path)
 
 
-@restoring_global_state()
 @ARGUMENTS.wording_errors()
 def assess(
     y: Any,
@@ -307,7 +319,8 @@ def assess(
     positive = None if positive is None else as_read(str(positive))
     rule, outputs = Rule(positive, threshold is not None, abstain is not None), Outputs(predictions)
     if model is not None:
-        outputs = outputs_of(model, x, y, rule)
+        with _calling(None, with_torch=False):
+            outputs = outputs_of(model, x, y, rule)
     elif scores is not None:
         outputs = from_scores(scores, y, rule)
     given = {"prediction": outputs.prediction, "probability": outputs.probability, "score": outputs.score}
@@ -358,7 +371,7 @@ def _launch(settings: Settings | None, folder: StrPath | None) -> RunFolder:
 def _finish(folder: RunFolder, module: nn.Module | None, *, own_data: Path | None = None) -> Run:
     """Return the finished run. If it is refused before any work is done, free its folder and delete `own_data`."""
     try:
-        with locked(folder.path), _giving(module):
+        with locked(folder.path), _calling(module, with_torch=folder.read_config().needs_torch):
             execute(folder, Progress())
     except InputError:
         if not folder.checkpoints.exists():
@@ -370,8 +383,22 @@ def _finish(folder: RunFolder, module: nn.Module | None, *, own_data: Path | Non
 
 
 def _own_copy(module: nn.Module | None) -> nn.Module | None:
-    return None if module is None else copy_of(module)
+    if module is None:
+        return None
+    from pbb_cli.networks.supplied.layer import copy_of
+
+    return copy_of(module)
 
 
-def _giving(module: nn.Module | None) -> AbstractContextManager[None]:
-    return giving(None if module is None else lambda: module)
+@contextmanager
+def _calling(module: nn.Module | None, *, with_torch: bool = True) -> Iterator[None]:
+    """Hand the caller's `module` to the work, and afterwards restore the random generators and torch's flags."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if with_torch or "torch" in sys.modules:
+            from pbb_cli.runtime.devices import restoring_torch
+
+            stack.enter_context(restoring_torch())
+        stack.enter_context(giving(None if module is None else lambda: module))
+        yield

@@ -1,10 +1,11 @@
 """Operations on NumPy arrays and on tensors alike, so that what counts decisions is written once.
 
-A network's examples are tensors, which stay on their device. An assessment's are NumPy arrays, since importing torch
-would take longer than all the rest of it. The functions here cover what the two libraries spell differently.
+A network's examples are tensors, which stay on their device. Those of an assessment or of `method=auto` are NumPy
+arrays, since importing torch takes seconds. The functions here cover what the two libraries spell differently.
 """
 
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -18,7 +19,8 @@ Device: TypeAlias = "torch.device | Any"  # None stands for NumPy
 
 
 def is_tensor(array: AnyArray) -> bool:
-    return hasattr(array, "cpu")
+    """Return whether this is a tensor, which it can only be once torch has been imported."""
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def library_of(array: AnyArray) -> ModuleType:
@@ -37,6 +39,11 @@ def on_device(array: AnyArray, device: Device) -> AnyArray:
 
 def as_numpy(array: Any) -> "NDArray[Any]":
     return array.cpu().numpy() if is_tensor(array) else array
+
+
+def through_numpy(function: Callable[[Any], Any]) -> Callable[[AnyArray], AnyArray]:
+    """Return a function of NumPy arrays as one that takes a tensor too, and then gives a tensor on its device."""
+    return lambda array: on_device(function(as_numpy(array)), device_of(array))
 
 
 def as_type(array: Any, name: Literal["float64", "int64"]) -> AnyArray:

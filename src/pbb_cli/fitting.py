@@ -1,17 +1,18 @@
 """The pipeline's steps for a method that learns: prior, fit, store, reopen and test.
 
-They need torch. An assessment has none of them, so `pipeline.py` imports this module only for a learner.
+Only a network needs torch, so whatever imports it is imported where it is used.
 """
 
 import logging
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal
 
-import torch
-
 from pbb_cli import components
+from pbb_cli.arrays import Device
 from pbb_cli.certify.checks import staying_frozen
+from pbb_cli.certify.measure import plain_arithmetic
 from pbb_cli.certify.metrics import measured_metrics
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
@@ -20,10 +21,8 @@ from pbb_cli.losses import Risks
 from pbb_cli.methods.base import Fitted, Learner, goes_by_metrics
 from pbb_cli.metrics import Scoring
 from pbb_cli.overlap import refuse_overlap
-from pbb_cli.runtime import devices
-from pbb_cli.runtime.environment import RESUMED, Environment
+from pbb_cli.runtime.environment import RESUMED, Environment, environment_without_torch
 from pbb_cli.runtime.monitor import Epoch, State
-from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints
@@ -39,11 +38,19 @@ def train_if_needed(context: RunContext, split: Split, folder: RunFolder) -> dic
     """Leave the finished weights in the folder, and return the seconds that each stage of their training took."""
     started = time.perf_counter()
     if not folder.weights.exists():
-        with devices.unrounded_float32():
+        with _unrounded(context.device):
             _train(context, split, folder)
     elif _has_other_weights(context, folder):
         raise InputError(f"{folder.weights} is not the file that the run wrote. Delete it, and resume.")
     return _training_seconds(folder.read_history(), time.perf_counter() - started)
+
+
+def _unrounded(device: Device) -> AbstractContextManager[None]:
+    if device is None:
+        return nullcontext()
+    from pbb_cli.runtime import devices
+
+    return devices.unrounded_float32()
 
 
 def _has_other_weights(context: RunContext, folder: RunFolder) -> bool:
@@ -55,16 +62,22 @@ def _new_learner(context: RunContext) -> Learner[Any]:
     return components.load("method", context.config.method.name).build(context)
 
 
-def _precision_for(config: Config, device: torch.device) -> Literal["float32", "bfloat16"]:
+def _precision_for(config: Config, device: Device) -> Literal["float32", "bfloat16"]:
     """Return the precision of training. A user's `forward` may fail in mixed precision, so `auto` does not try it."""
     if not config.is_read_by_method("train.precision"):
         return "float32"
     if config.train.precision != "auto":
         return config.train.precision
+    from pbb_cli.runtime import devices
+
     return "bfloat16" if devices.has_bfloat16(device) and not config.architecture.is_foreign else "float32"
 
 
-def environment_for(config: Config, device: torch.device) -> Environment:
+def environment_for(config: Config, device: Device) -> Environment:
+    if isinstance(config.method, FixedModelConfig):
+        return environment_without_torch()
+    from pbb_cli.runtime import devices
+
     return devices.training_environment(
         device, precision=_precision_for(config, device), kernels=config.train.kernels
     )
@@ -133,8 +146,10 @@ def risks_on_test_set(fitted: Fitted, split: Split, scoring: Scoring) -> dict[st
     config, device, examples = fitted.context.config, fitted.context.device, split.test
     if examples is None or config.tunes_prior:
         return None
-    with devices.exact_float32(device):
+    with plain_arithmetic(device):
         if not goes_by_metrics(fitted):
+            from pbb_cli.runtime.randomness import Stream
+
             return fitted.test(examples, split.bound_set, Stream(config.seed, "test", device))
         subject = fitted.subject(BoundSet(**vars(examples)), None)
         decisions = subject.decider(scoring)(subject.outputs(config.seed, "test"))

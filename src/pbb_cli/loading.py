@@ -1,6 +1,7 @@
 """The pipeline's first steps: from a run's settings to its split data, and checks that the data is the run's own."""
 
 import functools
+import logging
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -16,20 +17,24 @@ from pbb_cli.data.independence.rows import numbered, units_per_key
 from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
+from pbb_cli.data.table.columns import MAX_CATEGORIES
 from pbb_cli.data.task_families import as_tasks
 from pbb_cli.errors import InputError, SignError, needing_memory
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
-from pbb_cli.settings.methods import TaskMethodConfig
+from pbb_cli.settings.methods import AutoConfig, TaskMethodConfig
 from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
 from pbb_cli.store import migrate
 from pbb_cli.store.lineage import earlier_run
 from pbb_cli.store.result import DataSummary
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import TuningFolder
-from pbb_cli.store.weights_file import WeightsHeader, read_weights_file
+from pbb_cli.store.weights_file import WeightsHeader, read_header
+
+log = logging.getLogger(__name__)
 
 _TEST_ROWS = 5000
+_MOST_UNKNOWN, _FEWEST_TO_START_LARGER = 0.25, 100  # a share of a column's cells, and a number of units
 
 
 def load_split(
@@ -45,24 +50,32 @@ def load_split(
     `folder` may hold what the run has done so far. Only a caller that has asked about the same data already may turn
     `asks` off.
     """
-    header = read_weights_file(folder.weights).header if folder and folder.weights.exists() else None
+    header = read_header(folder.weights) if folder and folder.weights.exists() else None
     inherited = None
     if config.prior.IS_INHERITED:  # once trained, a run no longer needs the earlier one
-        inherited = (header or read_weights_file(earlier_run(config.prior).weights).header).form
+        inherited = (header or read_header(earlier_run(config.prior).weights)).form
     settings, is_fixed = config.dataset, isinstance(config.method, FixedModelConfig)
     with _preparing(config):
         load = functools.partial(components.load("dataset", settings.name).load, progress=progress)
         dataset = with_units(define_task(migrate.dataset(load, settings, folder), settings), settings)
-        split = split_dataset(
+        own = migrate.form_to_reuse(header) if header else None
+        split_at = functools.partial(
+            split_dataset,
             as_tasks(dataset, settings),
             settings,
-            prior_fraction=config.method.prior_fraction(config),
             needs_sample=config.architecture.whiten and not ignored_by(config, "architecture.whiten"),
             like=inherited,
-            own=migrate.form_to_reuse(header) if header else None,
+            own=own,
             device=None if settings.HOLDS_PREDICTIONS else device,  # an assessment counts with NumPy
             fraction_key="method.fraction" if is_fixed else "prior.fraction",
         )
+        split = split_at(prior_fraction=config.method.prior_fraction(config))
+        may_start_larger = isinstance(config.method, AutoConfig) and not (config.method.fraction or own)
+        if may_start_larger and (column := _column_of_rare_categories(split)):
+            log.info(
+                "Many categories of %s are too rare to keep, so the prior set starts twice as large", column
+            )
+            split = split_at(prior_fraction=2 * AutoConfig.FIRST_FRACTION)
         if settings.family and settings.path:  # the tasks of a family hide what their examples were
             split = replace(split, rows=all_rows(dataset, settings))
     has_begun = bool(folder and folder.has_begun)
@@ -81,6 +94,20 @@ def load_split(
     if folder and has_begun and not header:
         migrate.set_aside_older_checkpoints(folder, split)
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
+
+
+def _column_of_rare_categories(split: Split) -> str | None:
+    """Return a column in which the prior set itself has many unknown categories, of which more rows would keep more.
+
+    A category needs ten units of the first prior set (V14). Only that set is looked at, so the choice is free (V2).
+    """
+    if not split.schema.table or split.train.n < _FEWEST_TO_START_LARGER:
+        return None
+    for column, codes in zip(split.schema.table.features, as_numpy(split.prior_set.inputs).T, strict=True):
+        has_room = column.kind == "category" and len(column.categories) < MAX_CATEGORIES
+        if has_room and (codes < 0).mean() > _MOST_UNKNOWN:
+            return column.name
+    return None
 
 
 def _require_shares(config: Config) -> None:
@@ -108,7 +135,7 @@ def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
     are_tasks = isinstance(config.method, TaskMethodConfig) and dataset.group is not None
     assumptions = ask_about(split.rows, dataset, are_tasks=are_tasks, has_begun=has_begun)
     if split.test is not None:
-        prints = fingerprints_of_inputs(split.test.inputs[:_TEST_ROWS].cpu().numpy())
+        prints = fingerprints_of_inputs(as_numpy(split.test.inputs[:_TEST_ROWS]))
         is_same_file = dataset.test_path is not None and Path(dataset.path).samefile(dataset.test_path)
         reused = count_reused(prints, split.prints, by_chance=_share_repeated(split))
         if is_same_file or reused or _has_the_same_rows(split.test, split):
@@ -123,7 +150,7 @@ def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
 def _has_the_same_rows(test: Examples, split: Split) -> bool:
     if len(test) != len(split.train):
         return False
-    return np.array_equal(np.sort(fingerprints_of_inputs(test.inputs.cpu().numpy())), np.sort(split.prints))
+    return np.array_equal(np.sort(fingerprints_of_inputs(as_numpy(test.inputs))), np.sort(split.prints))
 
 
 def _share_repeated(split: Split) -> float:

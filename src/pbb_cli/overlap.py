@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, SignError, override
-from pbb_cli.networks.supplied.starting_weights import read_weights
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.export_folder import TENSORS, ExportFolder
 from pbb_cli.store.lineage import earlier_run, read_fingerprints
 from pbb_cli.store.run_folder import RunFolder, sha256_of
-from pbb_cli.store.weights_file import read_weights_file
+from pbb_cli.store.weights_file import read_header
 
 # Every network that pbb stores starts with one of these pairs, in an export or under `fixed.` in a run.
 _INPUT_LAYERS = ({"input.mean", "input.std"}, {"input.centre", "input.spread"})
@@ -47,6 +46,8 @@ def _maker_of_weights(config: Config, schema: DataSchema) -> RunFolder | None:
     source = config.architecture.weights if config.architecture.is_supplied else None
     if source is None:
         return None
+    from pbb_cli.networks.supplied.starting_weights import read_weights  # which imports torch
+
     names = {name.removeprefix("fixed.") for name in read_weights(source)}
     if not any(layer <= names for layer in _INPUT_LAYERS):
         return None
@@ -56,7 +57,7 @@ def _maker_of_weights(config: Config, schema: DataSchema) -> RunFolder | None:
             f"pbb made {source}, so it may have been trained on this bound set, and the run that could tell is not at "
             "hand. Name the file where pbb wrote it, in or beside that run's folder."
         )
-    form = read_weights_file(run.weights).header.form
+    form = read_header(run.weights).form
     if (form.input_shape, form.unit, form.table) != (schema.input_shape, schema.unit, schema.table):
         raise SignError(
             f"{source} was trained on examples that were read in another way, so they cannot be compared with this "

@@ -1,18 +1,18 @@
 """The one path of every method: data, split, prior, fit, store, reopen, measure, bound, result.
 
 The validity rules that concern the order of these steps are enforced here, so that no method can forget one.
-An assessment skips the steps in `fitting.py`, and nothing that it imports needs torch.
+An assessment skips the steps in `fitting.py`. Neither it nor `method=auto` imports torch.
 """
 
 import logging
 import time
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date
 
 import numpy as np
 
-from pbb_cli import components
+from pbb_cli import components, fitting
 from pbb_cli.arrays import Device
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificates import certify
@@ -47,7 +47,7 @@ from pbb_cli.store.lineage import add_fingerprints
 from pbb_cli.store.result import Findings, Result, Validation, class_names
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
-from pbb_cli.store.weights_file import noise_seed, read_weights_file
+from pbb_cli.store.weights_file import noise_seed, read_header, read_weights_file
 from pbb_cli.trackers.relay import tracking
 from pbb_cli.user_code import own_bound
 
@@ -80,7 +80,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
     )
     findings = run_method(context, split, folder)
     if isinstance(config.method, AutoConfig):
-        split = split.with_prior_set_of(read_weights_file(folder.weights).header.prior_units)
+        split = split.with_prior_set_of(read_header(folder.weights).prior_units)
 
     # A stage may have run earlier: in another job of the sweep, or before an interruption.
     total = max(time.perf_counter() - started, sum(findings.seconds.values()))
@@ -113,18 +113,30 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
 
 def _prepare_device(config: Config) -> tuple[Device, Environment, Environment]:
     """Return the device, the environment that the result records, and the fuller one that training does."""
-    if isinstance(config.method, AssessConfig):
-        if config.device.startswith("cuda"):
-            raise InputError(say("An assessment runs no network, so it uses no GPU. Remove {device}."))
+    is_assessment = isinstance(config.method, AssessConfig)
+    if is_assessment and config.needs_torch:
+        raise InputError(say("An assessment runs no network, so it uses no GPU. Remove {device}."))
+    if not config.needs_torch:
         keep_freed_memory()
-        return None, software() | {"device": "cpu"}, {}
+        return (
+            None,
+            software() | {"device": "cpu"},
+            {} if is_assessment else fitting.environment_for(config, None),
+        )
 
-    from pbb_cli.fitting import environment_for
     from pbb_cli.runtime import devices
 
     device = devices.resolve_device(config.device)
     devices.prepare(device, deterministic=config.deterministic)
-    return device, devices.environment_of(device), environment_for(config, device)
+    return device, devices.environment_of(device), fitting.environment_for(config, device)
+
+
+def _sharing_the_cores(device: Device) -> AbstractContextManager[None]:
+    if device is None:
+        return nullcontext()
+    from pbb_cli.runtime.processor import yielding_when_crowded
+
+    return yielding_when_crowded()
 
 
 def _error_of_guessing(split: Split) -> float:
@@ -155,13 +167,10 @@ def run_method(
             )
         return _examine(method, split, split.data_sha256, recheck or Recheck(0, None), _NO_TRAINING)
 
-    from pbb_cli import fitting
-    from pbb_cli.runtime.processor import yielding_when_crowded
-
-    with yielding_when_crowded():
+    with _sharing_the_cores(context.device):
         seconds = fitting.train_if_needed(context, split, folder)
         # From here on there is only the file, so the certificate belongs to it (V6).
-        stored = read_weights_file(folder.weights)
+        stored = read_weights_file(folder.weights, as_arrays=context.device is None)
         if isinstance(context.config.method, FixedModelConfig):
             split = split.with_prior_set_of(stored.header.prior_units)
         require_own_split(stored.header, split)
@@ -256,7 +265,7 @@ def _announce(config: Config, split: Split, device: Device) -> None:
             split.prior_set.n,
             noun,
             split.bound_set.n,
-            device,
+            device or "cpu",
         )
     else:
         log.info("%d %s to train on, on %s", split.train.n, noun, device)

@@ -21,7 +21,7 @@ import struct
 import sys
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,10 +29,14 @@ from typing import Any
 import numpy as np
 
 Json = dict[str, Any]
+Layer = Callable[[Any], Any]  # from a batch of rows to their outputs
 Row = tuple[int, list[str]]  # a line's number and its cells
 
 FOLDER = Path(__file__).parent
-CELLS_PER_BATCH, VALUES_PER_BATCH = 1 << 16, 1 << 20
+CELLS_PER_BATCH, VALUES_PER_BATCH, ROWS_PER_PIECE = 1 << 16, 1 << 20, 256
+LARGEST_INPUT = 1e3  # of a blend, after scaling, so that no score overflows
+ABSENT = -25.0  # the log-probability of a class that the prior set did not have
+VOTE_FLOOR = 0.02  # keeps the logarithm of a forest's vote finite
 
 
 # Tables. A column is converted a batch at a time, and raises a ValueError if any of its cells is not plain.
@@ -363,20 +367,8 @@ def from_images(path: Path, form: Json) -> Iterator[Any]:
     return (np.stack([read_image(file, form) for file in batch]) for batch in in_batches(files, form))
 
 
-# The network.
-
-
-def decide(logits: Any, own: Json) -> Any:
-    """Return scores whose largest column follows the threshold. Any extra column stands for no answer."""
-    scores = logits - logits.max(1, keepdims=True)
-    likeliest = 1 / np.exp(scores).sum(1, keepdims=True)
-    if "log_odds" in own:
-        others = scores[:, ~own["is_positive"]]
-        crowd = np.log(np.exp(others - others.max(1, keepdims=True)).sum(1, keepdims=True))
-        scores = np.where(own["is_positive"], scores - crowd - own["log_odds"], scores)
-    if "least" in own:
-        scores = np.hstack([scores, scores.max(1, keepdims=True) + (own["least"] - likeliest)])
-    return scores
+# The network. Each function here takes a layer's own tensors, and returns the function that applies it to a batch.
+# pbb runs these too, to certify and to predict with any network that they cover.
 
 
 def within(tensors: Json, name: str) -> Json:
@@ -385,93 +377,169 @@ def within(tensors: Json, name: str) -> Json:
     }
 
 
-def member_scores(name: str, x: Any, own: Json) -> Any:
-    """Return the scores of one learner in a blend."""
-    if name == "linear":
-        return x @ own["weight"].T + own["bias"]
-    if name == "network":
-        for layer in "12":
-            x = np.maximum(x @ own[f"weight{layer}"].T + own[f"bias{layer}"], 0)
-        return x @ own["weight3"].T + own["bias3"]
-    if name == "kernel":
-        x, points = x.astype(np.float64), own["points"].astype(np.float64)
-        distances = (x * x).sum(1, keepdims=True) + (points * points).sum(1) - 2 * x @ points.T
-        return np.exp(-own["gamma"] * distances) @ own["coefficients"] + own["bias"]
-    nodes, row_starts = np.tile(own["roots"], (len(x), 1)), x.shape[1] * np.arange(len(x))[:, None]
-    for _ in range(int(own["depth"])):  # a leaf is its own child
-        is_above = x.take(row_starts + own["features"].take(nodes)) > own["thresholds"].take(nodes)
-        left = own["left"].take(nodes)
-        nodes = left + is_above * (own["right"].take(nodes) - left)  # which is faster than np.where
-    total = own["values"].take(nodes, 0).reshape(len(x), -1, len(own["bias"])).sum(1) + own["bias"]
-    return np.log(total + 0.02) if name == "forest" and total.shape[1] > 1 else total
+def table_input(own: Json) -> Layer:
+    def apply(x: Any) -> Any:
+        numbers = np.arcsinh(((x[:, own["numbers"]] - own["centre"]) / own["spread"]).clip(-1e18, 1e18))
+        flags = [np.isnan(x[:, own["gaps"]]), x.take(own["owners"], 1) == own["codes"]]
+        return np.hstack([np.where(np.isnan(numbers), 0, numbers), *flags])
+
+    return apply
 
 
-def blend(x: Any, own: Json) -> Any:
-    """Return the outputs of method=auto's model: log-probabilities, or a standardised target."""
-    x = np.nan_to_num(x).clip(-1e3, 1e3).reshape(len(x), -1)
-    total = np.tile(own["bias"], (len(x), 1))
-    members = [
-        (name, tensors)
-        for name in ("linear", "kernel", "boosting", "forest", "network")
-        if (tensors := within(own, f"members.{name}"))
-    ]
-    for weight, (name, tensors) in zip(own["weights"], members, strict=True):
-        total += weight * member_scores(name, x, tensors)
-    if len(own["columns"]) == 1:
-        return total
-    total -= np.logaddexp.reduce(total, axis=1, keepdims=True)
-    return np.hstack([total, np.full((len(x), 1), -25, np.float32)])[:, own["columns"]]
+def linear(own: Json) -> Layer:
+    return lambda x: x @ own["weight"].T + own.get("bias", 0)
 
 
-def run_layers(x: Any, layers: dict[str, str], tensors: Json) -> Any:
-    for name, layer in layers.items():
-        own = within(tensors, name)
-        if layer.startswith("TableInput("):
-            numbers = np.arcsinh(((x[:, own["numbers"]] - own["centre"]) / own["spread"]).clip(-1e18, 1e18))
-            x = np.hstack(
-                [np.nan_to_num(numbers), np.isnan(x[:, own["gaps"]]), x[:, own["owners"]] == own["codes"]]
-            )
-        elif layer.startswith("Standardise("):
-            x = (x - own["mean"]) / own["std"]
-        elif layer.startswith("Linear("):
-            x = x @ own["weight"].T + own.get("bias", 0)
-        elif layer.startswith("ReLU("):
-            x = np.maximum(x, 0)
-        elif layer.startswith("Blend("):
-            x = blend(x, own)
-        elif layer.startswith("Rescale("):
-            x = own["centre"] + own["spread"] * x
-        elif layer.startswith("Decision("):
-            x = decide(x, own)
-        elif layer.startswith("Flatten("):
-            x = x.reshape(len(x), -1)
-        elif not layer.startswith(("Dropout(", "Identity(")):
-            raise NotImplementedError(
-                f"the layer {name} needs model.onnx, so export the run again with --onnx"
-            )
+def dense_network(own: Json) -> Layer:
+    first, second, last = (linear({"weight": own[f"weight{at}"], "bias": own[f"bias{at}"]}) for at in "123")
+    return lambda x: last(np.maximum(second(np.maximum(first(x), 0)), 0))
+
+
+def similarities(x: Any, points: Any, gamma: Any) -> Any:
+    """Return exp(−gamma · ‖row − point‖²) for each pair. The square's three terms nearly cancel, so give float64."""
+    exponents = (2 * gamma * x) @ points.T
+    exponents -= gamma * np.einsum("rc,rc->r", x, x)[:, None]
+    exponents -= gamma * np.einsum("pc,pc->p", points, points)
+    return np.exp(exponents, out=exponents)
+
+
+def kernel_machine(own: Json) -> Layer:
+    points = own["points"].astype(float)
+    return lambda x: similarities(x.astype(float), points, own["gamma"]) @ own["coefficients"] + own["bias"]
+
+
+def trees(own: Json) -> Layer:
+    """The scores are the sum of the leaves that a row reaches. The nodes of all trees are numbered together.
+
+    A leaf is its own child, so every row takes `depth` steps. A leaf holds either every score, or just one. In that
+    case the trees take the scores in turn.
+    """
+    # Node i has the places 2i and 2i + 1, which lead to its left and its right child.
+    children = 2 * np.stack([own["left"], own["right"]], axis=1).astype(np.intp).ravel()
+    features, thresholds = own["features"].astype(np.intp).repeat(2), own["thresholds"].repeat(2)
+    roots, scores = 2 * own["roots"].astype(np.intp)[:, None], len(own["bias"])
+
+    def apply(x: Any) -> Any:
+        places, row_starts = roots.repeat(len(x), 1), x.shape[1] * np.arange(len(x))
+        for _ in range(int(own["depth"])):  # no index needs wrapping, but that is NumPy's fastest mode
+            cells = features.take(places, mode="wrap")
+            cells += row_starts
+            places += x.take(cells, mode="wrap") > thresholds.take(places, mode="wrap")
+            places = children.take(places, mode="wrap")
+        leaves = own["values"].take(places >> 1, 0)  # trees × rows × values
+        totals = leaves.reshape(-1, scores // leaves.shape[2], *leaves.shape[1:]).sum(0)
+        return np.hstack(list(totals)) + own["bias"]
+
+    return apply
+
+
+def forest(own: Json) -> Layer:
+    """For classes, the trees' sum is each one's share of the vote, and the score is its logarithm."""
+    votes = trees(own)
+    return votes if len(own["bias"]) == 1 else lambda x: np.log(votes(x) + VOTE_FLOOR)
+
+
+MEMBERS = {
+    "linear": linear,
+    "kernel": kernel_machine,
+    "boosting": trees,
+    "forest": forest,
+    "network": dense_network,
+}
+
+
+def tamed(x: Any) -> Any:
+    """Return the rows flattened, with NaN as 0 and every value within ±1000."""
+    x = x.reshape(len(x), -1).clip(-LARGEST_INPUT, LARGEST_INPUT)
+    x[np.isnan(x)] = 0
     return x
 
 
-def open_network(folder: Path, layers: dict[str, str]) -> Callable[[Any], Any]:
+def blend(own: Json) -> Layer:
+    """This is method=auto's model: bias + Σ weight · a member's scores. For classes, it gives log-probabilities.
+
+    `columns` says which score each output takes. One past the last stands for a class that the prior set lacked.
+    """
+    members = [kind(part) for name, kind in MEMBERS.items() if (part := within(own, f"members.{name}"))]
+
+    def apply(x: Any) -> Any:
+        x, total = tamed(x), np.tile(own["bias"], (len(x), 1))
+        for weight, member in zip(own["weights"], members, strict=True):
+            total += weight * member(x)
+        if len(own["columns"]) == 1:
+            return total
+        total -= np.logaddexp.reduce(total, axis=1, keepdims=True)
+        return np.hstack([total, np.full((len(x), 1), ABSENT, np.float32)])[:, own["columns"]]
+
+    return apply
+
+
+def decision(own: Json) -> Layer:
+    """The largest of its outputs follows the threshold. Any extra column stands for no answer."""
+
+    def apply(logits: Any) -> Any:
+        scores = logits - logits.max(1, keepdims=True)
+        likeliest = 1 / np.exp(scores).sum(1, keepdims=True)
+        if "log_odds" in own:
+            others = scores[:, ~own["is_positive"]]
+            crowd = np.log(np.exp(others - others.max(1, keepdims=True)).sum(1, keepdims=True))
+            scores = np.where(own["is_positive"], scores - crowd - own["log_odds"], scores)
+        if "least" in own:
+            scores = np.hstack([scores, scores.max(1, keepdims=True) + (own["least"] - likeliest)])
+        return scores
+
+    return apply
+
+
+LAYERS: dict[str, Callable[[Json], Layer]] = {
+    "TableInput": table_input,
+    "Standardise": lambda own: lambda x: (x - own["mean"]) / own["std"],
+    "Linear": linear,
+    "ReLU": lambda own: lambda x: np.maximum(x, 0),
+    "Flatten": lambda own: lambda x: x.reshape(len(x), -1),
+    "Dropout": lambda own: lambda x: x,
+    "Identity": lambda own: lambda x: x,
+    "Blend": blend,
+    "Rescale": lambda own: lambda x: own["centre"] + own["spread"] * x,
+    "Decision": decision,
+}
+
+
+def unknown_layers(layers: dict[str, str]) -> list[str]:
+    """Return the names of the layers that NumPy cannot run. `layers` is as in export.json."""
+    return [name for name, layer in layers.items() if layer.partition("(")[0] not in LAYERS]
+
+
+def chained(layers: dict[str, str], tensors: Json) -> Layer:
+    for name in unknown_layers(layers):
+        raise NotImplementedError(f"the layer {name} needs model.onnx, so export the run again with --onnx")
+    steps = [LAYERS[layer.partition("(")[0]](within(tensors, name)) for name, layer in layers.items()]
+
+    def apply(x: Any) -> Any:
+        with np.errstate(all="ignore"):  # an output that is not finite is no answer
+            for step in steps:
+                x = step(x)
+        return x
+
+    return apply
+
+
+def in_pieces(layer: Layer, inputs: Any, each: Callable[..., Iterable[Any]] = map) -> Any:
+    """Return the outputs, a few rows at a time, since a row meets thousands of points or trees. `each` is a `map`."""
+    pieces = (inputs[start : start + ROWS_PER_PIECE] for start in range(0, len(inputs), ROWS_PER_PIECE))
+    return np.concatenate(list(each(lambda piece: layer(np.asarray(piece, np.float32)), pieces)))
+
+
+def open_network(folder: Path, layers: dict[str, str]) -> Layer:
     """Return the function from raw inputs, which export.json describes, to the network's outputs."""
     if (folder / "model.onnx").exists():
         import onnxruntime
 
         session = onnxruntime.InferenceSession((folder / "model.onnx").read_bytes())
+        return functools.partial(in_pieces, lambda x: session.run(None, {"inputs": x})[0])
+    from safetensors.numpy import load_file
 
-        def run(x: Any) -> Any:
-            return session.run(None, {"inputs": x})[0]
-    else:
-        from safetensors.numpy import load_file
-
-        run = functools.partial(run_layers, layers=layers, tensors=load_file(folder / "model.safetensors"))
-
-    def network(inputs: Any) -> Any:
-        # A few rows go in at a time, since a blend needs much memory for each.
-        x = np.asarray(inputs, np.float32)
-        return np.concatenate([run(x[start : start + 256]) for start in range(0, len(x), 256)])
-
-    return network
+    return functools.partial(in_pieces, chained(layers, load_file(folder / "model.safetensors")))
 
 
 # The command.
@@ -538,7 +606,7 @@ def print_answers(outputs: Any, labels: Any) -> None:
     print("\n".join(np.where(np.isfinite(outputs).all(1), answers, "").tolist()), flush=True)
 
 
-def check_examples(network: Callable[[Any], Any], form: Json) -> None:
+def check_examples(network: Layer, form: Json) -> None:
     examples = json.loads((FOLDER / "examples.json").read_bytes())
     inputs = examples["inputs"]
     if table := form["table"]:  # its numbers have the training file's decimal marks

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 from scipy.stats import beta, binom
 from sklearn import ensemble
 from sklearn.kernel_ridge import KernelRidge
@@ -22,6 +23,8 @@ from support import (
     stored_tensors,
     succeed,
 )
+from threadpoolctl import threadpool_limits
+from torch.nn import functional
 
 from pbb_cli import api, standalone
 from pbb_cli.commands.export import onnx_file
@@ -29,12 +32,11 @@ from pbb_cli.config.compose import plan
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema, NumericTarget
 from pbb_cli.errors import InputError, RunError
-from pbb_cli.methods.auto import Auto, learners
-from pbb_cli.methods.auto.layers import MEMBERS, Blend
-from pbb_cli.methods.auto.learners import from_boosting, from_forest
+from pbb_cli.methods.auto import Auto, graph, learners, model, network, trees
+from pbb_cli.methods.auto.learners import telling_inputs
 from pbb_cli.methods.auto.sample import Goal, Sample
 from pbb_cli.methods.auto.selection import LearningCurve, choose, weigh
-from pbb_cli.runtime.randomness import CPU
+from pbb_cli.methods.auto.trees import from_boosting, from_forest
 from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
@@ -44,7 +46,7 @@ QUICK = ["method=auto", "method.learners=[linear,kernel]"]
 
 @pytest.fixture(autouse=True)
 def small_forests(monkeypatch):
-    monkeypatch.setattr(learners, "_FOREST_TREES", 5)
+    monkeypatch.setattr(trees, "_FOREST_TREES", 5)
 
 
 def checkerboard(count, seed=0):
@@ -66,30 +68,31 @@ def task(outputs, count=120):
 def method_for(*overrides, classes="abc", inputs=6):
     schema = DataSchema((inputs,), tuple(classes), target=None if classes else NumericTarget(5.0, 2.0, 10.0))
     config = plan(["method=auto", "dataset=arrays", "dataset.path=x.npz", *overrides]).jobs[0].config
-    return Auto(RunContext(config, schema, CPU))
+    return Auto(RunContext(config, schema, None))
 
 
 def learn(method, x, y):
-    return method.build_prior(PriorSet(torch.from_numpy(x), torch.from_numpy(y))).frozen.module
+    return method.build_prior(PriorSet(x, y)).frozen.outputs
 
 
 @functools.cache
 def blend_of_all(outputs):
     """With classes, the last output is one that the prior set lacked."""
     sample = task(outputs)
-    members = {name: learner.variants[0](sample, 0) for name, learner in learners.LEARNERS.items()}
     tensors = {
-        "weights": torch.tensor([0.1, 0.9, 0.3, 0.5, 0.7]),
-        "bias": torch.linspace(-1, 1, outputs),
-        "columns": torch.arange(outputs + (outputs > 1), dtype=torch.int32),
+        "weights": np.float32([0.1, 0.9, 0.3, 0.5, 0.7]),
+        "bias": np.linspace(-1, 1, outputs, dtype=np.float32),
+        "columns": np.arange(outputs + (outputs > 1), dtype=np.int32),
     }
-    return Blend(tensors, members, inputs=6).eval()
+    for name, learner in learners.LEARNERS.items():
+        tensors |= model.under(f"members.{name}", learner.fit(sample, 0)[0])
+    return tensors
 
 
 def awkward_rows():
     x = blobs(600, seed=5)[0]
     x[0], x[1, 2], x[2, 0], x[3, 1] = 3e38, np.nan, -np.inf, 1e6
-    return torch.from_numpy(x)
+    return x
 
 
 def test_the_bound_set_changes_neither_the_split_nor_the_model(train, monkeypatch):
@@ -165,50 +168,143 @@ def test_an_export_of_a_table_runs_without_pbb_or_onnx(train, pbb):
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 3])
-def test_numpy_agrees_with_the_blend_and_no_row_depends_on_its_batch(outputs):
-    blend, rows = blend_of_all(outputs), awkward_rows()
+def test_torch_agrees_with_the_blend_and_no_row_depends_on_its_batch(outputs):
+    blend, rows = standalone.blend(blend_of_all(outputs)), awkward_rows()
     together = blend(rows)
-    assert together.isfinite().all() and together.dtype == torch.float32
-    alone = torch.cat([blend(row[None]) for row in rows[[0, 1, 2, 3, 4, 599]]])
-    torch.testing.assert_close(alone, together[[0, 1, 2, 3, 4, 599]], rtol=1e-4, atol=1e-4)
-    tensors = {name: tensor.numpy() for name, tensor in blend.state_dict().items()}
-    np.testing.assert_allclose(standalone.blend(rows.numpy(), tensors), together, rtol=1e-4, atol=1e-4)
+    assert np.isfinite(together).all() and together.dtype == np.float32
+    alone = np.concatenate([blend(row[None]) for row in rows[[0, 1, 2, 3, 4, 599]]])
+    np.testing.assert_allclose(alone, together[[0, 1, 2, 3, 4, 599]], rtol=1e-4, atol=1e-4)
+    module = graph.Blend(blend_of_all(outputs))
+    np.testing.assert_allclose(module(torch.from_numpy(rows)), together, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.skipif(not onnx_file.has_extra(), reason="needs the onnx extra")
 def test_onnx_agrees_with_the_blend(monkeypatch):
-    monkeypatch.setattr(learners, "DEEPEST", 3)  # each level takes the exporter a while
-    blend, rows = blend_of_all.__wrapped__(3), awkward_rows()
-    graph = onnx_file.runner(onnx_file.convert(blend, (6,)))
-    torch.testing.assert_close(graph(rows), blend(rows), rtol=1e-4, atol=1e-4)
+    monkeypatch.setattr(trees, "DEEPEST", 3)  # each level takes the exporter a while
+    tensors, rows = blend_of_all.__wrapped__(3), awkward_rows()
+    run = onnx_file.runner(onnx_file.convert(graph.Blend(tensors).eval(), (6,)))
+    np.testing.assert_allclose(
+        run(torch.from_numpy(rows)), standalone.blend(tensors)(rows), rtol=1e-4, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 3])
 def test_the_layers_predict_as_scikit_learn_does_on_new_rows(outputs, monkeypatch):
-    monkeypatch.setattr(learners, "_round", lambda layer: None)
+    monkeypatch.setattr(trees, "_rounded", lambda layer: layer)
     sample, new = task(outputs), blobs(200, seed=3)[0]
-    x, y, rows = sample.vectors, sample.targets, torch.from_numpy(new)
+    x, y = sample.vectors, sample.targets
     if outputs == 1:
         boosting = ensemble.HistGradientBoostingRegressor(max_iter=5).fit(x, y)
         forest = ensemble.ExtraTreesRegressor(5, random_state=0).fit(x, y)
-        pairs = [(from_boosting(boosting, x)(rows), boosting), (from_forest(forest, x)(rows), forest)]
-        for scores, estimator in pairs:
-            np.testing.assert_allclose(scores[:, 0], estimator.predict(new), atol=1e-5)
+        for layer, estimator in [(from_boosting(boosting, x), boosting), (from_forest(forest, x), forest)]:
+            np.testing.assert_allclose(standalone.trees(layer)(new)[:, 0], estimator.predict(new), atol=1e-5)
     else:
         boosting = ensemble.HistGradientBoostingClassifier(max_iter=5).fit(x, y)
         forest = ensemble.ExtraTreesClassifier(5, random_state=0).fit(x, y)
-        chances, votes = (
-            from_boosting(boosting, x)(rows).softmax(1),
-            from_forest(forest, x)(rows).exp() - 0.02,
-        )
+        chances = softmax(standalone.trees(from_boosting(boosting, x))(new), axis=1)
+        votes = np.exp(standalone.forest(from_forest(forest, x))(new)) - 0.02
         np.testing.assert_allclose(chances, boosting.predict_proba(new), atol=1e-5)
         np.testing.assert_allclose(votes, forest.predict_proba(new), atol=1e-5)
-    kernel, mean = learners.fit_kernel(sample, 0, ridge=1.0), sample.target_columns.mean(0)
-    ridge = KernelRidge(kernel="rbf", gamma=float(kernel.gamma)).fit(
-        x.astype(float), sample.target_columns - mean
+    kernel, mean = learners.fit_kernel(sample, 0)[0], sample.target_columns.mean(0)
+    ridge = KernelRidge(kernel="rbf", gamma=float(kernel["gamma"]))
+    expected = ridge.fit(x.astype(float), sample.target_columns - mean).predict(new.astype(float)) + mean
+    misses = np.abs(standalone.kernel_machine(kernel)(new) - expected)
+    assert misses.max() < 0.25 and misses.mean() < 0.03
+
+
+@pytest.mark.parametrize("metric", ["error", "squared_error", "absolute_error"])
+def test_the_networks_gradient_and_steps_are_those_of_torch(metric):
+    generator, sizes = np.random.default_rng(0), (6, 5, 4, 3 if metric == "error" else 1)
+    parameters = generator.normal(size=35 + 24 + 5 * sizes[-1]) / 2
+    gradient, leaf = np.empty_like(parameters), torch.tensor(parameters, requires_grad=True)
+    x, masks = generator.normal(size=(9, 6)), [2.0 * generator.integers(2, size=(9, each)) for each in (5, 4)]
+    targets = np.eye(3)[np.arange(9) % 3] if metric == "error" else generator.normal(size=(9, 1)) / 4
+    loss = {
+        "error": functional.cross_entropy,
+        "squared_error": functional.mse_loss,
+        "absolute_error": functools.partial(functional.smooth_l1_loss, beta=0.1),
+    }[metric]
+    layers, ours, theirs = (
+        network._as_layers(parameters, sizes),
+        network._Adam(parameters),
+        torch.optim.Adam([leaf]),
     )
-    np.testing.assert_allclose(kernel(rows), ridge.predict(new.astype(float)) + mean, atol=0.25)
-    assert np.abs(kernel(rows).numpy() - ridge.predict(new.astype(float)) - mean).mean() < 0.03
+    for _ in range(3):
+        values = network.forward(layers, x, masks)
+        slopes = network.loss_slopes(values[-1], targets, Goal(metric))
+        network.backward(layers, values, masks, slopes, out=network._as_layers(gradient, sizes))
+        outputs = torch.tensor(x)
+        for part, width, mask in zip(
+            leaf.split([35, 24, 5 * sizes[-1]]), sizes[1:], [*masks, None], strict=True
+        ):
+            outputs = outputs @ part[:-width].view(-1, width) + part[-width:]
+            outputs = outputs if mask is None else outputs.relu() * torch.tensor(mask)
+        theirs.zero_grad()
+        loss(outputs, torch.tensor(targets), reduction="sum").backward()
+        np.testing.assert_allclose(gradient, leaf.grad, atol=1e-12)
+        ours.step(gradient, 1e-3)
+        theirs.step()
+        np.testing.assert_allclose(parameters, leaf.detach(), atol=1e-12)
+
+
+def test_learners_keep_the_numbers_and_the_telling_flags_under_their_own_positions():
+    generator = np.random.default_rng(0)
+    x = (generator.random((400, 300)) < 0.3).astype(np.float32)
+    x[:, 7] = generator.normal(size=400)
+    sample = sample_of(x, x[:, 290].astype(np.int64))
+    kept = telling_inputs(sample)
+    assert len(kept) == 101 and {7, 290} <= set(kept)
+    for name in ("boosting", "network"):
+        (member,) = learners.LEARNERS[name].fit(sample, 0)
+        assert (standalone.MEMBERS[name](member)(x).argmax(1) == sample.targets).all()
+
+
+def test_the_number_of_cores_changes_no_tensor(train, monkeypatch):
+    monkeypatch.setattr("pbb_cli.methods.auto.sample.FOLDS", 2)
+    monkeypatch.setattr("pbb_cli.methods.auto.selection._SMALLEST_SHARE", 0)
+    data, hashes = save_arrays("a.npz", *checkerboard(400)), []
+    for count in (1, 3):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(count))
+        with threadpool_limits(count):
+            hashes.append(train("method=auto", *data)["weights_sha256"])
+    assert hashes[0] == hashes[1]
+
+
+def test_rare_categories_in_the_first_rows_alone_double_the_first_prior_set(train):
+    def run(codes, *settings):
+        frame = pd.DataFrame({"kind": [f"k{code}" for code in codes], "size": sizes, "y": codes % 2})
+        return train("method=auto", "method.learners=[linear]", *save_table("t.csv", frame), *settings)
+
+    generator = np.random.default_rng(0)
+    many, sizes = generator.integers(30, size=800), generator.normal(size=800)
+    doubled, fixed = run(many), run(many, "method.fraction=0.3")
+    assert doubled["data"]["n_prior"] >= 480 and fixed["data"]["n_prior"] == 240
+    assert doubled["certificate"]["zero_one"]["value"] < 0.1 < fixed["certificate"]["zero_one"]["value"]
+    assert api.load(fixed["folder"]).verify().passed
+    first = shuffled_rows(800, 0, "split")[:240]
+    many[first] %= 4
+    assert len(run(many)["data"]["form"]["table"]["columns"][0]["categories"]) == 4
+
+
+def test_training_predicting_and_checking_import_no_torch():
+    frame = customers(400)
+    frame[:200].to_csv("old.csv", index=False)
+    frame[200:].to_csv("new.csv", index=False)
+    train = ["train", *QUICK, "dataset=table", "dataset.path=old.csv", "hydra.run.dir=run"]
+    code = (
+        "import sys; from pbb_cli import api; from pbb_cli.cli.main import main\n"
+        "if sys.argv[1] == 'train': assert not main(sys.argv[1:]) and api.assess([0, 1] * 9, [0] * 18).limits\n"
+        "else:\n"
+        "    for folder in sys.argv[1:]:\n"
+        "        assert not main(['predict', folder, 'new.csv']) and not main(['check', folder, 'new.csv'])\n"
+        "    assert api.load('run').predict('new.csv').labels and 'sklearn' not in sys.modules\n"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, *train], check=True)
+    api.load("run").export("blend")
+    dense = {"dataset": "table", "dataset.path": "old.csv", "prior.epochs": 1, "train.epochs": 1}
+    api.train(dense | {"architecture.widths": [4], "certify.enabled": False}, folder="other").export("dense")
+    subprocess.run([sys.executable, "-c", code, "run", "blend", "dense"], check=True)
 
 
 def test_trees_that_scikit_learn_keeps_in_another_way_are_refused(monkeypatch):
@@ -227,14 +323,14 @@ def test_trees_that_scikit_learn_keeps_in_another_way_are_refused(monkeypatch):
 def test_rounding_an_input_that_a_tree_split_on_changes_nothing():
     x = np.random.default_rng(0).integers(1, 400, size=(3000, 1)).astype(np.float32)
     boosting = ensemble.HistGradientBoostingRegressor(max_iter=3, max_depth=8).fit(x, np.sin(x[:, 0]))
-    trees = from_boosting(boosting, x)
+    predict = standalone.trees(from_boosting(boosting, x))
     assert np.isin(boosting._predictors[0][0].nodes["num_threshold"], x).any()
-    assert torch.equal(trees(torch.from_numpy(x)), trees(torch.from_numpy(np.nextafter(x, np.float32(1e9)))))
+    assert np.array_equal(predict(x), predict(np.nextafter(x, np.float32(1e9))))
 
 
 def test_every_damaged_tensor_is_refused():
     method = method_for(classes="abcd")
-    sound = {f"fixed.blend.{name}": tensor for name, tensor in blend_of_all(3).state_dict().items()}
+    sound = {f"fixed.blend.{name}": torch.tensor(array) for name, array in blend_of_all(3).items()}
     sound |= {"fixed.input.mean": torch.zeros(6), "fixed.input.std": torch.ones(6)}
     method.load(Artifact(sound))
     damaged = [sound | {"fixed.blend.members.other.weight": torch.zeros(1)}]
@@ -269,14 +365,14 @@ def test_eight_rows_with_absent_or_unlisted_classes_give_probabilities(labels, a
 
 def test_inputs_that_say_nothing_give_no_exact_tie():
     x = np.zeros((20, 6), np.float32)
-    model = learn(method_for("method.learners=[linear]", classes="ab"), x, np.arange(20) // 5 % 2)
-    first, second = model(torch.from_numpy(x[:1]))[0].tolist()
+    predict = learn(method_for("method.learners=[linear]", classes="ab"), x, np.arange(20) // 5 % 2)
+    first, second = predict(x[:1])[0].tolist()
     assert 1e-5 < abs(first - second) < 1e-3
 
 
 def test_a_constant_target_is_predicted():
-    model = learn(method_for("dataset.regression=true", classes=""), blobs(8)[0], np.full(8, 9.0))
-    assert model(torch.zeros(1, 6)).item() == pytest.approx((9 - 5) / 2)
+    predict = learn(method_for("dataset.regression=true", classes=""), blobs(8)[0], np.full(8, 9.0))
+    assert predict(np.zeros((1, 6))).item() == pytest.approx((9 - 5) / 2)
 
 
 def test_folds_keep_groups_whole_so_that_memorising_earns_nothing():
@@ -304,7 +400,8 @@ def test_a_steeper_learning_curve_asks_for_a_larger_prior_set():
 
 
 def test_the_learners_have_the_same_names_everywhere():
-    assert tuple(MEMBERS) == tuple(learners.LEARNERS) == method_for().settings.learners
+    for named in (standalone.MEMBERS, model.MEMBERS, graph.MEMBERS, learners.LEARNERS):
+        assert tuple(named) == method_for().settings.learners
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_a_studys_preset_keeps_its_arithmetic(preset):
     [("AuthenticAMD", "AVX512", True), ("AuthenticAMD", "AVX2", False), ("GenuineIntel", "AVX512", False)],
 )
 def test_onednn_is_for_the_processors_that_mkl_slights(monkeypatch, vendor, instructions, expected):
-    monkeypatch.setattr(processor, "_described", lambda field: vendor)
+    monkeypatch.setattr(processor, "processor_field", lambda field: vendor)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert processor.prefers_onednn.__wrapped__() == expected
@@ -125,7 +125,7 @@ def test_bfloat16_is_found_the_public_way_if_torch_lacks_a_private_name(monkeypa
 
 @pytest.mark.parametrize("missing", ["product", "transforms"])
 def test_onednn_is_left_alone_if_torch_lacks_a_private_name(monkeypatch, missing):
-    monkeypatch.setattr(processor, "_described", lambda field: "AuthenticAMD")
+    monkeypatch.setattr(processor, "processor_field", lambda field: "AuthenticAMD")
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     if missing == "product":
         monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())

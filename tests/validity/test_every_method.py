@@ -18,8 +18,8 @@ from support import TINY, assert_fails, flat, read_result, same_tensors, save_ta
 from pbb_cli import api, components
 from pbb_cli.config.compose import plan
 from pbb_cli.methods import sensitivity
-from pbb_cli.methods.auto import learners
 from pbb_cli.methods.auto import sample as auto_sample
+from pbb_cli.methods.auto import trees
 from pbb_cli.networks.training import sampler
 from pbb_cli.runtime import randomness
 from pbb_cli.runtime.seeds import shuffled_rows
@@ -47,7 +47,7 @@ BRIEF += ["method.hypotheses=20", "dataset.group=unit", "dataset.classes=[0,1]"]
 def small_searches(monkeypatch):
     """No rule depends on how well a method learns."""
     monkeypatch.setattr(sampler, "_SPARE", 1 << 15)
-    monkeypatch.setattr(learners, "_FOREST_TREES", 2)
+    monkeypatch.setattr(trees, "_FOREST_TREES", 2)
     monkeypatch.setattr(auto_sample, "FOLDS", 2)
     monkeypatch.setattr(sensitivity, "_BISECTIONS", 2)
     monkeypatch.setattr(sensitivity, "_DRAWS_FOR_SEARCH", 200)

@@ -6,6 +6,7 @@ import shutil
 import stat
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,6 @@ from support import ROOT, assert_refused, blobs, contents, flat, read_result, sa
 from pbb_cli import api
 from pbb_cli.data.scaling import TableInput
 from pbb_cli.loading import load_split
-from pbb_cli.methods.auto.layers import Trees
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
 
@@ -115,7 +115,7 @@ def test_v14_an_export_of_a_table_holds_no_row_no_rare_value_and_no_path(pbb, tr
 
     run = api.load(folder)
     split = load_split(run._stored.config, CPU, Progress())
-    layer = TableInput(split.schema.table)
+    layer = TableInput(split.schema)
     exported = load_file("out/model.safetensors")
     layer.load_state_dict({name: exported[f"input.{name}"] for name in layer.state_dict()})
     vectors = layer(split.train.inputs)
@@ -126,7 +126,7 @@ def test_v14_an_export_of_a_table_holds_no_row_no_rare_value_and_no_path(pbb, tr
         if own := {
             name.removeprefix(prefix): value for name, value in exported.items() if name.startswith(prefix)
         }:
-            trees = Trees(own)
+            trees = SimpleNamespace(**own)
             assert (
                 smallest_leaf(
                     trees, vectors[: len(split.with_prior_set_of(run.result.data.n_prior).prior_set)]

@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     stored = open_either(options.run, allow_code=options.allow_code)
 
-    from pbb_cli.commands.check import check  # torch takes seconds to import
+    from pbb_cli.commands.check import check  # pandas is slow to import
 
     with showing_progress() as progress:
         found = check(stored, options.file, options.overrides, progress)

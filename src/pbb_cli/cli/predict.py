@@ -4,7 +4,7 @@ import codecs
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,10 +60,10 @@ def main(arguments: Sequence[str]) -> int:
     if out:
         _check_out(out, options.input, run)
 
-    # torch takes seconds to import.
+    # pandas is slow to import, and `--help` does without it.
+    from pbb_cli.commands.deployed import deploy_export, deploy_run, device_for, open_fitted
     from pbb_cli.commands.inputs import input_settings, read_examples, taking_only
-    from pbb_cli.commands.predict import deploy_export, deploy_run, open_fitted, predict, write_csv
-    from pbb_cli.runtime.devices import resolve_device
+    from pbb_cli.commands.predict import predict, write_csv
 
     usual = PredictConfig(device=stored.config.device, dataset=input_settings(stored.config.dataset))
     config = parse(PredictConfig, amend(asdict(usual), options.overrides, allowed=("device", *PREDICT_KEYS)))
@@ -72,7 +72,7 @@ def main(arguments: Sequence[str]) -> int:
         if isinstance(stored, StoredExport):
             deployed = deploy_export(stored)
         else:
-            fitted = open_fitted(stored, resolve_device(config.device))
+            fitted = open_fitted(stored, device_for(replace(stored.config, device=config.device)))
             deployed = deploy_run(stored, fitted, options.predictor, seed=options.seed)
         with taking_only(PREDICT_KEYS).wording_errors():
             examples = read_examples(options.input, deployed.schema, config.dataset)

@@ -27,7 +27,7 @@ from pbb_cli.store.export_folder import GRAPH, PAGE, TENSORS
 from pbb_cli.store.result import WEIGHTS
 
 if TYPE_CHECKING:
-    from pbb_cli.commands.verify.verdict import Verdict
+    from pbb_cli.commands.verdict import Verdict
 
 
 def main(arguments: Sequence[str]) -> int:

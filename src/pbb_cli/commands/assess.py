@@ -1,17 +1,16 @@
 """From arrays, or a fitted model and its data, to the table that `pbb assess` takes."""
 
-import threading
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
-from torch import nn
 
+from pbb_cli.arrays import is_tensor
 from pbb_cli.commands.inputs import as_array
 from pbb_cli.config.assessment import KEYS
 from pbb_cli.data.dataset import Variable
@@ -75,13 +74,13 @@ class Outputs:
 
 def outputs_of(model: Any, x: Any, labels: Any, rule: Rule) -> Outputs:
     """Return a model's outputs. An estimator is asked as scikit-learn's are, and a function's values are kept."""
-    with _in_eval_mode(model):
+    with _calling(model, x) as x:
         if not hasattr(model, "predict"):
             if not callable(model):
                 raise InputError(
                     "The model has no predict method, and is no function. Pass a fitted estimator."
                 )
-            values = as_array(model(_as_it_takes(model, x)))
+            values = as_array(model(x))
             is_by_class = values.ndim == 2 and values.shape[1] > 1
             return from_scores(values, labels, rule) if rule.needs_scores or is_by_class else Outputs(values)
         if not rule.needs_scores:
@@ -100,7 +99,7 @@ def outputs_of(model: Any, x: Any, labels: Any, rule: Rule) -> Outputs:
 
 def _copied_cases(x: Any, labels: pd.Series) -> NDArray[Any] | None:
     """Return a number for each distinct row of `x`, if its rows are copies, which predicted classes cannot show."""
-    if not isinstance(x, np.ndarray | pd.DataFrame | torch.Tensor) or not 0 < len(x) == len(labels):
+    if not (isinstance(x, np.ndarray | pd.DataFrame) or is_tensor(x)) or not 0 < len(x) == len(labels):
         return None
     order = shuffled_rows(len(x), 0, "all rows")
     are_numbers = as_array(x[:1]).dtype.kind in "buif"
@@ -169,39 +168,19 @@ def _names(classes: Sequence[object] | NDArray[Any]) -> tuple[str, ...]:
     return tuple(as_read(str(name)) for name in classes)
 
 
-def _as_it_takes(model: Any, x: Any) -> Any:
-    """Return `x` for the model. A torch module takes a tensor of its own type, on its own device."""
-    if not (isinstance(model, nn.Module) and isinstance(x, np.ndarray | pd.DataFrame)):
-        return x
-    inputs, own = torch.tensor(as_array(x)), next(model.parameters(), torch.empty(0))
-    return inputs.to(own.device, own.dtype if inputs.is_floating_point() else None)
-
-
 @contextmanager
-def _in_eval_mode(model: Any) -> Iterator[None]:
-    """Put every torch module that is called in eval mode, even from inside a function, and restore it afterwards.
+def _calling(model: Any, x: Any) -> Iterator[Any]:
+    """Yield `x` as the model takes it, with any torch module in eval mode.
 
-    In training mode, a prediction may depend on its batch, and BatchNorm learns from the examples.
+    A model may import torch as it is called, so torch is left out only for an estimator of scikit-learn's kind.
     """
-    thread = threading.get_ident()
-    with torch.no_grad(), ExitStack() as afterwards:
+    if hasattr(model, "get_params") and "torch" not in sys.modules:
+        yield x
+        return
+    from pbb_cli.commands.assess_module import as_it_takes, in_eval_mode
 
-        def switch(module: nn.Module, inputs: object = None) -> None:
-            is_ours = threading.get_ident() == thread
-            if is_ours and (parts := [each for each in module.modules() if each.training]):
-                afterwards.callback(_back_to_training, module, parts)
-                module.eval()
-
-        afterwards.callback(nn.modules.module.register_module_forward_pre_hook(switch).remove)
-        if isinstance(model, nn.Module):
-            switch(model)
-        yield
-
-
-def _back_to_training(module: nn.Module, parts: list[nn.Module]) -> None:
-    module.train(module in parts)
-    for each in module.modules():
-        each.training = each in parts
+    with in_eval_mode(model):
+        yield x if hasattr(model, "predict") else as_it_takes(model, x)
 
 
 def as_table(columns: dict[str, Any], x: Any) -> pd.DataFrame:

@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from pbb_cli import components
 from pbb_cli.arrays import as_numpy, as_type, library_of
 from pbb_cli.bounds.holdout import log_wealth_against
-from pbb_cli.certify.decision import as_decisions
+from pbb_cli.certify.answers import decider
+from pbb_cli.certify.measure import plain_arithmetic
 from pbb_cli.certify.metrics import MetricLoss
+from pbb_cli.commands.deployed import Deployed, deploy_export, deploy_run, device_for, open_fitted
 from pbb_cli.commands.inputs import input_settings, taking_only
-from pbb_cli.commands.predict import Deployed, deploy_export, deploy_run, open_fitted
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.config.amend import amend
 from pbb_cli.data.dataset import Dataset, count_reused, fingerprints_of_inputs
@@ -33,9 +32,7 @@ from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError, Notice, RunError, SignError, blaming, say
 from pbb_cli.methods.assess import decisions_from_column
-from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings.datasets import CHECK_KEYS, PredictConfig
 from pbb_cli.settings.keys import settings_class
 from pbb_cli.settings.schema import DatasetConfig
@@ -44,6 +41,7 @@ from pbb_cli.statement import Limit, Statement
 from pbb_cli.store.lineage import read_fingerprints
 
 _ROWS_PER_DRAW = 256
+_VALUES_PER_BATCH = 1 << 20  # of a fixed model
 _ASSUMPTIONS = (
     "The new examples are independent draws, and which of them got a label does not depend on the model's errors.",
     "Between checks the file only grows: new rows, or whole new groups, are added at its end.",
@@ -78,8 +76,8 @@ class Check:
 class _Labelled:
     """Newly labelled examples, read with the columns and classes that a run stored."""
 
-    inputs: Tensor  # in the file's order
-    order: Tensor  # of the rows, which brings each group together
+    inputs: NDArray[Any]  # in the file's order
+    order: NDArray[Any]  # of the rows, which brings each group together
     judged: BoundSet  # the labels, groups and subgroups in that order. Its inputs are left for the decisions.
     schema: DataSchema  # a table of predictions may bring new classes
     warnings: tuple[Notice, ...]
@@ -117,10 +115,12 @@ def check(
     with interface.wording_errors():
         decided, new = _decide(stored, path, overrides, progress)
     needed = math.log(len(limited) / (1 - scoring.confidence))
+    with plain_arithmetic(None):
+        findings = [bet_against(each, decided, new.schema, needed) for each in limited]
     return Check(
         certified=certified,
         confidence=scoring.confidence,
-        findings=[bet_against(each, decided, new.schema, needed) for each in limited],
+        findings=findings,
         assumptions=_ASSUMPTIONS,
         warnings=tuple(map(interface.worded, new.warnings)),
     )
@@ -137,19 +137,20 @@ def _decide(
         schema = stored.result.data.form or DataSchema((1,), stored.result.data.classes)
     else:
         seed = int(stored.result.weights_sha256, 16)
-        schema = (deployed := deploy_run(stored, open_fitted(stored, CPU), None, seed=seed)).schema
+        fitted = open_fitted(stored, device_for(replace(stored.config, device="cpu")))
+        schema = (deployed := deploy_run(stored, fitted, None, seed=seed)).schema
     new = _read_labelled(path, stored.config.dataset, schema, overrides, progress)
     _require_new(new, stored, path)
     if deployed:
         return replace(new.judged, inputs=_in_whole_batches(deployed, new.inputs, progress)[new.order]), new
     assert isinstance(stored, StoredRun)
     _require_same_scale(new.inputs, stored, path)
-    decisions = torch.from_numpy(decisions_from_column(new.inputs.numpy(), scoring, new.schema))[new.order]
+    decisions = decisions_from_column(new.inputs, scoring, new.schema)[new.order]
     if not scoring.costs:
         return replace(new.judged, inputs=decisions), new
     # The matrix has no place for a class that is new, so that gets the worst cost.
-    labels = new.judged.labels.masked_fill(new.judged.labels >= len(schema.classes), UNLISTED)
-    decisions = decisions.masked_fill(decisions >= len(schema.classes), torch.nan)
+    labels = np.where(new.judged.labels >= len(schema.classes), UNLISTED, new.judged.labels)
+    decisions = np.where(decisions >= len(schema.classes), np.nan, decisions)
     return replace(new.judged, inputs=decisions, labels=labels), replace(new, schema=schema)
 
 
@@ -170,27 +171,29 @@ def _require_new(new: _Labelled, stored: StoredRun | StoredExport, path: Path) -
         )
 
 
-def _require_same_scale(column: Tensor, run: StoredRun, path: Path) -> None:
+def _require_same_scale(column: NDArray[Any], run: StoredRun, path: Path) -> None:
     usual = run.result.profile
-    are_outside = run.config.dataset.holds_scores and ((column < 0) | (column > 1)).double().mean() > 0.5
+    are_outside = run.config.dataset.holds_scores and ((column < 0) | (column > 1)).mean() > 0.5
     if are_outside and usual and usual.low[0] >= 0 and usual.high[0] <= 1:
         raise InputError(
             f"The certified scores lay between 0 and 1, and most of those in {path} do not. Rescale them."
         )
 
 
-def _in_whole_batches(deployed: Deployed, inputs: Tensor, progress: Progress) -> Tensor:
-    """Return the decisions. The last batch is filled up, so that a row keeps its draw when the file has grown.
+def _in_whole_batches(deployed: Deployed, inputs: NDArray[Any], progress: Progress) -> NDArray[Any]:
+    """Return the decisions. A last batch of draws is filled up, so that a row keeps its draw when the file has grown.
 
     With new draws every day, the checks would be separate tries, and one would fail in the end.
     """
-    parts, batches = [], inputs.split(_ROWS_PER_DRAW)
-    with exact_float32(CPU), progress.task("check") as show:
-        for done, batch in enumerate(batches):
-            show(done / len(batches))
-            outputs = deployed.last_layer(deployed.logits(batch[torch.arange(_ROWS_PER_DRAW) % len(batch)]))
-            parts.append(as_decisions(outputs, deployed.schema)[: len(batch)])
-    return torch.cat(parts)
+    size = _ROWS_PER_DRAW if deployed.is_stochastic else max(1, _VALUES_PER_BATCH // inputs[0].size)
+    parts, decide = [], decider(deployed.scoring, deployed.schema)
+    with progress.task("check") as show:
+        for start in range(0, len(inputs), size):
+            show(start / len(inputs))
+            batch = inputs[start : start + size]
+            rows = np.arange(size if deployed.is_stochastic else len(batch)) % len(batch)
+            parts.append(decide(deployed.logits(batch[rows]))[: len(batch)])
+    return np.concatenate(parts)
 
 
 def bet_against(limit: Limit, decided: BoundSet, schema: DataSchema, needed: float) -> Finding:
@@ -254,16 +257,14 @@ def _read_labelled(
     order, sizes = np.arange(len(raw)), None
     if raw.groups is not None:
         order = np.argsort(raw.groups, kind="stable")
-        sizes = torch.from_numpy(np.unique(raw.groups, return_counts=True)[1])
-    subgroups = {} if raw.subgroups is None else rows_of_each(raw.subgroups[order], CPU)
-    prints = fingerprints_of_inputs(inputs.numpy()) if raw.prints is None else raw.prints
-    judged = BoundSet(torch.empty(0), torch.from_numpy(labels[order]), sizes, subgroups=subgroups)
-    return _Labelled(
-        inputs, torch.from_numpy(order), judged, schema, warnings, dataset.train_sha256(), prints
-    )
+        sizes = np.unique(raw.groups, return_counts=True)[1]
+    subgroups = {} if raw.subgroups is None else rows_of_each(raw.subgroups[order], None)
+    prints = fingerprints_of_inputs(inputs) if raw.prints is None else raw.prints
+    judged = BoundSet(np.empty(0), labels[order], sizes, subgroups=subgroups)
+    return _Labelled(inputs, order, judged, schema, warnings, dataset.train_sha256(), prints)
 
 
-def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> Tensor:
+def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> NDArray[Any]:
     inputs = dataset.train.inputs
     if dataset.originals:
         inputs = dataset.originals.encode(inputs, None, prior=None, like=schema).train
@@ -274,7 +275,7 @@ def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> Tensor:
             f"The examples in {path} have the shape {inputs.shape[1:]}, and the model takes {schema.input_shape}. "
             "Reshape them."
         )
-    return torch.from_numpy(np.array(inputs))
+    return inputs
 
 
 def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, overrides: Sequence[str]) -> Any:

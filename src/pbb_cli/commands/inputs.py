@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from pbb_cli.arrays import is_tensor, library_of
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.images import decode, images_under
 from pbb_cli.data.profile import Profile, feature_names, features_of, flags_of, have_a_unit
@@ -164,13 +163,16 @@ def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExample
 
 def as_array(values: Any) -> NDArray[Any]:
     """Return the values as a plain array. A masked cell is an empty one."""
-    if isinstance(values, Tensor):
-        exact = values.float() if values.dtype == torch.bfloat16 else values  # which NumPy does not have
+    if is_tensor(values):
+        exact = (
+            values.float() if values.dtype == library_of(values).bfloat16 else values
+        )  # which NumPy does not have
         return exact.detach().cpu().numpy()
     if np.ma.is_masked(values):
         kind = values.dtype if values.dtype.kind == "f" else float if values.dtype.kind in "iu" else object
         return values.astype(kind).filled(np.nan)
-    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor | np.ma.MaskedArray):
+    first = values[0] if isinstance(values, list | tuple) and values else None
+    if is_tensor(first) or isinstance(first, np.ma.MaskedArray):
         values = [as_array(each) for each in values]
     try:
         return np.asarray(values)

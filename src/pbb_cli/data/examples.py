@@ -1,4 +1,4 @@
-"""Examples as tensors or, in an assessment, as NumPy arrays. The types say which code may see which examples."""
+"""Examples as tensors or, where no network runs, as NumPy arrays. The types say which code may see which examples."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Examples:
         else:
             inputs = self.inputs.index_select(0, rows.to(self.inputs.device))
             labels = self.labels.index_select(0, rows)
-        return Examples(inputs.to(labels.device), labels, weights=weights)
+        return Examples(on_device(inputs, device_of(labels)), labels, weights=weights)
 
     def units(self, start: int, stop: int | None = None) -> Self:
         """Return the units from `start` to `stop`, with no group cut in two."""

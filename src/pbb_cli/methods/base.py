@@ -27,7 +27,7 @@ from pbb_cli.store.weights_file import Artifact
 if TYPE_CHECKING:
     from torch import nn
 
-    from pbb_cli.certify.checks import Frozen
+    from pbb_cli.certify.checks import FixedNumbers
     from pbb_cli.runtime.randomness import Stream
 
 Exported = Literal["draw", "prior"]
@@ -43,7 +43,7 @@ class Fitted:
     """A predictor that is ready to be certified and tested."""
 
     context: RunContext
-    frozen: Frozen | None = None  # the numbers that certifying must leave alone, if it runs a model
+    frozen: FixedNumbers | None = None  # the numbers that certifying must leave alone, if it runs a model
     # Each goes from raw inputs to logits. `pbb predict` uses the first by default.
     predictors: Mapping[str, Predictor] = {}
     names: Mapping[str, str] = {}  # for tables: its architecture, prior or objective, if no setting names it
@@ -97,8 +97,6 @@ class FixedNetwork:
 
 
 class Exportable(Fitted, ABC):
-    frozen: Frozen
-
     @abstractmethod
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork: ...
 
@@ -107,7 +105,7 @@ class Prior(Protocol):
     """Whatever a learner has settled before the bound set is touched."""
 
     @property
-    def frozen(self) -> Frozen: ...
+    def frozen(self) -> FixedNumbers: ...
 
 
 SomePrior = TypeVar("SomePrior", bound=Prior)

@@ -119,6 +119,16 @@ class Aggregate(VectorModel):
         pairs = zip(self._log_weights.exp(), self._members, strict=True)
         return sum((weight * member(vectors) for weight, member in pairs), torch.zeros(()))
 
+    def chances_to_draw_from(self, vectors: Tensor, stream: Stream) -> Tensor:
+        """Return the answer of one hypothesis for each row, drawn by the weights, so that the others need not run."""
+        edges = self._log_weights.exp().cumsum(0)[:-1]
+        drawn = torch.searchsorted(edges, stream.uniform(len(vectors)), right=True)
+        answers = torch.empty(len(vectors), len(self.context.schema.classes), dtype=torch.float64)
+        for hypothesis in drawn.unique().tolist():
+            for rows in torch.where(drawn == hypothesis)[0].split(self.rows_at_once):
+                answers[rows] = self._members[hypothesis](vectors[rows])
+        return answers
+
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
         units, rows = _subsamples(self.settings, self.context.config.seed, bound_set, self.scaling)
         try:

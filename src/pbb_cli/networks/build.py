@@ -8,8 +8,8 @@ from torch import Tensor
 from pbb_cli import components
 from pbb_cli.certify.checks import are_same_outputs
 from pbb_cli.data.examples import PriorSet
-from pbb_cli.data.scaling import InputLayer, Standardise, TableInput
-from pbb_cli.data.schema import DataSchema
+from pbb_cli.data.scales import measure_scales
+from pbb_cli.data.scaling import input_layer
 from pbb_cli.errors import InputError
 from pbb_cli.networks.architectures import MeasuredLayer
 from pbb_cli.networks.stochastic.model import Model
@@ -31,21 +31,13 @@ def family_of(config: Config) -> Family:
     return components.load("distribution", config.distribution.name)
 
 
-def input_layer(config: Config, schema: DataSchema) -> InputLayer:
-    if schema.table and (config.architecture.inputs != "scaled" or config.dataset.mean is not None):
-        raise InputError(
-            "A table's columns are scaled one by one. Remove dataset.mean, dataset.std and architecture.inputs."
-        )
-    return TableInput(schema.table) if schema.table else Standardise(schema.input_shape)
-
-
 def build_network(
     context: RunContext, prior_set: PriorSet | None, *, dropout: float | None = None
 ) -> Network:
     """Return a new network. With no `prior_set`, nothing is measured or downloaded: stored tensors will fill it."""
     config, schema, device = context.config, context.schema, context.device
     settings, architecture = config.architecture, components.load("architecture", config.architecture.name)
-    scaling, dropout = input_layer(config, schema), config.prior.dropout if dropout is None else dropout
+    scaling, dropout = input_layer(schema), config.prior.dropout if dropout is None else dropout
     # A module may draw constants, and must draw them again.
     with Stream(config.seed, "build", device).driving_torch():
         layers = architecture.build(settings, scaling.output_shape, schema.outputs, dropout).to(device)
@@ -55,7 +47,7 @@ def build_network(
             architecture.supply(layers, settings)
     module = scaling.before(layers).to(device)
     if prior_set is not None:
-        measure_inputs(scaling, config, schema, prior_set)
+        scaling.use(measure_scales(config, schema, prior_set))
         first = next(part for part in layers.modules() if not list(part.children()))
         if isinstance(first, MeasuredLayer):
             rows = slice(max(1, _VALUES_TO_MEASURE // math.prod(schema.input_shape)))
@@ -70,17 +62,6 @@ def build_network(
             network, disturbed(network.own_weights()), _probes(context, network), config.seed
         )
     return network
-
-
-def measure_inputs(scaling: InputLayer, config: Config, schema: DataSchema, prior_set: PriorSet) -> None:
-    mean, std, inputs = config.dataset.mean, config.dataset.std, config.architecture.inputs
-    if inputs != "scaled":
-        white = 255.0 if prior_set.inputs.dtype == torch.uint8 and schema.unit == 1 else schema.unit
-        mean, std = 0.0, (white if inputs == "unit" else 1.0) / schema.unit
-    if isinstance(scaling, Standardise) and mean is not None and std is not None:
-        scaling.use_constants(mean=mean * schema.unit, std=std * schema.unit)
-    else:
-        scaling.measure(prior_set)
 
 
 def with_stochastic_part(config: Config, network: Network, weights: Tensor) -> tuple[Network, Tensor]:

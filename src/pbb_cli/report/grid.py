@@ -39,7 +39,8 @@ class Grid:
 
 def printable(text: Cell) -> str:
     """Return the text on one line, without the control characters that a terminal or a typesetter would obey."""
-    return "".join(character if character.isprintable() else " " for character in str(text))
+    text = str(text)
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
 
 
 def wrapped(text: str, width: int) -> str:
@@ -60,8 +61,10 @@ def as_markdown(grid: Grid) -> str:
 def spreadsheet_text(cell: Cell) -> str:
     """Return the cell with a leading apostrophe if a spreadsheet would otherwise read it as a formula."""
     text = printable(cell)
-    is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?", text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text
+    has_a_sign = text.lstrip().startswith(("=", "+", "-", "@"))
+    return (
+        f"'{text}" if has_a_sign and not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?", text) else text
+    )
 
 
 def as_csv(grid: Grid) -> str:

@@ -1,21 +1,17 @@
 """Choosing a device, describing it, and setting torch's process-wide state for training and for certification."""
 
-import functools
-import importlib.metadata
 import logging
 import os
-import random
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from pbb_cli.errors import InputError
 from pbb_cli.runtime import ONEDNN_MATH_VARIABLES, processor
-from pbb_cli.runtime.environment import Environment, keep_freed_memory, software
+from pbb_cli.runtime.environment import Environment, keep_freed_memory, libraries_that_train, software
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +77,7 @@ def environment_of(device: torch.device) -> Environment:
 def training_environment(device: torch.device, *, precision: str, kernels: str) -> Environment:
     """Return all that decides how training rounds. On a CPU, the same settings and data then give the same bits."""
     return environment_of(device) | {
-        **{name: _version_of(name) for name in ("scipy", "scikit-learn")},
+        **libraries_that_train(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processor": processor.name(),
         "rounding": processor.rounding(),
@@ -89,9 +85,6 @@ def training_environment(device: torch.device, *, precision: str, kernels: str) 
         "kernels": kernels,
         "float32_products": "oneDNN" if device.type == "cpu" and processor.prefers_onednn() else "default",
     }
-
-
-_version_of = functools.cache(importlib.metadata.version)
 
 
 def prepare(device: torch.device, *, deterministic: bool) -> None:
@@ -153,13 +146,11 @@ def _precision_flags() -> list[Any]:
 
 
 @contextmanager
-def restoring_global_state() -> Iterator[None]:
-    """Leave a Python caller's random generators and torch's flags as they were."""
+def restoring_torch() -> Iterator[None]:
+    """Leave torch's random generators and flags as they were."""
     # A GPU that is not in use yet has no state to keep, and asking for its state would allocate memory on it.
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with torch.random.fork_rng(gpus), ExitStack() as afterwards:
-        afterwards.callback(random.setstate, random.getstate())
-        afterwards.callback(np.random.set_state, np.random.get_state())
         afterwards.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
         afterwards.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
         afterwards.callback(_use_gpu, torch.cuda.current_device() if gpus else 0)

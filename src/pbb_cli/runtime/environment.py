@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import hashlib
+import importlib.metadata
 import platform
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pbb_cli import __version__
 
@@ -18,6 +20,7 @@ THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
 )  # by which a user or a sweep chooses torch's threads
+_LINUX_DESCRIPTION = Path("/proc/cpuinfo")
 
 
 def software() -> Environment:
@@ -28,6 +31,38 @@ def software() -> Environment:
         "python": platform.python_version(),
         "numpy": np.__version__,
     }
+
+
+def libraries_that_train() -> Environment:
+    return {name: _version_of(name) for name in ("scipy", "scikit-learn")}
+
+
+_version_of = functools.cache(importlib.metadata.version)
+
+
+def environment_without_torch() -> Environment:
+    """Return all that decides how NumPy and scikit-learn round on one thread, whatever the number of cores."""
+    values = (np.arange(1 << 15) * 40_503 % 65_521 / 65_521).reshape(128, 256)
+    digest = hashlib.sha256()
+    with threadpool_limits(1):  # the processor's name may be hidden, so its kernels are told by their results
+        for matrix in (values, values.astype(np.float32)):
+            for result in (matrix @ matrix[::2].T, matrix.sum(1), np.exp(matrix), np.arcsinh(matrix)):
+                digest.update(result.tobytes())
+    return software() | {
+        **libraries_that_train(),
+        "device": "cpu",
+        "processor": processor_field("model name"),
+        "rounding": digest.hexdigest()[:12],
+        "precision": "float32",
+    }
+
+
+@functools.cache
+def processor_field(field: str) -> str:
+    """Return a field of /proc/cpuinfo or, on another system, a line such as "AMD64 Family 25, AuthenticAMD"."""
+    lines = _LINUX_DESCRIPTION.read_text().splitlines() if _LINUX_DESCRIPTION.exists() else []
+    values = (line.partition(":")[2].strip() for line in lines if line.startswith(field))
+    return next(values, None) or platform.processor() or platform.machine()
 
 
 def usable_cores() -> int:

@@ -6,22 +6,19 @@ Kernels are chosen by these facts and never by a timing, so that a seed gives on
 import functools
 import hashlib
 import os
-import platform
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import psutil
 import torch
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
-from pbb_cli.runtime.environment import THREAD_VARIABLES, usable_cores
+from pbb_cli.runtime.environment import THREAD_VARIABLES, processor_field, usable_cores
 
-_LINUX_DESCRIPTION = Path("/proc/cpuinfo")
 _LOOK_SECONDS = 0.25
 _TOLERATED_LOAD = 0.3  # of a core, which other programs may use before the machine counts as crowded
 _VALUES_PER_THREAD = 1 << 16  # enough that torch shares an operation out
@@ -38,16 +35,8 @@ def _obey_quota() -> None:
 _obey_quota()  # once, and before any work, so that a number which is set later holds
 
 
-@functools.cache
-def _described(field: str) -> str:
-    """Return a field of /proc/cpuinfo or, on another system, a line such as "AMD64 Family 25, AuthenticAMD"."""
-    lines = _LINUX_DESCRIPTION.read_text().splitlines() if _LINUX_DESCRIPTION.exists() else []
-    values = (line.partition(":")[2].strip() for line in lines if line.startswith(field))
-    return next(values, None) or platform.processor() or platform.machine()
-
-
 def name() -> str:
-    return _described("model name")
+    return processor_field("model name")
 
 
 def has_bfloat16() -> bool:
@@ -64,7 +53,7 @@ def has_bfloat16() -> bool:
 def prefers_onednn() -> bool:
     """Return whether oneDNN multiplies float32 matrices faster than MKL, which uses AVX-512 only on Intel's."""
     return (
-        "AuthenticAMD" in _described("vendor_id")
+        "AuthenticAMD" in processor_field("vendor_id")
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and torch.backends.mkldnn.is_available()
         # `networks/kernels.py` reaches oneDNN by these private names. Without them, torch's own product is used.

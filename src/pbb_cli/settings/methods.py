@@ -121,6 +121,7 @@ class AutoConfig(FixedModelConfig, option="auto"):
         "prior.path",
         "architecture.inputs",
     )
+    FIRST_FRACTION = 0.3  # of the prior set, before it grows
 
     learners: tuple[Literal["linear", "kernel", "boosting", "forest", "network"], ...] = setting(
         "The learners that may be blended.",
@@ -140,7 +141,7 @@ class AutoConfig(FixedModelConfig, option="auto"):
         return (*_CONFIDENCE, *_keys("certify", _METRICS))
 
     def prior_fraction(self, config: Config) -> float | None:
-        return self.fraction or 0.3
+        return self.fraction or self.FIRST_FRACTION
 
 
 class BackpropConfig(NetworkPosteriorConfig, option="backprop"):

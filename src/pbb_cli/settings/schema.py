@@ -623,6 +623,11 @@ class Config(Section):
     certify: CertifyConfig
     test: EvaluationConfig
 
+    @property
+    def needs_torch(self) -> bool:
+        """Whether the run works on tensors. A fixed model works on NumPy arrays, unless its data is to go to a GPU."""
+        return not isinstance(self.method, FixedModelConfig) or self.device.startswith("cuda")
+
     def is_read_by_method(self, key: str) -> bool:
         return not {key, key.partition(".")[0]}.isdisjoint(self.method.reads(self))
 

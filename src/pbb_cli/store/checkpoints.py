@@ -10,7 +10,7 @@ from pbb_cli.runtime.monitor import Checkpoints, State
 from pbb_cli.settings.schema import INDEPENDENT_KEY
 from pbb_cli.settings.validate import without_locations
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.store.tensors import read_state, write_state
+from pbb_cli.store.tensors import read_note, read_state, write_state
 
 _REMEDY = "Delete it, and resume to redo that stage."
 
@@ -30,8 +30,8 @@ class FolderCheckpoints(Checkpoints):
 
     def holds_own(self) -> bool:
         """Return whether any checkpoint here was made under this key."""
-        states = (read_state(path, remedy=_REMEDY) for path in self._folder.glob("*.safetensors"))
-        return any(state.values.get("key") == self._key for state in states)
+        notes = (read_note(path, remedy=_REMEDY) for path in self._folder.glob("*.safetensors"))
+        return any(note.get("key") == self._key for note in notes)
 
     def load(self, stage: str) -> State | None:
         path = self._folder / f"{stage}.safetensors"

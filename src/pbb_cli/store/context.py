@@ -19,7 +19,7 @@ class RunContext:
 
     config: Config
     schema: DataSchema
-    device: Device  # None in an assessment
+    device: Device  # None where the examples are NumPy arrays
     monitor: Monitor = field(default_factory=Monitor)
     sweep: SweepFolder | None = None  # that the run is a job of
     # A cache of the frozen prefix's outputs, by a hash of its weights and its inputs.

@@ -21,6 +21,7 @@ from pbb_cli.bounds.certificate import confidence_after
 from pbb_cli.data.profile import Profile
 from pbb_cli.errors import InputError, Notice, RunError, Setting
 from pbb_cli.statement import Population
+from pbb_cli.store.tensors import read_note
 
 if TYPE_CHECKING:
     from pbb_cli.data.dataset import Dataset
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from pbb_cli.store.export_folder import Export
     from pbb_cli.store.result import Result
     from pbb_cli.store.run_folder import RunFolder
-    from pbb_cli.store.weights_file import Artifact, WeightsHeader
+    from pbb_cli.store.weights_file import WeightsHeader
 
 log = logging.getLogger(__name__)
 
@@ -113,12 +114,10 @@ def trained_before_format_3(header: WeightsHeader) -> bool:
 
 
 def _older_checkpoints(folder: RunFolder) -> list[Path]:
-    from pbb_cli.store.tensors import read_state  # which imports torch
-
     return [
         path
         for path in folder.checkpoints.glob("*.safetensors")
-        if _is_before_format_3(read_state(path, remedy="Delete it.").values.get("environment") or {})
+        if _is_before_format_3(read_note(path, remedy="Delete it.").get("environment") or {})
     ]
 
 
@@ -273,10 +272,13 @@ def overlap_is_still_to_check(header: WeightsHeader, config: Config) -> bool:
     return trained_before_format_3(header) and weights is not None and Path(weights).is_file()
 
 
-def require_no_examples(stored: Artifact, split: Split) -> None:
+def require_no_examples(weights: Path, split: Split) -> None:
     """Refuse to export a model that holds training rows or rare values, which cannot be taken out of it (V14)."""
-    if not trained_before_format_3(stored.header):
+    from pbb_cli.store.weights_file import read_header, read_weights_file
+
+    if not trained_before_format_3(read_header(weights)):
         return
+    stored = read_weights_file(weights)
     holding_rows = {
         "kernel": "its kernel machine holds training rows",
         "forest": "its forest has leaves of one row",

@@ -6,19 +6,17 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from pbb_cli.arrays import library_of
+from pbb_cli.arrays import AnyArray, as_numpy, library_of
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Epoch, State
 from pbb_cli.settings.validate import adapter_for
-from pbb_cli.store.tensors import read_state, write_state
+from pbb_cli.store.tensors import read_note, read_state, write_state
 
-if TYPE_CHECKING:
-    from torch import Tensor
+_REMEDY = "Restore it from a copy, or train again."
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Artifact:
     A tensor that the bound set may shape freely has a name that starts with `posterior.`.
     """
 
-    tensors: dict[str, Tensor]
+    tensors: dict[str, AnyArray]
     history: Sequence[Epoch] = ()  # it goes into a file of its own
     header: WeightsHeader = field(default_factory=WeightsHeader)
 
@@ -56,12 +54,16 @@ def write_weights_file(path: Path, artifact: Artifact) -> None:
     write_state(path, State(artifact.tensors, asdict(replace(artifact.header, has_own_noise=True))))
 
 
-def read_weights_file(path: Path) -> Artifact:
-    stored = read_state(path, remedy="Restore it from a copy, or train again.")
+def read_header(path: Path) -> WeightsHeader:
+    """Return the header, without reading the tensors."""
     try:
-        return Artifact(stored.tensors, header=adapter_for(WeightsHeader).validate_python(stored.values))
+        return adapter_for(WeightsHeader).validate_python(read_note(path, remedy=_REMEDY))
     except ValidationError:
-        raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from None
+        raise InputError(f"{path} is damaged. {_REMEDY}") from None
+
+
+def read_weights_file(path: Path, *, as_arrays: bool = False) -> Artifact:
+    return Artifact(read_state(path, remedy=_REMEDY, as_arrays=as_arrays).tensors, header=read_header(path))
 
 
 def noise_seed(stored: Artifact) -> int:
@@ -75,5 +77,5 @@ def noise_seed(stored: Artifact) -> int:
     digest = hashlib.sha256(str(stored.header.seed).encode())
     for name, tensor in sorted(stored.tensors.items()):
         digest.update(name.encode())
-        digest.update(tensor.reshape(-1).view(library_of(tensor).uint8).numpy().data)
+        digest.update(as_numpy(tensor.reshape(-1).view(library_of(tensor).uint8)).data)
     return int.from_bytes(digest.digest(), "little")

@@ -16,16 +16,19 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from pbb_cli.arrays import through_numpy
+from pbb_cli.certify.answers import LAST_LAYER, as_decisions
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.checks import Frozen, check_predictions_are_separate
-from pbb_cli.certify.claims import VALUES_PER_BATCH, Exact, Function, in_chunks
-from pbb_cli.certify.decision import LAST_LAYER, as_decisions, last_layer
+from pbb_cli.certify.claims import Exact, Function, in_chunks
+from pbb_cli.certify.decision import last_layer
 from pbb_cli.certify.metrics import Choice, metric_claims, scoring_of, uncapped_means
 from pbb_cli.certify.threshold import choose_threshold
+from pbb_cli.commands.deployed import open_fitted, runs_in_numpy
 from pbb_cli.commands.export import onnx_file
 from pbb_cli.commands.export.example_inputs import example_inputs
 from pbb_cli.commands.inputs import input_settings
-from pbb_cli.commands.predict import answers_in_words, open_fitted
+from pbb_cli.commands.predict import answers_in_words
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
 from pbb_cli.data.examples import BoundSet
@@ -45,6 +48,7 @@ from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.devices import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU, Stream
+from pbb_cli.runtime.threads import network_of
 from pbb_cli.statement import class_key
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import write_document
@@ -54,6 +58,7 @@ from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
 log = logging.getLogger(__name__)
 
+_VALUES_PER_STEP = 1 << 20  # of the progress bar
 _NOT_PICKED = Notice("export_not_picked", "This export was not picked from several for its certificate.")
 _TABLE_INPUT = (
     "A float32 row holds the columns of form.table whose kind is number, date or category, in order. A number is "
@@ -83,11 +88,12 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
         raise InputError(f"{change} Restore the folder from a copy.")
     if as_onnx:
         onnx_file.require_extra()
+    devices.prepare(CPU, deterministic=run.config.deterministic)
     fitted, data = open_fitted(run, CPU), reread(run, CPU, progress)
     if data.changes:
         raise InputError(data.changes[0], "Set dataset.path or dataset.root to the data that the run used.")
     require_agreement_with_the_test(run.result, run.config)
-    migrate.require_no_examples(read_weights_file(run.folder.weights), data.split)
+    migrate.require_no_examples(run.folder.weights, data.split)
     # The data's own, since a stored profile may hold the values of single examples (V14).
     summary = replace(run.result.data, period=data.split.period)
     profile = run.result.profile and measure_profile(data.split)
@@ -101,7 +107,7 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     record = replace(record, folder=out.resolve().name)
     companions = {
         SCRIPT: script(),
-        EXAMPLES: _examples(data.split, fixed.module),
+        EXAMPLES: _examples(data.split, as_deployed(fixed.module, run)),
         PAGE: export_page(record, run.result).encode(errors="backslashreplace"),
     }
     record = replace(record, companions=_hashes(companions))
@@ -127,7 +133,8 @@ def fixed_network(
     fixed = fitted.fixed_network(which, split.bound_set, Stream(noise_seed(stored), "export"))
     check_predictions_are_separate(Frozen(fixed.module, fixed.module), split.bound_set)
     subject = replace(
-        fixed.subject, evaluation=Exact(in_chunks(fixed.module), examples=fixed.subject.examples, losses=())
+        fixed.subject,
+        evaluation=Exact(as_deployed(fixed.module, run), examples=fixed.subject.examples, losses=()),
     )
     with devices.exact_float32(CPU):
         scoring, preferred = scoring_of(run.config, split.schema), run.result.scoring.threshold
@@ -151,7 +158,9 @@ def describe(
 ) -> Export:
     """Return all that is claimed of the network, and of its ONNX `graph` if it has one."""
     result, schema, scoring, examples = run.result, split.schema, choice.scoring, fixed.subject.examples
-    outputs = replace(examples, inputs=_outputs(fixed.module, graph, examples, schema, progress))
+    outputs = replace(
+        examples, inputs=_outputs(as_deployed(fixed.module, run), graph, examples, schema, progress)
+    )
     subject = fixed.subject.with_outputs(outputs)
     subject = replace(subject, decider=lambda _: lambda outputs: as_decisions(outputs, schema))
     claims = metric_claims(subject, choice, per_class=run.config.certify.per_class)
@@ -181,7 +190,7 @@ def describe(
         input=_TABLE_INPUT if schema.table else _ARRAY_INPUT.format(pixel_range),
         output=_output_in_words(schema, scoring),
         form=schema,
-        layers={name: " ".join(repr(layer).split()) for name, layer in fixed.module.named_children()},
+        layers=_layers_of(fixed.module),
         classes=classes,
         created=date.today().isoformat(),
         environment=environment_of(CPU) | (onnx_file.versions() if onnx_file.has_extra() else {}),
@@ -192,6 +201,19 @@ def describe(
     return replace(record, claim=claim(record.statement(result)))
 
 
+def _layers_of(module: nn.Module) -> dict[str, str]:
+    return {name: " ".join(repr(layer).split()) for name, layer in module.named_children()}
+
+
+def as_deployed(module: nn.Module, run: StoredRun) -> Function:
+    """Return the network as `pbb predict` runs its export, so that the errors which are counted are its own."""
+    if not runs_in_numpy(run.config, layers := _layers_of(module)):
+        return in_chunks(module)
+    return through_numpy(
+        network_of(layers, {name: each.numpy() for name, each in tensors_of(module).items()})
+    )
+
+
 def _with_those_of_the_run(own: list[Notice], stated: Sequence[Notice]) -> list[Notice]:
     """Return `own` and any further notices that the run states, such as those about the layout of its file."""
     known = {*(each.id for each in own), *map(str, own)}
@@ -199,18 +221,18 @@ def _with_those_of_the_run(own: list[Notice], stated: Sequence[Notice]) -> list[
 
 
 def _outputs(
-    module: nn.Module, graph: Function | None, examples: BoundSet, schema: DataSchema, progress: Progress
+    network: Function, graph: Function | None, examples: BoundSet, schema: DataSchema, progress: Progress
 ) -> Tensor:
     """Return the outputs that count. Near a tie the two files may name different classes, which is the worst loss.
 
     Of two numbers, the one that is further from the target counts.
     """
-    size, outputs = max(1, VALUES_PER_BATCH // examples.inputs[0].numel()), []
+    size, outputs = max(1, _VALUES_PER_STEP // examples.inputs[0].numel()), []
     with devices.exact_float32(CPU), progress.task("export") as show:
         for start in range(0, len(examples), size):
             show(start / len(examples))
             batch = examples.take(slice(start, start + size))
-            own = module(batch.inputs.float())
+            own = network(batch.inputs)
             if graph and schema.target:
                 other, targets = graph(batch.inputs.float()), batch.labels[:, None]
                 own = own.where(own.isnan() | ((own - targets).abs() >= (other - targets).abs()), other)
@@ -252,10 +274,10 @@ def labels_of(logits: Tensor, schema: DataSchema) -> list[str]:
     return answers_in_words(as_decisions(logits, schema), schema)
 
 
-def _examples(split: Split, module: nn.Module) -> bytes:
+def _examples(split: Split, network: Function) -> bytes:
     shown, inputs = example_inputs(split)
     with devices.exact_float32(CPU):
-        logits = module(torch.from_numpy(inputs))
+        logits = network(torch.from_numpy(inputs))
     parts = {"inputs": shown, "labels": labels_of(logits, split.schema), "logits": logits.tolist()}
     return json.dumps(parts, indent=2 if split.schema.table else None).encode() + b"\n"
 

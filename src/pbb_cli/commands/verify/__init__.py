@@ -12,10 +12,10 @@ import torch
 from pbb_cli.arrays import device_of
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.commands.training_data import TrainingData, reread
+from pbb_cli.commands.verdict import Verdict
 from pbb_cli.commands.verify import comparison
 from pbb_cli.commands.verify.exports import check_export
 from pbb_cli.commands.verify.retrain import PRIOR_IS_HONEST, check_by_training_again
-from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.data.profile import Profile, measure_profile
 from pbb_cli.data.split import SetAsideError
 from pbb_cli.errors import InputError, RunError, SignError
@@ -35,7 +35,7 @@ from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
 from pbb_cli.store.folders import command_for
 from pbb_cli.store.result import Findings, Result
 from pbb_cli.store.run_folder import RunFolder
-from pbb_cli.store.weights_file import read_weights_file
+from pbb_cli.store.weights_file import read_header
 
 _FEWEST_DRAWS = 150_000  # a folder cannot lower this, or it could blind the check
 _MOST_DRAWS = 1_000_000
@@ -100,7 +100,7 @@ def _check_sources(
             verdict.failures.append("The weights file does not have its recorded hash.")
             return None
         verdict.established.append("The weights file has its recorded hash.")
-        header = read_weights_file(run.folder.weights).header
+        header = read_header(run.folder.weights)
     verdict.check("The result has the settings that the run was launched with.", run.changed_settings())
     devices.prepare(device, deterministic=run.config.deterministic)
     try:

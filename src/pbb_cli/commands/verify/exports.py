@@ -12,12 +12,21 @@ from torch import Tensor, nn
 
 from pbb_cli import __version__
 from pbb_cli.certify.claims import Function
-from pbb_cli.commands.export import describe, fixed_network, labels_of, onnx_file, script, tensors_of
+from pbb_cli.commands.deployed import open_fitted
+from pbb_cli.commands.deployed_network import fill
+from pbb_cli.commands.export import (
+    as_deployed,
+    describe,
+    fixed_network,
+    labels_of,
+    onnx_file,
+    script,
+    tensors_of,
+)
 from pbb_cli.commands.export.example_inputs import inputs_of
-from pbb_cli.commands.predict import fill, open_fitted
 from pbb_cli.commands.stored import StoredRun
+from pbb_cli.commands.verdict import Verdict
 from pbb_cli.commands.verify import comparison
-from pbb_cli.commands.verify.verdict import Verdict
 from pbb_cli.data.split import Split
 from pbb_cli.errors import PbbError, RunError
 from pbb_cli.methods.base import Exported
@@ -66,7 +75,7 @@ def check_export(
         return False
     graph = None
     if GRAPH in stored.files:
-        graph = _check_graph((folder.path / GRAPH).read_bytes(), stored, fixed.module, split, verdict)
+        graph = _check_graph((folder.path / GRAPH).read_bytes(), stored, fixed.module, run, split, verdict)
     due = describe(run, split, fixed, choice, graph, stored.files, progress)
     is_bare, conditions = migrate.is_bare(stored, run.result), due.statement(run.result)
     verdict.check(
@@ -101,7 +110,7 @@ def _holds(folder: ExportFolder, module: nn.Module) -> bool:
 
 
 def _check_graph(
-    graph: bytes, stored: Export, module: nn.Module, split: Split, verdict: Verdict
+    graph: bytes, stored: Export, module: nn.Module, run: StoredRun, split: Split, verdict: Verdict
 ) -> Function | None:
     """Check model.onnx, and return a function that runs it.
 
@@ -115,7 +124,7 @@ def _check_graph(
     try:
         runtime, inputs = onnx_file.runner(graph), _probes(split.bound_set.inputs)
         with devices.exact_float32(CPU):
-            agrees = _are_close(runtime(inputs), module(inputs))
+            agrees = _are_close(runtime(inputs), as_deployed(module, run)(inputs))
     except RunError:
         agrees = False
     if not agrees:

@@ -12,7 +12,7 @@ import torch
 
 from pbb_cli.commands.stored import StoredRun
 from pbb_cli.commands.training_data import TrainingData, reread
-from pbb_cli.commands.verify.verdict import Verdict
+from pbb_cli.commands.verdict import Verdict
 from pbb_cli.data.split import Split
 from pbb_cli.fitting import environment_for
 from pbb_cli.pipeline import run_method

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from pbb_cli import standalone
+from pbb_cli.arrays import as_numpy
 from pbb_cli.data.examples import PriorSet
-from pbb_cli.data.scaling import InputLayer
+from pbb_cli.data.scales import Scales, measure_scales, scaled_shape
 from pbb_cli.data.schema import UNLISTED, DataSchema
-from pbb_cli.methods.auto.layers import tamed
-from pbb_cli.networks.build import input_layer, measure_inputs
+from pbb_cli.methods.auto.model import input_kind, under
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.context import RunContext
 
@@ -21,7 +21,6 @@ Array = NDArray[Any]
 FOLDS = 5
 _ENOUGH_HELD_OUT = 1500  # rows; once this many have been held out, the other folds are skipped
 _MOST_VALUES = 1 << 25  # rows × (scaled inputs + outputs); further rows of the prior set are not used
-_ROWS_TO_SCALE = 4096
 
 
 @dataclass(frozen=True)
@@ -116,24 +115,27 @@ class Sample:
         return folds
 
 
+def two_columns(scores: Array) -> Array:
+    """Return two logits from the one column that scikit-learn keeps for two classes: the log-odds of the second."""
+    return np.stack([-scores / 2, scores / 2], axis=-1)
+
+
 @dataclass(frozen=True)
 class Prepared:
-    layer: InputLayer  # the layer that scaled the sample
+    scales: Scales  # that scaled the sample
     sample: Sample
-    columns: Array  # as in `Blend`
+    columns: Array  # as in `standalone.blend`
     most_rows: int  # the most that a sample may have
 
 
 def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
     config, schema = context.config, context.schema
-    layer = input_layer(config, schema).to(prior_set.inputs.device)
-    measure_inputs(layer, config, schema, prior_set)
-    layer = layer.cpu()
+    scales = measure_scales(config, schema, prior_set)
     sample = Sample(
-        vectors=prior_set.inputs.cpu().numpy(),
-        targets=prior_set.labels.cpu().numpy(),
-        weights=prior_set.row_weights().cpu().numpy(),
-        units=prior_set.unit_of_each_row().cpu().numpy(),
+        vectors=as_numpy(prior_set.inputs),
+        targets=as_numpy(prior_set.labels),
+        weights=as_numpy(prior_set.row_weights()),
+        units=as_numpy(prior_set.unit_of_each_row()),
         goal=Goal("error"),
     )
     if schema.target:
@@ -141,13 +143,15 @@ def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
     else:
         is_listed = sample.targets != UNLISTED  # no model can get another label right, so it teaches nothing
         sample = sample.take(is_listed)
-    most_rows = max(1000, _MOST_VALUES // (math.prod(layer.output_shape) + schema.outputs))
+    most_rows = max(1000, _MOST_VALUES // (math.prod(scaled_shape(schema)) + schema.outputs))
     sample, present = sample.at_most(most_rows).renumbered()
     columns = np.full(schema.outputs, sample.outputs)
     columns[present] = np.arange(len(present))
-    batches = torch.tensor(sample.vectors, dtype=torch.float32).split(_ROWS_TO_SCALE)
-    vectors = torch.cat([tamed(layer(batch)) for batch in batches]).numpy()
-    return Prepared(layer, replace(sample, vectors=vectors), columns, most_rows)
+    if len(sample):
+        scale = standalone.chained({"input": input_kind(schema)}, under("input", scales))
+        vectors = standalone.in_pieces(lambda rows: standalone.tamed(scale(rows)), sample.vectors)
+        sample = replace(sample, vectors=vectors)
+    return Prepared(scales, sample, columns, most_rows)
 
 
 def _for_regression(sample: Sample, config: Config, schema: DataSchema) -> Sample:

@@ -6,23 +6,25 @@ Whatever is chosen here, the bound set is still unseen. A poor estimate can loos
 import logging
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import TypeVar
 
 import numpy as np
-import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from sklearn.exceptions import ConvergenceWarning
 
-from pbb_cli.methods.auto.layers import FLOAT, INDEX, Blend, Member, scores_of
-from pbb_cli.methods.auto.learners import LEARNERS, Fitter
+from pbb_cli import standalone
+from pbb_cli.methods.auto.learners import LEARNERS
+from pbb_cli.methods.auto.model import FLOAT, INDEX, Tensors, under
 from pbb_cli.methods.auto.sample import FOLDS, Array, Sample
+from pbb_cli.runtime.threads import in_parallel
+
+log = logging.getLogger(__name__)
 
 _PULL_ON_BIAS = 1.0  # nats for a squared unit of bias
 _ROUNDING = 0.02  # the width of the corner in the absolute error, which would have no gradient
-log = logging.getLogger(__name__)
 _MOST_VALUES = 5_000_000  # rows × inputs that are cross-validated
 _MOST_ROWS = 150_000
 _PULL_ALONE, _PULL_TOGETHER = 0.01, 4.0
@@ -31,6 +33,10 @@ _TIE_BREAK = 1e-4  # between the logits of neighbouring classes
 LARGEST_SHARE = 0.85
 _SMALLER = 1 / 3  # the share of its rows that a learner gets for the curve's second point
 _POWER = 0.4  # the curve's exponent, which two points are too few to estimate
+_BY_TIME = ("boosting", "network", "forest", "kernel", "linear")  # the usual order, which changes no result
+
+Job = TypeVar("Job")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ class Candidate:
     """A learner, with its held-out scores at the scale that suits them best."""
 
     name: str
-    fit: Fitter
+    variant: int  # which of the members that it returns
     alone: Weighing
 
 
@@ -131,27 +137,40 @@ class Selection:
         return risk_of(self.together.scores, self.held_out)
 
 
-def _fitted(fit: Fitter, sample: Sample, seed: int) -> Member:
-    with warnings.catch_warnings():
-        # An unfinished fit is still a predictor, and its held-out scores show how good it is.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        return fit(sample, seed)
+def _fit_in_parallel(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> dict[Job, Outcome]:
+    # An unfinished fit is still a predictor, and its held-out scores show how good it is. Filters alone would not
+    # hide the warning, since scikit-learn resets them in one thread while another warns.
+    with warnings.catch_warnings(record=True, action="ignore"):
+        return dict(zip(jobs, in_parallel(work, jobs), strict=True))
 
 
-def held_out_scores(fit: Fitter, sample: Sample, seed: int, *, share: float = 1.0) -> Array:
-    """Return each fold's scores, from a member that learnt from the first `share` of the other rows."""
-    parts = []
-    for fold in sample.folds():
-        rows, others = np.flatnonzero(fold), np.flatnonzero(~fold)
+def _slowest_first(names: Collection[str]) -> list[str]:
+    return [name for name in _BY_TIME if name in names]
+
+
+def held_out_scores(
+    names: Collection[str], sample: Sample, seed: int, *, share: float = 1.0
+) -> dict[str, Array]:
+    """Return each learner's scores as variants × rows × outputs, with the rows fold after fold.
+
+    A fold is scored by members that learnt from the first `share` of the other rows.
+    """
+    folds = sample.folds()
+
+    def score(job: tuple[str, int]) -> Array:
+        name, fold = job[0], folds[job[1]]
+        vectors, others = sample.vectors[fold], np.flatnonzero(~fold)
         training, present = sample.take(others[: round(share * len(others))]).renumbered()
-        scores = np.zeros((len(rows), sample.outputs))
-        if not training.is_constant:
-            own = scores_of(_fitted(fit, training, seed), torch.from_numpy(sample.vectors[rows])).numpy()
-            scores[:] = own.min(1, keepdims=True)  # for a class that the other rows lack
-            scores[:, present] = own
-        parts.append(scores)
-    return np.concatenate(parts)
+        scores = np.zeros((LEARNERS[name].variants, len(vectors), sample.outputs))
+        for variant, member in enumerate([] if training.is_constant else LEARNERS[name].fit(training, seed)):
+            own = standalone.in_pieces(standalone.MEMBERS[name](member), vectors)
+            scores[variant] = own.min(1, keepdims=True)  # for a class that the other rows lack
+            scores[variant][:, present] = own
+        return scores
+
+    numbers = range(len(folds))
+    found = _fit_in_parallel(score, [(name, fold) for name in _slowest_first(names) for fold in numbers])
+    return {name: np.concatenate([found[name, fold] for fold in numbers], axis=1) for name in names}
 
 
 def calibrated(scores: Array, held_out: Sample) -> Weighing:
@@ -162,17 +181,18 @@ def blended(learners: Sequence[Weighing], held_out: Sample) -> Weighing:
     return weigh([each.scores for each in learners], held_out, pull=_PULL_TOGETHER)
 
 
-def choose(sample: Sample, names: Sequence[str], seed: int) -> Selection:
-    sample = sample.at_most(int(np.clip(_MOST_VALUES // sample.width, 2000, _MOST_ROWS)))
+def rows_to_compare_on(sample: Sample) -> int:
+    return min(len(sample), int(np.clip(_MOST_VALUES // sample.width, 2000, _MOST_ROWS)))
+
+
+def choose(sample: Sample, names: Collection[str], seed: int) -> Selection:
+    sample, names = sample.at_most(rows_to_compare_on(sample)), [name for name in LEARNERS if name in names]
     held_out = sample.take(np.concatenate([np.flatnonzero(fold) for fold in sample.folds()]))
+    log.info("Cross-validating on %d rows: %s", len(sample), ", ".join(names))
     candidates = []
-    for name in (name for name in LEARNERS if name in names):
-        variants = [
-            Candidate(name, fit, calibrated(held_out_scores(fit, sample, seed), held_out))
-            for fit in LEARNERS[name].variants
-        ]
+    for name, scores in held_out_scores(names, sample, seed).items():
+        variants = [Candidate(name, number, calibrated(each, held_out)) for number, each in enumerate(scores)]
         candidates.append(min(variants, key=lambda variant: variant.alone.misfit))
-        log.info("Cross-validated %s on %d rows", LEARNERS[name].title, len(sample))
     chosen = list(candidates)
     while True:
         together = blended([each.alone for each in chosen], held_out)
@@ -181,9 +201,11 @@ def choose(sample: Sample, names: Sequence[str], seed: int) -> Selection:
         del chosen[together.weights.argmin()]
 
 
-def train_blend(selection: Selection, sample: Sample, columns: Array, seed: int) -> Blend:
+def train_blend(selection: Selection, sample: Sample, columns: Array, seed: int) -> Tensors:
     """Return the blend, after training the chosen learners again on the whole sample."""
-    members = {each.name: _fitted(each.fit, sample, seed) for each in selection.chosen}
+    names = _slowest_first([each.name for each in selection.chosen])
+    variants = _fit_in_parallel(lambda name: LEARNERS[name].fit(sample, seed), names)
+    members = {each.name: variants[each.name][each.variant] for each in selection.chosen}
     weights = selection.together.weights * [each.alone.weights[0] for each in selection.chosen]
     bias = selection.together.bias + selection.together.weights @ [
         each.alone.bias for each in selection.chosen
@@ -191,21 +213,25 @@ def train_blend(selection: Selection, sample: Sample, columns: Array, seed: int)
     return _blend(members, weights, bias, columns, sample)
 
 
-def constant_blend(sample: Sample, columns: Array) -> Blend:
+def constant_blend(sample: Sample, columns: Array) -> Tensors:
     """Return a blend with no members, for a sample with one class or one value, or with no rows."""
     value = sample.targets[0] if len(sample) and not sample.goal.has_classes else 0.0
     return _blend({}, np.zeros(0), np.array([value]), columns, sample)
 
 
-def _blend(members: dict[str, Member], weights: Array, bias: Array, columns: Array, sample: Sample) -> Blend:
+def _blend(
+    members: dict[str, Tensors], weights: Array, bias: Array, columns: Array, sample: Sample
+) -> Tensors:
     # Two runtimes may break an exact tie differently, and an export counts that as an error.
     bias = bias - _TIE_BREAK * np.arange(len(bias))
     tensors = {
-        "weights": torch.tensor(weights * sample.goal.scale, dtype=FLOAT),
-        "bias": torch.tensor(bias * sample.goal.scale, dtype=FLOAT),
-        "columns": torch.tensor(columns, dtype=INDEX),
+        "weights": (weights * sample.goal.scale).astype(FLOAT),
+        "bias": (bias * sample.goal.scale).astype(FLOAT),
+        "columns": columns.astype(INDEX),
     }
-    return Blend(tensors, members, inputs=sample.width)
+    for name, member in members.items():
+        tensors |= under(f"members.{name}", member)
+    return tensors
 
 
 @dataclass(frozen=True)
@@ -237,8 +263,9 @@ class LearningCurve:
 def measure_curve(selection: Selection, seed: int, *, rows_in_unit: float) -> LearningCurve:
     """Return the curve through the chosen learners' risk, and their risk when cross-validated with fewer rows."""
     sample, held_out = selection.sample, selection.held_out
-    scores = [held_out_scores(each.fit, sample, seed, share=_SMALLER) for each in selection.chosen]
-    weaker = blended([calibrated(each, held_out) for each in scores], held_out)
+    scores = held_out_scores([each.name for each in selection.chosen], sample, seed, share=_SMALLER)
+    alone = [calibrated(scores[each.name][each.variant], held_out) for each in selection.chosen]
+    weaker = blended(alone, held_out)
     now, before = (smooth_risk_of(blend.scores, held_out) for blend in (selection.together, weaker))
     excess_share = float(np.clip((before / max(now, 1e-12) - 1) / (_SMALLER**-_POWER - 1), 0, 1))
     # One worst loss is added, since a few faultless rows do not show that the risk is 0.

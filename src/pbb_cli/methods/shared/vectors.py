@@ -13,13 +13,13 @@ from pbb_cli.certify.checks import Frozen
 from pbb_cli.certify.claims import Drawn, Evaluation, Exact, Function
 from pbb_cli.certify.measure import risks_of
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet, SomeExamples
-from pbb_cli.data.scaling import InputLayer
+from pbb_cli.data.scales import measure_scales
+from pbb_cli.data.scaling import InputLayer, input_layer
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ERROR_CHANCE, ZERO_ONE, Risks
 from pbb_cli.methods.base import Fitted, Learner, Posterior
-from pbb_cli.networks.build import input_layer, measure_inputs
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
@@ -33,7 +33,7 @@ class Scaling(nn.Module):
 
     def __init__(self, layer: InputLayer) -> None:
         super().__init__()
-        self.input = layer.cpu()
+        self.input = layer
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.cat([self.input(rows.cpu()).flatten(1) for rows in inputs.split(8192)])
@@ -65,8 +65,8 @@ class VectorMethod(Learner[VectorPrior]):
 
     def build_prior(self, prior_set: PriorSet) -> VectorPrior:
         config, schema = self.context.config, self.context.schema
-        layer = input_layer(config, schema).to(self.context.device)
-        measure_inputs(layer, config, schema, prior_set)
+        layer = input_layer(schema)
+        layer.use(measure_scales(config, schema, prior_set))
         scaling = Scaling(layer)
         scaled = scaling.of(prior_set)
         return VectorPrior(scaling, scaled, self.learn_prior(scaled))
@@ -102,7 +102,7 @@ class VectorModel(Posterior):
     def __init__(self, context: RunContext, tensors: dict[str, Tensor]) -> None:
         """A subclass raises ValueError unless the tensors are a predictor of the kind that the settings describe."""
         self.context, self.settings, self.tensors = context, context.config.method, tensors
-        self.scaling = Scaling(input_layer(context.config, context.schema))
+        self.scaling = Scaling(input_layer(context.schema))
         self.scaling.load_state_dict({name: tensors[f"fixed.{name}"] for name in self.scaling.state_dict()})
         self.frozen = Frozen(self.scaling, self._probe)
         self.predictors = {"stochastic": self._draw, "mean": self._vote, "ensemble": self._vote}
@@ -114,6 +114,10 @@ class VectorModel(Posterior):
     def estimated_chances(self, vectors: Tensor, stream: Stream) -> Tensor:
         """Return an unbiased estimate of the chances, which is independent from one example to the next."""
         return self.chances(vectors)
+
+    def chances_to_draw_from(self, vectors: Tensor, stream: Stream) -> Tensor:
+        """Return any unbiased estimate of the chances, however rough, since a class that is drawn by it is exact."""
+        return self._all_estimates(vectors, stream)
 
     def rivals(self) -> Mapping[str, Function]:
         """Return deterministic predictors, from vectors to logits, that are to be tested too."""
@@ -152,7 +156,7 @@ class VectorModel(Posterior):
 
     def _draw(self, inputs: Tensor, stream: Stream) -> Tensor:
         on_cpu = Stream(stream.host_integer(2**63), "chances")
-        chances = self._all_estimates(self.scaling(inputs), on_cpu)
+        chances = self.chances_to_draw_from(self.scaling(inputs), on_cpu)
         drawn = (chances.cumsum(1)[:, :-1] <= on_cpu.uniform(len(chances))[:, None]).sum(1)
         logits = _SURE * nn.functional.one_hot(drawn, chances.shape[1])
         return logits.masked_fill(~chances.isfinite(), torch.nan)

@@ -1,0 +1,96 @@
+"""The numbers by which raw inputs are scaled, as NumPy arrays. They are measured on the prior set alone (V2).
+
+`scaling.py` holds them in a network's first layer, and `standalone.py` applies them without torch.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.arrays import AnyArray, as_numpy, as_type
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.schema import DataSchema, TableSchema, centre_and_spread
+from pbb_cli.errors import InputError
+from pbb_cli.settings.schema import Config
+
+Scales = dict[str, NDArray[Any]]
+
+_VALUES_PER_CHUNK = 1 << 18
+_ROWS_FOR_MEDIANS = 100_000
+
+
+def blank_scales(schema: DataSchema) -> Scales:
+    """Return scales of the right shapes, with centres of 0 and spreads of 1."""
+    if schema.table:
+        return _layout_of(schema.table)
+    shape = (schema.input_shape[0], *[1] * (len(schema.input_shape) - 1))
+    return {"mean": np.zeros(shape, np.float32), "std": np.ones(shape, np.float32)}
+
+
+def _layout_of(table: TableSchema) -> Scales:
+    columns = list(enumerate(table.features))
+    hot = [(index, code) for index, column in columns for code in column.codes]
+    numbers = [index for index, column in columns if column.kind != "category"]
+    return {
+        "numbers": np.array(numbers, np.int64),
+        "gaps": np.array([index for index, column in columns if column.has_gaps], np.int64),
+        "owners": np.array([index for index, _ in hot], np.int64),
+        "codes": np.array([code for _, code in hot], np.float32),
+        "centre": np.zeros(len(numbers), np.float32),
+        "spread": np.ones(len(numbers), np.float32),
+    }
+
+
+def scaled_shape(schema: DataSchema) -> tuple[int, ...]:
+    """Return the shape of one example after scaling."""
+    if not schema.table:
+        return schema.input_shape
+    layout = _layout_of(schema.table)
+    return (sum(len(layout[name]) for name in ("numbers", "gaps", "owners")),)
+
+
+def measure_scales(config: Config, schema: DataSchema, prior_set: PriorSet) -> Scales:
+    scales, mean, std = blank_scales(schema), config.dataset.mean, config.dataset.std
+    if schema.table:
+        if config.architecture.inputs != "scaled" or mean is not None:
+            raise InputError(
+                "A table's columns are scaled one by one. Remove dataset.mean, dataset.std and architecture.inputs."
+            )
+        for index, position in enumerate(scales["numbers"].tolist()):
+            values = as_numpy(prior_set.inputs[:_ROWS_FOR_MEDIANS, position])
+            scales["centre"][index], scales["spread"][index] = _median_and_spread(values)
+        return scales
+    if config.architecture.inputs != "scaled":
+        are_bytes = as_numpy(prior_set.inputs[:0]).dtype == np.uint8
+        white = 255.0 if are_bytes and schema.unit == 1 else schema.unit
+        mean, std = 0.0, (white if config.architecture.inputs == "unit" else 1.0) / schema.unit
+    if mean is not None and std is not None:
+        scales["mean"].flat[:], scales["std"].flat[:] = mean * schema.unit, std * schema.unit
+    else:
+        scales["mean"].flat[:], scales["std"].flat[:] = _mean_and_deviation(prior_set.inputs)
+    return scales
+
+
+def _median_and_spread(values: NDArray[Any]) -> tuple[float, float]:
+    """Return the median, and the mean distance from it, which is above zero even for a sparse column."""
+    values = values[~np.isnan(values)].astype(np.float64)
+    if not len(values):
+        return 0.0, 1.0
+    centre = float(np.quantile(values, 0.5, method="lower"))
+    with np.errstate(over="ignore"):
+        spread = float(np.float32(np.abs(values - centre).mean()))
+    return centre_and_spread(centre, spread if 0 < spread < np.inf else 1.0)
+
+
+def _mean_and_deviation(inputs: AnyArray) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return those of each channel or column, in float64 and without a float copy of the whole set."""
+    inputs = inputs.reshape(*inputs.shape[:2], -1)
+    rows, channels, values = inputs.shape
+    step = max(1, _VALUES_PER_CHUNK // (channels * values))
+    chunks = [inputs[start : start + step] for start in range(0, rows, step)]
+    # A list of the chunks' small totals would pin the memory that is freed between them.
+    mean: Any = sum(as_type(chunk, "float64").sum((0, 2)) for chunk in chunks) / (rows * values)
+    variance = sum(((chunk - mean[:, None]) ** 2).sum((0, 2)) for chunk in chunks) / (rows * values)
+    deviation = np.sqrt(as_numpy(variance)).astype(np.float32)
+    return as_numpy(mean), np.where(deviation > 0, deviation, 1.0)
