@@ -101,6 +101,7 @@ def image_jobs() -> Iterator[Job]:
                 f"seed={task}",
                 "dataset.test_limit=2000",
                 "certify.draws=100000",
+                "certify.method=per_example",
                 "test.ensemble=1",
             ]
             yield new_task_name(stem, name, task), [*data, *new, *overrides]

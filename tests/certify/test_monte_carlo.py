@@ -102,18 +102,19 @@ def test_v7_a_block_counts_once_and_blocks_reach_the_slack_asked_for(monkeypatch
     drawn, real = [], WeightDistribution.sample
     monkeypatch.setattr(WeightDistribution, "sample", lambda *given: drawn.append(1) or real(*given))
     for found in estimate(predictor, examples, certify_config("blocks", 5000, block_size=7)):
-        assert found.monte_carlo.draws == found.monte_carlo.histogram.draws == len(drawn)
+        assert found.monte_carlo.draws == found.monte_carlo.histogram.draws == len(drawn) - 16  # the pilot's
         target = chernoff_limit(mean=found.empirical, draws=5000, delta=0.01)
         assert found.empirical < empirical_upper(found.empirical, found.monte_carlo) <= target
 
 
-def test_v8_blocks_round_each_term_up():
+def test_v8_blocks_round_each_term_so_as_to_keep_its_expectation():
     predictor, examples = predictor_and_examples()
-    predictor.in_blocks = lambda inputs, *_: torch.tensor([12.0, 0, 0]).expand(len(inputs), 3)
+    predictor.in_blocks = lambda inputs, *_: torch.tensor([8.0, 0, 0]).expand(len(inputs), 3)
     examples.labels.zero_()
-    zero_one, cross_entropy = estimate(predictor, examples, certify_config("blocks", 100, block_size=4))
+    zero_one, cross_entropy = estimate(predictor, examples, certify_config("blocks", 5000, block_size=4))
     assert zero_one.empirical == 0
-    assert cross_entropy.empirical == 1 / 4096  # the loss is about 1e-6
+    assert cross_entropy.monte_carlo.histogram.levels == (0, 1)
+    assert cross_entropy.empirical == pytest.approx(math.log1p(2 * math.exp(-8)) / math.log(1e5), rel=0.1)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -152,23 +153,7 @@ def test_the_chunk_size_does_not_change_the_noise(method):
     assert [it.empirical for it in after] == pytest.approx([it.empirical for it in before], abs=1e-5)
 
 
-def test_auto_uses_per_example_only_where_no_real_weights_are_needed():
+def test_auto_takes_whole_passes_only_where_draws_are_free_and_few():
     cases = [(dense_net, "gaussian"), (dense_net, "laplace"), (conv_net, "gaussian")]
-    chosen = [monte_carlo.cheapest_method(predictor_and_examples(*case)[0]) for case in cases]
-    assert chosen == ["per_example", "blocks", "blocks"]
-
-
-def test_costly_draws_get_larger_blocks_and_bolder_bets_and_so_fewer_are_needed(monkeypatch):
-    predictor, examples = predictor_and_examples(dense_net, "laplace")
-    usual = estimate(predictor, examples, certify_config("blocks", 20_000))
-    monkeypatch.setattr(monte_carlo, "_COSTLY_DRAW", 0)
-    for before, found in zip(
-        usual, estimate(predictor, examples, certify_config("blocks", 20_000)), strict=True
-    ):
-        plan = found.monte_carlo
-        assert plan.block_size == math.ceil(1.5 * before.monte_carlo.block_size)
-        assert plan.bets.count(0.999) == len(plan.bets) / 2 and set(plan.bets) == set(before.monte_carlo.bets)
-        assert plan.draws < before.monte_carlo.draws
-        assert empirical_upper(found.empirical, plan) <= chernoff_limit(
-            mean=found.empirical, draws=20_000, delta=0.01
-        )
+    found = [estimate(*predictor_and_examples(*case), certify_config("auto", 500))[0] for case in cases]
+    assert [each.monte_carlo.method for each in found] == ["per_example", "blocks", "blocks"]

@@ -24,7 +24,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pbb_cli import components
-from pbb_cli.certify.monte_carlo import build_estimator
+from pbb_cli.certify.monte_carlo import Blocks, build_estimator
+from pbb_cli.certify.strata import BlockPlan, Line, Strata
 from pbb_cli.data.examples import Examples
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.losses import cross_entropy
@@ -198,12 +199,16 @@ def test_a_monte_carlo_round_stays_on_the_device(device, method, build, family):
         StochasticPredictor(model.network, model.posterior),
         certify_config(method, 100, block_size=5),
     )
-    estimator = build_estimator(
-        sampled(predictor, agreeable_examples(model, 20), config), config, Stream(0, "test", device)
-    )
+    evaluation, stream = sampled(predictor, agreeable_examples(model, 20), config), Stream(0, "test", device)
+    if method == "blocks":  # planning reads its pilot's losses, which a meta tensor does not have
+        rows, edges = torch.arange(20, device=device), torch.tensor([0.0, 1000, 4096], device=device).double()
+        plan = BlockPlan(Strata(Line(rows, 204.8 * rows[1:].double()), edges), blocks=100)
+        estimator = Blocks(evaluation, config, stream, plan)
+    else:
+        estimator = build_estimator(evaluation, config, stream)
     with devices.exact_float32(device), StaysOnDevice(device) as watch:
         estimator.advance()
-        assert estimator.share_done() >= 0
+        assert method == "blocks" or estimator.share_done() >= 0  # blocks look at their tally between rounds
     assert len(watch.calls) > 10 and estimator.tally.device == device
 
 

@@ -21,6 +21,7 @@ class MonteCarlo:
     block_size: int | None = None
     bets: tuple[float, ...] | None = None
     histogram: Histogram | None = None
+    shares: tuple[float, ...] | None = None  # of the starting wealth, for each bet
 
     def __post_init__(self) -> None:
         if self.draws < 1 or (self.method == "blocks") != (self.histogram is not None):
@@ -158,7 +159,10 @@ def empirical_upper(empirical: float, monte_carlo: MonteCarlo | None) -> float:
     if monte_carlo.histogram is None:
         return chernoff_limit(mean=empirical, draws=monte_carlo.draws, delta=monte_carlo.delta)
     return betting_limit(
-        histogram=monte_carlo.histogram, bets=monte_carlo.bets or (), delta=monte_carlo.delta
+        histogram=monte_carlo.histogram,
+        bets=monte_carlo.bets or (),
+        delta=monte_carlo.delta,
+        shares=monte_carlo.shares,
     )
 
 

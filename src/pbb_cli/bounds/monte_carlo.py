@@ -8,6 +8,8 @@ import numpy as np
 from pbb_cli.bounds.binary_kl import kl_inverse, least_excluded
 
 BETS = tuple(0.999 * 2.0**-k for k in range(8))
+# Of the starting wealth, for blocks. They are made large enough for the boldest bet to win.
+BLOCK_SHARES = (0.8, 0.1, 0.04, 0.02, 0.01, 0.01, 0.01, 0.01)
 
 
 def evidence_needed(delta: float) -> float:
@@ -58,26 +60,42 @@ class Histogram:
         return Histogram(self.resolution, levels, self.counts)
 
 
-def log_wealth(histogram: Histogram, bets: tuple[float, ...], mean: float) -> float:
-    """Return ln W(μ), where W(μ) is the average over bets λ of Πᵢ (1 + λ(μ − Xᵢ)/(1 − μ)), for μ < 1."""
+def log_wealth(
+    histogram: Histogram, bets: tuple[float, ...], mean: float, shares: tuple[float, ...] | None = None
+) -> float:
+    """Return ln W(μ), where W(μ) is the sum over bets λ of its share times Πᵢ (1 + λ(μ − Xᵢ)/(1 − μ)), for μ < 1.
+
+    By default the bets have equal shares.
+    """
     terms = np.array(histogram.levels) / histogram.resolution
     gains = np.log1p(np.outer(bets, (mean - terms) / (1 - mean)))
-    return float(np.logaddexp.reduce((gains * histogram.counts).sum(axis=1))) - math.log(len(bets))
+    return float(
+        np.logaddexp.reduce((gains * histogram.counts).sum(axis=1) + np.log(shares or 1 / len(bets)))
+    )
 
 
-def betting_limit(*, histogram: Histogram, bets: tuple[float, ...], delta: float) -> float:
+def betting_limit(
+    *, histogram: Histogram, bets: tuple[float, ...], delta: float, shares: tuple[float, ...] | None = None
+) -> float:
     """Return an upper limit on the terms' expectation, with probability 1 − δ (after Waudby-Smith and Ramdas).
 
-    Conditions: the terms are independent, lie in [0, 1] and share one expectation; the bets were fixed
-    beforehand. At that expectation W is a non-negative martingale, so by Ville's inequality the limit
-    holds at any stopping time. W grows with μ, and rounding a term up only lowers it.
+    Conditions: the terms are independent, lie in [0, 1] and share one expectation; the bets and their shares were fixed
+    beforehand. At that expectation W is a non-negative martingale that starts at no more than 1, so by Ville's
+    inequality the limit holds at any stopping time. W grows with μ, and a larger term only lowers it.
+
+    Without `shares`, the bets divide half of the wealth equally, as Chernoff's limit spends half of δ.
     """
-    return least_mean_ruled_out(histogram, bets, evidence_needed(delta))
+    nats = evidence_needed(delta) - (math.log(2) if shares else 0)
+    return least_mean_ruled_out(histogram, bets, nats, shares)
 
 
-def least_mean_ruled_out(histogram: Histogram, bets: tuple[float, ...], nats: float) -> float:
+def least_mean_ruled_out(
+    histogram: Histogram, bets: tuple[float, ...], nats: float, shares: tuple[float, ...] | None = None
+) -> float:
     """Return the least μ with ln W(μ) ≥ `nats`."""
     if not bets or not all(0 < bet < 1 for bet in bets):
         raise ValueError(f"bets must lie in (0, 1), not {bets}")
-    threshold = nats + 1e-9  # covers the rounding in a long sum of logarithms
-    return least_excluded(lambda mean: log_wealth(histogram, bets, mean) >= threshold, histogram.mean)
+    if shares and not (len(shares) == len(bets) and min(shares) > 0 and sum(shares) <= 1 + 1e-12):
+        raise ValueError(f"each bet needs a positive share, and these must add up to at most 1, not {shares}")
+    threshold = nats + 1e-9  # covers the rounding in the shares, and in a long sum of logarithms
+    return least_excluded(lambda mean: log_wealth(histogram, bets, mean, shares) >= threshold, histogram.mean)

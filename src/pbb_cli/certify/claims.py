@@ -6,6 +6,7 @@ risk, counts n or spends δ itself: `measure.py` and `certificates.py` do.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -39,15 +40,23 @@ def in_chunks(network: Function) -> Function:
     )
 
 
+def remembering(network: Function, inputs: AnyArray) -> Function:
+    """Return the same function, which computes its outputs for these very inputs only once."""
+    outputs = functools.cache(lambda: network(inputs))
+    return lambda given: outputs() if given is inputs else network(given)
+
+
 class SampledNetwork(Protocol):
     """A stochastic network, which is drawn more cheaply if examples share the weights of its *trunk*."""
 
-    trunk_weights: int
-    trunk_activations: int  # for one example
+    draw_cost: float  # of the trunk's weights, in predictions. It is 0 if there is no trunk.
+    shared_by_repeats: float  # the share of a prediction's work that serves all of an example's `repeats`
     examples_per_unit: int  # how many examples it takes at once
 
     def numbers(self) -> list[Tensor]:
         """Return all that the outputs depend on, besides the inputs and the noise."""
+
+    def at_mean(self, inputs: Tensor) -> Tensor: ...
 
     def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor: ...
 
@@ -99,6 +108,12 @@ class Sampled(Evaluation):
 
     sampler: SampledNetwork
     draws: int
+    at_hand: Function | None = None  # a fixed network like the draws, which is run on these examples anyway
+
+    @property
+    def fixed(self) -> Function | None:
+        """The network by whose losses the rows are sorted, unless its pass would cost more than it saves."""
+        return self.at_hand or (self.sampler.at_mean if len(self.examples) <= self.draws else None)
 
 
 @dataclass(frozen=True)
@@ -161,7 +176,9 @@ def for_each_class(claim: Claim, classes: Sequence[str]) -> list[Claim]:
     for label, name in enumerate(classes):
         part = replace(whole, examples=whole.examples.of_class(label), name=f"{whole.name}_class{label}")
         if isinstance(part, Sampled):  # a smaller class has a wider bound, so fewer draws are enough
-            part = replace(part, draws=math.ceil(part.draws * part.examples.n / whole.examples.n))
+            part = replace(
+                part, draws=math.ceil(part.draws * part.examples.n / whole.examples.n), at_hand=None
+            )
         if part.examples.n >= MIN_EXAMPLES:
             own = (replace(evidence, evaluation=part),)
             claims.append(replace(claim, key=class_key(name), evidence=own, among=len(classes)))

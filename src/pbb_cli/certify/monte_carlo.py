@@ -8,14 +8,23 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from pbb_cli.bounds.certificate import Measurement, MonteCarlo
-from pbb_cli.bounds.monte_carlo import BETS, Histogram, chernoff_limit, evidence_needed, log_wealth
+from pbb_cli.bounds.monte_carlo import (
+    BETS,
+    BLOCK_SHARES,
+    Histogram,
+    chernoff_limit,
+    log_wealth,
+)
 from pbb_cli.certify.claims import KL_SHARE, Drawn, Evaluation, Sampled, SampledNetwork, TaskFit, Trials
 from pbb_cli.certify.measure import Measurements, mean_loss
+from pbb_cli.certify.strata import RESOLUTION, SIMULATIONS, BlockPlan, plan_blocks, score
 from pbb_cli.data.examples import Examples, hash_tensors
 from pbb_cli.losses import Loss
 from pbb_cli.runtime.monitor import Monitor, Progress, State
@@ -25,13 +34,11 @@ from pbb_cli.settings.schema import CertifyConfig
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30.0
-RESOLUTION = 4096  # of a histogram of terms
 _PASSES_PER_ROUND = 16  # more would leave too few examples in a round for fast matrix products
-_PILOT_BLOCKS, _PILOT_BLOCK_SIZE = 16, 32
-_LARGEST_BLOCK = 64
-# In weights for each activation. A dense Laplace network has 150, and a convolutional one under 30.
-_COSTLY_DRAW = 50
-_ROUNDS_PER_LOOK = 4  # a look at the stopping rule is the only time that we wait for the device
+_LOOKS = (
+    32  # at the stopping rule, if the forecast is right. A look is the only time that we wait for the device.
+)
+_FORECAST_MARGIN = 1.25  # by which blocks must be forecast to be cheaper than whole passes
 _SHARING_A_DRAW = 25
 
 
@@ -115,11 +122,11 @@ class Estimator(ABC):
         self.config, self.stream = config, stream
         self.tally: Tensor = torch.zeros(len(self.losses), dtype=torch.float64, device=stream.device)
         self.rounds = 0
-        self.plan = self.prepare()
 
+    @property
     @abstractmethod
-    def prepare(self) -> str:
-        """Fix what each round will draw, and return a description of it. A tally belongs to one such plan."""
+    def plan(self) -> str:
+        """A description of what each round draws. A tally belongs to one such plan."""
 
     @abstractmethod
     def draw(self) -> Tensor:
@@ -132,10 +139,6 @@ class Estimator(ABC):
     @abstractmethod
     def estimates(self) -> list[Measurement]:
         """Return the estimate of each loss."""
-
-    def score(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Return each loss, along a new first dimension."""
-        return torch.stack([loss(outputs, labels) for loss in self.losses])
 
     def advance(self) -> None:
         self.tally += self.draw()
@@ -152,12 +155,13 @@ class Estimator(ABC):
 class Full(Estimator):
     """A term is the mean loss of one draw of the weights on the whole bound set, as in Pérez-Ortiz et al."""
 
-    def prepare(self) -> str:
+    @property
+    def plan(self) -> str:
         return "full"
 
     def draw(self) -> Tensor:
         logits = self.sampler.under_one_draw(self.bound_set.inputs, self.stream)
-        return self.bound_set.total(self.score(logits, self.bound_set.labels))
+        return self.bound_set.total(score(self.losses, logits, self.bound_set.labels))
 
     def share_done(self) -> float:
         return self.rounds / self.draws
@@ -173,14 +177,28 @@ class PerExample(Estimator):
     expectation (V4). The terms are independent, so each counts as a draw (V7).
     """
 
-    def prepare(self) -> str:
+    def __init__(self, evaluation: Sampled, config: CertifyConfig, stream: Stream) -> None:
+        super().__init__(evaluation, config, stream)
         n, at_once = self.bound_set.n, self.sampler.examples_per_unit
         self._passes = -(-self.draws // n)
         examples = min(n, max(1, at_once // min(self._passes, _PASSES_PER_ROUND)))
         # A round is one cell of this grid over examples and passes.
         self._first_rows = range(0, n, examples)
         self._first_passes = range(0, self._passes, at_once // examples)
+
+    @property
+    def plan(self) -> str:
         return f"rows {self._first_rows}, passes {self._first_passes}"
+
+    @property
+    def terms(self) -> int:
+        return self._passes * self.bound_set.n
+
+    @property
+    def work(self) -> float:
+        """The cost of all the terms, in predictions. An example's passes in one round share some of the work."""
+        shared, repeats = self.sampler.shared_by_repeats, min(self._passes, self._first_passes.step)
+        return self.terms * (1 - shared + shared / (repeats if self.bound_set.groups is None else 1))
 
     def draw(self) -> Tensor:
         across, down = divmod(self.rounds, len(self._first_rows))
@@ -193,107 +211,92 @@ class PerExample(Estimator):
             groups = torch.arange(first_row, end, device=self.stream.device).repeat(repeats)
             examples, repeats = self.bound_set.one_from_each(groups, self.stream), 1
         logits = self.sampler.under_own_draws(examples.inputs, self.stream, repeats)
-        return self.score(logits, examples.labels).sum((1, 2))
+        return score(self.losses, logits, examples.labels).sum((1, 2))
 
     def share_done(self) -> float:
         return self.rounds / (len(self._first_rows) * len(self._first_passes))
 
     def estimates(self) -> list[Measurement]:
-        draws = self._passes * self.bound_set.n
-        return self._from_sums("per_example", draws=draws, losses_summed=draws)
+        return self._from_sums("per_example", draws=self.terms, losses_summed=self.terms)
 
 
 class Blocks(Estimator):
-    """A term is the mean loss of one draw on a block of units picked uniformly, with replacement.
+    """A term is one draw's weighted mean loss on a block, which has a random row from each stratum.
 
     Its expectation is the empirical risk (V4), and a block counts as one draw (V7). The betting limit holds at
     any stopping time, so blocks are drawn until it is as tight as `certify.draws` terms would be under kl⁺.
     """
 
-    def prepare(self) -> str:
-        self.block_size, self._bets = self.config.block_size or self._choose_block_size(), BETS
-        is_costly = self.sampler.trunk_weights > _COSTLY_DRAW * self.sampler.trunk_activations
-        if self.config.block_size is None and is_costly:
-            # Examples are nearly free beside a draw. Larger blocks vary so little that the boldest bet
-            # should win, so it starts with half of the wealth, and fewer blocks are needed.
-            self.block_size, self._bets = math.ceil(1.5 * self.block_size), BETS[:1] * (len(BETS) - 2) + BETS
-        # The resolution is a multiple of the block size, so that 0-1 terms need no rounding.
-        self._levels_per_loss = -(-RESOLUTION // self.block_size)
-        self._resolution = self._levels_per_loss * self.block_size
-        fitting = self.sampler.examples_per_unit // self.block_size
-        self._blocks_per_round = max(1, min(fitting, self.draws // (8 * self.block_size)))
-        self.tally = self.tally.new_zeros((len(self.losses), self._resolution + 1), dtype=torch.int64)
+    def __init__(self, evaluation: Sampled, config: CertifyConfig, stream: Stream, plan: BlockPlan) -> None:
+        super().__init__(evaluation, config, stream)
+        self.strata, per_look = plan.strata, min(plan.blocks, self.draws) / _LOOKS
+        self._blocks_per_round = max(
+            1, min(self.sampler.examples_per_unit // len(self.strata), int(per_look))
+        )
+        self._rounds_per_look = max(1, int(per_look / self._blocks_per_round))
+        self.tally = self.tally.new_zeros((len(self.losses), RESOLUTION + 1), dtype=torch.int64)
         self._share = 0.0
-        return f"{self._blocks_per_round} blocks of {self.block_size}"
 
-    def _block_losses(self, blocks: int, size: int) -> Tensor:
-        """Return the total of each loss on each block."""
-        units = self.stream.integers(self.bound_set.n, blocks * size)
-        examples = self.bound_set.one_from_each(units, self.stream)
-        logits = self.sampler.in_blocks(examples.inputs, self.stream, size)
-        return self.score(logits, examples.labels).view(-1, blocks, size).sum(-1)
-
-    def _choose_block_size(self) -> int:
-        """Return a block size, from a pilot run whose draws are then thrown away.
-
-        However large the blocks, a rare bad draw can be ruled out only by a certain number of them, which
-        grows as the risk falls. Blocks are just large enough that this number of them is also sufficient.
-        """
-        seen = _PILOT_BLOCKS * _PILOT_BLOCK_SIZE
-        totals = self._block_losses(_PILOT_BLOCKS, _PILOT_BLOCK_SIZE).sum(1).tolist()
-        risk = (min(totals) + 0.5) / (seen + 1)
-        evidence = evidence_needed(self.config.delta_mc) + math.log(len(BETS))
-        slack = self._target(risk) - risk
-        fewest_blocks = evidence * (1 - risk) / slack
-        return min(_LARGEST_BLOCK, math.ceil(1.2 * self.draws / fewest_blocks))
-
-    def _target(self, mean: float) -> float:
-        return chernoff_limit(mean=mean, draws=self.draws, delta=self.config.delta_mc)
+    @property
+    def plan(self) -> str:
+        return f"{self._blocks_per_round} blocks of {len(self.strata)} strata"
 
     def draw(self) -> Tensor:
-        totals = self._block_losses(self._blocks_per_round, self.block_size)
-        levels = (totals * self._levels_per_loss).ceil().long()  # rounded up (V8)
+        examples = self.bound_set.take(self.strata.pick(self._blocks_per_round, self.stream))
+        logits = self.sampler.in_blocks(examples.inputs, self.stream, len(self.strata))
+        levels = self.strata.levels(score(self.losses, logits, examples.labels), self.stream)
         return torch.zeros_like(self.tally).scatter_add_(1, levels, torch.ones_like(levels))
 
     def share_done(self) -> float:
-        if self.rounds and self.rounds % _ROUNDS_PER_LOOK == 0:
-            self._share = min(self._share_for(self._histogram(counts)) for counts in self.tally.cpu())
+        if self.rounds and self.rounds % self._rounds_per_look == 0:
+            self._share = min(map(self._share_for, self._histograms()))
         return self._share
 
     def _share_for(self, histogram: Histogram) -> float:
-        target = self._target(histogram.mean)
+        target = chernoff_limit(mean=histogram.mean, draws=self.draws, delta=self.config.delta_mc)
         if target >= 1:
             return 1.0
         # The log-wealth of the best bet grows in step with the number of blocks.
-        mixing = math.log(len(self._bets) / self._bets.count(BETS[0]))
-        won = log_wealth(histogram, self._bets, target) + mixing
-        needed = evidence_needed(self.config.delta_mc) + mixing + 1e-6
+        start = math.log(BLOCK_SHARES[0])
+        won = log_wealth(histogram, BETS, target, BLOCK_SHARES) - start
+        needed = -math.log(self.config.delta_mc) - start + 1e-6
         towards_giving_up = histogram.draws / (10 * self.draws + 100)
         return max(won / needed, towards_giving_up)
 
-    def _histogram(self, counts: Tensor) -> Histogram:
-        levels = counts.nonzero()[:, 0]
-        return Histogram(self._resolution, tuple(levels.tolist()), tuple(counts[levels].tolist()))
+    def _histograms(self) -> Iterator[Histogram]:
+        for counts in self.tally.cpu():
+            levels = counts.nonzero()[:, 0]
+            yield Histogram(RESOLUTION, tuple(levels.tolist()), tuple(counts[levels].tolist()))
 
     def estimates(self) -> list[Measurement]:
-        return [self._estimate(self._histogram(counts)) for counts in self.tally.cpu()]
+        return [self._estimate(terms) for terms in self._histograms()]
 
     def _estimate(self, terms: Histogram) -> Measurement:
-        plan = MonteCarlo("blocks", terms.draws, self.config.delta_mc, self.block_size, self._bets, terms)
+        plan = MonteCarlo(
+            "blocks", terms.draws, self.config.delta_mc, len(self.strata), BETS, terms, BLOCK_SHARES
+        )
         return Measurement.of_risk(self.bound_set.n, terms.mean, plan)
 
 
-ESTIMATORS: dict[str, type[Estimator]] = {"full": Full, "per_example": PerExample, "blocks": Blocks}
-
-
-def cheapest_method(sampler: SampledNetwork) -> str:
-    """`per_example` needs the fewest predictions, but drawing a trunk's weights for each costs more than it saves."""
-    return "per_example" if sampler.trunk_weights == 0 else "blocks"
-
-
 def build_estimator(evaluation: Sampled, config: CertifyConfig, stream: Stream) -> Estimator:
-    method = cheapest_method(evaluation.sampler) if config.method == "auto" else config.method
-    return ESTIMATORS[method](evaluation, config, stream)
+    if config.method == "full":
+        return Full(evaluation, config, stream)
+    if config.method == "per_example":
+        return PerExample(evaluation, config, stream)
+    if config.method == "blocks" or config.block_size or evaluation.sampler.draw_cost:
+        return Blocks(evaluation, config, stream, plan_blocks(evaluation, config, stream))
+    return _cheaper_estimator(evaluation, config, stream)
+
+
+def _cheaper_estimator(evaluation: Sampled, config: CertifyConfig, stream: Stream) -> Estimator:
+    """Return whole passes, or blocks that reach the slack of those passes, for a network whose draws are free."""
+    passes = PerExample(evaluation, config, stream)
+    evaluation = replace(evaluation, draws=passes.terms)
+    if evaluation.fixed is None or passes.terms <= SIMULATIONS:  # planning could not repay its cost
+        return passes
+    plan = plan_blocks(evaluation, config, stream)
+    is_cheaper = _FORECAST_MARGIN * plan.blocks * len(plan.strata) < passes.work
+    return Blocks(evaluation, config, stream, plan) if is_cheaper else passes
 
 
 def estimate_risks(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.bounds.recursive import RecursiveBound, chunk_starts, shares_of_delta, stage_weight
-from pbb_cli.certify.claims import Claim, Evidence, Sampled
+from pbb_cli.certify.claims import Claim, Evidence, Sampled, holdout_claim
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
@@ -50,11 +50,14 @@ class PredictorPair:
 
     def __init__(self, current: StochasticPredictor, previous: StochasticPredictor) -> None:
         self._both = (current, previous)
-        self.trunk_weights, self.trunk_activations = current.trunk_weights, current.trunk_activations
+        self.draw_cost, self.shared_by_repeats = current.draw_cost, current.shared_by_repeats
         self.examples_per_unit = current.examples_per_unit
 
     def numbers(self) -> list[Tensor]:
         return [tensor for predictor in self._both for tensor in predictor.numbers()]
+
+    def at_mean(self, inputs: Tensor) -> Tensor:
+        return torch.cat([each.at_mean(inputs) for each in self._both], dim=-1)
 
     def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
         return torch.cat([each.under_own_draws(inputs, stream, repeats) for each in self._both], dim=-1)
@@ -121,7 +124,7 @@ class Chain(StochasticNetwork):
                 together = Sampled(pair, draws, examples=unseen, losses=EXCESS_INDICATORS, name=name)
                 evidence += [Evidence(together, kl, quantity=each.name) for each in EXCESS_INDICATORS]
         claim = Claim(key=ZERO_ONE.name, evidence=tuple(evidence), bound=RecursiveBound(settings.gamma))
-        return [claim, *self.holdout_claims(examples)]
+        return [claim, holdout_claim(self._prior_mean, examples)] if config.prior.IS_LEARNT else [claim]
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
         """Return the prior's mean, or a draw that is certified on the last chunk against the stage before it."""

@@ -17,6 +17,7 @@ from pbb_cli.certify.claims import (
     Sampled,
     for_each_class,
     holdout_claim,
+    remembering,
     simple_claim,
 )
 from pbb_cli.certify.decision import NetworkDecider
@@ -109,12 +110,18 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
         """Return a claim for each of `LOSSES`, which share their draws, and for each class if that is asked for."""
         subject, n = self.subject(bound_set, validation), bound_set.n
-        evidence = Evidence(replace(subject.evaluation, losses=LOSSES), subject.kl, subject.log_union)
+        evaluation, holdout = replace(subject.evaluation, losses=LOSSES), []
+        if self.context.config.prior.IS_LEARNT:  # one pass gives the hold-out bound and guides the draws
+            prior_mean = remembering(self._prior_mean, subject.examples.inputs)
+            assert isinstance(evaluation, Sampled)
+            evaluation = replace(evaluation, at_hand=prior_mean)
+            holdout.append(holdout_claim(prior_mean, subject.examples))
+        evidence = Evidence(evaluation, subject.kl, subject.log_union)
         claims = [simple_claim(loss, evidence, self._bound(loss.name, n, validation)) for loss in LOSSES]
         if self.context.config.certify.per_class:
             whole = simple_claim(ZERO_ONE, evidence, self._bound(ZERO_ONE.name, n, None))
             claims += for_each_class(whole, self.context.schema.classes)
-        return claims + self.holdout_claims(subject.examples)
+        return claims + holdout
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
         sampler = StochasticPredictor(self.prefix.tail, self.model.posterior)
@@ -128,9 +135,6 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
             kl=kl_divergence(self.model.posterior, self.model.prior),
             log_union=self.header.log_union,
         )
-
-    def holdout_claims(self, features: BoundSet) -> list[Claim]:
-        return [holdout_claim(self._prior_mean, features)] if self.context.config.prior.IS_LEARNT else []
 
     def _bound(self, loss: str, n: int, validation: Validation | None) -> Bound:
         """Return the bound that `certify.bound` names. Catoni's c is set from the validation risk, if there is one."""

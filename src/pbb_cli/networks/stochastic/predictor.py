@@ -18,12 +18,17 @@ from torch import Tensor, nn
 from pbb_cli.certify.checks import Frozen
 from pbb_cli.errors import ModelError
 from pbb_cli.networks import kernels
-from pbb_cli.networks.stochastic.basis import LayerAxes
+from pbb_cli.networks.stochastic.basis import Axes, LayerAxes
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.runtime.randomness import Stream
 
 _NO_VOTES = 1e-9  # as a share of all the votes. The logarithm of 0 would count as an error.
+
+# Rough costs, by which Monte Carlo is planned. A GPU makes many predictions in the time that a call takes to launch.
+_CALL_ON_CPU, _CALL_ON_GPU = 2, 100  # in predictions
+_NOISE_WORK, _SCORING_WORK = 200, 50_000  # for one output, and for one prediction, in multiplications
+_NARROWEST = 32  # a layer with fewer outputs is no faster
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,16 @@ class _DenseLayer:
         floor = self.bias_variance
         return self.is_noisy and not (floor is not None and floor.is_cpu and floor.min() > 1e-30)
 
+    @property
+    def work_on_inputs(self) -> int:
+        """The multiplications that find the outputs' means and variances, for one input."""
+        outputs, inputs = self.weight_mean.shape
+        return 2 * inputs * max(outputs, _NARROWEST) + _work_of_turning(self.axes.inputs)
+
+    @property
+    def work_on_noise(self) -> int:
+        return _NOISE_WORK * len(self.weight_mean) + _work_of_turning(self.axes.outputs)
+
     def sample(self, inputs: Tensor, stream: Stream, repeats: int) -> Tensor:
         """Return `repeats` independent outputs for each input, one whole repeat after another."""
         mean = kernels.linear(inputs, self.weight_mean, self.bias_mean)
@@ -59,6 +74,17 @@ class _DenseLayer:
         if self.axes.outputs:
             return self.axes.outputs.back(noise.mul_(deviation)).add_(mean).flatten(0, 1)
         return torch.addcmul(mean, deviation, noise, out=noise).flatten(0, 1)
+
+
+def _work_of_turning(axes: Axes | None) -> int:
+    return axes.numbers.numel() if axes else 0
+
+
+def _draw_cost(trunk: Network) -> float:
+    """Return about how many predictions cost as much as drawing the trunk's weights and calling it with them."""
+    if trunk.size == 0:
+        return 0.0
+    return trunk.size / trunk.activations + (_CALL_ON_CPU if trunk.device.type == "cpu" else _CALL_ON_GPU)
 
 
 def head_start(module: nn.Module) -> int | None:
@@ -122,13 +148,17 @@ class StochasticPredictor:
             assert isinstance(network.module, nn.Sequential)
             self.trunk = network.with_module(network.module[:start], network.input_shape)
             self._head = self._head_layers(network.module[start:])
-        self.trunk_weights, self.trunk_activations = self.trunk.size, self.trunk.activations
+        self.draw_cost = _draw_cost(self.trunk)
         self._can_vectorise = not self.trunk.is_recurrent  # vmap has no rule for an LSTM or a GRU
         self._trunk_distribution = distribution.first(self.trunk.size)
         # Noise is drawn in units whose size depends on the network and the kind of device, not on free memory.
         self._unit = 1 << (22 if network.device.type == "cpu" else 26)
-        widths = [layer.weight_mean.shape[1] for layer in self._head if isinstance(layer, _DenseLayer)]
-        self.examples_per_unit = max(1, self._unit // max([4096, *widths]))
+        dense = [layer for layer in self._head if isinstance(layer, _DenseLayer)]
+        self.examples_per_unit = max(
+            1, self._unit // max([4096, *(each.weight_mean.shape[1] for each in dense)])
+        )
+        work = _SCORING_WORK + sum(layer.work_on_inputs + layer.work_on_noise for layer in dense)
+        self.shared_by_repeats = 0.0 if self.trunk.size else dense[0].work_on_inputs / work
 
     def _head_layers(self, head: nn.Module) -> list[_DenseLayer | nn.ReLU]:
         frozen = dict(head.named_buffers(remove_duplicate=False))
@@ -162,6 +192,9 @@ class StochasticPredictor:
             [self.under_own_draws(unit, stream)[0] for unit in inputs.split(self.examples_per_unit)]
         )
 
+    def at_mean(self, inputs: Tensor) -> Tensor:
+        return self.network.outputs(self.distribution.mean, inputs)
+
     def under_one_draw(self, inputs: Tensor, stream: Stream) -> Tensor:
         return self.network.outputs(self.distribution.sample(stream)[0], inputs)
 
@@ -176,6 +209,8 @@ class StochasticPredictor:
 
     def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor:
         """Return logits for each input. Blocks are independent; within one, the examples share a draw of the trunk."""
+        if self.trunk.size == 0:
+            return self.under_own_draws(inputs, stream)[0]
         features = [
             self.trunk.outputs(self._trunk_distribution.sample(stream)[0], block)
             for block in inputs.split(block_size)
