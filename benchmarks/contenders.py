@@ -73,7 +73,10 @@ def _stepper(trainer: Trainer) -> Callable[[], object]:
 
 
 def _certification(case: Case, network: Network, inputs: Tensor, blocks: list[int] | None) -> dict[str, Any]:
-    """Time a whole certificate or, with `blocks` = [count, size], a few rounds scaled up to that many blocks."""
+    """Time a whole certificate or, with `blocks` = [count, size], a few rounds scaled up to that many blocks.
+
+    The fixed network's pass is then scaled up too.
+    """
     mean, labels = teacher(network, inputs[: 250 if blocks else case.n_bound])
     bound_set, distribution = BoundSet(inputs[: len(labels)], labels), _distribution(case, mean, SIGMA)
     size = blocks[1] if blocks else None
@@ -88,8 +91,9 @@ def _certification(case: Case, network: Network, inputs: Tensor, blocks: list[in
             stream = Stream(0, "benchmark", case.device)
             estimator = build_estimator(evaluation, config, stream)
             seconds = sum(case.seconds(estimator.advance) for _ in range(2))
+            fixed_pass = case.seconds(lambda: evaluation.sampler.at_mean(bound_set.inputs)) / len(bound_set)
         found = {
-            "certificate": seconds * blocks[0] / int(estimator.tally[0].sum()),
+            "certificate": seconds * blocks[0] / int(estimator.tally[0].sum()) + fixed_pass * case.n_bound,
             "method": "blocks",
             "terms": blocks,
         }

@@ -186,12 +186,13 @@ def test_the_worked_example_recomputes_the_default_run(follow):
     certificate, holdout = result["certificate"]["zero_one"], result["holdout"]
     (term,) = certificate["terms"]
     assert (worked["n"], worked["kl_divergence"]) == (term["n"], round(term["kl"], 4))
-    assert worked["empirical_risk"] == pytest.approx(term["empirical"], abs=1e-12)
-    assert worked["upper_limit"] == pytest.approx(term["empirical_upper"], abs=1e-8)
-    assert worked["certificate"] == pytest.approx(certificate["value"], abs=1e-7)
+    assert worked["empirical_risk"] == round(term["empirical"], 6)
+    assert worked["upper_limit"] == round(term["empirical_upper"], 6)
+    assert worked["certificate"] == pytest.approx(certificate["value"], abs=1e-6)
     steps = [
-        "{errors:,} / {draws:,} = {empirical_risk:.6f}",
-        "kl⁺({empirical_risk:.6f}, {sampling_budget:.8f}) = {upper_limit:.6f}",
+        "empirical risk = {empirical_risk:.6f}",
+        "kl⁺({empirical_risk:.6f}, {sampling_budget:.8f}) = {plain_limit:.6f}",
+        "upper limit = {upper_limit:.6f}",
         "kl⁺({upper_limit:.6f}, {budget:.8f}) = {certificate:.6f}",
     ]
     for step in steps:

@@ -11,7 +11,14 @@ from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.certificate import Measurement, MonteCarlo
 from pbb_cli.bounds.holdout import clopper_pearson
-from pbb_cli.bounds.monte_carlo import BETS, Histogram, betting_limit, chernoff_limit, log_wealth
+from pbb_cli.bounds.monte_carlo import (
+    BETS,
+    BLOCK_SHARES,
+    Histogram,
+    betting_limit,
+    chernoff_limit,
+    log_wealth,
+)
 from pbb_cli.bounds.pac_bayes import KlBound, kl_bound
 
 
@@ -91,6 +98,20 @@ def test_betting_limit_is_where_the_wealth_crosses_its_threshold():
 
     limit = betting_limit(histogram=Histogram(4, (0, 1, 4), (30, 15, 2)), bets=BETS, delta=0.01)
     assert wealth(limit - 1e-9) < 200 <= wealth(limit)
+
+
+def test_bets_with_shares_of_their_own_must_reach_one_over_delta():
+    terms, histogram = [0] * 30 + [0.25] * 15 + [1] * 2, Histogram(4, (0, 1, 4), (30, 15, 2))
+
+    def wealth(mean):
+        each = [math.prod(1 + bet * (mean - x) / (1 - mean) for x in terms) for bet in BETS]
+        return np.dot(BLOCK_SHARES, each)
+
+    limit = betting_limit(histogram=histogram, bets=BETS, delta=0.01, shares=BLOCK_SHARES)
+    assert wealth(limit - 1e-9) < 100 <= wealth(limit)
+    for shares in [(0.6, 0.6), (1.5, -0.5), (1.0,), (0.5, math.nan)]:
+        with pytest.raises(ValueError, match="share"):
+            betting_limit(histogram=histogram, bets=BETS[:2], delta=0.01, shares=shares)
 
 
 def test_betting_limit_holds_when_one_stops_at_the_luckiest_moment():

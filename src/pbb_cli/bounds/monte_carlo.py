@@ -30,7 +30,7 @@ def chernoff_limit(*, mean: float, draws: int, delta: float) -> float:
 
 @dataclass(frozen=True)
 class Histogram:
-    """`counts[i]` terms were rounded up to `levels[i] / resolution`."""
+    """`counts[i]` terms were rounded to `levels[i] / resolution`: upwards, or at random so as to keep their mean."""
 
     resolution: int
     levels: tuple[int, ...]
