@@ -13,7 +13,7 @@ from pbb_cli.arrays import Device, as_numpy
 from pbb_cli.data.dataset import count_reused, fingerprints_of_inputs
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.independence import all_rows, ask_about, with_units
-from pbb_cli.data.independence.rows import numbered, units_per_key
+from pbb_cli.data.independence.rows import units_per_key
 from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
@@ -155,7 +155,7 @@ def _has_the_same_rows(test: Examples, split: Split) -> bool:
 
 def _share_repeated(split: Split) -> float:
     """Return the share of the training rows whose inputs another unit has too."""
-    keys = numbered(split.prints)
+    keys = np.unique(split.prints, return_inverse=True)[1]
     return float((units_per_key(keys, as_numpy(split.train.unit_of_each_row()))[keys] > 1).mean())
 
 

@@ -239,6 +239,13 @@ def test_help_config_errors_plans_and_tables_do_not_import_torch(train, data):
     assert "usage: pbb train" in output and "candidates" in output
 
 
+def test_a_run_on_built_in_data_does_not_load_pandas():
+    script = (
+        "import sys; from pbb_cli.cli.main import main; assert not main() and 'pandas' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, "train", "dataset=synthetic", *TINY], check=True)
+
+
 def test_a_terminal_gets_a_bar_with_time_left_and_ctrl_c_exits_cleanly(data):
     reader, terminal = pty.openpty()
     command = [*PBB, "train", *TINY, *data, "prior.epochs=1000000", "hydra.run.dir=run"]

@@ -35,7 +35,8 @@ def distinct_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int6
     as_bytes = pa.Array.from_buffers(pa.binary(labels.itemsize), len(labels), [None, content])
     found = as_bytes.dictionary_encode()
     distinct = np.frombuffer(b"".join(found.dictionary.to_pylist()), labels.dtype)
-    return distinct, found.indices.to_numpy().astype(np.int64)
+    positions = np.frombuffer(found.indices.buffers()[1], np.int32, len(labels))  # `to_numpy` imports pandas
+    return distinct, positions.astype(np.int64)
 
 
 def _look_up(labels: NDArray[Any], numbers: dict[str, int]) -> NDArray[np.int64]:

@@ -298,9 +298,9 @@ def rows_of(
         labels = train.labels[positions]
     else:
         names, numbers = distinct_labels(train.labels)
-        labels = numbered(numbers[positions])
+        labels = numbers[positions]
         if config.HOLDS_PREDICTIONS and dataset.classes and not config.holds_scores:
-            errors = encoded.train[:, 0] != encode(names, dataset.classes)[numbers[positions]]
+            errors = encoded.train[:, 0] != encode(names, dataset.classes)[labels]
     return Rows(
         variables=variables,
         images=encoded.train if encoded.train.ndim > 2 else None,

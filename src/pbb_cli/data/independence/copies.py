@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from pbb_cli.data.dataset import Variable, fingerprints_of_inputs
 from pbb_cli.data.independence.owners import share_their_labels
@@ -75,6 +74,8 @@ def count_copies(rows: Rows, equal: Array) -> int:
 
 def _without_redundant(variables: Sequence[Variable]) -> list[Variable]:
     """Return the columns without any that only repeats an earlier one, as inches do after centimetres."""
+    import pandas as pd
+
     ranks = pd.DataFrame(dict(enumerate(each.values[:_SAMPLE] for each in variables))).rank(na_option="top")
     scaled = ((ranks - ranks.mean()) / ranks.std(ddof=0)).fillna(0).to_numpy()
     is_redundant = np.tril(np.abs(scaled.T @ scaled) > _SAME_ORDER * len(scaled), -1).any(1)

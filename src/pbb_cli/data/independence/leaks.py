@@ -1,7 +1,6 @@
 """Columns that give the target away, as a copy of it does, or a number that was given out after sorting by it."""
 
 import numpy as np
-import pandas as pd
 
 from pbb_cli.data.dataset import Variable
 from pbb_cli.data.independence.rows import Array, Rows, differences, numbered
@@ -101,6 +100,8 @@ def _numbers_the_rows(variable: Variable, labels: Array, positions: Array) -> st
 
 def _has_the_same_order(variable: Variable, targets: Array) -> str | None:
     """Return the evidence if the column ranks the rows as the target does, or in reverse, as its logarithm would."""
+    import pandas as pd
+
     ranks = pd.DataFrame({"values": variable.values, "targets": targets}).dropna().rank()
     are_few = len(ranks) < max(_FEWEST_OTHERS, len(targets) / 2)
     if variable.kind == "text" or are_few or ranks.nunique().min() < 2:

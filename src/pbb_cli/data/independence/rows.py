@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Variable
@@ -82,6 +81,8 @@ class Rows:
 
 def numbered(values: Array) -> Array:
     """Return a number for each value, in order of first appearance, or −1 for NaN."""
+    import pandas as pd  # large, and only a user's own data needs it
+
     return pd.factorize(values)[0]
 
 
