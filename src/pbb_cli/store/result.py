@@ -30,7 +30,8 @@ def as_counts(certificate: Certificate) -> dict[str, Any]:
 def _from_counts(stored: Any) -> Any:
     match stored:
         case {"n": int(n), "errors": int() | float() as errors, "delta": float(delta)} if 0 < n < 2**63:
-            return stored | {"terms": [Measurement(n, 0.0, 0.0, errors / n, None).term(delta)]}
+            if 0 <= errors <= n:
+                return stored | {"terms": [Measurement(n, 0.0, 0.0, errors / n, None).term(delta)]}
     return stored
 
 
