@@ -32,6 +32,11 @@ def test_v6_extreme_words_give_finite_noise_far_in_the_tail():
     assert normal_from_words(words.repeat(2)).abs().max() == pytest.approx(6.66, abs=0.01)
 
 
+def test_laplace_noise_is_the_same_from_numpy_as_from_torch():
+    noise, words = Stream(0, "test").laplace(300_001), Stream(0, "test")._words(300_001)
+    torch.testing.assert_close(noise, laplace_from_words(words, out=torch.empty(len(words))))
+
+
 def test_v7_streams_differ_by_purpose_and_by_the_high_bits_of_the_seed():
     draws = [Stream(*key).normal(4).tolist() for key in [(0, "a"), (0, "b"), (2**32, "a"), (2**64, "a")]]
     assert len({tuple(draw) for draw in draws}) == 4

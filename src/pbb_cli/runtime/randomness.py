@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbb_cli.arrays import AnyArray, library_of
 from pbb_cli.runtime.seeds import seed_sequence
 
 CPU = torch.device("cpu")
 _STEP = 2.0**-31
-_WORDS_AT_ONCE = 1 << 21
+_WORDS_AT_ONCE = 1 << 17
 
 
 class Stream:
@@ -56,10 +57,11 @@ class Stream:
 
     def laplace(self, count: int) -> Tensor:
         noise = torch.empty(count, device=self.device)
-        # One core makes the words and all transform them, in pieces that fit the cache that they share.
-        # Smaller pieces are slower where the cores lie far apart, since each must be handed over.
-        for piece in noise.split(_WORDS_AT_ONCE) if self.device.type == "cpu" else [noise]:
-            laplace_from_words(self._words(len(piece)), out=piece)
+        if self.device.type != "cpu":
+            return laplace_from_words(self._words(count), out=noise)
+        # NumPy transforms each piece on the core that made its words, while they are still in its cache.
+        for piece in noise.split(_WORDS_AT_ONCE):
+            laplace_from_words(self._words(len(piece)).numpy(), out=piece.numpy())
         return noise
 
     def _words(self, count: int) -> Tensor:
@@ -100,12 +102,14 @@ class Stream:
             self._generator.set_state(torch.tensor(state["device"], dtype=torch.uint8))
 
 
-def _centred_(words: Tensor) -> Tensor:
+def _centred_(words: AnyArray) -> AnyArray:
     """Map each word, held as a float, to (word + ½) / 2³¹ in place. That is uniform on [−1, 1], and never 0.
 
     Floats are dense near 0, so the logarithm of its size keeps all 31 bits in the tail.
     """
-    return torch.add(words.new_full((), _STEP / 2), words, alpha=_STEP, out=words)
+    words += 0.5
+    words *= _STEP
+    return words
 
 
 def normal_from_words(words: Tensor) -> Tensor:
@@ -119,7 +123,12 @@ def normal_from_words(words: Tensor) -> Tensor:
     return values
 
 
-def laplace_from_words(words: Tensor, *, out: Tensor) -> Tensor:
+def laplace_from_words(words: AnyArray, *, out: AnyArray) -> AnyArray:
     """Return a standard Laplace variable for each int32 word: an exponential with the word's sign."""
-    values = _centred_(out.copy_(words))
-    return torch.copysign(values.abs().log_(), values, out=out)
+    library = library_of(words)
+    out[:] = words
+    library.log(library.abs(_centred_(out), out=out), out=out)
+    # The logarithms are negative, so flip the sign bit where a word's is not set. NumPy's copysign is far slower.
+    bits = out.view(library.int32)
+    bits ^= ~words & -(2**31)
+    return out
