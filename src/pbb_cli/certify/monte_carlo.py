@@ -15,13 +15,7 @@ import torch
 from torch import Tensor
 
 from pbb_cli.bounds.certificate import Measurement, MonteCarlo
-from pbb_cli.bounds.monte_carlo import (
-    BETS,
-    BLOCK_SHARES,
-    Histogram,
-    chernoff_limit,
-    log_wealth,
-)
+from pbb_cli.bounds.monte_carlo import BETS, BLOCK_SHARES, Histogram, chernoff_limit, log_wealth
 from pbb_cli.certify.claims import KL_SHARE, Drawn, Evaluation, Sampled, SampledNetwork, TaskFit, Trials
 from pbb_cli.certify.measure import Measurements, mean_loss
 from pbb_cli.certify.strata import RESOLUTION, SIMULATIONS, BlockPlan, plan_blocks, score
@@ -35,9 +29,8 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30.0
 _PASSES_PER_ROUND = 16  # more would leave too few examples in a round for fast matrix products
-_LOOKS = (
-    32  # at the stopping rule, if the forecast is right. A look is the only time that we wait for the device.
-)
+# At the stopping rule, if the forecast is right. A look is the only time that we wait for the device.
+_LOOKS = 32
 _FORECAST_MARGIN = 1.25  # by which blocks must be forecast to be cheaper than whole passes
 _SHARING_A_DRAW = 25
 
