@@ -195,6 +195,19 @@ def certificates(folder):
     return {key: entry["value"] for key, entry in read_result(Path(folder))["certificate"].items()}
 
 
+def assert_certified_as_released(again, released):
+    """The releases' blocks were not stratified, so those draws differ. Any others are repeated."""
+    for key, stored in read_result(Path(released))["certificate"].items():
+        term, found = stored["terms"][0], read_result(Path(again))["certificate"][key]
+        if (term["monte_carlo"] or {}).get("block_size"):
+            slack = term["empirical_upper"] - term["empirical"]
+            assert found["terms"][0]["empirical"] == pytest.approx(term["empirical"], abs=slack)
+            assert found["terms"][0]["kl"] == pytest.approx(term["kl"])
+        else:
+            assert found["value"] == pytest.approx(stored["value"], abs=1e-3)
+    assert certificates(again).keys() == certificates(released).keys()
+
+
 def assert_close_tensors(first, second):
     """To within another processor's rounding."""
     torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from support import (
     ROOT,
+    assert_certified_as_released,
     assert_close_tensors,
     assert_fails,
     assert_refused,
@@ -181,7 +182,7 @@ def test_a_softmax_model_is_still_read_as_the_release_read_it(pbb):
     for folder in ("softmax", "softmax/export"):
         assert "checks out" in succeed(pbb, "verify", folder, "--allow-code").out
     succeed(pbb, "certify", "softmax", "--allow-code", "hydra.run.dir=again")
-    assert certificates("again") == pytest.approx(certificates("softmax"), abs=1e-3)
+    assert_certified_as_released("again", "softmax")
     assert not read_result(Path("again"))["remarks"]
 
     x = np.random.default_rng(5).normal(size=(60, 2))

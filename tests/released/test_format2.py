@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from support import (
     ROOT,
     TINY,
+    assert_certified_as_released,
     assert_refused,
     assert_same_export,
     certificates,
@@ -47,7 +48,7 @@ def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb
     assert "% confidence" in succeed(pbb, "resume", name).out
     assert "checks out" in succeed(pbb, "verify", name, "--draws=200").out
     succeed(pbb, "certify", name, "hydra.run.dir=again")
-    assert certificates("again") == pytest.approx(certificates(name), abs=1e-3)
+    assert_certified_as_released("again", name)
     assert before == contents(name)
 
 
