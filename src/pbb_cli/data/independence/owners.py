@@ -1,5 +1,6 @@
 """Columns that say whose each row is, such as a patient's id, and whose values repeat."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -8,7 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pbb_cli.data.dataset import Variable
-from pbb_cli.data.independence.rows import Array, Rows, differences, equal_in, numbered, units_per_key
+from pbb_cli.data.independence.rows import (
+    Array,
+    Rows,
+    differences,
+    equal_in,
+    for_each_column,
+    numbered,
+    units_per_key,
+)
 from pbb_cli.data.table.columns import is_named_like_a_person, is_named_like_an_id
 from pbb_cli.data.table.table import list_some
 from pbb_cli.sorting import sorted_distinct, stable_order
@@ -69,10 +78,9 @@ def named_owners(rows: Rows) -> list[Owner]:
 def owners_by_label(rows: Rows) -> list[Owner]:
     """Return the columns, whatever their names, whose rows with one value mostly share their label, or an error."""
     of_errors = [] if rows.errors is None else [replace(rows, labels=rows.errors.astype(np.int64))]
+    are_owners = for_each_column(lambda each: share_their_labels(rows, each, *of_errors), rows.variables)
     return [
-        Owner(variable.name, numbered(variable.values))
-        for variable in rows.variables
-        if share_their_labels(rows, variable, *of_errors)
+        Owner(each.name, numbered(each.values)) for each in itertools.compress(rows.variables, are_owners)
     ]
 
 

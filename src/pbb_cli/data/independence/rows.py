@@ -5,12 +5,14 @@ machine finds the same nearest neighbours.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Variable
@@ -24,6 +26,7 @@ _THUMBNAIL_SIDE, _SIDE_TO_READ = 16, 64
 _ROWS_FOR_RANKS = 2000
 _FEWEST_VALUES = 20
 _DISTANCES_AT_ONCE = 1 << 22
+_MOST_THREADS = 4  # since each holds copies of its column
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +82,12 @@ class Rows:
         return replace(self, units=joined(self.units, keys))
 
 
+def for_each_column(work: Callable[[Any], Any], columns: Sequence[Any]) -> list[Any]:
+    """Return the outcome for each column, in order. NumPy sorts and searches several columns at once."""
+    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as threads:
+        return list(threads.map(work, columns))
+
+
 def numbered(values: Array) -> Array:
     """Return a number for each value, in order of first appearance, or −1 for NaN."""
     import pandas as pd  # large, and only a user's own data needs it
@@ -95,8 +104,9 @@ def equal_in(variables: Sequence[Variable], count: int) -> Array:
     """Return a number for each of `count` rows, which only rows that agree in all the variables share."""
     total = np.zeros(count, np.uint64)
     for variable in variables:
-        values = np.where(np.isnan(variable.values), np.inf, variable.values + 0.0)
-        total += values.astype(np.float64).view(np.uint64)
+        values = np.fmin(variable.values, np.inf, dtype=np.float64)  # one spelling for every NaN
+        values += 0.0  # and for both zeros
+        total += values.view(np.uint64)
         total ^= total >> np.uint64(31)
         total *= np.uint64(0x9E3779B97F4A7C15)
         total ^= total >> np.uint64(29)
@@ -165,7 +175,8 @@ def measurements_of(rows: Rows, fewest_values: int = _FEWEST_VALUES) -> list[Ran
 def points_of(rows: Rows, chosen: Array, measurements: Sequence[RankedColumn]) -> Array:
     """Return the chosen rows' ranks in each measurement or, for images, the pixels of their thumbnails."""
     if rows.images is None:
-        return np.stack([each.ranks(chosen) for each in measurements], axis=1, dtype=np.float32)
+        ranks = for_each_column(lambda each: each.ranks(chosen), measurements)
+        return np.stack(ranks, axis=1, dtype=np.float32)
     batches = np.array_split(chosen, math.ceil(len(chosen) / QUERIES))
     return np.concatenate([_thumbnails(rows.images, batch) for batch in batches])
 
