@@ -32,7 +32,7 @@ from pbb_cli.config.compose import plan
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema, NumericTarget
 from pbb_cli.errors import InputError, RunError
-from pbb_cli.methods.auto import Auto, graph, learners, model, network, trees
+from pbb_cli.methods.auto import Auto, graph, learners, model, network, training, trees
 from pbb_cli.methods.auto.learners import telling_inputs
 from pbb_cli.methods.auto.sample import Goal, Sample
 from pbb_cli.methods.auto.selection import LearningCurve, choose, weigh
@@ -284,6 +284,17 @@ def test_rare_categories_in_the_first_rows_alone_double_the_first_prior_set(trai
     first = shuffled_rows(800, 0, "split")[:240]
     many[first] %= 4
     assert len(run(many)["data"]["form"]["table"]["columns"][0]["categories"]) == 4
+
+
+def test_a_grown_prior_set_is_cross_validated_again_if_it_has_many_more_rows_or_another_class(monkeypatch):
+    sizes, (x, y) = [], blobs(200)
+    monkeypatch.setattr(
+        training, "choose", lambda sample, *rest: sizes.append(len(sample)) or choose(sample, *rest)
+    )
+    method = method_for("method.learners=[linear]")
+    for rows, classes in ((100, 2), (150, 2), (151, 2), (160, 3)):
+        learn(method, x[:rows], y[:rows] % classes)
+    assert sizes == [100, 151, 160]
 
 
 def test_training_predicting_and_checking_import_no_torch():

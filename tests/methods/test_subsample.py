@@ -118,3 +118,14 @@ def test_the_default_size_leaves_enough_to_measure_on(train):
 )
 def test_sizes_that_cannot_work_are_refused(pbb, data, settings, words):
     assert_refused(pbb("train", *TINY, *data, "method=subsample", *settings), words, "method.size")
+
+
+def test_each_row_gets_a_hypothesis_of_its_own_drawn_by_the_weights(train):
+    x, y = blobs(120)
+    folder = train(*save_arrays(Path("a.npz"), x, y), *UNSCALED, "method.hypotheses=30")["folder"]
+    run = api.load(folder)
+    chances = run.predict(x, predictor="mean").probabilities
+    rows = np.argsort(chances.max(1))[:2]  # on which the hypotheses disagree most
+    drawn = run.predict(np.tile(x[rows], (4000, 1)), seed=0).probabilities.reshape(4000, 2, -1)
+    assert chances[rows].max() < 0.9
+    np.testing.assert_allclose(drawn.mean(0), chances[rows], atol=0.03)

@@ -28,7 +28,7 @@ _FEWEST_FLAGS, _ROWS_PER_FLAG = 100, 5
 
 
 def fit_linear(sample: Sample, seed: int) -> list[Tensors]:
-    sample = sample.at_most(max(2000, _LINEAR_VALUES // (sample.width * sample.outputs)))
+    sample = sample.at_most(max(4000, _LINEAR_VALUES // (sample.width * sample.outputs)))
     # Half the weight is the same as C=0.5, a parameter that scikit-learn is renaming.
     model, scale = (LogisticRegression(max_iter=200), 0.5) if sample.goal.has_classes else (Ridge(), 1.0)
     weights = scale * sample.relative_weights
@@ -75,11 +75,13 @@ def _clusters(vectors: Array, members: Array, generator: np.random.Generator) ->
     """Return clusters, by halving the members along their widest direction until the halves would be too small."""
     if len(members) < 2 * FEWEST_UNITS:
         return [members]
-    centred = vectors[members] - vectors[members].mean(0)
+    centred = vectors[members]
+    centred -= centred.mean(0)
     places = generator.normal(size=len(members))
     for _ in range(4):  # steps of the power method
         places = centred @ (places @ centred)
         places /= np.abs(places).max() or 1
+    del centred  # or every level of the recursion would hold its own
     order, cut = members[np.argsort(places, kind="stable")], len(members) // (2 * FEWEST_UNITS) * FEWEST_UNITS
     return _clusters(vectors, order[:cut], generator) + _clusters(vectors, order[cut:], generator)
 

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from pbb_cli import standalone
-from pbb_cli.methods.auto.learners import LEARNERS
+from pbb_cli.methods.auto.learners import LEARNERS, telling_inputs
 from pbb_cli.methods.auto.model import FLOAT, INDEX, Tensors, under
 from pbb_cli.methods.auto.sample import FOLDS, Array, Sample
 from pbb_cli.runtime.threads import in_parallel
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _PULL_ON_BIAS = 1.0  # nats for a squared unit of bias
 _ROUNDING = 0.02  # the width of the corner in the absolute error, which would have no gradient
-_MOST_VALUES = 5_000_000  # rows × inputs that are cross-validated
+_MOST_VALUES = 5_000_000  # rows × telling inputs that are cross-validated
 _MOST_ROWS = 150_000
 _PULL_ALONE, _PULL_TOGETHER = 0.01, 4.0
 _SMALLEST_SHARE = 0.08  # a learner with less is left out
@@ -33,7 +33,7 @@ _TIE_BREAK = 1e-4  # between the logits of neighbouring classes
 LARGEST_SHARE = 0.85
 _SMALLER = 1 / 3  # the share of its rows that a learner gets for the curve's second point
 _POWER = 0.4  # the curve's exponent, which two points are too few to estimate
-_BY_TIME = ("boosting", "network", "forest", "kernel", "linear")  # the usual order, which changes no result
+_BY_TIME = ("boosting", "kernel", "forest", "network", "linear")  # the usual order, which changes no result
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
@@ -182,7 +182,7 @@ def blended(learners: Sequence[Weighing], held_out: Sample) -> Weighing:
 
 
 def rows_to_compare_on(sample: Sample) -> int:
-    return min(len(sample), int(np.clip(_MOST_VALUES // sample.width, 2000, _MOST_ROWS)))
+    return min(len(sample), int(np.clip(_MOST_VALUES // len(telling_inputs(sample)), 2000, _MOST_ROWS)))
 
 
 def choose(sample: Sample, names: Collection[str], seed: int) -> Selection:

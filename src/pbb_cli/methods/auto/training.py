@@ -9,7 +9,7 @@ from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.methods.auto.learners import LEARNERS
 from pbb_cli.methods.auto.model import Blend, under
-from pbb_cli.methods.auto.sample import Goal, Prepared, prepare
+from pbb_cli.methods.auto.sample import Goal, Sample, prepare
 from pbb_cli.methods.auto.selection import (
     LARGEST_SHARE,
     Selection,
@@ -28,6 +28,7 @@ from pbb_cli.store.context import RunContext
 
 log = logging.getLogger(__name__)
 
+_WORTH_CHOOSING_AGAIN = 1.5  # times the rows that were cross-validated
 _NOUNS = {
     "error": "error rate",
     "absolute_error": "capped absolute error",
@@ -48,8 +49,7 @@ class Training:
         generator = np.random.Generator(np.random.SFC64(seed_sequence(context.config.seed, "auto")))
         self._seed = int(generator.integers(2**32))  # as scikit-learn takes it
         self._has_chosen_split = False
-        # A prior set that has grown is cross-validated again only if that would take more rows, or other classes.
-        self._selections: dict[tuple[int, ...], Selection] = {}
+        self._selection: Selection | None = None
 
     def best_size(self, prior_set: PriorSet, units: int) -> int:
         if self._settings.fraction or self._has_chosen_split:
@@ -60,7 +60,7 @@ class Training:
             return max(prior_set.n, units // 2)
         log.info("Measuring a learning curve on the first %d rows", len(sample))
         with on_one_thread():
-            curve = measure_curve(self._choose(prepared), self._seed, rows_in_unit=rows_in_unit)
+            curve = measure_curve(self._choose(sample), self._seed, rows_in_unit=rows_in_unit)
         self._has_chosen_split = True
         usable_units = int(prepared.most_rows / rows_in_unit)
         return curve.best_size(
@@ -75,7 +75,7 @@ class Training:
         sample = prepared.sample
         if sample.can_be_cross_validated:
             with on_one_thread():
-                selection = self._choose(prepared)
+                selection = self._choose(sample)
                 names = ", ".join(each.name for each in selection.chosen)
                 log.info("Training the chosen learners: %s", names)
                 tensors = train_blend(selection, sample, prepared.columns, self._seed)
@@ -89,11 +89,14 @@ class Training:
             f"Auto learnt from {prior_set.n:,} {prior_set.noun}{why} and chose {what}.",
         )
 
-    def _choose(self, prepared: Prepared) -> Selection:
-        key = (rows_to_compare_on(prepared.sample), *prepared.columns.tolist())
-        if key not in self._selections:
-            self._selections[key] = choose(prepared.sample, self._settings.learners, self._seed)
-        return self._selections[key]
+    def _choose(self, sample: Sample) -> Selection:
+        """Return the selection. It is made again only if the prior set has gained many rows, or a class."""
+        if earlier := self._selection:
+            has_grown = rows_to_compare_on(sample) > _WORTH_CHOOSING_AGAIN * len(earlier.sample)
+            if not has_grown and sample.outputs == earlier.sample.outputs:
+                return earlier
+        self._selection = choose(sample, self._settings.learners, self._seed)
+        return self._selection
 
 
 def blend_in_words(selection: Selection, schema: DataSchema) -> str:
