@@ -53,6 +53,8 @@ class Card(TorchFunctionMode):
             return self._attribute(function, arguments[0])
         if name in ("to", "cpu", "cuda"):
             return self._moved(name, arguments, options)
+        if name == "as_tensor" and isinstance(arguments[0], Tensor):
+            return self._moved("to", arguments, options)
         if name == "register_hook" and is_on_card(arguments[0]):
             return function(arguments[0], partial(self._hooked, arguments[1]))
         tensors = _tensors((arguments, options))
