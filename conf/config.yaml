@@ -9,6 +9,9 @@ defaults:
   - prior: learnt
   - recipe: auto
   - optional recipe@_global_: ${recipe}/${prior}_${optimizer}
+  # Hydra takes a group only once for each package, so this line reaches the same folder by another name.
+  - optional recipe/auto@_global_: ../${recipe}/${prior}_${architecture}_${optimizer}
+  - optional recipe@prior: ${recipe}/${prior}_${dataset}_${architecture}
   - optional recipe@train: ${recipe}/${architecture}_${optimizer}
   - optional recipe@architecture: ${recipe}/${dataset}_${architecture}
   - distribution: gaussian

@@ -87,6 +87,9 @@ def jobs() -> Iterator[Job]:
                 f"prior.optimizer={name}",
                 "prior.lr=0.03",
                 "prior.epochs=10",
+                "prior.schedule=cosine",
+                "prior.dropout=0.2",
+                "prior.label_smoothing=0",
                 "train.epochs=2",
             ],
         )

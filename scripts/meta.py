@@ -35,7 +35,16 @@ BASELINES = {
         "train.epochs=100",
     ],
     # Ordinary training on all but 10 of the examples.
-    "scratch": ["prior.fraction=0.98", "prior.batch_size=50", "train.epochs=0"],
+    "scratch": [
+        "prior.fraction=0.98",
+        "prior.batch_size=50",
+        "prior.epochs=30",
+        "prior.lr=0.001",
+        "prior.schedule=cosine",
+        "prior.dropout=0.2",
+        "prior.label_smoothing=0",
+        "train.epochs=0",
+    ],
 }
 
 

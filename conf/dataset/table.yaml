@@ -11,6 +11,9 @@ prior:
   epochs: 20
   largest_batch: 2048
   lr: 0.003
+  schedule: cosine
+  dropout: 0.2
+  label_smoothing: 0.0
   weight_decay: 0.3
 
 train:

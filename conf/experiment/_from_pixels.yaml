@@ -5,6 +5,9 @@ defaults:
   - override /objective: kl
   - _self_
 
+architecture:
+  stochastic: null
+
 certify:
   bound: catoni
   draws: 1000000

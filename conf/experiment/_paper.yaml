@@ -1,6 +1,9 @@
 # @package _global_
 # The networks, priors and objectives of Pérez-Ortiz et al. (2021): one scale for the whole prior, the bounded
 # cross-entropy and the kl bound. The optimisers and the schedules are ours.
+architecture:
+  stochastic: null
+
 prior:
   scale_grid: false
 

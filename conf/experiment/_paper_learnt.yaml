@@ -12,6 +12,7 @@ prior:
   batch_size: 250
   epochs: 30
   dropout: 0.3
+  label_smoothing: 0.0
 
 train:
   epochs: 2

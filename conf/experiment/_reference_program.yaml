@@ -14,6 +14,7 @@ prior:
   momentum: 0.99
   schedule: constant
   dropout: 0.2
+  label_smoothing: 0.0
 
 optimizer:
   lr: 0.001

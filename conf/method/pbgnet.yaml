@@ -14,6 +14,7 @@ prior:
   epochs: 20
   batch_size: 100
   lr: 0.2
+  schedule: cosine
 
 optimizer:
   lr: 0.03

@@ -9,3 +9,4 @@ prior:
 
 train:
   epochs: 25  # the posterior has everything to learn
+  most_epochs: 25

@@ -44,7 +44,7 @@ def ignored(warnings):
 
 
 def test_cfg_job_can_be_narrowed_to_a_package(pbb):
-    section = pbb("train", "test.ensemble=${train.epochs}", "-c", "job", "-p", "test", "--resolve").out
+    section = pbb("train", "test.ensemble=${train.most_epochs}", "-c", "job", "-p", "test", "--resolve").out
     assert section == "# @package test\nensemble: 5\nvote: probabilities\n"
     assert pbb("train", "-m", "seed=1,2", "-c", "job", "-p", "seed").out == "1\n---\n2\n"
     assert_refused(pbb("train", "-c", "job", "-p", "tset"), "Did you mean test?")

@@ -9,6 +9,7 @@ from support import ROOT, TINY, assert_fails, flat, read_result, rewrite_weights
 
 from pbb_cli import fitting
 from pbb_cli.networks.training import loop
+from pbb_cli.networks.training.schedule import Timetable
 from pbb_cli.runtime import environment, processor
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.run_folder import RunFolder
@@ -24,8 +25,8 @@ def not_established(outcome):
 
 def move_to_another_machine(monkeypatch):
     monkeypatch.setattr(processor, "rounding", lambda: "other")
-    rate = loop.Trainer._rate
-    monkeypatch.setattr(loop.Trainer, "_rate", lambda *arguments: rate(*arguments) * (1 + 1e-5))
+    rate = Timetable.rate
+    monkeypatch.setattr(Timetable, "rate", lambda *arguments: rate(*arguments) * (1 + 1e-5))
 
 
 def test_another_processor_is_no_alteration(pbb, train, data, monkeypatch):
@@ -40,7 +41,7 @@ def test_other_code_under_the_same_version_number_is_no_alteration(pbb, train, d
     (edited / "networks" / "training" / "loop.py").write_text("")
     monkeypatch.setattr(environment, "__file__", str(edited / "runtime" / "environment.py"))
     monkeypatch.setattr(environment, "_source_hash", environment._source_hash.__wrapped__)
-    monkeypatch.setattr(loop.Trainer, "_rate", lambda *arguments: 0.5)
+    monkeypatch.setattr(Timetable, "rate", lambda *arguments: 0.5)
     assert "trained with source" in not_established(pbb("verify", folder, "--full", "--draws=200"))
 
 

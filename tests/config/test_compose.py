@@ -88,7 +88,7 @@ def test_v15_a_setting_that_the_optimiser_cannot_obey_is_refused_and_its_remedy_
 def test_a_recipe_is_shown_and_can_be_turned_off_or_named(pbb):
     table = ["dataset=table", "dataset.path=a.csv", "prior=random"]
     assert pbb("train", *table, "--cfg=job").out.startswith(
-        "# recipe: auto, auto/random_damped, auto/table_fcn\n"
+        "# recipe: auto, auto/random_damped, auto/table_fcn, auto/random_fcn_damped\n"
     )
     without = settings_of(*table, "recipe=none")
     assert (without["optimizer.name"], without["prior.sigma"], without["train.basis"]) == (
@@ -105,7 +105,7 @@ def test_a_recipe_is_shown_and_can_be_turned_off_or_named(pbb):
 
 def test_a_users_file_is_read_afresh_for_each_plan_and_may_refer_to_any_default(own):
     for seed in (1, 2):
-        folder = own(f"seed: {seed}\ntrain: {{epochs: '${{prior.epochs}}'}}\n")
+        folder = own(f"seed: {seed}\ntrain: {{epochs: '${{prior.most_epochs}}'}}\n")
         config = plan(["experiment=own"], config_dir=folder).jobs[0].config
         assert (config.seed, config.train.epochs) == (seed, 30)
 

@@ -30,6 +30,21 @@ def test_the_defaults_learn_from_a_small_data_set(pbb, tmp_path, overrides, most
     assert read_result(tmp_path / "run")["certificate"]["zero_one"]["value"] <= most
 
 
+@pytest.mark.parametrize(
+    ("overrides", "layers"),
+    [
+        (["architecture.widths=[8,8,8]"], {"dense1", "output"}),
+        (["architecture.widths=[]"], {"output"}),
+        (["architecture.widths=[8,8]", "architecture.stochastic=null"], {"dense1", "dense2", "output"}),
+        (["architecture.widths=[8,8]", "recipe=auto/random_damped"], {"dense1", "dense2", "output"}),
+    ],
+)
+def test_a_dense_network_leaves_its_middle_layers_at_their_random_start(pbb, train, data, overrides, layers):
+    result = train(*data, "prior=random", *overrides)
+    assert {name.split(".")[-2] for name in stored_tensors(result, "posterior.mean.")} == layers
+    succeed(pbb, "verify", result["folder"], "--full", "--draws=100")
+
+
 def test_two_classes_are_learnt_too(train, data):
     result = train(*data, "prior=random", "dataset.binary=[[0],[1,2]]", "train.epochs=4")
     assert result["certificate"]["zero_one"]["terms"][0]["empirical"] < 0.1

@@ -136,6 +136,8 @@ def test_an_interrupted_search_keeps_its_trials_and_makes_its_final_run(pbb):
     after = json.loads(record.read_text())["trials"]
     assert (len(before), len(after)) == (2, 3) and after[:2] == before
     assert "checks out" in succeed(pbb, "verify", record.parent, "--draws=200").out
+    prior = read_result(record.parent)["config"]["prior"]
+    assert (prior["schedule"], prior["dropout"], prior["label_smoothing"]) == ("cosine", 0.2, 0)
 
 
 def test_the_command_that_a_search_printed_still_repeats_its_run(pbb):

@@ -76,7 +76,7 @@ def test_cfg_job_shows_only_what_applies(pbb):
         list(svm["method"]) == ["name", "kernel", "bound", "tau", "folds"] and "draws" not in svm["certify"]
     )
     usual = yaml.safe_load(succeed(pbb, "train", "--cfg", "job").out)
-    assert usual["method"] == {"name": "backprop"} and usual["prior"]["epochs"] == 30
+    assert usual["method"] == {"name": "backprop"} and usual["prior"]["epochs"] == "auto"
     assert not {"header", "path", "tasks"} & usual["dataset"].keys() and "depth" not in usual["architecture"]
 
 

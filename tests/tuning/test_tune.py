@@ -72,7 +72,7 @@ def test_v2_the_search_is_the_same_whatever_the_bound_set_holds_and_wherever_it_
     pbb, tune, stop_after
 ):
     x, y = blobs(400)
-    space = [RATE, "prior.dropout=choice(0,0.2,0.5)", "prior.epochs=10", "tune.trials=8"]
+    space = [RATE, "prior.dropout=choice(0,0.05,0.5)", "prior.epochs=10", "tune.trials=8"]
     assert tune(*save_arrays("a.npz", x, y, test=blobs(50, seed=1)), *space, folder="a").status == 0
     bound_rows = shuffled_rows(400, 0, "split")[200:]
     x[bound_rows], y[bound_rows] = -x[bound_rows], (y[bound_rows] + 1) % 3
@@ -88,7 +88,10 @@ def test_v2_the_search_is_the_same_whatever_the_bound_set_holds_and_wherever_it_
     assert read_result(Path("a"))["holdout"]["errors"] != read_result(Path("b"))["holdout"]["errors"]
 
     trials = first["trials"]
-    assert trials[0]["settings"] == {"prior.lr": "0.001", "prior.dropout": "0.2"}  # the defaults
+    assert trials[0]["settings"] == {
+        "prior.lr": "0.0015",
+        "prior.dropout": "0.05",
+    }  # the defaults
     for number, each in enumerate(trials):
         earlier = sorted(other["short_score"] for other in trials[:number])
         is_poor = number > 0 and each["short_score"] > earlier[number // 4]

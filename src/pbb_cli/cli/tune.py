@@ -12,14 +12,15 @@ from pbb_cli.cli.console import logging_to, showing_progress
 from pbb_cli.cli.job import complete_and_print, interrupted
 from pbb_cli.cli.requirements import add_require_and_json, with_requirements
 from pbb_cli.config.amend import relocate
-from pbb_cli.config.compose import Job, asked_for
+from pbb_cli.config.compose import Job, asked_for, keys_in
 from pbb_cli.config.overrides import key_of, spell
 from pbb_cli.config.space import Space, TuneSettings, read_space, read_tune_settings
 from pbb_cli.errors import InputError, RunError, shell_word
 from pbb_cli.report.grid import printable
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import Key
-from pbb_cli.settings.validate import flatten, to_plain
+from pbb_cli.settings.validate import flatten, in_effect, to_plain, validate
+from pbb_cli.store import migrate
 from pbb_cli.store.folders import command_for, locked
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import Tuning, TuningFolder
@@ -100,6 +101,9 @@ def resume_search(folder: TuningFolder, moved: Sequence[str], *, allow_code: boo
     changed = {key: value for key, value in flatten(relocated).items() if value != stored.get(key)}
     typed = [argument for argument in record.arguments if key_of(argument) not in changed]
     typed += [spell(key, value) for key, value in changed.items()]
+    if earlier := migrate.retuned_settings(record.config):
+        usable = in_effect(validate(migrate.settings(record.config))).keys() - keys_in(typed)
+        typed += [spell(key, value) for key, value in earlier.items() if key in usable]
     request = _request(typed, Path(record.directory), config_dir, allow_code=allow_code)
     return _complete(folder, request, moved=moved)
 

@@ -246,7 +246,10 @@ def launcher_of(tree: Tree) -> str:
 def recipes_of(tree: Tree) -> tuple[str, ...]:
     """Return the chosen recipe, and those that `recipe=auto` has found for the other options."""
     choices = tree["hydra"]["runtime"]["choices"]
-    tried = [choices[group] for group in sorted(choices) if group.startswith("recipe@")]
+    groups = [
+        group for start in ("recipe@", "recipe/") for group in sorted(choices) if group.startswith(start)
+    ]
+    tried = [choices[group].removeprefix("../") for group in groups]
     return choices["recipe"], *(name for name in tried if (CONF / "recipe" / f"{name}.yaml").exists())
 
 

@@ -197,7 +197,8 @@ class PbgNet(VectorMethod):
         start = [stream.normal(math.prod(shape)).view(shape) for shape in shapes]
         plan = TrainingPlan(
             stage="prior",
-            epochs=config.prior.epochs if config.prior.IS_LEARNT else 0,
+            epochs=config.prior.planned_epochs if config.prior.IS_LEARNT else 0,
+            may_stop_early=config.prior.epochs == "auto",
             batch_size=config.prior.batch_size,
             largest_batch=config.prior.largest_batch,
             schedule=config.prior.schedule,

@@ -65,7 +65,8 @@ def make_objective(
 def posterior_plan(config: Config, stage: str = "posterior", *, remedy: str = "") -> TrainingPlan:
     return TrainingPlan(
         stage=stage,
-        epochs=config.train.epochs,
+        epochs=config.train.planned_epochs,
+        may_stop_early=config.train.epochs == "auto",
         batch_size=config.train.batch_size,
         largest_batch=config.train.largest_batch,
         schedule=config.train.schedule,
@@ -92,7 +93,7 @@ def fit_posterior(
     if config.train.basis == "principal":
         axes = PrincipalAxes.of_first_inputs(network, examples.inputs, monitor.checkpoints)
     elif config.train.basis == "all":  # the chance of an error is worked out for independent logits
-        epochs = measuring_epochs(config.train.epochs)
+        epochs = measuring_epochs(config.train.planned_epochs)
         axes = PrincipalAxes.of_every_layer(network, examples, epochs, turns_logits=loss != "zero_one")
     learner = PosteriorLearner(network, prior, objective, config.train, loss=loss, grid=grid, axes=axes)
     if start:

@@ -167,7 +167,8 @@ def _prior_training(config: Config, stochastic: list[str], schema: DataSchema) -
     scale = settings.sigma if settings.noise is True else settings.noise
     plan = TrainingPlan(
         stage="prior",
-        epochs=settings.epochs,
+        epochs=settings.planned_epochs,
+        may_stop_early=settings.epochs == "auto",
         batch_size=settings.batch_size,
         largest_batch=settings.largest_batch,
         schedule=settings.schedule,

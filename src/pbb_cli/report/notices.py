@@ -200,8 +200,8 @@ def _about_the_prior(config: Config, error: float, guess: float) -> str:
     smaller = f"prior.lr={prior.lr / 5:.2g}{' prior.dropout=0' if prior.dropout else ''}"
     return (
         f"The prior stalled: its training error ended at {error:.1%}, and guessing gets {guess:.1%}. Try {smaller}, "
-        f"or prior.epochs={4 * prior.epochs} if the error was still falling. Add train.epochs=0 certify.enabled=false "
-        "while you search, so that the bound set stays unseen."
+        f"or prior.epochs={4 * prior.planned_epochs} if the error was still falling. Add train.epochs=0 "
+        "certify.enabled=false while you search, so that the bound set stays unseen."
     )
 
 
@@ -238,7 +238,7 @@ def _remedy_for_the_posterior(config: Config, result: Result, prior_guess: float
     if _may_try_damped(config):
         return _other_optimizer(config)
     return (
-        f"Try train.epochs={4 * config.train.epochs} objective.kl_penalty={config.objective.kl_penalty / 2:g}. "
+        f"Try train.epochs={4 * config.train.planned_epochs} objective.kl_penalty={config.objective.kl_penalty / 2:g}. "
         "If that stalls too, this network needs more data."
     )
 

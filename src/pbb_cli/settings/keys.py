@@ -83,6 +83,11 @@ def ignored_by(config: Config, key: str) -> str | None:
     """Return the choice that leaves a key without effect, such as `method=svm`, or None if the key applies."""
     section, _, name = key.partition(".")
     reads = ("method", "dataset", *config.method.reads(config))
+    if key in ("prior.most_epochs", "train.most_epochs"):
+        epochs = getattr(config, section).epochs
+        return ignored_by(config, f"{section}.epochs") or (
+            None if epochs == "auto" else f"{section}.epochs={epochs}"
+        )
     if section not in SECTIONS or not name or "." in name or key in reads:
         return None
     own = getattr(config, section)

@@ -12,6 +12,7 @@ from pbb_cli.settings.section import Section, setting
 Label = int | float | str
 Schedule = Literal["constant", "cosine", "linear"]
 BatchSize = int | Literal["auto"]
+Epochs = int | Literal["auto"]
 TrainingLoss = Literal["cross_entropy", "zero_one", "scale_free"]
 
 LARGEST_BATCH = 2048
@@ -26,6 +27,7 @@ POSTERIOR_SECTIONS = ("objective", "optimizer", "train")  # none of them shapes 
 _OWN_DATA = ("arrays", "images", "predictions", "table")
 _LEARNT = ("learnt",)
 _BATCH_SIZE = "auto, or a whole number from 1 to 1e9"
+_EPOCHS = "auto, or a whole number from 0 to 1e9"
 
 
 class MethodConfig(Section):
@@ -192,10 +194,11 @@ class ArchitectureConfig(Section):
         default=(600, 600, 600),
         max_length=100,
     )
-    stochastic: tuple[int | str, ...] | None = setting(
-        "The layers or parameters that get a distribution, such as `[output]` or `['*.bias']`; null means all. "
-        "The rest are frozen at the prior's mean.",
+    stochastic: tuple[int | str, ...] | Literal["ends"] | None = setting(
+        "The layers or parameters that get a distribution, such as `[output]` or `['*.bias']`. `ends` means the first "
+        "layer and the last, and null means all. The rest are frozen at the prior's mean.",
         default=None,
+        must_be="ends, null, or a list of 1 to 1,000 names, such as '[output]'",
         min_length=1,
         max_length=1000,
     )
@@ -296,7 +299,15 @@ class PriorConfig(Section):
         ge=0,
         lt=1,
     )
-    epochs: int = setting("Passes over the prior set.", default=30, only_for=_LEARNT, ge=0, le=10**9)
+    epochs: Epochs = setting(
+        "Passes over the prior set. `auto` ends the stage once it has stopped gaining.",
+        default=30,
+        only_for=_LEARNT,
+        must_be=_EPOCHS,
+    )
+    most_epochs: int = setting(
+        "The most passes that `prior.epochs=auto` makes.", default=30, only_for=_LEARNT, ge=1, le=10**9
+    )
     batch_size: BatchSize = setting(
         "As `train.batch_size`, for the prior.", default="auto", only_for=_LEARNT, must_be=_BATCH_SIZE
     )
@@ -355,6 +366,11 @@ class PriorConfig(Section):
         "As `optimizer.ridge`, for the prior.", default=1e-4, only_for=_LEARNT, ge=0, le=1e30
     )
     decay: float = setting("As `optimizer.decay`, for the prior.", default=0.0, only_for=_LEARNT, ge=0, le=4)
+
+    @property
+    def planned_epochs(self) -> int:
+        """The number of epochs that the stage takes, unless it stops early."""
+        return self.most_epochs if self.epochs == "auto" else self.epochs
 
     @property
     def optimizer_config(self) -> "OptimizerConfig":
@@ -424,9 +440,13 @@ class OptimizerConfig(Section):
 
 
 class TrainConfig(Section):
-    epochs: int = setting(
-        "Passes over the training data. 0 leaves the posterior at the prior.", default=5, ge=0, le=10**9
+    epochs: Epochs = setting(
+        "Passes over the training data. `auto` ends the stage once it has stopped gaining, and 0 leaves the "
+        "posterior at the prior.",
+        default="auto",
+        must_be=_EPOCHS,
     )
+    most_epochs: int = setting("The most passes that `train.epochs=auto` makes.", default=5, ge=1, le=10**9)
     batch_size: BatchSize = setting(
         "Examples in a step. `auto` makes 40 steps an epoch, of at least 8 examples each.",
         default=250,
@@ -490,6 +510,11 @@ class TrainConfig(Section):
         default=None,
         must_be="balanced, or a number for each class, such as '[1,3]'",
     )
+
+    @property
+    def planned_epochs(self) -> int:
+        """The number of epochs that the stage takes, unless it stops early."""
+        return self.most_epochs if self.epochs == "auto" else self.epochs
 
 
 class CertifyConfig(Section):

@@ -173,11 +173,13 @@ def _check_combinations(config: Config) -> None:
         )
     if not all(1 <= width <= _MAX_WIDTH for width in config.architecture.widths):
         raise InputError(f"Each of architecture.widths must lie between 1 and {_MAX_WIDTH:,}.")
-    for key, size in {
-        "prior.batch_size": config.prior.batch_size,
-        "train.batch_size": config.train.batch_size,
-    }.items():
-        if size != "auto" and not 1 <= size <= 10**9:
+    for key, count, least in (
+        ("prior.epochs", config.prior.epochs, 0),
+        ("train.epochs", config.train.epochs, 0),
+        ("prior.batch_size", config.prior.batch_size, 1),
+        ("train.batch_size", config.train.batch_size, 1),
+    ):
+        if count != "auto" and not least <= count <= 10**9:
             raise InputError(f"{key} must be {_must_be(key)}.")
     _check_prior(config.prior)
     if config.prior.choices > 1 and (config.prior.IS_LEARNT or not isinstance(config.method, BackpropConfig)):

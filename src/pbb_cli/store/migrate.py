@@ -41,6 +41,12 @@ _BEFORE_THE_KEY: dict[str, dict[str, object]] = {
     "prior": {"largest_batch": 2048},
     "architecture": {"outputs": "logits"},
 }
+# The keys whose defaults changed when `epochs=auto` came.
+_RETUNED = {
+    "architecture": ("stochastic",),
+    "prior": ("epochs", "lr", "schedule", "dropout", "label_smoothing"),
+    "train": ("epochs",),
+}
 # The mean of P/Q is at most 1, so at most one honest draw in 10,000 has a lower ln(Q/P).
 _LEAST_HONEST_LOG_RATIO = math.log(1e-4)
 _FEWEST_TO_SHARE_A_VALUE = 10
@@ -57,6 +63,19 @@ def settings(stored: dict[str, Any]) -> dict[str, Any]:
         added = {} if dataset.get("score") is None else {"direction": "higher"}
         values["dataset"] = {key: value for key, value in (added | dataset).items() if key != "reading"}
     return values
+
+
+def retuned_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return an earlier release's values of the keys that have other defaults today, by their dotted names.
+
+    A run keeps its stored settings, but a search composes them again from its arguments.
+    """
+    with suppress(KeyError, TypeError):
+        if "most_epochs" not in stored["train"]:
+            return {
+                f"{part}.{name}": stored[part][name] for part, names in _RETUNED.items() for name in names
+            }
+    return {}
 
 
 def result(stored: dict[str, Any]) -> dict[str, Any]:

@@ -51,8 +51,11 @@ class Tuning:
         return min(finished, key=lambda trial: trial.score or 0.0, default=None)
 
     def require_own_config(self, config: dict[str, Any]) -> None:
-        """Refuse a config that differs from the search's. Keys that a later version has added do not count."""
-        now = flatten(config)
+        """Refuse a config that differs from the search's. Keys that a later version has added do not count.
+
+        Nor do those whose defaults it has changed, since a resumed search is given their stored values.
+        """
+        now = flatten(config) | migrate.retuned_settings(self.config)
         for key, value in without_locations(migrate.settings(self.config)).items():
             if now.get(key) != value:
                 raise InputError(

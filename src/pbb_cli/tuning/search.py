@@ -81,8 +81,12 @@ def shortened(config: Config) -> Config | None:
     for name in ("prior", "train", "method"):
         section = getattr(config, name)
         for field in fields(section):
-            if field.name.endswith("epochs") and not ignored_by(config, f"{name}.{field.name}"):
-                epochs = getattr(section, field.name)
+            epochs = getattr(section, field.name)  # with auto, `most_epochs` holds the number
+            if (
+                field.name.endswith("epochs")
+                and epochs != "auto"
+                and not ignored_by(config, f"{name}.{field.name}")
+            ):
                 fewer = -(-epochs // _SHORTER_BY)
                 short = replace(short, **{name: replace(getattr(short, name), **{field.name: fewer})})
                 before, after = before + epochs, after + fewer

@@ -268,13 +268,16 @@ class Network:
 
 
 def stochastic_names(network: Network, patterns: Sequence[str | int] | None) -> list[str]:
-    """Return the parameters that the patterns select, or all of them for None.
+    """Return the parameters that the patterns select: all for None, and the first and last layers' for `ends`.
 
     A pattern is a parameter's name or its layer's, and may hold `*`. It may leave out `….net`, under which a supplied
     module sits, and what `DataParallel` and `torch.compile` add to a name.
     """
     if patterns is None:
         return list(network.shapes)
+    if patterns == "ends":
+        layers = [name.rpartition(".")[0] for name in network.shapes]
+        return [name for name in network.shapes if name.rpartition(".")[0] in (layers[0], layers[-1])]
     chosen: set[str] = set()
     for pattern in patterns:
         spellings = [f"{start}{pattern}{end}" for start in ("", "*.net.") for end in ("", ".*")]

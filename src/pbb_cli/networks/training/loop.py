@@ -1,7 +1,6 @@
 """The training loop that priors and posteriors share."""
 
 import logging
-import math
 import time
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
@@ -17,6 +16,7 @@ from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.training.augment import Augmentation
 from pbb_cli.networks.training.cuda_graph import GraphedStep
+from pbb_cli.networks.training.schedule import Timetable
 from pbb_cli.report.numbers import figure
 from pbb_cli.runtime.monitor import Epoch, Monitor, State
 from pbb_cli.runtime.randomness import Stream
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30.0
 _DIVERGED_ABOVE = 1e3  # every objective starts near 1, or at a few nats
-_WARM_UP_SHARE = 0.05
 _AUTOMATIC_STEPS = 40  # in an epoch
 
 
@@ -47,6 +46,7 @@ class Trainable(Protocol):
 class TrainingPlan:
     stage: str  # its name in the history. A run's time counts it if it starts with "prior" or "posterior".
     epochs: int
+    may_stop_early: bool = False  # once it has stopped gaining, which makes `epochs` an upper limit
     batch_size: BatchSize
     largest_batch: int = LARGEST_BATCH  # the largest that `batch_size=auto` picks
     schedule: Schedule
@@ -73,7 +73,7 @@ class Trainer:
         self._batch_size = automatic if plan.batch_size == "auto" else plan.batch_size
         # A last batch of one example joins the one before it, since BatchNorm cannot train on it.
         self._steps_per_epoch = max(1, -(-(len(examples) - (self._batch_size > 1)) // self._batch_size))
-        self._steps = self._steps_per_epoch * plan.epochs
+        self._timetable = Timetable(plan.schedule, plan.epochs, self._steps_per_epoch)
         self._history: list[Epoch] = []
         # What changes from step to step. Off the CPU they are tensors, which a CUDA graph reads afresh.
         self._learning_rate: float | Tensor = 0.0
@@ -99,23 +99,26 @@ class Trainer:
         stage, saved = self._plan.stage, time.perf_counter()
         if state := monitor.checkpoints.load(stage):
             self._restore(state)
-            log.info("%s: %d of %d epochs are already done", stage, len(self._history), self._plan.epochs)
+            log.info(
+                "%s: %d of %d epochs are already done", stage, len(self._history), self._timetable.epochs
+            )
             for done in self._history:
                 monitor.on_epoch(done)
         with monitor.progress.task(stage) as show:
-            for epoch in range(len(self._history), self._plan.epochs):
+            while (epoch := len(self._history)) < self._timetable.epochs:
                 started = time.perf_counter()
                 totals = torch.zeros(4, dtype=torch.float64, device=self._stream.device)
                 with self._stream.driving_torch():
                     for step, rows in enumerate(self.begin_epoch(), start=epoch * self._steps_per_epoch):
                         totals += self.step(rows, step) * len(rows)
-                        show((step + 1) / self._steps)
+                        show((step + 1) / self._timetable.steps)
                 objective, loss, error, kl = (totals / len(self._examples)).tolist()  # waits for the device
                 self._record(
                     Epoch(stage, epoch + 1, objective, loss, error, kl, time.perf_counter() - started)
                 )
                 monitor.on_epoch(self._history[-1])
-                if epoch in (0, self._plan.epochs - 1) or time.perf_counter() - saved >= CHECKPOINT_SECONDS:
+                is_first_or_last = epoch in (0, self._timetable.epochs - 1)
+                if is_first_or_last or time.perf_counter() - saved >= CHECKPOINT_SECONDS:
                     monitor.checkpoints.save(stage, self._state())
                     saved = time.perf_counter()
         return self._history
@@ -133,7 +136,7 @@ class Trainer:
 
     def step(self, rows: Tensor, step: int) -> Tensor:
         """Return the metrics of one update. It never waits for the device."""
-        rate, epoch = self._plan.optimizer.lr * self._rate(step), step // self._steps_per_epoch
+        rate, epoch = self._plan.optimizer.lr * self._timetable.rate(step), step // self._steps_per_epoch
         if isinstance(self._learning_rate, Tensor) and isinstance(self._epoch, Tensor):
             self._learning_rate.fill_(rate)
             self._epoch.fill_(epoch)
@@ -158,22 +161,21 @@ class Trainer:
             self._optimizer.step()
         return metrics
 
-    def _rate(self, step: int) -> float:
-        if self._plan.schedule == "constant":
-            return 1.0
-        warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * self._steps))
-        if self._plan.schedule == "linear":
-            return warm_up * (1 - step / self._steps)
-        return warm_up * (1 + math.cos(math.pi * step / self._steps)) / 2
+    def _review_timetable(self) -> None:
+        """Shorten the stage if it has stopped gaining. It is not judged while a fresh start is still to come."""
+        if self._plan.may_stop_early:
+            earliest = max(self._plan.fresh_starts, default=0) + 1
+            self._timetable = self._timetable.in_view_of(self._history, earliest=earliest)
 
     def _record(self, epoch: Epoch) -> None:
         finite = all(tensor.isfinite().all() for tensor in self._learner.tensors.values())
         if not (finite and epoch.objective < _DIVERGED_ABOVE):
             raise diverged(self._plan, epoch.epoch)
         self._history.append(epoch)
+        self._review_timetable()
         log.info(
             "%s epoch %d/%d: objective %s, training error %s%s (%s s)",
-            *(epoch.stage, epoch.epoch, self._plan.epochs, figure(epoch.objective), figure(epoch.error)),
+            *(epoch.stage, epoch.epoch, self._timetable.epochs, figure(epoch.objective), figure(epoch.error)),
             *(f", KL {figure(epoch.kl, 1)}" if epoch.kl else "", figure(epoch.seconds, 1)),
         )
 
@@ -194,6 +196,7 @@ class Trainer:
                 optimizer["state"].setdefault(int(index), {})[slot] = tensor
         self._optimizer.load_state_dict(optimizer)
         self._history = [Epoch(**epoch) for epoch in state.values["history"]]
+        self._review_timetable()
         self._stream.restore(state.values["stream"])
 
 

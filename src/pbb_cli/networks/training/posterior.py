@@ -170,7 +170,7 @@ class PosteriorLearner:
 
     def begin_epoch(self, stream: Stream, epoch: int) -> None:
         if isinstance(self._loss, ScaleFreeError):
-            self._loss.anneal((epoch + 0.5) / self._config.epochs)
+            self._loss.anneal((epoch + 0.5) / self._config.planned_epochs)
         if epoch in self._axes.epochs:
             before = self.posterior()
             self._axes.measure(lambda: before.sample(stream)[0], self._loss, stream)
