@@ -10,8 +10,9 @@ from pbb_cli.runtime.randomness import Stream, laplace_from_words, normal_from_w
 @pytest.mark.parametrize(
     ("name", "law", "far"), [("normal", stats.norm, 4.0), ("laplace", stats.laplace, 10.0)]
 )
-def test_v6_noise_has_its_distribution_out_into_the_tails(name, law, far):
-    noise = getattr(Stream(0, "test"), name)(8_000_001)
+@pytest.mark.parametrize("is_branch", [False, True])
+def test_v6_noise_has_its_distribution_out_into_the_tails(name, law, far, is_branch):
+    noise = getattr(Stream(0, "test").branch() if is_branch else Stream(0, "test"), name)(8_000_001)
     assert stats.kstest(noise[::20].numpy(), law.cdf).pvalue > 0.001
     expected = len(noise) * law.sf(far)
     for side in (noise, -noise):
@@ -29,7 +30,7 @@ def test_v6_extreme_words_give_finite_noise_far_in_the_tail():
     assert laplace_from_words(words, out=torch.empty(4)).tolist() == pytest.approx(
         [22.18, -22.18, 0, 0], abs=0.01
     )
-    assert normal_from_words(words.repeat(2)).abs().max() == pytest.approx(6.66, abs=0.01)
+    assert normal_from_words(words.repeat(2), out=torch.empty(8)).abs().max() == pytest.approx(6.66, abs=0.01)
 
 
 def test_laplace_noise_is_the_same_from_numpy_as_from_torch():

@@ -33,6 +33,10 @@ class Stream:
             device_seed = int(seeds.spawn(1)[0].generate_state(1, np.uint64)[0])
             self._generator = torch.Generator(device).manual_seed(device_seed)
 
+    def branch(self) -> "Stream":
+        """Return a new stream that is independent of the rest of this one, for one thread of a CPU."""
+        return _Branch(self.host_integer(2**63), f"branch {self.host_integer(2**63)}")
+
     def host_integer(self, high: int) -> int:
         """Return a uniform draw from 0 … high − 1, without touching the device."""
         return int(self._host.integers(high))
@@ -53,7 +57,7 @@ class Stream:
 
     def normal(self, count: int) -> Tensor:
         half = (count + 1) // 2
-        return normal_from_words(self._words(2 * half))[:count]
+        return normal_from_words(self._words(2 * half), out=torch.empty(2 * half, device=self.device))[:count]
 
     def laplace(self, count: int) -> Tensor:
         noise = torch.empty(count, device=self.device)
@@ -102,6 +106,16 @@ class Stream:
             self._generator.set_state(torch.tensor(state["device"], dtype=torch.uint8))
 
 
+class _Branch(Stream):
+    """A stream that keeps to one core, on which NumPy is the faster library, in pieces that stay in the cache."""
+
+    def normal(self, count: int) -> Tensor:
+        noise = torch.empty(count + count % 2)
+        for piece in noise.split(_WORDS_AT_ONCE):
+            normal_from_words(self._words(len(piece)).numpy(), out=piece.numpy())
+        return noise[:count]
+
+
 def _centred_(words: AnyArray) -> AnyArray:
     """Map each word, held as a float, to (word + ½) / 2³¹ in place. That is uniform on [−1, 1], and never 0.
 
@@ -112,15 +126,19 @@ def _centred_(words: AnyArray) -> AnyArray:
     return words
 
 
-def normal_from_words(words: Tensor) -> Tensor:
+def normal_from_words(words: AnyArray, *, out: AnyArray) -> AnyArray:
     """Return a standard normal for each of an even number of int32 words, by the Box–Muller transform."""
-    values = _centred_(words.to(torch.float32))
-    first, second = values.view(2, -1)
-    radius = first.abs().log_().mul_(-2).sqrt_()
-    angle = second.mul_(math.pi)
-    torch.cos(angle, out=first).mul_(radius)
-    angle.sin_().mul_(radius)
-    return values
+    library = library_of(words)
+    out[:] = words
+    first, angle = _centred_(out).reshape(2, -1)
+    radius = library.abs(first)
+    library.log(radius, out=radius)
+    radius *= -2
+    library.sqrt(radius, out=radius)
+    angle *= math.pi
+    library.multiply(library.cos(angle, out=first), radius, out=first)
+    library.multiply(library.sin(angle, out=angle), radius, out=angle)
+    return out
 
 
 def laplace_from_words(words: AnyArray, *, out: AnyArray) -> AnyArray:

@@ -9,6 +9,7 @@ If a head layer has axes, that holds for its inputs and outputs as measured alon
 """
 
 import functools
+import threading
 import warnings
 from dataclasses import dataclass
 
@@ -22,12 +23,14 @@ from pbb_cli.networks.stochastic.basis import Axes, LayerAxes
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.runtime.randomness import Stream
+from pbb_cli.runtime.threads import in_parallel
 
 _NO_VOTES = 1e-9  # as a share of all the votes. The logarithm of 0 would count as an error.
 
 # Rough costs, by which Monte Carlo is planned. A GPU makes many predictions in the time that a call takes to launch.
 _CALL_ON_CPU, _CALL_ON_GPU = 2, 100  # in predictions
 _NOISE_WORK, _SCORING_WORK = 200, 50_000  # for one output, and for one prediction, in multiplications
+_WORTH_A_THREAD = 1 << 18  # weights in a draw
 _NARROWEST = 32  # a layer with fewer outputs is no faster
 
 
@@ -211,10 +214,19 @@ class StochasticPredictor:
         """Return logits for each input. Blocks are independent; within one, the examples share a draw of the trunk."""
         if self.trunk.size == 0:
             return self.under_own_draws(inputs, stream)[0]
-        features = [
-            self.trunk.outputs(self._trunk_distribution.sample(stream)[0], block)
-            for block in inputs.split(block_size)
-        ]
+        blocks, one_at_a_time = inputs.split(block_size), threading.Lock()
+
+        def through_trunk(block: Tensor, noise: Stream) -> Tensor:
+            weights = self._trunk_distribution.sample(noise)[0]
+            with one_at_a_time, torch.no_grad():  # the module holds the weights while it is called
+                return self.trunk.outputs(weights, block)
+
+        # A stream makes its words on one core. Where the draws are most of the work, several are made side by side.
+        is_costly = self.trunk.size >= _WORTH_A_THREAD and self.draw_cost > 2 * block_size
+        if is_costly and self.trunk.device.type == "cpu":
+            features = in_parallel(lambda job: through_trunk(*job), [(it, stream.branch()) for it in blocks])
+        else:
+            features = [through_trunk(block, stream) for block in blocks]
         return self._through_head(torch.cat(features), stream)
 
     def _own_trunks(self, inputs: Tensor, stream: Stream) -> Tensor:
