@@ -157,3 +157,27 @@ def test_auto_takes_whole_passes_only_where_draws_are_free_and_few():
     cases = [(dense_net, "gaussian"), (dense_net, "laplace"), (conv_net, "gaussian")]
     found = [estimate(*predictor_and_examples(*case), certify_config("auto", 500))[0] for case in cases]
     assert [each.monte_carlo.method for each in found] == ["per_example", "blocks", "blocks"]
+
+
+def test_blocks_that_give_up_say_so(caplog, monkeypatch):
+    model = small_model(dense_net())
+    predictor, examples = StochasticPredictor(model.network, model.posterior), agreeable_examples(model, 50)
+    estimate(predictor, examples, certify_config("blocks", 100, block_size=1))
+    assert "gave up" not in caplog.text
+    monkeypatch.setattr(monte_carlo, "BETS", (1e-6,) * len(monte_carlo.BETS))
+    estimate(predictor, examples, certify_config("blocks", 100, block_size=1))
+    assert "larger certify.block_size" in caplog.text
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_v7_draws_that_are_made_side_by_side_are_independent_on_any_number_of_threads(monkeypatch, family):
+    monkeypatch.setattr("pbb_cli.networks.stochastic.predictor._WORTH_A_THREAD", 1)
+    model = small_model(nn.Sequential(nn.Conv2d(1, 3, 6), nn.Flatten()), family)
+    predictor, inputs, found = StochasticPredictor(model.network, model.posterior), torch.ones(1, 1, 6, 6), []
+    predictor.draw_cost = 1000
+    for threads in ("1", "4"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        found.append(predictor.in_blocks(inputs.expand(2000, 1, 6, 6), Stream(0, "test"), 2)[:, 0])
+    assert torch.equal(*found) and torch.equal(found[0][::2], found[0][1::2])
+    one_by_one = [float(predictor.under_one_draw(inputs, Stream(seed, "test"))[0, 0]) for seed in range(1000)]
+    assert len(found[0].unique()) > 990 and stats.ks_2samp(found[0][::2], one_by_one).pvalue > 0.001

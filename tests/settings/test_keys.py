@@ -11,6 +11,7 @@ from support import TINY, assert_refused, flat, read_result, succeed
 from pbb_cli import api, components, fitting
 from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
+from pbb_cli.runtime import devices
 from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings import validate as validation
 from pbb_cli.settings.keys import all_keys, settings_class
@@ -108,7 +109,7 @@ def test_a_key_that_is_added_later_does_not_stop_a_checkpoint_from_resuming(
 
     make_class = validation._config_class
     monkeypatch.setattr(validation, "_config_class", lambda *classes: make_class(*classes, ("train", Later)))
-    monkeypatch.setattr(fitting.devices, "resolve_device", lambda name: CPU)
+    monkeypatch.setattr(devices, "resolve_device", lambda name: CPU)
     assert "2 of 2 epochs are already done" in succeed(pbb, "resume", "run", *moved).err
     result = read_result(Path("run"))
     assert result["config"]["train"]["added"] == 7 and result["weights_sha256"] == whole["weights_sha256"]

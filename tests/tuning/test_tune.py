@@ -356,3 +356,10 @@ def test_v15_the_final_run_obeys_every_argument_that_shares_a_section(tune, data
     found = read_result(Path("tuned"))["config"]
     given = [*TINY, *data, *arguments, f"optimizer.lr={found['optimizer']['lr']}"]
     assert in_effect(validate(found)) == in_effect(plan(given).jobs[0].config)
+
+
+def test_v9_a_prior_that_only_two_options_together_change_is_paid_for(tune, data):
+    fixed = [each for each in DATA_FREE if each != "optimizer=adam"]
+    space = ["architecture=linear,fcn", "optimizer=damped,sgd", "prior.sigma=0.03", "prior.scale_grid=false"]
+    outcome = tune(*data, *fixed, *space, "tune.trials=4")
+    assert "among 3 data-free priors" in outcome.err and "does not cover" not in outcome.err

@@ -228,7 +228,7 @@ class Blocks(Estimator):
         )
         self._rounds_per_look = max(1, int(per_look / self._blocks_per_round))
         self.tally = self.tally.new_zeros((len(self.losses), RESOLUTION + 1), dtype=torch.int64)
-        self._share = 0.0
+        self._share, self._most_blocks = 0.0, 10 * self.draws + 100
 
     @property
     def plan(self) -> str:
@@ -253,8 +253,7 @@ class Blocks(Estimator):
         start = math.log(BLOCK_SHARES[0])
         won = log_wealth(histogram, BETS, target, BLOCK_SHARES) - start
         needed = -math.log(self.config.delta_mc) - start + 1e-6
-        towards_giving_up = histogram.draws / (10 * self.draws + 100)
-        return max(won / needed, towards_giving_up)
+        return max(won / needed, histogram.draws / self._most_blocks)
 
     def _histograms(self) -> Iterator[Histogram]:
         for counts in self.tally.cpu():
@@ -262,6 +261,11 @@ class Blocks(Estimator):
             yield Histogram(RESOLUTION, tuple(levels.tolist()), tuple(counts[levels].tolist()))
 
     def estimates(self) -> list[Measurement]:
+        if self.rounds * self._blocks_per_round >= self._most_blocks:
+            log.warning(
+                "Warning: Monte Carlo gave up with more slack than certify.draws asks for. "
+                "Use a larger certify.block_size."
+            )
         return [self._estimate(terms) for terms in self._histograms()]
 
     def _estimate(self, terms: Histogram) -> Measurement:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pbb_cli.arrays import AnyArray, as_numpy, as_type
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema, TableSchema, centre_and_spread
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.settings.schema import Config
 
 Scales = dict[str, NDArray[Any]]
@@ -55,7 +55,8 @@ def measure_scales(config: Config, schema: DataSchema, prior_set: PriorSet) -> S
     if schema.table:
         if config.architecture.inputs != "scaled" or mean is not None:
             raise InputError(
-                "A table's columns are scaled one by one. Remove dataset.mean, dataset.std and architecture.inputs."
+                "A table's columns are scaled one by one.",
+                say("Remove {dataset.mean}, {dataset.std} and {architecture.inputs}."),
             )
         for index, position in enumerate(scales["numbers"].tolist()):
             values = as_numpy(prior_set.inputs[:_ROWS_FOR_MEDIANS, position])

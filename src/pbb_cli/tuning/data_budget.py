@@ -137,7 +137,9 @@ def _every_prior(space: Space, configs: Iterable[Config]) -> frozenset[str] | No
         return None
     values = {}
     for axis in space.axes:
-        if len(set(map(_prior_of, space.landmarks[axis.key]))) > 1:
+        # A recipe may change the prior only when the options of two groups meet.
+        is_group = "." not in axis.key and axis.values is not None
+        if is_group or len(set(map(_prior_of, space.landmarks[axis.key]))) > 1:
             if axis.values is None:
                 return None
             values[axis.key] = axis.values

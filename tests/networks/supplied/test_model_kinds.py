@@ -366,3 +366,14 @@ def test_a_model_may_change_its_input_and_its_graph_takes_one_example():
     one, three = (session.run(None, {"inputs": x[:count]})[0] for count in (1, 3))
     np.testing.assert_allclose(one, three[:1], atol=1e-5)
     assert one.shape == (1, 3)
+
+
+class BuiltByItsFirstCall(nn.Module):
+    def forward(self, x):
+        if not hasattr(self, "output"):
+            self.output = nn.Linear(x.shape[1], 3)
+        return self.output(x)
+
+
+def test_a_model_may_make_all_of_its_layers_in_its_first_call():
+    assert built(BuiltByItsFirstCall())(torch.ones(2, 6)).shape == (2, 3)

@@ -37,8 +37,6 @@ def build(config: CustomConfig, input_shape: tuple[int, ...], classes: int, drop
             f"The model of {config.target} cannot be put in float32 and eval mode ({cause_of(error)}). "
             "Make it an ordinary nn.Module."
         ) from None
-    if not any(parameter.requires_grad for parameter in net.parameters()):
-        raise InputError(f"The model of {config.target} has no trainable parameters. Give it some.")
     return nn.Sequential(OrderedDict(model=supplied))
 
 
@@ -47,6 +45,8 @@ def examine(layers: nn.Sequential, config: CustomConfig, input_shape: tuple[int,
     supplied = cast(Supplied, layers.model)
     _run_once(supplied, str(config.target), input_shape)
     adapt(supplied, input_shape, classes, config.outputs)
+    if not any(parameter.requires_grad for parameter in supplied.parameters()):
+        raise InputError(f"The model of {config.target} has no trainable parameters. Give it some.")
 
 
 def _make(target: str, input_shape: tuple[int, ...], classes: int) -> nn.Module:
