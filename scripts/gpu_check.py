@@ -28,7 +28,7 @@ ROOT = Path(__file__).resolve().parent.parent
 RECORD = ROOT / "results" / "gpu.json"
 
 _ALLOWED_SECONDS = 460  # for all the steps together
-_GPU_TESTS = "tests/runtime/test_devices.py"
+_GPU_TESTS = ("tests/runtime/test_devices.py", "tests/runtime/test_card.py")
 _LINES_OF_A_FAILURE = 15
 
 
@@ -68,7 +68,7 @@ class Check:
 
     def tests(self) -> None:
         report = self.scratch / "tests.xml"
-        step = self.run("tests", "pytest", "--quiet", f"--junitxml={report}", _GPU_TESTS)
+        step = self.run("tests", "pytest", "--quiet", f"--junitxml={report}", *_GPU_TESTS)
         if report.exists() and (suite := ElementTree.parse(report).find("testsuite")) is not None:
             step |= {count: int(suite.attrib[count]) for count in ("tests", "failures", "errors", "skipped")}
             step["passed"] &= self.record["rehearsal"] or not step["skipped"]
