@@ -76,8 +76,9 @@ def keep_freed_memory() -> None:
     """Stop glibc from returning each large array to the kernel, only to fault it in again in the next step."""
     if platform.libc_ver()[0] != "glibc":
         return
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
     libc = ctypes.CDLL(None)
+    libc.mallopt(arena_max, 1)  # or each thread would keep freed memory of its own
     # glibc 2.34 and older refuse more than 32 MiB. Setting the trim threshold alone would do harm, because it
     # stops glibc from raising the other by itself.
     if any(libc.mallopt(mmap_threshold, megabytes << 20) for megabytes in (64, 32)):

@@ -215,19 +215,25 @@ class StochasticPredictor:
         if self.trunk.size == 0:
             return self.under_own_draws(inputs, stream)[0]
         blocks, one_at_a_time = inputs.split(block_size), threading.Lock()
+        first = self.trunk.outputs(self._trunk_distribution.sample(stream)[0], blocks[0])
+        # Filled in place. A list of small results would pin the memory of the draws between them.
+        features = first.new_empty((len(inputs), *first.shape[1:]))
+        places, others = features.split(block_size), range(1, len(blocks))
+        places[0].copy_(first)
 
-        def through_trunk(block: Tensor, noise: Stream) -> Tensor:
+        def fill(index: int, noise: Stream) -> None:
             weights = self._trunk_distribution.sample(noise)[0]
             with one_at_a_time, torch.no_grad():  # the module holds the weights while it is called
-                return self.trunk.outputs(weights, block)
+                places[index].copy_(self.trunk.outputs(weights, blocks[index]))
 
         # A stream makes its words on one core. Where the draws are most of the work, several are made side by side.
         is_costly = self.trunk.size >= _WORTH_A_THREAD and self.draw_cost > 2 * block_size
         if is_costly and self.trunk.device.type == "cpu":
-            features = in_parallel(lambda job: through_trunk(*job), [(it, stream.branch()) for it in blocks])
+            in_parallel(lambda job: fill(*job), [(index, stream.branch()) for index in others])
         else:
-            features = [through_trunk(block, stream) for block in blocks]
-        return self._through_head(torch.cat(features), stream)
+            for index in others:
+                fill(index, stream)
+        return self._through_head(features, stream)
 
     def _own_trunks(self, inputs: Tensor, stream: Stream) -> Tensor:
         weights = self._trunk_distribution.sample(stream, len(inputs))
