@@ -78,13 +78,13 @@ def test_the_trim_threshold_is_set_only_with_an_mmap_threshold(monkeypatch, larg
     def mallopt(option, value):
         if option == -3 and value > largest << 20:
             return 0
-        accepted[option] = value >> 20
+        accepted[option] = value if option == -8 else value >> 20
         return 1
 
     monkeypatch.setattr(environment.platform, "libc_ver", lambda: ("glibc", "2.31"))
     monkeypatch.setattr(environment.ctypes, "CDLL", lambda name: SimpleNamespace(mallopt=mallopt))
     environment.keep_freed_memory()
-    assert accepted == expected
+    assert accepted == expected | {-8: 1}  # and always one arena
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this OpenMP")
