@@ -32,7 +32,7 @@ def command_times() -> str:
         return [*seconds, ratio, *peaks]
 
     record = _read("commands")
-    header = ("Command", "`pbb`, s", "API, s", "Plain, s", "`pbb` ÷ plain", "`pbb`, GiB", "Plain, GiB")
+    header = ("Command", "pbb, s", "API, s", "Plain, s", "pbb ÷ plain", "pbb, GiB", "Plain, GiB")
     table = markdown_table(header, ([name, *cells(runs)] for name, runs in record["rows"].items()))
     return f"{table}\n\n{_hardware(record)}"
 
