@@ -30,7 +30,7 @@ def main() -> None:
         for distribution in options.distributions:
             print(f"Timing {architecture}, {distribution}", file=sys.stderr, flush=True)
             case = (architecture, distribution, device, options.quick)
-            # A whole cnn15 certificate takes a CPU a quarter of an hour. At one risk, it needs cnn4's blocks.
+            # A whole cnn15 certificate takes a CPU several minutes. At one risk, it needs cnn4's blocks.
             like = cases.get(f"cnn4, {distribution}") if (architecture, device) == ("cnn15", "cpu") else None
             figures = {"baseline": worker("baseline.measure", case)}
             figures |= worker("contenders.pbb_and_limit", case, like and like["pbb"]["terms"])

@@ -22,7 +22,7 @@ _TO_OUT = f"device=cpu hydra.run.dir={OUT}"
 _CERTIFIED = {
     "fcn": "architecture=fcn",
     "cnn4": "architecture=cnn4 prior.epochs=5 train.epochs=1",
-    # A whole certificate of cnn15 would take a quarter of an hour, so it has a tenth of the examples and the draws.
+    # A whole certificate of cnn15 takes the release over ten minutes, so it has a tenth of the examples and the draws.
     "cnn15": "architecture=cnn15 dataset.limit=6000 prior.epochs=8 prior.batch_size=50 train.epochs=1",
     "Laplace fcn": "architecture=fcn distribution=laplace",
 }

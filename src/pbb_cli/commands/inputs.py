@@ -164,9 +164,8 @@ def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExample
 def as_array(values: Any) -> NDArray[Any]:
     """Return the values as a plain array. A masked cell is an empty one."""
     if is_tensor(values):
-        exact = (
-            values.float() if values.dtype == library_of(values).bfloat16 else values
-        )  # which NumPy does not have
+        # NumPy has no bfloat16.
+        exact = values.float() if values.dtype == library_of(values).bfloat16 else values
         return exact.detach().cpu().numpy()
     if np.ma.is_masked(values):
         kind = values.dtype if values.dtype.kind == "f" else float if values.dtype.kind in "iu" else object

@@ -112,9 +112,8 @@ def _append(partial: Path, url: str, start: int, progress: Progress) -> None:
     with response, progress.task(partial.stem) as show:
         is_the_rest, expected = response.status == HTTPStatus.PARTIAL_CONTENT, response.length
         blocks = _blocks(response)
-        first = next(
-            blocks, b""
-        )  # before the file is opened, so that a network's login page does not empty it
+        # This comes before the file is opened, so that a network's login page does not empty it.
+        first = next(blocks, b"")
         if first.lstrip()[:15].lower().startswith((b"<!doctype", b"<html")):
             raise _BadMirror("sent a web page")
         with partial.open("ab" if is_the_rest else "wb") as file:

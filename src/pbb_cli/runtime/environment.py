@@ -16,10 +16,8 @@ Environment = dict[str, str | int]
 
 # A record of training has this key if the run was resumed, and its earlier work was done in another environment.
 RESUMED = "resumed_from"
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-)  # by which a user or a sweep chooses torch's threads
+# By these, a user or a sweep chooses torch's threads.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _LINUX_DESCRIPTION = Path("/proc/cpuinfo")
 
 
