@@ -222,7 +222,8 @@ def test_each_recorded_new_task_recomputes_from_its_row():
 def test_publishing_a_new_task_replaces_its_row_and_keeps_the_others(tmp_path, monkeypatch):
     before, name = doc_tables.read_new_tasks(), "mnist-labels-quad-new3"
     table = Path(shutil.copy(doc_tables.NEW_TASKS, tmp_path))
-    shutil.copytree(ROOT / "results" / "default", tmp_path / "runs" / "meta" / name)
+    record = ROOT / "results" / "paper" / "table1" / "fcn-learnt-quad"  # which has whole passes
+    shutil.copytree(record, tmp_path / "runs" / "meta" / name)
     monkeypatch.setattr(doc_tables, "NEW_TASKS", table)
     monkeypatch.setattr(publish, "NEW_TASKS", table)
     monkeypatch.setattr(publish, "RUNS", tmp_path / "runs")
@@ -230,7 +231,7 @@ def test_publishing_a_new_task_replaces_its_row_and_keeps_the_others(tmp_path, m
     publish.copy_results("meta")
     after = doc_tables.read_new_tasks()
     assert [run for run in before if after[run] != before[run]] == [name] and len(after) == len(before)
-    assert float(after[name]["certificate"]) == error_limit(ROOT / "results" / "default")
+    assert float(after[name]["certificate"]) == error_limit(record)
     assert not (tmp_path / "results").exists()
 
 
