@@ -30,7 +30,6 @@ from pbb_cli.commands.deployed import (
     Deployed,
     deploy_export,
     deploy_run,
-    device_for,
     open_fitted,
     runs_in_numpy,
 )
@@ -42,6 +41,7 @@ from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
 from pbb_cli.data.labels import as_read
 from pbb_cli.errors import InputError, PbbError, RunError, SignError
+from pbb_cli.fitting import device_for
 from pbb_cli.methods.base import Exported, Fitted
 from pbb_cli.metrics import ERROR
 from pbb_cli.pipeline import execute

@@ -34,6 +34,17 @@ log = logging.getLogger(__name__)
 _TRAINED = "trained"  # the checkpoint that names the finished weights, until the result does
 
 
+def device_for(config: Config) -> Device:
+    """Return the device that a run works on, with the process set up for it. It is None if the run needs no torch."""
+    if not config.needs_torch:
+        return None
+    from pbb_cli.runtime import devices
+
+    device = devices.resolve_device(config.device)
+    devices.prepare(device, deterministic=config.deterministic)
+    return device
+
+
 def train_if_needed(context: RunContext, split: Split, folder: RunFolder) -> dict[str, float]:
     """Leave the finished weights in the folder, and return the seconds that each stage of their training took."""
     started = time.perf_counter()

@@ -116,7 +116,7 @@ def _prepare_device(config: Config) -> tuple[Device, Environment, Environment]:
     is_assessment = isinstance(config.method, AssessConfig)
     if is_assessment and config.needs_torch:
         raise InputError(say("An assessment runs no network, so it uses no GPU. Remove {device}."))
-    if not config.needs_torch:
+    if (device := fitting.device_for(config)) is None:
         keep_freed_memory()
         return (
             None,
@@ -126,8 +126,6 @@ def _prepare_device(config: Config) -> tuple[Device, Environment, Environment]:
 
     from pbb_cli.runtime import devices
 
-    device = devices.resolve_device(config.device)
-    devices.prepare(device, deterministic=config.deterministic)
     return device, devices.environment_of(device), fitting.environment_for(config, device)
 
 

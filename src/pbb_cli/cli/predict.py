@@ -61,9 +61,10 @@ def main(arguments: Sequence[str]) -> int:
         _check_out(out, options.input, run)
 
     # pandas is slow to import, and `--help` does without it.
-    from pbb_cli.commands.deployed import deploy_export, deploy_run, device_for, open_fitted
+    from pbb_cli.commands.deployed import deploy_export, deploy_run, open_fitted
     from pbb_cli.commands.inputs import input_settings, read_examples, taking_only
     from pbb_cli.commands.predict import predict, write_csv
+    from pbb_cli.fitting import device_for
 
     usual = PredictConfig(device=stored.config.device, dataset=input_settings(stored.config.dataset))
     config = parse(PredictConfig, amend(asdict(usual), options.overrides, allowed=("device", *PREDICT_KEYS)))

@@ -15,7 +15,7 @@ from pbb_cli.bounds.holdout import log_wealth_against
 from pbb_cli.certify.answers import decider
 from pbb_cli.certify.measure import plain_arithmetic
 from pbb_cli.certify.metrics import MetricLoss
-from pbb_cli.commands.deployed import Deployed, deploy_export, deploy_run, device_for, open_fitted
+from pbb_cli.commands.deployed import Deployed, deploy_export, deploy_run, open_fitted
 from pbb_cli.commands.inputs import input_settings, taking_only
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.config.amend import amend
@@ -31,6 +31,7 @@ from pbb_cli.data.table.labelled import read_training_table
 from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.data.table.targets import spelt_as
 from pbb_cli.errors import InputError, Notice, RunError, SignError, blaming, say
+from pbb_cli.fitting import device_for
 from pbb_cli.methods.assess import decisions_from_column
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import CHECK_KEYS, PredictConfig

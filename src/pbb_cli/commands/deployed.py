@@ -20,7 +20,7 @@ from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
-from pbb_cli.fitting import reopen
+from pbb_cli.fitting import device_for, reopen
 from pbb_cli.methods.auto.model import Blend, BlendModel
 from pbb_cli.methods.base import Fitted
 from pbb_cli.metrics import Scoring
@@ -48,17 +48,6 @@ class Deployed:
     profile: Profile | None = None
     rows_per_unit: float = 1.0  # in training
     class_names: Mapping[str, str] = field(default_factory=dict)
-
-
-def device_for(config: Config) -> Device:
-    """Return the device that a run's predictor works on, which is None if it needs no torch."""
-    if not config.needs_torch:
-        return None
-    from pbb_cli.runtime import devices
-
-    device = devices.resolve_device(config.device)
-    devices.prepare(device, deterministic=config.deterministic)
-    return device
 
 
 def open_fitted(run: StoredRun, device: Device) -> Fitted:
