@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - _pretrained
+  - override /dataset: cifar100
+  - _self_
