@@ -68,5 +68,5 @@ $(VENV)/.installed: pyproject.toml
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml
-	@sh scripts/install.sh '$(PYTHON)' $(VENV) dev,joblib,mlflow,onnx,pretrained,slurm,tensorboard,tune '$(TORCH_CPU_INDEX)' $(PINS)
+	@sh scripts/install.sh '$(PYTHON)' $(VENV) dev,joblib,lora,mlflow,onnx,pretrained,slurm,tensorboard,text,tune '$(TORCH_CPU_INDEX)' $(PINS)
 	@touch $@ $(VENV)/.installed

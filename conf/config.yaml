@@ -13,6 +13,7 @@ defaults:
   - optional recipe/auto@_global_: ../${recipe}/${prior}_${architecture}_${optimizer}
   - optional recipe@prior: ${recipe}/${prior}_${dataset}_${architecture}
   - optional recipe@architecture: ${recipe}/${dataset}_${architecture}
+  - architecture.adapter: null
   - distribution: gaussian
   - method: backprop
   - logger: none

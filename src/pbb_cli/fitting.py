@@ -195,7 +195,11 @@ def _learn(context: RunContext, split: Split, folder: RunFolder) -> Artifact:
         trained_for=config.aim,
         prior_units=split.prior_set.n if split.first else 0,
     )
-    return Artifact(tensors, learnt.history, header)
+    if isinstance(config.method, FixedModelConfig):
+        return Artifact(tensors, learnt.history, header)
+    from pbb_cli.networks.build import without_backbone
+
+    return without_backbone(context, Artifact(tensors, learnt.history, header))
 
 
 def _with_enough_to_learn_from(method: Learner[Any], split: Split) -> Split:

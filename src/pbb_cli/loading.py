@@ -11,6 +11,7 @@ import numpy as np
 from pbb_cli import components
 from pbb_cli.arrays import Device, as_numpy
 from pbb_cli.data.dataset import count_reused, fingerprints_of_inputs
+from pbb_cli.data.encoder import same_encoder
 from pbb_cli.data.examples import Examples
 from pbb_cli.data.independence import all_rows, ask_about, with_units
 from pbb_cli.data.independence.rows import units_per_key
@@ -19,6 +20,7 @@ from pbb_cli.data.labels import define_task
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.table.columns import MAX_CATEGORIES
 from pbb_cli.data.task_families import as_tasks
+from pbb_cli.embedding import cached_embedder
 from pbb_cli.errors import InputError, SignError, needing_memory
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.keys import ignored_by
@@ -55,6 +57,12 @@ def load_split(
     if config.prior.IS_INHERITED:  # once trained, a run no longer needs the earlier one
         inherited = (header or read_header(earlier_run(config.prior).weights)).form
     settings, is_fixed = config.dataset, isinstance(config.method, FixedModelConfig)
+    if header and (encoder := header.form.encoder) and config.encoder:
+        settings = config.with_encoder(same_encoder(config.encoder, encoder)).dataset
+    if config.needs_torch and (config.has_adapters or config.architecture.is_supplied):
+        from pbb_cli.networks.build import require_known  # which imports torch
+
+        require_known(config)
     with _preparing(config):
         load = functools.partial(components.load("dataset", settings.name).load, progress=progress)
         dataset = with_units(define_task(migrate.dataset(load, settings, folder), settings), settings)
@@ -93,6 +101,9 @@ def load_split(
         search.read().require_own_data(split.train_sha256)
     if folder and has_begun and not header:
         migrate.set_aside_older_checkpoints(folder, split)
+    if split.schema.encoder and not config.has_adapters:
+        with _preparing(config):
+            split = split.embedded(cached_embedder(vars(settings)["encoder"], split.schema, device, progress))
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
 
 
@@ -103,7 +114,7 @@ def _column_of_rare_categories(split: Split) -> str | None:
     """
     if not split.schema.table or split.train.n < _FEWEST_TO_START_LARGER:
         return None
-    for column, codes in zip(split.schema.table.features, as_numpy(split.prior_set.inputs).T, strict=True):
+    for column, codes in zip(split.schema.table.features, as_numpy(split.prior_set.inputs).T, strict=False):
         has_room = column.kind == "category" and len(column.categories) < MAX_CATEGORIES
         if has_room and (codes < 0).mean() > _MOST_UNKNOWN:
             return column.name

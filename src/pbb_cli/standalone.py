@@ -5,7 +5,8 @@ strict form of input, for which its answers are those of `pbb predict`, and refu
 0, it stopped early, and has printed answers for only the first examples.
 
 Unlike `pbb predict`, it does not look for inputs that are unlike the training data, for which the certificate in
-certificate.html does not hold. It needs NumPy, safetensors or (with model.onnx) onnxruntime, and Pillow for images.
+certificate.html does not hold. It needs NumPy, safetensors or (with model.onnx) onnxruntime, Pillow for images, and
+tokenizers if there is an encoder.onnx.
 """
 
 import argparse
@@ -39,6 +40,137 @@ ABSENT = -25.0  # the log-probability of a class that the prior set did not have
 VOTE_FLOOR = 0.02  # keeps the logarithm of a forest's vote finite
 
 
+# Texts. pbb reads its own with these functions too.
+
+BUCKETS, BITS = 4096, 16  # for each of the two kinds of n-gram; so many buckets share one raw input
+NGRAM_INPUTS = 2 * BUCKETS // BITS
+LONGEST_TEXT = 10_000  # characters, of which n-grams are taken
+TEXT_LENGTH = 5.0  # of a text's vector after scaling, so that it counts about as much as 25 columns
+TEXTS_AT_ONCE, TOKENS_AT_ONCE = 512, 1024
+TOKENIZER, ENCODER = "tokenizer.json", "encoder.onnx"
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def folded(text: str) -> str:
+    """Return the one spelling of all the texts that differ only in case or spacing."""
+    return tidy(unicodedata.normalize("NFKC", text).upper().casefold())
+
+
+def mixed(numbers: Any) -> Any:
+    """Return a hash of each uint64, by the last steps of SplitMix64."""
+    numbers = (numbers ^ numbers >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ numbers >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return numbers ^ numbers >> np.uint64(31)
+
+
+def ngram_bits(texts: Sequence[str]) -> Any:
+    """Return which buckets each text's n-grams fall into, with the shape texts × 2 × `BUCKETS`.
+
+    The first kind are words and pairs of words. The second are runs of 3 and 4 characters with no space inside.
+    """
+    spaced = [f" {folded(text[:LONGEST_TEXT])} " for text in texts]
+    letters = np.frombuffer("".join(spaced).encode("utf-32-le", "replace"), "<U1")
+    codes, owners = letters.view("<u4").astype(np.uint64), np.arange(len(texts)).repeat([*map(len, spaced)])
+    bits = np.zeros((len(texts), 2, BUCKETS), bool)
+
+    def note(kind: int, rows: Any, hashes: Any) -> None:
+        bits[rows, kind, (hashes % np.uint64(BUCKETS)).astype(np.intp)] = True
+
+    is_letter = np.char.isalnum(letters)
+    places, begins = np.flatnonzero(is_letter), np.flatnonzero(is_letter[1:] & ~is_letter[:-1]) + 1
+    if len(places):
+        firsts = np.searchsorted(places, begins)
+        within = places - begins.repeat(np.diff(firsts, append=len(places)))
+        words = np.add.reduceat(mixed(codes[places] << np.uint64(32) | within.astype(np.uint64)), firsts)
+        rows = owners[begins]
+        note(0, rows, words)
+        is_pair = rows[1:] == rows[:-1]
+        note(0, rows[1:][is_pair], mixed(mixed(words[:-1]) + words[1:])[is_pair])
+    runs, is_whole = mixed(mixed(codes[:-1]) + codes[1:]), np.ones(len(codes) - 1, bool)
+    for size in (3, 4):
+        runs, is_whole = mixed(runs[:-1] + codes[size - 1 :]), is_whole[:-1] & (codes[size - 2 : -1] != 32)
+        note(1, owners[: len(runs)][is_whole], runs[is_whole])
+    return bits
+
+
+def read_texts(texts: Sequence[str], tokenizer: Any) -> tuple[Any, int]:
+    """Return each text's raw inputs, and how many texts were cut short.
+
+    With no tokenizer they are the bits of its n-grams. Otherwise they are its tokens' ids plus 1, and then zeros.
+    """
+    if tokenizer is None:
+        packed = np.packbits(ngram_bits(texts).reshape(len(texts), -1), axis=1, bitorder="little")
+        return packed.view("<u2"), sum(len(text) > LONGEST_TEXT for text in texts)
+    encodings = tokenizer.encode_batch(list(map(tidy, texts)))
+    tokens = np.full((len(texts), tokenizer.truncation["max_length"]), -1)
+    for row, encoding in zip(tokens, encodings, strict=True):
+        row[: len(encoding)] = encoding.ids
+    return tokens + 1, sum(bool(encoding.overflowing) for encoding in encodings)
+
+
+@functools.cache
+def open_tokenizer(content: bytes, most_tokens: int) -> Any:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_buffer(content)
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(most_tokens)
+    return tokenizer
+
+
+def by_length(tokens: Any, at_once: int = TOKENS_AT_ONCE) -> Iterator[tuple[Any, int]]:
+    """Yield the rows of each batch, and its length. Texts of like length go together, so that little is padding."""
+    lengths = ((tokens > 0) * np.arange(1, tokens.shape[1] + 1)).max(1).clip(2)
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        longest = int(lengths[order[0]])
+        rows, order = np.split(order, [max(1, at_once // longest)])
+        yield rows, longest
+
+
+def embeddings(tokens: Any, encoder: Layer) -> Any:
+    """Return an embedding for each row of tokens. `encoder` takes a batch of them, of any length."""
+    batches = list(by_length(tokens))
+    found = np.concatenate([encoder(tokens[rows, :longest].astype(np.int64)) for rows, longest in batches])
+    return found[np.argsort(np.concatenate([rows for rows, _ in batches]))]
+
+
+def embedded(rows: Any, columns: int, most_tokens: int, embed: Layer) -> Any:
+    """Return raw rows with embeddings in place of the tokens, which follow the first `columns` inputs."""
+    found = embed(rows[:, columns:].reshape(-1, most_tokens))
+    return np.hstack([rows[:, :columns], found.reshape(len(rows), -1)], dtype=np.float32)
+
+
+def open_encoder(graph: bytes) -> Layer:
+    """Return the function from rows of tokens to their embeddings."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    return functools.partial(embeddings, encoder=lambda tokens: session.run(None, {"tokens": tokens})[0])
+
+
+@functools.cache
+def own_encoder(most_tokens: int) -> tuple[Any, Layer]:
+    tokenizer = open_tokenizer((FOLDER / TOKENIZER).read_bytes(), most_tokens)
+    return tokenizer, open_encoder((FOLDER / ENCODER).read_bytes())
+
+
+def with_texts(inputs: Sequence[Any], cells: Json, table: Json) -> Any:
+    """Return the network's inputs: those of the columns, and then the n-grams or the embedding of each text."""
+    encoder, parts = table.get("encoder"), [np.stack(inputs, axis=1)]
+    tokenizer, embed = own_encoder(encoder["tokens"]) if encoder else (None, np.asarray)
+    for name in (column["name"] for column in table["columns"] if column["kind"] == "text"):
+        texts = ["" if cell in table["missing"] else cell for cell in cells[name]]
+        raw, cut = read_texts(texts, tokenizer)
+        parts.append(embed(raw))
+        if cut:
+            print(f"Column {name}: {cut} of {len(texts)} texts are cut short.", file=sys.stderr)
+    return np.hstack(parts)
+
+
 # Tables. A column is converted a batch at a time, and raises a ValueError if any of its cells is not plain.
 
 CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[-+]\d\d:\d\d)?"
@@ -52,7 +184,11 @@ TOTALS = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IG
 
 
 def features_of(table: Json) -> list[Json]:
-    return [column for column in table["columns"] if column["kind"] in ("number", "date", "category")]
+    return [column for column in table["columns"] if column["kind"] in ("number", "date", "category", "text")]
+
+
+def has_texts(table: Json) -> bool:
+    return any(column["kind"] == "text" for column in table["columns"])
 
 
 def read_numbers(cells: Sequence[str], column: Json, missing: Sequence[str]) -> Any:
@@ -110,6 +246,8 @@ def read_categories(cells: Sequence[str], known: Sequence[str], missing: Sequenc
 def read_column(cells: Sequence[str], column: Json, missing: Sequence[str]) -> Any:
     if column["kind"] == "category":
         return read_categories(cells, column["categories"], missing)
+    if column["kind"] == "text":  # only `pbb predict` looks at a text's length
+        return np.zeros(len(cells))
     is_gap = np.fromiter(map({*missing, *column["stand_ins"]}.__contains__, cells), bool)
     present, values = list(itertools.compress(cells, (~is_gap).tolist())), np.full(len(cells), np.nan)
     values[~is_gap] = (
@@ -132,7 +270,7 @@ def from_rows(rows: Sequence[Row], names: Sequence[str], table: Json) -> Any:
                 except ValueError as error:
                     raise ValueError(f"line {line}, column {column['name']}: {cell!r:.60} {error}") from None
             raise
-    return np.stack(inputs, axis=1)
+    return with_texts(inputs, columns, table)
 
 
 def rows_in(path: Path, form: Json) -> Iterator[Row]:
@@ -148,7 +286,11 @@ def rows_in(path: Path, form: Json) -> Iterator[Row]:
                     continue
                 if first and len(cells) != len(first):
                     raise ValueError(f"line {line} has {len(cells)} cell(s), and the first has {len(first)}")
-                if end > line and "".join(cells).count(",") >= len(cells) - 1:
+                if (
+                    end > line
+                    and not has_texts(form["table"])
+                    and "".join(cells).count(",") >= len(cells) - 1
+                ):
                     raise ValueError(
                         f"a stray quote in line {line} may have swallowed the rows up to line {end}"
                     )
@@ -196,10 +338,11 @@ def from_csv(path: Path, form: Json) -> Iterator[Any]:
     names = names_in_header(next(rows, (1, [])), table) if table["has_header"] else None
     features, count = features_of(table), 0
     unknown = np.zeros(len(features), int)
-    while batch := list(itertools.islice(rows, max(64, CELLS_PER_BATCH // len(names or table["columns"])))):
+    size = TEXTS_AT_ONCE if has_texts(table) else max(64, CELLS_PER_BATCH // len(names or table["columns"]))
+    while batch := list(itertools.islice(rows, size)):
         names = names or names_by_position(batch, table)
         yield (inputs := from_rows(batch, names, table))
-        unknown, count = unknown + (inputs < 0).sum(0), count + len(batch)
+        unknown, count = unknown + (inputs[:, : len(features)] < 0).sum(0), count + len(batch)
     if not count:
         raise ValueError("it has no rows")
     for column, total in zip(features, unknown, strict=True):
@@ -377,11 +520,22 @@ def within(tensors: Json, name: str) -> Json:
     }
 
 
+def weighted_ngrams(x: Any, idf: Any) -> Any:
+    """Return the rows' last inputs as bits, times `idf`. Each kind of n-gram is brought to one length."""
+    packed = x[:, -idf.size // BITS :].astype("<u2", order="C").view(np.uint8)
+    values = np.unpackbits(packed, axis=1, bitorder="little").reshape(len(x), *idf.shape) * idf
+    values *= TEXT_LENGTH / np.sqrt(2 * np.einsum("rkb,rkb->rk", values, values).clip(1))[..., None]
+    return values.reshape(len(x), -1)
+
+
 def table_input(own: Json) -> Layer:
     def apply(x: Any) -> Any:
         numbers = np.arcsinh(((x[:, own["numbers"]] - own["centre"]) / own["spread"]).clip(-1e18, 1e18))
         flags = [np.isnan(x[:, own["gaps"]]), x.take(own["owners"], 1) == own["codes"]]
-        return np.hstack([np.where(np.isnan(numbers), 0, numbers), *flags])
+        texts = [weighted_ngrams(x, own["idf"])] if "idf" in own else []
+        if "text_centre" in own:
+            texts = [(x[:, -len(own["text_centre"]) :] - own["text_centre"]) / own["text_spread"]]
+        return np.hstack([np.where(np.isnan(numbers), 0, numbers), *flags, *texts])
 
     return apply
 
@@ -405,7 +559,12 @@ def similarities(x: Any, points: Any, gamma: Any) -> Any:
 
 def kernel_machine(own: Json) -> Layer:
     points = own["points"].astype(float)
-    return lambda x: similarities(x.astype(float), points, own["gamma"]) @ own["coefficients"] + own["bias"]
+
+    def apply(x: Any) -> Any:
+        rows = x[:, : points.shape[1]].astype(float)  # it takes no n-grams, which are the last inputs
+        return similarities(rows, points, own["gamma"]) @ own["coefficients"] + own["bias"]
+
+    return apply
 
 
 def trees(own: Json) -> Layer:
@@ -548,6 +707,8 @@ def open_network(folder: Path, layers: dict[str, str]) -> Layer:
 def describe_column(column: Json) -> str:
     if column["kind"] == "category":
         return f"a category, in any capitals. The model knows {', '.join(map(repr, column['categories']))}"
+    if column["kind"] == "text":
+        return "a text, in double quotes if it has a comma, a quote or a line break"
     if column["kind"] not in ("number", "date"):
         return "the target, which is ignored and may be left out" if column["kind"] == "target" else "ignored"
     words = "a date" if column["kind"] == "date" else "a number"
@@ -610,15 +771,16 @@ def check_examples(network: Layer, form: Json) -> None:
     examples = json.loads((FOLDER / "examples.json").read_bytes())
     inputs = examples["inputs"]
     if table := form["table"]:  # its numbers have the training file's decimal marks
+        cells = {name: [row[name] for row in inputs] for name in inputs[0]}
         columns = [
             read_column(
-                [row[column["name"]].replace(column["decimal"], ".") for row in inputs],
+                [cell.replace(column["decimal"], ".") for cell in cells[column["name"]]],
                 column | {"decimal": "."},
                 table["missing"],
             )
             for column in features_of(table)
         ]
-        inputs = np.stack(columns, axis=1)
+        inputs = with_texts(columns, cells, table)
     slack = 1e-3 * (form["target"]["spread"] if form["target"] else 1)
     if not np.allclose(network(inputs), examples["logits"], rtol=1e-3, atol=slack):
         sys.exit("The outputs are not those in examples.json.")

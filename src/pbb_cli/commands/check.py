@@ -142,7 +142,7 @@ def _decide(
         schema = (deployed := deploy_run(stored, fitted, None, seed=seed)).schema
     run = stored if isinstance(stored, StoredRun) else stored.run
     assert run
-    new = _read_labelled(path, run, schema, overrides, progress)
+    new = _read_labelled(path, replace(run, config=stored.config), schema, overrides, progress)
     _require_new(new, stored, path)
     if deployed:
         return replace(new.judged, inputs=_in_whole_batches(deployed, new.inputs, progress)[new.order]), new
@@ -275,7 +275,7 @@ def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> NDArray[Any]:
         inputs = dataset.originals.encode(inputs, None, prior=None, like=schema).train
         if dataset.unit != schema.unit:  # images, for a model of a built-in data set
             inputs = (inputs * (schema.unit / dataset.unit)).astype(np.float32)
-    if inputs.shape[1:] != schema.input_shape:
+    if not schema.table and inputs.shape[1:] != schema.input_shape:
         raise InputError(
             f"The examples in {path} have the shape {inputs.shape[1:]}, and the model takes {schema.input_shape}. "
             "Reshape them."

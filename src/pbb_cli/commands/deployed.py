@@ -17,8 +17,10 @@ from pbb_cli import standalone
 from pbb_cli.arrays import Device
 from pbb_cli.certify.answers import LAST_LAYER, last_layer_tensors
 from pbb_cli.commands.stored import StoredExport, StoredRun
+from pbb_cli.data.encoder import require_extra
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema
+from pbb_cli.embedding import embedder, on_rows
 from pbb_cli.errors import InputError
 from pbb_cli.fitting import device_for, reopen
 from pbb_cli.methods.auto.model import Blend, BlendModel
@@ -27,6 +29,7 @@ from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.threads import network_of
 from pbb_cli.settings.methods import AutoConfig
 from pbb_cli.settings.schema import Config
+from pbb_cli.standalone import ENCODER
 from pbb_cli.store import migrate
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import GRAPH, MANIFEST, TENSORS, Export
@@ -54,7 +57,7 @@ def open_fitted(run: StoredRun, device: Device) -> Fitted:
     run.require_model()
     run.folder.require_weights()
     stored = read_weights_file(run.folder.weights, as_arrays=device is None)
-    fitted = reopen(RunContext(run.config, stored.header.form, device), stored)
+    fitted = reopen(RunContext(run.config, stored.header.form, device, backbone=run.backbone), stored)
     if not fitted.predictors:
         raise InputError(
             "This run learnt a prior, not a predictor. Train a task on it: pbb train prior=from_run prior.path=RUN."
@@ -73,15 +76,22 @@ def deploy_run(run: StoredRun, fitted: Fitted, name: str | None, *, seed: int | 
         from pbb_cli.commands.deployed_network import predictor_of
 
         logits = predictor_of(fitted, name, seed)
+    schema, source = fitted.context.schema, run.config.encoder
+    if source and not run.config.has_adapters:
+        logits = _after(embedder(source, schema, fitted.context.device), logits)
     deployed = Deployed(
         name=name,
-        schema=fitted.context.schema,
+        schema=schema,
         logits=logits,
         scoring=run.result.scoring,
         has_certificate=bool(run.result.certificate) and name == run.result.main_certificate.predictor,
         is_stochastic=not isinstance(fitted, BlendModel),
     )
     return _with_its_data(deployed, run)
+
+
+def _after(embed: standalone.Layer, network: standalone.Layer) -> standalone.Layer:
+    return lambda rows: network(embed(rows))
 
 
 def runs_in_numpy(config: Config, layers: dict[str, str]) -> bool:
@@ -95,7 +105,7 @@ def deploy_export(export: StoredExport) -> Deployed:
     name, holds = f"exported {record.predictor}", record.flaw is None
     if not holds:
         log.warning("%s", record.flaw)
-    if run is None and not record.scoring.is_plain:
+    if run is None and (record.form.encoder or not record.scoring.is_plain):
         raise InputError(f"{path} has lost its folder run. Restore it from a copy, or export again.")
     if run is None:
         return Deployed(name, record.form, _without_run(export), record.scoring, has_certificate=holds)
@@ -109,12 +119,18 @@ def deploy_export(export: StoredExport) -> Deployed:
         raise InputError(
             f"{path / TENSORS} is not this export's network. Restore it, or export again."
         ) from None
+    if record.form.encoder:
+        require_extra("onnxruntime")
+        logits = _after(on_rows(standalone.open_encoder((path / ENCODER).read_bytes()), record.form), logits)
     return _with_its_data(Deployed(name, record.form, logits, record.scoring, has_certificate=holds), run)
 
 
 def _exported_network(path: Path, record: Export, run: StoredRun) -> standalone.Layer:
     """Return the network without its last layer. Raise ValueError unless that layer is the record's own."""
-    schema, layers = record.form, {name: layer for name, layer in record.layers.items() if name != LAST_LAYER}
+    schema, layers = (
+        record.form.embedded,
+        {name: layer for name, layer in record.layers.items() if name != LAST_LAYER},
+    )
     with safetensors.safe_open(path, framework="np") as file:
         last = [name for name in file.keys() if name.startswith(f"{LAST_LAYER}.")]  # noqa: SIM118
         stored = standalone.within({name: file.get_tensor(name) for name in last}, LAST_LAYER)

@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from pbb_cli.arrays import is_tensor, library_of
 from pbb_cli.bounds.binary_kl import kl_inverse
+from pbb_cli.data.decoding import as_utf8
 from pbb_cli.data.images import decode, images_under
 from pbb_cli.data.profile import Profile, feature_names, features_of, flags_of, have_a_unit
 from pbb_cli.data.schema import Column, DataSchema, TableSchema
@@ -22,11 +24,11 @@ from pbb_cli.data.sources import arrays
 from pbb_cli.data.sources.images import listed_files
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.cells import as_text, categories, codes
-from pbb_cli.data.table.features import inputs_for
+from pbb_cli.data.table.features import inputs_for, to_inputs
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.formats import from_arrow
 from pbb_cli.data.table.likeness import Expectation
-from pbb_cli.data.table.table import Table
+from pbb_cli.data.table.table import Table, check_size
 from pbb_cli.errors import InputError, Interface, blaming
 from pbb_cli.settings.datasets import LAYOUT_KEYS, InputSettings
 from pbb_cli.settings.schema import DatasetConfig
@@ -65,6 +67,8 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
     with blaming(path):
         if not path.exists():
             raise InputError("there is no such file. Check the path.")
+        if schema.table and (lines := _lines_of_text(path, schema.table, config)):
+            return _from_texts(lines, schema.table, config)
         if schema.table:
             names = [column.name for column in schema.table.columns] if schema.table.has_header else []
             known = (text for each in schema.table.features for text in (*each.categories, *each.stand_ins))
@@ -92,6 +96,30 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
         if not files:
             raise InputError("it holds no images. Check the path.")
     return NewExamples({"file": [str(file) for file in files]}, _decoded(files, schema, config))
+
+
+def _takes_one_text(table: TableSchema | None) -> bool:
+    return table is not None and [column.kind for column in table.features] == ["text"]
+
+
+def _lines_of_text(path: Path, table: TableSchema, config: InputSettings) -> dict[int, str]:
+    """Return the lines of a .txt file by their numbers, if each is a text for the model, and the file is no table."""
+    if not (_takes_one_text(table) and path.suffix.lower() == ".txt" and path.is_file()):
+        return {}
+    if config.unread({*LAYOUT_KEYS} - {"encoding"}, "lines"):
+        return {}
+    check_size(size=path.stat().st_size)
+    lines = as_utf8(path.read_bytes(), config.encoding)[0].decode().split("\n")
+    has_header = table.has_header and table.texts[0] in re.split(r'["\s]*[,;|]["\s]*', lines[0].strip('" '))
+    if has_header or "\t" in lines[0]:
+        return {}
+    return {number: line for number, line in enumerate(lines, 1) if line.strip()}
+
+
+def _from_texts(texts: Mapping[int, str], table: TableSchema, config: InputSettings) -> NewExamples:
+    cells = {table.texts[0]: pa.array(texts.values(), pa.string())}
+    inputs = to_inputs(cells, table, np.arange(len(texts)), config.encoder)
+    return NewExamples({"row": list(map(str, texts))}, _in_batches(inputs))
 
 
 def from_table(table: Table, schema: TableSchema, config: InputSettings) -> NewExamples:
@@ -146,9 +174,13 @@ def input_settings(dataset: DatasetConfig) -> InputSettings:
 
 
 def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExamples:
-    """Return the examples at a path, or in a DataFrame, a tensor or an array."""
+    """Return the examples at a path, or in a DataFrame, a list of texts, a tensor or an array."""
     if isinstance(data, str | os.PathLike):
         return read_examples(Path(data), schema, config)
+    if schema.table and _takes_one_text(schema.table) and isinstance(data, list | tuple | pd.Series):
+        if not (len(data) and all(isinstance(text, str) for text in data)):
+            raise InputError("This model takes texts. Give it a list of one string or more.")
+        return _from_texts(dict(enumerate(data, 1)), schema.table, config)
     if isinstance(data, pd.DataFrame) and schema.table:
         cells = {
             str(name): pa.array(column if column.dtype.kind in "iuf" else column.astype("string"))
@@ -239,6 +271,8 @@ class ShiftWatch:
             return "are categories that the model does not know"
         ends = (self._profile.low[index], self._profile.high[index])
         low, high = (_as_written(end, column) for end in ends)
+        if column and column.kind == "text":
+            return f"are shorter or longer than the usual {low} to {high} characters"
         return f"lie outside the usual range of {low} to {high}"
 
 

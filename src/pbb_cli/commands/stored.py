@@ -1,6 +1,7 @@
 """A finished run or an export, opened for use."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from pbb_cli.settings.schema import LOCATION_KEYS, CertifiedConfig, Config
 from pbb_cli.settings.validate import flatten, to_plain, validate, without_locations
 from pbb_cli.statement import Statement
 from pbb_cli.store.collection import finished_run, is_export
-from pbb_cli.store.export_folder import Export, ExportFolder
+from pbb_cli.store.export_folder import TENSORS, Export, ExportFolder
 from pbb_cli.store.moved_data import arguments_without_folders, file_name, follow
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
@@ -24,6 +25,7 @@ from pbb_cli.user_code import CODE_KEYS, require_consent
 # The settings that may hold a path.
 _PATHS = (
     *(("dataset", "path"), ("dataset", "test_path"), ("prior", "path"), ("architecture", "weights")),
+    ("dataset", "encoder"),
     *(key.split(".") for key in CODE_KEYS),
 )
 
@@ -40,6 +42,7 @@ class StoredRun:
     folder: RunFolder
     config: Config  # with today's paths and device
     result: Result
+    backbone: Path | None = None  # as in `RunContext`, if this is an export's copy of its run
 
     @property
     def statement(self) -> Statement:
@@ -74,8 +77,9 @@ class StoredExport:
 
     @property
     def config(self) -> Config:
-        """The settings of its run, or the defaults if the run is missing."""
-        return self.run.config if self.run else plan([]).jobs[0].config
+        """The settings of its run, or the defaults if the run is missing. New texts get its own tokenizer."""
+        config = self.run.config if self.run else plan([]).jobs[0].config
+        return config.with_encoder(str(self.folder.path.absolute())) if config.encoder else config
 
 
 def open_run(
@@ -94,6 +98,8 @@ def usable_config(folder: RunFolder, *, allow_code: bool, reads_data: bool = Tru
     """Return a run's config with today's paths and device, once any code that it names is allowed."""
     config, settings, path = folder.read_config(), folder.read_settings(), folder.path
     require_consent([settings if reads_data else settings | {"dataset": {}}], path, allowed=allow_code)
+    if config.encoder and Path(config.encoder).is_absolute():
+        config = config.with_encoder(follow(config.encoder, path))
     dataset = config.dataset
     dataset = replace(dataset, path=follow(dataset.path, path), test_path=follow(dataset.test_path, path))
     # With a path, the root is only a cache of decoded images, and another person's cache is not trusted.
@@ -116,7 +122,7 @@ def open_export(
         origin = open_run(runs[-1].path, allow_code=True).config
     values, known = to_plain(run.config), to_plain(origin)
     for section, key in _PATHS:
-        if stored := values[section].get(key):
+        if (stored := values[section].get(key)) and not _is_on_hub(key, stored):
             is_same_file = file_name(known[section].get(key) or "") == file_name(stored)
             values[section][key] = _found(
                 known[section][key] if is_same_file else stored, path, is_code=f"{section}.{key}" in CODE_KEYS
@@ -127,7 +133,13 @@ def open_export(
             if cut == values[section].get(key):
                 values[section][key] = known[section][key]
     config = validate(values)
-    return StoredExport(folder, record, replace(run, config=_moved(config, overrides)))
+    backbone = None if record.form.table else path / TENSORS
+    return StoredExport(folder, record, replace(run, config=_moved(config, overrides), backbone=backbone))
+
+
+def _is_on_hub(key: str, value: str) -> bool:
+    """Return whether a setting that may hold a path names a model on the hub. A stored path is absolute."""
+    return value.startswith("hub:") or (key == "encoder" and bool(re.match(r"[\w.-]+/", value)))
 
 
 def _moved(config: Config, overrides: Sequence[str]) -> Config:
@@ -146,7 +158,7 @@ def without_folders(config: dict[str, Any]) -> dict[str, Any]:
     config = config | {name: config[name] | arguments_without_folders(config[name]) for name in SECTIONS}
     config["dataset"]["root"] = None
     for section, key in _PATHS:
-        if (value := config[section].get(key)) and not value.startswith("hub:"):
+        if (value := config[section].get(key)) and not _is_on_hub(key, value):
             config[section] = config[section] | {key: file_name(value)}
     return config
 
@@ -154,7 +166,7 @@ def without_folders(config: dict[str, Any]) -> dict[str, Any]:
 def _found(stored: str, export: Path, *, is_code: bool) -> str:
     """Return the path of the file as it is stored, or else of one with its name in the export's folder or above it."""
     file, colon, function = stored.rpartition(":") if is_code else (stored, "", "")
-    if stored.startswith("hub:") or (is_code and not file.endswith(".py")):
+    if is_code and not file.endswith(".py"):
         return stored
     # Code is looked for only next to the export, where the user who allows it can see it.
     homes = [export.resolve(), *export.resolve().parents][: 2 if is_code else None]

@@ -24,7 +24,7 @@ _CHOOSE_RECIPES = ("method", "architecture", "prior", "objective", "optimizer")
 def amend(values: dict[str, Any], arguments: Sequence[str], *, allowed: Sequence[str]) -> dict[str, Any]:
     """Return a copy with the arguments applied, which is not validated. `allowed` lists keys and whole sections."""
     values = copy.deepcopy(values)
-    if "dataset.path" in allowed and values["dataset"].get("source"):
+    if "dataset.path" in allowed and (values["dataset"].get("source") or values["dataset"].get("encoder")):
         allowed = (*allowed, *(key for key in flatten(values) if is_within(key, *DATA_CODE_KEYS)))
     keys = [key for name in allowed for key in flatten({name: values.get(name)})]
     for argument in arguments:

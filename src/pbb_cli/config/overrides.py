@@ -31,12 +31,20 @@ _TEXT_KEYS = (
     "certify.positive",
     "dataset.separator",
     "dataset.sheet",
+    "dataset.encoder",
     "architecture.weights",
     *(f"{group}.title" for group in ("architecture", "dataset", "method", "objective", "prior")),
     *CODE_KEYS,
 )
 # In a sweep, a comma may part two of these. In any other, only the data could show that it is no part of a name.
-FILE_KEYS = ("dataset.path", "dataset.test_path", "prior.path", "architecture.weights", *CODE_KEYS)
+FILE_KEYS = (
+    "dataset.path",
+    "dataset.test_path",
+    "dataset.encoder",
+    "prior.path",
+    "architecture.weights",
+    *CODE_KEYS,
+)
 _COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Sales, net.csv" or "size (w,h).csv"
 MAX_JOBS = 10_000
 
@@ -96,6 +104,8 @@ def located(key: str, value: str) -> str:
     """Return a key's value with any file that it names made absolute."""
     if key in CODE_KEYS:
         is_file = value.rpartition(":")[0].endswith(".py")
+    elif key == "dataset.encoder":  # or else it is a name on the hub
+        is_file = value.startswith((".", "~")) or Path(value).is_dir()
     elif key in ROOT_ARGUMENTS:
         is_file = "://" not in value
     else:

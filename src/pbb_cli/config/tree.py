@@ -100,7 +100,7 @@ def is_plain(argument: str) -> bool:
     """Return whether an argument only sets a value of pbb's, and so has no bearing on which files are composed."""
     override = overrides.parse(argument)
     key = override.key_or_group
-    if override.package is not None:
+    if override.package is not None or key == "architecture.adapter":  # which is a group too
         return False
     if key in SECTIONS:
         return isinstance(override.value(), dict)

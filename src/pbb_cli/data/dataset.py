@@ -27,9 +27,10 @@ class Variable:
     is_input: bool = True  # whether rows must agree on it to be copies
     is_listed: bool = False  # whether the user has named it as a feature
     holds_addresses: bool = False  # of e-mail
+    texts: NDArray[Any] | None = None  # the sentences themselves, if the model reads the column as text
 
     def take(self, rows: NDArray[Any] | slice) -> "Variable":
-        return replace(self, values=self.values[rows])
+        return replace(self, values=self.values[rows], texts=None if self.texts is None else self.texts[rows])
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def feature_names(schema: DataSchema) -> list[str]:
 def features_of(inputs: NDArray[Any], schema: DataSchema) -> NDArray[np.float32]:
     """Return examples × features, from raw inputs."""
     if not _is_summed_up(schema):
-        return inputs.astype(np.float32)
+        return inputs[:, : len(feature_names(schema))].astype(np.float32)
     rows = inputs.reshape(len(inputs), -1)
     return np.stack([rows.mean(1, dtype=np.float64), rows.std(1, dtype=np.float64)], axis=1, dtype=np.float32)
 
@@ -93,6 +93,9 @@ def flags_of(
             strange[:, index] = features[:, index] < 0
             if "" in column.categories:
                 missing[:, index] = features[:, index] == column.categories.index("")
+        if column.kind == "text":  # whose length stands for it
+            strange[:, index] &= features[:, index] > 0
+            missing[:, index] = features[:, index] == 0
     tiny = (np.abs(features) < np.array(profile.small)) & have_a_unit(schema)
     return {"strange": strange, "tiny": tiny, "missing": missing}
 
@@ -107,7 +110,8 @@ def have_a_unit(schema: DataSchema) -> NDArray[np.bool_]:
 def measure_profile(split: "Split") -> Profile:
     """Return a run's profile. Its shares come from the bound set, since the prior set has no unknown category."""
     train, schema = split.train, split.schema
-    values_per_unit = math.prod(schema.input_shape) * len(train) // train.n
+    values = len(schema.table.features) if schema.table else math.prod(schema.input_shape)
+    values_per_unit = values * len(train) // train.n
     most = min(MOST_UNITS, max(200, _MOST_VALUES // values_per_unit))
     n = min(most, split.bound_set.n, train.n // 2)
     first, last = train.units(0, min(most, train.n - n)), train.units(train.n - n)

@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from pbb_cli.arrays import AnyArray, as_numpy, as_type
 from pbb_cli.data.examples import PriorSet
-from pbb_cli.data.schema import DataSchema, TableSchema, centre_and_spread
+from pbb_cli.data.schema import DataSchema, TableSchema, centre_and_spread, coarse
 from pbb_cli.errors import InputError, say
 from pbb_cli.settings.schema import Config
+from pbb_cli.standalone import BUCKETS, TEXT_LENGTH
 
 Scales = dict[str, NDArray[Any]]
 
 _VALUES_PER_CHUNK = 1 << 18
-_ROWS_FOR_MEDIANS = 100_000
+_ROWS_FOR_MEDIANS, _TEXTS_TO_MEASURE = 100_000, 20_000
+_FEWEST_IN_A_BUCKET = (3, 10)  # units, in a small prior set and in a large one
 
 
 def blank_scales(schema: DataSchema) -> Scales:
@@ -31,8 +33,12 @@ def blank_scales(schema: DataSchema) -> Scales:
 def _layout_of(table: TableSchema) -> Scales:
     columns = list(enumerate(table.features))
     hot = [(index, code) for index, column in columns for code in column.codes]
-    numbers = [index for index, column in columns if column.kind != "category"]
-    return {
+    numbers = [index for index, column in columns if column.kind in ("number", "date")]
+    texts: Scales = {"idf": np.ones((2 * len(table.texts), BUCKETS), np.float32)} if table.texts else {}
+    if table.encoder:
+        size = len(table.texts) * table.encoder.width
+        texts = {"text_centre": np.zeros(size, np.float32), "text_spread": np.ones(size, np.float32)}
+    return texts | {
         "numbers": np.array(numbers, np.int64),
         "gaps": np.array([index for index, column in columns if column.has_gaps], np.int64),
         "owners": np.array([index for index, _ in hot], np.int64),
@@ -47,7 +53,8 @@ def scaled_shape(schema: DataSchema) -> tuple[int, ...]:
     if not schema.table:
         return schema.input_shape
     layout = _layout_of(schema.table)
-    return (sum(len(layout[name]) for name in ("numbers", "gaps", "owners")),)
+    parts = ("numbers", "gaps", "owners", "idf", "text_centre")
+    return (sum(layout[name].size for name in parts if name in layout),)
 
 
 def measure_scales(config: Config, schema: DataSchema, prior_set: PriorSet) -> Scales:
@@ -61,6 +68,8 @@ def measure_scales(config: Config, schema: DataSchema, prior_set: PriorSet) -> S
         for index, position in enumerate(scales["numbers"].tolist()):
             values = as_numpy(prior_set.inputs[:_ROWS_FOR_MEDIANS, position])
             scales["centre"][index], scales["spread"][index] = _median_and_spread(values)
+        if schema.table.texts:
+            scales |= _scales_of_texts(schema.table, prior_set)
         return scales
     if config.architecture.inputs != "scaled":
         are_bytes = as_numpy(prior_set.inputs[:0]).dtype == np.uint8
@@ -71,6 +80,23 @@ def measure_scales(config: Config, schema: DataSchema, prior_set: PriorSet) -> S
     else:
         scales["mean"].flat[:], scales["std"].flat[:] = _mean_and_deviation(prior_set.inputs)
     return scales
+
+
+def _scales_of_texts(table: TableSchema, prior_set: PriorSet) -> Scales:
+    """Return the n-grams' weights or the embeddings' scales, from one row of each unit. They are rounded (V14)."""
+    rows = np.unique(as_numpy(prior_set.unit_of_each_row()), return_index=True)[1][:_TEXTS_TO_MEASURE]
+    raw, texts = as_numpy(prior_set.inputs[: rows[-1] + 1])[rows, len(table.features) :], len(table.texts)
+    if table.encoder:
+        # One spread serves a whole embedding, since an encoder may leave some coordinates all but constant.
+        spreads = np.sqrt(raw.var(0, dtype=np.float64).reshape(texts, -1).sum(1)) / TEXT_LENGTH
+        spread = np.repeat([coarse(each, each / 10) or 1.0 for each in spreads], table.encoder.width)
+        centre = (4 * raw.mean(0, dtype=np.float64) / spread).round() * spread / 4
+        return {"text_centre": centre.astype(np.float32), "text_spread": spread.astype(np.float32)}
+    counts = np.unpackbits(raw.astype("<u2", order="C").view(np.uint8), axis=1, bitorder="little").sum(0)
+    # A bucket that few units fill gets no weight, so that a model shows nothing of a rare word.
+    is_shared = counts >= np.clip(len(rows) // 100, *_FEWEST_IN_A_BUCKET)
+    idf = (4 * (1 + np.log(len(rows) / counts.clip(1)))).round() / 4
+    return {"idf": (idf * is_shared).astype(np.float32).reshape(2 * texts, BUCKETS)}
 
 
 def _median_and_spread(values: NDArray[Any]) -> tuple[float, float]:

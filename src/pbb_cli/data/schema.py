@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Literal
 
 UNLISTED = -1  # the label of an example whose class is not listed; it always scores the worst loss (V2)
 WHOLE_NUMBER_WITH_ZEROS = r"^(-?\d+)[.,]00?$"  # such as 1.0, which is read as 1
 
-Kind = Literal["number", "date", "category", "target", "group", "id", "free text", "constant", "excluded"]
+Kind = Literal[
+    "number", "date", "category", "text", "target", "group", "id", "free text", "constant", "excluded"
+]
 DateOrder = Literal["day_first", "month_first", "year_first"]
 
 
@@ -34,7 +36,7 @@ class Column:
 
     @property
     def is_feature(self) -> bool:
-        return self.kind in ("number", "date", "category")
+        return self.kind in ("number", "date", "category", "text")
 
     @property
     def codes(self) -> list[int]:
@@ -45,11 +47,28 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Encoder:
+    """The model that `dataset.encoder` named, which turns a text into an embedding."""
+
+    sha256: str  # of all the files that are read
+    width: int  # of an embedding
+    tokens: int  # the most that a text keeps
+    revision: str | None = field(default=None, compare=False)  # its commit, if it came from the hub
+
+
+@dataclass(frozen=True)
 class TableSchema:
+    """A raw row has one input for each feature, which for a text is its length. Each text's own inputs follow."""
+
     columns: tuple[Column, ...]
     has_header: bool
     missing: tuple[str, ...]
     by_meaning: bool = False  # whether 5% is read as 0.05, and not as 5
+    encoder: Encoder | None = None  # without one, texts are read as hashed n-grams
+
+    @property
+    def texts(self) -> list[str]:
+        return self.named("text")
 
     @property
     def features(self) -> list[Column]:
@@ -88,6 +107,19 @@ class DataSchema:
     @property
     def outputs(self) -> int:
         return 1 if self.target else len(self.classes)
+
+    @property
+    def encoder(self) -> Encoder | None:
+        return self.table.encoder if self.table else None
+
+    @property
+    def embedded(self) -> "DataSchema":
+        """The schema of the rows once any encoder has put embeddings in place of their tokens."""
+        if not (self.table and self.encoder):
+            return self
+        return replace(
+            self, input_shape=(len(self.table.features) + len(self.table.texts) * self.encoder.width,)
+        )
 
 
 def coarse(value: float, scale: float, direction: Callable[[float], int] = round) -> float:

@@ -4,13 +4,14 @@ import hashlib
 import logging
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.arrays import Device, on_device
+from pbb_cli.arrays import Device, as_numpy, device_of, on_device
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.data.dataset import (
     Caveats,
@@ -58,10 +59,30 @@ class Split:
     set_aside_hash: str
     class_names: tuple[str, ...] = ()  # as in `Dataset`
     period: Period | None = None
+    tokens: NDArray[Any] | None = None  # the raw rows of `train`, if embeddings have replaced their tokens
     first: "Split | None" = None  # the split that it began as, if a method has grown the prior set
 
     def hashed_with(self, data_sha256: str) -> "Split":
         return replace(self, sha256=hashlib.sha256(f"{data_sha256} {self.arrangement}".encode()).hexdigest())
+
+    def embedded(self, embed: Callable[[NDArray[Any]], NDArray[Any]]) -> "Split":
+        """Return the split with what `embed` makes of its raw rows. Its hashes stay those of the tokens."""
+
+        def changed(examples: Examples) -> Examples:
+            return replace(
+                examples, inputs=on_device(embed(as_numpy(examples.inputs)), device_of(examples.inputs))
+            )
+
+        train, cut = changed(self.train), len(self.prior_set)
+        return replace(
+            self,
+            train=train,
+            prior_set=replace(self.prior_set, inputs=train.inputs[:cut]),
+            bound_set=replace(self.bound_set, inputs=train.inputs[cut:]),
+            test=self.test and changed(self.test),
+            schema=self.schema.embedded,
+            tokens=as_numpy(self.train.inputs),
+        )
 
     def with_prior_set_of(self, units: int) -> "Split":
         """Return the split with its prior set grown along the shuffled order. The columns and classes stay."""
@@ -170,6 +191,7 @@ def split_dataset(
         )
     if encoded.table:
         arrangement += f" {hash_arrays(encoded.train)}"  # a column read in another way makes other examples
+        arrangement += f" {encoded.table.encoder.sha256}" if encoded.table.encoder else ""
     origins = None
     if raw.origins is not None:
         is_first_of_task = np.diff(order.units(), prepend=-1) > 0

@@ -13,7 +13,7 @@ from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.methods.base import Fitted, Learner
-from pbb_cli.networks.build import build_network, with_stochastic_part
+from pbb_cli.networks.build import build_network, with_backbone, with_stochastic_part
 from pbb_cli.networks.posterior import posterior_plan
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
@@ -61,13 +61,13 @@ class Erm(Learner[Untrained]):
         return Artifact({f"posterior.{name}": tensor for name, tensor in tensors.items()}, history)
 
     def load(self, stored: Artifact) -> Fitted:
-        network = self._network(None)
+        network, tensors = self._network(None), with_backbone(self.context, stored)
         own = dict(network.module.named_parameters()) | dict(network.module.named_buffers())
         shapes = {f"posterior.{name}": tensor.shape for name, tensor in own.items()}
-        if shapes != {name: tensor.shape for name, tensor in stored.tensors.items()}:
+        if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
             raise InputError("The stored weights do not fit the run's architecture. Train the run again.")
         for name, tensor in own.items():
-            tensor.detach().copy_(stored.tensors[f"posterior.{name}"])
+            tensor.detach().copy_(tensors[f"posterior.{name}"])
         return OneNetwork(self.context, network)
 
     def _network(self, prior_set: PriorSet | None) -> Network:

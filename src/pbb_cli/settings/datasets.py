@@ -71,6 +71,7 @@ class InputSettings(TableSettings):
 
     channels: str = "auto"
     pixel_range: tuple[float, float] | None = None
+    encoder: str | None = None
 
 
 class PredictConfig(Section):
@@ -207,3 +208,24 @@ class TableConfig(TableSettings, option="table"):
     numeric: tuple[Label, ...] = setting("Columns to read as numbers, by name or position.", default=())
     categorical: tuple[Label, ...] = setting("Columns to read as categories.", default=())
     drop: tuple[Label, ...] = setting("Columns to leave out.", default=())
+    text: tuple[Label, ...] | Literal["auto"] = setting(
+        "The columns to read as text. `auto` takes those that hold sentences.",
+        default="auto",
+        must_be="auto, or a list of columns such as '[subject,body]'",
+    )
+    encoder: str | None = setting(
+        "A Hugging Face model that encodes the texts: `OWNER/NAME`, `OWNER/NAME@REVISION` or a folder. Without one, "
+        "they are read as hashed n-grams.",
+        default=None,
+        min_length=1,
+    )
+    tokens: int = setting(
+        "With an encoder, a text is cut short at this many tokens, or at the most that the encoder takes.",
+        default=256,
+        ge=4,
+        le=8192,
+    )
+
+    @property
+    def applying(self) -> set[str]:
+        return super().applying - (set() if self.encoder else {"tokens"})

@@ -113,6 +113,9 @@ def ignored_by(config: Config, key: str) -> str | None:
         return None
     own, name = getattr(config, section), name.partition(".")[0]
     key = f"{section}.{name}"
+    needed = {"dataset.tokens": "encoder", "architecture.rank": "adapter"}.get(key)
+    if needed in own.applying and getattr(own, str(needed)) is None:
+        return f"{section}.{needed}=null"
     if key == "objective.loss" and config.dataset.regression and not own.code("loss"):
         return "dataset.regression=true"
     if key in ("certify.target", "certify.args") and (choice := _without_one_kl(config)):

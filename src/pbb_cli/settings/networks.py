@@ -38,7 +38,7 @@ class LeanConfig(ArchitectureConfig, option="lean"):
 
 class PretrainedConfig(SuppliedConfig, option="pretrained"):
     backbone: str | None = setting(
-        "A timm model. Its weights are downloaded, unless `architecture.weights` is given.",
+        "A timm model, with or without `timm/`. Its weights are downloaded, unless `architecture.weights` is given.",
         default="resnet18.a1_in1k",
     )
     resolution: int | None = setting(

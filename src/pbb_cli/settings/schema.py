@@ -3,7 +3,7 @@
 A method, data set, architecture, prior or optimiser adds its own keys in a subclass, in a module beside this one.
 """
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Literal
 
 from pbb_cli.errors import InputError, Notice, Sentence, Setting
@@ -21,7 +21,7 @@ LARGEST_BATCH = 2048
 # These keys say where a run happens or is shown, not what it is, so they may change before it is resumed or certified.
 LOCATION_KEYS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path", "logger")
 # These may hold paths too, so they may change as long as the data keeps its hash.
-DATA_CODE_KEYS = ("dataset.source", "dataset.args", "dataset.test_args")
+DATA_CODE_KEYS = ("dataset.source", "dataset.args", "dataset.test_args", "dataset.encoder")
 
 # It changes no split and no weight, so a run that has stopped for a sign may go on with it (V13).
 INDEPENDENT_KEY = "dataset.independent"
@@ -243,8 +243,20 @@ class ArchitectureConfig(Section):
         default=None,
         only_for=("custom", "pretrained"),
     )
+    adapter: Literal["lora"] | None = setting(
+        "Train low-rank adapters in the attention layers of `dataset.encoder`, or of a pretrained transformer.",
+        default=None,
+        only_for=("fcn", "linear", "pretrained"),
+    )
+    rank: int = setting(
+        "The rank of each adapter.", default=8, only_for=("fcn", "linear", "pretrained"), ge=1, le=1024
+    )
     args: dict[str, Any] = own_arguments()
     title: str | None = own_title()
+
+    @property
+    def applying(self) -> set[str]:
+        return super().applying - (set() if self.adapter else {"rank"})
 
     @property
     def is_foreign(self) -> bool:
@@ -711,6 +723,20 @@ class Config(Section):
 
     def is_read_by_method(self, key: str) -> bool:
         return not {key, key.partition(".")[0]}.isdisjoint(self.method.reads(self))
+
+    @property
+    def has_adapters(self) -> bool:
+        is_obeyed = "adapter" in self.architecture.applying and self.is_read_by_method("architecture.adapter")
+        return is_obeyed and self.architecture.adapter is not None
+
+    @property
+    def encoder(self) -> str | None:
+        """Where the encoder of a table's texts is, if it has one."""
+        return vars(self.dataset).get("encoder")
+
+    def with_encoder(self, source: str | None) -> "Config":
+        changes: dict[str, Any] = {"encoder": source}
+        return replace(self, dataset=replace(self.dataset, **changes))
 
     @property
     def stated_metrics(self) -> tuple[str, ...]:

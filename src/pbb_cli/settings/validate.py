@@ -207,6 +207,11 @@ def _check_combinations(config: Config) -> None:
     for group in ("objective", "method"):
         if "target" in (section := getattr(config, group)).applying and not section.target:
             raise InputError(f"{group}={section.name} needs {group}.target=module:name, or FILE.py:name.")
+    if config.has_adapters and not (config.encoder or config.architecture.is_supplied):
+        raise InputError(
+            "architecture.adapter needs a pretrained network. Set dataset.encoder for a table with texts, or "
+            "architecture=pretrained for images."
+        )
     _check_prior(config.prior)
     if config.prior.choices > 1 and (config.prior.IS_LEARNT or not isinstance(config.method, BackpropConfig)):
         raise InputError(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from pbb_cli.arrays import AnyArray, Device
 from pbb_cli.data.schema import DataSchema
@@ -29,6 +30,7 @@ class RunContext:
     # Stored weights, whose prior is taken in place of a new one, and whose posterior training starts from.
     prior_from: Artifact | None = None
     posterior_from: Artifact | None = None
+    backbone: Path | None = None  # an export's file, which holds the pretrained tensors that its run does not
 
     @contextmanager
     def shared(self, key: str) -> Iterator[Monitor]:

@@ -11,6 +11,7 @@ from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
 from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.atomic import PARTIAL_FILES
+from pbb_cli.standalone import ENCODER, TOKENIZER
 from pbb_cli.statement import MODEL, PredictorId, Statement, limits_of
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import read_document
@@ -21,7 +22,8 @@ from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder, sha256_of
 MANIFEST, TENSORS, GRAPH = "export.json", "model.safetensors", "model.onnx"
 PAGE, SCRIPT, EXAMPLES = "certificate.html", "predict.py", "examples.json"
 COMPANIONS = (PAGE, SCRIPT, EXAMPLES)
-_ENTRIES = ("run", TENSORS, GRAPH, *COMPANIONS, MANIFEST)
+NETWORK_FILES = (TENSORS, GRAPH, ENCODER, TOKENIZER)
+_ENTRIES = ("run", *NETWORK_FILES, *COMPANIONS, MANIFEST)
 DEFAULT_NAME = "export"  # inside its run's folder
 
 
@@ -54,9 +56,11 @@ class Export:
     def __post_init__(self) -> None:
         if self.predictor not in ("draw", "prior", MODEL):
             raise ValueError("it names an unknown predictor")
-        are_known = self.files.keys() <= {TENSORS, GRAPH} and self.companions.keys() <= set(COMPANIONS)
+        are_known = self.files.keys() <= set(NETWORK_FILES) and self.companions.keys() <= set(COMPANIONS)
         if not (are_known and TENSORS in self.files and self.metrics):
             raise ValueError("it names an unknown file, or no network or certificate")
+        if self.form.encoder and not {ENCODER, TOKENIZER} <= self.files.keys():
+            raise ValueError("it lists no encoder")
         for certificate in (*self.classes.values(), *self.metrics.values()):
             certificate.check_range()
         self.scoring.check_fits(self.form.classes, has_raw_scores=False)

@@ -44,6 +44,7 @@ _BEFORE_THE_KEY: dict[str, dict[str, object]] = {
 # The keys whose defaults have changed since format 2, for every network or for those of one recipe.
 _RETUNED = {
     "architecture": ("stochastic",),
+    "dataset": ("text",),
     "optimizer": ("damping",),
     "prior": ("epochs", "lr", "schedule", "dropout", "label_smoothing", "scale_grid", "calibrate"),
     "train": ("epochs", "keep", "kl_warm_up", "largest_batch", "last_scale"),
@@ -62,6 +63,7 @@ def settings(stored: dict[str, Any]) -> dict[str, Any]:
             values[section] = added | own
     if isinstance(dataset := values.get("dataset"), dict):
         added = {} if dataset.get("score") is None else {"direction": "higher"}
+        added |= {"text": []} if dataset.get("name") == "table" else {}  # columns of text were dropped
         values["dataset"] = {key: value for key, value in (added | dataset).items() if key != "reading"}
     return values
 
@@ -75,7 +77,10 @@ def retuned_settings(stored: dict[str, Any]) -> dict[str, Any]:
         if "most_epochs" not in stored["train"]:
             values = settings(stored)
             return {
-                f"{part}.{name}": values[part][name] for part, names in _RETUNED.items() for name in names
+                f"{part}.{name}": values[part][name]
+                for part, names in _RETUNED.items()
+                for name in names
+                if name in values[part]
             }
     return {}
 

@@ -38,6 +38,8 @@ class WeightsHeader:
     remarks: tuple[str, ...] = ()  # on what the method chose, for its `Description`
     prior_remarks: tuple[str, ...] = ()  # those on the prior, which a longer run takes over
     epochs: str = ""  # what tables show for `train.epochs`, if the posterior was stopped or trained on
+    borrowed: tuple[str, ...] = ()  # the tensors that are left out, since they are a pretrained network's own
+    borrowed_sha256: str = ""
 
 
 @dataclass(frozen=True)

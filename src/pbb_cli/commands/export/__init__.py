@@ -27,14 +27,15 @@ from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.commands.deployed import open_fitted, runs_in_numpy
 from pbb_cli.commands.export import onnx_file
 from pbb_cli.commands.export.copied_rows import own_training_code, require_no_copied_rows
-from pbb_cli.commands.export.example_inputs import example_inputs
+from pbb_cli.commands.export.encoder import ExportedEncoder, with_encoder_apart
+from pbb_cli.commands.export.example_inputs import example_inputs, inputs_of
 from pbb_cli.commands.inputs import input_settings
 from pbb_cli.commands.predict import answers_in_words
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.profile import measure_profile
-from pbb_cli.data.schema import DataSchema
+from pbb_cli.data.schema import DataSchema, TableSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, Notice, needing_memory
 from pbb_cli.loading import require_own_split
@@ -47,10 +48,11 @@ from pbb_cli.report.page import export_page
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.atomic import write_atomically
 from pbb_cli.runtime.devices import environment_of
-from pbb_cli.runtime.monitor import Monitor, Progress
+from pbb_cli.runtime.monitor import Monitor, Progress, quietly
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.runtime.threads import network_of
 from pbb_cli.settings.schema import Config
+from pbb_cli.standalone import ENCODER
 from pbb_cli.statement import class_key
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import write_document
@@ -71,6 +73,13 @@ _TABLE_INPUT = (
     "by NFKC, and replaced by its position in `categories`, or by -1. The layer `input` then joins three parts: "
     "asinh((row[numbers] - centre) / spread) with 0 for NaN; isnan(row[gaps]); and row[owners] == codes."
 )
+_TEXT_INPUT = "A column whose kind is text has an ignored place among those. Each text's own inputs follow."
+_NGRAMS = "They are the bits of its hashed n-grams, as `read_texts` in predict.py makes them."
+_EMBEDDINGS = (
+    "They are what encoder.onnx makes of its tokens. The text is normalised by NFC, each run of white space becomes "
+    "one space, and tokenizer.json cuts it into at most form.table.encoder.tokens ids. The graph takes each id plus "
+    "1, as int64, with 0 for padding."
+)
 _ARRAY_INPUT = (
     "Raw float32 values of shape form.input_shape, channels first; if form.unit is above 1, they are pixels from 0 "
     "to it. An image file is opened by Pillow with draft() at twice the longer side, and turned by its EXIF tag. "
@@ -88,8 +97,8 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     folder.require_free()
     for change in run.changed_settings():
         raise InputError(f"{change} Restore the folder from a copy.")
-    if as_onnx:
-        onnx_file.require_extra()
+    if as_onnx := as_onnx or bool(run.config.encoder):
+        onnx_file.require_extra("An export with an encoder" if run.config.encoder else "--onnx")
     devices.prepare(CPU, deterministic=run.config.deterministic)
     fitted, data = open_fitted(run, CPU), reread(run, CPU, progress)
     if data.changes:
@@ -100,19 +109,23 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     summary = replace(run.result.data, period=data.split.period)
     profile = run.result.profile and measure_profile(data.split)
     run = replace(run, result=replace(run.result, data=summary, profile=profile))
-    fixed, choice = fixed_network(run, fitted, which, data.split)
+    fixed, choice, encoder = fixed_network(run, fitted, which, data.split, progress)
     if own_training_code(run.config):
         stored = read_weights_file(run.folder.weights).tensors
-        require_no_copied_rows(stored, data.split.train.inputs, fixed.module.get_submodule("input"))
+        scaling = (
+            nn.Identity() if encoder and run.config.has_adapters else fixed.module.get_submodule("input")
+        )
+        require_no_copied_rows(stored, data.split.train.inputs, scaling)
     networks, graph = {TENSORS: safetensors.torch.save(tensors_of(fixed.module))}, None
     if as_onnx:
-        networks[GRAPH] = onnx_file.convert(fixed.module, data.split.schema.input_shape)
+        networks[GRAPH] = onnx_file.convert(fixed.module, data.split.schema.embedded.input_shape)
         graph = onnx_file.runner(networks[GRAPH])
+    networks |= encoder.files if encoder else {}
     record = describe(run, data.split, fixed, choice, graph, _hashes(networks), progress)
     record = replace(record, folder=out.resolve().name)
     companions = {
         SCRIPT: script(),
-        EXAMPLES: _examples(data.split, as_deployed(fixed.module, run)),
+        EXAMPLES: _examples(data.split, as_deployed(fixed.module, run), encoder),
         PAGE: export_page(record, run.result).encode(errors="backslashreplace"),
     }
     record = replace(record, companions=_hashes(companions))
@@ -121,9 +134,16 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
 
 
 def fixed_network(
-    run: StoredRun, fitted: Fitted, which: Exported, split: Split, threshold: float | None = None
-) -> tuple[FixedNetwork, Choice]:
-    """Return the network as it is deployed, and its threshold. `threshold` is that of an export being checked.
+    run: StoredRun,
+    fitted: Fitted,
+    which: Exported,
+    split: Split,
+    progress: Progress,
+    checked: ExportFolder | None = None,
+) -> tuple[FixedNetwork, Choice, ExportedEncoder | None]:
+    """Return the network as it is deployed, its threshold, and any encoder before it.
+
+    An export that is being `checked` keeps its own threshold and its own encoder's graph.
 
     A draw's noise follows from the stored weights, so there is only one draw (V7). The run's threshold is kept, unless
     this network would miss the requirements with it. It becomes the network's last layer, so that no program that
@@ -135,8 +155,15 @@ def fixed_network(
         )
     stored = read_weights_file(run.folder.weights)
     require_own_split(stored.header, split)
-    fixed = fitted.fixed_network(which, split.bound_set, Stream(noise_seed(stored), "export"))
+    bound_set, encoder = split.bound_set, None
+    if split.tokens is not None:
+        bound_set = replace(bound_set, inputs=torch.from_numpy(split.tokens[len(split.prior_set) :]))
+    fixed = fitted.fixed_network(which, bound_set, Stream(noise_seed(stored), "export"))
     check_predictions_are_separate(Frozen(fixed.module, fixed.module), split.bound_set)
+    if split.schema.encoder:
+        graph = (checked.path / ENCODER).read_bytes() if checked else None
+        fixed, encoder = with_encoder_apart(fixed, run.config, split.schema, graph, progress)
+    threshold = checked.read().scoring.threshold if checked else None
     subject = replace(
         fixed.subject,
         evaluation=Exact(as_deployed(fixed.module, run), examples=fixed.subject.examples, losses=()),
@@ -149,7 +176,7 @@ def fixed_network(
     if layer := last_layer(choice.scoring, split.schema):
         layers: dict[str, Any] = {**fixed.module._modules, LAST_LAYER: layer}
         fixed = replace(fixed, module=nn.Sequential(OrderedDict(layers)).eval())
-    return fixed, choice
+    return fixed, choice, encoder
 
 
 def describe(
@@ -192,7 +219,7 @@ def describe(
             "split": result.data.split_sha256,
             "weights": result.weights_sha256,
         },
-        input=_TABLE_INPUT if schema.table else _ARRAY_INPUT.format(pixel_range),
+        input=_table_input(schema.table) if schema.table else _ARRAY_INPUT.format(pixel_range),
         output=_output_in_words(schema, scoring),
         form=schema,
         layers=_layers_of(fixed.module),
@@ -204,6 +231,12 @@ def describe(
         uncapped=uncapped_means(subject, scoring, seed=0),
     )
     return replace(record, claim=claim(record.statement(result)))
+
+
+def _table_input(table: TableSchema) -> str:
+    if not table.texts:
+        return _TABLE_INPUT
+    return f"{_TABLE_INPUT} {_TEXT_INPUT} {_EMBEDDINGS if table.encoder else _NGRAMS}"
 
 
 def _layers_of(module: nn.Module) -> dict[str, str]:
@@ -279,10 +312,18 @@ def labels_of(logits: Tensor, schema: DataSchema) -> list[str]:
     return answers_in_words(as_decisions(logits, schema), schema)
 
 
-def _examples(split: Split, network: Function) -> bytes:
-    shown, inputs = example_inputs(split)
-    with devices.exact_float32(CPU):
-        logits = network(torch.from_numpy(inputs))
+def outputs_for(
+    examples: list[Any], schema: DataSchema, network: Function, encoder: ExportedEncoder | None
+) -> Tensor:
+    """Return the outputs for inputs in the form that examples.json holds."""
+    with quietly(), devices.exact_float32(CPU):
+        inputs = inputs_of(examples, schema, encoder.source if encoder else None)
+        return network(torch.from_numpy(encoder.embed(inputs) if encoder else inputs))
+
+
+def _examples(split: Split, network: Function, encoder: ExportedEncoder | None) -> bytes:
+    shown = example_inputs(split)
+    logits = outputs_for(shown, split.schema, network, encoder)
     parts = {"inputs": shown, "labels": labels_of(logits, split.schema), "logits": logits.tolist()}
     return json.dumps(parts, indent=2 if split.schema.table else None).encode() + b"\n"
 
@@ -316,8 +357,10 @@ def what_travels(schema: DataSchema, config: Config) -> str:
         parts.append("the names of the columns")
         if listed:
             parts.append(f"the common values of {', '.join(listed)}")
-        if any(column.kind != "category" for column in features):
+        if any(column.kind in ("number", "date") for column in features):
             parts.append("a rounded range for each number and date")
+        if schema.table.texts:
+            parts.append("the texts' usual lengths, and none of their words")
     examples = "It holds no example."
     if own_training_code(config):
         examples = "No exact copy of an example was found in it, but only you know what your code put in the weights."

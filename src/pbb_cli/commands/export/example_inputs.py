@@ -8,39 +8,41 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pbb_cli.data.profile import measure_profile
-from pbb_cli.data.schema import Column, DataSchema, TableSchema, coarse
+from pbb_cli.data.schema import Column, DataSchema, coarse
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import dates
 from pbb_cli.data.table.features import to_inputs
 
 _COUNT, _MOST_VALUES = 5, 20_000
+_SENTENCES = ("A made-up sentence.", "How  are YOU,\ntoday?", "Ça coûte 12,50 € à Köln", "これは例です", "")
 
 
-def example_inputs(split: Split) -> tuple[list[Any], NDArray[np.float32]]:
-    """Return inputs as JSON holds them and as the network takes them. A table's last row has gaps."""
+def example_inputs(split: Split) -> list[Any]:
+    """Return inputs as JSON holds them. A table's last row has gaps."""
     schema, generator = split.schema, np.random.default_rng(0)
     if not schema.table:
-        inputs = _arrays(split, generator)
-        return inputs.tolist(), inputs
+        return _arrays(split, generator).tolist()
     profile = measure_profile(split)
     cells = {
         column.name: _cells(column, low, high, generator)
         for column, low, high in zip(schema.table.features, profile.low, profile.high, strict=True)
     }
-    rows = [{name: column[row] for name, column in cells.items()} for row in range(_COUNT)]
-    return rows, inputs_of(rows, schema)
+    return [{name: column[row] for name, column in cells.items()} for row in range(_COUNT)]
 
 
-def inputs_of(examples: list[Any], schema: DataSchema) -> NDArray[np.float32]:
-    return _table_inputs(examples, schema.table) if schema.table else np.array(examples, np.float32)
-
-
-def _table_inputs(rows: list[dict[str, str]], table: TableSchema) -> NDArray[np.float32]:
-    columns = {each.name: pa.array([row[each.name] for row in rows], pa.string()) for each in table.features}
-    return to_inputs(columns, table, np.arange(len(rows)))
+def inputs_of(examples: list[Any], schema: DataSchema, encoder: str | None) -> NDArray[np.float32]:
+    """Return the raw inputs that those examples stand for. `encoder` is where any tokenizer is."""
+    if not (table := schema.table):
+        return np.array(examples, np.float32)
+    columns = {
+        each.name: pa.array([row[each.name] for row in examples], pa.string()) for each in table.features
+    }
+    return to_inputs(columns, table, np.arange(len(examples)), encoder)
 
 
 def _cells(column: Column, low: float, high: float, generator: np.random.Generator) -> list[str]:
+    if column.kind == "text":
+        return list(_SENTENCES)
     values = generator.uniform(low, high, _COUNT)
     if low % 1 == high % 1 == 0:
         values = values.round()

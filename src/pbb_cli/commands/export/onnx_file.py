@@ -15,6 +15,7 @@ from pbb_cli.errors import InputError, RunError
 from pbb_cli.networks.supplied.probing import probe_inputs
 
 INPUT, OUTPUT = "inputs", "logits"
+_LARGEST_GRAPH = 2_000_000_000
 _ROWS_AT_ONCE = 2048  # a kernel machine or a forest takes thousands of numbers for each
 
 
@@ -28,28 +29,46 @@ def versions() -> dict[str, str]:
     return {"torch": str(torch.__version__)} | {name: importlib.metadata.version(name) for name in names}
 
 
-def require_extra() -> None:
+def require_extra(subject: str) -> None:
     if not has_extra():
-        raise InputError("--onnx needs an extra. In the pbb checkout, run `pip install '.[onnx]'`.")
+        raise InputError(f"{subject} needs an extra. In the pbb checkout, run `pip install '.[onnx]'`.")
 
 
 def convert(module: nn.Module, input_shape: tuple[int, ...]) -> bytes:
     """Return a graph that maps a batch of raw float32 inputs, of any size, to logits."""
+    example = probe_inputs(module, 2, input_shape)
+    return _graph(
+        module, example, (INPUT, OUTPUT), {0: torch.export.Dim("batch")}, "Export it without --onnx."
+    )
+
+
+def convert_encoder(encoder: nn.Module) -> bytes:
+    """Return a graph that maps a batch of tokens, of any size and length, to embeddings."""
+    remedy = "Use `pbb predict` with the run, or train with another encoder."
+    if sum(tensor.nbytes for tensor in encoder.state_dict().values()) > _LARGEST_GRAPH:
+        raise InputError(f"An ONNX file holds at most 2 GB, and this encoder is larger. {remedy}")
+    example, free = torch.tensor([[1, 1, 1], [1, 1, 0]]), torch.export.Dim.DYNAMIC
+    return _graph(encoder, example, ("tokens", "embeddings"), {0: free, 1: free}, remedy)
+
+
+def _graph(
+    module: nn.Module, example: Tensor, names: tuple[str, str], axes: dict[int, Any], remedy: str
+) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 module,
-                (probe_inputs(module, 2, input_shape),),
-                input_names=[INPUT],
-                output_names=[OUTPUT],
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                (example,),
+                input_names=names[:1],
+                output_names=names[1:],
+                dynamic_shapes=(axes,),
                 dynamo=True,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
-        raise RunError(f"ONNX cannot express this network ({cause}). Export it without --onnx.") from None
+        raise RunError(f"ONNX cannot express this network ({cause}). {remedy}") from None
     assert program is not None
     graph = program.model_proto
     if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:

@@ -180,7 +180,7 @@ def _check_prior(
         check_by_training_again(run, data, verdict, progress)
     else:
         verdict.open_questions.append(f"{PRIOR_IS_HONEST} --full trains it again.")
-    if data.config.architecture.is_supplied or data.config.prior.IS_INHERITED:
+    if data.config.architecture.is_supplied or data.config.encoder or data.config.prior.IS_INHERITED:
         verdict.open_questions.append(
             "The bound set did not shape the weights or the code that training began with. They were made "
             "elsewhere, so not even --full can show that. If it did, the certificate may be far too low."

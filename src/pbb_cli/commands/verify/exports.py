@@ -20,28 +20,31 @@ from pbb_cli.commands.export import (
     fixed_network,
     labels_of,
     onnx_file,
+    outputs_for,
     script,
     tensors_of,
 )
-from pbb_cli.commands.export.example_inputs import inputs_of
+from pbb_cli.commands.export.encoder import ExportedEncoder
 from pbb_cli.commands.stored import StoredRun
 from pbb_cli.commands.verdict import Verdict
 from pbb_cli.commands.verify import comparison
 from pbb_cli.data.split import Split
 from pbb_cli.errors import PbbError, RunError
-from pbb_cli.methods.base import Exported
+from pbb_cli.methods.base import Exported, FixedNetwork
 from pbb_cli.report.claims import claim, limit_text
 from pbb_cli.report.numbers import confidence_percent
 from pbb_cli.report.page import export_page
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
+from pbb_cli.standalone import ENCODER, TOKENIZER
 from pbb_cli.statement import Statement, class_key
 from pbb_cli.store import migrate
 from pbb_cli.store.export_folder import (
     COMPANIONS,
     EXAMPLES,
     GRAPH,
+    NETWORK_FILES,
     PAGE,
     SCRIPT,
     TENSORS,
@@ -59,14 +62,19 @@ def check_export(
     """Return whether the files are the run's network, so that its claims could be checked. `split` is on the CPU."""
     stored = folder.read()
     changed = list(folder.changed_files(stored.files | stored.companions))
-    for name in (GRAPH, *COMPANIONS):
+    for name in (*NETWORK_FILES, *COMPANIONS):
         if (folder.path / name).exists() and name not in stored.files | stored.companions:
             changed.append(f"The export's {name} is not listed in export.json, so no certificate covers it.")
     if not verdict.check("The export's files have their recorded hashes.", changed):
         return False
+    if split.schema.encoder:
+        onnx_file.require_extra("Checking an export with an encoder")
+        if not stored.form.encoder:
+            verdict.failures.append("The export has no encoder, and its run has one.")
+            return False
     try:
         which: Exported = "draw" if stored.predictor == "draw" else "prior"
-        fixed, choice = fixed_network(run, open_fitted(run, CPU), which, split, stored.scoring.threshold)
+        fixed, choice, encoder = fixed_network(run, open_fitted(run, CPU), which, split, progress, folder)
     except RunError as error:
         verdict.failures.append(str(error))
         return False
@@ -75,7 +83,9 @@ def check_export(
         return False
     graph = None
     if GRAPH in stored.files:
-        graph = _check_graph((folder.path / GRAPH).read_bytes(), stored, fixed.module, run, split, verdict)
+        graph = _check_graph((folder.path / GRAPH).read_bytes(), stored, fixed, run, verdict)
+    if encoder:
+        _check_encoder(folder, stored, encoder, verdict)
     due = describe(run, split, fixed, choice, graph, stored.files, progress)
     is_bare, conditions = migrate.is_bare(stored, run.result), due.statement(run.result)
     verdict.check(
@@ -94,7 +104,7 @@ def check_export(
             run.result.warnings
         ):
             verdict.failures.append("The export has fewer assumptions or warnings than its run.")
-        _check_companions(folder, stored, run, fixed.module, verdict)
+        _check_companions(folder, stored, run, fixed.module, encoder, verdict)
     return True
 
 
@@ -110,42 +120,53 @@ def _holds(folder: ExportFolder, module: nn.Module) -> bool:
 
 
 def _check_graph(
-    graph: bytes, stored: Export, module: nn.Module, run: StoredRun, split: Split, verdict: Verdict
+    graph: bytes, stored: Export, fixed: FixedNetwork, run: StoredRun, verdict: Verdict
 ) -> Function | None:
-    """Check model.onnx, and return a function that runs it.
-
-    Equal outputs alone would miss a graph that differs on a few inputs, so the network is also converted again.
-    """
+    """Check model.onnx, and return a function that runs it."""
     if not onnx_file.has_extra():
         verdict.open_questions.append(
             "model.onnx is the same network. To check it, install pbb's onnx extra."
         )
         return None
     try:
-        runtime, inputs = onnx_file.runner(graph), _probes(split.bound_set.inputs)
+        runtime, inputs = onnx_file.runner(graph), _probes(fixed.subject.examples.inputs)
         with devices.exact_float32(CPU):
-            agrees = _are_close(runtime(inputs), as_deployed(module, run)(inputs))
+            agrees = _are_close(runtime(inputs), as_deployed(fixed.module, run)(inputs))
     except RunError:
         agrees = False
     if not agrees:
         verdict.failures.append("model.onnx is not the certified network: it gives other outputs.")
         return None
-    if onnx_file.are_alike(graph, onnx_file.convert(module, stored.form.input_shape)):
-        verdict.covers_graph = True
-        verdict.established.append(
-            "model.onnx is the certified network: converting that again gives its graph."
-        )
-    elif (onnx_file.versions() | {"pbb": __version__}).items() <= stored.environment.items():
-        verdict.failures.append(
-            "model.onnx is not the certified network: converting that gives another graph."
-        )
+    converted = onnx_file.convert(fixed.module, stored.form.embedded.input_shape)
+    verdict.covers_graph = _is_conversion(GRAPH, "network", graph, converted, stored, verdict)
+    return runtime
+
+
+def _check_encoder(folder: ExportFolder, stored: Export, encoder: ExportedEncoder, verdict: Verdict) -> None:
+    if (folder.path / TOKENIZER).read_bytes() != encoder.files[TOKENIZER]:
+        verdict.failures.append(f"{TOKENIZER} is not that of the run's encoder.")
+    converted = onnx_file.convert_encoder(encoder.module)
+    verdict.covers_graph &= _is_conversion(
+        ENCODER, "encoder", encoder.files[ENCODER], converted, stored, verdict
+    )
+
+
+def _is_conversion(
+    name: str, what: str, graph: bytes, converted: bytes, stored: Export, verdict: Verdict
+) -> bool:
+    """Return whether a graph with the right outputs is what converting gives again. It could differ on a few inputs."""
+    if onnx_file.are_alike(graph, converted):
+        verdict.established.append(f"{name} is the certified {what}: converting that again gives its graph.")
+        return True
+    if (onnx_file.versions() | {"pbb": __version__}).items() <= stored.environment.items():
+        verdict.failures.append(f"{name} is not the certified {what}: converting that gives another graph.")
     else:
-        verdict.established.append("model.onnx gives the certified network's outputs, on fresh inputs too.")
+        verdict.established.append(f"{name} gives the certified {what}'s outputs, on fresh inputs too.")
         verdict.open_questions.append(
-            "model.onnx agrees on every other input. Converting the network again gives another graph, as other "
+            f"{name} agrees on every other input. Converting the {what} again gives another graph, as other "
             "versions of pbb, torch and onnx may. To be sure, export the run again and deploy that."
         )
-    return runtime
+    return False
 
 
 def _probes(inputs: Tensor) -> Tensor:
@@ -191,12 +212,19 @@ def _has_the_figures(text: str, due: str, statement: Statement) -> bool:
 
 
 def _check_companions(
-    folder: ExportFolder, stored: Export, run: StoredRun, module: nn.Module, verdict: Verdict
+    folder: ExportFolder,
+    stored: Export,
+    run: StoredRun,
+    module: nn.Module,
+    encoder: ExportedEncoder | None,
+    verdict: Verdict,
 ) -> None:
     if stored.companions.keys() != {PAGE, SCRIPT, EXAMPLES}:
         verdict.failures.append("The export does not list its page, its script and its examples.")
         return
-    verdict.check("examples.json holds the network's outputs.", _faults_in_examples(folder, stored, module))
+    verdict.check(
+        "examples.json holds the network's outputs.", _faults_in_examples(folder, stored, module, encoder)
+    )
     page = (folder.path / PAGE).read_bytes()
     due = export_page(stored, run.result).encode(errors="backslashreplace")
     text, due_text = (
@@ -216,11 +244,12 @@ def _check_companions(
         verdict.found_different(SCRIPT, stored.environment, only_in_words=True)
 
 
-def _faults_in_examples(folder: ExportFolder, stored: Export, module: nn.Module) -> Iterator[str]:
+def _faults_in_examples(
+    folder: ExportFolder, stored: Export, module: nn.Module, encoder: ExportedEncoder | None
+) -> Iterator[str]:
     try:
         examples = json.loads((folder.path / EXAMPLES).read_bytes())
-        with devices.exact_float32(CPU):
-            logits = module(torch.from_numpy(inputs_of(examples["inputs"], stored.form)))
+        logits = outputs_for(examples["inputs"], stored.form, module, encoder)
         stated = torch.tensor(examples["logits"])
         agrees = _are_close(stated, logits) and examples["labels"] == labels_of(stated, stored.form)
     except (ValueError, KeyError, TypeError, IndexError, RuntimeError, PbbError):

@@ -114,6 +114,8 @@ def _why_rounding_may_differ(recorded: Environment, here: Environment) -> str | 
 def _why_training_may_differ(header: WeightsHeader, config: Config) -> str | None:
     if header.trained_for != config.aim:
         return f"The run was trained for {header.trained_for}, and certified again with other settings."
+    if config.encoder and not config.has_adapters:
+        return "The texts' embeddings may have been computed, or cached, with other rounding."
     # An objective has a bearing on a prior only where one stage's posterior is the next one's prior.
     sections = ["prior"] if isinstance(config.method, ResumableConfig) else ["prior", "objective"]
     if config.architecture.is_foreign or named_code({name: to_plain(config)[name] for name in sections}):

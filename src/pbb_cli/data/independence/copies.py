@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pbb_cli.data.dataset import Variable, fingerprints_of_inputs
+from pbb_cli.data.independence import texts
 from pbb_cli.data.independence.owners import share_their_labels
 from pbb_cli.data.independence.rows import (
     MOST_POINTS,
@@ -24,6 +25,7 @@ from pbb_cli.data.independence.rows import (
     differences,
     equal_in,
     first_rows,
+    joined,
     linked,
     measurements_of,
     numbered,
@@ -47,13 +49,19 @@ _NEAR_IMAGE, _NEAR_ROW, _FURTHEST = 0.3, 0.45, 0.85  # shares of the distance to
 _WIDENING, _USUAL_STEPS = 1.12, 2
 _FEWEST_CASES = 10
 _SOME_ROWS, _MOST_ROWS = 0.05, 0.5
+# People who ask the same thing use nearly the same words, so a seventh of honest texts may seem to have a near-copy.
+_NEAR_TEXT, _MANY_TEXTS, _MOST_OF_A_CLASS, _FEWEST_IN_A_CLASS = 0.55, 0.25, 0.7, 20
 
 
 def equal_inputs(rows: Rows) -> Array:
-    """Return a number for each row, in order of first appearance, which only rows with equal inputs share."""
+    """Return a number for each row, in order of first appearance, which only rows with equal inputs share.
+
+    Rows that have the same sentences are equal whatever else they hold, since a model could learn those by heart.
+    """
     if rows.images is not None:
         return numbered(fingerprints_of_inputs(rows.images) if rows.prints is None else rows.prints)
-    return equal_in(rows.inputs, len(rows))
+    equal = equal_in(rows.inputs, len(rows))
+    return joined(equal, texts.same_sentences(rows)) if rows.texts else equal
 
 
 def count_copies(rows: Rows, equal: Array) -> int:
@@ -103,7 +111,7 @@ def _repeat_in_isolation(rows: Rows, inputs: Sequence[Variable], equal: Array, c
     since a rare one may have been oversampled.
     """
     firsts, is_suspect = first_rows(equal), counts > 1
-    if rows.images is None:
+    if rows.images is None and not rows.texts:
         distinct = [variable.take(firsts) for variable in inputs]
         distinct.sort(key=lambda variable: len(np.unique(variable.values[:1000])))
         for half in (equal_in(distinct[start::2], len(firsts)) for start in (0, 1)):
@@ -148,12 +156,26 @@ def share_with_near_copies(rows: Rows, equal: Array) -> float:
     A tight class looks just like one case with many copies, so there must be many more such cases than classes.
     Real measurements cluster in many ways, so near-copies in a table must be the rule, or else share their labels.
     """
+    return max(_share_in_view(view, equal) for view in _views(rows))
+
+
+def _views(rows: Rows) -> list[Rows]:
+    """Return the rows for each way of measuring their distances: by their texts, and by all else."""
+    return [rows, rows.without_texts()] if rows.texts else [rows]
+
+
+def _share_in_view(rows: Rows, equal: Array) -> float:
     if not (found := _neighbours(rows, equal, QUERIES)):
         return 0.0
     copies = (found.shares < found.near).sum(1)
     share, cases = float((copies > 0).mean()), ((copies > 0) / (1 + copies)).mean() * found.candidates
     if share < _SOME_ROWS or cases < max(_FEWEST_CASES, 2 * (rows.classes.max() + 1)):
         return 0.0
+    if rows.texts:
+        classes = rows.classes[found.rows]
+        sizes, with_copies = np.bincount(classes), np.bincount(classes, copies > 0)
+        fill_a_class = (sizes >= _FEWEST_IN_A_CLASS) & (with_copies >= _MOST_OF_A_CLASS * sizes)
+        return share if share >= _MANY_TEXTS or fill_a_class.any() else 0.0
     to_near, to_ordinary = (
         differences(rows.labels, found.rows[copies > 0], found.nearest[copies > 0, place]).sum()
         for place in (0, -1)
@@ -170,9 +192,14 @@ def merged_units(rows: Rows) -> Array:
     """
     equal = equal_inputs(rows)
     rows = rows.joining(equal)
-    if equal.max() >= MOST_POINTS:
-        return rows.units
-    shows = share_with_near_copies(rows, equal) > 0
+    units = rows.units
+    for view in _views(rows) if equal.max() < MOST_POINTS else ():
+        units = _merged_in_view(replace(view, units=units), equal)
+    return units
+
+
+def _merged_in_view(rows: Rows, equal: Array) -> Array:
+    shows = _share_in_view(rows, equal) > 0
     found = _neighbours(rows, equal, len(rows)) if shows or rows.images is not None else None
     if found is None:
         return rows.units
@@ -190,9 +217,13 @@ def share_left_unmerged(rows: Rows, equal: Array) -> float:
 
     Merging fails where near-copies lie hardly nearer than other cases do. Their labels then give them away.
     """
-    share = share_with_near_copies(replace(rows, units=equal), equal)
+    return max(_unmerged_in_view(view, equal) for view in _views(rows))
+
+
+def _unmerged_in_view(rows: Rows, equal: Array) -> float:
+    share = _share_in_view(replace(rows, units=equal), equal)
     if not share or equal.max() >= MOST_POINTS:  # too many to merge
-        return share and share_with_near_copies(rows, equal)
+        return share and _share_in_view(rows, equal)
     if not (found := _neighbours(rows, equal, 4 * QUERIES)):
         return 0.0
     is_alone = units_per_key(rows.units, equal)[rows.units[found.rows]] == 1
@@ -210,14 +241,16 @@ def _is_far_less(count: float, usual: float) -> bool:
 def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
     """Return the neighbours in other units of at most `queries` rows. Equal rows count once."""
     measurements = measurements_of(rows)
-    if rows.images is None and len(measurements) < _FEWEST_MEASUREMENTS:
+    if rows.images is None and not rows.texts and len(measurements) < _FEWEST_MEASUREMENTS:
         return None
     chosen = first_rows(equal)[:MOST_POINTS]
+    if rows.texts and not len(chosen := texts.with_sentences(rows, chosen)):
+        return None
     units = rows.units[chosen]
     rank = min(_ORDINARY_RANK, (len(chosen) - np.bincount(units).max()) // 4)
     if rank < _LOWEST_RANK:
         return None
-    points, parts = points_of(rows, chosen, measurements), []
+    points, parts = texts.points_of(rows, chosen) if rows.texts else points_of(rows, chosen, measurements), []
     asked = slice(None, None, math.ceil(len(chosen) / queries))
     turns = rows.images is not None
     for distances in squared_distances(points[asked], units[asked], points, units, turns=turns):
@@ -230,6 +263,7 @@ def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
     squares = squares.astype(np.float64) + points[0].size / 6
     ordinary = squares[:, rank - 1 : rank]
     dimension = 2 * math.log(2) / max(1e-9, float(np.median(np.log(squares[:, -1:] / ordinary))))
-    near = min(_NEAR_ROW if rows.images is None else _NEAR_IMAGE, (_CHANCE / rank) ** (1 / dimension))
+    usual = _NEAR_TEXT if rows.texts else _NEAR_ROW if rows.images is None else _NEAR_IMAGE
+    near = min(usual, (_CHANCE / rank) ** (1 / dimension))
     shares = np.sqrt(squares[:, :rank] / ordinary)
     return _Neighbours(chosen[asked], chosen[nearest[:, :rank]], shares, near, len(chosen))

@@ -58,7 +58,7 @@ class Owner:
 def named_owners(rows: Rows) -> list[Owner]:
     """Return the columns that are named like an id or a person, and have many values that repeat."""
     found = []
-    for variable in rows.variables:
+    for variable in rows.without_texts().variables:
         is_person = is_named_like_a_person(variable.name) or variable.holds_addresses
         is_id = is_named_like_an_id(variable.name) and not _INDEX.fullmatch(variable.name)
         if not (is_person or is_id) or variable.kind == "date":
@@ -77,6 +77,7 @@ def named_owners(rows: Rows) -> list[Owner]:
 
 def owners_by_label(rows: Rows) -> list[Owner]:
     """Return the columns, whatever their names, whose rows with one value mostly share their label, or an error."""
+    rows = rows.without_texts()  # equal texts are copies
     of_errors = [] if rows.errors is None else [replace(rows, labels=rows.errors.astype(np.int64))]
     are_owners = for_each_column(lambda each: share_their_labels(rows, each, *of_errors), rows.variables)
     return [

@@ -49,6 +49,13 @@ class Rows:
         return [variable for variable in self.variables if variable.is_input]
 
     @property
+    def texts(self) -> list[Variable]:
+        return [variable for variable in self.variables if variable.texts is not None]
+
+    def without_texts(self) -> "Rows":
+        return replace(self, variables=[variable for variable in self.variables if variable.texts is None])
+
+    @property
     def has_classes(self) -> bool:
         return self.labels.dtype.kind != "f"
 

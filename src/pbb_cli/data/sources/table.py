@@ -10,24 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Dataset, Encoded, PriorRows, Variable
-from pbb_cli.data.schema import Column, DataSchema, Kind, TableSchema
+from pbb_cli.data.encoder import describe_encoder
+from pbb_cli.data.independence.texts import text_variable
+from pbb_cli.data.schema import Column, DataSchema, Encoder, Kind, TableSchema
 from pbb_cli.data.table import cells, columns
 from pbb_cli.data.table.columns import FEWEST_UNITS, TOO_RARE, without_rare_values
 from pbb_cli.data.table.dates import from_iso
-from pbb_cli.data.table.features import inputs_for, to_inputs
+from pbb_cli.data.table.features import inputs_for, match_columns, to_inputs
 from pbb_cli.data.table.labelled import LabelledTable, read_test_table, read_training_table
 from pbb_cli.data.table.table import list_some
-from pbb_cli.errors import InputError, Setting, blaming, say
+from pbb_cli.errors import InputError, Notice, Setting, blaming, say
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import TableConfig
 
 log = logging.getLogger(__name__)
 
 _ROWS_FOR_TYPES = 20_000
+_ENCODER_UNSEEN = Notice(
+    "encoder_unseen",
+    "The encoder never saw these rows, in its own training or in any tuning, and was chosen without looking at them.",
+)
 _HEADINGS = {
     "number": "Numeric (dataset.numeric)",
     "date": "Dates (dataset.dates)",
     "category": "Categorical (dataset.categorical)",
+    "text": "Text (dataset.text)",
     "group": "Groups",
     "target": "Target (dataset.target)",
     "comma": "Decimal commas (dataset.decimal)",
@@ -37,17 +44,26 @@ _HEADINGS = {
 def load(config: TableConfig, progress: Progress) -> Dataset:
     if config.path is None:
         raise InputError(say("dataset=table needs {dataset.path=FILE}."))
+    encoder = describe_encoder(config.encoder, config.tokens) if config.encoder else None
     train = read_training_table(Path(config.path), config)
     test = read_test_table(Path(config.test_path), train, config) if config.test_path else None
-    return table_dataset(train, test, config)
+    return table_dataset(train, test, config, encoder=encoder)
 
 
 def table_dataset(
-    train: LabelledTable, test: LabelledTable | None, config: TableConfig, columns: TableSchema | None = None
+    train: LabelledTable,
+    test: LabelledTable | None,
+    config: TableConfig,
+    columns: TableSchema | None = None,
+    encoder: Encoder | None = None,
 ) -> Dataset:
     """Return the data set. `columns` are those of a finished run, to which the table is new."""
-    tables = _Tables(train, test, config, columns)
-    caveats = replace(train.caveats, unread=train.caveats.unread + (test.caveats.unread if test else ()))
+    tables = _Tables(train, test, config, columns, encoder)
+    caveats = replace(
+        train.caveats,
+        assumptions=(*train.caveats.assumptions, *([_ENCODER_UNSEEN] if encoder else [])),
+        unread=train.caveats.unread + (test.caveats.unread if test else ()),
+    )
     return Dataset(train.examples, test.examples if test else None, originals=tables, caveats=caveats)
 
 
@@ -57,6 +73,7 @@ class _Tables:
     test: LabelledTable | None
     config: TableConfig
     columns: TableSchema | None
+    encoder: Encoder | None
 
     def sha256(self) -> str:
         """Return a hash of the cells' text, so the encoding, the separator and the line ends do not matter."""
@@ -88,12 +105,17 @@ class _Tables:
                 inputs = inputs_for(self.train.table, self.columns, self.config, is_new=True)[train]
                 return Encoded(inputs, None, self.columns)
             if like and like.table:
+                if like.table.encoder != self.encoder:
+                    raise InputError(
+                        "the earlier run encoded its texts in another way.",
+                        say("Set {dataset.encoder} and {dataset.tokens} as it had them."),
+                    )
                 schema = like.table
                 inputs = inputs_for(self.train.table, schema, self.config, is_new=False)[train]
             else:
                 assert prior
                 schema = self._schema(prior)
-                inputs = to_inputs(self.train.table.by_name(), schema, train)
+                inputs = to_inputs(self.train.table.by_name(), schema, train, self.config.encoder)
             if (target := self.train.target) in [column.name for column in schema.features]:
                 raise InputError(f"its target, {target}, was an input of the earlier run. Choose another.")
         test_inputs = None
@@ -107,13 +129,20 @@ class _Tables:
         table, config, found = self.train.table, self.config, []
         listed = {table.names[table.locate(each, "dataset.numeric")] for each in config.numeric}
         listed |= {table.names[table.locate(each, "dataset.categorical")] for each in config.categorical}
-        for column, values in zip(schema.features, inputs.T, strict=True):
+        for column, values in zip(schema.features, inputs.T, strict=False):
             variable = Variable(column.name, values, is_listed=column.name in listed)
             if column.origin:
                 days = values.astype("f8") + from_iso(column.origin)
                 variable = replace(variable, values=days, kind="date")
             elif column.offset:
                 variable = replace(variable, values=values.astype("f8") + column.offset)
+            elif column.kind == "text":
+                own = match_columns(
+                    table, [each.name for each in schema.columns], by_name=schema.has_header, target=None
+                )
+                variable = text_variable(
+                    column.name, cells.texts(own[column.name].take(rows), schema.missing)
+                )
             elif column.kind == "category":
                 if (values < 0).any() and (index := table.find(column.name)) is not None:
                     values = cells.codes(table.columns[index], schema.missing)[rows]
@@ -129,6 +158,7 @@ class _Tables:
         if self.train.group:
             declared[self.train.group] = "group"
         lists: dict[str, Kind] = {"numeric": "number", "categorical": "category", "drop": "excluded"}
+        lists |= {} if config.text == "auto" else {"text": "text"}
         for key, kind in lists.items():
             for wanted in getattr(config, key):
                 name = table.names[table.locate(wanted, f"dataset.{key}")]
@@ -145,7 +175,12 @@ class _Tables:
             for each in columns.describe(sample, rows, declared, config)
         ]
         _announce(found)
-        schema = TableSchema(tuple(found), table.has_header, missing, by_meaning=True)
+        schema = TableSchema(tuple(found), table.has_header, missing, by_meaning=True, encoder=self.encoder)
+        if self.encoder and not schema.texts:
+            raise InputError(
+                "no column is read as text, so the encoder would have nothing to do.",
+                say("List one in {dataset.text}, or remove {dataset.encoder}."),
+            )
         if not schema.features and any(column.reason == TOO_RARE for column in found):
             raise InputError(
                 f"no column is left to learn from, since a category must be shared by {FEWEST_UNITS} examples of the "
@@ -154,7 +189,7 @@ class _Tables:
         if not schema.features:
             raise InputError(
                 "no column is left to learn from.",
-                say("List some in {dataset.numeric} or {dataset.categorical}."),
+                say("List some in {dataset.text}, {dataset.numeric} or {dataset.categorical}."),
             )
         return schema
 

@@ -81,6 +81,11 @@ def present_text(cells: Cells, missing: Sequence[str]) -> Cells:
     return pc.if_else(pc.is_in(text, pa.array(missing, pa.string())), None, text)
 
 
+def texts(cells: Cells, missing: Sequence[str]) -> list[str]:
+    """Return the cells of a column of text, in which a missing one is empty."""
+    return present_text(cells, missing).fill_null("").to_pylist()
+
+
 def is_present(cells: Cells, missing: Sequence[str]) -> NDArray[np.bool_]:
     return np.asarray(present_text(cells, missing).is_valid())
 

@@ -32,6 +32,11 @@ _PERSON = re.compile(
 )
 _TIME = re.compile(r"(?i)time|date|stamp|epoch|(^|[\s_.-])(ts|at)$")
 _BIRTH = re.compile(r"(?i)birth|(^|[\s_.-])(dob|born)($|[\s_.-])")
+_NO_PROSE = re.compile(
+    r"(?i)((^|[\s_.-])(first|last|full|sur|user|file|nick)?name|address|street|author|url|path)s?[\s_.-]*\d*$"
+)
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_WORDS_IN_A_PHRASE, _WORDS_IN_A_TITLE = 3, 6
 _CELLS_TO_LOOK_AT = 200
 MAX_CATEGORIES = 200
 _FEW = 20  # values; a column with no more is never an id or free text
@@ -68,6 +73,21 @@ def holds_addresses(cells: Cells) -> bool:
     texts = pc.utf8_trim_whitespace(as_text(cells[:_CELLS_TO_LOOK_AT])).drop_null()
     addresses = pc.sum(pc.match_substring_regex(texts, r"^[^@\s]+@[^@\s]+\.\w+$"), min_count=0).as_py()
     return bool(addresses > pc.sum(pc.not_equal(texts, ""), min_count=0).as_py() / 2)
+
+
+def _holds_sentences(name: str, cells: Cells, missing: Sequence[str]) -> bool:
+    """Return whether texts are sentences, and not names or codes. Those have few words, or begin each with a capital.
+
+    In a script with no spaces, two characters count as a word.
+    """
+    texts = convert.present_text(cells, missing).drop_null()[: 10 * _CELLS_TO_LOOK_AT]
+    words, capitals, unspaced = (
+        np.mean(pc.count_substring_regex(pc.binary_join_element_wise("", texts, " "), pattern))
+        for pattern in (r"\s\pP?\pL", r"\s\pP?\p{Lu}", _UNSPACED)
+    )
+    words += unspaced / 2
+    is_long = words >= (_WORDS_IN_A_TITLE if capitals > words / 2 else _WORDS_IN_A_PHRASE)
+    return bool(is_long) and not _NO_PROSE.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def describe(
@@ -153,6 +173,11 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
             return Column(name, "constant", reason="formulas with no stored value")
         if len(counts) == 1:
             return Column(name, "constant", reason="one value" if present else "no values")
+        is_varied = (
+            len(counts) > MAX_CATEGORIES or len(counts) > max(_FEW, present / 2) or len(counts) >= present
+        )
+        if vars(config).get("text") == "auto" and is_varied and _holds_sentences(name, cells, missing):
+            return Column(name, "text")
         is_index = bool(_SAVED_INDEX.fullmatch(name)) and is_number.all()
         is_person = is_named_like_a_person(name) or holds_addresses(cells)
         if (is_index or is_person or is_named_like_an_id(name)) and not (values[is_number] % 1).any():

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from pbb_cli.data.encoder import tokenizer_of
 from pbb_cli.data.schema import Column, TableSchema
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
@@ -16,6 +17,7 @@ from pbb_cli.data.table.meaning import positions_in
 from pbb_cli.data.table.table import Table, list_some
 from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
+from pbb_cli.standalone import LONGEST_TEXT, NGRAM_INPUTS, TEXTS_AT_ONCE, read_texts, tidy
 
 log = logging.getLogger(__name__)
 
@@ -68,19 +70,47 @@ def inputs_for(
         replace(column, decimal=marks.get(column.name, column.decimal), order=orders.get(column.name))
         for column in schema.features
     )
-    return to_inputs(found, replace(schema, columns=features), np.arange(len(table)))
+    return to_inputs(
+        found, replace(schema, columns=features), np.arange(len(table)), vars(config).get("encoder")
+    )
 
 
-def to_inputs(columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[Any]) -> NDArray[np.float32]:
-    inputs = np.empty((len(rows), len(schema.features)), dtype=np.float32)
+def to_inputs(
+    columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[Any], encoder: str | None
+) -> NDArray[np.float32]:
+    """Return the raw rows. `encoder` is where the tokenizer is, if the schema needs one."""
+    start = len(schema.features)
+    width = schema.encoder.tokens if schema.encoder else NGRAM_INPUTS
+    inputs = np.empty((len(rows), start + width * len(schema.texts)), dtype=np.float32)
+    tokenizer = tokenizer_of(encoder, schema.encoder) if encoder and schema.encoder else None
     for index, column in enumerate(schema.features):
         cells = columns[column.name]
-        if column.kind == "category":
+        if column.kind == "text":
+            texts = convert.texts(cells.take(rows), schema.missing)
+            inputs[:, index] = [len(tidy(text)) for text in texts]
+            _fill_with_texts(inputs[:, start : start + width], texts, column, tokenizer)
+            start += width
+        elif column.kind == "category":
             inputs[:, index] = _codes(cells, column, schema.missing)[rows]
         else:
             inputs[:, index] = _values(cells, column, schema)[rows]
             _report_unread(cells.take(rows[np.isnan(inputs[:, index])]), column, schema.missing, len(rows))
     return inputs
+
+
+def _fill_with_texts(
+    inputs: NDArray[np.float32], texts: Sequence[str], column: Column, tokenizer: Any
+) -> None:
+    cut = 0
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        batch = slice(start, start + TEXTS_AT_ONCE)
+        inputs[batch], count = read_texts(texts[batch], tokenizer)
+        cut += count
+    if cut:
+        limit = f"{inputs.shape[1]:,} tokens" if tokenizer else f"{LONGEST_TEXT:,} characters"
+        log.warning(
+            "Column %s: %s texts are cut short at %s", column.name, f"{cut:,} of {len(texts):,}", limit
+        )
 
 
 def _codes(cells: Cells, column: Column, missing: Sequence[str]) -> NDArray[Any]:

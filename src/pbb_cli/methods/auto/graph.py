@@ -39,7 +39,7 @@ class KernelMachine(_Layer):
     gamma: Tensor
 
     def forward(self, vectors: Tensor) -> Tensor:
-        rows, points = vectors.double(), self.points.double()
+        rows, points = vectors[:, : self.points.shape[1]].double(), self.points.double()
         distances = (rows * rows).sum(1, keepdim=True) + (points * points).sum(1) - 2 * rows @ points.T
         return ((-self.gamma * distances).exp() @ self.coefficients + self.bias).float()
 

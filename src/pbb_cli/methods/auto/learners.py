@@ -9,30 +9,41 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import LinearSVC
 
 from pbb_cli.data.table.columns import FEWEST_UNITS
 from pbb_cli.methods.auto.model import FLOAT, INDEX, Tensors
 from pbb_cli.methods.auto.network import fit_network
 from pbb_cli.methods.auto.sample import Array, Sample, two_columns
 from pbb_cli.methods.auto.trees import fit_boosting, fit_forest
-from pbb_cli.standalone import similarities
+from pbb_cli.standalone import TEXT_LENGTH, similarities
 
-_POINTS = 1000  # of a kernel machine
+_POINTS = 1000  # of a kernel machine. Embeddings get twice as many.
 _POINT_NOISE = 0.5  # times the deviation within a cluster
 _POINT_STEPS = 16  # the grid that they are rounded to, in one unit of a scaled input
 _LINEAR_VALUES = 5_000_000  # rows × inputs × outputs
 _KERNEL_ROWS, _JITTER = 4000, 1e-6
+_FEWEST_LINEAR_ROWS, _ROWS_OF_TEXT = 4000, 20_000  # a model of text still gains from many more rows
 _RIDGES = (1.0, 0.05)
 _FEWEST_FLAGS, _ROWS_PER_FLAG = 100, 5
 
 
 def fit_linear(sample: Sample, seed: int) -> list[Tensors]:
-    sample = sample.at_most(max(4000, _LINEAR_VALUES // (sample.width * sample.outputs)))
     # Half the weight is the same as C=0.5, a parameter that scikit-learn is renaming.
     model, scale = (LogisticRegression(max_iter=200), 0.5) if sample.goal.has_classes else (Ridge(), 1.0)
-    weights = scale * sample.relative_weights
-    model.fit(sample.vectors.astype(np.float64), sample.targets, sample_weight=weights)
+    if sample.ngrams is None:
+        most = _ROWS_OF_TEXT if sample.has_texts else _FEWEST_LINEAR_ROWS
+        sample = sample.at_most(max(most, _LINEAR_VALUES // (sample.width * sample.outputs)))
+        inputs = sample.vectors.astype(np.float64)
+    else:  # on n-grams, a support vector machine does as well as logistic regression, in a fifth of the time
+        inputs = sparse.csr_matrix(
+            sparse.hstack([sparse.csr_array(sample.vectors), sample.ngrams]), dtype=np.float64
+        )
+        scale = 1 / TEXT_LENGTH**2
+        model = LinearSVC(tol=0.05, dual=False) if sample.goal.has_classes else model
+    model.fit(inputs, sample.targets, sample_weight=scale * sample.relative_weights)
     weight, bias = np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
     if sample.outputs == 2:
         weight, bias = two_columns(weight[0]).T, two_columns(bias[0])
@@ -41,7 +52,7 @@ def fit_linear(sample: Sample, seed: int) -> list[Tensors]:
 
 def fit_kernel(sample: Sample, seed: int) -> list[Tensors]:
     """Return a kernel ridge regression for each ridge, on one-hot classes or on the values, by Nyström's method."""
-    sample = sample.at_most(_KERNEL_ROWS)
+    sample = sample.at_most(_ROWS_OF_TEXT if sample.embedded else _KERNEL_ROWS)
     rows, targets = sample.vectors.astype(np.float64), sample.target_columns
     gamma, bias = np.array(0.5 / max(rows.var(0).sum(), 1e-3)), targets.mean(0)
     points, roots = kernel_points(sample, seed).astype(np.float64), np.sqrt(sample.relative_weights)[:, None]
@@ -66,7 +77,9 @@ def kernel_points(sample: Sample, seed: int) -> Array:
     means = np.array([vectors[cluster].mean(0) for cluster in clusters] or [np.zeros(sample.width)])
     variances = [vectors[cluster].var(0) for cluster in clusters] or [np.ones(sample.width)]
     spread = np.sqrt(np.mean(variances, axis=0))
-    points = means.repeat(min(FEWEST_UNITS, math.ceil(_POINTS / len(means))), axis=0)
+    points = means.repeat(
+        min(FEWEST_UNITS, math.ceil(_POINTS * (2 if sample.embedded else 1) / len(means))), axis=0
+    )
     points += _POINT_NOISE * spread * generator.normal(size=points.shape)
     return (np.round(points * _POINT_STEPS) / _POINT_STEPS).astype(np.float32)
 
@@ -115,8 +128,8 @@ def on_telling_inputs(fit: Callable[[Sample, int], Tensors]) -> Callable[[Sample
         member = fit(replace(sample, vectors=sample.vectors.take(kept, 1)), seed)
         if "features" in member:
             return [member | {"features": kept[member["features"]].astype(INDEX)}]
-        weight = np.zeros((len(member["weight1"]), sample.width), FLOAT)
-        weight[:, kept] = member["weight1"]
+        weight = np.zeros((len(member["weight1"]), sample.width + sample.buckets), FLOAT)
+        weight[:, np.append(kept, sample.width + np.arange(sample.buckets))] = member["weight1"]
         return [member | {"weight1": weight}]
 
     return fit_screened
@@ -127,12 +140,21 @@ class Recipe:
     title: str
     fit: Callable[[Sample, int], list[Tensors]]  # the second argument is a seed
     variants: int = 1  # the number of members that it returns
+    takes_ngrams: bool = False
+    takes_embeddings: bool = True
+
+    def has_inputs(self, sample: Sample) -> bool:
+        width = sample.width - (0 if self.takes_embeddings else sample.embedded)
+        return width > 0 or (self.takes_ngrams and sample.ngrams is not None)
+
+    def members(self, sample: Sample, seed: int) -> list[Tensors]:
+        return self.fit(sample if self.takes_embeddings else sample.without_embeddings(), seed)
 
 
 LEARNERS = {
-    "linear": Recipe("a linear model", fit_linear),
+    "linear": Recipe("a linear model", fit_linear, takes_ngrams=True),
     "kernel": Recipe("a kernel machine", fit_kernel, variants=len(_RIDGES)),
-    "boosting": Recipe("boosted trees", on_telling_inputs(fit_boosting)),
-    "forest": Recipe("a forest", on_telling_inputs(fit_forest)),
-    "network": Recipe("a network", on_telling_inputs(fit_network)),
+    "boosting": Recipe("boosted trees", on_telling_inputs(fit_boosting), takes_embeddings=False),
+    "forest": Recipe("a forest", on_telling_inputs(fit_forest), takes_embeddings=False),
+    "network": Recipe("a network", on_telling_inputs(fit_network), takes_ngrams=True),
 }

@@ -92,7 +92,8 @@ class Blend(FixedNumbers):
         for name, array in scales.items():
             _require((array.shape, array.dtype) == (blank[name].shape, blank[name].dtype))
             _require(array.dtype.kind == "f" or np.array_equal(array, blank[name]))
-        _require_a_blend(blend, inputs=math.prod(scaled_shape(schema)), outputs=schema.outputs)
+        ngrams = blank["idf"].size if "idf" in blank else 0
+        _require_a_blend(blend, inputs=math.prod(scaled_shape(schema)), ngrams=ngrams, outputs=schema.outputs)
         self._tensors = tensors
         self._network = through_numpy(network_of({"input": input_kind(schema), "blend": "Blend"}, tensors))
 
@@ -122,7 +123,7 @@ def _require_indices(indices: NDArray[Any], count: int) -> None:
     _require(indices.size > 0 and 0 <= indices.min() <= indices.max() < count)
 
 
-def _require_a_blend(tensors: Tensors, *, inputs: int, outputs: int) -> None:
+def _require_a_blend(tensors: Tensors, *, inputs: int, ngrams: int, outputs: int) -> None:
     members = {name: part for name in MEMBERS if (part := standalone.within(tensors, f"members.{name}"))}
     own = {name: array for name, array in tensors.items() if name in _BLEND}
     _require(len(own) + sum(map(len, members.values())) == len(tensors))
@@ -130,7 +131,9 @@ def _require_a_blend(tensors: Tensors, *, inputs: int, outputs: int) -> None:
     _require(scores == 1 or (scores > 1 and outputs > 1))
     _require_indices(own["columns"], scores + 1)
     for name, member in members.items():
-        sizes = _sizes_of(member, MEMBERS[name], inputs=inputs, scores=scores)
+        sizes = _sizes_of(
+            member, MEMBERS[name], inputs=inputs - (ngrams if name == "kernel" else 0), scores=scores
+        )
         if MEMBERS[name] is _TREES:
             _require(0 <= int(member["depth"]) <= DEEPEST and sizes["trees"] <= sizes["nodes"])
             _require(sizes["values"] == scores or (sizes["values"] == 1 and sizes["trees"] % scores == 0))

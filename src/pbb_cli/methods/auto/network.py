@@ -23,7 +23,10 @@ Layers = list[tuple[Array, Array]]  # the weights of each, as inputs × outputs,
 
 def fit_network(sample: Sample, seed: int) -> Tensors:
     """Return the trained network. More rows get larger batches and less weight decay."""
-    generator, sizes = np.random.default_rng([seed, 1]), (sample.width, *_WIDTHS, sample.outputs)
+    generator, sizes = (
+        np.random.default_rng([seed, 1]),
+        (sample.width + sample.buckets, *_WIDTHS, sample.outputs),
+    )
     # Flat arrays let one operation update every layer.
     parameters, gradient = np.zeros((2, sum((fan_in + 1) * out for fan_in, out in pairwise(sizes))), FLOAT)
     layers, slopes, adam = _as_layers(parameters, sizes), _as_layers(gradient, sizes), _Adam(parameters)
@@ -38,7 +41,7 @@ def fit_network(sample: Sample, seed: int) -> Tensors:
             (generator.random((len(rows), width), FLOAT) >= _DROPOUT) * FLOAT(1 / (1 - _DROPOUT))
             for width in _WIDTHS
         ]
-        values = forward(layers, sample.vectors[rows], masks)
+        values = forward(layers, sample.all_inputs(rows), masks)
         by_outputs = loss_slopes(values[-1], targets[rows], sample.goal) * weights[rows, None] / len(rows)
         backward(layers, values, masks, by_outputs, out=slopes)
         warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * steps))

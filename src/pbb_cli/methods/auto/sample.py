@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from pbb_cli import standalone
 from pbb_cli.arrays import as_numpy
@@ -21,6 +22,7 @@ Array = NDArray[Any]
 FOLDS = 5
 _ENOUGH_HELD_OUT = 1500  # rows; once this many have been held out, the other folds are skipped
 _MOST_VALUES = 1 << 25  # rows × (scaled inputs + outputs); further rows of the prior set are not used
+_BUCKETS_PER_NGRAM = 50  # roughly, in a short text. Only the buckets that are filled take memory.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Sample:
     weights: Array  # each row's part in its unit
     units: Array  # the number of each row's unit, in rising order
     goal: Goal
+    ngrams: Any = None  # the scaled inputs that follow `vectors`, as a sparse matrix, if there are any
+    embedded: int = 0  # how many of the last of `vectors` are embeddings
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -52,6 +56,27 @@ class Sample:
     @property
     def width(self) -> int:
         return self.vectors.shape[1]
+
+    @property
+    def has_texts(self) -> bool:
+        return self.ngrams is not None or self.embedded > 0
+
+    @property
+    def buckets(self) -> int:
+        return 0 if self.ngrams is None else self.ngrams.shape[1]
+
+    def all_inputs(self, rows: Array) -> Array:
+        """Return these rows with any n-grams, as a member takes them."""
+        if self.ngrams is None:
+            return self.vectors[rows]
+        return np.hstack([self.vectors[rows], self.ngrams[rows].toarray()])
+
+    def without_embeddings(self) -> Self:
+        return (
+            replace(self, vectors=self.vectors[:, : self.width - self.embedded].copy(), embedded=0)
+            if self.embedded
+            else self
+        )
 
     @property
     def outputs(self) -> int:
@@ -87,6 +112,7 @@ class Sample:
             targets=self.targets[rows],
             weights=self.weights[rows],
             units=self.units[rows],
+            ngrams=None if self.ngrams is None else self.ngrams[rows],
         )
 
     def renumbered(self) -> tuple[Self, Array]:
@@ -143,14 +169,25 @@ def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
     else:
         is_listed = sample.targets != UNLISTED  # no model can get another label right, so it teaches nothing
         sample = sample.take(is_listed)
-    most_rows = max(1000, _MOST_VALUES // (math.prod(scaled_shape(schema)) + schema.outputs))
+    ngrams = scales["idf"].size if "idf" in scales else 0
+    width = math.prod(scaled_shape(schema)) - ngrams
+    most_rows = max(1000, _MOST_VALUES // (width + ngrams // _BUCKETS_PER_NGRAM + schema.outputs))
     sample, present = sample.at_most(most_rows).renumbered()
     columns = np.full(schema.outputs, sample.outputs)
     columns[present] = np.arange(len(present))
     if len(sample):
         scale = standalone.chained({"input": input_kind(schema)}, under("input", scales))
-        vectors = standalone.in_pieces(lambda rows: standalone.tamed(scale(rows)), sample.vectors)
-        sample = replace(sample, vectors=vectors)
+        edges = range(standalone.ROWS_PER_PIECE, len(sample), standalone.ROWS_PER_PIECE)
+        pieces = (
+            standalone.tamed(scale(rows.astype(np.float32))) for rows in np.split(sample.vectors, edges)
+        )
+        parts = [(each[:, :width].copy(), sparse.csr_array(each[:, width:])) for each in pieces]
+        sample = replace(
+            sample,
+            vectors=np.concatenate([dense for dense, _ in parts]),
+            ngrams=sparse.vstack([rest for _, rest in parts], format="csr") if ngrams else None,
+            embedded=len(scales.get("text_centre", ())),
+        )
     return Prepared(scales, sample, columns, most_rows)
 
 

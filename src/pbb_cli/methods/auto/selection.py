@@ -16,6 +16,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from pbb_cli import standalone
+from pbb_cli.errors import InputError
 from pbb_cli.methods.auto.learners import LEARNERS, telling_inputs
 from pbb_cli.methods.auto.model import FLOAT, INDEX, Tensors, under
 from pbb_cli.methods.auto.sample import FOLDS, Array, Sample
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 _PULL_ON_BIAS = 1.0  # nats for a squared unit of bias
 _ROUNDING = 0.02  # the width of the corner in the absolute error, which would have no gradient
 _MOST_VALUES = 5_000_000  # rows × telling inputs that are cross-validated
-_MOST_ROWS = 150_000
+_MOST_ROWS, _WIDTH_OF_NGRAMS = 150_000, 500  # n-grams cost about as much as so many inputs
 _PULL_ALONE, _PULL_TOGETHER = 0.01, 4.0
 _SMALLEST_SHARE = 0.08  # a learner with less is left out
 _TIE_BREAK = 1e-4  # between the logits of neighbouring classes
@@ -159,10 +160,12 @@ def held_out_scores(
 
     def score(job: tuple[str, int]) -> Array:
         name, fold = job[0], folds[job[1]]
-        vectors, others = sample.vectors[fold], np.flatnonzero(~fold)
+        vectors, others = sample.all_inputs(fold), np.flatnonzero(~fold)
         training, present = sample.take(others[: round(share * len(others))]).renumbered()
         scores = np.zeros((LEARNERS[name].variants, len(vectors), sample.outputs))
-        for variant, member in enumerate([] if training.is_constant else LEARNERS[name].fit(training, seed)):
+        for variant, member in enumerate(
+            [] if training.is_constant else LEARNERS[name].members(training, seed)
+        ):
             own = standalone.in_pieces(standalone.MEMBERS[name](member), vectors)
             scores[variant] = own.min(1, keepdims=True)  # for a class that the other rows lack
             scores[variant][:, present] = own
@@ -182,11 +185,17 @@ def blended(learners: Sequence[Weighing], held_out: Sample) -> Weighing:
 
 
 def rows_to_compare_on(sample: Sample) -> int:
-    return min(len(sample), int(np.clip(_MOST_VALUES // len(telling_inputs(sample)), 2000, _MOST_ROWS)))
+    width = len(telling_inputs(sample)) + (0 if sample.ngrams is None else _WIDTH_OF_NGRAMS)
+    return min(len(sample), int(np.clip(_MOST_VALUES // width, 2000, _MOST_ROWS)))
 
 
 def choose(sample: Sample, names: Collection[str], seed: int) -> Selection:
-    sample, names = sample.at_most(rows_to_compare_on(sample)), [name for name in LEARNERS if name in names]
+    sample = sample.at_most(rows_to_compare_on(sample))
+    names = [name for name, recipe in LEARNERS.items() if name in names and recipe.has_inputs(sample)]
+    if not names:
+        raise InputError(
+            "None of method.learners can read text, and the table has nothing else. Add linear or network."
+        )
     held_out = sample.take(np.concatenate([np.flatnonzero(fold) for fold in sample.folds()]))
     log.info("Cross-validating on %d rows: %s", len(sample), ", ".join(names))
     candidates = []
@@ -204,7 +213,7 @@ def choose(sample: Sample, names: Collection[str], seed: int) -> Selection:
 def train_blend(selection: Selection, sample: Sample, columns: Array, seed: int) -> Tensors:
     """Return the blend, after training the chosen learners again on the whole sample."""
     names = _slowest_first([each.name for each in selection.chosen])
-    variants = _fit_in_parallel(lambda name: LEARNERS[name].fit(sample, seed), names)
+    variants = _fit_in_parallel(lambda name: LEARNERS[name].members(sample, seed), names)
     members = {each.name: variants[each.name][each.variant] for each in selection.chosen}
     weights = selection.together.weights * [each.alone.weights[0] for each in selection.chosen]
     bias = selection.together.bias + selection.together.weights @ [

@@ -110,7 +110,9 @@ def blend_in_words(selection: Selection, schema: DataSchema) -> str:
         what = f"a blend of {', '.join(most)} and {last}"
     figures = f"{_NOUNS[goal.metric]} {_risk_in_words(selection.risk, goal, schema)}"
     if len(selection.candidates) == 1:
-        return f"{what}, the only learner allowed (cross-validated {figures}, which is not certified)"
+        return (
+            f"{what}, the only learner that could be used (cross-validated {figures}, which is not certified)"
+        )
     alone = sorted(risk_of(each.alone.scores, selection.held_out) for each in selection.candidates)
     low, high = (_risk_in_words(risk, goal, schema) for risk in (alone[0], alone[-1]))
     return (

@@ -48,19 +48,27 @@ class AsTrained(nn.Module):
         return str(self.side)
 
 
-def _backbone(config: PretrainedConfig, *, download: bool) -> Any:
+def timm_name(config: PretrainedConfig) -> str:
+    """Return the backbone's name in timm's list, which on the hub starts with `timm/`."""
     try:
         import timm
     except ImportError:
         raise InputError(
             "architecture=pretrained needs timm. In the pbb checkout, run `pip install '.[pretrained]'`."
         ) from None
-    name = config.backbone or ""
+    name = (config.backbone or "").removeprefix("timm/")
     # Only timm's own list: a prefix such as hf-hub: would let a stored run name a stranger's configuration.
     if not timm.is_model(name) or (("." in name) and name not in timm.list_pretrained(name)):
         raise InputError(
             f"timm has no model called {name}. Set architecture.backbone to one, such as resnet18.a1_in1k."
         )
+    return name
+
+
+def _backbone(config: PretrainedConfig, *, download: bool) -> Any:
+    name = timm_name(config)
+    import timm
+
     options: dict[str, Any] = {"num_classes": 0, "pretrained": download}
     settings = timm.get_pretrained_cfg(name)
     if config.resolution and settings and settings.fixed_input_size:

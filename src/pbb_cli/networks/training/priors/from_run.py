@@ -25,7 +25,10 @@ def inherit_prior(context: RunContext) -> tuple[Network, WeightDistribution]:
         )
     # It is opened with this run's architecture and code, but under its own seed and reading of the outputs.
     made_with = parent.read_config()
-    architecture = replace(config.architecture, outputs=made_with.architecture.outputs)
+    earlier_settings = made_with.architecture
+    architecture = replace(
+        config.architecture, outputs=earlier_settings.outputs, weights=earlier_settings.weights
+    )
     made_with = replace(made_with, architecture=architecture)
     earlier = open_model(RunContext(made_with, stored.header.form, context.device), stored)
     posterior = earlier.posterior
