@@ -8,6 +8,7 @@ import hashlib
 import importlib.util
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from pbb_cli.errors import InputError, say
 from pbb_cli.standalone import TOKENIZER, open_tokenizer
 from pbb_cli.user_code import cause_of
 
-CONFIG, WEIGHTS, POOLING = "config.json", "model.safetensors", "1_Pooling/config.json"
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _NEEDED = (CONFIG, TOKENIZER, WEIGHTS)
 _RESERVED_POSITIONS = 2  # RoBERTa numbers its tokens from 2
 _AS_A_FOLDER = say(
@@ -31,19 +32,16 @@ class EncoderFiles:
     folder: Path
     revision: str | None
 
-    def settings(self, name: str) -> dict[str, Any]:
-        """Return what a JSON file holds, or nothing if there is no such file."""
+    def settings(self) -> dict[str, Any]:
         try:
-            return (
-                dict(json.loads((self.folder / name).read_bytes())) if (self.folder / name).exists() else {}
-            )
+            return dict(json.loads((self.folder / CONFIG).read_bytes()))
         except (ValueError, TypeError):
             raise InputError(
-                f"{self.folder / name} is damaged. Restore it, or delete it from the cache."
+                f"{self.folder / CONFIG} is damaged. Restore it, or delete it from the cache."
             ) from None
 
     def sha256(self) -> str:
-        paths = [self.folder / name for name in (*_NEEDED, POOLING) if (self.folder / name).exists()]
+        paths = [self.folder / name for name in _NEEDED]
         digests = (_digest(path, path.stat().st_size, path.stat().st_ctime_ns) for path in paths)
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
@@ -90,13 +88,9 @@ def _download(source: str, names: tuple[str, ...]) -> EncoderFiles:
     name, _, revision = source.partition("@")
     try:
         folder = Path(hf_hub_download(name, CONFIG, revision=revision or None)).parent
-        for file in (*names, POOLING):
-            try:
+        for file in names:
+            with suppress(errors.RemoteEntryNotFoundError):  # the caller says which file is missing
                 hf_hub_download(name, file, revision=folder.name)
-            except errors.LocalEntryNotFoundError:
-                raise
-            except errors.EntryNotFoundError:
-                pass
     except errors.LocalEntryNotFoundError:
         raise InputError(
             f"The encoder {source} is not in the cache, and the hub did not send it.",
@@ -118,7 +112,7 @@ def _download(source: str, names: tuple[str, ...]) -> EncoderFiles:
 def describe_encoder(source: str, most_tokens: int) -> Encoder:
     require_extra("tokenizers", "transformers")
     files = files_of(source)
-    config = files.settings(CONFIG)
+    config = files.settings()
     width = next((config[key] for key in ("hidden_size", "dim", "d_model", "n_embd") if key in config), None)
     if not isinstance(width, int):
         raise InputError(

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pbb_cli import standalone
-from pbb_cli.data.encoder import CONFIG, POOLING, WEIGHTS, files_of, require_extra, same_encoder
+from pbb_cli.data.encoder import WEIGHTS, files_of, require_extra, same_encoder
 from pbb_cli.data.schema import DataSchema, Encoder
 from pbb_cli.errors import InputError, say
 from pbb_cli.networks.kernels import for_prediction
@@ -31,16 +31,14 @@ _TOKENS_IN_TRAINING = (
 
 
 class TextEncoder(nn.Module):
-    """Maps tokens, as `standalone.read_texts` gives them, to the mean of their last states, or to the first's."""
+    """Maps tokens, as `standalone.read_texts` gives them, to the mean of their last states."""
 
     def __init__(self, source: str, encoder: Encoder) -> None:
         super().__init__()
         require_extra("transformers")
         files = files_of(same_encoder(source, encoder))
-        self.takes_first = bool(files.settings(POOLING).get("pooling_mode_cls_token"))
-        self.takes_first |= files.settings(POOLING).get("pooling_mode") == "cls"
         try:
-            self.model = _model(files.settings(CONFIG), load_file(files.folder / WEIGHTS))
+            self.model = _model(files.settings(), load_file(files.folder / WEIGHTS))
             with torch.no_grad():
                 self(torch.ones(1, 2, dtype=torch.int64)).view(1, encoder.width)
         except Exception as error:  # a model may fail in any way
@@ -58,8 +56,6 @@ class TextEncoder(nn.Module):
             torch.arange(tokens.shape[1], device=tokens.device) == 0
         )  # a text may be empty
         states = self.model(input_ids=(tokens - 1).clamp_min(0), attention_mask=is_kept.long())[0].float()
-        if self.takes_first:
-            return states[:, 0]
         return (states * is_kept[..., None]).sum(1) / is_kept.sum(1, keepdim=True)
 
     def on_arrays(self, device: torch.device) -> standalone.Layer:
