@@ -73,7 +73,7 @@ def own_hub(tmp_path, monkeypatch):
 
 def embeddings_in(frame, *overrides):
     split = read_table_split(frame.to_csv(index=False), "dataset.target=team", *overrides)
-    return split.train.inputs[np.argsort(split.rows)][:, 1:]
+    return split.train.inputs[np.argsort(split.rows.positions)][:, 1:]
 
 
 def test_an_embedding_is_the_mean_of_the_models_last_states_whatever_the_padding():
@@ -131,7 +131,8 @@ def test_only_the_adapters_and_the_head_are_stochastic_or_stored(exported):
     # Four projections have two factors of 2 × 32 each, and the head has 3 × 33 weights.
     assert sum(each.numel() for each in stochastic.values()) == 4 * 2 * 64 + 99
     assert all(each.any() for each in stochastic.values())
-    assert all(each.dim() < 2 for name, each in stored.items() if name.startswith("fixed."))
+    fixed = [each for name, each in stored.items() if name.startswith("fixed.") and each.is_floating_point()]
+    assert fixed and all(each.dim() < 2 for each in fixed)
 
 
 @pytest.mark.parametrize("kind", ["auto", "lora"])

@@ -107,7 +107,7 @@ def test_text_is_used_beside_numbers_and_categories(train, kind):
 def test_a_number_is_predicted_from_text(train):
     frame = tickets(400)
     frame["team"] = frame.team.map({"billing": 1.5, "login": 4.5, "shipping": 9.5})
-    result = train(*save_tickets(frame), "method=auto", "dataset.regression=true", "dataset.range=[0,10]")
+    result = train(*save_tickets(frame), "method=auto", "dataset.regression=true")
     assert result["certificate"]["absolute_error"]["value"] < 1.5
 
 
@@ -121,6 +121,12 @@ def test_no_word_is_stored_and_a_rare_one_has_no_weight(pbb, train, kind):
     idf = pytest.importorskip("safetensors.numpy").load_file(folder / "export/model.safetensors")["input.idf"]
     rare, common = ngram_bits(["zqxjvwyh", "invoice"])
     assert (idf[rare] == 0).mean() > 0.8 and (idf[common] > 0).all()
+
+
+def test_letters_of_several_lines_are_read_whole():
+    frame = tickets(100)
+    frame["message"] = "Hello,\n" + frame.message + "\nThanks,\nA customer"
+    assert read_table_split(as_csv(frame)).train.n == 100
 
 
 def test_trees_alone_cannot_read_text(pbb):
@@ -139,6 +145,14 @@ def test_texts_that_differ_in_case_or_spacing_are_copies(change):
     assert "dataset.merge_copies=true" in flat(question_about(both, "dataset.target=team"))
     assert read_table_split(both, "dataset.target=team", "dataset.merge_copies=true").train.n == 200
     assert question_about(as_csv(tickets(400, noise=0.3))) == ""
+
+
+def test_sentences_that_recur_in_many_rows_are_categories():
+    generator = np.random.default_rng(0)
+    frame = tickets(250).sample(6000, replace=True, random_state=0)
+    frame = frame.assign(price=generator.random(6000), team=generator.choice(["a", "b"], 6000))
+    assert kinds(read_table_split(as_csv(frame), "dataset.target=team", asks=True))["message"] == "category"
+    assert "dataset.categorical" in flat(question_about(as_csv(frame[:1500]), "dataset.target=team"))
 
 
 def test_texts_with_a_word_added_are_near_copies():

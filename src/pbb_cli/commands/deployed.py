@@ -127,10 +127,8 @@ def deploy_export(export: StoredExport) -> Deployed:
 
 def _exported_network(path: Path, record: Export, run: StoredRun) -> standalone.Layer:
     """Return the network without its last layer. Raise ValueError unless that layer is the record's own."""
-    schema, layers = (
-        record.form.embedded,
-        {name: layer for name, layer in record.layers.items() if name != LAST_LAYER},
-    )
+    schema = record.form.embedded
+    layers = {name: layer for name, layer in record.layers.items() if name != LAST_LAYER}
     with safetensors.safe_open(path, framework="np") as file:
         last = [name for name in file.keys() if name.startswith(f"{LAST_LAYER}.")]  # noqa: SIM118
         stored = standalone.within({name: file.get_tensor(name) for name in last}, LAST_LAYER)

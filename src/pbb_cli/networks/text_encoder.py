@@ -25,9 +25,8 @@ _UNSAFE_KEYS = (
     "transformers_weights",
     "custom_pipelines",
 )
-_TOKENS_IN_TRAINING = (
-    384  # at once. A step has few texts, so smaller batches save more padding than they cost.
-)
+# A step has few texts, so smaller batches save more padding than they cost.
+_TOKENS_IN_TRAINING = 384
 
 
 class TextEncoder(nn.Module):
@@ -52,9 +51,8 @@ class TextEncoder(nn.Module):
         return super().train(False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        is_kept = (tokens > 0) | (
-            torch.arange(tokens.shape[1], device=tokens.device) == 0
-        )  # a text may be empty
+        is_first = torch.arange(tokens.shape[1], device=tokens.device) == 0
+        is_kept = (tokens > 0) | is_first  # a text may be empty
         states = self.model(input_ids=(tokens - 1).clamp_min(0), attention_mask=is_kept.long())[0].float()
         return (states * is_kept[..., None]).sum(1) / is_kept.sum(1, keepdim=True)
 

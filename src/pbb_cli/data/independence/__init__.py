@@ -107,6 +107,10 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
             count, details = count or len(rows) - int(equal.max()) - 1, None
     if count:
         remedy = say("if they are copies of one case, set {dataset.merge_copies=true}")
+        if rows.texts and len(rows.inputs) > 1:
+            remedy = say(
+                "{}; if a column of text only names a category, list it in {dataset.categorical}", remedy
+            )
         yield Sign(_repeats(count, rows), _ONE_ROW_EACH if config.family else remedy)
     if details:
         yield Sign(
@@ -155,8 +159,8 @@ def _signs_of_likeness(
         if has_copies:
             remedy = "the same setting joins those"
         yield Sign(
-            f"about {share:.0%} of the examples have a near-copy, under half as far from them as their other "
-            "neighbours",
+            f"about {share:.0%} of the examples have a near-copy, {'about' if rows.texts else 'under'} half as far from "
+            "them as their other neighbours",
             remedy if equal.max() < MOST_POINTS and not config.family else _ONE_ROW_EACH,
         )
 

@@ -37,6 +37,7 @@ _NO_PROSE = re.compile(
 )
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORDS_IN_A_PHRASE, _WORDS_IN_A_TITLE = 3, 6
+_ROWS_IN_A_CATEGORY = 10  # sentences that recur so often, as descriptions of products do, are categories
 _CELLS_TO_LOOK_AT = 200
 MAX_CATEGORIES = 200
 _FEW = 20  # values; a column with no more is never an id or free text
@@ -73,6 +74,19 @@ def holds_addresses(cells: Cells) -> bool:
     texts = pc.utf8_trim_whitespace(as_text(cells[:_CELLS_TO_LOOK_AT])).drop_null()
     addresses = pc.sum(pc.match_substring_regex(texts, r"^[^@\s]+@[^@\s]+\.\w+$"), min_count=0).as_py()
     return bool(addresses > pc.sum(pc.not_equal(texts, ""), min_count=0).as_py() / 2)
+
+
+def _seldom_repeat(cells: Cells, distinct: int, missing: Sequence[str]) -> bool:
+    """Return whether texts are too varied to be categories.
+
+    A few of the shuffled cells decide for a small table, so that its prior set and all its rows get the same answer.
+    """
+    texts = convert.present_text(cells, missing).drop_null()
+    if distinct > MAX_CATEGORIES:
+        return distinct * _ROWS_IN_A_CATEGORY > len(texts)
+    some = texts[:_CELLS_TO_LOOK_AT]
+    distinct = len(convert.tally(convert.categories(some, missing)))
+    return distinct > max(_FEW, len(some) / 2) or distinct == len(some)
 
 
 def _holds_sentences(name: str, cells: Cells, missing: Sequence[str]) -> bool:
@@ -173,10 +187,12 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
             return Column(name, "constant", reason="formulas with no stored value")
         if len(counts) == 1:
             return Column(name, "constant", reason="one value" if present else "no values")
-        is_varied = (
-            len(counts) > MAX_CATEGORIES or len(counts) > max(_FEW, present / 2) or len(counts) >= present
-        )
-        if vars(config).get("text") == "auto" and is_varied and _holds_sentences(name, cells, missing):
+        may_be_text = vars(config).get("text") == "auto" and not is_number.all()
+        if (
+            may_be_text
+            and _holds_sentences(name, cells, missing)
+            and _seldom_repeat(cells, len(counts), missing)
+        ):
             return Column(name, "text")
         is_index = bool(_SAVED_INDEX.fullmatch(name)) and is_number.all()
         is_person = is_named_like_a_person(name) or holds_addresses(cells)

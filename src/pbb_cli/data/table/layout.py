@@ -233,7 +233,9 @@ def _refuse_swallowed_rows(rows: TableRows) -> None:
     lines = pc.split_pattern_regex(texts, r"\n\s*\n|\n")
     cells, owners = pc.split_pattern(pc.list_flatten(lines), separator), pc.list_parent_indices(lines)
     is_whole, counts = pc.equal(pc.list_value_length(cells), width), np.asarray(pc.list_value_length(lines))
-    whole = np.bincount(owners := np.asarray(owners.filter(is_whole)), minlength=len(texts))
+    is_greeting = (width == 2) & np.asarray(pc.ends_with(pc.list_flatten(lines).filter(is_whole), separator))
+    owners = np.asarray(owners.filter(is_whole))
+    whole = np.bincount(owners[~is_greeting], minlength=len(texts))  # a line such as "Dear all," is no row
     are_like_rows = (whole > 1) & (whole > counts / 2)
     are_several = are_like_rows & ((whole > _FEW) | (2 * are_like_rows.sum() >= np.sum(counts > 1)))
     if rows.target is not None:

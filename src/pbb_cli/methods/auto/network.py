@@ -23,10 +23,8 @@ Layers = list[tuple[Array, Array]]  # the weights of each, as inputs × outputs,
 
 def fit_network(sample: Sample, seed: int) -> Tensors:
     """Return the trained network. More rows get larger batches and less weight decay."""
-    generator, sizes = (
-        np.random.default_rng([seed, 1]),
-        (sample.width + sample.buckets, *_WIDTHS, sample.outputs),
-    )
+    generator = np.random.default_rng([seed, 1])
+    sizes = (sample.width + sample.buckets, *_WIDTHS, sample.outputs)
     # Flat arrays let one operation update every layer.
     parameters, gradient = np.zeros((2, sum((fan_in + 1) * out for fan_in, out in pairwise(sizes))), FLOAT)
     layers, slopes, adam = _as_layers(parameters, sizes), _as_layers(gradient, sizes), _Adam(parameters)

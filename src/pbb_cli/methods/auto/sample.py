@@ -72,11 +72,9 @@ class Sample:
         return np.hstack([self.vectors[rows], self.ngrams[rows].toarray()])
 
     def without_embeddings(self) -> Self:
-        return (
-            replace(self, vectors=self.vectors[:, : self.width - self.embedded].copy(), embedded=0)
-            if self.embedded
-            else self
-        )
+        if not self.embedded:
+            return self
+        return replace(self, vectors=self.vectors[:, : -self.embedded].copy(), embedded=0)
 
     @property
     def outputs(self) -> int:
