@@ -18,8 +18,12 @@ SIDE_BY_SIDE = "hydra/launcher=joblib"
 Job = tuple[str, list[str] | None]  # a name, and its overrides or None if its data is missing
 
 
+def find_file(folder: str, name: str) -> Path | None:
+    return next((path for root in data_roots(None) if (path := root / folder / name).is_file()), None)
+
+
 def find_table(name: str) -> Path | None:
-    return next((path for root in data_roots(None) if (path := root / "tables" / name).is_file()), None)
+    return find_file("tables", name)
 
 
 def run_sweep(folder: Path, overrides: Sequence[str], launcher: Sequence[str]) -> int:
@@ -36,7 +40,7 @@ def run_study(study: str, jobs: Iterable[Job]) -> int:
         if not name.startswith(tuple(sys.argv[1:]) or ""):
             continue
         if overrides is None:
-            print(f"{name} is skipped: its files are not in $PBB_DATA/tables.")
+            print(f"{name} is skipped: its files are not under $PBB_DATA.")
             continue
         folder = RunFolder(RUNS / study / name)
         start = ["train", *overrides, f"hydra.run.dir={folder.path}"]

@@ -20,6 +20,7 @@ _STUDIES = (
     "records",
     "holdout",
     "tables",
+    "text",
     "classics",
     "meta",
     "defaults",

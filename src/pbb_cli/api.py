@@ -160,7 +160,7 @@ class Run(_Opened):
     def predict(
         self, data: Array | pd.DataFrame | StrPath, *, predictor: str | None = None, seed: int | None = None
     ) -> Predictions:
-        """Predict a tensor, an array, a DataFrame or a file, by default with the certified predictor.
+        """Predict a tensor, an array, a DataFrame, a list of texts or a file, by default with the certified predictor.
 
         `"mean"` and `"ensemble"` are not certified. A `seed` repeats the draws, and the certificate needs new ones, so
         do not reuse one across calls.
@@ -202,7 +202,7 @@ class ExportedModel(_Opened):
         return self.record.flaw or summarise_export(self._statement)
 
     def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
-        """Predict a tensor, an array, a DataFrame or a file."""
+        """Predict a tensor, an array, a DataFrame, a list of texts or a file."""
         with _calling(self._module, with_torch=self._runs_a_network):
             self._deployed = self._deployed or deploy_export(self._stored)
             return self._predict(self._deployed, data)

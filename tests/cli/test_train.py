@@ -78,7 +78,7 @@ def test_each_architecture_trains_and_certifies(train, tmp_path, architecture):
     assert term["n"] == 10 and term["kl"] > 0
 
 
-@pytest.mark.parametrize("preset", groups()["experiment"])
+@pytest.mark.parametrize("preset", sorted({*groups()["experiment"]} - {"text"}))
 def test_each_preset_composes_and_runs_briefly(train, preset):
     jobs = plan([f"experiment={preset}"], sweep=True).jobs
     configs = {job.config for job in jobs}
@@ -90,7 +90,7 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
         assert {(config.prior.sigma, config.optimizer.lr) for config in configs} == {(0.03, 0.001)}
     smaller = ["architecture=fcn"] if len(configs) > 1 or "cnn" in preset else []
     smaller = [*jobs[0].swept, *smaller]  # a single run must be told which of the preset's values to take
-    if preset == "cifar10_pretrained":
+    if preset.endswith("_pretrained"):
         save_file(pytest.importorskip("timm").create_model("test_resnet").state_dict(), "w.safetensors")
         smaller = [
             "architecture.backbone=test_resnet",
@@ -105,7 +105,7 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
 
 
 def test_every_component_has_its_config_file():
-    for group in groups().keys() - {"experiment", "logger", "recipe"}:
+    for group in groups().keys() - {"experiment", "logger", "recipe", "architecture.adapter"}:
         assert groups()[group] == components.names(group)
     assert groups()["logger"] == sorted(get_args(Config.__annotations__["logger"]))
 

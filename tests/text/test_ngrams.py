@@ -18,10 +18,13 @@ from support import (
 )
 from tickets import FILLERS, save_tickets, tickets
 
-import pbb_cli
+from pbb_cli import api
 from pbb_cli.standalone import BUCKETS, ngram_bits, read_texts
 
-KINDS = {"network": ["prior.epochs=10"], "auto": ["method=auto"]}
+KINDS = {
+    "network": ["experiment=text", "prior.epochs=10"],
+    "auto": ["method=auto", "method.learners=[linear,boosting]"],
+}
 
 
 def as_csv(frame):
@@ -93,15 +96,23 @@ def test_text_is_learnt_and_deployed_from_raw_sentences(pbb, train, kind):
     assert pbb("check", "out", "wrong.csv").status == 1
     Path("lines.txt").write_text("\r\n".join(new.message[1:]).upper(), encoding="utf-16")
     assert labels(pbb, "out", "lines.txt") == found[1:]
-    assert pbb_cli.load("out").predict(new.message.tolist()).label.tolist() == found
+    assert api.load_export("out").predict(new.message.tolist()).label.tolist() == found
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_text_is_used_beside_numbers_and_categories(train, kind):
-    frame, generator = tickets(900), np.random.default_rng(1)
-    frame = frame.assign(days=generator.choice([1, 2, 30, 40], 900), plan=generator.choice(["a", "b"], 900))
-    frame["team"] = np.where(frame.days > 35, "late", np.where(frame.plan == "b", "b", frame.team))
-    assert train(*save_tickets(frame), *KINDS[kind])["certificate"]["zero_one"]["value"] < 0.2
+    frame, generator = tickets(2400), np.random.default_rng(1)
+    frame = frame.assign(days=generator.choice([1, 2, 30, 40], 2400), plan=generator.choice(["a", "b"], 2400))
+    frame["team"] = np.where(frame.days > 10, "late", np.where(frame.plan == "b", "b", frame.team))
+    # With no use of the text, or of either other column, a sixth or more would be wrong.
+    result = train(*save_tickets(frame), *KINDS[kind], *(["architecture.widths=[64]"] * (kind == "network")))
+    assert result["certificate"]["zero_one"]["value"] < 0.15
+
+
+def test_a_text_that_says_nothing_does_not_drown_the_other_columns(train):
+    frame = tickets(600).assign(days=np.random.default_rng(1).normal(size=600))
+    frame["team"] = frame.days > 0
+    assert train(*save_tickets(frame), *KINDS["network"])["certificate"]["zero_one"]["value"] < 0.15
 
 
 def test_a_number_is_predicted_from_text(train):

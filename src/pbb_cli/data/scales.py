@@ -3,6 +3,7 @@
 `scaling.py` holds them in a network's first layer, and `standalone.py` applies them without torch.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ Scales = dict[str, NDArray[Any]]
 
 _VALUES_PER_CHUNK = 1 << 18
 _ROWS_FOR_MEDIANS, _TEXTS_TO_MEASURE = 100_000, 20_000
+_FALSE_DISCOVERIES = 0.5  # a lower rate drops much of a weak signal, such as sentiment
 _FEWEST_IN_A_BUCKET = (3, 10)  # units, in a small prior set and in a large one
 
 
@@ -92,11 +94,24 @@ def _scales_of_texts(table: TableSchema, prior_set: PriorSet) -> Scales:
         spread = np.repeat([coarse(each, each / 10) or 1.0 for each in spreads], table.encoder.width)
         centre = (4 * raw.mean(0, dtype=np.float64) / spread).round() * spread / 4
         return {"text_centre": centre.astype(np.float32), "text_spread": spread.astype(np.float32)}
-    counts = np.unpackbits(raw.astype("<u2", order="C").view(np.uint8), axis=1, bitorder="little").sum(0)
+    bits = np.unpackbits(raw.astype("<u2", order="C").view(np.uint8), axis=1, bitorder="little")
+    counts = bits.sum(0)
     # A bucket that few units fill gets no weight, so that a model shows nothing of a rare word.
-    is_shared = counts >= np.clip(len(rows) // 100, *_FEWEST_IN_A_BUCKET)
+    is_kept = counts >= np.clip(len(rows) // 100, *_FEWEST_IN_A_BUCKET)
+    if len(table.features) > texts and is_kept.any():
+        is_kept[is_kept] = _tell_of(bits[:, is_kept], as_numpy(prior_set.labels)[rows])
     idf = (4 * (1 + np.log(len(rows) / counts.clip(1)))).round() / 4
-    return {"idf": (idf * is_shared).astype(np.float32).reshape(2 * texts, BUCKETS)}
+    return {"idf": (idf * is_kept).astype(np.float32).reshape(2 * texts, BUCKETS)}
+
+
+def _tell_of(bits: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return which buckets bear on the labels. The rest let a network learn rows by heart, and ignore other columns."""
+    from scipy import sparse
+    from sklearn.feature_selection import SelectFdr, f_classif, f_regression  # slow to import
+
+    selector = SelectFdr(f_regression if labels.dtype.kind == "f" else f_classif, alpha=_FALSE_DISCOVERIES)
+    with warnings.catch_warnings(action="ignore"):  # of buckets that every text fills
+        return selector.fit(sparse.csr_array(bits).astype(np.float64), labels).get_support()
 
 
 def _median_and_spread(values: NDArray[Any]) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""`architecture=custom` and `architecture=pretrained`."""
+"""`architecture=custom`."""
 
 import json
 import sys
@@ -256,62 +256,14 @@ class Explodes:
         (custom("mixes_the_batch"), "rest of its batch", 1),
         ([*custom("Remembers"), "architecture.weights=pickled.pt"], "state_dict()", 2),
         ([*custom("Remembers"), "architecture.weights=other.pt"], "fits only 0", 2),
-        (["architecture=pretrained"], "needs images", 2),
-        (
-            ["architecture=pretrained", "dataset=digits", "architecture.backbone=hf-hub:a/b"],
-            "no model called",
-            2,
-        ),
     ],
 )
 def test_a_bad_model_is_refused(pbb, data, overrides, words, status):
     torch.save({"w": Explodes()}, "pickled.pt")
     torch.save({"w": torch.ones(1)}, "other.pt")
     assert_refused(
-        pbb("train", *BRIEF, *data[: 2 * ("dataset=digits" not in overrides)], *overrides),
+        pbb("train", *BRIEF, *data, *overrides),
         words,
         status=status,
     )
     assert not Path("exploded").exists()
-
-
-@pytest.mark.parametrize("weights", ["null", "hub:timm/test_resnet.r160_in1k"])
-def test_a_backbones_weights_come_through_the_hubs_client(train, tmp_path, monkeypatch, weights):
-    timm = pytest.importorskip("timm")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    cached, commit = tmp_path / "hub" / "models--timm--test_resnet.r160_in1k", "0" * 40
-    (cached / "snapshots" / commit).mkdir(parents=True)
-    (cached / "refs").mkdir()
-    (cached / "refs" / "main").write_text(commit)
-    backbone = timm.create_model("test_resnet")
-    save_file(backbone.state_dict(), cached / "snapshots" / commit / "model.safetensors")
-    settings = ["dataset=digits", "dataset.limit=200", "dataset.test_limit=0", "architecture=pretrained"]
-    settings += ["architecture.resolution=16", "architecture.backbone=test_resnet.r160_in1k"]
-    result = train(*settings, f"architecture.weights={weights}")
-    assert torch.equal(stored_tensors(result)["fixed.backbone.net.conv1.0.weight"], backbone.conv1[0].weight)
-
-
-@pytest.mark.parametrize("frozen", [True, False])
-def test_a_timm_backbone_is_the_prior_frozen_or_stochastic(train, frozen, monkeypatch):
-    timm = pytest.importorskip("timm")
-    torch.manual_seed(7)
-    backbone = timm.create_model("test_resnet", num_classes=7)
-    save_file(backbone.state_dict(), "backbone.safetensors")
-    seen, forward = [], type(backbone).forward
-    monkeypatch.setattr(type(backbone), "forward", lambda net, x: seen.append(len(x)) or forward(net, x))
-    settings = [
-        "dataset=digits",
-        "dataset.limit=200",
-        "dataset.test_limit=0",
-        "architecture=pretrained",
-        "architecture.resolution=16",
-    ]
-    settings += ["architecture.backbone=test_resnet", "architecture.weights=backbone.safetensors"]
-    stochastic = ["architecture.stochastic=null", "prior=random", "certify.draws=10"]
-    stochastic += ["train.epochs=1", "train.batch_size=100"]
-    result = train(*settings, *([] if frozen else stochastic))
-    stored = stored_tensors(result)[f"{'fixed' if frozen else 'prior.mean'}.backbone.net.conv1.0.weight"]
-    assert torch.equal(stored, backbone.conv1[0].weight)
-    # Each image goes through a frozen backbone once, and the checks add about 100.
-    assert (sum(seen) < 350) == frozen

@@ -159,8 +159,8 @@ def _signs_of_likeness(
         if has_copies:
             remedy = "the same setting joins those"
         yield Sign(
-            f"about {share:.0%} of the examples have a near-copy, {'about' if rows.texts else 'under'} half as far from "
-            "them as their other neighbours",
+            f"about {share:.0%} of the examples have a near-copy, {'about' if rows.texts else 'under'} half as far "
+            "from them as their other neighbours",
             remedy if equal.max() < MOST_POINTS and not config.family else _ONE_ROW_EACH,
         )
 
