@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from support import ROOT, TINY, assert_refused, flat, read_result, succeed
+from tickets import save_encoder, tickets
 from typesetting import HAS_LATEX, assert_compiles
 
 from pbb_cli import api, components
@@ -152,6 +153,16 @@ def test_guide_your_own_data(follow):
     predictions = pd.read_csv("predictions.csv")
     assert len(predictions) == 40 and set(predictions.predictor) == {"exported model"}
     assert re.findall("benign|malignant", from_script) == list(predictions.label)
+
+
+def test_guide_text(follow):
+    pytest.importorskip("onnxscript")
+    tickets(400).set_axis(["text", "category"], axis=1).to_csv("tickets.csv", index=False)
+    save_encoder("sentence-transformers/all-MiniLM-L6-v2")  # a folder takes the place of the hub's model
+    *_, verified, predicted, from_script = follow("guides/text.md").printed
+    assert error_limit("runs/tickets") < 0.1 and "encoder.onnx is the certified encoder" in flat(verified)
+    found = from_script.split()
+    assert len(found) == 2 and all(label in predicted for label in found)
 
 
 def test_guide_certify_any_model(follow):

@@ -96,7 +96,7 @@ def test_text_is_learnt_and_deployed_from_raw_sentences(pbb, train, kind):
     assert pbb("check", "out", "wrong.csv").status == 1
     Path("lines.txt").write_text("\r\n".join(new.message[1:]).upper(), encoding="utf-16")
     assert labels(pbb, "out", "lines.txt") == found[1:]
-    assert api.load_export("out").predict(new.message.tolist()).label.tolist() == found
+    assert api.load_export("out").predict(new.message.tolist()).labels == found
 
 
 @pytest.mark.parametrize("kind", KINDS)
