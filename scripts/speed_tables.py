@@ -1,4 +1,4 @@
-"""The docs' tables of the times that `benchmarks.commands` and `benchmarks.versions` recorded."""
+"""The docs' tables of the times that `benchmarks.commands`, `benchmarks.encoding` and `benchmarks.versions` recorded."""
 
 import json
 from collections.abc import Callable
@@ -35,6 +35,15 @@ def command_times() -> str:
     header = ("Command", "pbb, s", "API, s", "Plain, s", "pbb ÷ plain", "pbb, GiB", "Plain, GiB")
     table = markdown_table(header, ([name, *cells(runs)] for name, runs in record["rows"].items()))
     return f"{table}\n\n{_hardware(record)}"
+
+
+def text_encoding_times() -> str:
+    rows = (
+        (name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}×")
+        for name, runs in _read("encoding")["rows"].items()
+        for ours, theirs in [(runs["pbb"]["seconds"], runs["peer"]["seconds"])]
+    )
+    return markdown_table(("Input", "pbb, s", "sentence-transformers, s", "Ratio"), rows)
 
 
 def release_times() -> str:

@@ -158,7 +158,8 @@ def test_guide_your_own_data(follow):
 def test_guide_text(follow):
     pytest.importorskip("onnxscript")
     tickets(400).set_axis(["text", "category"], axis=1).to_csv("tickets.csv", index=False)
-    save_encoder("sentence-transformers/all-MiniLM-L6-v2")  # a folder takes the place of the hub's model
+    save_encoder("all-MiniLM-L6-v2")  # a folder takes the place of the hub's model
+    shutil.copytree("all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2")
     *_, verified, predicted, from_script = follow("guides/text.md").printed
     assert error_limit("runs/tickets") < 0.1 and "encoder.onnx is the certified encoder" in flat(verified)
     found = from_script.split()

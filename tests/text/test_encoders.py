@@ -122,6 +122,7 @@ def test_a_run_and_its_export_work_from_raw_sentences(pbb, exported, kind):
     assert run_script("out", "new.csv").stdout.split() == found and run_script("out").returncode == 0
     succeed(pbb, "check", "out", "new.csv")
     assert_refused(pbb("predict", "run", "new.csv"), "does not exist")
+    assert_refused(pbb("verify", "out"), "does not exist")
 
 
 def test_only_the_adapters_and_the_head_are_stochastic_or_stored(exported):

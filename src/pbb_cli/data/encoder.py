@@ -70,7 +70,8 @@ def files_of(source: str, names: tuple[str, ...] = _NEEDED) -> EncoderFiles:
         files = EncoderFiles(Path(source), None)
         if not files.folder.is_dir():
             raise InputError(
-                f"The encoder's folder {source} does not exist. Check the path, or put the folder back."
+                f"The encoder's folder {source} does not exist.",
+                say("Put it back, or give {dataset.encoder} its path."),
             )
     else:
         files = _download(source, names)
@@ -124,6 +125,10 @@ def describe_encoder(source: str, most_tokens: int) -> Encoder:
 
 
 def _at_revision(source: str, encoder: Encoder) -> str:
+    if not (
+        encoder.revision or "/" in source
+    ):  # an export keeps only a folder's name, which is none of the hub's
+        return str(Path(source).absolute())
     is_on_hub = encoder.revision and not _is_folder(source)
     return f"{source.partition('@')[0]}@{encoder.revision}" if is_on_hub else source
 
