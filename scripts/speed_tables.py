@@ -1,4 +1,4 @@
-"""The docs' tables of the times that `benchmarks.commands`, `benchmarks.encoding` and `benchmarks.versions` recorded."""
+"""The docs' tables of the times that the benchmarks of commands, encoding and versions recorded."""
 
 import json
 from collections.abc import Callable
