@@ -25,6 +25,7 @@ from support import (
 )
 from tickets import save_encoder, save_tickets, tickets
 
+from pbb_cli.config.compose import plan
 from pbb_cli.networks.text_encoder import TextEncoder
 from pbb_cli.store.run_folder import sha256_of
 
@@ -176,6 +177,18 @@ def test_a_run_keeps_to_the_revision_that_it_recorded(pbb, train, own_hub):
     own_hub(2)
     assert labels(pbb, result["folder"], "tickets.csv") == before
     succeed(pbb, "verify", result["folder"])
+
+
+def test_a_sweep_compares_the_frozen_encoder_with_adapters():
+    arguments = [
+        "dataset=table",
+        "dataset.path=a.csv",
+        "dataset.encoder=a/b",
+        "architecture.adapter=null,lora",
+    ]
+    frozen, adapted = (job.config for job in plan(arguments, sweep=True).jobs)
+    assert (frozen.has_adapters, adapted.has_adapters) == (False, True)
+    assert adapted.certify.draws < frozen.certify.draws
 
 
 def edit_config(**changes):

@@ -100,8 +100,10 @@ def is_plain(argument: str) -> bool:
     """Return whether an argument only sets a value of pbb's, and so has no bearing on which files are composed."""
     override = overrides.parse(argument)
     key = override.key_or_group
-    if override.package is not None or key == "architecture.adapter":  # which is a group too
+    if override.package is not None:
         return False
+    if key == "architecture.adapter":  # which is a group too
+        return override.value() is None
     if key in SECTIONS:
         return isinstance(override.value(), dict)
     return key.partition(".")[0] in SECTIONS or key in ("seed", "device", "deterministic", *FOLDER_KEYS)
