@@ -25,7 +25,7 @@ _RECORDS = {  # each preset's published figure
     "mnist_best": "0.014†",
     "fmnist_best": "0.101†",
     "cifar10_best": "0.1595†",
-    "cifar10_pretrained": "0.351",
+    "cifar10_pretrained": "0.063†",
     "cifar10_cnn9": "0.2377",
     "cifar10_cnn15": "0.1667",
     "mnist_datafree": "",

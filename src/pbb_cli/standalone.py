@@ -277,6 +277,8 @@ def rows_in(path: Path, form: Json) -> Iterator[Row]:
     """Yield the rows that are not blank, with their cells trimmed. A header is the first."""
     categories = (text for column in form["table"]["columns"] for text in column["categories"])
     known = {*map(spelling, form["classes"]), *categories}  # of which one may be a word such as "average"
+    has_prose = has_texts(form["table"])  # whose cells may say anything
+    csv.field_size_limit(1 << 22)
     with path.open(encoding="utf-8-sig") as file:
         reader, first, end = csv.reader(file, skipinitialspace=True, strict=True), None, 0
         try:
@@ -286,17 +288,13 @@ def rows_in(path: Path, form: Json) -> Iterator[Row]:
                     continue
                 if first and len(cells) != len(first):
                     raise ValueError(f"line {line} has {len(cells)} cell(s), and the first has {len(first)}")
-                if (
-                    end > line
-                    and not has_texts(form["table"])
-                    and "".join(cells).count(",") >= len(cells) - 1
-                ):
+                if end > line and not has_prose and "".join(cells).count(",") >= len(cells) - 1:
                     raise ValueError(
                         f"a stray quote in line {line} may have swallowed the rows up to line {end}"
                     )
                 if cells == first and form["table"]["has_header"]:
                     raise ValueError(f"line {line} repeats the header")
-                if first and TOTALS.fullmatch(word) and spelling(word) not in known:
+                if first and not has_prose and TOTALS.fullmatch(word) and spelling(word) not in known:
                     raise ValueError(f"line {line} starts with {word!r}, so it may hold totals")
                 first = first or cells
                 yield line, cells

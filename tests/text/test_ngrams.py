@@ -3,15 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from support import (
     assert_refused,
     contents,
-    flat,
     kinds,
     labels,
-    question_about,
     read_table_split,
     run_script,
     succeed,
@@ -84,6 +81,7 @@ def test_text_is_learnt_and_deployed_from_raw_sentences(pbb, train, kind):
     new = tickets(200, seed=1)
     new.loc[0, "message"] = 'My "invoice", again,\nand a refund: I was charged'
     new.loc[0, "team"] = "billing"
+    new.loc[1:2, "message"] = ["total", "invoice " * 20_000]
     new.to_csv("new.csv", index=False)
     pytest.importorskip("onnxscript")
     succeed(pbb, "export", result["folder"], "--out", "out", *(["--onnx"] if kind == "network" else []))
@@ -142,32 +140,3 @@ def test_letters_of_several_lines_are_read_whole():
 
 def test_trees_alone_cannot_read_text(pbb):
     assert_refused(pbb("train", *save_tickets(), "method=auto", "method.learners=[forest]"), "linear")
-
-
-@pytest.mark.parametrize(
-    "change",
-    [str.upper, str.title, lambda text: f" {text.replace(' ', '  ')}\n"],
-    ids=["upper", "title", "spaces"],
-)
-def test_texts_that_differ_in_case_or_spacing_are_copies(change):
-    frame = tickets(200, noise=0.3)
-    both = pd.concat([frame, frame.assign(message=frame.message.map(change))])
-    both = as_csv(both.assign(minutes=np.random.default_rng(0).random(400)))
-    assert "dataset.merge_copies=true" in flat(question_about(both, "dataset.target=team"))
-    assert read_table_split(both, "dataset.target=team", "dataset.merge_copies=true").train.n == 200
-    assert question_about(as_csv(tickets(400, noise=0.3))) == ""
-
-
-def test_sentences_that_recur_in_many_rows_are_categories():
-    generator = np.random.default_rng(0)
-    frame = tickets(250).sample(6000, replace=True, random_state=0)
-    frame = frame.assign(price=generator.random(6000), team=generator.choice(["a", "b"], 6000))
-    assert kinds(read_table_split(as_csv(frame), "dataset.target=team", asks=True))["message"] == "category"
-    assert "dataset.categorical" in flat(question_about(as_csv(frame[:1500]), "dataset.target=team"))
-
-
-def test_texts_with_a_word_added_are_near_copies():
-    frame = tickets(300, noise=0.3)
-    both = as_csv(pd.concat([frame, frame.assign(message=frame.message + " ok")]))
-    assert "dataset.merge_copies=true" in flat(question_about(both))
-    assert read_table_split(both, "dataset.merge_copies=true").train.n <= 305

@@ -22,6 +22,7 @@ from pbb_cli.data.independence.owners import (
     owner_by_details,
     owners_by_label,
 )
+from pbb_cli.data.independence.passages import Ties, find_ties
 from pbb_cli.data.independence.rows import MOST_POINTS, Array, Rows, joined, numbered
 from pbb_cli.data.independence.series import Series, find_series, find_stacking, share_in_windows
 from pbb_cli.data.labels import distinct_labels, encode
@@ -107,10 +108,6 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
             count, details = count or len(rows) - int(equal.max()) - 1, None
     if count:
         remedy = say("if they are copies of one case, set {dataset.merge_copies=true}")
-        if rows.texts and len(rows.inputs) > 1:
-            remedy = say(
-                "{}; if a column of text only names a category, list it in {dataset.categorical}", remedy
-            )
         yield Sign(_repeats(count, rows), _ONE_ROW_EACH if config.family else remedy)
     if details:
         yield Sign(
@@ -118,7 +115,21 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
             "with one value mostly share their label",
             say("if they describe one case, as after a join, {}", _NAME_THE_CASE),
         )
-    yield from _signs_of_likeness(rows, equal, config, has_copies=bool(count))
+    if ties := find_ties(rows):
+        yield _about_ties(max(ties, key=lambda each: each.share), config)
+    else:
+        yield from _signs_of_likeness(rows, equal, config, has_copies=bool(count))
+
+
+def _about_ties(ties: Ties, config: DatasetConfig) -> Sign:
+    remedy = say("if they are of one thread, writer or template, {}", _NAME_THE_CASE)
+    if not (config.merge_copies or config.family):
+        remedy = say("{}, or set {dataset.merge_copies=true}", remedy)
+    return Sign(
+        f"in column {ties.column}, about {ties.share:.0%} of the texts share a passage with another, and their "
+        "label too",
+        remedy,
+    )
 
 
 def _repeats(count: int, rows: Rows) -> str:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pbb_cli.data.dataset import Variable, fingerprints_of_inputs
-from pbb_cli.data.independence import texts
+from pbb_cli.data.independence import passages, texts
 from pbb_cli.data.independence.owners import share_their_labels
 from pbb_cli.data.independence.rows import (
     MOST_POINTS,
@@ -25,7 +25,6 @@ from pbb_cli.data.independence.rows import (
     differences,
     equal_in,
     first_rows,
-    joined,
     linked,
     measurements_of,
     numbered,
@@ -54,14 +53,10 @@ _NEAR_TEXT, _MANY_TEXTS, _MOST_OF_A_CLASS, _FEWEST_IN_A_CLASS = 0.55, 0.25, 0.7,
 
 
 def equal_inputs(rows: Rows) -> Array:
-    """Return a number for each row, in order of first appearance, which only rows with equal inputs share.
-
-    Rows that have the same sentences are equal whatever else they hold, since a model could learn those by heart.
-    """
+    """Return a number for each row, in order of first appearance, which only rows with equal inputs share."""
     if rows.images is not None:
         return numbered(fingerprints_of_inputs(rows.images) if rows.prints is None else rows.prints)
-    equal = equal_in(rows.inputs, len(rows))
-    return joined(equal, texts.same_sentences(rows)) if rows.texts else equal
+    return equal_in(rows.inputs, len(rows))
 
 
 def count_copies(rows: Rows, equal: Array) -> int:
@@ -192,7 +187,7 @@ def merged_units(rows: Rows) -> Array:
     """
     equal = equal_inputs(rows)
     rows = rows.joining(equal)
-    units = rows.units
+    units = passages.merged_units(rows)
     for view in _views(rows) if equal.max() < MOST_POINTS else ():
         units = _merged_in_view(replace(view, units=units), equal)
     return units

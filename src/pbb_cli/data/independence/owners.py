@@ -77,7 +77,7 @@ def named_owners(rows: Rows) -> list[Owner]:
 
 def owners_by_label(rows: Rows) -> list[Owner]:
     """Return the columns, whatever their names, whose rows with one value mostly share their label, or an error."""
-    rows = rows.without_texts()  # equal texts are copies
+    rows = rows.without_texts()  # which `passages.py` examines
     of_errors = [] if rows.errors is None else [replace(rows, labels=rows.errors.astype(np.int64))]
     are_owners = for_each_column(lambda each: share_their_labels(rows, each, *of_errors), rows.variables)
     return [

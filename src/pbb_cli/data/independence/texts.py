@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from pbb_cli.data.dataset import Variable
-from pbb_cli.data.independence.rows import Array, Rows, equal_in, numbered
+from pbb_cli.data.independence.rows import Array, Rows, first_rows, numbered
 from pbb_cli.standalone import TEXTS_AT_ONCE, folded, ngram_bits
 
-_SHORTEST_SENTENCE = 20  # characters. Many people write "ok" or "thank you" of their own accord.
+_SHORTEST_SENTENCE = 20  # bytes. Many people write "ok" or "thank you" of their own accord.
 _COORDINATES, _RADIUS = 256, 500  # so that no squared distance is above 2²⁴
 
 
@@ -20,7 +20,7 @@ def text_variable(name: str, cells: Sequence[str]) -> Variable:
 
 def _lengths(variable: Variable) -> Array:
     assert variable.texts is not None
-    return np.fromiter(map(len, variable.texts), np.int64)
+    return np.fromiter((len(text.encode(errors="replace")) for text in variable.texts), np.int64)
 
 
 def _main_text(rows: Rows) -> Variable:
@@ -28,14 +28,11 @@ def _main_text(rows: Rows) -> Variable:
     return max(rows.texts, key=lambda variable: _lengths(variable).sum())
 
 
-def same_sentences(rows: Rows) -> Array:
-    """Return a number for each row, which the rows with the same main text share, or −1 if that is short."""
-    main = _main_text(rows)
-    return np.where(_lengths(main) >= _SHORTEST_SENTENCE, equal_in([main], len(rows)), -1)
-
-
 def with_sentences(rows: Rows, chosen: Array) -> Array:
-    return chosen[_lengths(_main_text(rows))[chosen] >= _SHORTEST_SENTENCE]
+    """Return the first of the chosen rows that has each main text, unless that is short."""
+    main = _main_text(rows)
+    chosen = chosen[_lengths(main)[chosen] >= _SHORTEST_SENTENCE]
+    return chosen[first_rows(numbered(main.values[chosen]))]
 
 
 def points_of(rows: Rows, chosen: Array) -> Array:

@@ -25,7 +25,7 @@ from pbb_cli.settings.datasets import TableConfig
 
 log = logging.getLogger(__name__)
 
-_ROWS_FOR_TYPES = 20_000
+_ROWS_FOR_TYPES, _ROWS_FOR_TEXTS = 20_000, 2000
 _ENCODER_UNSEEN = Notice(
     "encoder_unseen",
     "The encoder never saw these rows, in its own training or in any tuning, and was chosen without looking at them.",
@@ -170,6 +170,12 @@ class _Tables:
         declared |= {name: "category" for name in table.grid.nominal if name not in declared}
         rows = prior.rows[:_ROWS_FOR_TYPES]
         sample = {name: column.take(rows) for name, column in table.by_name().items()}
+        if config.text == "auto":
+            firsts = np.unique(prior.units[: len(rows)], return_index=True)[1][:_ROWS_FOR_TEXTS]
+            others = [name for name in sample if name not in declared]
+            declared |= {
+                name: "text" for name in others if columns.is_text(name, sample[name].take(firsts), missing)
+            }
         found = [
             without_rare_values(each, sample[each.name], missing, prior.units[: len(rows)], prior.all_units)
             for each in columns.describe(sample, rows, declared, config)

@@ -37,7 +37,6 @@ _NO_PROSE = re.compile(
 )
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORDS_IN_A_PHRASE, _WORDS_IN_A_TITLE = 3, 6
-_ROWS_IN_A_CATEGORY = 10  # sentences that recur so often, as descriptions of products do, are categories
 _CELLS_TO_LOOK_AT = 200
 MAX_CATEGORIES = 200
 _FEW = 20  # values; a column with no more is never an id or free text
@@ -76,25 +75,24 @@ def holds_addresses(cells: Cells) -> bool:
     return bool(addresses > pc.sum(pc.not_equal(texts, ""), min_count=0).as_py() / 2)
 
 
-def _seldom_repeat(cells: Cells, distinct: int, missing: Sequence[str]) -> bool:
-    """Return whether texts are too varied to be categories.
+def is_text(name: str, cells: Cells, missing: Sequence[str]) -> bool:
+    """Return whether shuffled cells, one from each unit, are sentences that are too varied to be categories.
 
-    A few of the shuffled cells decide for a small table, so that its prior set and all its rows get the same answer.
+    A few of them decide for a small table, so that its prior set and all its rows get the same answer.
     """
     texts = convert.present_text(cells, missing).drop_null()
-    if distinct > MAX_CATEGORIES:
-        return distinct * _ROWS_IN_A_CATEGORY > len(texts)
+    if not len(texts) or not _are_sentences(name, texts) or dates.are_dates(texts, missing).mean() > 0.5:
+        return False
     some = texts[:_CELLS_TO_LOOK_AT]
-    distinct = len(convert.tally(convert.categories(some, missing)))
-    return distinct > max(_FEW, len(some) / 2) or distinct == len(some)
+    in_some, in_all = (len(convert.tally(convert.categories(each, missing))) for each in (some, texts))
+    return in_all > MAX_CATEGORIES or in_some > max(_FEW, len(some) / 2) or in_some == len(some) > 1
 
 
-def _holds_sentences(name: str, cells: Cells, missing: Sequence[str]) -> bool:
+def _are_sentences(name: str, texts: Cells) -> bool:
     """Return whether texts are sentences, and not names or codes. Those have few words, or begin each with a capital.
 
     In a script with no spaces, two characters count as a word.
     """
-    texts = convert.present_text(cells, missing).drop_null()[: 10 * _CELLS_TO_LOOK_AT]
     words, capitals, unspaced = (
         np.mean(pc.count_substring_regex(pc.binary_join_element_wise("", texts, " "), pattern))
         for pattern in (r"\s\pP?\pL", r"\s\pP?\p{Lu}", _UNSPACED)
@@ -187,13 +185,6 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
             return Column(name, "constant", reason="formulas with no stored value")
         if len(counts) == 1:
             return Column(name, "constant", reason="one value" if present else "no values")
-        may_be_text = vars(config).get("text") == "auto" and not is_number.all()
-        if (
-            may_be_text
-            and _holds_sentences(name, cells, missing)
-            and _seldom_repeat(cells, len(counts), missing)
-        ):
-            return Column(name, "text")
         is_index = bool(_SAVED_INDEX.fullmatch(name)) and is_number.all()
         is_person = is_named_like_a_person(name) or holds_addresses(cells)
         if (is_index or is_person or is_named_like_an_id(name)) and not (values[is_number] % 1).any():

@@ -1,0 +1,132 @@
+"""Texts that share a passage, as a thread's messages share its subject or a quotation, and a customer's a signature.
+
+Only letters are compared, so case, spacing, punctuation and numbers make no difference.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pbb_cli.data.independence.rows import MOST_POINTS, Array, Rows, differences, linked, numbered
+from pbb_cli.sorting import sorted_distinct
+from pbb_cli.standalone import mixed
+
+_STOCK, _PASSAGE = 16, 40  # letters
+_COMMON, _FEWEST_COMMON = 0.05, 20  # a run of letters in more of the texts is a stock phrase
+_ENDS = 500  # characters that are read at each end of a text
+_MOST_LETTERS = 10_000_000  # passages are sought in the first rows that have so many
+_ROW_BITS = np.uint64(
+    MOST_POINTS.bit_length()
+)  # a hash leaves room for its row, so that one sort orders both
+_FIRST_WIDE, _WIDTH = 0x2E80, 3  # from here on, as in Chinese, a character says as much as several letters
+_REPLY = re.compile(r"^((re|fwd?|aw|wg|sv) ?: ?)+")
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]*\w")
+_NO_LETTER = re.compile(r"[\W\d_]+")
+_SOME_ROWS, _MUCH_OF_A_CLASS, _FEWEST_TIES, _DEVIATIONS = 0.05, 0.5, 20, 4
+_LEAST_GAIN = 0.25  # of the disagreement between strangers. A category's usual effect is less.
+_FEW_HOLDERS = 8  # their passages are also judged apart, since common ones could hide their ties
+_LARGEST_CASE = 0.1  # of the rows. Beyond it, stock phrases have chained cases together.
+
+
+@dataclass(frozen=True)
+class Ties:
+    column: str
+    share: float  # of the rows, each of which owes its label to an earlier one with the same passage
+    rows: Array
+    others: Array
+
+
+def find_ties(rows: Rows) -> list[Ties]:
+    """Return the columns whose texts share passages, and with those their labels, too often for independent rows.
+
+    People who ask the same thing use the same words of their own accord, so a few such texts are no sign.
+    """
+    found = []
+    for variable in rows.texts:
+        assert variable.texts is not None
+        for later, earlier in _pairs(variable.texts[:MOST_POINTS]):
+            apart = rows.units[later] != rows.units[earlier]
+            if share := _share_tied(rows, later[apart], earlier[apart], min(len(rows), MOST_POINTS)):
+                found.append(Ties(variable.name, share, later, earlier))
+    return found
+
+
+def merged_units(rows: Rows) -> Array:
+    units = rows.units
+    for ties in find_ties(rows):
+        merged = linked(units, ties.rows, ties.others)
+        if np.bincount(merged).max() <= max(_LARGEST_CASE * len(rows), np.bincount(units).max()):
+            units = merged
+    return units
+
+
+def _share_tied(rows: Rows, later: Array, earlier: Array, count: int) -> float:
+    """Return the share of `count` rows by which these pairs agree in their labels more than chance would, or 0."""
+    if len(later) < _FEWEST_TIES:
+        return 0.0
+    strangers = np.random.default_rng(0).integers(count, size=(20, len(later)))
+    usual = np.mean([differences(rows.labels, later, each) for each in strangers], axis=0)
+    gains, classes = usual - differences(rows.labels, later, earlier), rows.classes[later]
+    if gains.sum() <= max(_DEVIATIONS * gains.std() * np.sqrt(len(gains)), _LEAST_GAIN * usual.sum()):
+        return 0.0
+    in_class = np.bincount(classes) * np.bincount(classes, gains) / np.bincount(classes, usual).clip(1e-9)
+    sizes = np.bincount(rows.classes[:count])[: len(in_class)]
+    share = min(len(np.unique(later)), len(later) * gains.sum() / usual.sum()) / count
+    fills_a_class = (in_class >= np.maximum(_FEWEST_TIES, _MUCH_OF_A_CLASS * sizes)).any()
+    return float(share) if share >= _SOME_ROWS or fills_a_class else 0.0
+
+
+def _pairs(texts: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield pairs of a row and the last one before it with the same text, passage or e-mail address.
+
+    The first pairs are for what few rows share, and the second for all but stock phrases.
+    """
+    ends = [text if len(text) <= 2 * _ENDS else text[:_ENDS] + text[-_ENDS:] for text in texts]
+    letters = [_NO_LETTER.sub("", _REPLY.sub("", text)) for text in ends]
+    names = [(row, each) for row, text in enumerate(ends) if "@" in text for each in _ADDRESS.findall(text)]
+    names += [(row, text) for row, text in enumerate(letters) if text]
+    codes = numbered(np.array([name for _, name in names], object)).astype(np.uint64)
+    named = codes, np.array([row for row, _ in names], np.int64)
+    for most in (_FEW_HOLDERS, max(_FEWEST_COMMON, _COMMON * len(texts))):
+        keys, holders, counts = _holders(
+            *map(np.concatenate, zip(named, _passages(letters, most), strict=True))
+        )
+        places = np.flatnonzero((keys[1:] == keys[:-1]) & (counts[1:] <= most))
+        yield np.divmod(sorted_distinct(holders[places + 1] * len(texts) + holders[places]), len(texts))
+
+
+def _passages(letters: Sequence[str], most: float) -> tuple[Array, Array]:
+    """Return hashes of passages, and their rows. Stock phrases, which over `most` texts have, are taken out first."""
+    lengths = np.fromiter(map(len, letters), np.int64)
+    count = int(np.searchsorted(lengths.cumsum(), _MOST_LETTERS))
+    codes = np.frombuffer("".join(letters[:count]).encode("utf-32-le", "replace"), "<u4")
+    widths = np.where(codes >= _FIRST_WIDE, _WIDTH, 1)
+    codes, owners = codes.repeat(widths), np.arange(count).repeat(lengths[:count]).repeat(widths)
+    starts, hashes = _runs(codes, owners, _STOCK)
+    keys, _, counts = _holders(hashes, owners[starts])
+    stock = starts[np.isin(hashes, keys[counts > most])]
+    edges = np.bincount(stock, minlength=len(codes) + 1) - np.bincount(
+        stock + _STOCK, minlength=len(codes) + 1
+    )
+    is_own = edges.cumsum()[:-1] == 0
+    starts, hashes = _runs(codes[is_own], owners[is_own], _PASSAGE)
+    return hashes, owners[is_own][starts]
+
+
+def _runs(codes: Array, owners: Array, size: int) -> tuple[Array, Array]:
+    """Return where each run of `size` letters within one text starts, and its hash."""
+    hashes, length = mixed(codes.astype(np.uint64)), 1
+    while step := min(length, size - length):
+        hashes, length = mixed(hashes[:-step]) + hashes[step:], length + step
+    starts = np.flatnonzero(owners[: len(hashes)] == owners[size - 1 :])
+    return starts, hashes[starts] >> _ROW_BITS
+
+
+def _holders(keys: Array, rows: Array) -> tuple[Array, Array, Array]:
+    """Return the distinct pairs of a key and a row in order, and for each the number of rows that have its key."""
+    both = sorted_distinct(keys << _ROW_BITS | rows.astype(np.uint64))
+    keys = both >> _ROW_BITS
+    sizes = np.unique(keys, return_counts=True)[1]
+    return keys, (both - (keys << _ROW_BITS)).astype(np.int64), sizes.repeat(sizes)

@@ -1,0 +1,94 @@
+"""V13 for texts: copies, near-copies and shared passages."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import flat, question_about, read_table_split
+from tickets import FILLERS, tickets
+
+MERGED = "dataset.merge_copies=true"
+
+
+def as_csv(frame):
+    return frame[[*frame.columns.drop("team"), "team"]].to_csv(index=False)
+
+
+def sentences(count, words=8, seed=0):
+    return pd.Series(map(" ".join, np.random.default_rng(seed).choice(FILLERS, (count, words))))
+
+
+def threads(times=3):
+    """Each of 200 tickets comes several times, and has a label that its words do not settle."""
+    frame = tickets(200, noise=0.3)
+    frame["message"] += " " + sentences(200, 3, seed=5)
+    return pd.concat([frame] * times).sample(frac=1, random_state=0).reset_index(drop=True)
+
+
+def assert_merged(frame, cases=200):
+    table = as_csv(frame), "dataset.target=team"
+    assert MERGED in flat(question_about(*table))
+    assert 0.95 * cases <= read_table_split(*table, MERGED, asks=True).train.n <= cases
+
+
+@pytest.mark.parametrize("beside_a_number", [False, True])
+@pytest.mark.parametrize("change", [str.upper, str.title, lambda text: f" {text.replace(' ', '  ')}\n"])
+def test_texts_that_differ_in_case_or_spacing_are_copies(change, beside_a_number):
+    frame = tickets(200, noise=0.3)
+    frame = pd.concat([frame, frame.assign(message=frame.message.map(change))])
+    assert_merged(frame.assign(minutes=np.random.default_rng(0).random(400)) if beside_a_number else frame)
+
+
+def test_texts_with_a_typo_are_near_copies():
+    frame = tickets(300, noise=0.3)
+    typos = frame.message.map(lambda text: f"{text[: len(text) // 2]}x{text[len(text) // 2 :]}")
+    both = as_csv(pd.concat([frame, frame.assign(message=typos)]))
+    assert MERGED in flat(question_about(both))
+    assert read_table_split(both, MERGED).train.n <= 310
+
+
+def test_a_thread_shares_its_subject():
+    frame = threads()
+    subjects = np.where(frame.duplicated(), "Re: RE: ", "") + frame.message.str[:25]
+    assert_merged(frame.assign(subject=subjects, message=sentences(600, 20)))
+
+
+def test_replies_quote_the_first_message():
+    frame = threads()
+    assert_merged(frame.assign(message=sentences(600, 20) + "\n> " + frame.message))
+
+
+def test_a_customer_signs_with_an_address():
+    frame = threads()
+    addresses = pd.Series(pd.factorize(frame.message)[0]).map("\nc{}@mail.example".format)
+    assert_merged(frame.assign(message=sentences(600, 20) + addresses))
+
+
+def test_alerts_differ_only_in_a_number():
+    frame = tickets(2500, noise=0.3)
+    frame = pd.concat([frame, *[frame[:30]] * 59], ignore_index=True)
+    assert_merged(frame.assign(message=frame.message + frame.index.astype(str)), cases=2500)
+
+
+def test_short_chinese_sentences_differ_in_their_last_character():
+    frame, generator = threads(), np.random.default_rng(0)
+    cases = ["".join(map(chr, row)) for row in generator.integers(0x4E00, 0x5400, (200, 14))]
+    ends = map(chr, generator.integers(0x4E00, 0x5400, 600))
+    assert_merged(frame.assign(message=[cases[case] + next(ends) for case in pd.factorize(frame.message)[0]]))
+
+
+def test_the_signatures_of_agents_neither_hide_a_tie_nor_make_one():
+    signatures = sentences(40, 12).sample(2300, replace=True, random_state=0).to_numpy()
+    frame = tickets(2300, noise=0.3).assign(body=sentences(2300, 12, seed=1))
+    assert question_about(as_csv(frame.assign(body=frame.body + " " + signatures))) == ""
+    frame = pd.concat([frame[:2000], frame[:300]], ignore_index=True)
+    frame = frame.assign(message=sentences(2300, seed=2), body=frame.body + " " + signatures)
+    assert "share a passage" in flat(question_about(as_csv(frame)))
+
+
+def test_a_stock_phrase_and_a_recurring_description_are_no_sign():
+    frame, generator = tickets(1000, noise=0.3), np.random.default_rng(0)
+    closing = " This message is confidential, and is meant only for the person to whom it was sent."
+    assert question_about(as_csv(frame.assign(message=frame.message + closing))) == ""
+    orders = frame[:250].sample(4000, replace=True, random_state=0)
+    orders = orders.assign(price=generator.random(4000), team=generator.choice(["a", "b"], 4000))
+    assert question_about(as_csv(orders)) == ""
