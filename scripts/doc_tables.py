@@ -26,6 +26,7 @@ _RECORDS = {  # each preset's published figure
     "fmnist_best": "0.101†",
     "cifar10_best": "0.1595†",
     "cifar10_pretrained": "0.063†",
+    "cifar100_pretrained": "0.266†",
     "cifar10_cnn9": "0.2377",
     "cifar10_cnn15": "0.1667",
     "mnist_datafree": "",
@@ -39,6 +40,13 @@ _RECORDS = {  # each preset's published figure
     "fmnist_datafree_lean": "0.328",
     "cifar10_datafree_lean": "0.582",
     "fmnist_recursive": "0.242",
+}
+_TEXT_PEERS = {
+    "banking77-auto": "0.115",
+    "banking77-auto-minilm": "0.096",
+    "banking77-network-minilm": "",
+    "sms-auto": "0.024",
+    "sst2-lora": "0.211",
 }
 _SVM_BOUNDS = ("pac", "prpac", "eta_prpac", "tau_prpac")
 _SVM_PUBLISHED = {
@@ -214,6 +222,16 @@ def public_tables() -> str:
         error = f"{_error(run):.4f}" if run.test else ""
         rows.append((name, f"{run.data.n_train:,}", rounded_up(_value(run)), holdout, error))
     return markdown_table(("Table", "Examples", "Certificate", "Hold-out", "Test error"), rows)
+
+
+def texts() -> str:
+    rows = []
+    for name, peer in _TEXT_PEERS.items():
+        run = _read("text", name)
+        term = run.main_certificate.main_term
+        figures = (rounded_up(_value(run)), f"{term.empirical:.4f}", f"{term.n:,}")
+        rows.append((name, peer, *figures, f"{run.seconds['total']:,.0f}"))
+    return markdown_table(("Run", "Peer", "Certificate", "Empirical", "n", "Seconds"), rows)
 
 
 def learners() -> str:

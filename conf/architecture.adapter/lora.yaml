@@ -1,6 +1,6 @@
 # @package _global_
 # Every pass runs the whole pretrained network, so these settings make few of them. They were developed on SST-2's
-# development set.
+# development set and the first 1,400 of its shuffled training rows.
 architecture:
   adapter: lora
   widths: []

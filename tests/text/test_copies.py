@@ -63,6 +63,14 @@ def test_a_customer_signs_with_an_address():
     assert_merged(frame.assign(message=sentences(600, 20) + addresses))
 
 
+def test_pairs_are_found_from_a_small_sample_of_a_large_file(monkeypatch):
+    monkeypatch.setattr("pbb_cli.data.independence.passages._MOST_CHARACTERS", 100_000)
+    frame = pd.concat([tickets(8000, noise=0.3).assign(message=sentences(8000, 12))] * 2, ignore_index=True)
+    frame["message"] += " " + sentences(16_000, 12, seed=1)
+    monkeypatch.setattr("pbb_cli.data.independence.passages._FEWEST_TIES", 10)
+    assert "share a passage" in flat(question_about(as_csv(frame)))
+
+
 def test_alerts_differ_only_in_a_number():
     frame = tickets(2500, noise=0.3)
     frame = pd.concat([frame, *[frame[:30]] * 59], ignore_index=True)

@@ -16,10 +16,8 @@ from pbb_cli.standalone import mixed
 _STOCK, _PASSAGE = 16, 40  # letters
 _COMMON, _FEWEST_COMMON = 0.05, 20  # a run of letters in more of the texts is a stock phrase
 _ENDS = 500  # characters that are read at each end of a text
-_MOST_LETTERS = 10_000_000  # passages are sought in the first rows that have so many
-_ROW_BITS = np.uint64(
-    MOST_POINTS.bit_length()
-)  # a hash leaves room for its row, so that one sort orders both
+_MOST_CHARACTERS = 10_000_000  # in the sample of a large file
+_ROW_BITS = np.uint64(17)  # which a hash leaves for one of `MOST_POINTS` rows, so that one sort orders both
 _FIRST_WIDE, _WIDTH = 0x2E80, 3  # from here on, as in Chinese, a character says as much as several letters
 _REPLY = re.compile(r"^((re|fwd?|aw|wg|sv) ?: ?)+")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]*\w")
@@ -46,9 +44,10 @@ def find_ties(rows: Rows) -> list[Ties]:
     found = []
     for variable in rows.texts:
         assert variable.texts is not None
-        for later, earlier in _pairs(variable.texts[:MOST_POINTS]):
+        texts = _sample(variable.texts)
+        for later, earlier in _pairs(texts):
             apart = rows.units[later] != rows.units[earlier]
-            if share := _share_tied(rows, later[apart], earlier[apart], min(len(rows), MOST_POINTS)):
+            if share := _share_tied(rows, later[apart], earlier[apart], len(texts)):
                 found.append(Ties(variable.name, share, later, earlier))
     return found
 
@@ -63,7 +62,7 @@ def merged_units(rows: Rows) -> Array:
 
 
 def _share_tied(rows: Rows, later: Array, earlier: Array, count: int) -> float:
-    """Return the share of `count` rows by which these pairs agree in their labels more than chance would, or 0."""
+    """Return the share of the rows that are tied, or 0 if it is small. The pairs are among the first `count`."""
     if len(later) < _FEWEST_TIES:
         return 0.0
     strangers = np.random.default_rng(0).integers(count, size=(20, len(later)))
@@ -71,46 +70,48 @@ def _share_tied(rows: Rows, later: Array, earlier: Array, count: int) -> float:
     gains, classes = usual - differences(rows.labels, later, earlier), rows.classes[later]
     if gains.sum() <= max(_DEVIATIONS * gains.std() * np.sqrt(len(gains)), _LEAST_GAIN * usual.sum()):
         return 0.0
-    in_class = np.bincount(classes) * np.bincount(classes, gains) / np.bincount(classes, usual).clip(1e-9)
-    sizes = np.bincount(rows.classes[:count])[: len(in_class)]
-    share = min(len(np.unique(later)), len(later) * gains.sum() / usual.sum()) / count
-    fills_a_class = (in_class >= np.maximum(_FEWEST_TIES, _MUCH_OF_A_CLASS * sizes)).any()
-    return float(share) if share >= _SOME_ROWS or fills_a_class else 0.0
+    # A sample holds only a part of each row's relatives.
+    ties = len(rows) / count * np.bincount(classes) * np.bincount(classes, gains)
+    ties /= np.bincount(classes, usual).clip(1e-9)
+    sizes = np.bincount(rows.classes[:count])[: len(ties)]
+    fills_a_class = (ties >= np.maximum(_FEWEST_TIES, _MUCH_OF_A_CLASS * sizes)).any()
+    share = min(ties.sum(), len(rows) / count * len(sorted_distinct(later)), count) / count
+    return float(max(share, 0.01)) if share >= _SOME_ROWS or fills_a_class else 0.0
 
 
-def _pairs(texts: Array) -> Iterator[tuple[Array, Array]]:
+def _sample(texts: Array) -> list[str]:
+    ends = [text[:_ENDS] + text[_ENDS:][-_ENDS:] for text in texts[:MOST_POINTS]]
+    return ends[: np.searchsorted(np.cumsum([*map(len, ends)]), _MOST_CHARACTERS)]
+
+
+def _pairs(texts: Sequence[str]) -> Iterator[tuple[Array, Array]]:
     """Yield pairs of a row and the last one before it with the same text, passage or e-mail address.
 
     The first pairs are for what few rows share, and the second for all but stock phrases.
     """
-    ends = [text if len(text) <= 2 * _ENDS else text[:_ENDS] + text[-_ENDS:] for text in texts]
-    letters = [_NO_LETTER.sub("", _REPLY.sub("", text)) for text in ends]
-    names = [(row, each) for row, text in enumerate(ends) if "@" in text for each in _ADDRESS.findall(text)]
+    letters = [_NO_LETTER.sub("", _REPLY.sub("", text)) for text in texts]
+    names = [(row, each) for row, text in enumerate(texts) if "@" in text for each in _ADDRESS.findall(text)]
     names += [(row, text) for row, text in enumerate(letters) if text]
     codes = numbered(np.array([name for _, name in names], object)).astype(np.uint64)
     named = codes, np.array([row for row, _ in names], np.int64)
     for most in (_FEW_HOLDERS, max(_FEWEST_COMMON, _COMMON * len(texts))):
-        keys, holders, counts = _holders(
-            *map(np.concatenate, zip(named, _passages(letters, most), strict=True))
-        )
+        both = zip(named, _passages(letters, most), strict=True)
+        keys, holders, counts = _holders(*map(np.concatenate, both))
         places = np.flatnonzero((keys[1:] == keys[:-1]) & (counts[1:] <= most))
         yield np.divmod(sorted_distinct(holders[places + 1] * len(texts) + holders[places]), len(texts))
 
 
 def _passages(letters: Sequence[str], most: float) -> tuple[Array, Array]:
     """Return hashes of passages, and their rows. Stock phrases, which over `most` texts have, are taken out first."""
-    lengths = np.fromiter(map(len, letters), np.int64)
-    count = int(np.searchsorted(lengths.cumsum(), _MOST_LETTERS))
-    codes = np.frombuffer("".join(letters[:count]).encode("utf-32-le", "replace"), "<u4")
+    codes = np.frombuffer("".join(letters).encode("utf-32-le", "replace"), "<u4")
+    owners = np.arange(len(letters)).repeat([*map(len, letters)])
     widths = np.where(codes >= _FIRST_WIDE, _WIDTH, 1)
-    codes, owners = codes.repeat(widths), np.arange(count).repeat(lengths[:count]).repeat(widths)
+    codes, owners = codes.repeat(widths), owners.repeat(widths)
     starts, hashes = _runs(codes, owners, _STOCK)
     keys, _, counts = _holders(hashes, owners[starts])
     stock = starts[np.isin(hashes, keys[counts > most])]
-    edges = np.bincount(stock, minlength=len(codes) + 1) - np.bincount(
-        stock + _STOCK, minlength=len(codes) + 1
-    )
-    is_own = edges.cumsum()[:-1] == 0
+    begun, ended = (np.bincount(stock + offset, minlength=len(codes) + 1) for offset in (0, _STOCK))
+    is_own = (begun - ended).cumsum()[:-1] == 0
     starts, hashes = _runs(codes[is_own], owners[is_own], _PASSAGE)
     return hashes, owners[is_own][starts]
 
