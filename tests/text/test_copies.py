@@ -57,10 +57,26 @@ def test_replies_quote_the_first_message():
     assert_merged(frame.assign(message=sentences(600, 20) + "\n> " + frame.message))
 
 
-def test_a_customer_signs_with_an_address():
+@pytest.mark.parametrize(
+    "mark", ["c{}@mail.example", "[Ticket #{:06}]", "+1 (555) 010-{:04}", "/orders/x{:04}y"]
+)
+def test_a_case_has_an_address_or_a_number_above_a_long_footer(mark):
     frame = threads()
-    addresses = pd.Series(pd.factorize(frame.message)[0]).map("\nc{}@mail.example".format)
-    assert_merged(frame.assign(message=sentences(600, 20) + addresses))
+    marks = pd.Series(pd.factorize(frame.message)[0]).map(mark.format)
+    assert_merged(frame.assign(message=sentences(600, 20) + " " + marks + " " + sentences(1, 200, seed=9)[0]))
+
+
+def test_templates_with_mixed_labels_are_not_merged():
+    forms = tickets(25).assign(message=sentences(25, 14)).sample(700, replace=True, random_state=0)
+    forms = forms.assign(message=forms.message + " " + sentences(700, 2, seed=1).to_numpy())
+    forms["team"] = np.where(np.arange(700) % 5, forms.team, "other")
+    table = as_csv(pd.concat([tickets(1300, seed=1), forms]))
+    assert "share only a template" in flat(question_about(table, MERGED))
+
+
+def test_stock_answers_are_no_copies():
+    answers = tickets(150, seed=1).assign(message=np.resize(["Thank you", "OK", "yes please"], 150))
+    assert question_about(as_csv(pd.concat([tickets(1000), answers]))) == ""
 
 
 def test_pairs_are_found_from_a_small_sample_of_a_large_file(monkeypatch):

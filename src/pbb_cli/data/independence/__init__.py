@@ -102,6 +102,8 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
             "equal by chance, and to merge them gives common cases too little weight",
             say("remove {dataset.merge_copies}, and take any real copies out of the data"),
         )
+    elif config.merge_copies and rows.texts and not (config.block or vars(config).get("group")):
+        yield from _signs_of_templates(given)
     if details := owner_by_details(rows):
         rows = rows.joining(details.keys)
         if details.keys.max() == equal.max():
@@ -121,8 +123,17 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
         yield from _signs_of_likeness(rows, equal, config, has_copies=bool(count))
 
 
+def _signs_of_templates(rows: Rows) -> Iterator[Sign]:
+    if mixed := copies.count_equal_with_other_labels(rows, rows.units):
+        yield Sign(
+            f"{mixed:,} of {len(rows):,} examples were merged with one of another label, so they may share only a "
+            "template, and to merge them gives common cases too little weight",
+            say("remove {dataset.merge_copies}, and if some are related, {}", _NAME_THE_CASE),
+        )
+
+
 def _about_ties(ties: Ties, config: DatasetConfig) -> Sign:
-    remedy = say("if they are of one thread, writer or template, {}", _NAME_THE_CASE)
+    remedy = say("if they are of one thread or writer, {}", _NAME_THE_CASE)
     if not (config.merge_copies or config.family):
         remedy = say("{}, or set {dataset.merge_copies=true}", remedy)
     return Sign(

@@ -56,7 +56,10 @@ def equal_inputs(rows: Rows) -> Array:
     """Return a number for each row, in order of first appearance, which only rows with equal inputs share."""
     if rows.images is not None:
         return numbered(fingerprints_of_inputs(rows.images) if rows.prints is None else rows.prints)
-    return equal_in(rows.inputs, len(rows))
+    equal = equal_in(rows.inputs, len(rows))
+    if rows.texts and len(rows.texts) == len(rows.inputs):
+        return numbered(np.where(texts.are_short(rows), -1 - np.arange(len(rows)), equal))
+    return equal
 
 
 def count_copies(rows: Rows, equal: Array) -> int:

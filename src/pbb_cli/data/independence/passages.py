@@ -1,7 +1,4 @@
-"""Texts that share a passage, as a thread's messages share its subject or a quotation, and a customer's a signature.
-
-Only letters are compared, so case, spacing, punctuation and numbers make no difference.
-"""
+"""Texts that share a passage, as a thread's messages share a subject or a number, and a customer's a signature."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,20 +8,22 @@ import numpy as np
 
 from pbb_cli.data.independence.rows import MOST_POINTS, Array, Rows, differences, linked, numbered
 from pbb_cli.sorting import sorted_distinct
-from pbb_cli.standalone import mixed
+from pbb_cli.standalone import LONGEST_TEXT, mixed
 
 _STOCK, _PASSAGE = 16, 40  # letters
 _COMMON, _FEWEST_COMMON = 0.05, 20  # a run of letters in more of the texts is a stock phrase
-_ENDS = 500  # characters that are read at each end of a text
 _MOST_CHARACTERS = 10_000_000  # in the sample of a large file
 _ROW_BITS = np.uint64(17)  # which a hash leaves for one of `MOST_POINTS` rows, so that one sort orders both
 _FIRST_WIDE, _WIDTH = 0x2E80, 3  # from here on, as in Chinese, a character says as much as several letters
 _REPLY = re.compile(r"^((re|fwd?|aw|wg|sv) ?: ?)+")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]*\w")
+_CODE = re.compile(
+    r"\d(?:[ ()./-]{0,2}\d){6,}|\b(?=[^\W\d]*\d)\w{5,}"
+)  # such as a phone's or an order's number
 _NO_LETTER = re.compile(r"[\W\d_]+")
 _SOME_ROWS, _MUCH_OF_A_CLASS, _FEWEST_TIES, _DEVIATIONS = 0.05, 0.5, 20, 4
 _LEAST_GAIN = 0.25  # of the disagreement between strangers. A category's usual effect is less.
-_FEW_HOLDERS = 8  # their passages are also judged apart, since common ones could hide their ties
+_FEW_HOLDERS = (8, 32)  # what so few rows share is also judged apart, since commoner passages could hide it
 _LARGEST_CASE = 0.1  # of the rows. Beyond it, stock phrases have chained cases together.
 
 
@@ -80,25 +79,28 @@ def _share_tied(rows: Rows, later: Array, earlier: Array, count: int) -> float:
 
 
 def _sample(texts: Array) -> list[str]:
-    ends = [text[:_ENDS] + text[_ENDS:][-_ENDS:] for text in texts[:MOST_POINTS]]
-    return ends[: np.searchsorted(np.cumsum([*map(len, ends)]), _MOST_CHARACTERS)]
+    read = [text[:LONGEST_TEXT] for text in texts[:MOST_POINTS]]
+    return read[: np.searchsorted(np.cumsum([*map(len, read)]), _MOST_CHARACTERS)]
 
 
 def _pairs(texts: Sequence[str]) -> Iterator[tuple[Array, Array]]:
-    """Yield pairs of a row and the last one before it with the same text, passage or e-mail address.
-
-    The first pairs are for what few rows share, and the second for all but stock phrases.
-    """
+    """Yield pairs of a row and the last one before it that shares something, for each way in which they may."""
     letters = [_NO_LETTER.sub("", _REPLY.sub("", text)) for text in texts]
-    names = [(row, each) for row, text in enumerate(texts) if "@" in text for each in _ADDRESS.findall(text)]
-    names += [(row, text) for row, text in enumerate(letters) if text]
-    codes = numbered(np.array([name for _, name in names], object)).astype(np.uint64)
-    named = codes, np.array([row for row, _ in names], np.int64)
-    for most in (_FEW_HOLDERS, max(_FEWEST_COMMON, _COMMON * len(texts))):
-        both = zip(named, _passages(letters, most), strict=True)
-        keys, holders, counts = _holders(*map(np.concatenate, both))
-        places = np.flatnonzero((keys[1:] == keys[:-1]) & (counts[1:] <= most))
-        yield np.divmod(sorted_distinct(holders[places + 1] * len(texts) + holders[places]), len(texts))
+    addresses = _keyed([_ADDRESS.findall(text) if "@" in text else [] for text in texts])
+    codes, wholes = _keyed(list(map(_CODE.findall, texts))), _keyed([[each] * bool(each) for each in letters])
+    commonest = max(_FEWEST_COMMON, _COMMON * len(texts))
+    for most in (*(few for few in _FEW_HOLDERS if few < commonest), commonest):
+        wording = map(np.concatenate, zip(wholes, _passages(letters, most), strict=True))
+        for shared in (addresses, codes, wording):
+            keys, holders, counts = _holders(*shared)
+            places = np.flatnonzero((keys[1:] == keys[:-1]) & (counts[1:] <= most))
+            yield np.divmod(sorted_distinct(holders[places + 1] * len(texts) + holders[places]), len(texts))
+
+
+def _keyed(found: Sequence[Sequence[str]]) -> tuple[Array, Array]:
+    """Return a number for each string that was found, and its row."""
+    keys = numbered(np.array([each for in_row in found for each in in_row], object))
+    return keys.astype(np.uint64), np.arange(len(found)).repeat([*map(len, found)])
 
 
 def _passages(letters: Sequence[str], most: float) -> tuple[Array, Array]:

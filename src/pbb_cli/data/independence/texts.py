@@ -28,6 +28,10 @@ def _main_text(rows: Rows) -> Variable:
     return max(rows.texts, key=lambda variable: _lengths(variable).sum())
 
 
+def are_short(rows: Rows) -> Array:
+    return np.sum([_lengths(variable) for variable in rows.texts], axis=0) < _SHORTEST_SENTENCE
+
+
 def with_sentences(rows: Rows, chosen: Array) -> Array:
     """Return the first of the chosen rows that has each main text, unless that is short."""
     main = _main_text(rows)
