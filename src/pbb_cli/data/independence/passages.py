@@ -17,9 +17,8 @@ _ROW_BITS = np.uint64(17)  # which a hash leaves for one of `MOST_POINTS` rows, 
 _FIRST_WIDE, _WIDTH = 0x2E80, 3  # from here on, as in Chinese, a character says as much as several letters
 _REPLY = re.compile(r"^((re|fwd?|aw|wg|sv) ?: ?)+")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]*\w")
-_CODE = re.compile(
-    r"\d(?:[ ()./-]{0,2}\d){6,}|\b(?=[^\W\d]*\d)\w{5,}"
-)  # such as a phone's or an order's number
+# A number such as a phone's or an order's, or a word with a digit in it.
+_CODE = re.compile(r"\d(?:[ ()./-]{0,2}\d){6,}|\b(?=[^\W\d]*\d)\w{5,}")
 _NO_LETTER = re.compile(r"[\W\d_]+")
 _SOME_ROWS, _MUCH_OF_A_CLASS, _FEWEST_TIES, _DEVIATIONS = 0.05, 0.5, 20, 4
 _LEAST_GAIN = 0.25  # of the disagreement between strangers. A category's usual effect is less.
