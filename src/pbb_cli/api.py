@@ -158,7 +158,11 @@ class Run(_Opened):
         return self._statement.passed
 
     def predict(
-        self, data: Array | pd.DataFrame | StrPath, *, predictor: str | None = None, seed: int | None = None
+        self,
+        data: Array | pd.DataFrame | list[str] | StrPath,
+        *,
+        predictor: str | None = None,
+        seed: int | None = None,
     ) -> Predictions:
         """Predict a tensor, an array, a DataFrame, a list of texts or a file, by default with the certified predictor.
 
@@ -201,7 +205,7 @@ class ExportedModel(_Opened):
     def __str__(self) -> str:
         return self.record.flaw or summarise_export(self._statement)
 
-    def predict(self, data: Array | pd.DataFrame | StrPath) -> Predictions:
+    def predict(self, data: Array | pd.DataFrame | list[str] | StrPath) -> Predictions:
         """Predict a tensor, an array, a DataFrame, a list of texts or a file."""
         with _calling(self._module, with_torch=self._runs_a_network):
             self._deployed = self._deployed or deploy_export(self._stored)

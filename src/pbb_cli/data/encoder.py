@@ -125,9 +125,8 @@ def describe_encoder(source: str, most_tokens: int) -> Encoder:
 
 
 def _at_revision(source: str, encoder: Encoder) -> str:
-    if not (
-        encoder.revision or "/" in source
-    ):  # an export keeps only a folder's name, which is none of the hub's
+    # An export keeps only a folder's name, which is not to be sought on the hub.
+    if not (encoder.revision or "/" in source):
         return str(Path(source).absolute())
     is_on_hub = encoder.revision and not _is_folder(source)
     return f"{source.partition('@')[0]}@{encoder.revision}" if is_on_hub else source

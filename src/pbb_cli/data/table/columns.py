@@ -81,9 +81,9 @@ def is_text(name: str, cells: Cells, missing: Sequence[str]) -> bool:
     A few of them decide for a small table, so that its prior set and all its rows get the same answer.
     """
     texts = convert.present_text(cells, missing).drop_null()
-    if not len(texts) or not _are_sentences(name, texts) or dates.are_dates(texts, missing).mean() > 0.5:
-        return False
     some = texts[:_CELLS_TO_LOOK_AT]
+    if not len(some) or not _are_sentences(name, some) or dates.are_dates(some, missing).mean() > 0.5:
+        return False
     in_some, in_all = (len(convert.tally(convert.categories(each, missing))) for each in (some, texts))
     return in_all > MAX_CATEGORIES or in_some > max(_FEW, len(some) / 2) or in_some == len(some) > 1
 
