@@ -26,7 +26,8 @@ from support import (
 from tickets import save_encoder, save_tickets, tickets
 
 from pbb_cli.config.compose import plan
-from pbb_cli.networks.text_encoder import TextEncoder
+from pbb_cli.networks.stochastic.network import Chunker
+from pbb_cli.networks.text_encoder import EncodeTexts, TextEncoder
 from pbb_cli.store.run_folder import sha256_of
 
 transformers = pytest.importorskip("transformers")
@@ -189,6 +190,15 @@ def test_a_sweep_compares_the_frozen_encoder_with_adapters():
     frozen, adapted = (job.config for job in plan(arguments, sweep=True).jobs)
     assert (frozen.has_adapters, adapted.has_adapters) == (False, True)
     assert adapted.certify.draws < frozen.certify.draws
+
+
+def test_short_texts_go_through_adapters_in_larger_chunks():
+    sizes = []
+    for load in (1.0, 0.25):
+        Chunker(4).run(32, lambda chunks: sizes.append(len(chunks)), load)
+    split = read_table_split(tickets(40).to_csv(index=False), *save_encoder(), "architecture.adapter=lora")
+    layer, rows = EncodeTexts("encoder", split.schema), split.train.inputs
+    assert sizes == [8, 2] and 2 * layer.load_of(rows) < layer.load_of(torch.ones_like(rows)) <= 1
 
 
 def edit_config(**changes):

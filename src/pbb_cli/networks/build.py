@@ -16,6 +16,7 @@ from pbb_cli.data.scaling import InputLayer, input_layer
 from pbb_cli.errors import InputError
 from pbb_cli.networks import adapters
 from pbb_cli.networks.architectures import MeasuredLayer, pretrained
+from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.network import Network, freeze_others, stochastic_names
 from pbb_cli.networks.stochastic.weights import Family
@@ -75,7 +76,7 @@ def build_network(
     scaling, layers, module = _new_module(context, dropout, supplies=prior_set is not None)
     if prior_set is not None and TEXT_LAYER in module._modules:
         some = prior_set.take(slice(_TEXTS_TO_MEASURE))
-        with exact_float32(device):
+        with exact_float32(device), for_prediction(device):
             prior_set = PriorSet(module[0](some.inputs), some.labels)
     if prior_set is not None:
         scaling.use(measure_scales(config, schema, prior_set))

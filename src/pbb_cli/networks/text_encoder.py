@@ -1,11 +1,13 @@
 """The model that `dataset.encoder` names, as torch modules. It needs the `text` extra."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pbb_cli import standalone
 from pbb_cli.data.encoder import WEIGHTS, files_of, require_extra, same_encoder
@@ -27,6 +29,7 @@ _UNSAFE_KEYS = (
 )
 # A step has few texts, so smaller batches save more padding than they cost.
 _TOKENS_IN_TRAINING = 384
+_LEAST_LOAD = 0.005
 
 
 class TextEncoder(nn.Module):
@@ -121,12 +124,21 @@ class EncodeTexts(nn.Module):
         self.columns, self.tokens = len(schema.table.features), schema.encoder.tokens
         self.encoder = TextEncoder(source, schema.encoder)
 
+    def load_of(self, rows: Tensor) -> float:
+        """Return the memory that rows take, as a share of the longest rows'. With no gradient, none of it is kept."""
+        if not torch.is_grad_enabled():
+            return _LEAST_LOAD
+        return max(
+            _LEAST_LOAD, float((rows[:, self.columns :] > 0).float().mean()) / 2
+        )  # as frozen layers keep less
+
     def forward(self, rows: Tensor) -> Tensor:
         tokens = rows[:, self.columns :].reshape(-1, self.tokens).long()
-        at_once = (
-            _TOKENS_IN_TRAINING if torch.is_grad_enabled() and tokens.is_cpu else standalone.TOKENS_AT_ONCE
-        )
+        trains_on_cpu = torch.is_grad_enabled() and tokens.is_cpu
+        at_once = _TOKENS_IN_TRAINING if trains_on_cpu else standalone.TOKENS_AT_ONCE
         batches = list(standalone.by_length(tokens.cpu().numpy(), at_once))
-        found = torch.cat([self.encoder(tokens[batch, :longest]) for batch, longest in batches])
+        # On a CPU, the fused kernel's gradient in bfloat16 takes as long as all the rest.
+        with sdpa_kernel(SDPBackend.MATH) if trains_on_cpu else nullcontext():
+            found = torch.cat([self.encoder(tokens[batch, :longest]) for batch, longest in batches])
         found = found[np.argsort(np.concatenate([batch for batch, _ in batches]))]
         return torch.cat([rows[:, : self.columns], found.view(len(rows), -1)], dim=1)

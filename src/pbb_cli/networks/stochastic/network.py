@@ -16,6 +16,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.networks.supplied.layer import Supplied, without_wrappers
 from pbb_cli.networks.supplied.probing import probe_inputs
+from pbb_cli.networks.text_encoder import EncodeTexts
 from pbb_cli.user_code import blaming_model
 
 T = TypeVar("T")
@@ -58,10 +59,13 @@ class Chunker:
             _size_for_cache(bytes_per_example, _USUAL_BATCH if fast else _FEWEST_ON_CPU), may_shrink=False
         )
 
-    def run(self, count: int, work: Callable[[list[slice]], T]) -> T:
-        """Return `work` of near-equal slices that cover `count` examples. It must be safe to repeat."""
+    def run(self, count: int, work: Callable[[list[slice]], T], load: float = 1.0) -> T:
+        """Return `work` of near-equal slices that cover `count` examples. It must be safe to repeat.
+
+        `load` is the share that these examples take of the memory that one may take.
+        """
         while True:
-            pieces = -(-count // self.size)
+            pieces = math.ceil(count * load / self.size)
             edges = [count * piece // pieces for piece in range(pieces + 1)]
             try:
                 return work([slice(edges[piece], edges[piece + 1]) for piece in range(pieces)])
@@ -134,6 +138,7 @@ class Network:
         self._has_ties = len(list(module.named_parameters(remove_duplicate=False))) > len(self.shapes)
         self._batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         self.supplied = [part for part in module.modules() if isinstance(part, Supplied)]
+        self._texts = [part.net for part in self.supplied if isinstance(part.net, EncodeTexts)]
         self.activations = self._count_activations()
         self.chunker = Chunker.for_device(device, 4 * self.activations)
 
@@ -159,6 +164,10 @@ class Network:
         if any(layer.training for layer in self._batch_norms):
             return Chunker.on_any_device(4 * self.activations, fast=fast)
         return self.chunker
+
+    def load_of(self, inputs: Tensor) -> float:
+        """Return the `load` for a chunker. `activations` are those of the longest text, and most are far shorter."""
+        return self._texts[0].load_of(inputs) if self._texts else 1.0
 
     def layer_of(self, name: str) -> nn.Module:
         """Return the layer that holds the parameter of this name."""
@@ -242,7 +251,7 @@ class Network:
                 outputs[rows] = self.call(parameters, inputs[rows], kernels)
             return outputs
 
-        return self.chunker.run(len(inputs), work)
+        return self.chunker.run(len(inputs), work, self.load_of(inputs))
 
     def fixed_tensors(self) -> dict[str, Tensor]:
         """Return copies of the numbers in the predictor that are not weights."""

@@ -54,7 +54,8 @@ class RiskGradient:
             return parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
 
         chunker = self._network.training_chunker(fast=self._is_fast)
-        risk, error = work([slice(None)]) if slopes else chunker.run(len(batch), work)
+        load = self._network.load_of(batch.inputs)
+        risk, error = work([slice(None)]) if slopes else chunker.run(len(batch), work, load)
         return risk, error
 
     def _outputs(self, network: Network, inputs: Tensor) -> Tensor:
