@@ -260,7 +260,7 @@ def _inherit(sections: Mapping[str, dict[str, Any]], parent: RunFolder, given: C
                 raise InputError(
                     f"{parent.path} names the Python code {target!r:.200}. If you trust it, give it as {name}.{key}."
                 )
-        if stored[name]["name"] != "pretrained":  # whose run holds no copy of them
+        if stored[name].get("name") != "pretrained":  # whose run holds no copy of them
             stored[name].pop("weights", None)  # the run's own tensors take their place
         for key, value in flatten(stored[name]).items():
             if not is_within(f"{name}.{key}", *given):

@@ -123,7 +123,10 @@ def without_backbone(context: RunContext, learnt: Artifact) -> Artifact:
     """Return what a run stores. The matrices that are still a pretrained network's own are only named and hashed."""
     if not (context.config.has_adapters or isinstance(context.config.architecture, PretrainedConfig)):
         return learnt
-    originals = _pretrained_matrices(context)
+    try:
+        originals = _pretrained_matrices(context)
+    except InputError:  # the source is out of reach, so the run's copy may be the only one
+        return learnt
     names = [
         name
         for name, tensor in sorted(learnt.tensors.items())

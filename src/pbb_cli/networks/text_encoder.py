@@ -14,6 +14,7 @@ from pbb_cli.data.encoder import WEIGHTS, files_of, require_extra, same_encoder
 from pbb_cli.data.schema import DataSchema, Encoder
 from pbb_cli.errors import InputError, say
 from pbb_cli.networks.kernels import for_prediction
+from pbb_cli.networks.stochastic.network import TakesPaddedRows
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.user_code import blaming_model, cause_of
 
@@ -115,7 +116,7 @@ def _safe(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-class EncodeTexts(nn.Module):
+class EncodeTexts(TakesPaddedRows):
     """Puts embeddings in place of a raw row's tokens, as `standalone.embedded` does, but with a gradient."""
 
     def __init__(self, source: str, schema: DataSchema) -> None:

@@ -65,6 +65,17 @@ def test_a_run_notices_other_pretrained_weights(pbb, train, any_keys, method):
     assert_refused(pbb("predict", folder, "new.npy"), "are not those that the run was trained with")
 
 
+def test_a_run_that_holds_its_backbone_is_a_prior_without_the_source(train, monkeypatch):
+    with monkeypatch.context() as patch:  # as format 2 stored it
+        patch.setattr("pbb_cli.networks.build.without_backbone", lambda context, learnt: learnt)
+        earlier = train(*save_backbone())
+    Path("backbone.safetensors").unlink()
+    more = ["dataset.set_aside=200", "dataset.limit=400"]
+    later = train(*DIGITS, *more, "prior=from_run", f"prior.path={earlier['folder']}")
+    kernels = [stored_tensors(each)[f"fixed.{FIRST_KERNEL}"] for each in (earlier, later)]
+    assert torch.equal(*kernels)
+
+
 def test_a_transformer_gets_adapters_and_its_export_stands_alone(pbb, train):
     pytest.importorskip("peft")
     result = train(*save_backbone("test_vit"), "architecture.adapter=lora", "architecture.widths=[]")

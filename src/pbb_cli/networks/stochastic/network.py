@@ -16,7 +16,6 @@ from pbb_cli.errors import InputError
 from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.networks.supplied.layer import Supplied, without_wrappers
 from pbb_cli.networks.supplied.probing import probe_inputs
-from pbb_cli.networks.text_encoder import EncodeTexts
 from pbb_cli.user_code import blaming_model
 
 T = TypeVar("T")
@@ -98,6 +97,13 @@ class LayerStack(nn.Sequential):
     """A base for our own containers, whose `forward` works with tensors in any memory format."""
 
 
+class TakesPaddedRows(nn.Module):
+    """A base for a first layer that skips its inputs' padding, so that most rows take far less than the longest."""
+
+    def load_of(self, rows: Tensor) -> float:
+        raise NotImplementedError
+
+
 def _takes_any_format(part: nn.Module) -> bool:
     return type(part) is nn.Sequential or isinstance(part, LayerStack) or not list(part.children())
 
@@ -138,7 +144,7 @@ class Network:
         self._has_ties = len(list(module.named_parameters(remove_duplicate=False))) > len(self.shapes)
         self._batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         self.supplied = [part for part in module.modules() if isinstance(part, Supplied)]
-        self._texts = [part.net for part in self.supplied if isinstance(part.net, EncodeTexts)]
+        self._padded = [part.net for part in self.supplied if isinstance(part.net, TakesPaddedRows)]
         self.activations = self._count_activations()
         self.chunker = Chunker.for_device(device, 4 * self.activations)
 
@@ -166,8 +172,8 @@ class Network:
         return self.chunker
 
     def load_of(self, inputs: Tensor) -> float:
-        """Return the `load` for a chunker. `activations` are those of the longest text, and most are far shorter."""
-        return self._texts[0].load_of(inputs) if self._texts else 1.0
+        """Return the `load` for a chunker, since `activations` are those of a row with no padding."""
+        return self._padded[0].load_of(inputs) if self._padded else 1.0
 
     def layer_of(self, name: str) -> nn.Module:
         """Return the layer that holds the parameter of this name."""
