@@ -129,9 +129,8 @@ class EncodeTexts(TakesPaddedRows):
         """Return the memory that rows take, as a share of the longest rows'. With no gradient, none of it is kept."""
         if not torch.is_grad_enabled():
             return _LEAST_LOAD
-        return max(
-            _LEAST_LOAD, float((rows[:, self.columns :] > 0).float().mean()) / 2
-        )  # as frozen layers keep less
+        filled = float((rows[:, self.columns :] > 0).float().mean())
+        return max(_LEAST_LOAD, filled / 2)  # frozen layers keep less for the gradient
 
     def forward(self, rows: Tensor) -> Tensor:
         tokens = rows[:, self.columns :].reshape(-1, self.tokens).long()

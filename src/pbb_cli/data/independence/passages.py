@@ -74,7 +74,8 @@ def _share_tied(rows: Rows, later: Array, earlier: Array, count: int) -> float:
     sizes = np.bincount(rows.classes[:count])[: len(ties)]
     fills_a_class = (ties >= np.maximum(_FEWEST_TIES, _MUCH_OF_A_CLASS * sizes)).any()
     share = min(ties.sum(), len(rows) / count * len(sorted_distinct(later)), count) / count
-    return float(max(share, 0.01)) if share >= _SOME_ROWS or fills_a_class else 0.0
+    is_sign = share >= _SOME_ROWS or fills_a_class
+    return float(max(share, 0.01)) if is_sign else 0.0  # a message shows whole per cents
 
 
 def _sample(texts: Array) -> list[str]:
@@ -85,13 +86,14 @@ def _sample(texts: Array) -> list[str]:
 def _pairs(texts: Sequence[str]) -> Iterator[tuple[Array, Array]]:
     """Yield pairs of a row and the last one before it that shares something, for each way in which they may."""
     letters = [_NO_LETTER.sub("", _REPLY.sub("", text)) for text in texts]
-    addresses = _keyed([_ADDRESS.findall(text) if "@" in text else [] for text in texts])
-    codes, wholes = _keyed(list(map(_CODE.findall, texts))), _keyed([[each] * bool(each) for each in letters])
+    wholes = _keyed([[each] if each else [] for each in letters])
+    addresses = _holders(*_keyed([_ADDRESS.findall(text) if "@" in text else [] for text in texts]))
+    codes = _holders(*_keyed(list(map(_CODE.findall, texts))))
     commonest = max(_FEWEST_COMMON, _COMMON * len(texts))
-    for most in (*(few for few in _FEW_HOLDERS if few < commonest), commonest):
-        wording = map(np.concatenate, zip(wholes, _passages(letters, most), strict=True))
-        for shared in (addresses, codes, wording):
-            keys, holders, counts = _holders(*shared)
+    limits = [*(few for few in _FEW_HOLDERS if few < commonest), commonest]
+    for most, passages in zip(limits, _passages(letters, limits), strict=True):
+        wording = _holders(*map(np.concatenate, zip(wholes, passages, strict=True)))
+        for keys, holders, counts in (addresses, codes, wording):
             places = np.flatnonzero((keys[1:] == keys[:-1]) & (counts[1:] <= most))
             yield np.divmod(sorted_distinct(holders[places + 1] * len(texts) + holders[places]), len(texts))
 
@@ -102,19 +104,20 @@ def _keyed(found: Sequence[Sequence[str]]) -> tuple[Array, Array]:
     return keys.astype(np.uint64), np.arange(len(found)).repeat([*map(len, found)])
 
 
-def _passages(letters: Sequence[str], most: float) -> tuple[Array, Array]:
-    """Return hashes of passages, and their rows. Stock phrases, which over `most` texts have, are taken out first."""
+def _passages(letters: Sequence[str], limits: Sequence[float]) -> Iterator[tuple[Array, Array]]:
+    """Yield hashes of passages and their rows, for each limit. What more texts than that have is taken out first."""
     codes = np.frombuffer("".join(letters).encode("utf-32-le", "replace"), "<u4")
     owners = np.arange(len(letters)).repeat([*map(len, letters)])
     widths = np.where(codes >= _FIRST_WIDE, _WIDTH, 1)
     codes, owners = codes.repeat(widths), owners.repeat(widths)
     starts, hashes = _runs(codes, owners, _STOCK)
     keys, _, counts = _holders(hashes, owners[starts])
-    stock = starts[np.isin(hashes, keys[counts > most])]
-    begun, ended = (np.bincount(stock + offset, minlength=len(codes) + 1) for offset in (0, _STOCK))
-    is_own = (begun - ended).cumsum()[:-1] == 0
-    starts, hashes = _runs(codes[is_own], owners[is_own], _PASSAGE)
-    return hashes, owners[is_own][starts]
+    for most in limits:
+        stock = starts[np.isin(hashes, keys[counts > most])]
+        begun, ended = (np.bincount(stock + offset, minlength=len(codes) + 1) for offset in (0, _STOCK))
+        is_own = (begun - ended).cumsum()[:-1] == 0
+        places, passages = _runs(codes[is_own], owners[is_own], _PASSAGE)
+        yield passages, owners[is_own][places]
 
 
 def _runs(codes: Array, owners: Array, size: int) -> tuple[Array, Array]:

@@ -231,9 +231,10 @@ def _refuse_swallowed_rows(rows: TableRows) -> None:
     texts = pc.binary_join_element_wise(*map(rows.column, range(width)), separator)
     texts = pc.replace_substring(texts, f"{separator} ", " ")  # which is punctuation
     lines = pc.split_pattern_regex(texts, r"\n\s*\n|\n")
-    cells, owners = pc.split_pattern(pc.list_flatten(lines), separator), pc.list_parent_indices(lines)
+    each_line, owners = pc.list_flatten(lines), pc.list_parent_indices(lines)
+    cells = pc.split_pattern(each_line, separator)
     is_whole, counts = pc.equal(pc.list_value_length(cells), width), np.asarray(pc.list_value_length(lines))
-    is_greeting = (width == 2) & np.asarray(pc.ends_with(pc.list_flatten(lines).filter(is_whole), separator))
+    is_greeting = (width == 2) & np.asarray(pc.ends_with(each_line.filter(is_whole), separator))
     owners = np.asarray(owners.filter(is_whole))
     whole = np.bincount(owners[~is_greeting], minlength=len(texts))  # a line such as "Dear all," is no row
     are_like_rows = (whole > 1) & (whole > counts / 2)
