@@ -1,9 +1,11 @@
 """V13 for texts: copies, near-copies and shared passages."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from support import flat, question_about, read_table_split
+from support import assert_refused, flat, question_about, read_result, read_table_split, succeed
 from tickets import FILLERS, tickets
 
 MERGED = "dataset.merge_copies=true"
@@ -52,6 +54,30 @@ def test_a_thread_shares_its_subject():
     assert_merged(frame.assign(subject=subjects, message=sentences(600, 20)))
 
 
+def test_a_customers_name_is_a_line_of_the_text():
+    frame = threads()
+    names = sentences(200, 2, seed=7).str.title().to_numpy()[pd.factorize(frame.message)[0]]
+    assert_merged(frame.assign(message=sentences(600, 20) + "\nRegards,\n" + names))
+
+
+def test_an_assessment_stops_at_replies_that_quote_each_other(pbb):
+    frame = threads()
+    frame = frame.assign(guess=np.where(frame.message.str.len() % 5, frame.team, "login"))
+    frame.assign(message=sentences(600, 20) + "\n> " + frame.message).to_csv("a.csv", index=False)
+    command = ["assess", "a.csv", "--label", "team", "--prediction", "guess"]
+    assert_refused(pbb(*command), "share a passage")
+    succeed(pbb, *command, MERGED, "--out", "run")
+    assert read_result(Path("run"))["data"]["n_bound"] == 200
+
+
+def test_an_assessment_stops_at_repeated_texts_that_share_only_their_errors(pbb):
+    frame = threads()
+    truth = np.random.default_rng(0).choice(["a", "b"], 600)
+    guess = np.where(frame.message.str.len() % 3, truth, np.where(truth == "a", "b", "a"))
+    frame.assign(team=truth, guess=guess, minutes=np.arange(600) % 7).to_csv("a.csv", index=False)
+    assert_refused(pbb("assess", "a.csv", "--label", "team", "--prediction", "guess"), "label or error")
+
+
 def test_replies_quote_the_first_message():
     frame = threads()
     assert_merged(frame.assign(message=sentences(600, 20) + "\n> " + frame.message))
@@ -72,6 +98,7 @@ def test_templates_with_mixed_labels_are_not_merged():
     forms["team"] = np.where(np.arange(700) % 5, forms.team, "other")
     table = as_csv(pd.concat([tickets(1300, seed=1), forms]))
     assert "share only a template" in flat(question_about(table, MERGED))
+    assert "share only a template" in flat(question_about(table, MERGED, "dataset.block=2"))
 
 
 def test_stock_answers_are_no_copies():

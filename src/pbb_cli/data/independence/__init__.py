@@ -102,8 +102,8 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
             "equal by chance, and to merge them gives common cases too little weight",
             say("remove {dataset.merge_copies}, and take any real copies out of the data"),
         )
-    elif config.merge_copies and rows.texts and not (config.block or vars(config).get("group")):
-        yield from _signs_of_templates(given)
+    elif config.merge_copies and rows.texts:
+        yield from _signs_of_templates(given, config)
     if details := owner_by_details(rows):
         rows = rows.joining(details.keys)
         if details.keys.max() == equal.max():
@@ -118,13 +118,16 @@ def _signs(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
             say("if they describe one case, as after a join, {}", _NAME_THE_CASE),
         )
     if ties := find_ties(rows):
-        yield _about_ties(max(ties, key=lambda each: each.share), config)
+        yield _about_ties(max(ties, key=lambda each: each.share), rows, config)
     else:
         yield from _signs_of_likeness(rows, equal, config, has_copies=bool(count))
 
 
-def _signs_of_templates(rows: Rows) -> Iterator[Sign]:
-    if mixed := copies.count_equal_with_other_labels(rows, rows.units):
+def _signs_of_templates(rows: Rows, config: DatasetConfig) -> Iterator[Sign]:
+    merged = rows.units
+    if config.block or vars(config).get("group"):  # whose rows may well differ in their labels
+        merged = copies.merged_units(replace(rows, units=np.arange(len(rows))))
+    if mixed := copies.count_equal_with_other_labels(rows, merged):
         yield Sign(
             f"{mixed:,} of {len(rows):,} examples were merged with one of another label, so they may share only a "
             "template, and to merge them gives common cases too little weight",
@@ -132,13 +135,13 @@ def _signs_of_templates(rows: Rows) -> Iterator[Sign]:
         )
 
 
-def _about_ties(ties: Ties, config: DatasetConfig) -> Sign:
+def _about_ties(ties: Ties, rows: Rows, config: DatasetConfig) -> Sign:
     remedy = say("if they are of one thread or writer, {}", _NAME_THE_CASE)
     if not (config.merge_copies or config.family):
         remedy = say("{}, or set {dataset.merge_copies=true}", remedy)
     return Sign(
         f"in column {ties.column}, about {ties.share:.0%} of the texts share a passage with another, and their "
-        "label too",
+        f"{'label' if rows.errors is None else 'label or error'} too",
         remedy,
     )
 

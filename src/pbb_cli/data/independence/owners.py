@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -78,7 +78,7 @@ def named_owners(rows: Rows) -> list[Owner]:
 def owners_by_label(rows: Rows) -> list[Owner]:
     """Return the columns, whatever their names, whose rows with one value mostly share their label, or an error."""
     rows = rows.without_texts()  # which `passages.py` examines
-    of_errors = [] if rows.errors is None else [replace(rows, labels=rows.errors.astype(np.int64))]
+    of_errors = rows.by_errors
     are_owners = for_each_column(lambda each: share_their_labels(rows, each, *of_errors), rows.variables)
     return [
         Owner(each.name, numbered(each.values)) for each in itertools.compress(rows.variables, are_owners)

@@ -15,7 +15,7 @@ _COMMON, _FEWEST_COMMON = 0.05, 20  # a run of letters in more of the texts is a
 _MOST_CHARACTERS = 10_000_000  # in the sample of a large file
 _ROW_BITS = np.uint64(17)  # which a hash leaves for one of `MOST_POINTS` rows, so that one sort orders both
 _FIRST_WIDE, _WIDTH = 0x2E80, 3  # from here on, as in Chinese, a character says as much as several letters
-_REPLY = re.compile(r"^((re|fwd?|aw|wg|sv) ?: ?)+")
+_REPLY = re.compile(r"\b(re|fwd?|aw|wg|sv) ?:")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]*\w")
 # A number such as a phone's or an order's, or a word with a digit in it.
 _CODE = re.compile(r"\d(?:[ ()./-]{0,2}\d){6,}|\b(?=[^\W\d]*\d)\w{5,}")
@@ -39,13 +39,13 @@ def find_ties(rows: Rows) -> list[Ties]:
 
     People who ask the same thing use the same words of their own accord, so a few such texts are no sign.
     """
-    found = []
+    found, views = [], (rows, *rows.by_errors)
     for variable in rows.texts:
         assert variable.texts is not None
         texts = _sample(variable.texts)
         for later, earlier in _pairs(texts):
             apart = rows.units[later] != rows.units[earlier]
-            if share := _share_tied(rows, later[apart], earlier[apart], len(texts)):
+            if share := max(_share_tied(view, later[apart], earlier[apart], len(texts)) for view in views):
                 found.append(Ties(variable.name, share, later, earlier))
     return found
 
@@ -85,7 +85,9 @@ def _sample(texts: Array) -> list[str]:
 
 def _pairs(texts: Sequence[str]) -> Iterator[tuple[Array, Array]]:
     """Yield pairs of a row and the last one before it that shares something, for each way in which they may."""
-    letters = [_NO_LETTER.sub("", _REPLY.sub("", text)) for text in texts]
+    by_line = [[_NO_LETTER.sub("", line) for line in _REPLY.sub("", text).split("\n")] for text in texts]
+    letters = list(map("".join, by_line))
+    lines = _holders(*_keyed([list(filter(None, each)) for each in by_line]))
     wholes = _keyed([[each] if each else [] for each in letters])
     addresses = _holders(*_keyed([_ADDRESS.findall(text) if "@" in text else [] for text in texts]))
     codes = _holders(*_keyed(list(map(_CODE.findall, texts))))
@@ -93,7 +95,7 @@ def _pairs(texts: Sequence[str]) -> Iterator[tuple[Array, Array]]:
     limits = [*(few for few in _FEW_HOLDERS if few < commonest), commonest]
     for most, passages in zip(limits, _passages(letters, limits), strict=True):
         wording = _holders(*map(np.concatenate, zip(wholes, passages, strict=True)))
-        for keys, holders, counts in (addresses, codes, wording):
+        for keys, holders, counts in (addresses, codes, lines, wording):
             places = np.flatnonzero((keys[1:] == keys[:-1]) & (counts[1:] <= most))
             yield np.divmod(sorted_distinct(holders[places + 1] * len(texts) + holders[places]), len(texts))
 

@@ -52,6 +52,11 @@ class Rows:
     def texts(self) -> list[Variable]:
         return [variable for variable in self.variables if variable.texts is not None]
 
+    @property
+    def by_errors(self) -> list["Rows"]:
+        """The rows with a model's errors in place of their labels, if there is such a model."""
+        return [] if self.errors is None else [replace(self, labels=self.errors.astype(np.int64))]
+
     def without_texts(self) -> "Rows":
         return replace(self, variables=[variable for variable in self.variables if variable.texts is None])
 

@@ -13,8 +13,8 @@ _COORDINATES, _RADIUS = 256, 500  # so that no squared distance is above 2²⁴
 
 
 def text_variable(name: str, cells: Sequence[str]) -> Variable:
-    texts = np.array([folded(cell) for cell in cells], object)
-    codes = numbered(np.array([text.replace(" ", "") or None for text in texts], object))
+    texts = np.array(["\n".join(filter(None, map(folded, cell.splitlines()))) for cell in cells], object)
+    codes = numbered(np.array(["".join(text.split()) or None for text in texts], object))
     return Variable(name, np.where(codes < 0, np.nan, codes), "text", texts=texts)
 
 

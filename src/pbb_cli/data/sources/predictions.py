@@ -196,5 +196,5 @@ def _variables(
         is_id = (is_whole or variable.kind == "date") and all(
             len(sorted_distinct(each)) == len(each) for each in parts
         )
-        found.append(replace(variable, is_input=not is_id))
+        found.append(replace(variable, is_input=not is_id or variable.texts is not None))
     return found

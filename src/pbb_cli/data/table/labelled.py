@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from pbb_cli.data.dataset import Caveats, RawExamples, Variable
+from pbb_cli.data.independence.texts import text_variable
 from pbb_cli.data.table import cells, dates, targets
 from pbb_cli.data.table.cells import MOSTLY, Cells, missing_tokens
-from pbb_cli.data.table.columns import holds_addresses
+from pbb_cli.data.table.columns import holds_addresses, is_text
 from pbb_cli.data.table.features import match_columns
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.likeness import Expectation
@@ -145,6 +146,8 @@ def _read_variable(name: str, column: Cells, config: TableSettings) -> Variable:
             return Variable(name, dates.days(column, missing, order), "date", is_input=False)
     if (np.abs(cells.numbers(some, missing, ".")) < _LARGEST_EXACT).sum() >= most:
         return Variable(name, cells.numbers(column, missing, "."), is_input=False)
+    if config.HOLDS_PREDICTIONS and is_text(name, some, missing):  # the assessed model may have read it
+        return replace(text_variable(name, cells.texts(column, missing)), is_input=False)
     return Variable(
         name, cells.codes(column, missing), "text", is_input=False, holds_addresses=holds_addresses(some)
     )
