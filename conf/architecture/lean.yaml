@@ -1,2 +1,3 @@
 name: lean
 widths: []
+cells: 6

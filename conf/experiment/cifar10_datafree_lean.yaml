@@ -6,11 +6,18 @@ defaults:
   - override /architecture: lean
   - _self_
 
+dataset:
+  mean: 0.0
+  std: 1.0
+
 train:
-  epochs: 20
+  epochs: 24
 
 architecture:
-  filters: 16
-  kernel: 5
-  cells: 4
+  filters: 6
+  cells: 3
   power: 0.5
+  detail: 1
+  mirror: true
+  opponent: true
+  patterns: 64

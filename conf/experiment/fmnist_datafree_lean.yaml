@@ -11,7 +11,9 @@ dataset:
   std: 0.25
 
 train:
-  epochs: 20
+  epochs: 40
 
 architecture:
+  kernel: 2
   cells: 7
+  mirror: true

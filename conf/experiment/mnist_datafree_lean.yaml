@@ -7,7 +7,9 @@ defaults:
   - _self_
 
 train:
-  epochs: 20
+  epochs: 30
 
 architecture:
   cells: 5
+  upright: true
+  detail: 3

@@ -3,7 +3,7 @@
 It has test errors and no certificate. It is the baseline that a table of certificates is read against.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 from torch import nn
@@ -15,6 +15,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.methods.base import Fitted, Learner
 from pbb_cli.networks.build import build_network, with_backbone, with_stochastic_part
 from pbb_cli.networks.posterior import posterior_plan
+from pbb_cli.networks.prior import check_augmentation, prior_plan
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
@@ -46,6 +47,8 @@ class Erm(Learner[Untrained]):
 
     def check(self, split: Split) -> None:
         check_class_weights(self.context.config.train.class_weights, split.schema.classes)
+        if self.settings.like_prior:
+            check_augmentation(self.context.config, split.schema)
 
     def build_prior(self, prior_set: PriorSet) -> Untrained:
         return Untrained(self._network(prior_set))
@@ -54,9 +57,14 @@ class Erm(Learner[Untrained]):
         config, network = self.context.config, prior.network
         prefix = FrozenPrefix(network, self.context)
         start = initial_weights(network, config.seed, gain=HE_GAIN)
-        examples, plan = prefix.training_features(split), posterior_plan(config)
-        prefix.tail.module.train()
-        weights, history = train_ordinarily(self.context, prefix.tail, start, examples, plan)
+        plan, smoothing = posterior_plan(config), 0.0
+        if self.settings.like_prior:
+            plan, smoothing = replace(prior_plan(config), stage=plan.stage), config.prior.label_smoothing
+        trained, examples = network, split.train
+        if not plan.augmentation.is_active:
+            trained, examples = prefix.tail, prefix.training_features(split)
+        trained.module.train()
+        weights, history = train_ordinarily(self.context, trained, start, examples, plan, smoothing=smoothing)
         tensors = network.unflatten(weights) | network.fixed_tensors()
         return Artifact({f"posterior.{name}": tensor for name, tensor in tensors.items()}, history)
 
@@ -72,7 +80,8 @@ class Erm(Learner[Untrained]):
 
     def _network(self, prior_set: PriorSet | None) -> Network:
         config = self.context.config
-        network = build_network(self.context, prior_set, dropout=self.settings.dropout)
+        dropout = config.prior.dropout if self.settings.like_prior else self.settings.dropout
+        network = build_network(self.context, prior_set, dropout=dropout)
         if config.prior.trains == "stochastic":  # a pretrained backbone stays as it was supplied
             network, _ = with_stochastic_part(config, network, initial_weights(network, config.seed))
         return network

@@ -144,10 +144,7 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
         raise InputError(
             "prior.sigma=auto needs a learnt prior. Give prior.sigma a number; prior.scale_grid=true then adapts it."
         )
-    if config.prior.IS_LEARNT and _augmentation(config).is_active and len(schema.input_shape) != 3:
-        raise InputError(
-            "prior.flip, shift, warp and erase need images, and this data is a table. Remove them."
-        )
+    check_augmentation(config, schema)
     if config.objective.loss == "zero_one" and not schema.target:
         check_output_layer(network, stochastic)
     if config.train.basis == "principal":
@@ -230,10 +227,16 @@ def _augmentation(config: Config) -> Augmentation:
     return Augmentation(config.prior.flip, config.prior.shift, config.prior.warp, config.prior.erase)
 
 
-def _prior_training(config: Config, stochastic: list[str], schema: DataSchema) -> PriorTraining:
+def check_augmentation(config: Config, schema: DataSchema) -> None:
+    if config.prior.IS_LEARNT and _augmentation(config).is_active and len(schema.input_shape) != 3:
+        raise InputError(
+            "prior.flip, shift, warp and erase need images, and this data is a table. Remove them."
+        )
+
+
+def prior_plan(config: Config) -> TrainingPlan:
     settings = config.prior
-    scale = settings.sigma if settings.noise is True else settings.noise
-    plan = TrainingPlan(
+    return TrainingPlan(
         stage="prior",
         epochs=settings.planned_epochs,
         may_stop_early=settings.epochs == "auto",
@@ -246,10 +249,15 @@ def _prior_training(config: Config, stochastic: list[str], schema: DataSchema) -
         arithmetic=Arithmetic.of(config.train),
         remedy=f"Try a lower prior.lr than {settings.lr:g}.",
     )
+
+
+def _prior_training(config: Config, stochastic: list[str], schema: DataSchema) -> PriorTraining:
+    settings = config.prior
+    scale = settings.sigma if settings.noise is True else settings.noise
     return PriorTraining(
         name=settings.name,
         seed=config.seed,
-        plan=plan,
+        plan=prior_plan(config),
         label_smoothing=settings.label_smoothing,
         noise=WeightNoise(config.distribution.name, float(scale), tuple(stochastic)) if scale else None,
         regression=regression_loss(config, schema, is_capped=False),

@@ -5,12 +5,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal, Self
 
-from pbb_cli.errors import Notice
+from pbb_cli.errors import InputError, Notice
 from pbb_cli.settings.schema import Config, FixedModelConfig, MethodConfig, PosteriorConfig
 from pbb_cli.settings.section import setting
 
 _ARITHMETIC = ("train.precision", "train.kernels", "train.cuda_graph")
 _STEPS = ("epochs", "batch_size", "largest_batch", "schedule")  # names that `train` and `prior` both have
+_OPTIMIZER = ("optimizer", "lr", "momentum", "beta", "ridge", "decay", "scope", "inner_steps")  # of `prior`
+_PRIOR_TRAINING = {
+    *(*_STEPS, *_OPTIMIZER),
+    *("dropout", "weight_decay", "label_smoothing", "flip", "shift", "warp", "erase"),
+}
 _CONFIDENCE = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
 _METRICS = ("metrics", "positive", "threshold", "abstain", "costs", "cap", "tolerance", "per_class")
 _FEWEST_TO_VERIFY = 200  # a folder cannot lower this, or it could blind the check
@@ -177,13 +182,30 @@ class ErmConfig(MethodConfig, option="erm"):
     dropout: float = setting(
         "The rate after each pooling and each hidden dense layer.", default=0.2, ge=0, lt=1
     )
+    like_prior: bool = setting(
+        "Train as a learnt prior is trained, with the optimiser, the augmentation and the other settings of `prior`, "
+        "but on all the data.",
+        default=False,
+    )
+
+    @property
+    def applying(self) -> set[str]:
+        return super().applying - ({"dropout"} if self.like_prior else set())
 
     def reads(self, config: Config) -> tuple[str, ...]:
         network = config.architecture.applying - (
             set() if config.prior.trains == "stochastic" else {"stochastic"}
         )
-        training = _keys("train", (*_STEPS, "class_weights"))
-        return (*_keys("architecture", network), "optimizer", "prior.trains", *training, *_ARITHMETIC)
+        training = ("optimizer", *_keys("train", _STEPS))
+        if self.like_prior:
+            training = _keys("prior", config.prior.applying & _PRIOR_TRAINING)
+        shared = ("prior.trains", "train.class_weights", *_ARITHMETIC)
+        return (*_keys("architecture", network), *training, *shared)
+
+    def check(self, config: Config) -> None:
+        super().check(config)
+        if self.like_prior and not config.prior.IS_LEARNT:
+            raise InputError("method.like_prior takes the settings of a learnt prior. Use prior=learnt.")
 
     def prior_fraction(self, config: Config) -> float | None:
         """Any scaling, classes and columns are read off half of the data, as they are for a learnt prior."""
@@ -246,16 +268,7 @@ class PbgnetConfig(VectorMethodConfig, option="pbgnet"):
             "objective.kl_penalty",
             "optimizer",
         )
-        of_prior = {
-            *_STEPS,
-            "fraction",
-            "optimizer",
-            "lr",
-            "momentum",
-            "beta",
-            "ridge",
-            "decay",
-        } & config.prior.applying
+        of_prior = {*_STEPS, "fraction", *_OPTIMIZER} & config.prior.applying
         return (*keys, *_keys("prior", of_prior), *_keys("train", _STEPS), "certify.draws", "test")
 
 

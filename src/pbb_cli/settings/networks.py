@@ -20,20 +20,49 @@ class CustomConfig(SuppliedConfig, option="custom"):
     )
 
 
-class GaborConfig(ArchitectureConfig, option="gabor"):
-    orientations: int = setting("The number of directions that the filters have.", default=4, ge=2, le=32)
-    wavelength: float = setting("The filters' wavelength, in pixels.", default=4.0, ge=2, le=64)
+class FilterBankConfig(ArchitectureConfig):
+    """A network whose one dense layer takes the responses of a few filters, averaged in cells."""
+
+    HUES = 8  # that `opponent` tells apart, besides grey
+
     cells: int = setting("Responses are averaged in this many cells along each side.", default=7, ge=1, le=64)
     upright: bool = setting(
         "Centre, straighten and resize each image by its own moments. It suits handwriting.", default=False
     )
+    mirror: bool = setting("Average the features of an image and of its mirror image.", default=False)
+    opponent: bool = setting(
+        "Filter grey and two colour differences in place of red, green and blue, and add each cell's hues.",
+        default=False,
+    )
+    patterns: int = setting(
+        "The number of fixed random filters in a second layer, whose features are added.",
+        default=0,
+        ge=0,
+        le=4096,
+    )
+    pattern_cells: int = setting("As `architecture.cells`, for that layer.", default=3, ge=1, le=64)
+
+    def features(self, maps: int) -> int:
+        """Return the number of features, if the first filters give so many maps."""
+        hues = self.HUES + 1 if self.opponent else 0
+        return (maps + hues) * self.cells**2 + self.patterns * self.pattern_cells**2
 
 
-class LeanConfig(ArchitectureConfig, option="lean"):
+class GaborConfig(FilterBankConfig, option="gabor"):
+    orientations: int = setting("The number of directions that the filters have.", default=4, ge=2, le=32)
+    wavelength: float = setting("The filters' wavelength, in pixels.", default=4.0, ge=2, le=64)
+
+
+class LeanConfig(FilterBankConfig, option="lean"):
     filters: int = setting("The number of filters.", default=8, ge=1, le=1024)
     kernel: int = setting("The side of a filter, in pixels.", default=3, ge=1, le=31)
-    cells: int = setting("Responses are averaged in this many cells along each side.", default=6, ge=1, le=64)
-    power: float = setting("Those averages are raised to this power.", default=0.33, ge=0.1, le=1)
+    detail: int = setting(
+        "Before the filters, each pixel loses the mean of those within this many pixels.",
+        default=0,
+        ge=0,
+        le=15,
+    )
+    power: float = setting("The averages in the cells are raised to this power.", default=0.33, ge=0.1, le=1)
 
 
 class PretrainedConfig(SuppliedConfig, option="pretrained"):

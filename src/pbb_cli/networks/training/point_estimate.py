@@ -100,12 +100,18 @@ def sgd_plan(epochs: int, lr: float) -> TrainingPlan:
 
 
 def train_ordinarily(
-    context: RunContext, network: Network, start: Tensor, examples: Examples, plan: TrainingPlan
+    context: RunContext,
+    network: Network,
+    start: Tensor,
+    examples: Examples,
+    plan: TrainingPlan,
+    *,
+    smoothing: float = 0.0,
 ) -> tuple[Tensor, list[Epoch]]:
     """Return the weights and the learning curve. The module stays in eval mode unless the caller has changed that."""
     config = context.config
     plan = replace(plan, arithmetic=Arithmetic.of(config.train))
-    learner = OrdinaryLearner(network, start, plan.arithmetic)
+    learner = OrdinaryLearner(network, start, plan.arithmetic, smoothing=smoothing)
     examples = for_training(examples, config.train.class_weights, len(context.schema.classes))
     history = Trainer(learner, examples, plan, Stream(config.seed, plan.stage, network.device)).fit(
         context.monitor
