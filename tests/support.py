@@ -36,7 +36,7 @@ from pbb_cli.settings.schema import CertifyConfig, TrainConfig
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.run_folder import sha256_of
 from pbb_cli.store.tensors import read_state, write_state
-from pbb_cli.store.weights_file import WeightsHeader
+from pbb_cli.store.weights_file import Artifact
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -258,7 +258,7 @@ def certify_model(model, examples, config):
     context = context_for(shape=model.network.input_shape)
     context = replace(context, config=replace(context.config, certify=config))
     return certify_fitted(
-        StochasticNetwork(Backprop(context), model, WeightsHeader()), examples, None, seed=0
+        StochasticNetwork(Backprop(context), model, Artifact({})), examples, None, seed=0
     ).certificates
 
 

@@ -150,7 +150,7 @@ def test_the_api_advises_only_its_own_arguments():
 # What `pbb assess`, `pbb predict`, `pbb check` and their functions in the API can reach.
 REACHED = (
     *("api.py", "cli/assess.py", "cli/check.py", "cli/predict.py", "config/assessment.py"),
-    *("commands/assess.py", "commands/check.py", "commands/inputs.py", "commands/predict.py"),
+    *("commands/assess.py", "commands/check.py", "commands/predict.py"),
     *("methods/assess.py", "certify/metrics.py", "settings/check_metrics.py", "data/**/*.py"),
 )
 BUILT_IN_DATA = ("locations.py", "mnist.py", "linear_tasks.py", "task_families.py")

@@ -23,7 +23,6 @@ from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.catalogue import BOUNDS, Comparison, Facts, compare
 from pbb_cli.bounds.holdout import clopper_pearson
 from pbb_cli.bounds.pac_bayes import catoni_bound, general_bound, kl_bound
-from pbb_cli.commands import inputs
 from pbb_cli.commands.assess import ARGUMENTS, TABLE, Outputs, Rule, as_table, from_scores, outputs_of
 from pbb_cli.commands.check import Check, check
 from pbb_cli.commands.deployed import (
@@ -39,6 +38,7 @@ from pbb_cli.commands.verdict import Verdict
 from pbb_cli.config.assessment import plan_assessment
 from pbb_cli.config.compose import plan
 from pbb_cli.config.overrides import spell
+from pbb_cli.data import inputs
 from pbb_cli.data.labels import as_read
 from pbb_cli.errors import InputError, PbbError, RunError, SignError
 from pbb_cli.fitting import device_for
@@ -166,7 +166,7 @@ class Run(_Opened):
     ) -> Predictions:
         """Predict a tensor, an array, a DataFrame, a list of texts or a file, by default with the certified predictor.
 
-        `"mean"` and `"ensemble"` are not certified. A `seed` repeats the draws, and the certificate needs new ones, so
+        No other, such as `"ensemble"`, is certified. A `seed` repeats the draws, and the certificate needs new ones, so
         do not reuse one across calls.
         """
         with _calling(self._module, with_torch=self._runs_a_network):
@@ -181,10 +181,10 @@ class Run(_Opened):
             return verify(self._stored, full=full, draws=draws, progress=Progress())
 
     def export(
-        self, out: StrPath | None = None, *, predictor: Exported = "draw", onnx: bool = False
+        self, out: StrPath | None = None, *, predictor: Exported | None = None, onnx: bool = False
     ) -> Export:
         """Write one fixed network with its own certificate, as `pbb export` does."""
-        if predictor not in ("draw", "prior"):
+        if predictor not in (None, "draw", "prior"):
             raise InputError(f"Cannot export {predictor!r}. Choose draw or prior.")
         from pbb_cli.commands.export import export
 

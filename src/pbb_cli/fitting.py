@@ -12,19 +12,21 @@ from typing import Any, Literal
 from pbb_cli import components
 from pbb_cli.arrays import Device
 from pbb_cli.certify.checks import staying_frozen
-from pbb_cli.certify.measure import plain_arithmetic
+from pbb_cli.certify.claims import Function
+from pbb_cli.certify.measure import plain_arithmetic, risks_of
 from pbb_cli.certify.metrics import measured_metrics
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, needing_memory
 from pbb_cli.loading import require_own_split
-from pbb_cli.losses import Risks
+from pbb_cli.losses import ZERO_ONE, Risks
 from pbb_cli.methods.base import Fitted, Learner, goes_by_metrics
 from pbb_cli.metrics import Scoring
 from pbb_cli.overlap import refuse_overlap, refuse_remembered
 from pbb_cli.runtime.environment import RESUMED, Environment, environment_without_torch
 from pbb_cli.runtime.monitor import Epoch, Monitor, State
 from pbb_cli.settings.schema import CertifiedConfig, Config, FixedModelConfig
+from pbb_cli.statement import MODEL
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints, unchecked_fingerprints
@@ -182,7 +184,7 @@ def _learn(context: RunContext, split: Split, folder: RunFolder) -> Artifact:
         split = _with_enough_to_learn_from(method, split.first or split)
     prior = method.build_prior(split.prior_set)  # and it is handed nothing else (V2)
     with staying_frozen(prior.frozen, split.bound_set, is_foreign=config.architecture.is_foreign) as fixed:
-        learnt = method.fit(prior, replace(split, test=None))
+        learnt = method.fit(prior, replace(split, test=None, perturbed=None))
     tensors = learnt.tensors | {f"fixed.{name}": tensor for name, tensor in fixed.items()}
     if context.monitor.checkpoints.came_from_elsewhere:
         environment = environment | {RESUMED: "another environment"}
@@ -227,7 +229,24 @@ def _training_seconds(history: list[Epoch], elapsed: float) -> dict[str, float]:
 def reopen(context: RunContext, stored: Artifact) -> Fitted:
     if stored.header.seed != context.config.seed:
         raise InputError("The stored weights were trained with another seed. Restore it, or train again.")
-    return _new_learner(context).load(stored)
+    fitted, name = _new_learner(context).load(stored), context.config.certify.predictor
+    if function := fixed_predictor(fitted):  # `pbb predict` then uses it by default
+        others = {key: each for key, each in fitted.predictors.items() if key != name and name != MODEL}
+        fitted.predictors = {str(name): lambda inputs, stream: function(inputs), **others}
+    return fitted
+
+
+def fixed_predictor(fitted: Fitted) -> Function | None:
+    """Return the function that `certify.predictor` names. An exact vote of infinitely many draws is none."""
+    config = fitted.context.config
+    if (name := config.certify.predictor) == MODEL:
+        name = next(iter(fitted.deterministic), None)
+    if config.certify.by_disagreement and name not in fitted.deterministic:
+        raise InputError(
+            f"This run of method={config.method.name} has no predictor without randomness, to compare with a certified "
+            "one. Remove certify.predictor."
+        )
+    return fitted.deterministic.get(str(name))
 
 
 @needing_memory("testing", "A smaller model or dataset.test_limit needs less.")
@@ -236,6 +255,8 @@ def risks_on_test_set(fitted: Fitted, split: Split, scoring: Scoring) -> dict[st
     if examples is None or config.tunes_prior:
         return None
     with plain_arithmetic(device):
+        if function := fixed_predictor(fitted):
+            return {str(config.certify.predictor): risks_of(function(examples.inputs), examples, [ZERO_ONE])}
         if not goes_by_metrics(fitted):
             from pbb_cli.runtime.randomness import Stream
 

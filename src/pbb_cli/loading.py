@@ -17,6 +17,7 @@ from pbb_cli.data.independence import all_rows, ask_about, with_units
 from pbb_cli.data.independence.rows import units_per_key
 from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
+from pbb_cli.data.perturbation import with_perturbed_copy
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.table.columns import MAX_CATEGORIES
 from pbb_cli.data.task_families import as_tasks
@@ -104,6 +105,8 @@ def load_split(
     if split.schema.encoder and not config.has_adapters:
         with _preparing(config):
             split = split.embedded(cached_embedder(vars(settings)["encoder"], split.schema, device, progress))
+    with _preparing(config):
+        split = with_perturbed_copy(split, config.certify)
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
 
 
@@ -152,7 +155,7 @@ def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
     if split.test is not None:
         prints = fingerprints_of_inputs(as_numpy(split.test.inputs[:_TEST_ROWS]))
         is_same_file = dataset.path and dataset.test_path and Path(dataset.path).samefile(dataset.test_path)
-        reused = count_reused(prints, split.prints, by_chance=_share_repeated(split))
+        reused = count_reused(prints, split.prints, by_chance=share_repeated(split))
         if is_same_file or reused or _has_the_same_rows(split.test, split):
             raise SignError(
                 f"{reused or len(prints):,} of {len(prints):,} test examples that were compared are training examples "
@@ -168,7 +171,7 @@ def _has_the_same_rows(test: Examples, split: Split) -> bool:
     return np.array_equal(np.sort(fingerprints_of_inputs(as_numpy(test.inputs))), np.sort(split.prints))
 
 
-def _share_repeated(split: Split) -> float:
+def share_repeated(split: Split) -> float:
     """Return the share of the training rows whose inputs another unit has too."""
     keys = np.unique(split.prints, return_inverse=True)[1]
     return float((units_per_key(keys, as_numpy(split.train.unit_of_each_row()))[keys] > 1).mean())
@@ -200,7 +203,7 @@ def summarise_data(config: Config, split: Split) -> DataSummary:
         form=split.schema,
         train_sha256=split.train_sha256,
         left_out=split.caveats.left_out,
-        repeated=round(_share_repeated(split), 4),
+        repeated=round(share_repeated(split), 4),
         period=split.period,
         class_names=split.class_names,
     )

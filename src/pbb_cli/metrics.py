@@ -33,6 +33,7 @@ class Scoring:
     tolerance: float | None = None
     is_reversed: bool = False  # the threshold is the greatest score at which a case is called positive
     subgroups: tuple[str, ...] = ()  # that have limits of their own
+    perturbation: str | None = None  # what changes each input at random before it is predicted, in words
 
     def __post_init__(self) -> None:
         if not (self.metrics and set(self.metrics) <= METRICS.keys() and 0 < self.confidence < 1):

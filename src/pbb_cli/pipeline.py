@@ -16,6 +16,7 @@ from pbb_cli import components, fitting
 from pbb_cli.arrays import Device
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificates import certify
+from pbb_cli.certify.checks import check_predictions_are_separate
 from pbb_cli.certify.measure import plain_arithmetic
 from pbb_cli.certify.metrics import metric_claims, scoring_of, uncapped_means
 from pbb_cli.certify.threshold import choose_threshold
@@ -23,6 +24,7 @@ from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, needing_memory, say
+from pbb_cli.indirect import Comparing, for_exact_vote
 from pbb_cli.loading import load_split, require_own_split, summarise_data
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Fitted, Method, Posterior, Scorable, goes_by_metrics
@@ -86,7 +88,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
     total = max(time.perf_counter() - started, sum(findings.seconds.values()))
     seconds = {stage: round(value, 3) for stage, value in (findings.seconds | {"total": total}).items()}
     prints = split.prints if split.owners is None else np.append(split.prints, split.owners)
-    assumptions = assumptions_of(config, split) if isinstance(config.method, CertifiedConfig) else ()
+    assumptions = assumptions_of(config, split, findings.comparison)
     result = Result(
         method=config.method.name,
         config=to_plain(config),
@@ -96,7 +98,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
         fingerprints_sha256=add_fingerprints(folder, prints),
         environment=environment,
         created=date.today().isoformat(),
-        profile=None if config.tunes_prior else measure_profile(split),
+        profile=None if config.tunes_prior else measure_profile(split.as_certified),
         **vars(replace(findings, seconds=seconds)),
     )
     require_agreement_with_the_test(result, config)
@@ -163,7 +165,12 @@ def run_method(
             )
         return _examine(method, split, split.data_sha256, recheck or Recheck(0, None), _NO_TRAINING)
 
+    compares = context.config.certify.enabled and context.config.certify.by_disagreement
     with _sharing_the_cores(context.device):
+        if (
+            compares and not folder.weights.exists()
+        ):  # so that a fault in the inputs does not wait for the training
+            Comparing(context, split, folder)
         seconds = fitting.train_if_needed(context, split, folder)
         # From here on there is only the file, so the certificate belongs to it (V6).
         stored = read_weights_file(folder.weights, as_arrays=context.device is None)
@@ -171,7 +178,10 @@ def run_method(
             split = split.with_prior_set_of(stored.header.prior_units)
         require_own_split(stored.header, split)
         fitted, draws = fitting.reopen(context, stored), recheck or Recheck(noise_seed(stored), None)
+        comparing, split = Comparing(context, split, folder) if compares else None, split.as_certified
         findings = _examine(fitted, split, folder.weights_sha256(), draws, seconds)
+        if context.config.certify.enabled and context.config.certify.predictor:
+            findings = _for_fixed_predictor(findings, fitted, split.bound_set, comparing, draws.seed)
         test = fitting.risks_on_test_set(fitted, split, findings.scoring)
         names = findings.names | ({"train.epochs": epochs} if (epochs := stored.header.epochs) else {})
         return replace(findings, test=test, names=names, trained_with=stored.header.trained_with)
@@ -182,11 +192,10 @@ def _examine(
     fitted: Fitted, split: Split, sha256: str, draws: Recheck, seconds: dict[str, float]
 ) -> Findings:
     context, config = fitted.context, fitted.context.config
-    has_bound = isinstance(config.method, CertifiedConfig)
     certified = Certified({}, scoring_of(config, context.schema, split.bound_set.subgroups))
     with plain_arithmetic(context.device):
         validation = fitted.validate(split.prior_set)
-        if config.certify.enabled and has_bound:
+        if config.certify.enabled and config.has_bound and not config.certify.reference:
             certified = certify_fitted(
                 fitted, split.bound_set, validation, seed=draws.seed, threshold=draws.threshold
             )
@@ -207,11 +216,29 @@ def _examine(
         seconds=seconds | {"certify": certified.seconds},
         names=description.names,
         remarks=description.remarks,
-        has_bound=has_bound,
+        has_bound=config.has_bound,
         uncapped=certified.uncapped,
         unverified=unverified,
         unverified_term=own_term,
     )
+
+
+@needing_memory("certifying", "A smaller model or fewer inputs need less.")
+def _for_fixed_predictor(
+    findings: Findings, fitted: Fitted, bound_set: BoundSet, comparing: Comparing | None, seed: int
+) -> Findings:
+    """Return the findings with the one limit that `certify.predictor` asks for, in place of the posterior's."""
+    started, own, comparison = time.perf_counter(), findings.certificate.get(ZERO_ONE.name), None
+    if comparing and (function := fitting.fixed_predictor(fitted)):
+        if fitted.frozen and fitted.context.config.certify.reference:  # a posterior has been checked already
+            check_predictions_are_separate(fitted.frozen, bound_set)
+        certificate, comparison = comparing.limit(comparing.outputs_of(function), fitted, own, seed=seed)
+    else:
+        assert own
+        certificate = for_exact_vote(own, fitted, bound_set, seed=seed)
+    seconds = findings.seconds | {"certify": findings.seconds["certify"] + time.perf_counter() - started}
+    certificates = {ZERO_ONE.name: certificate}
+    return replace(findings, certificate=certificates, holdout=None, comparison=comparison, seconds=seconds)
 
 
 def _checked_method(context: RunContext, split: Split) -> Method:

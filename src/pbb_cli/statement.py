@@ -33,10 +33,14 @@ class Limit:
     uncapped: float | None = None  # the mean of a capped metric's errors without the cap, on the bound set
 
     @property
+    def has_cases(self) -> bool:
+        return bool(self.certificate.step) or self.measured is not None
+
+    @property
     def measured(self) -> float | None:
-        """The metric on the bound set, or None if that has no case to measure it on."""
+        """The metric on the bound set. It is None if that has no case for it, or another predictor was measured."""
         certificate, loss = self.certificate, self.certificate.main_term.empirical
-        if certificate.bound == "no_examples":
+        if certificate.bound == "no_examples" or certificate.step:
             return None
         if certificate.bound == "ratio":
             wrong, not_right = certificate.terms
@@ -52,13 +56,13 @@ class Limit:
         failed_its_test = certificate.bound == "tested" and certificate.value != certificate.parameters.get(
             "level"
         )
-        if self.measured is None or failed_its_test:
+        if not self.has_cases or failed_its_test:
             return None
         return self.metric.in_own_units(certificate.value, self.scoring)
 
     @property
     def n(self) -> int:
-        return 0 if self.measured is None else self.certificate.main_term.n
+        return self.certificate.main_term.n if self.has_cases else 0
 
     def is_vacuous_for(self, requirement: Requirement) -> bool:
         """Return whether the cap alone would meet the requirement, whatever the model did."""

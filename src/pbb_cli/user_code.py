@@ -20,7 +20,7 @@ from pbb_cli.errors import InputError, ModelError, as_pbb_error
 
 CODE_KEYS = (
     *("dataset.source", "architecture.target", "prior.target", "objective.target", "objective.loss"),
-    *("method.target", "certify.target"),
+    *("method.target", "certify.target", "certify.perturbation"),
 )
 GIVEN = "given"  # the target of a module that a Python caller handed over
 _given: ContextVar[Callable[..., Any] | None] = ContextVar("given", default=None)

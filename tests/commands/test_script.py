@@ -13,7 +13,7 @@ from PIL import Image
 from support import blobs, customers, flat, labels, read_table_split, run_script, save_table, succeed
 
 from pbb_cli import standalone
-from pbb_cli.commands.inputs import read_examples
+from pbb_cli.data.inputs import read_examples
 from pbb_cli.settings.datasets import InputSettings
 
 HEADER, ROW = "note,size,day,kind", "x,2.5,2024-01-05,Oslo"

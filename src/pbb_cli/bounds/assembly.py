@@ -4,12 +4,15 @@ from dataclasses import replace
 
 from pbb_cli.bounds.certificate import Bound, Certificate, Measurement
 from pbb_cli.bounds.holdout import BettingBound, HoldoutBound, NoExamples, TestedBound
+from pbb_cli.bounds.indirect import STEPS, DisagreementBound
 from pbb_cli.bounds.meta import MetaBound
 from pbb_cli.bounds.pac_bayes import CatoniBound, KlBound, RatioBound, SingleDrawBound, StabilityBound
 from pbb_cli.bounds.recursive import RecursiveBound
 
 
 def bound_of(certificate: Certificate) -> Bound:
+    if certificate.step in STEPS:
+        return STEPS[certificate.step](bound_of(certificate.of_reference))
     match certificate.bound, certificate.parameters:
         case "kl", _:
             return KlBound()
@@ -38,12 +41,25 @@ def bound_of(certificate: Certificate) -> Bound:
     )
 
 
-def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Certificate:
-    """Return the certificate again, from its parts, at another δ and δ′. Its estimates share δ′ equally."""
+def measurements_of(certificate: Certificate, *, delta_mc: float) -> list[Measurement]:
+    """Return what the certificate was made from. Its estimates share δ′ equally."""
+    share = delta_mc / max(1, sum(term.monte_carlo is not None for term in certificate.terms))
     measurements = []
     for term in certificate.terms:
-        estimate = term.monte_carlo and replace(term.monte_carlo, delta=delta_mc / len(certificate.terms))
+        estimate = term.monte_carlo and replace(term.monte_carlo, delta=share)
         measurements.append(
             Measurement(term.n, term.kl, term.log_union, term.empirical, estimate, term.histogram)
         )
-    return replace(bound_of(certificate).certify(measurements, delta=delta), predictor=certificate.predictor)
+    return measurements
+
+
+def recompute(certificate: Certificate, *, delta: float, delta_mc: float) -> Certificate:
+    """Return the certificate again, from its parts, at another δ and δ′."""
+    again = bound_of(certificate).certify(measurements_of(certificate, delta_mc=delta_mc), delta=delta)
+    return replace(again, predictor=certificate.predictor)
+
+
+def parts_of(certificate: Certificate) -> tuple[Certificate, Certificate]:
+    """Return the two limits that a limit by disagreement is the sum of."""
+    measurements = measurements_of(certificate, delta_mc=certificate.delta_mc)
+    return DisagreementBound(bound_of(certificate.of_reference)).parts(measurements, delta=certificate.delta)

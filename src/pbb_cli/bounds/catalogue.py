@@ -37,6 +37,16 @@ CONSTANTS = {
     "beta": ("the most that one example moves the learner's output w", -1e-300, math.inf),
     "sigma": ("σ, fixed beforehand, where Q = N(w, σ²I)", 0, math.inf),
     "log_ratio": ("ln(Q(w)/P(w)) for one draw w, whose own empirical risk is given", -math.inf, math.inf),
+    "epsilon": (
+        "ε, where the prior of --private-kl is ε-differentially private in the examples",
+        -1e-300,
+        math.inf,
+    ),
+    "private_kl": (
+        "KL(Q‖P), for a prior P that was learnt privately from these very examples",
+        -1e-300,
+        math.inf,
+    ),
 }
 
 
@@ -125,6 +135,13 @@ def _gibbs(f: Facts) -> float:
     return kl_inverse(f.q, (gamma * math.sqrt(2 * nats / f.n) + gamma * gamma / (2 * f.n) + nats) / f.n)
 
 
+def _private(f: Facts) -> float:
+    """Return the kl bound at δ/2, with the most that a private prior can know of the examples but for another δ/2."""
+    epsilon, nats = f["epsilon"], f["private_kl"] + confidence_cost(n=f.n, delta=f.delta / 2)
+    leak = epsilon * epsilon / 2 + epsilon * math.sqrt((math.log(4) + f.nats) / (2 * f.n))
+    return kl_inverse(f.q, nats / f.n + leak)
+
+
 def _too_few(f: Facts) -> str | None:
     return f"it needs n ≥ {MIN_EXAMPLES}" if f.n < MIN_EXAMPLES else None
 
@@ -211,6 +228,7 @@ BOUNDS = {
         ("log_ratio",),
         objection=_too_few,
     ),
+    "private": Entry("Dziugaite and Roy", _private, ("private_kl", "epsilon"), objection=_too_few),
 }
 
 

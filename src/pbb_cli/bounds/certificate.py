@@ -90,8 +90,21 @@ class Certificate:
         return replace(entry, confidence=confidence_after(entry.delta, entry.delta_mc))
 
     @property
+    def step(self) -> str:
+        """Return the step by which it follows from another predictor's certificate, if it does: see `indirect.py`."""
+        return self.bound.partition("+")[2]
+
+    @property
+    def of_reference(self) -> "Certificate":
+        """Return it without that step. Its value and its confidence are still the whole's, until it is recomputed."""
+        terms = self.terms if self.step in ("", "twice") else self.terms[:-1]
+        return replace(self, bound=self.bound.partition("+")[0], terms=terms)
+
+    @property
     def is_whole(self) -> bool:
         """Return whether it has as many terms as its kind of bound needs."""
+        if self.step:
+            return self.of_reference.is_whole
         if self.bound == "recursive":
             return len(self.terms) % INDICATORS == 1
         return len(self.terms) == (2 if self.bound.startswith(("ratio", "meta_")) else 1)
@@ -123,7 +136,9 @@ class Certificate:
 
     @property
     def main_term(self) -> Term:
-        """Return the term that holds the predictor's own empirical risk."""
+        """Return the term that holds the predictor's own empirical risk, or else its reference's."""
+        if self.step:
+            return self.of_reference.main_term
         if self.bound == "recursive" and len(self.terms) > INDICATORS:
             _not_better, wrong, _newly_wrong = self.terms[-INDICATORS:]
             return wrong

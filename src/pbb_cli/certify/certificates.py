@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pbb_cli.bounds.assembly import bound_of, measurements_of
 from pbb_cli.bounds.certificate import Certificate, total_delta
+from pbb_cli.bounds.indirect import STEPS
 from pbb_cli.certify.claims import Claim, Evaluation, Exact, Mixture
 from pbb_cli.certify.measure import Measurements, measure
 from pbb_cli.errors import RunError
@@ -43,3 +45,27 @@ def certify(
         certificate = claim.bound.certify(measurements, delta=delta)
         certificates[claim.key] = replace(certificate, predictor=claim.predictor)
     return certificates, sum(seconds for _, seconds in measured.values())
+
+
+def extend(
+    reference: Certificate,
+    step: str,
+    evaluation: Evaluation | None,
+    config: CertifyConfig,
+    *,
+    seed: int,
+    monitor: Monitor,
+) -> Certificate:
+    """Return the certificate that follows from the reference's by one of `STEPS`, and the one loss that it measures.
+
+    The reference's measurements are kept, and its limit is made again at its share of δ. All the estimates share δ′
+    equally. If there are none, the inequalities get δ′ as well.
+    """
+    own = sum(term.monte_carlo is not None for term in reference.terms)
+    estimates = own + (evaluation is not None and not isinstance(evaluation, Exact))
+    share = config.delta_mc / max(1, estimates)
+    measurements = measurements_of(reference, delta_mc=own * share)
+    if evaluation:
+        measurements += measure(evaluation, replace(config, delta_mc=share), seed, monitor)[0].values()
+    delta = config.delta if estimates else total_delta(config.delta, config.delta_mc)
+    return STEPS[step](bound_of(reference)).certify(measurements, delta=delta)

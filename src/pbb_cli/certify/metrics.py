@@ -11,6 +11,7 @@ from pbb_cli.certify.claims import Claim, Evidence, Exact, Function, Sampled, fo
 from pbb_cli.certify.measure import mean_loss
 from pbb_cli.data.examples import MAX_SUBGROUPS, BoundSet, Examples
 from pbb_cli.data.labels import find_positive
+from pbb_cli.data.perturbation import in_words
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError, say
 from pbb_cli.losses import Formula, Loss, Risks, bounded
@@ -50,6 +51,7 @@ def scoring_of(config: Config, schema: DataSchema, subgroups: Iterable[str] = ()
         tolerance=(certify.tolerance or cap) if "tolerance" in constants else None,
         is_reversed=config.dataset.scores_are_reversed,
         subgroups=tuple(subgroups),
+        perturbation=in_words(certify, schema),
     )
 
 

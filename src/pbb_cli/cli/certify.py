@@ -7,12 +7,17 @@ from pathlib import Path
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.job import complete_and_print
 from pbb_cli.cli.requirements import add_require_and_json, with_requirements
-from pbb_cli.commands.earlier_run import EarlierRun
+from pbb_cli.commands.earlier_run import EarlierRun, other_run_in
 from pbb_cli.commands.stored import require_bound
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = Parser("certify", __doc__, "example:\n  pbb certify runs/mine certify.draws=1000000")
+    parser = Parser(
+        "certify",
+        __doc__,
+        "examples:\n  pbb certify runs/mine certify.draws=1000000\n"
+        "  pbb certify runs/mine certify.predictor=runs/erm certify.unlabelled=new.csv",
+    )
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
     parser.add_argument(
         "overrides",
@@ -26,11 +31,15 @@ def main(arguments: Sequence[str]) -> int:
 
     earlier = EarlierRun.open(options.run, allow_code=options.allow_code)
     require_bound(earlier.config)
-    folder = earlier.copy_to_certify(with_requirements(options.overrides, options.require))
+    other, overrides = other_run_in(with_requirements(options.overrides, options.require))
+    if other:
+        folder = EarlierRun.open(other, allow_code=options.allow_code).copy_to_certify(overrides, earlier)
+    else:
+        folder = earlier.copy_to_certify(overrides)
     notice = (
         "Each `pbb certify` of this run is another try. To quote the lowest of several, name them all to "
         "`pbb table --best`."
     )
-    is_second = earlier.folder.finished and earlier.folder.read_result().certificate
+    is_second = not other and earlier.folder.finished and earlier.folder.read_result().certificate
     print(f"This run has a certificate already. {notice}" if is_second else notice, file=sys.stderr)
     return complete_and_print(folder, is_new=True, as_json=options.json, allow_code=options.allow_code)

@@ -12,7 +12,6 @@ from pbb_cli.cli.requirements import add_require_and_json, conclude, requiring
 from pbb_cli.commands.stored import open_run
 from pbb_cli.report.claims import paragraph
 from pbb_cli.report.summary import summarise_export
-from pbb_cli.statement import MODEL
 from pbb_cli.store.export_folder import DEFAULT_NAME, MANIFEST, PAGE
 
 
@@ -22,8 +21,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--predictor",
         choices=("draw", "prior"),
-        default="draw",
-        help="one draw from the posterior (the default), or the prior's mean; method=auto has one model",
+        help="one draw from the posterior, or the prior's mean; by default the prior's if it was learnt",
     )
     parser.add_argument("--onnx", action="store_true", help="write model.onnx too")
     parser.add_argument("--out", type=Path, metavar="DIR", help="RUN/export by default")
@@ -38,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
         record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
     statement = requiring(record.statement(run.result, out), options.require)
     parts = [summarise_export(statement)]
-    if run.result.certificate and record.predictor != MODEL:
+    if run.result.certificate and record.predictor != run.result.main_certificate.predictor:
         notice = "The run's own certificate is about another predictor. For this network, quote this one."
         parts.append(f"{paragraph(notice)}\n")
     parts.append(f"{paragraph(what_travels(record.form, run.config))}\n")

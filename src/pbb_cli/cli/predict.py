@@ -18,7 +18,6 @@ from pbb_cli.report.summary import summarise_export
 from pbb_cli.runtime.atomic import atomic_file
 from pbb_cli.settings.datasets import PREDICT_KEYS, PredictConfig
 from pbb_cli.settings.validate import check_device, parse
-from pbb_cli.statement import MODEL
 from pbb_cli.store import migrate
 from pbb_cli.store.collection import is_export
 from pbb_cli.store.export_folder import DEFAULT_NAME
@@ -44,8 +43,8 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--out", type=Path, metavar="FILE", help="standard output by default")
     parser.add_argument(
         "--predictor",
-        choices=("stochastic", "mean", "ensemble", "model"),
-        help="of a run; only the first, which is the default, is certified",
+        choices=("stochastic", "mean", "ensemble", "vote", "exact_vote", "model"),
+        help="of a run; by default the one that is certified",
     )
     parser.add_argument(
         "--seed", type=int, help="repeat the same draws; do not reuse one for different inputs"
@@ -62,8 +61,8 @@ def main(arguments: Sequence[str]) -> int:
 
     # pandas is slow to import, and `--help` does without it.
     from pbb_cli.commands.deployed import deploy_export, deploy_run, open_fitted
-    from pbb_cli.commands.inputs import input_settings, read_examples, taking_only
     from pbb_cli.commands.predict import predict, write_csv
+    from pbb_cli.data.inputs import input_settings, read_examples, taking_only
     from pbb_cli.fitting import device_for
 
     usual = PredictConfig(device=stored.config.device, dataset=input_settings(stored.config.dataset))
@@ -120,6 +119,6 @@ def _notes(predictions: "Predictions", stored: StoredRun | StoredExport, out: Pa
         paragraph(claim_of_predictor(stored.statement)),
         *conditions(stored.result.assumptions, stored.result.warnings),
     ]
-    if predictions.predictor != MODEL and is_export(exported := stored.folder.path / DEFAULT_NAME):
+    if predictions.predictor == "stochastic" and is_export(exported := stored.folder.path / DEFAULT_NAME):
         notes.append(f"{exported} is another model. Name that folder to predict with it.")
     return [*notes, closing]

@@ -104,6 +104,7 @@ def main(arguments: Sequence[str]) -> int:
     write_atomically(page, build_page(collection, layout, columns, pictures))
     print(f"Report: {page}\nFigures: {figures}" if pictures else f"Report: {page}")
     for run in collection.runs:
-        if run.result.method != "auto" and is_export(exported := run.folder.path / DEFAULT_NAME):
+        exports_its_own = run.result.is_fixed_model or run.result.comparison
+        if not exports_its_own and is_export(exported := run.folder.path / DEFAULT_NAME):
             print(f"{exported} is another model. Name that folder to get its own page.", file=sys.stderr)
     return 0

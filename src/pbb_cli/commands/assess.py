@@ -11,11 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pbb_cli.arrays import is_tensor
-from pbb_cli.commands.inputs import as_array
 from pbb_cli.config.assessment import KEYS
 from pbb_cli.data.dataset import Variable
 from pbb_cli.data.independence.copies import count_copies, equal_inputs
 from pbb_cli.data.independence.rows import Rows, numbered
+from pbb_cli.data.inputs import as_array
 from pbb_cli.data.labels import as_read, find_positive, usual_positive
 from pbb_cli.errors import InputError, Interface, Setting
 from pbb_cli.runtime.seeds import shuffled_rows

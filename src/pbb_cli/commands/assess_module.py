@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from pbb_cli.commands.inputs import as_array
+from pbb_cli.data.inputs import as_array
 
 
 def as_it_takes(model: Any, x: Any) -> Any:

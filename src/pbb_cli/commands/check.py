@@ -16,13 +16,13 @@ from pbb_cli.certify.answers import decider
 from pbb_cli.certify.measure import plain_arithmetic
 from pbb_cli.certify.metrics import MetricLoss
 from pbb_cli.commands.deployed import Deployed, deploy_export, deploy_run, open_fitted
-from pbb_cli.commands.inputs import input_settings, taking_only
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.config.amend import amend
 from pbb_cli.data.dataset import Dataset, count_reused, fingerprints_of_inputs
 from pbb_cli.data.examples import BoundSet, rows_of_each
 from pbb_cli.data.images.folders import find_test_set
 from pbb_cli.data.independence import with_units
+from pbb_cli.data.inputs import input_settings, taking_only
 from pbb_cli.data.labels import define_task, encode, numbered_by
 from pbb_cli.data.schema import UNLISTED, DataSchema
 from pbb_cli.data.sources import predictions

@@ -27,8 +27,7 @@ from pbb_cli.methods.auto.model import Blend, BlendModel
 from pbb_cli.methods.base import Fitted
 from pbb_cli.metrics import Scoring
 from pbb_cli.runtime.threads import network_of
-from pbb_cli.settings.methods import AutoConfig
-from pbb_cli.settings.schema import Config
+from pbb_cli.settings.schema import Config, FixedModelConfig
 from pbb_cli.standalone import ENCODER
 from pbb_cli.store import migrate
 from pbb_cli.store.context import RunContext
@@ -139,9 +138,11 @@ def _exported_network(path: Path, record: Export, run: StoredRun) -> standalone.
     if not runs_in_numpy(run.config, layers):
         from pbb_cli.commands.deployed_network import filled_network
 
-        return filled_network(open_fitted(run, device_for(replace(run.config, device="cpu"))), path)
+        return filled_network(
+            open_fitted(run, device_for(replace(run.config, device="cpu"))), record.predictor, path
+        )
     tensors = {name: array for name, array in safetensors.numpy.load_file(path).items() if name not in last}
-    if isinstance(run.config.method, AutoConfig):
+    if isinstance(run.config.method, FixedModelConfig):
         return Blend(tensors, schema).outputs
     network = network_of(layers, tensors)
     if network(np.zeros((1, *schema.input_shape))).shape != (1, schema.outputs):

@@ -9,7 +9,6 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from pbb_cli.certify.checks import Frozen
 from pbb_cli.certify.claims import Function, in_chunks
 from pbb_cli.errors import InputError
 from pbb_cli.methods.base import Exportable, Fitted
@@ -24,12 +23,12 @@ def predictor_of(fitted: Fitted, name: str, seed: int | None) -> Layer:
     return _on_arrays(lambda inputs: fitted.predictors[name](inputs, stream), device)
 
 
-def filled_network(fitted: Fitted, path: Path) -> Layer:
+def filled_network(fitted: Fitted, predictor: str, path: Path) -> Layer:
     """Return the run's network, with the tensors of an export's file in place of its own."""
-    if not (isinstance(fitted, Exportable) and isinstance(fitted.frozen, Frozen)):
+    if not isinstance(fitted, Exportable):
         raise InputError("This export holds a run that cannot be exported. Restore it, or export again.")
-    fill(fitted.frozen.module, safetensors.torch.load_file(path))
-    return _on_arrays(in_chunks(fitted.frozen.module), CPU)
+    fill(module := fitted.as_module(predictor), safetensors.torch.load_file(path))
+    return _on_arrays(in_chunks(module), CPU)
 
 
 def fill(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:

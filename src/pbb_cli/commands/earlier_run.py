@@ -8,15 +8,24 @@ from typing import Any
 from pbb_cli.commands.stored import usable_config
 from pbb_cli.config.amend import amend, with_options
 from pbb_cli.config.compose import asked_for, require_read
-from pbb_cli.config.overrides import key_of
+from pbb_cli.config.overrides import absolute, key_of
 from pbb_cli.config.tree import is_within
 from pbb_cli.errors import InputError
+from pbb_cli.settings.keys import COMPARISON_KEYS
 from pbb_cli.settings.methods import ResumableConfig
-from pbb_cli.settings.schema import DATA_CODE_KEYS, INDEPENDENT_KEY, LOCATION_KEYS, POSTERIOR_SECTIONS, Config
+from pbb_cli.settings.schema import (
+    DATA_CODE_KEYS,
+    FIXED_PREDICTORS,
+    INDEPENDENT_KEY,
+    LOCATION_KEYS,
+    POSTERIOR_SECTIONS,
+    Config,
+)
 from pbb_cli.settings.validate import to_plain, validate
-from pbb_cli.store.collection import launched_run
+from pbb_cli.statement import MODEL
+from pbb_cli.store.collection import finished_run, launched_run
 from pbb_cli.store.folders import command_for
-from pbb_cli.store.lineage import checkpointed_epochs, source_of
+from pbb_cli.store.lineage import checkpointed_epochs, copy_reference, source_of
 from pbb_cli.store.run_folder import RunFolder
 
 # The sections that may change when a run is trained on.
@@ -48,8 +57,11 @@ class EarlierRun:
     def is_cut_short(self) -> bool:
         return not (self.folder.finished or self.folder.weights.exists())
 
-    def copy_to_certify(self, arguments: Sequence[str]) -> RunFolder:
+    def copy_to_certify(self, arguments: Sequence[str], reference: "EarlierRun | None" = None) -> RunFolder:
+        """Return the new folder. With a `reference`, it certifies this run's model by disagreement with that run."""
         values = to_plain(self.config)
+        if reference:
+            values["certify"] |= reference._for_a_comparison(self)
         if self.is_cut_short:
             values["train"]["epochs"] = checkpointed_epochs(self.folder)
         config, wanted = _amended(
@@ -58,9 +70,45 @@ class EarlierRun:
         if not config.certify.enabled:
             raise InputError("certify.enabled=false leaves `pbb certify` nothing to do. Remove it.")
         require_read([config], [key for key in asked_for(arguments) if key.startswith("certify.")])
-        return RunFolder.create(config, wanted, source_of(self.folder))
+        if config.certify.reference != values["certify"]["reference"]:
+            raise InputError("pbb sets certify.reference itself. Remove it.")
+        folder = RunFolder.create(config, wanted, source_of(self.folder))
+        if config.certify.reference:
+            copy_reference(reference.folder if reference else self.folder.reference, folder)
+        return folder
+
+    def _for_a_comparison(self, other: "EarlierRun") -> dict[str, Any]:
+        """Return the `certify` settings with which another run's model is compared with this run."""
+        result, certify = finished_run(self.folder.path).read_result(), self.config.certify
+        if not result.certificate:
+            raise InputError(
+                f"{self.folder.path} has no certificate to compare with. Run `pbb certify` on it first."
+            )
+        if not result.scoring.is_plain or result.is_indirect or certify.perturbs:
+            raise InputError(
+                f"{self.folder.path} does not certify the plain error rate of its own predictor, which a comparison "
+                "needs. Name a run that does."
+            )
+        if result.is_assessment or finished_run(other.folder.path).read_result().is_assessment:
+            raise InputError(
+                "An assessment holds no model to run on the unlabelled inputs. Name two trained runs."
+            )
+        self.folder.require_weights()
+        own = {
+            name: value for name, value in to_plain(self.config)["certify"].items() if name in COMPARISON_KEYS
+        }
+        return own | {
+            "predictor": MODEL,
+            "reference": result.weights_sha256,
+            "require": [],
+            "per_class": False,
+        }
 
     def copy_to_train_on(self, arguments: Sequence[str]) -> RunFolder:
+        if self.config.certify.reference:
+            raise InputError(
+                f"{self.folder.path} is a comparison of two runs. Name the run that it was made from."
+            )
         if not isinstance(self.config.method, ResumableConfig):
             raise InputError(
                 f"A run of method={self.config.method.name} cannot be trained for longer or with other settings. "
@@ -102,6 +150,19 @@ class EarlierRun:
                 f"{self.folder.history} is missing. Use the whole folder that `pbb train` wrote."
             )
         return done
+
+
+def other_run_in(arguments: Sequence[str]) -> tuple[Path | None, list[str]]:
+    """Return the folder that `certify.predictor` names, if it names one, and the arguments that are left."""
+    named = [each for each in arguments if key_of(each) == "certify.predictor"]
+    value = amend({"certify": {"predictor": None}}, named, allowed=["certify"])["certify"]["predictor"]
+    if value is None or value in FIXED_PREDICTORS:
+        return None, list(arguments)
+    if not (path := Path(absolute(str(value)))).is_dir():
+        raise InputError(
+            f"certify.predictor={value} is not mean, vote, exact_vote or a run folder. Check it."
+        )
+    return path, [each for each in arguments if each not in named]
 
 
 def _amended(

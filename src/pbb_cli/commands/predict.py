@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from pbb_cli.arrays import AnyArray, as_numpy
 from pbb_cli.certify.answers import decider
 from pbb_cli.commands.deployed import Deployed
-from pbb_cli.commands.inputs import NewExamples, ShiftWatch
+from pbb_cli.data.inputs import NewExamples
 from pbb_cli.data.schema import DataSchema
+from pbb_cli.data.shift import ShiftWatch
 from pbb_cli.errors import needing_memory
 from pbb_cli.report.grid import spreadsheet_text
 from pbb_cli.runtime.monitor import Progress

@@ -1,7 +1,6 @@
 """A finished run or an export, opened for use."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,28 +11,22 @@ from pbb_cli.config.compose import plan
 from pbb_cli.errors import InputError
 from pbb_cli.settings.keys import SECTIONS
 from pbb_cli.settings.methods import AssessConfig
-from pbb_cli.settings.schema import LOCATION_KEYS, CertifiedConfig, Config
+from pbb_cli.settings.schema import LOCATION_KEYS, TEST_INPUTS, Config
 from pbb_cli.settings.validate import flatten, to_plain, validate, without_locations
 from pbb_cli.statement import Statement
 from pbb_cli.store.collection import finished_run, is_export
 from pbb_cli.store.export_folder import TENSORS, Export, ExportFolder
-from pbb_cli.store.moved_data import arguments_without_folders, file_name, follow
+from pbb_cli.store.moved_data import PATHS, arguments_without_folders, file_name, follow, is_path
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.user_code import CODE_KEYS, require_consent
 
-# The settings that may hold a path.
-_PATHS = (
-    *(("dataset", "path"), ("dataset", "test_path"), ("prior", "path"), ("architecture", "weights")),
-    ("dataset", "encoder"),
-    *(key.split(".") for key in CODE_KEYS),
-)
-
 
 def require_bound(config: Config) -> None:
-    if not isinstance(config.method, CertifiedConfig):
+    if not config.has_bound:
         raise InputError(
-            f"method={config.method.name} has no bound, so its runs have no certificate. Train with another."
+            f"method={config.method.name} has no bound, so its runs have no certificate. Train with another, or use "
+            "`pbb certify CERTIFIED_RUN certify.predictor=THIS_RUN certify.unlabelled=FILE`."
         )
 
 
@@ -98,6 +91,10 @@ def usable_config(folder: RunFolder, *, allow_code: bool, reads_data: bool = Tru
     """Return a run's config with today's paths and device, once any code that it names is allowed."""
     config, settings, path = folder.read_config(), folder.read_settings(), folder.path
     require_consent([settings if reads_data else settings | {"dataset": {}}], path, allowed=allow_code)
+    if reads_data and folder.reference.launched:
+        require_consent([folder.reference.read_settings()], path, allowed=allow_code)
+    if is_path("unlabelled", unlabelled := config.certify.unlabelled):
+        config = replace(config, certify=replace(config.certify, unlabelled=follow(unlabelled, path)))
     if config.encoder and Path(config.encoder).is_absolute():
         config = config.with_encoder(follow(config.encoder, path))
     dataset = config.dataset
@@ -121,8 +118,8 @@ def open_export(
     if len(runs) > 1:
         origin = open_run(runs[-1].path, allow_code=True).config
     values, known = to_plain(run.config), to_plain(origin)
-    for section, key in _PATHS:
-        if (stored := values[section].get(key)) and not _is_on_hub(key, stored):
+    for section, key in PATHS:
+        if is_path(key, stored := values[section].get(key)):
             is_same_file = file_name(known[section].get(key) or "") == file_name(stored)
             values[section][key] = _found(
                 known[section][key] if is_same_file else stored, path, is_code=f"{section}.{key}" in CODE_KEYS
@@ -135,11 +132,6 @@ def open_export(
     config = validate(values)
     backbone = None if record.form.table else path / TENSORS
     return StoredExport(folder, record, replace(run, config=_moved(config, overrides), backbone=backbone))
-
-
-def _is_on_hub(key: str, value: str) -> bool:
-    """Return whether a setting that may hold a path names a model on the hub. A stored path is absolute."""
-    return value.startswith("hub:") or (key == "encoder" and bool(re.match(r"[\w.-]+/", value)))
 
 
 def _moved(config: Config, overrides: Sequence[str]) -> Config:
@@ -157,9 +149,11 @@ def without_folders(config: dict[str, Any]) -> dict[str, Any]:
     """Return a copy of stored settings, with each path cut to its last part (V14)."""
     config = config | {name: config[name] | arguments_without_folders(config[name]) for name in SECTIONS}
     config["dataset"]["root"] = None
-    for section, key in _PATHS:
-        if (value := config[section].get(key)) and not _is_on_hub(key, value):
-            config[section] = config[section] | {key: file_name(value)}
+    for section, key in PATHS:
+        if is_path(key, value := config[section].get(key)):
+            name = file_name(value)
+            is_ambiguous = key == "unlabelled" and name == TEST_INPUTS
+            config[section] = config[section] | {key: f"./{name}" if is_ambiguous else name}
     return config
 
 

@@ -1,4 +1,4 @@
-"""Reads a finished run's training data again, and checks that it is the same. No test file is needed."""
+"""Reads a finished run's training data again, and checks that it is the same. Most need no test file for that."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.loading import load_split, summarise_data
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.settings.schema import Config
+from pbb_cli.settings.schema import TEST_INPUTS, Config
 from pbb_cli.store import migrate
 from pbb_cli.store.result import DataSummary
 
@@ -32,6 +32,8 @@ class TrainingData:
 def reread(run: StoredRun, device: torch.device, progress: Progress) -> TrainingData:
     stored, dataset = run.result, replace(run.config.dataset, test_limit=0)
     config = replace(run.config, dataset=replace(dataset, test_path=None))
+    if run.config.certify.by_disagreement and run.config.certify.unlabelled == TEST_INPUTS:
+        config = run.config
     try:
         split = load_split(config, device, progress, run.folder)
     except InputError as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from pbb_cli.errors import InputError, hydra_quoted, hydra_value
+from pbb_cli.settings.schema import TEST_INPUTS
 from pbb_cli.user_code import CODE_KEYS
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _TEXT_KEYS = (
     "dataset.prediction",
     "dataset.score",
     "dataset.by",
-    "certify.positive",
+    *("certify.positive", "certify.predictor", "certify.unlabelled"),
     "dataset.separator",
     "dataset.sheet",
     "dataset.encoder",
@@ -43,6 +44,7 @@ FILE_KEYS = (
     "dataset.encoder",
     "prior.path",
     "architecture.weights",
+    *("certify.predictor", "certify.unlabelled"),
     *CODE_KEYS,
 )
 _COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Sales, net.csv" or "size (w,h).csv"
@@ -106,6 +108,8 @@ def located(key: str, value: str) -> str:
         is_file = value.rpartition(":")[0].endswith(".py")
     elif key == "dataset.encoder":  # or else it is a name on the hub
         is_file = value.startswith((".", "~")) or Path(value).is_dir()
+    elif key == "certify.unlabelled":
+        is_file = value != TEST_INPUTS
     elif key in ROOT_ARGUMENTS:
         is_file = "://" not in value
     else:

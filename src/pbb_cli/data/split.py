@@ -61,27 +61,37 @@ class Split:
     period: Period | None = None
     tokens: NDArray[Any] | None = None  # the raw rows of `train`, if embeddings have replaced their tokens
     first: "Split | None" = None  # the split that it began as, if a method has grown the prior set
+    test_owners: NDArray[Any] | None = None
+    perturbed: tuple[NDArray[Any], NDArray[Any] | None] | None = None  # other inputs for `train` and `test`
 
     def hashed_with(self, data_sha256: str) -> "Split":
         return replace(self, sha256=hashlib.sha256(f"{data_sha256} {self.arrangement}".encode()).hexdigest())
 
     def embedded(self, embed: Callable[[NDArray[Any]], NDArray[Any]]) -> "Split":
         """Return the split with what `embed` makes of its raw rows. Its hashes stay those of the tokens."""
+        test = None if self.test is None else embed(as_numpy(self.test.inputs))
+        changed = self._with_inputs(embed(as_numpy(self.train.inputs)), test)
+        return replace(changed, schema=self.schema.embedded, tokens=as_numpy(self.train.inputs))
 
-        def changed(examples: Examples) -> Examples:
-            return replace(
-                examples, inputs=on_device(embed(as_numpy(examples.inputs)), device_of(examples.inputs))
-            )
+    @property
+    def raw_schema(self) -> DataSchema:
+        """The schema of the rows as they were read, before any embeddings replaced their tokens."""
+        return self.schema if self.tokens is None else replace(self.schema, input_shape=self.tokens.shape[1:])
 
-        train, cut = changed(self.train), len(self.prior_set)
+    @property
+    def as_certified(self) -> "Split":
+        """The split with the inputs that a claim is about, which are the perturbed ones if there are any."""
+        return self._with_inputs(*self.perturbed) if self.perturbed else self
+
+    def _with_inputs(self, train: NDArray[Any], test: NDArray[Any] | None) -> "Split":
+        device, cut = device_of(self.train.inputs), len(self.prior_set)
+        inputs = on_device(train, device)
         return replace(
             self,
-            train=train,
-            prior_set=replace(self.prior_set, inputs=train.inputs[:cut]),
-            bound_set=replace(self.bound_set, inputs=train.inputs[cut:]),
-            test=self.test and changed(self.test),
-            schema=self.schema.embedded,
-            tokens=as_numpy(self.train.inputs),
+            train=replace(self.train, inputs=inputs),
+            prior_set=replace(self.prior_set, inputs=inputs[:cut]),
+            bound_set=replace(self.bound_set, inputs=inputs[cut:]),
+            test=self.test and replace(self.test, inputs=on_device(test, device)),
         )
 
     def with_prior_set_of(self, units: int) -> "Split":
@@ -210,6 +220,7 @@ def split_dataset(
         caveats=caveats,
         prints=prints,
         owners=raw.owners,
+        test_owners=None if raw_test is None else raw_test.owners,
         rows=rows_of(dataset, encoded, order.rows, config, prints),
         set_aside_hash=set_aside_hash,
         class_names=dataset.class_names,

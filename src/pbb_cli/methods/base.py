@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeGuard, TypeVar
 
 from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.certify.claims import Claim, Predictor
+from pbb_cli.certify.claims import Claim, Evaluation, Function, Predictor
 from pbb_cli.certify.measure import risks_of
 from pbb_cli.certify.metrics import Subject
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
-from pbb_cli.errors import Notice
+from pbb_cli.errors import InputError, Notice
 from pbb_cli.losses import Risks
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
@@ -46,6 +46,8 @@ class Fitted:
     frozen: FixedNumbers | None = None  # the numbers that certifying must leave alone, if it runs a model
     # Each goes from raw inputs to logits. `pbb predict` uses the first by default.
     predictors: Mapping[str, Predictor] = {}
+    # Those that draw nothing, which a limit by disagreement can be about. The first is the run's *model*.
+    deterministic: Mapping[str, Function] = {}
     names: Mapping[str, str] = {}  # for tables: its architecture, prior or objective, if no setting names it
     remarks: tuple[str, ...] = ()  # sentences for the end of a run
 
@@ -58,6 +60,12 @@ class Fitted:
         return {
             name: risks_of(each(examples.inputs, stream), examples) for name, each in self.predictors.items()
         }
+
+    def errors_on(self, examples: BoundSet, predictor: str) -> Evaluation:
+        """Return the way to find how often one of its certified predictors differs from the labels of any examples."""
+        raise InputError(
+            f"method={self.context.config.method.name} has no certified predictor to compare with."
+        )
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
         return Description(dict(self.names), self.remarks)
@@ -98,7 +106,12 @@ class FixedNetwork:
 
 class Exportable(Fitted, ABC):
     @abstractmethod
-    def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork: ...
+    def as_module(self, predictor: str) -> nn.Module:
+        """Return one of `deterministic` as a network of plain weights."""
+
+    def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
+        """Return a network that the run's own bound set can certify."""
+        raise InputError(f"method={self.context.config.method.name} has no bound of its own.")
 
 
 class Prior(Protocol):
@@ -119,6 +132,12 @@ class Method:
 
     def check(self, split: Split) -> None:
         """Refuse, before any training, data that the method cannot take."""
+
+    def require_two_classes(self) -> None:
+        if (count := len(self.context.schema.classes)) != 2:
+            raise InputError(
+                f"method={self.settings.name} needs two classes, and this task has {count}. Set dataset.binary."
+            )
 
 
 class Learner(Method, ABC, Generic[SomePrior]):

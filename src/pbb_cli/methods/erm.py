@@ -1,6 +1,7 @@
 """Empirical risk minimisation: one network, trained on all the training data in the ordinary way.
 
-It has test errors and no certificate. It is the baseline that a table of certificates is read against.
+It is the baseline that a table of certificates is read against. It has no bound of its own, but `pbb certify` can
+give it a limit by disagreement with a certified run.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from pbb_cli.certify.checks import Frozen
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.methods.base import Fitted, Learner
+from pbb_cli.methods.base import Exportable, Fitted, Learner
 from pbb_cli.networks.build import build_network, with_backbone, with_stochastic_part
 from pbb_cli.networks.posterior import posterior_plan
 from pbb_cli.networks.prior import check_augmentation, prior_plan
@@ -33,12 +34,17 @@ class Untrained:
 
 
 @final
-class OneNetwork(Fitted):
+class OneNetwork(Exportable):
     names = {"prior": "none", "objective": "erm"}
 
     def __init__(self, context: RunContext, network: Network) -> None:
         self.context, self.remarks, weights = context, network.remarks, network.own_weights()
         self.predictors = {"mean": lambda inputs, stream: network.outputs(weights, inputs)}
+        self.deterministic = {"mean": lambda inputs: network.outputs(weights, inputs)}
+        self.frozen, self._module = Frozen(network.module, self.deterministic["mean"]), network.module
+
+    def as_module(self, predictor: str) -> nn.Module:
+        return self._module.eval()
 
 
 @final

@@ -1,20 +1,17 @@
 """Recursive PAC-Bayes: the bound set is cut into chunks, and each posterior is the prior of the next."""
 
 import math
-from collections.abc import Callable
 from itertools import pairwise
 from typing import final
-
-import torch
-from torch import Tensor
 
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.bounds.recursive import RecursiveBound, chunk_starts, shares_of_delta, stage_weight
 from pbb_cli.certify.claims import Claim, Evidence, Sampled, holdout_claim
+from pbb_cli.certify.pairs import PredictorPair, loss_of_pair
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.losses import LOSSES, ZERO_ONE, Loss
+from pbb_cli.losses import LOSSES, ZERO_ONE
 from pbb_cli.methods.base import Exported, Fitted, FixedNetwork
 from pbb_cli.methods.shared.stochastic import NetworkMethod, StochasticNetwork
 from pbb_cli.networks.posterior import Fit, fit_posterior, make_objective
@@ -27,46 +24,12 @@ from pbb_cli.settings.methods import RecursiveConfig
 from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
-
-def _indicator(name: str, holds: Callable[[Tensor, Tensor], Tensor]) -> Loss:
-    """Return a loss of a `PredictorPair`'s outputs. `holds` is told whether h is wrong, and whether h′ is."""
-
-    def formula(outputs: Tensor, labels: Tensor) -> Tensor:
-        return holds(*(ZERO_ONE(logits, labels).bool() for logits in outputs.chunk(2, dim=-1)))
-
-    return Loss(name, formula, is_binary=True)
-
-
 # Whether the excess loss ℓ(h) − γℓ(h′) is at least 0, at least 1 − γ, and 1, for any γ in (0, 1).
 EXCESS_INDICATORS = (
-    _indicator("not_better", lambda wrong, was_wrong: wrong | ~was_wrong),
-    _indicator("wrong", lambda wrong, was_wrong: wrong),
-    _indicator("newly_wrong", lambda wrong, was_wrong: wrong & ~was_wrong),
+    loss_of_pair("not_better", lambda wrong, was_wrong: wrong | ~was_wrong),
+    loss_of_pair("wrong", lambda wrong, was_wrong: wrong),
+    loss_of_pair("newly_wrong", lambda wrong, was_wrong: wrong & ~was_wrong),
 )
-
-
-class PredictorPair:
-    """A `SampledNetwork` that draws h and h′ independently. Its outputs are the logits of h, and then those of h′."""
-
-    def __init__(self, current: StochasticPredictor, previous: StochasticPredictor) -> None:
-        self._both = (current, previous)
-        self.draw_cost, self.shared_by_repeats = current.draw_cost, current.shared_by_repeats
-        self.examples_per_unit = current.examples_per_unit
-
-    def numbers(self) -> list[Tensor]:
-        return [tensor for predictor in self._both for tensor in predictor.numbers()]
-
-    def at_mean(self, inputs: Tensor) -> Tensor:
-        return torch.cat([each.at_mean(inputs) for each in self._both], dim=-1)
-
-    def under_own_draws(self, inputs: Tensor, stream: Stream, repeats: int = 1) -> Tensor:
-        return torch.cat([each.under_own_draws(inputs, stream, repeats) for each in self._both], dim=-1)
-
-    def in_blocks(self, inputs: Tensor, stream: Stream, block_size: int) -> Tensor:
-        return torch.cat([each.in_blocks(inputs, stream, block_size) for each in self._both], dim=-1)
-
-    def under_one_draw(self, inputs: Tensor, stream: Stream) -> Tensor:
-        return torch.cat([each.under_one_draw(inputs, stream) for each in self._both], dim=-1)
 
 
 @final
@@ -99,7 +62,7 @@ class Recursive(NetworkMethod):
         return Fit(chain, history)
 
     def load(self, stored: Artifact) -> Fitted:
-        return Chain(self, self.open(stored, stages=self.settings.stages), stored.header)
+        return Chain(self, self.open(stored, stages=self.settings.stages), stored)
 
 
 @final

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pbb_cli.bounds.assembly import parts_of
+from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.data.schema import rest_of
 from pbb_cli.losses import Risks
 from pbb_cli.metrics import ANSWERED_ERROR, Metric, Requirement, Scoring
@@ -14,11 +16,15 @@ from pbb_cli.statement import Limit, Population, PredictorId, Statement
 from pbb_cli.store.result import WEIGHTS, Result
 
 WIDTH = 80  # of a terminal
+NO_WORST_CASE = "The limit is on an average over such perturbations, and is no worst case."
 _MOST_COLUMNS = 12
 _PREDICTORS = {
     "stochastic": "the stochastic predictor, which draws fresh weights for each prediction,",
     "draw": "this fixed network",
     "prior": "this fixed network",
+    "mean": "the posterior's mean predictor, which has no randomness,",
+    "vote": "the stored vote, which has no randomness,",
+    "exact_vote": "the exact majority vote of the whole posterior",
 }
 _LEFT_OUT = {
     "title": "above the table",
@@ -62,7 +68,10 @@ def promises(statement: Statement, emphasis: str = "{}") -> str:
         for limit in statement.overall.values()
         if limit.value is not None
     ]
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    text = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return (
+        f"{text} when its inputs are perturbed at random" if text and statement.scoring.perturbation else text
+    )
 
 
 def new_data(population: Population, source: str | None = None) -> str:
@@ -98,6 +107,21 @@ def definitions(statement: Statement) -> list[str]:
     return [*unproved, *scoring_rule(statement), *uncapped]
 
 
+def derivation(certificate: Certificate) -> str:
+    """Return how a limit follows from the certificate of another predictor."""
+    if certificate.step == "disagreement":
+        reference, disagreement = parts_of(certificate)
+        return (
+            f"The limit is the sum of two. A certified predictor is wrong at most {percent_up(reference.value)} of the "
+            f"time, by a bound on {reference.n:,} labelled cases. This model disagrees with it at most "
+            f"{percent_up(disagreement.value)} of the time, by a bound on {disagreement.n:,} unlabelled ones."
+        )
+    ways = "twice the limit on one draw"
+    if certificate.step == "tandem":
+        ways = f"the lower of {ways}, and four times a limit on how often two draws are both wrong"
+    return f"The limit is {ways}. It does not cover a vote of a finite number of draws."
+
+
 def scoring_rule(statement: Statement) -> list[str]:
     """Return what the metrics mean: the positive class, the threshold, the costs or the cap."""
     scoring, population, texts = statement.scoring, statement.population, []
@@ -120,6 +144,8 @@ def scoring_rule(statement: Statement) -> list[str]:
             f"The costs are {matrix}, with a row for each true class and a column for each prediction, in the "
             f"order {', '.join(population.titles)}."
         )
+    if scoring.perturbation:
+        texts.append(f"Each input is perturbed by {scoring.perturbation}. {NO_WORST_CASE}")
     if scoring.cap:
         texts.append(f"An error larger than {_exact(scoring.cap)} counts as {_exact(scoring.cap)}.")
     if population.is_grouped and any(metric.among for metric in scoring.stated):
@@ -133,7 +159,7 @@ def _exact(value: float | None) -> str:
 
 
 def why_unproved(limit: Limit) -> str:
-    if limit.measured is None:
+    if not limit.has_cases:
         return "there are no examples to measure it on, or too few"
     return "no threshold could be shown to meet the requirements"
 
@@ -160,7 +186,7 @@ def limits_table(statement: Statement, others: Mapping[str, Risks]) -> Grid:
     """Return a row for each limit. `others` are more columns, each with the mean losses on other examples."""
     has_subgroups, rows = bool(statement.scoring.subgroups), []
     for each in statement.limits:
-        metric, limit = each.metric, "no examples" if each.measured is None else "not proved"
+        metric, limit = each.metric, "not proved" if each.has_cases else "no examples"
         if each.value is not None:
             limit = f"{'at least' if metric.higher_is_better else 'at most'} {limit_text(metric, each.value)}"
         cells = [metric.name, limit, measured_text(metric, each.measured), f"{each.n:,}"]
@@ -207,10 +233,11 @@ def as_json(statement: Statement) -> dict[str, Any]:
     for limit in statement.limits:
         if limit.subgroup is not None:
             subgroups[limit.subgroup][limit.metric.name] = _limit_as_json(limit)
-    rule = ("positive", "threshold", "abstain", "costs", "cap", "tolerance", "is_reversed")
+    rule = ("positive", "threshold", "abstain", "costs", "cap", "tolerance", "is_reversed", "perturbation")
     return {
         "folder": str(statement.folder.absolute()),
         "sha256": statement.predictor.sha256,
+        "predictor": statement.certificate.predictor if statement.limits else None,
         "confidence": scoring.confidence if statement.limits else None,
         "passed": statement.passed,
         "claims": {name: _limit_as_json(each) for name, each in overall.items()},

@@ -20,7 +20,7 @@ from pbb_cli.settings.methods import AssessConfig, TaskMethodConfig
 from pbb_cli.settings.schema import Config, FixedModelConfig
 from pbb_cli.settings.validate import validate
 from pbb_cli.statement import MODEL
-from pbb_cli.store.result import Result
+from pbb_cli.store.result import Comparison, Result
 
 if TYPE_CHECKING:  # importing it loads torch, which `pbb table` does without
     from pbb_cli.data.split import Split
@@ -33,9 +33,12 @@ _SECOND_PRIOR = "That would be a second prior, so compare the two runs with `pbb
 NOT_PICKED = Notice("not_picked", "This model was not picked from several by comparing their certificates.")
 
 
-def assumptions_of(config: Config, split: Split) -> tuple[Notice, ...]:
+def assumptions_of(config: Config, split: Split, comparison: Comparison | None = None) -> tuple[Notice, ...]:
+    of_comparison = comparison.notices if comparison else ()
+    if config.certify.reference or not config.has_bound:  # how the run's own model was made does not matter
+        return tuple(of_comparison)
     own = (*config.method.ASSUMPTIONS, *config.architecture.ASSUMPTIONS, *split.caveats.assumptions)
-    return (_independence(config, split), *_about_the_settings(config, split), *own)
+    return (_independence(config, split), *_about_the_settings(config, split), *own, *of_comparison)
 
 
 def _independence(config: Config, split: Split) -> Notice:
@@ -77,6 +80,11 @@ def _about_the_settings(config: Config, split: Split) -> Iterator[Notice]:
             "constants_unseen",
             "Any threshold, cap or cost that was given was chosen without looking at the bound set.",
         )
+    if config.certify.perturbs:
+        yield Notice(
+            "perturbation_unseen",
+            "The perturbation was chosen without looking at the bound set, or at what the model does on it.",
+        )
     if dataset.set_aside and not dataset.set_aside_hash:
         yield Notice(
             "set_aside",
@@ -109,7 +117,7 @@ def warnings_about(result: Result) -> list[Notice]:
     found = []
     if evidence := _contradiction(result):  # the user has vouched for the data
         found.append(Notice("test_differs", f"{evidence} The claim does not cover data like the test's."))
-    if result.main_certificate.predictor in ("stochastic", MODEL):
+    if result.main_certificate.predictor in ("stochastic", MODEL) or result.is_indirect:
         found += no_better_than_guessing(result.main_certificate, result)
     return found
 
@@ -127,8 +135,7 @@ def _contradiction(result: Result) -> str | None:
     """Return how the test contradicts a limit, if it does. Its n is known only for means over all its examples."""
     if not result.certificate:
         return None
-    tests, scoring = result.test or {}, result.scoring
-    risks = tests.get(MODEL) or tests.get("stochastic", {})
+    risks, scoring = result.test_risks(), result.scoring
     for metric in scoring.stated:
         if metric.among or (key := metric.loss_name) not in risks:
             continue
@@ -151,7 +158,9 @@ def no_better_than_guessing(certificate: Certificate, result: Result) -> list[No
     if certificate.value < (guess := data.error_of_guessing):
         return []
     advice = "Use more data or, for a rare class, certify its recall and precision."
-    if certificate.predictor != MODEL:
+    if certificate.step:
+        advice = "Start from a tighter certificate."
+    elif certificate.predictor != MODEL:
         advice = _ways_to_beat_guessing(validate(result.config))
     text = (
         f"The certificate is no better than always guessing the commonest class, {title}, which is wrong "
@@ -184,6 +193,8 @@ def stalled_stage(
     """
     if not config.is_read_by_method("train.relative") or isinstance(config.method, TaskMethodConfig):
         return []  # the advice is about networks that are trained by gradients, on one task
+    if config.certify.predictor or config.certify.perturbs:
+        return []  # the limit is not the one that training aimed at
     if config.train.class_weights is not None or not config.certifies_error_alone:
         return []  # such a run does not aim at the fewest errors
     errors = [epoch.error for epoch in history if epoch.stage == "prior"]

@@ -22,6 +22,7 @@ from pbb_cli.report.tables.notes import notes_of, subject
 from pbb_cli.statement import MODEL, Statement
 from pbb_cli.store.collection import Collection, Run
 from pbb_cli.store.export_folder import DEFAULT_NAME, Export, ExportFolder
+from pbb_cli.store.moved_data import file_name, is_path
 from pbb_cli.store.result import WEIGHTS, Result
 from pbb_cli.user_code import named_code
 
@@ -56,7 +57,9 @@ def build_page(
     certificate = {}
     if len(collection.runs) == 1 and not skipped:
         (run,) = collection.runs
-        if run.result.certificate and run.result.main_certificate.predictor in ("stochastic", MODEL):
+        if run.result.is_indirect or (
+            run.result.certificate and run.result.main_certificate.predictor in ("stochastic", MODEL)
+        ):
             statement = run.result.statement(run.folder.path.absolute())
             certificate = _certificate(statement, run.result, None) | {"other_model": _other_model(run)}
     return _TEMPLATES.get_template("page.html").render(
@@ -88,24 +91,30 @@ def _certificate(statement: Statement, result: Result | None, export: Export | N
     form = export.form if export else result.data.form if result else None
     others = claims.test_column(result) if result and not export else {}
     lists_metrics = result.lists_metrics if result else not statement.scoring.is_plain
+    has_classes = result and result.data.class_counts and not result.comparison
     return {
         "statement": statement,
         "result": result,
         "export": export,
-        "source": data_title(result) if result else "its training data",
+        "source": _source(result) if result else "its training data",
         "columns": {column.kind: column.name for column in form.table.columns} if form and form.table else {},
         "n": result.data.n_bound if result and (lists_metrics or not export) else statement.certificate.n,
         "limits": claims.limits_table(statement, others) if lists_metrics else None,
-        "classes": _classes(statement, result) if result and result.data.class_counts else None,
+        "classes": _classes(statement, result) if result and has_classes else None,
         "command": _command_to_verify(statement, result),
         "hashes": _hashes(result, export),
     }
 
 
+def _source(result: Result) -> str:
+    return (result.comparison and result.comparison.source) or data_title(result)
+
+
 def _other_model(run: Run) -> Export | None:
     """Return the export in a run's folder, if it holds another predictor than the run's own."""
     with suppress(InputError):
-        if (record := ExportFolder(run.folder.path / DEFAULT_NAME).read()).predictor != MODEL:
+        record = ExportFolder(run.folder.path / DEFAULT_NAME).read()
+        if record.predictor != run.result.main_certificate.predictor:
             return record
     return None
 
@@ -134,6 +143,12 @@ def _command_to_verify(statement: Statement, result: Result | None) -> str:
     if result and result.config["dataset"].get("path"):
         name = data_title(result)  # a path needs no quotes for Hydra, unless it seems to have some
         command.append("dataset.path=" + (hydra_quoted(name) if name.startswith(("'", '"')) else name))
+    if (
+        result
+        and result.comparison
+        and is_path("unlabelled", inputs := result.config["certify"]["unlabelled"])
+    ):
+        command.append(f"certify.unlabelled=./{file_name(inputs)}")
     if result and named_code(result.config):
         command.append("--allow-code")
     return shlex.join(command)
@@ -149,6 +164,8 @@ def _hashes(result: Result | None, export: Export | None) -> dict[str, str]:
         if result.data.sha256 != result.data.train_sha256:
             hashes["Training and any test data"] = result.data.sha256
         hashes["Split"] = result.data.split_sha256
+        if result.comparison:
+            hashes["Unlabelled inputs"] = result.comparison.unlabelled_sha256
     elif export:
         hashes |= {name.capitalize(): digest for name, digest in export.source.items()}
     return hashes

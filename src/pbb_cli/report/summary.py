@@ -19,6 +19,8 @@ TUNING = (
 _PREDICTOR_TITLES = {
     "mean": "posterior mean",
     "prior": "prior mean",
+    "vote": "stored vote",
+    "exact_vote": "exact vote",
     "cross_validated": "by cross-validation",
 }
 
@@ -49,6 +51,7 @@ def summarise_export(statement: Statement) -> str:
         *claims.conditions(statement.assumptions, statement.warnings),
         as_text(claims.limits_table(statement, {}), WIDTH),
         *(_by_class(statement) if statement.by_class else ()),
+        *([paragraph(claims.derivation(statement.certificate))] if statement.certificate.step else []),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -67,8 +70,8 @@ def headline(result: Result) -> str:
 def _title(result: Result) -> str:
     if result.is_assessment:
         return f"Predictions in {data_title(result)}"
-    if result.method == "auto":
-        return f"{result.name_of('dataset')}, method auto, seed {result.config['seed']}"
+    if result.is_fixed_model:
+        return f"{result.name_of('dataset')}, method {result.method}, seed {result.config['seed']}"
     name = result.name_of
     prior = name("prior")
     if "prior" not in result.names:  # a method that names its own prior has no use for the distribution group
@@ -114,9 +117,18 @@ def _risks_table(result: Result) -> Grid:
         if result.holdout
         else {},
     }
+    if result.is_indirect:
+        last = {"disagreement": "Disagreement", "tandem": "Two draws both wrong"}.get(
+            result.main_certificate.step
+        )
+        rows = {
+            "Risk certificate": rows["Risk certificate"],
+            "Empirical risk, certified predictor": rows["Empirical risk"],
+        }
+        rows |= {last: certified(lambda entry: figure(entry.terms[-1].empirical))} if last else {}
     for key, risks in (result.test or {}).items():
         rows[f"Test, {_PREDICTOR_TITLES.get(key, key)}" if result.has_bound else "Test"] = measured(risks)
-    if validation := result.validation:
+    if (validation := result.validation) and not result.is_indirect:
         was_chosen = result.config["prior"].get("sigma") == "auto" and validation.sigma
         scale = f", σ = {validation.sigma:.3g}" if was_chosen else ""
         rows["Validation, prior mean"] = measured(validation.mean)
@@ -163,7 +175,9 @@ def _remarks(result: Result) -> list[str]:
             return [f"The validation slice is {result.validation.n:,} examples of the prior set. {TUNING}"]
         return []
     certificate = result.main_certificate
-    term = certificate.main_term
+    term, took = certificate.main_term, f"The run took {figure(result.seconds['total'], 0)} s."
+    if certificate.step:
+        return [f"{claims.derivation(certificate)} {took}"]
     facts = f"n = {term.n:,}, KL = {figure(term.kl, 1)}"
     if certificate.bound == "recursive":
         facts = f"in the last stage {facts}"
@@ -178,7 +192,7 @@ def _remarks(result: Result) -> list[str]:
     if certificate.predictor == MODEL:
         data = result.data
         facts = f"The hold-out bound, on {data.n_bound:,} {data.noun} that the model has not seen"
-    remarks = [f"{facts}. The run took {figure(result.seconds['total'], 0)} s."]
+    remarks = [f"{facts}. {took}"]
     if result.scoring.subgroups:
         remarks.append("The subgroups' limits hold together with those of the whole, at that confidence.")
     if result.holdout:

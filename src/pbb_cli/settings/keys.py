@@ -10,6 +10,9 @@ from pbb_cli.settings.schema import Config
 from pbb_cli.settings.section import OPTIONS, Section, only_for
 
 _LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+# The keys of `certify` that apply to a limit by disagreement with another run. That run's own limit is taken as it is.
+COMPARISON_KEYS = ("delta", "delta_mc", "draws", "method", "block_size", "unlabelled", "require")
+_OF_A_COMPARISON = (*COMPARISON_KEYS, "enabled", "predictor", "reference")
 
 SECTIONS: dict[str, Any] = {
     each.name: each.type
@@ -86,6 +89,8 @@ def _without_one_kl(config: Config) -> str | None:
         or getattr(config.method, "bound", "") == "stability"
     ):
         return f"method={config.method.name}"
+    if config.certify.predictor:
+        return f"certify.predictor={config.certify.predictor}"
     return None if config.certifies_error_alone else f"certify.metrics=[{','.join(config.stated_metrics)}]"
 
 
@@ -118,7 +123,12 @@ def ignored_by(config: Config, key: str) -> str | None:
         return f"{section}.{needed}=null"
     if key == "objective.loss" and config.dataset.regression and not own.code("loss"):
         return "dataset.regression=true"
-    if key in ("certify.target", "certify.args") and (choice := _without_one_kl(config)):
+    if section == "certify" and own.reference:
+        return None if name in _OF_A_COMPARISON else "A comparison with another run"
+    if (name == "unlabelled" and not own.by_disagreement) or (name == "voters" and own.predictor != "vote"):
+        return f"certify.predictor={own.predictor or 'null'}"
+    is_for_own_bound = key == "certify.target" or (key == "certify.args" and not own.perturbation)
+    if is_for_own_bound and (choice := _without_one_kl(config)):
         return choice
     if name == "title" and own.title:  # it goes with the option's name
         key = f"{section}.name"

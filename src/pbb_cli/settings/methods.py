@@ -6,17 +6,18 @@ from dataclasses import replace
 from typing import Literal, Self
 
 from pbb_cli.errors import InputError, Notice
-from pbb_cli.settings.schema import Config, FixedModelConfig, MethodConfig, PosteriorConfig
+from pbb_cli.settings.schema import LANGEVIN_KEYS, Config, FixedModelConfig, MethodConfig, PosteriorConfig
 from pbb_cli.settings.section import setting
 
 _ARITHMETIC = ("train.precision", "train.kernels", "train.cuda_graph")
 _STEPS = ("epochs", "batch_size", "largest_batch", "schedule")  # names that `train` and `prior` both have
-_OPTIMIZER = ("optimizer", "lr", "momentum", "beta", "ridge", "decay", "scope", "inner_steps")  # of `prior`
+_OPTIMIZER = ("optimizer", "lr", "momentum", *LANGEVIN_KEYS)  # of `prior`
 _PRIOR_TRAINING = {
     *(*_STEPS, *_OPTIMIZER),
     *("dropout", "weight_decay", "label_smoothing", "flip", "shift", "warp", "erase"),
 }
 _CONFIDENCE = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
+_PERTURBATION = ("certify.noise", "certify.perturbation", "certify.args")
 _METRICS = ("metrics", "positive", "threshold", "abstain", "costs", "cap", "tolerance", "per_class")
 _FEWEST_TO_VERIFY = 200  # a folder cannot lower this, or it could blind the check
 
@@ -45,7 +46,7 @@ class VectorMethodConfig(PosteriorConfig):
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        keys = (*_CONFIDENCE, "certify.target", "certify.args")
+        keys = (*_CONFIDENCE, *_PERTURBATION, "certify.target", "certify.predictor", "certify.unlabelled")
         return keys if config.architecture.inputs == "scaled" else (*keys, "architecture.inputs")
 
 
@@ -147,7 +148,7 @@ class AutoConfig(FixedModelConfig, option="auto"):
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        return (*_CONFIDENCE, *_keys("certify", _METRICS))
+        return (*_CONFIDENCE, *_PERTURBATION, *_keys("certify", _METRICS))
 
     def prior_fraction(self, config: Config) -> float | None:
         return self.fraction or self.FIRST_FRACTION
@@ -155,6 +156,36 @@ class AutoConfig(FixedModelConfig, option="auto"):
 
 class BackpropConfig(ResumableConfig, option="backprop"):
     """Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and has a union bound for `prior.choices`."""
+
+
+class BoostingConfig(FixedModelConfig, option="boosting"):
+    REFUSES = AutoConfig.REFUSES | _because("it predicts one of two classes", "dataset.regression")
+
+    loss: Literal["exponential", "quadratic"] = setting(
+        "ζ, the loss of a margin M: exp(−M/γ), or (M/γ − 1)².", default="exponential"
+    )
+    cost: float | None = setting(
+        "C, the weight of that loss against the KL. By default a part of the prior set chooses it.",
+        default=None,
+        ge=1e-9,
+        le=1e9,
+    )
+    gamma: float | None = setting(
+        "γ, the margin that the vote aims at. By default a part of the prior set chooses it.",
+        default=None,
+        ge=1e-6,
+        le=1,
+    )
+    thresholds: int = setting("The number of thresholds for each feature.", default=10, ge=1, le=10_000)
+    fraction: float = setting(
+        "The share of the training data that the vote learns from.", default=0.5, gt=0, lt=1
+    )
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        return (*_CONFIDENCE, *_PERTURBATION, *_keys("certify", _METRICS))
+
+    def prior_fraction(self, config: Config) -> float:
+        return self.fraction
 
 
 class CustomMethodConfig(NetworkPosteriorConfig, option="custom"):
@@ -246,7 +277,9 @@ class MetaConfig(TaskMethodConfig, option="meta"):
 
 
 class OwnKlConfig(VectorMethodConfig, option="own_kl"):
-    REFUSES = VectorMethodConfig.REFUSES | _because("only a certificate can meet one", "certify.require")
+    REFUSES = VectorMethodConfig.REFUSES | _because(
+        "that needs a certificate", "certify.require", "certify.predictor"
+    )
 
     def reads(self, config: Config) -> tuple[str, ...]:
         return (*super().reads(config), "prior.name", *(["prior.fraction"] if config.prior.IS_LEARNT else []))

@@ -17,15 +17,25 @@ Epochs = int | Literal["auto"]
 TrainingLoss = Literal["cross_entropy", "zero_one", "scale_free"]
 
 LARGEST_BATCH = 2048
+DRAWS_TO_VERIFY, _MOST_DRAWS_TO_VERIFY = 150_000, 1_000_000
 
 # These keys say where a run happens or is shown, not what it is, so they may change before it is resumed or certified.
-LOCATION_KEYS = ("device", "dataset.root", "dataset.path", "dataset.test_path", "prior.path", "logger")
+LOCATION_KEYS = (
+    *("device", "dataset.root", "dataset.path", "dataset.test_path"),
+    *("prior.path", "certify.unlabelled", "logger"),
+)
 # These may hold paths too, so they may change as long as the data keeps its hash.
 DATA_CODE_KEYS = ("dataset.source", "dataset.args", "dataset.test_args", "dataset.encoder")
 
 # It changes no split and no weight, so a run that has stopped for a sign may go on with it (V13).
 INDEPENDENT_KEY = "dataset.independent"
+# The values of `certify.predictor`. `pbb certify` turns another run's folder into the last.
+EXACT_VOTE = "exact_vote"
+FIXED_PREDICTORS = ("mean", "vote", EXACT_VOTE, "model")
+TEST_INPUTS = "test"  # the value of `certify.unlabelled` that is no path
 POSTERIOR_SECTIONS = ("objective", "optimizer", "train")  # none of them shapes a prior that is not learnt
+
+LANGEVIN_KEYS = ("beta", "ridge", "decay", "scope", "inner_steps")  # of `prior`, for some of its optimisers
 
 _OWN_FILES = ("arrays", "images", "predictions", "table")
 _OWN_DATA = (*_OWN_FILES, "custom")
@@ -403,6 +413,12 @@ class PriorConfig(Section):
         "As `optimizer.ridge`, for the prior.", default=1e-4, only_for=_LEARNT, ge=0, le=1e30
     )
     decay: float = setting("As `optimizer.decay`, for the prior.", default=0.0, only_for=_LEARNT, ge=0, le=4)
+    scope: float = setting(
+        "As `optimizer.scope`, for the prior.", default=0.03, only_for=_LEARNT, ge=0, le=1e30
+    )
+    inner_steps: int = setting(
+        "As `optimizer.inner_steps`, for the prior.", default=20, only_for=_LEARNT, ge=1, le=10**6
+    )
     target: str | None = setting(
         "A function of your own, `module:name` or `FILE.py:name`, that makes the prior from the prior set.",
         default=None,
@@ -418,12 +434,12 @@ class PriorConfig(Section):
 
     @property
     def optimizer_config(self) -> "OptimizerConfig":
-        langevin = {"beta": self.beta, "ridge": self.ridge, "decay": self.decay}
+        langevin = {name: getattr(self, name) for name in LANGEVIN_KEYS}
         return OptimizerConfig(name=self.optimizer, lr=self.lr, momentum=self.momentum, **langevin)
 
     @property
     def applying(self) -> set[str]:
-        unused = {"beta", "ridge", "decay"} - self.optimizer_config.applying
+        unused = {*LANGEVIN_KEYS} - self.optimizer_config.applying
         if self.target:  # which trains in its own way
             unused |= {key.name for key in fields(self) if only_for(key) == _LEARNT}
             unused = (unused | {"calibrate"}) - {"fraction", "validation", "dropout"}
@@ -475,7 +491,7 @@ class OptimizerConfig(Section):
     beta: float = setting(
         "The inverse temperature of the Langevin noise.",
         default=1e11,
-        only_for=("sgld", "suzuki"),
+        only_for=("entropy_sgd", "sgld", "suzuki"),
         gt=0,
         le=1e30,
     )
@@ -488,6 +504,20 @@ class OptimizerConfig(Section):
         only_for=("suzuki",),
         ge=0,
         le=4,
+    )
+    scope: float = setting(
+        "γ, the pull towards the centre. A smaller one seeks a wider minimum.",
+        default=0.03,
+        only_for=("entropy_sgd",),
+        ge=0,
+        le=1e30,
+    )
+    inner_steps: int = setting(
+        "The Langevin steps between two moves of the centre.",
+        default=20,
+        only_for=("entropy_sgd",),
+        ge=1,
+        le=10**6,
     )
 
 
@@ -614,6 +644,32 @@ class CertifyConfig(Section):
     per_class: bool = setting(
         "Also certify each class's error rate. Those limits hold together.", default=False
     )
+    predictor: str | None = setting(
+        "Certify a predictor with no randomness: the posterior's `mean`, a stored `vote` of its draws, or its "
+        "`exact_vote`. `pbb certify` also takes the folder of another run, whose model is then certified.",
+        default=None,
+    )
+    unlabelled: str | None = setting(
+        "Inputs that no model has seen, on which that predictor is compared with the certified one: a file or a "
+        "folder as `pbb predict` takes it, or `test` for the test set's.",
+        default=None,
+    )
+    voters: int = setting("The number of draws in a stored vote.", default=15, ge=1, le=1000)
+    reference: str | None = setting(
+        "The hash of the weights that another run's model is compared with. `pbb certify` sets it.",
+        default=None,
+    )
+    noise: float | None = setting(
+        "Certify the risk on inputs with Gaussian noise of this deviation. White is 1 in an image, and a table's "
+        "numbers keep their own units.",
+        default=None,
+        ge=0,
+        le=1e30,
+    )
+    perturbation: str | None = setting(
+        "Certify the risk on inputs that your own function changes at random: `module:name` or `FILE.py:name`.",
+        default=None,
+    )
     target: str | None = setting(
         "A bound of your own, which is shown as unverified: `module:name` or `FILE.py:name`.",
         default=None,
@@ -668,6 +724,20 @@ class CertifyConfig(Section):
         return [parse_requirement(text) for text in self.require]
 
     @property
+    def perturbs(self) -> bool:
+        return bool(self.noise or self.perturbation)
+
+    @property
+    def by_disagreement(self) -> bool:
+        """Whether the limit follows from a comparison on unlabelled inputs."""
+        return self.predictor not in (None, EXACT_VOTE)
+
+    def for_verifying(self, draws: int | None = None) -> "CertifyConfig":
+        """Return these settings with enough draws, and pbb's own estimator. A folder's own could blind the check."""
+        enough = min(max(self.draws, DRAWS_TO_VERIFY), _MOST_DRAWS_TO_VERIFY)
+        return replace(self, enabled=True, method="auto", block_size=None, draws=draws or enough)
+
+    @property
     def named_metrics(self) -> tuple[str, ...]:
         """The metrics that are listed, required, or implied by another key."""
         implied = {"cost": self.costs, "coverage": self.abstain, "within": self.tolerance}
@@ -720,6 +790,17 @@ class Config(Section):
     def needs_torch(self) -> bool:
         """Whether the run works on tensors. A fixed model works on NumPy arrays, unless its data is to go to a GPU."""
         return not isinstance(self.method, FixedModelConfig) or self.device.startswith("cuda")
+
+    @property
+    def has_bound(self) -> bool:
+        """Whether the run can be certified, by its own method or by disagreement with another run."""
+        return isinstance(self.method, CertifiedConfig) or self.certify.reference is not None
+
+    @property
+    def has_trained_prior(self) -> bool:
+        """Whether the prior's mean is a trained network, whose hold-out bound is expected to be the lowest limit."""
+        is_learnt = self.prior.IS_LEARNT and self.is_read_by_method("prior.sigma")
+        return is_learnt and (self.prior.epochs != 0 or self.prior.target is not None)
 
     def is_read_by_method(self, key: str) -> bool:
         return not {key, key.partition(".")[0]}.isdisjoint(self.method.reads(self))

@@ -11,7 +11,7 @@ from typing import Any
 from pbb_cli.errors import InputError, shell_word
 from pbb_cli.store.export_folder import ExportFolder
 from pbb_cli.store.result import Result
-from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder
+from pbb_cli.store.run_folder import CONFIG, REFERENCE, RESULT, RunFolder
 from pbb_cli.store.sweep_folder import MANIFEST, SweepFolder
 
 
@@ -112,7 +112,7 @@ def _launched(path: Path, unreadable: list[Skipped], visited: set[str]) -> Itera
     with suppress(NotADirectoryError), os.scandir(path) as scan:
         entries = sorted(scan, key=lambda entry: (len(entry.name), entry.name))
     names = {entry.name for entry in entries}
-    if names & {RESULT, CONFIG}:
+    if is_run := bool(names & {RESULT, CONFIG}):
         yield RunFolder(path)
     elif ExportFolder(path).exists:  # its copy of a run is no further candidate
         return
@@ -122,5 +122,5 @@ def _launched(path: Path, unreadable: list[Skipped], visited: set[str]) -> Itera
         except InputError as error:
             unreadable.append(Skipped(path, str(error)))
     for entry in entries:
-        if entry.is_dir() and not entry.name.startswith("."):
+        if entry.is_dir() and not entry.name.startswith(".") and not (is_run and entry.name == REFERENCE):
             yield from _launched(Path(entry.path), unreadable, visited)

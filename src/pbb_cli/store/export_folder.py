@@ -54,7 +54,7 @@ class Export:
     environment: dict[str, str | int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.predictor not in ("draw", "prior", MODEL):
+        if self.predictor not in ("draw", "prior", "mean", "vote", MODEL):
             raise ValueError("it names an unknown predictor")
         are_known = self.files.keys() <= set(NETWORK_FILES) and self.companions.keys() <= set(COMPANIONS)
         if not (are_known and TENSORS in self.files and self.metrics):
@@ -191,7 +191,7 @@ class ExportFolder:
 
     def _own_entries(self) -> set[Path]:
         """Return the files that an earlier export lists or, if it was cut short, all that it may have written."""
-        copy_of_run = {self.run.path, *self.files_of_run()}
+        copy_of_run = {self.run.path, self.run.reference.path, *self.files_of_run()}
         if self.unfinished.exists():
             return {self.unfinished, *(self.path / name for name in _ENTRIES), *copy_of_run}
         try:
@@ -202,4 +202,9 @@ class ExportFolder:
         return listed | copy_of_run if record.companions else listed
 
     def files_of_run(self) -> tuple[Path, ...]:
-        return self.run.path / RESULT, self.run.path / CONFIG, self.run.weights, self.run.fingerprints
+        runs = (self.run, self.run.reference)
+        return tuple(
+            file
+            for run in runs
+            for file in (run.path / RESULT, run.path / CONFIG, run.weights, run.fingerprints)
+        )

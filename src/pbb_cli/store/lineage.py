@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.atomic import PARTIAL_FILES, write_atomically
 from pbb_cli.settings.methods import ResumableConfig
-from pbb_cli.settings.schema import PriorConfig
+from pbb_cli.settings.schema import Config, PriorConfig
+from pbb_cli.settings.validate import to_plain, validate
 from pbb_cli.sorting import sorted_distinct
 from pbb_cli.store.collection import finished_run
-from pbb_cli.store.moved_data import follow
-from pbb_cli.store.run_folder import RunFolder, Source, sha256_of
+from pbb_cli.store.moved_data import DATA_FILES, PATHS, file_name, follow, is_path
+from pbb_cli.store.result import Result
+from pbb_cli.store.run_folder import CONFIG, RESULT, RunFolder, Source, sha256_of
 from pbb_cli.store.tensors import read_note
 
 
@@ -51,6 +53,44 @@ def earlier_run(prior: PriorConfig) -> RunFolder:
     folder = finished_run(Path(prior.path))
     folder.require_weights()
     return folder
+
+
+def copy_reference(source: RunFolder, folder: RunFolder) -> None:
+    """Give a new run its copy of the certified run that it is compared with. The result comes last."""
+    folder.reference.path.mkdir()
+    for file in (source.weights, source.fingerprints, source.path / CONFIG, source.path / RESULT):
+        if file.exists():
+            write_atomically(folder.reference.path / file.name, file.read_bytes())
+
+
+def read_reference(folder: RunFolder, own: Config, train_sha256: str | None) -> tuple[Result, Config]:
+    """Return the result of a run's reference, and its config with today's paths.
+
+    It takes the run's own path for the same training data, and for any file of the same name. Other data is looked for
+    beside the run's own.
+    """
+    reference = folder.reference
+    if not reference.finished or (result := reference.read_result()).weights_sha256 != own.certify.reference:
+        raise InputError(
+            f"{reference.path} is not the run that this one is compared with. Restore it from a copy, or give the "
+            "first `pbb certify` command again."
+        )
+    reference.require_weights()
+    values, known = to_plain(reference.read_config()), to_plain(own)
+    for section, key in PATHS:
+        if is_path(key, stored := values[section].get(key)):
+            at_hand = known[section].get(key) or ""
+            is_same_data = (section, key) == ("dataset", "path") and result.data.train_sha256 == train_sha256
+            if at_hand and (is_same_data or file_name(at_hand) == file_name(stored)):
+                values[section][key] = at_hand
+            elif section == "dataset" and key in DATA_FILES:
+                values[section][key] = follow(stored, Path(own.dataset.path or folder.path))
+    values["dataset"]["root"] = (
+        None if values["dataset"]["path"] else own.dataset.root or values["dataset"]["root"]
+    )
+    return result, validate(
+        values | {"device": "cpu" if "cpu" in (values["device"], own.device) else own.device}
+    )
 
 
 def _latest_weights(folder: RunFolder) -> Path:

@@ -7,9 +7,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pbb_cli.settings.schema import TEST_INPUTS
 from pbb_cli.store.sweep_folder import SweepFolder
+from pbb_cli.user_code import CODE_KEYS
 
 DATA_FILES = ("path", "test_path")  # keys of the section `dataset`
+# The settings that may hold a path.
+PATHS = (
+    *(("dataset", "path"), ("dataset", "test_path"), ("prior", "path"), ("architecture", "weights")),
+    *(("dataset", "encoder"), ("certify", "unlabelled")),
+    *(key.split(".") for key in CODE_KEYS),
+)
 # A path that is not below here, alone or in a list. It may start with a drive or a scheme, unless that is the web's.
 _FROM_OUTSIDE = re.compile(r"(?<![^\s,;=])(?!https?:)([\w+]+:|~\w*|\.\.)?[/\\]\S[^,;]*")
 
@@ -17,6 +25,14 @@ _FROM_OUTSIDE = re.compile(r"(?<![^\s,;=])(?!https?:)([\w+]+:|~\w*|\.\.)?[/\\]\S
 def file_name(stored: str) -> str:
     """Return the last part of a path from any operating system."""
     return PurePosixPath(stored.replace("\\", "/")).name
+
+
+def is_path(key: str, value: str | None) -> bool:
+    """Return whether one of `PATHS` holds a path, and not a model on the hub or the test set."""
+    if not value or (key == "unlabelled" and value == TEST_INPUTS):
+        return False
+    # A stored path is absolute.
+    return not (value.startswith("hub:") or (key == "encoder" and re.match(r"[\w.-]+/", value)))
 
 
 def arguments_without_folders(section: Mapping[str, Any]) -> dict[str, Any]:

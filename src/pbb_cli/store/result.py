@@ -103,6 +103,23 @@ class Validation:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """What a limit by disagreement rests on, besides its terms."""
+
+    unlabelled_sha256: str
+    reference: str  # the certified predictor that the model was compared with
+    assumptions: tuple[str, ...]
+    assumption_ids: tuple[str, ...]
+    # If the reference is another run, the claim is about that run's data.
+    population: Population | None = None
+    source: str | None = None
+
+    @property
+    def notices(self) -> list[Notice]:
+        return notices(self.assumption_ids, self.assumptions)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Findings:
     """What certifying and testing a predictor found."""
 
@@ -120,6 +137,7 @@ class Findings:
     uncapped: dict[str, float] = field(default_factory=dict)  # by metric: the mean error without the cap
     unverified: Risks = field(default_factory=dict)  # the limits that rest on the user's own bound or KL
     unverified_term: Term | None = None  # the n, the empirical risk and the KL, if that is the user's own
+    comparison: Comparison | None = None
 
     @property
     def awaits_certificate(self) -> bool:
@@ -142,8 +160,17 @@ class Findings:
 
     def test_error(self, predictor: str | None = None) -> float | None:
         """Return a predictor's error rate on the test set. By default it is the one that is certified."""
+        return self.test_risks(predictor).get(ERROR.loss_name)
+
+    def test_risks(self, predictor: str | None = None) -> Risks:
         tests = self.test or {}
-        return tests.get(predictor or (MODEL if MODEL in tests else "stochastic"), {}).get(ERROR.loss_name)
+        usual = MODEL if MODEL in tests else "stochastic"
+        return tests.get(predictor or (self.main_certificate.predictor if self.certificate else usual), {})
+
+    @property
+    def is_indirect(self) -> bool:
+        """Whether its limit follows from the certificate of another predictor."""
+        return bool(self.certificate and self.main_certificate.step)
 
 
 @dataclass(frozen=True)
@@ -176,12 +203,16 @@ class Result(Findings, _Provenance):
     @property
     def lists_metrics(self) -> bool:
         """Whether its figures are by metric. Those of a posterior's plain error rate are by loss, with their parts."""
-        return not self.scoring.is_plain or issubclass(
-            settings_class("method", self.method), FixedModelConfig
-        )
+        return not self.scoring.is_plain or (self.is_fixed_model and not self.is_indirect)
+
+    @property
+    def is_fixed_model(self) -> bool:
+        return issubclass(settings_class("method", self.method), FixedModelConfig)
 
     @property
     def population(self) -> Population:
+        if self.comparison and self.comparison.population:
+            return self.comparison.population
         dataset = self.config["dataset"]
         return Population(
             classes=self.data.classes,

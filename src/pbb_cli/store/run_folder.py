@@ -20,7 +20,7 @@ from pbb_cli.store.documents import read_document, write_document
 from pbb_cli.store.folders import LOCK, claim, is_there
 from pbb_cli.store.result import WEIGHTS, Result
 
-CONFIG, RESULT = "config.json", "result.json"
+CONFIG, RESULT, REFERENCE = "config.json", "result.json", "reference"
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,15 @@ class RunFolder:
         """A copy of the run that this one takes up, which that run's own progress cannot disturb."""
         return RunFolder(self.path / ".earlier")
 
+    @property
+    def reference(self) -> "RunFolder":
+        """A copy of the certified run that this one's model is compared with."""
+        return RunFolder(self.path / REFERENCE)
+
     def settings_taken_up(self) -> list[dict[str, Any]]:
-        """Return the settings of the stopped runs whose weights must still be made, which runs their code."""
+        """Return the settings of other runs whose code this one needs: a reference, or stopped runs with no weights."""
+        if self.reference.launched:
+            return [self.reference.read_settings()]
         if not self.earlier.launched or self.earlier.weights.exists():
             return []
         return [self.earlier.read_settings(), *self.earlier.settings_taken_up()]
@@ -186,7 +193,8 @@ class RunFolder:
             self.fingerprints,
         ):
             file.unlink(missing_ok=True)
-        shutil.rmtree(self.earlier.path, ignore_errors=True)
+        for copy in (self.earlier, self.reference):
+            shutil.rmtree(copy.path, ignore_errors=True)
         if not self._made_by_user:  # it may be their working directory
             with suppress(OSError):
                 self.path.rmdir()

@@ -26,14 +26,15 @@ from pbb_cli.certify.metrics import Choice, metric_claims, scoring_of, uncapped_
 from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.commands.deployed import open_fitted, runs_in_numpy
 from pbb_cli.commands.export import onnx_file
+from pbb_cli.commands.export.compared import ComparedNetwork, compared_network
 from pbb_cli.commands.export.copied_rows import own_training_code, require_no_copied_rows
 from pbb_cli.commands.export.encoder import ExportedEncoder, with_encoder_apart
 from pbb_cli.commands.export.example_inputs import example_inputs, inputs_of
-from pbb_cli.commands.inputs import input_settings
 from pbb_cli.commands.predict import answers_in_words
 from pbb_cli.commands.stored import StoredRun, without_folders
 from pbb_cli.commands.training_data import reread
 from pbb_cli.data.examples import BoundSet
+from pbb_cli.data.inputs import input_settings
 from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.schema import DataSchema, TableSchema
 from pbb_cli.data.split import Split
@@ -57,7 +58,8 @@ from pbb_cli.statement import class_key
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.export_folder import EXAMPLES, GRAPH, MANIFEST, PAGE, SCRIPT, TENSORS, Export, ExportFolder
-from pbb_cli.store.run_folder import RESULT
+from pbb_cli.store.result import Result
+from pbb_cli.store.run_folder import RESULT, RunFolder
 from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
 log = logging.getLogger(__name__)
@@ -89,10 +91,19 @@ _ARRAY_INPUT = (
 
 
 @needing_memory("exporting")
-def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progress: Progress) -> Export:
-    """Write an export and return its record. It works on the CPU, so that every machine makes the same draw."""
+def export(run: StoredRun, which: Exported | None, out: Path, *, as_onnx: bool, progress: Progress) -> Export:
+    """Write an export and return its record. It works on the CPU, so that every machine makes the same draw.
+
+    By default it is the network that is expected to have the lower limit. Only the settings decide that (V9).
+    """
     run.require_bound()
     run.require_model()
+    if which and run.result.comparison:
+        raise InputError(
+            f"This run certifies its {run.config.certify.predictor}, so that is what it exports. Name no predictor, or "
+            "export the run that it was made from."
+        )
+    which = which or ("prior" if run.config.has_trained_prior else "draw")
     folder = ExportFolder(out)
     folder.require_free()
     for change in run.changed_settings():
@@ -107,7 +118,7 @@ def export(run: StoredRun, which: Exported, out: Path, *, as_onnx: bool, progres
     migrate.require_no_examples(run.folder.weights, data.split)
     # The data's own, since a stored profile may hold the values of single examples (V14).
     summary = replace(run.result.data, period=data.split.period)
-    profile = run.result.profile and measure_profile(data.split)
+    profile = run.result.profile and measure_profile(data.split.as_certified)
     run = replace(run, result=replace(run.result, data=summary, profile=profile))
     fixed, choice, encoder = fixed_network(run, fitted, which, data.split, progress)
     if own_training_code(run.config):
@@ -155,10 +166,14 @@ def fixed_network(
         )
     stored = read_weights_file(run.folder.weights)
     require_own_split(stored.header, split)
-    bound_set, encoder = split.bound_set, None
+    bound_set, encoder, seed = split.as_certified.bound_set, None, noise_seed(stored)
     if split.tokens is not None:
         bound_set = replace(bound_set, inputs=torch.from_numpy(split.tokens[len(split.prior_set) :]))
-    fixed = fitted.fixed_network(which, bound_set, Stream(noise_seed(stored), "export"))
+    fixed: FixedNetwork
+    if run.result.comparison:
+        fixed = compared_network(run, fitted, split, progress, seed=None if checked else seed)
+    else:
+        fixed = fitted.fixed_network(which, bound_set, Stream(seed, "export"))
     check_predictions_are_separate(Frozen(fixed.module, fixed.module), split.bound_set)
     if split.schema.encoder:
         graph = (checked.path / ENCODER).read_bytes() if checked else None
@@ -195,12 +210,15 @@ def describe(
     )
     subject = fixed.subject.with_outputs(outputs)
     subject = replace(subject, decider=lambda _: lambda outputs: as_decisions(outputs, schema))
-    claims = metric_claims(subject, choice, per_class=run.config.certify.per_class)
-    found, _ = certify(claims, run.config.certify, seed=0, monitor=Monitor())  # no claim needs draws
+    if isinstance(fixed, ComparedNetwork):
+        found, comparison = fixed.limit(outputs.inputs)
+    else:
+        claims, comparison = metric_claims(subject, choice, per_class=run.config.certify.per_class), None
+        found, _ = certify(claims, run.config.certify, seed=0, monitor=Monitor())  # no claim needs draws
     classes = {label: found.pop(class_key(label)) for label in schema.classes if class_key(label) in found}
-    certificate, stated = found[claims[0].key], result.statement()
+    certificate, stated = next(iter(found.values())), result.statement()
     assumptions = _with_those_of_the_run(
-        [*assumptions_of(run.config, split), *fixed.assumptions], stated.assumptions
+        [*assumptions_of(run.config, split, comparison), *fixed.assumptions], stated.assumptions
     )
     warnings = [*split.caveats.warnings, *no_better_than_guessing(certificate, result)]
     warnings = _with_those_of_the_run(warnings, stated.warnings)
@@ -336,14 +354,21 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
                 "certificates, the chances that each is wrong add up.",
                 earlier.predictor,
             )
-    config = without_folders(run.result.config)
     with folder.replacing() as new:
         for name, content in contents.items():
             write_atomically(new.path / name, content)
-        write_atomically(new.run.weights, run.folder.weights.read_bytes())
-        new.run.write_config(config)
-        write_document(new.run.path / RESULT, replace(run.result, config=config))
+        _write_copy(run.folder, run.result, new.run)
+        if run.config.certify.reference:
+            new.run.reference.path.mkdir()
+            _write_copy(run.folder.reference, run.folder.reference.read_result(), new.run.reference)
         write_document(new.path / MANIFEST, record)
+
+
+def _write_copy(run: RunFolder, result: Result, copy: RunFolder) -> None:
+    config = without_folders(result.config)
+    write_atomically(copy.weights, run.weights.read_bytes())
+    copy.write_config(config)
+    write_document(copy.path / RESULT, replace(result, config=config))
 
 
 def what_travels(schema: DataSchema, config: Config) -> str:

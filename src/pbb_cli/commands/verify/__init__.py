@@ -28,17 +28,16 @@ from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Monitor, Progress
 from pbb_cli.runtime.randomness import CPU
 from pbb_cli.settings.methods import AssessConfig, TaskMethodConfig
+from pbb_cli.settings.schema import DRAWS_TO_VERIFY
 from pbb_cli.statement import MODEL
 from pbb_cli.store import migrate
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
 from pbb_cli.store.folders import command_for
+from pbb_cli.store.lineage import copy_reference, read_reference
 from pbb_cli.store.result import Findings, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.weights_file import read_header
-
-_FEWEST_DRAWS = 150_000  # a folder cannot lower this, or it could blind the check
-_MOST_DRAWS = 1_000_000
 
 
 def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress) -> Verdict:
@@ -69,25 +68,33 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     if verdict.passed and (exported := ExportFolder(run.folder.path / DEFAULT_NAME)).exists:
         split = data.split if device == CPU else reread(run, CPU, progress).split
         check_export(exported, run, split, verdict, progress)
-    _check_prior(run, data, verdict, progress, full=full)
+    if run.config.certify.reference:
+        _check_reference(run, verdict, progress, full=full, draws=draws)
+    else:
+        _check_prior(run, data, verdict, progress, full=full)
     verdict.open_questions.append(
         "The test errors, the history, the timings and any unverified bound are as stated."
     )
     warnings = (*data.split.caveats.warnings, *warnings_about(result))
-    verdict.check_conditions(
-        result.statement(), assumptions_of(data.config, data.split), warnings, result.environment
-    )
+    assumptions = assumptions_of(data.config, data.split, fresh.comparison)
+    verdict.check_conditions(result.statement(), assumptions, warnings, result.environment)
     verdict.open_questions = list(dict.fromkeys(verdict.open_questions))
     return verdict
 
 
 def verify_export(export: StoredExport, *, full: bool, progress: Progress) -> Verdict:
-    """Check an export. Its certificate rests on no estimate, so the errors are simply counted again."""
+    """Check an export, by counting its errors again. A limit by disagreement also rests on the run's certificate."""
     run, verdict = export.run, Verdict(tolerance=0.0)
     if run is None:
         raise InputError(
             f"{export.folder.path} holds no copy of its run, which the check needs. Put the run's folder beside it."
         )
+    if run.result.comparison:
+        verdict = verify(run, full=full, draws=None, progress=progress)
+        if verdict.passed:
+            check_export(export.folder, run, reread(run, CPU, progress).split, verdict, progress)
+        verdict.open_questions = list(dict.fromkeys(verdict.open_questions))
+        return verdict
     data = _check_sources(run, CPU, verdict, progress)
     if data and check_export(export.folder, run, data.split, verdict, progress):
         _check_prior(run, data, verdict, progress, full=full)
@@ -137,7 +144,7 @@ def _check_sources(
             "that made this run chose them by other rules, so they are taken as they are stored."
         )
     if not (profile is None and run.config.tunes_prior) and not _are_alike(
-        profile, measure_profile(data.split)
+        profile, measure_profile(data.split.as_certified)
     ):
         verdict.found_different("The profile that `predict` compares inputs with", run.result.environment)
     return data
@@ -154,10 +161,8 @@ def _are_alike(stored: Profile | None, due: Profile) -> bool:
 
 
 def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progress: Progress) -> Findings:
-    config = data.config
-    enough = min(max(config.certify.draws, _FEWEST_DRAWS), _MOST_DRAWS)
-    certify = replace(config.certify, enabled=True, method="auto", block_size=None, draws=draws or enough)
-    effort = draws / _FEWEST_DRAWS if draws else 1.0
+    config, certify = data.config, data.config.certify.for_verifying(draws)
+    effort = draws / DRAWS_TO_VERIFY if draws else 1.0
     if isinstance(method := config.method, TaskMethodConfig):
         method = method.for_verifying(effort=effort, is_vacuous=run.result.main_certificate.value >= 1)
     config, device = replace(config, certify=certify, method=method), device_of(data.split.train.labels)
@@ -166,6 +171,10 @@ def _certify_afresh(run: StoredRun, data: TrainingData, draws: int | None, progr
         folder = RunFolder(Path(scratch))
         if not run.result.is_assessment:
             shutil.copyfile(run.folder.weights, folder.weights)
+        if run.folder.fingerprints.exists():
+            shutil.copyfile(run.folder.fingerprints, folder.fingerprints)
+        if config.certify.reference:
+            copy_reference(run.folder.reference, folder)
         recheck = Recheck(seed=secrets.randbits(128), threshold=run.result.scoring.threshold)
         return run_method(context, data.split, folder, recheck)
 
@@ -187,12 +196,33 @@ def _check_prior(
         )
 
 
+def _check_reference(
+    run: StoredRun, verdict: Verdict, progress: Progress, *, full: bool, draws: int | None
+) -> None:
+    """Verify the run that this one is compared with. How this one's own model was made does not matter."""
+    result, config = read_reference(run.folder, run.config, run.result.data.train_sha256)
+    its = verify(StoredRun(run.folder.reference, config, result), full=full, draws=draws, progress=progress)
+    verdict.check(
+        "The certified run that it is compared with checks out too.",
+        (f"In the certified run: {failure}" for failure in its.failures),
+    )
+    verdict.open_questions += its.open_questions
+    verdict.retrained_in_vain = its.retrained_in_vain
+
+
 def _compare(result: Result, findings: Findings, verdict: Verdict) -> None:
+    stated, due = (
+        each.comparison and replace(each.comparison, assumptions=()) for each in (result, findings)
+    )  # the wording of the assumptions may change
+    if stated != due:
+        verdict.failures.append(
+            "The unlabelled inputs, or the run that they compare it with, are not those recorded."
+        )
     for name in ("weights_sha256", "scoring", "trained_with", *(["remarks"] if result.lists_metrics else [])):
         if getattr(result, name) != getattr(findings, name):
             verdict.failures.append(f"The result's {name} is not what the settings and the weights give.")
     stored, fresh = result.certificates, findings.certificates
-    is_fixed = result.main_certificate.predictor == MODEL
+    is_fixed = result.main_certificate.predictor == MODEL and not result.main_certificate.delta_mc
     verdict.check_uncapped(result.uncapped, findings.uncapped, result.environment, is_fixed=is_fixed)
     if not verdict.check(
         "The KL, n, δ and the bounds' parameters are those that the weights, the data and the settings give.",

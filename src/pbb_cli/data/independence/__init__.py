@@ -68,6 +68,11 @@ def ask_about(rows: Rows, config: DatasetConfig, *, are_tasks: bool, has_begun: 
     return [*_assumptions(signs, config), *(_is_known(name, leaks[name], name in listed) for name in leaks)]
 
 
+def signs_without_labels(rows: Rows, config: DatasetConfig) -> list[str]:
+    """Return the evidence of each sign that needs no labels. The rows must all have the same one."""
+    return [sign.evidence for sign in _signs(rows, config)]
+
+
 def _capitalised(clause: str) -> str:
     return clause[0].upper() + clause[1:]
 

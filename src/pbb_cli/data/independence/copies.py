@@ -157,6 +157,20 @@ def share_with_near_copies(rows: Rows, equal: Array) -> float:
     return max(_share_in_view(view, equal) for view in _views(rows))
 
 
+def share_near_the_rest(rows: Rows, count: int) -> float:
+    """Return the share of the first rows that have a near-copy among the rest, or 0 if the rest do so as often.
+
+    Those first rows must be one unit, so that they are not each other's neighbours.
+    """
+    found = _neighbours(rows, np.arange(len(rows)), slice(count + QUERIES))
+    if not found:
+        return 0.0
+    has_copy = found.shares[:, 0] < found.near
+    share, usual = has_copy[:count].mean(), has_copy[count:].mean()
+    margin = _DEVIATIONS * math.sqrt(has_copy.mean() * (1 / count + 1 / len(has_copy[count:])))
+    return float(share) if share > usual + margin + _LEAST_SHARE else 0.0
+
+
 def _views(rows: Rows) -> list[Rows]:
     """Return the rows for each way of measuring their distances: by their texts, and by all else."""
     return [rows, rows.without_texts()] if rows.texts else [rows]
@@ -236,8 +250,8 @@ def _is_far_less(count: float, usual: float) -> bool:
     return count < min(usual / 2, usual - _DEVIATIONS * math.sqrt(usual))
 
 
-def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
-    """Return the neighbours in other units of at most `queries` rows. Equal rows count once."""
+def _neighbours(rows: Rows, equal: Array, queries: int | slice) -> _Neighbours | None:
+    """Return the neighbours in other units of at most so many rows, or of these rows. Equal rows count once."""
     measurements = measurements_of(rows)
     if rows.images is None and not rows.texts and len(measurements) < _FEWEST_MEASUREMENTS:
         return None
@@ -249,7 +263,7 @@ def _neighbours(rows: Rows, equal: Array, queries: int) -> _Neighbours | None:
     if rank < _LOWEST_RANK:
         return None
     points, parts = texts.points_of(rows, chosen) if rows.texts else points_of(rows, chosen, measurements), []
-    asked = slice(None, None, math.ceil(len(chosen) / queries))
+    asked = queries if isinstance(queries, slice) else slice(None, None, math.ceil(len(chosen) / queries))
     turns = rows.images is not None
     for distances in squared_distances(points[asked], units[asked], points, units, turns=turns):
         nearest = np.argpartition(distances, 2 * rank)[:, : 2 * rank]

@@ -46,13 +46,17 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
     )
 
 
+def columns_for(table: Table, schema: TableSchema) -> dict[str, Cells]:
+    target = next(column.name for column in schema.columns if column.kind == "target")
+    names = [column.name for column in schema.columns]
+    return match_columns(table, names, by_name=schema.has_header, target=target)
+
+
 def inputs_for(
     table: Table, schema: TableSchema, config: TableSettings, *, is_new: bool
 ) -> NDArray[np.float32]:
     """Return the inputs. `is_new` says that this is not the training file, whose bound set may settle nothing (V2)."""
-    target = next(column.name for column in schema.columns if column.kind == "target")
-    names = [column.name for column in schema.columns]
-    found = match_columns(table, names, by_name=schema.has_header, target=target)
+    found = columns_for(table, schema)
     if absent := [column.name for column in schema.features if column.name not in found]:
         noun = "column" if len(absent) == 1 else "columns"
         raise InputError(f"it lacks the {noun} {list_some(absent)}. Add what is missing.")

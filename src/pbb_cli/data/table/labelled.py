@@ -47,7 +47,7 @@ class LabelledTable:
         rows, used = self.examples.inputs, (self.target, self.group, *besides)
         columns = {name: column for name, column in self.table.by_name().items() if name not in used}
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            found = threads.map(functools.partial(_read_variable, config=config), columns, columns.values())
+            found = threads.map(functools.partial(read_variable, config=config), columns, columns.values())
         return [variable if len(rows) == len(self.table) else variable.take(rows) for variable in found]
 
 
@@ -135,7 +135,7 @@ def _labelled(
     return LabelledTable(path, table, target, group, examples, caveats)
 
 
-def _read_variable(name: str, column: Cells, config: TableSettings) -> Variable:
+def read_variable(name: str, column: Cells, config: TableSettings) -> Variable:
     """Return a column that no model uses, for the tests of V13. Whatever it holds, reading it never fails."""
     missing = missing_tokens(config)
     some = column.take(np.arange(0, len(column), 1 + len(column) // _CELLS_FOR_THE_KIND))

@@ -9,22 +9,21 @@ import math
 from functools import cached_property
 from typing import TYPE_CHECKING, final
 
-from pbb_cli.arrays import as_numpy
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.methods.auto.model import Blend, BlendModel
-from pbb_cli.methods.base import Fitted, Learner
-from pbb_cli.store.weights_file import Artifact, WeightsHeader
+from pbb_cli.methods.auto.model import BlendLearner, TrainedBlend
 
 if TYPE_CHECKING:
-    from pbb_cli.methods.auto.training import TrainedBlend, Training
+    from pbb_cli.methods.auto.training import Training
 
 _MOST_PIXELS = 64  # an image as small as those of dataset=digits is taken as a row of numbers
 
 
 @final
-class Auto(Learner["TrainedBlend"]):
+class Auto(BlendLearner):
+    names = {"architecture": "blend", "prior": "none", "objective": "auto"}
+
     @cached_property
     def _training(self) -> Training:
         from pbb_cli.methods.auto.training import Training  # and so scikit-learn, which `load` does without
@@ -41,20 +40,6 @@ class Auto(Learner["TrainedBlend"]):
 
     def build_prior(self, prior_set: PriorSet) -> TrainedBlend:
         return self._training.blend_for(prior_set)
-
-    def fit(self, prior: TrainedBlend, split: Split) -> Artifact:
-        """Return no tensors. The pipeline stores the frozen model, and the bound set adds nothing to it."""
-        return Artifact({}, header=WeightsHeader(remarks=(prior.remark,)))
-
-    def load(self, stored: Artifact) -> Fitted:
-        try:
-            tensors = {name.removeprefix("fixed."): as_numpy(each) for name, each in stored.tensors.items()}
-            blend = Blend(tensors, self.context.schema)
-        except (TypeError, ValueError):
-            raise InputError(
-                "The stored model is damaged, or does not fit the run's data. Train the run again."
-            ) from None
-        return BlendModel(self.context, blend, stored.header.remarks)
 
 
 build = Auto

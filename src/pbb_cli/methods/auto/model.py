@@ -9,27 +9,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, final
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli import standalone
-from pbb_cli.arrays import AnyArray, through_numpy
+from pbb_cli.arrays import AnyArray, as_numpy, through_numpy
 from pbb_cli.certify.answers import decider
 from pbb_cli.certify.checks import FixedNumbers
-from pbb_cli.certify.claims import Exact
+from pbb_cli.certify.claims import Evaluation, Exact
 from pbb_cli.certify.metrics import Subject
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.scales import blank_scales, scaled_shape
 from pbb_cli.data.schema import DataSchema
-from pbb_cli.methods.base import Exportable, Exported, FixedNetwork, Scorable
+from pbb_cli.data.split import Split
+from pbb_cli.errors import InputError
+from pbb_cli.losses import ZERO_ONE
+from pbb_cli.methods.base import Description, Exportable, Exported, Fitted, FixedNetwork, Learner, Scorable
 from pbb_cli.runtime.threads import network_of
 from pbb_cli.statement import MODEL
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.result import Validation
+from pbb_cli.store.weights_file import Artifact, WeightsHeader
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from pbb_cli.runtime.randomness import Stream
 
 Tensors = dict[str, NDArray[Any]]
@@ -144,11 +151,12 @@ def _require_a_blend(tensors: Tensors, *, inputs: int, ngrams: int, outputs: int
 
 @final
 class BlendModel(Scorable, Exportable):
-    names = {"architecture": "blend", "prior": "none", "objective": "auto"}
     frozen: Blend
 
-    def __init__(self, context: RunContext, blend: Blend, remarks: tuple[str, ...]) -> None:
-        self.context, self.frozen, self.remarks = context, blend, remarks
+    def __init__(self, context: RunContext, blend: Blend, description: Description) -> None:
+        self.context, self.frozen = context, blend
+        self.names, self.remarks = description.names, description.remarks
+        self.deterministic = {MODEL: blend.outputs}
         self.predictors = {MODEL: lambda inputs, stream: blend.outputs(inputs)}
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
@@ -160,10 +168,40 @@ class BlendModel(Scorable, Exportable):
             decider=lambda scoring: decider(scoring, schema),
         )
 
-    def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
-        """Return the one model, whichever predictor is asked for."""
+    def errors_on(self, examples: BoundSet, predictor: str) -> Evaluation:
+        return Exact(self.frozen.outputs, examples=examples, losses=[ZERO_ONE])
+
+    def as_module(self, predictor: str) -> nn.Module:
         from pbb_cli.methods.auto.graph import as_module  # which imports torch
 
-        return FixedNetwork(
-            as_module(self.frozen.tensors(), self.context.schema), self.subject(bound_set, None)
-        )
+        return as_module(self.frozen.tensors(), self.context.schema)
+
+    def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
+        """Return the one model, whichever predictor is asked for."""
+        return FixedNetwork(self.as_module(MODEL), self.subject(bound_set, None))
+
+
+@dataclass(frozen=True)
+class TrainedBlend:
+    frozen: Blend
+    remark: str
+
+
+class BlendLearner(Learner[TrainedBlend]):
+    """A method whose `build_prior` learns the whole model."""
+
+    names: ClassVar[dict[str, str]]  # those of its predictor
+
+    def fit(self, prior: TrainedBlend, split: Split) -> Artifact:
+        """Return no tensors. The pipeline stores the frozen model, and the bound set adds nothing to it."""
+        return Artifact({}, header=WeightsHeader(remarks=(prior.remark,)))
+
+    def load(self, stored: Artifact) -> Fitted:
+        try:
+            tensors = {name.removeprefix("fixed."): as_numpy(each) for name, each in stored.tensors.items()}
+            blend = Blend(tensors, self.context.schema)
+        except (TypeError, ValueError):
+            raise InputError(
+                "The stored model is damaged, or does not fit the run's data. Train the run again."
+            ) from None
+        return BlendModel(self.context, blend, Description(self.names, stored.header.remarks))

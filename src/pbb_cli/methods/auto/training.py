@@ -1,14 +1,13 @@
 """The two steps of learning: how large the prior set should be, and the blend that it then gives."""
 
 import logging
-from dataclasses import dataclass
 
 import numpy as np
 
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.methods.auto.learners import LEARNERS
-from pbb_cli.methods.auto.model import Blend, under
+from pbb_cli.methods.auto.model import Blend, TrainedBlend, under
 from pbb_cli.methods.auto.sample import Goal, Sample, prepare
 from pbb_cli.methods.auto.selection import (
     LARGEST_SHARE,
@@ -35,12 +34,6 @@ _NOUNS = {
     "squared_error": "capped squared error",
     "within": "share beyond the tolerance",
 }
-
-
-@dataclass(frozen=True)
-class TrainedBlend:
-    frozen: Blend
-    remark: str
 
 
 class Training:

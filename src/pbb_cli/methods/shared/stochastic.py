@@ -5,18 +5,20 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from pbb_cli.bounds.certificate import Bound
 from pbb_cli.bounds.pac_bayes import CatoniBound, KlBound, SingleDrawBound, best_constant
 from pbb_cli.certify.claims import (
     Claim,
+    Evaluation,
     Evidence,
     Exact,
     Predictor,
     Sampled,
     for_each_class,
     holdout_claim,
+    in_chunks,
     remembering,
     simple_claim,
 )
@@ -42,13 +44,14 @@ from pbb_cli.networks.stochastic.predictor import (
 )
 from pbb_cli.networks.stochastic.prefix import FrozenPrefix
 from pbb_cli.networks.stochastic.prior_scales import GRIDS, scales_for
+from pbb_cli.networks.stochastic.vote import vote_of
 from pbb_cli.networks.stochastic.weights import WeightDistribution, draw_with_log_ratio, kl_divergence
 from pbb_cli.networks.training.calibrate import idle_norms
 from pbb_cli.networks.training.estimate import Aim
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store import migrate
 from pbb_cli.store.result import Validation
-from pbb_cli.store.weights_file import Artifact, WeightsHeader
+from pbb_cli.store.weights_file import Artifact, WeightsHeader, noise_seed
 
 _EXPECTED_KL = 1.0  # near a learnt prior, a posterior that minimises the certificate has about this KL
 
@@ -96,7 +99,7 @@ class NetworkMethod(Learner[NetworkPrior]):
         return Artifact(model.tensors(), [*prior.history, *fit.history], header)
 
     def load(self, stored: Artifact) -> Fitted:
-        return StochasticNetwork(self, self.open(stored), stored.header)
+        return StochasticNetwork(self, self.open(stored), stored)
 
     def open(self, stored: Artifact, *, stages: int = 1) -> Model:
         model = open_model(self.context, stored)
@@ -110,7 +113,8 @@ class NetworkMethod(Learner[NetworkPrior]):
 
 
 class StochasticNetwork(Posterior, Scorable, Exportable):
-    def __init__(self, method: NetworkMethod, model: Model, header: WeightsHeader) -> None:
+    def __init__(self, method: NetworkMethod, model: Model, stored: Artifact) -> None:
+        header = stored.header
         self.method, self.context, self.model, self.header = method, method.context, model, header
         self.prefix = FrozenPrefix(model.network, self.context)
         self.frozen = one_draw_of(model.network, model.posterior)
@@ -132,6 +136,14 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         if self.context.schema.target:  # numbers cannot be voted on
             del self._on_features["ensemble"]
         self.predictors = {name: self._on_inputs(predictor) for name, predictor in self._on_features.items()}
+        self.deterministic = {
+            "mean": lambda inputs: tail.outputs(posterior.mean, self.prefix.outputs(inputs))
+        }
+        self._vote: nn.Module | None = None
+        if (certify := self.context.config.certify).predictor == "vote":
+            # Its noise follows from the stored weights, and is drawn on the CPU, so every machine has the same vote.
+            self._vote = vote_of(model.network, posterior, certify.voters, Stream(noise_seed(stored), "vote"))
+            self.deterministic = {**self.deterministic, "vote": in_chunks(self._vote)}
 
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
         """Return a claim for each of `LOSSES`, which share their draws, and for each class if that is asked for."""
@@ -199,6 +211,16 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         logits |= {name: self._on_features[name](examples.inputs, stream) for name in ("mean", "ensemble")}
         logits["prior"] = self._prior_mean(examples.inputs)
         return {name: risks_of(outputs, examples) for name, outputs in logits.items()}
+
+    def errors_on(self, examples: BoundSet, predictor: str) -> Evaluation:
+        if predictor == "prior":
+            return Exact(self._prior_mean, examples=self.prefix.features(examples), losses=[ZERO_ONE])
+        return replace(self.subject(examples, None).evaluation, losses=[ZERO_ONE])
+
+    def as_module(self, predictor: str) -> nn.Module:
+        if predictor == "vote" and self._vote:
+            return self._vote
+        return self.model.network.filled_with(self.model.posterior.mean)
 
     def fixed_network(self, which: Exported, bound_set: BoundSet, stream: Stream) -> FixedNetwork:
         if which == "draw":

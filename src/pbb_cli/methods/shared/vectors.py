@@ -1,5 +1,6 @@
 """Methods that work on scaled, flat vectors on the CPU, and whose predictor is known by each class's chance."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from pbb_cli.errors import InputError
 from pbb_cli.losses import ERROR_CHANCE, ZERO_ONE, Risks
 from pbb_cli.methods.base import Fitted, Learner, Posterior
 from pbb_cli.runtime.randomness import Stream
+from pbb_cli.settings.schema import EXACT_VOTE
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
 
@@ -85,12 +87,6 @@ class VectorMethod(Learner[VectorPrior]):
             ) from None
         return model
 
-    def require_two_classes(self) -> None:
-        if (count := len(self.context.schema.classes)) != 2:
-            raise InputError(
-                f"method={self.settings.name} needs two classes, and this task has {count}. Set dataset.binary."
-            )
-
 
 class VectorModel(Posterior):
     """A stochastic predictor, known by each class's chance. Drawing a class is the same as drawing a predictor."""
@@ -106,6 +102,12 @@ class VectorModel(Posterior):
         self.scaling.load_state_dict({name: tensors[f"fixed.{name}"] for name in self.scaling.state_dict()})
         self.frozen = Frozen(self.scaling, self._probe)
         self.predictors = {"stochastic": self._draw, "mean": self._vote, "ensemble": self._vote}
+
+    @functools.cached_property
+    def deterministic(self) -> Mapping[str, Function]:  # type: ignore[override]
+        """Its vote, if that is exact, and so draws nothing."""
+        vote = functools.partial(self._vote, stream=Stream(0, "unused"))
+        return dict.fromkeys(("mean", "vote", EXACT_VOTE), vote) if self.is_exact else {}
 
     @abstractmethod
     def chances(self, vectors: Tensor) -> Tensor:
@@ -129,6 +131,9 @@ class VectorModel(Posterior):
             return Exact(self._all_chances, examples=scaled, losses=[ERROR_CHANCE])
         draws = self.context.config.certify.draws
         return Drawn(self._all_estimates, draws, examples=scaled, losses=[ERROR_CHANCE])
+
+    def errors_on(self, examples: BoundSet, predictor: str) -> Evaluation:
+        return self.evaluation(self.scaling.of(examples))
 
     def test(self, examples: Examples, bound_set: BoundSet, stream: Stream) -> dict[str, Risks]:
         examples = self.scaling.of(examples)

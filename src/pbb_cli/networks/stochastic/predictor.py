@@ -21,11 +21,10 @@ from pbb_cli.errors import ModelError
 from pbb_cli.networks import kernels
 from pbb_cli.networks.stochastic.basis import Axes, LayerAxes
 from pbb_cli.networks.stochastic.network import Network
+from pbb_cli.networks.stochastic.vote import as_logits, ballots
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.runtime.threads import in_parallel
-
-_NO_VOTES = 1e-9  # as a share of all the votes. The logarithm of 0 would count as an error.
 
 # Rough costs, by which Monte Carlo is planned. A GPU makes many predictions in the time that a call takes to launch.
 _CALL_ON_CPU, _CALL_ON_GPU = 2, 100  # in predictions
@@ -120,15 +119,9 @@ def ensemble_logits(
 def majority_logits(
     network: Network, distribution: WeightDistribution, inputs: Tensor, stream: Stream, draws: int
 ) -> Tensor:
-    """Return the logarithm of each class's votes among several draws. A draw with outputs not finite casts none."""
-
-    def ballots() -> Tensor:
-        logits = network.outputs(distribution.sample(stream)[0], inputs)
-        chosen = torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
-        return chosen * logits.isfinite().all(-1, keepdim=True)
-
-    votes = functools.reduce(torch.add, (ballots() for _ in range(draws)))
-    return (votes + _NO_VOTES * votes.sum(-1, keepdim=True)).log()
+    """Return the logarithm of each class's votes among several draws."""
+    each = (ballots(network.outputs(distribution.sample(stream)[0], inputs)) for _ in range(draws))
+    return as_logits(functools.reduce(torch.add, each))
 
 
 def one_draw_of(network: Network, distribution: WeightDistribution) -> Frozen:

@@ -57,6 +57,7 @@ class WeightDistribution:
     def sample(self, stream: Stream, draws: int = 1) -> Tensor:
         """Return `draws` rows of weights."""
         noise = self.family.noise(stream, draws * len(self.mean)).view(draws, len(self.mean))
+        noise = noise.to(self.mean.device)
         if self.basis:
             return self.basis.back_(noise.mul_(self.scale)).add_(self.mean)
         return torch.addcmul(self.mean, self.scale, noise, out=noise)

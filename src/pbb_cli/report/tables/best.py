@@ -21,7 +21,7 @@ from pbb_cli.store.collection import Collection, Run, count_launched
 from pbb_cli.store.result import Result
 
 _SETTINGS = "The winner's settings:"
-_PREDICTORS = {"stochastic": "stochastic predictor", "prior": "prior's mean"}
+_PREDICTORS = {"stochastic": "stochastic predictor", "prior": "prior's mean", "exact_vote": "exact vote"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def pick_best(collection: Collection, loss: str) -> Best:
     if len(tasks) > 1:
         first, second, *_ = tasks.values()
         raise InputError(
-            f"--best needs runs of one task, but {first} and {second} differ in their data or classes. "
+            f"--best needs runs of one task, but {first} and {second} differ in their data, classes or perturbation. "
             "Name one task's runs at a time."
         )
     candidates = count_launched(collection)
@@ -75,7 +75,7 @@ def _task_of(result: Result) -> object:
         return data.n_bound, frozenset(
             pair for pair in zip(data.classes, data.class_counts, strict=False) if pair[1]
         )
-    return data.sha256
+    return data.sha256, result.scoring.perturbation
 
 
 def render_best(best: Best, form: str, *, settings: Sequence[str] = (), width: int | None = None) -> str:
@@ -116,7 +116,7 @@ def _continued_command(settings: Sequence[str], width: int | None) -> str:
 def _claim(best: Best, statement: Statement) -> str:
     loss, predictor = ZERO_ONE.name if best.loss == HOLDOUT else best.loss, best.certificate.predictor
     # A hold-out bound is about a prior, and no prior may be tuned on the bound set (V9).
-    is_holdout = best.loss == HOLDOUT or predictor == MODEL
+    is_holdout = best.loss == HOLDOUT or predictor == MODEL or bool(best.certificate.step)
     free_to_choose = "nothing" if is_holdout else "nothing but a posterior's settings"
     sentences = [
         f"With {confidence_percent(best.confidence)} confidence, this run's {_PREDICTORS.get(predictor, predictor)} "

@@ -90,7 +90,7 @@ def _part(key: str, title: str, part: Callable[[float, float, float], float], me
     def read(result: Result) -> float | None:
         if own := result.unverified_term:
             return part(own.empirical, own.empirical_upper, result.unverified[ZERO_ONE.name])
-        if (certificate := result.certificate.get(ZERO_ONE.name)) is None:
+        if (certificate := result.certificate.get(ZERO_ONE.name)) is None or certificate.step:
             return None
         return part(certificate.main_term.empirical, certificate.main_term.empirical_upper, certificate.value)
 
@@ -98,9 +98,13 @@ def _part(key: str, title: str, part: Callable[[float, float, float], float], me
 
 
 def _kl_per_example(result: Result) -> float | None:
-    has_kl = result.certificate and result.main_certificate.predictor != MODEL
+    has_kl = result.certificate and result.main_certificate.predictor != MODEL and not result.is_indirect
     term = result.main_certificate.main_term if has_kl else result.unverified_term
     return term.kl / term.n if term else None
+
+
+def _disagreement(result: Result) -> float | None:
+    return result.main_certificate.terms[-1].empirical if result.comparison else None
 
 
 def _test_error(predictor: str | None, title: str, meaning: str = "") -> Measure:
@@ -127,7 +131,7 @@ def _validation_error(predictor: str, title: str) -> Measure:
 _CE = "CE is the cross-entropy, bounded and scaled to lie between 0 and 1."
 _OTHER_BOUND = "Each further bound holds on its own, at the run's confidence."
 _PARTS = "The empirical risk, the Monte Carlo slack and what the KL adds sum to the limit."
-_UNCERTIFIED = "The posterior's mean and its ensemble are not certified."
+_UNCERTIFIED = "The stochastic predictor's certificate does not cover its mean or its ensemble."
 
 CERTIFICATE = _certificate(ZERO_ONE.name, "Certificate")
 CROSS_ENTROPY_CERTIFICATE = _certificate(CROSS_ENTROPY.name, "Certificate (CE)", _CE)
@@ -146,6 +150,13 @@ PARTS = (
     EMPIRICAL,
     _part("monte_carlo_slack", "Monte Carlo slack", lambda risk, upper, _: upper - risk, _PARTS),
     _part("kl_adds", "What the KL adds", lambda _, upper, certificate: certificate - upper, _PARTS),
+)
+DISAGREEMENT = Measure(
+    "disagreement",
+    "Disagreement",
+    _disagreement,
+    "A limit by disagreement is another predictor's certificate, plus a limit on how often the two differ on "
+    "unlabelled inputs.",
 )
 HOLDOUT_BOUND = Measure(
     "holdout",
@@ -177,6 +188,7 @@ _OTHERS = (  # these follow the limits
     _test_cross_entropy("mean", "Test CE (mean)"),
     _test_cross_entropy("ensemble", "Test CE (ensemble)"),
     *PARTS[1:],
+    DISAGREEMENT,
 )
 
 
@@ -360,7 +372,7 @@ def all_measures(runs: Sequence[Run], more: Sequence[Measure]) -> list[Measure]:
 def _usual_measures(runs: Sequence[Run], more: Sequence[Measure], *, is_brief: bool) -> list[Measure]:
     """Return a paper's columns, and two more unless it is brief. A run with no certificate adds what it has."""
     usual = [CERTIFICATE, *metric_columns(runs), *more, stored_bound(runs)]
-    usual += [EMPIRICAL, KL_PER_EXAMPLE, *([] if is_brief else [HOLDOUT_BOUND]), TEST_ERROR]
+    usual += [EMPIRICAL, KL_PER_EXAMPLE, DISAGREEMENT, *([] if is_brief else [HOLDOUT_BOUND]), TEST_ERROR]
     if not is_brief or TEST_MEAN.values([run for run in runs if not TEST_ERROR.values([run])]):
         usual.append(TEST_MEAN)
     uncertified = [run for run in runs if not (run.result.certificate or run.result.unverified)]

@@ -26,7 +26,10 @@ GROUPED_BY = ("dataset", "architecture", "prior")
 NAMED_BY = (*GROUPED_BY, "objective")
 _NEVER_COLUMNS = {"seed", *LOCATION_KEYS, *NAMED_BY}
 OWN_BOUND = "certify.target"
-_DEFINE_THE_CLAIM = ("method", "dataset.binary", "certify.abstain", "certify.costs")
+_DEFINE_THE_CLAIM = (
+    *("method", "dataset.binary", "certify.abstain", "certify.costs"),
+    *("certify.predictor", "certify.noise", "certify.perturbation"),
+)
 _MOST_UNSWEPT_COLUMNS = 3
 _PAPER_NETWORKS = ("fcn", "cnn4", "cnn9", "cnn13", "cnn15")
 _PAPER_ORDER = (*_PAPER_NETWORKS, "random", "learnt", "quad", "lambda", "classic", "bbb")
@@ -236,6 +239,11 @@ def describe(run: Run) -> TabledRun:
     if not (stored.get("dataset.title") or stored.get("dataset.source")):
         settings["dataset"] = data_title(run.result)
     settings["dataset.sha256"] = run.result.data.sha256[:12]  # two files may share a name
+    for name in ("predictor", "noise", "perturbation"):  # a run that lacks one differs from a run that has it
+        settings.setdefault(f"certify.{name}", "null")
+    if comparison := run.result.comparison:
+        settings["certify.reference"] = settings.get("certify.reference", "null")[:12]
+        settings["unlabelled.sha256"] = comparison.unlabelled_sha256[:12]
     if "experiment" in run.swept:  # a config holds a preset's values, but not its name
         settings["experiment"] = run.swept["experiment"]
     return TabledRun(run, settings)

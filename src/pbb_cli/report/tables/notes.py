@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from pbb_cli.report.claims import scoring_rule
+from pbb_cli.report.claims import NO_WORST_CASE, scoring_rule
 from pbb_cli.report.notices import NOT_PICKED
 from pbb_cli.report.numbers import confidence_percent
 from pbb_cli.report.tables.columns import CERTIFICATE, STAND_IN, Columns
@@ -60,9 +60,14 @@ def legend(runs: Sequence[Run]) -> str:
 
 def scoring_rules(runs: Sequence[Run]) -> list[str]:
     """Return what the runs' metrics mean. Their thresholds are in a column, since each run has its own."""
-    texts = []
+    texts, perturbations = [], {run.result.scoring.perturbation for run in runs}
     for statement in (run.result.statement() for run in runs):
-        texts += scoring_rule(replace(statement, scoring=replace(statement.scoring, threshold=None)))
+        scoring = replace(statement.scoring, threshold=None)
+        if len(perturbations) > 1:
+            scoring = replace(scoring, perturbation=None)
+        texts += scoring_rule(replace(statement, scoring=scoring))
+    if len(perturbations) > 1:
+        texts.append(f"A run's inputs are perturbed at random if its row says so. {NO_WORST_CASE}")
     if any(run.result.scoring.threshold is not None for run in runs):
         texts.append("A limit holds only at its run's threshold.")
     return list(dict.fromkeys(texts))
@@ -119,7 +124,13 @@ def _scope(runs: Sequence[Run]) -> list[str]:
         sentences.append("With groups, a figure is a mean over groups, and the groups must be independent.")
     if any(result.population.has_source_tasks for result in results):
         sentences.append("With source tasks, a figure is about the target environment alone.")
-    if any(result.certificate and result.main_certificate.predictor == MODEL for result in results):
+    predictors = {result.main_certificate.predictor for result in results if result.is_indirect} - {MODEL}
+    if predictors:
+        listed = " or ".join(sorted(predictors)).replace("_", " ")
+        sentences.append(
+            f"A run that names a predictor certifies its posterior's {listed}, and no single draw."
+        )
+    if any(result.certificate and result.lists_metrics and result.is_fixed_model for result in results):
         sentences.append("A certificate with no prior is the hold-out bound of one fixed model.")
     if any(len(result.scoring.stated) > 1 for result in results):
         sentences.append("The certificates of one run's metrics hold together.")

@@ -85,7 +85,8 @@ class Sgd(Optimizer):
             maximize=False,
             fused=self._fused,
         )
-        self._slots = [{} if momentum is None else {"momentum_buffer": momentum} for momentum in momenta]
+        for slots, momentum in zip(self._slots, momenta, strict=True):
+            slots |= {} if momentum is None else {"momentum_buffer": momentum}
 
 
 class Adam(Optimizer):

@@ -1,11 +1,9 @@
-"""New examples to predict: read with the preprocessing that a run stored, and compared with its profile (V12)."""
+"""New examples without labels, read with the preprocessing that a run stored."""
 
-import math
 import os
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +13,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pbb_cli.arrays import is_tensor, library_of
-from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.data.decoding import as_utf8
 from pbb_cli.data.images import decode, images_under
-from pbb_cli.data.profile import Profile, feature_names, features_of, flags_of, have_a_unit
-from pbb_cli.data.schema import Column, DataSchema, TableSchema
+from pbb_cli.data.schema import DataSchema, TableSchema
 from pbb_cli.data.sources import arrays
 from pbb_cli.data.sources.images import listed_files
-from pbb_cli.data.table import dates
-from pbb_cli.data.table.cells import as_text, categories, codes
-from pbb_cli.data.table.features import inputs_for, to_inputs
+from pbb_cli.data.table.cells import Cells, as_text, categories, codes
+from pbb_cli.data.table.features import columns_for, inputs_for, to_inputs
 from pbb_cli.data.table.files import read_table
 from pbb_cli.data.table.formats import from_arrow
 from pbb_cli.data.table.likeness import Expectation
@@ -38,13 +33,6 @@ _VALUES_PER_BATCH = 1 << 24
 _AS_THE_RUN_READ_IT = (
     "The run has fixed the columns and their meaning, so make the file like the run's own data."
 )
-FALSE_ALARM = 1e-3  # the chance of any warning, for inputs from the training source
-_FEWEST_UNITS = 10  # fewer can hardly show a change
-# By how much a share must have grown, beyond what chance explains.
-_MARGINS = {"strange": 0.05, "tiny": 0.3, "missing": 0.05}
-# Most of the new values lying this many times beyond the usual range is enough, even among a few units.
-_FAR, _FEWEST_FAR = 30, 3
-_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +40,7 @@ class NewExamples:
     keys: dict[str, list[str]]  # columns that say which example is which
     batches: Iterator[NDArray[Any]]
     groups: NDArray[Any] | None = None  # a number for each row's group, if all have one
+    cells: Mapping[str, Cells] = field(default_factory=dict)  # of a table, by the training file's columns
 
     def __len__(self) -> int:
         return len(next(iter(self.keys.values())))
@@ -119,7 +108,7 @@ def _lines_of_text(path: Path, table: TableSchema, config: InputSettings) -> dic
 def _from_texts(texts: Mapping[int, str], table: TableSchema, config: InputSettings) -> NewExamples:
     cells = {table.texts[0]: pa.array(texts.values(), pa.string())}
     inputs = to_inputs(cells, table, np.arange(len(texts)), config.encoder)
-    return NewExamples({"row": list(map(str, texts))}, _in_batches(inputs))
+    return NewExamples({"row": list(map(str, texts))}, _in_batches(inputs), cells=cells)
 
 
 def from_table(table: Table, schema: TableSchema, config: InputSettings) -> NewExamples:
@@ -129,11 +118,12 @@ def from_table(table: Table, schema: TableSchema, config: InputSettings) -> NewE
             keys.setdefault(column.name, as_text(table.columns[index]).fill_null("").to_pylist())
     named = (keys.get(column.name) for column in schema.columns if column.kind == "group")
     batches = _in_batches(inputs_for(table, schema, config, is_new=True))
+    cells = columns_for(table, schema)
     if names := next(named, None):
         groups = codes(categories(pa.array(names), schema.missing), [""])
         if not np.isnan(groups).any():
-            return NewExamples(keys, batches, groups.astype(np.int64))
-    return NewExamples(keys, batches)
+            return NewExamples(keys, batches, groups.astype(np.int64), cells)
+    return NewExamples(keys, batches, cells=cells)
 
 
 def from_array(array: NDArray[Any], schema: DataSchema, channels: str) -> NewExamples:
@@ -169,7 +159,7 @@ def _decoded(files: list[Path], schema: DataSchema, config: InputSettings) -> It
 
 def input_settings(dataset: DatasetConfig) -> InputSettings:
     """Return the training data's settings, without those that say how its own file was saved."""
-    kept = {field.name for field in fields(InputSettings)} - {*LAYOUT_KEYS}
+    kept = {each.name for each in fields(InputSettings)} - {*LAYOUT_KEYS}
     return InputSettings(**{key: value for key, value in vars(dataset).items() if key in kept})
 
 
@@ -209,74 +199,3 @@ def as_array(values: Any) -> NDArray[Any]:
         return np.asarray(values)
     except ValueError:
         raise InputError("These rows differ in length or shape. Give every example the same shape.") from None
-
-
-class ShiftWatch:
-    """Counts the strange, the tiny and the missing values among new inputs, batch by batch."""
-
-    def __init__(self, profile: Profile, schema: DataSchema, row_weights: NDArray[Any], units: float) -> None:
-        """`units` counts the independent draws among the rows, and `row_weights` is each row's part in its own."""
-        self._profile, self._schema, self._units = profile, schema, units
-        self._weights, self._done = row_weights / row_weights.sum(), 0
-        self._shares: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(len(profile.low)))
-        extreme = np.maximum(np.abs(profile.low), np.abs(profile.high))
-        self._far = np.where(have_a_unit(schema) & (extreme > 0), _FAR * extreme, np.inf)
-
-    def add(self, inputs: NDArray[Any]) -> None:
-        weights, self._done = self._weights[self._done : self._done + len(inputs)], self._done + len(inputs)
-        features = features_of(inputs, self._schema)
-        flags = flags_of(features, self._profile, self._schema) | {"far": np.abs(features) > self._far}
-        for kind, each in flags.items():
-            self._shares[kind] += weights @ each
-
-    def warnings(self) -> tuple[str, ...]:
-        found = []
-        for index, name in enumerate(feature_names(self._schema)):
-            is_far = self._units >= _FEWEST_FAR and self._shares["far"][index] > 0.5
-            changes = {}
-            if is_far or self._has_grown("strange", index):
-                changes["strange"] = self._strangeness(index)
-            elif self._has_grown("tiny", index):
-                changes["tiny"] = f"are nearer to zero than {self._profile.small[index]:.4g}"
-            if self._has_grown("missing", index):
-                changes["missing"] = "are missing"
-            for kind, what in changes.items():
-                share, usual = self._new_and_usual(kind, index)
-                found.append(
-                    f"{name}: {share:.0%} of the values {what}, where about {usual:.0%} were expected."
-                )
-        if len(found) > _MOST_WARNINGS:
-            found[_MOST_WARNINGS:] = [f"{len(found) - _MOST_WARNINGS:,} more columns differ in such ways."]
-        return tuple(found)
-
-    @property
-    def sees_enough(self) -> bool:
-        return self._units >= _FEWEST_UNITS
-
-    def _new_and_usual(self, kind: str, index: int) -> tuple[float, float]:
-        return min(1.0, float(self._shares[kind][index])), getattr(self._profile, kind)[index]
-
-    def _has_grown(self, kind: str, index: int) -> bool:
-        """Return whether a share has grown by its margin, beyond Hoeffding's limits on the new and the usual share."""
-        (share, usual), margin = self._new_and_usual(kind, index), _MARGINS[kind]
-        if share <= usual + margin:
-            return False
-        nats = math.log(2 * len(_MARGINS) * len(self._profile.low) / FALSE_ALARM)
-        least = 1 - kl_inverse(1 - share, nats / self._units)
-        return least > kl_inverse(usual, nats / self._profile.n) + margin
-
-    def _strangeness(self, index: int) -> str:
-        column = self._schema.table.features[index] if self._schema.table else None
-        if column and column.kind == "category":
-            return "are categories that the model does not know"
-        ends = (self._profile.low[index], self._profile.high[index])
-        low, high = (_as_written(end, column) for end in ends)
-        if column and column.kind == "text":
-            return f"are shorter or longer than the usual {low} to {high} characters"
-        return f"lie outside the usual range of {low} to {high}"
-
-
-def _as_written(value: float, column: Column | None) -> str:
-    if column and column.origin:
-        return dates.as_iso(dates.from_iso(column.origin) + value)[:10]
-    return f"{column.offset + value:.12g}" if column and column.offset else f"{value:.4g}"

@@ -1,0 +1,5 @@
+# @package _global_
+method:
+  name: boosting
+
+device: cpu

@@ -1,0 +1,119 @@
+"""Inputs that are changed at random, for `certify.noise` and `certify.perturbation`.
+
+Each example is changed once, independently of the others. The changed examples are then independent draws from the
+changed source, so every bound holds on them as it is, with the same KL and the same δ. No model trains on them.
+
+The randomness follows from the data's hash, so that a run, its export and `pbb verify` all see the same examples.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.arrays import as_numpy
+from pbb_cli.data.schema import DataSchema
+from pbb_cli.data.split import Split
+from pbb_cli.errors import InputError
+from pbb_cli.runtime.seeds import seed_sequence
+from pbb_cli.settings.schema import CertifyConfig
+from pbb_cli.user_code import Code, title
+
+Inputs = NDArray[Any]
+_EXAMPLES_TO_REPEAT = 64
+
+
+def in_words(config: CertifyConfig, schema: DataSchema) -> str | None:
+    """Return what perturbs an input, as a claim names it, or None if nothing does."""
+    if config.perturbation:
+        return f"the function {title({'target': config.perturbation})}"
+    if not config.noise:
+        return None
+    where = "each number of a row, in its column's own units" if schema.table else "each value"
+    if schema.unit > 1:
+        where = "each pixel, where black is 0 and white is 1"
+    return f"Gaussian noise of deviation {config.noise} on {where}"
+
+
+def with_perturbed_copy(split: Split, config: CertifyConfig) -> Split:
+    """Return the split with the inputs that `Split.as_certified` takes, if the settings change them."""
+    if not config.perturbs:
+        return split
+    if split.schema.table and split.schema.table.texts:
+        raise InputError(
+            "A column of text cannot be perturbed. Remove certify.noise or certify.perturbation."
+        )
+
+    def changed(inputs: Inputs, purpose: str) -> Inputs:
+        seeds = seed_sequence(int(split.train_sha256, 16), f"perturbing {purpose}")
+        if code := config.code("perturbation"):
+            return _by_function(code, inputs, split.schema.unit, int(seeds.generate_state(1)[0]))
+        assert config.noise
+        noise = np.random.Generator(np.random.PCG64(seeds)).standard_normal(inputs.shape, np.float32)
+        noise *= config.noise * _size_of_noise(split.schema)
+        return np.add(noise, inputs, out=noise)
+
+    test = None if split.test is None else changed(as_numpy(split.test.inputs), "test")
+    return replace(split, perturbed=(changed(as_numpy(split.train.inputs), "train"), test))
+
+
+def _size_of_noise(schema: DataSchema) -> Inputs:
+    """Return the factor on each raw value's noise. Categories and dates get none."""
+    if not schema.table:
+        return np.array(schema.unit, np.float32)
+    are_numbers = np.array([column.kind == "number" for column in schema.table.features], np.float32)
+    if not are_numbers.any():
+        raise InputError("certify.noise changes numbers, and no column of this table is numeric. Remove it.")
+    return are_numbers
+
+
+def _by_function(code: Code, inputs: Inputs, unit: float, seed: int) -> Inputs:
+    """Return what the user's function makes of each example.
+
+    It gets one example at a time. Many transforms make one random choice for a whole batch, whose examples would then
+    not be independent.
+    """
+    import torch  # which a fixed model needs for nothing else
+
+    code = replace(code, args={name: value for name, value in code.args.items() if code.takes(name)})
+
+    def changed(examples: Inputs, function: Callable[..., Any]) -> Inputs:
+        outputs = np.empty(examples.shape, np.float32)
+        with _seeded(seed), torch.no_grad():
+            for row, example in enumerate(examples):
+                output = code.run(function, torch.tensor(example[None], dtype=torch.float32) / unit)
+                if getattr(output, "shape", None) != (1, *example.shape):
+                    raise InputError(
+                        f"{code.target} must return a tensor or an array of its input's shape, {(1, *example.shape)}."
+                    )
+                outputs[row] = as_numpy(output)[0] * unit
+        return outputs
+
+    function = code.function()
+    outputs = changed(inputs, function)
+    again = changed(inputs[:_EXAMPLES_TO_REPEAT], function)
+    if not np.array_equal(outputs[:_EXAMPLES_TO_REPEAT], again, equal_nan=True):
+        raise InputError(
+            f"{code.target} cannot be repeated, so its certificate could not be checked. Make it keep no state, and "
+            "draw from the global generators of torch, NumPy or Python, as torch.randn_like does."
+        )
+    return outputs
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, and restore them afterwards."""
+    import torch
+
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(torch.random.fork_rng([]))
+        random.seed(seed)
+        np.random.seed(seed ^ 1)  # all three are Mersenne Twisters, and equal seeds could give equal draws
+        torch.default_generator.manual_seed(seed ^ 2)
+        yield

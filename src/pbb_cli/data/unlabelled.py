@@ -1,0 +1,162 @@
+"""The inputs of `certify.unlabelled`, and the signs that they are not new, independent draws from the source (V13).
+
+Two models agree more often on what they were trained on, so such inputs would make a limit by disagreement too low.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.arrays import as_numpy
+from pbb_cli.bounds.holdout import clopper_pearson
+from pbb_cli.data.dataset import Variable, fingerprints_of_inputs
+from pbb_cli.data.independence import copies, signs_without_labels
+from pbb_cli.data.independence.rows import QUERIES, Rows, joined, numbered
+from pbb_cli.data.independence.texts import text_variable
+from pbb_cli.data.inputs import NewExamples, input_settings, read_examples, taking_only
+from pbb_cli.data.profile import measure_profile
+from pbb_cli.data.schema import DataSchema, TableSchema
+from pbb_cli.data.shift import ShiftWatch
+from pbb_cli.data.split import Split
+from pbb_cli.data.table import cells, targets
+from pbb_cli.data.table.labelled import read_variable
+from pbb_cli.errors import InputError, SignError, blaming
+from pbb_cli.runtime.seeds import shuffled_rows
+from pbb_cli.settings.schema import DatasetConfig
+
+Array = NDArray[Any]
+_FALSE_ALARM = 1e-3
+_FEWEST_UNITS = 8
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """Raw inputs in their file's order, as one run reads them."""
+
+    inputs: Array
+    groups: Array | None = None  # a number for each row's group
+    owners: Array | None = None  # fingerprints of the groups' names
+    variables: Sequence[Variable] = ()  # of a table
+
+
+def of_test_set(split: Split) -> Unlabelled:
+    if split.test is None:
+        raise InputError("The certified run has no test set. Set certify.unlabelled=FILE.")
+    groups = None if split.test.groups is None else as_numpy(split.test.unit_of_each_row())
+    return Unlabelled(as_numpy(split.test.inputs), groups, split.test_owners)
+
+
+def read_unlabelled(path: Path, schema: DataSchema, dataset: DatasetConfig) -> Unlabelled:
+    """Return a file's inputs, which are read as `pbb predict` reads them. Any labels are ignored."""
+    with taking_only(()).wording_errors():
+        new = read_examples(path, schema, input_settings(dataset))
+        found = Unlabelled(np.concatenate(list(new.batches)))
+    if schema.table:
+        with blaming(path):
+            found = _with_columns(found, new, schema.table, dataset)
+    if dataset.block:
+        blocks = np.arange(len(found.inputs)) // dataset.block
+        found = replace(found, groups=blocks if found.groups is None else joined(found.groups, blocks))
+    return found
+
+
+def _with_columns(
+    found: Unlabelled, new: NewExamples, table: TableSchema, dataset: DatasetConfig
+) -> Unlabelled:
+    variables, rows = [], np.arange(len(found.inputs))
+    for column in table.columns:
+        if (own := new.cells.get(column.name)) is None or column.kind == "target":
+            continue
+        if column.kind == "group":
+            groups = targets.read_groups(own, column.name, rows, table.missing)
+            found = replace(found, groups=groups, owners=targets.read_owners(own, rows))
+        elif column.kind == "text":
+            variables.append(text_variable(column.name, cells.texts(own, table.missing)))
+        elif column.kind == "number":
+            variables.append(Variable(column.name, found.inputs[:, table.features.index(column)]))
+        else:
+            variable = read_variable(column.name, own, input_settings(dataset))
+            variables.append(replace(variable, is_input=column.is_feature))
+    return replace(found, variables=variables)
+
+
+def in_units(unlabelled: Unlabelled, dataset: DatasetConfig, *, asks: bool) -> tuple[Array, list[str]]:
+    """Return each row's unit, made as the training data's were, and any signs that the units are not independent."""
+    if dataset.group is not None and unlabelled.owners is None:
+        raise InputError(
+            f"The certified run counts groups, so certify.unlabelled needs their column, {dataset.group}. Add it. "
+            "For images, use certify.unlabelled=test."
+        )
+    inputs, count = unlabelled.inputs, len(unlabelled.inputs)
+    units = np.arange(count) if unlabelled.groups is None else unlabelled.groups
+    order = np.argsort(shuffled_rows(int(units.max()) + 1, 0, "unlabelled")[units], kind="stable")
+    rows = replace(_rows_of(inputs, unlabelled.variables), units=units).take(order)
+    rows = replace(rows, units=numbered(rows.units))
+    if dataset.merge_copies:
+        rows = replace(rows, units=copies.merged_units(rows))
+    if rows.units.max() + 1 < _FEWEST_UNITS:
+        raise InputError(
+            f"certify.unlabelled needs at least {_FEWEST_UNITS} independent inputs. Give it more."
+        )
+    return rows.units[rows.file_order], signs_without_labels(rows, dataset) if asks else []
+
+
+def _rows_of(inputs: Array, variables: Sequence[Variable] = ()) -> Rows:
+    if not variables and inputs.ndim == 2:
+        variables = [Variable(str(index), column) for index, column in enumerate(inputs.astype("f4").T, 1)]
+    positions, images = np.arange(len(inputs)), inputs if inputs.ndim > 2 else None
+    return Rows(
+        variables=variables, images=images, labels=0 * positions, positions=positions, units=positions
+    )
+
+
+def require_unseen(unlabelled: Unlabelled, split: Split, seen: Array, *, repeated: float, model: str) -> None:
+    """Refuse inputs that a model was trained on. `seen` has the fingerprints of those, and of their groups.
+
+    Where the training examples repeat each other, as the share `repeated` of them do, new ones may do so by chance.
+    """
+    if unlabelled.owners is not None and np.isin(unlabelled.owners, seen).any():
+        raise SignError(f"certify.unlabelled has groups that {model} was trained on. Use other groups.")
+    count, shared = (
+        len(unlabelled.inputs),
+        int(np.isin(fingerprints_of_inputs(unlabelled.inputs), seen).sum()),
+    )
+    rows = len(split.train)
+    # Two rows repeat together, so half as many count.
+    usual = clopper_pearson(errors=math.ceil(repeated * rows / 2), n=math.ceil(rows / 2), delta=_FALSE_ALARM)
+    least = 1 - clopper_pearson(errors=count - shared, n=count, delta=_FALSE_ALARM)
+    is_the_same_data = shared == count == rows
+    if (shared and not repeated) or least > usual or is_the_same_data:
+        raise SignError(
+            f"{shared:,} of the {count:,} inputs of certify.unlabelled are ones that {model} was trained on, so the "
+            "limit would be too low. Use inputs that no model has seen."
+        )
+
+
+def signs_of_near_copies(unlabelled: Unlabelled, split: Split, model: str) -> Iterator[str]:
+    """Yield a sign if the inputs lie far nearer to the training examples than those do to each other."""
+    table, train = split.schema.table, as_numpy(split.train.inputs)
+    some = unlabelled.inputs[shuffled_rows(len(unlabelled.inputs), 0, "unlabelled")[:QUERIES]]
+    if table:  # rows that were rounded when they were saved again
+        numbers = [index for index, column in enumerate(table.features) if column.kind == "number"]
+        some, train = some[:, numbers], train[:, numbers]
+    if not some.size:
+        return
+    units = np.append(np.zeros(len(some), np.int64), 1 + as_numpy(split.train.unit_of_each_row()))
+    if share := copies.share_near_the_rest(
+        replace(_rows_of(np.concatenate([some, train])), units=units), len(some)
+    ):
+        yield f"about {share:.0%} of them are near-copies of examples that {model} was trained on"
+
+
+def signs_of_another_source(unlabelled: Unlabelled, units: Array, split: Split) -> Iterator[str]:
+    sizes = np.bincount(units)
+    watch = ShiftWatch(measure_profile(split), split.schema, 1 / sizes[units], len(sizes))
+    watch.add(unlabelled.inputs)
+    for warning in watch.warnings()[:1]:
+        yield f"they are unlike the training data ({warning.rstrip('.')})"

@@ -1,0 +1,138 @@
+"""KL-regularised boosting (Germain, Lacasse, Laviolette, Marchand and Shanian, 2009), for two classes.
+
+The voters are n decision stumps and their negations, under a uniform prior. A stump and its negation together keep
+their prior weight, 1/n, so the posterior is one number u in (−1, 1) for each stump. With M the vote's margin on an
+example, it minimises C·Σζ(M/γ) + KL. That is convex, so L-BFGS finds what the paper's coordinate descent does.
+
+A single stump errs almost half of the time, so the PAC-Bayes bound says nothing of the vote. The vote is therefore
+learnt from the prior set alone, and gets the hold-out bound.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.data.examples import PriorSet
+from pbb_cli.data.scales import scaled_shape
+from pbb_cli.data.split import Split
+from pbb_cli.errors import InputError
+from pbb_cli.methods.auto.model import FLOAT, INDEX, Blend, BlendLearner, Tensors, TrainedBlend, under
+from pbb_cli.settings.methods import BoostingConfig
+
+if TYPE_CHECKING:
+    from pbb_cli.methods.auto.sample import Sample
+
+Array = NDArray[Any]
+
+_MOST_VOTES = 100_000_000  # examples × stumps
+_COSTS, _GAMMAS = (0.002, 0.02, 0.2, 500.0), (0.003, 0.01, 0.05)  # that are tried if none is given
+_HELD_BACK = 4  # one unit in so many chooses among them
+_MOST_STEPS = 300
+
+
+def _thresholds(vectors: Array, count: int) -> Array:
+    """Return evenly spaced thresholds, as features × count. They are round, so none is an example's value (V14)."""
+    low, high = np.quantile(vectors, [0.001, 0.999], axis=0).round(1)
+    return np.linspace(low, high, count + 2, axis=1, dtype=FLOAT)[:, 1:-1]
+
+
+def fit_votes(agrees: Array, weights: Array, *, loss: str, cost: float, gamma: float) -> Array:
+    """Return each stump's u. `agrees` is examples × stumps, with 1 where a stump is right and −1 where it is wrong."""
+    from scipy.optimize import minimize  # slow to import
+
+    count = agrees.shape[1]
+
+    def objective(u: Array) -> tuple[float, Array]:
+        margins = agrees @ u / (count * gamma)
+        if loss == "exponential":
+            losses = np.exp(-margins.clip(-600))
+            slopes = -losses
+        else:
+            losses, slopes = (margins - 1) ** 2, 2 * (margins - 1)
+        kl = ((1 + u) * np.log1p(u) + (1 - u) * np.log1p(-u)).mean() / 2
+        total = cost * weights @ losses + kl
+        gradient = (cost * (weights * slopes) @ agrees / gamma + np.arctanh(u)) / count
+        return np.log(total), gradient / total  # the logarithm has the same minimum, and gentler slopes
+
+    limits = [(-1 + 1e-9, 1 - 1e-9)] * count
+    options = {"maxiter": _MOST_STEPS}
+    return minimize(objective, np.zeros(count), jac=True, method="L-BFGS-B", bounds=limits, options=options).x
+
+
+def _as_trees(thresholds: Array, votes: Array) -> Tensors:
+    """Return the stumps as trees of depth 1. The roots come first, then the left leaves, and then the right ones."""
+    count, stumps = thresholds.size, np.arange(thresholds.size)
+    leaves, scores = np.arange(count, 3 * count), np.stack([-votes, votes], axis=1)
+    return {
+        "roots": stumps.astype(INDEX),
+        "features": np.tile(stumps // thresholds.shape[1], 3).astype(INDEX),
+        "thresholds": np.tile(thresholds.ravel(), 3),
+        "left": np.append(stumps + count, leaves).astype(INDEX),
+        "right": np.append(stumps + 2 * count, leaves).astype(INDEX),
+        "values": np.vstack([0 * scores, -scores, scores]).astype(FLOAT),
+        "bias": np.zeros(2, FLOAT),
+        "depth": np.array(1, INDEX),
+    }
+
+
+@final
+class Boosting(BlendLearner):
+    settings: BoostingConfig
+    names = {"architecture": "stumps", "prior": "uniform", "objective": "boosting"}
+
+    def check(self, split: Split) -> None:
+        self.require_two_classes()
+        stumps = int(np.prod(scaled_shape(split.schema))) * self.settings.thresholds
+        if len(split.prior_set) * stumps > _MOST_VOTES or (split.schema.table and split.schema.table.texts):
+            raise InputError(
+                f"method=boosting takes no text, and at most {_MOST_VOTES:,} examples × stumps. "
+                "Lower method.thresholds, or use method=auto."
+            )
+
+    def build_prior(self, prior_set: PriorSet) -> TrainedBlend:
+        from pbb_cli.methods.auto.sample import prepare  # with SciPy, which `load` does without
+
+        prepared = prepare(self.context, prior_set)
+        if (sample := prepared.sample).outputs < 2:
+            raise InputError("The prior set has only one class. Raise method.fraction, or use more data.")
+        thresholds = _thresholds(sample.vectors, self.settings.thresholds)
+        agrees = (sample.vectors[:, :, None] > thresholds).reshape(len(sample), -1) == sample.targets[:, None]
+        agrees = np.where(agrees, 1.0, -1.0)
+        cost, gamma = self._constants(agrees, sample)
+        u = fit_votes(agrees, sample.weights, loss=self.settings.loss, cost=cost, gamma=gamma)
+        blend = under("members.boosting", _as_trees(thresholds, u / (len(u) * gamma))) | {
+            "weights": np.ones(1, FLOAT),
+            "bias": np.zeros(2, FLOAT),
+            "columns": prepared.columns.astype(INDEX),
+        }
+        return TrainedBlend(
+            Blend(under("input", prepared.scales) | under("blend", blend), self.context.schema),
+            f"It is a vote of {len(u):,} stumps, learnt from {prior_set.n:,} {prior_set.noun} with the "
+            f"{self.settings.loss} loss, C = {cost:g} and γ = {gamma:g}.",
+        )
+
+    def _constants(self, agrees: Array, sample: Sample) -> tuple[float, float]:
+        """Return C and γ. One that is not given is chosen by the error on a part of the prior set."""
+        settings, is_held = self.settings, sample.units % _HELD_BACK == _HELD_BACK - 1
+        costs, gammas = (
+            [settings.cost] if settings.cost else _COSTS,
+            [settings.gamma] if settings.gamma else _GAMMAS,
+        )
+        candidates = list(itertools.product(costs, gammas))
+        if len(candidates) == 1:
+            return candidates[0]
+        seen, held = agrees[~is_held], agrees[is_held]
+
+        def errors(candidate: tuple[float, float]) -> float:
+            cost, gamma = candidate
+            u = fit_votes(seen, sample.weights[~is_held], loss=settings.loss, cost=cost, gamma=gamma)
+            return sample.weights[is_held] @ (held @ u <= 0)
+
+        return min(candidates, key=errors)
+
+
+build = Boosting
