@@ -46,6 +46,15 @@ def split_for_svm(name: str) -> list[str] | None:
     return ["dataset=arrays", f"dataset.path={path}", f"dataset.binary={sides}"]
 
 
+def whole_ringnorm() -> list[str] | None:
+    """Return the overrides for all 7,400 rows. Boosting learns from half of them, as in its paper."""
+    if not (table := find_table("ringnorm_data.csv")):
+        return None
+    rows, path = np.loadtxt(table, np.float32, delimiter=","), RUNS / "classics" / "ringnorm-whole.npz"
+    np.savez(path, x=rows[:, 1:], y=rows[:, 0].astype(int))
+    return ["dataset=arrays", f"dataset.path={path}"]
+
+
 def jobs() -> Iterator[Job]:
     yield "sensitivity", ["method=sensitivity", "dataset=synthetic"]
     yield "dziugaite_roy", ["method=dziugaite_roy", "dataset=mnist", "dataset.binary=true"]
@@ -77,13 +86,19 @@ def jobs() -> Iterator[Job]:
             yield f"svm-{name}-{bound}", data and ["method=svm", f"method.bound={bound}", *data, *more]
         if name in SUBSAMPLE_SETS:
             yield f"subsample-{name}", data and ["method=subsample", *data, *confidence]
+    ringnorm = whole_ringnorm()
+    for loss, constants in (("exponential", ["method.cost=500", "method.gamma=0.01"]), ("quadratic", [])):
+        yield (
+            f"boosting-{loss}",
+            ringnorm and ["method=boosting", f"method.loss={loss}", *constants, *ringnorm],
+        )
     for name in ERM_SETS:
         yield f"erm-{name}", ["method=erm", f"dataset={name}"]
-    for name in ("sgd", "sgld"):
+    for name in ("sgd", "sgld", "entropy_sgd"):
         yield (
             name,
             [
-                f"optimizer={name}",
+                f"optimizer={name.removeprefix('entropy_')}",
                 f"prior.optimizer={name}",
                 "prior.lr=0.03",
                 "prior.epochs=10",

@@ -28,6 +28,7 @@ from pbb_cli.metrics import Scoring
 from pbb_cli.pipeline import certify_fitted
 from pbb_cli.statement import Limit, limits_of
 from pbb_cli.store.context import RunContext
+from scripts import indirect_trials
 from scripts.doc_tables import RESULTS
 
 RECORD = RESULTS / "validity.csv"
@@ -204,6 +205,34 @@ def assessments() -> Iterator[Scenario]:
     yield Scenario(f"a check on each of {_DAYS} days", 1000, daily_check_fails)
 
 
+def _indirect(network: dict[str, Any]) -> Iterator[Scenario]:
+    fails, boosting = indirect_trials.run_fails, {"method": "boosting", "method.cost": 0.02, **_DELTAS}
+    memorising = {"method": "erm", "device": "cpu", "architecture.widths": [64, 64], "method.dropout": 0}
+    memorising |= {"optimizer.lr": 0.02, "train.epochs": 100}
+    trials: dict[str, Callable[[int], bool]] = {
+        "the posterior's mean, by disagreement": lambda seed: fails(
+            seed, network | {"certify.predictor": "mean"}
+        ),
+        "a stored vote, by disagreement": lambda seed: fails(seed, network | {"certify.predictor": "vote"}),
+        "an overfitted network, by disagreement": lambda seed: fails(seed, network, other=memorising),
+        "the exact vote": lambda seed: indirect_trials.exact_vote_fails(seed, network),
+        "a stochastic network, under noise": lambda seed: fails(seed, network | {"certify.noise": 1.0}),
+    }
+    yield from (Scenario(name, 60, trial) for name, trial in trials.items())
+    yield Scenario("boosting", 200, lambda seed: fails(seed, boosting))
+    yield Scenario("boosting, under noise", 200, lambda seed: fails(seed, boosting | {"certify.noise": 1.0}))
+    tight = functools.partial(indirect_trials.tight_disagreement_fails, delta=DELTA)
+    private = functools.partial(indirect_trials.private_prior_fails, delta=DELTA)
+    yield Scenario("disagreement, where the risk is exactly the sum", 2000, tight)
+    yield Scenario("a private prior", 2000, private)
+    yield Scenario(
+        "Control: that disagreement as it was measured", 300, functools.partial(tight, limits_both=False)
+    )
+    yield Scenario(
+        "Control: that prior, as if it were fixed", 300, functools.partial(private, bound="binomial")
+    )
+
+
 def others() -> Iterator[Scenario]:
     network = {"architecture.widths": [16], "prior.epochs": 10, "prior.lr": 0.01, "optimizer": "adam"}
     network |= {"train.epochs": 1, "certify.draws": 20_000, "certify.bound": "catoni"}
@@ -219,6 +248,7 @@ def others() -> Iterator[Scenario]:
     }
     for name, settings in trained.items():
         yield Scenario(name, 60, functools.partial(training_fails, settings=settings))
+    yield from _indirect({**network, "prior.sigma": 0.1, **_DELTAS})
     yield Scenario("Control: the precision at 99 thresholds, unpaid", 300, unpaid_threshold_fails)
     yield Scenario(
         "Control: a daily check, when the error is a quarter above the limit",

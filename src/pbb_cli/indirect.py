@@ -86,7 +86,7 @@ class _Run:
 
     def require_unseen(self, unlabelled: Unlabelled) -> None:
         split = self.split
-        seen = [split.prints, *([] if split.owners is None else [split.owners])]
+        seen = [split.prints, *([] if split.owners is None else [split.owners.ravel()])]
         if self.folder.fingerprints.exists():  # which also has those of any run that it started from
             seen.append(unchecked_fingerprints(self.folder))
         reading.require_unseen(

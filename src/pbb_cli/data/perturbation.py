@@ -33,7 +33,7 @@ def in_words(config: CertifyConfig, schema: DataSchema) -> str | None:
         return f"the function {title({'target': config.perturbation})}"
     if not config.noise:
         return None
-    where = "each number of a row, in its column's own units" if schema.table else "each value"
+    where = "each number of a row, in its column's own units" if schema.table else "each value, in the data's own units"
     if schema.unit > 1:
         where = "each pixel, where black is 0 and white is 1"
     return f"Gaussian noise of deviation {config.noise} on {where}"

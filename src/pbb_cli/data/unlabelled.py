@@ -122,11 +122,8 @@ def require_unseen(unlabelled: Unlabelled, split: Split, seen: Array, *, repeate
     """
     if unlabelled.owners is not None and np.isin(unlabelled.owners, seen).any():
         raise SignError(f"certify.unlabelled has groups that {model} was trained on. Use other groups.")
-    count, shared = (
-        len(unlabelled.inputs),
-        int(np.isin(fingerprints_of_inputs(unlabelled.inputs), seen).sum()),
-    )
-    rows = len(split.train)
+    places = np.flatnonzero(np.isin(fingerprints_of_inputs(unlabelled.inputs), seen))
+    count, shared, rows = len(unlabelled.inputs), len(places), len(split.train)
     # Two rows repeat together, so half as many count.
     usual = clopper_pearson(errors=math.ceil(repeated * rows / 2), n=math.ceil(rows / 2), delta=_FALSE_ALARM)
     least = 1 - clopper_pearson(errors=count - shared, n=count, delta=_FALSE_ALARM)
@@ -134,7 +131,7 @@ def require_unseen(unlabelled: Unlabelled, split: Split, seen: Array, *, repeate
     if (shared and not repeated) or least > usual or is_the_same_data:
         raise SignError(
             f"{shared:,} of the {count:,} inputs of certify.unlabelled are ones that {model} was trained on, so the "
-            "limit would be too low. Use inputs that no model has seen."
+            f"limit would be too low. The first is number {places[0] + 1:,}. Use only inputs that no model has seen."
         )
 
 

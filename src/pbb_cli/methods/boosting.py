@@ -35,8 +35,8 @@ _MOST_STEPS = 300
 
 
 def _thresholds(vectors: Array, count: int) -> Array:
-    """Return evenly spaced thresholds, as features × count. They are round, so none is an example's value (V14)."""
-    low, high = np.quantile(vectors, [0.001, 0.999], axis=0).round(1)
+    """Return thresholds that divide each feature's range evenly. Its ends are rounded, to hide their values (V14)."""
+    low, high = vectors.min(0).round(), vectors.max(0).round()
     return np.linspace(low, high, count + 2, axis=1, dtype=FLOAT)[:, 1:-1]
 
 

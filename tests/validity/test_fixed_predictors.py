@@ -1,0 +1,299 @@
+"""`certify.predictor`: limits for the mean, a vote, and the model of another run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import (
+    TINY,
+    assert_fails,
+    assert_refused,
+    blobs,
+    customers,
+    flat,
+    labels,
+    read_result,
+    run_script,
+    save_arrays,
+    save_table,
+    succeed,
+)
+
+from pbb_cli import api
+from pbb_cli.bounds.holdout import clopper_pearson
+from pbb_cli.bounds.pac_bayes import kl_bound
+
+NEW = "certify.unlabelled=new.npy"
+
+
+def noisy(count, seed=0):
+    """Blobs that overlap, so that models err and disagree."""
+    x, y = blobs(count, seed)
+    return x + np.random.default_rng(seed + 50).normal(size=x.shape).astype(np.float32), y
+
+
+@pytest.fixture
+def runs(pbb, once):
+    def build():
+        data = save_arrays(Path("data.npz").absolute(), *noisy(600), test=noisy(400, seed=1))
+        np.save("new.npy", noisy(1000, seed=2)[0])
+        succeed(pbb, "train", *TINY, *data, "prior.sigma=0.1", "hydra.run.dir=run")
+        succeed(
+            pbb,
+            "train",
+            *TINY,
+            *data,
+            "method=erm",
+            "optimizer.lr=0.03",
+            "train.epochs=9",
+            "hydra.run.dir=erm",
+        )
+
+    once("fixed_predictors", build)
+
+
+def certify(pbb, *overrides, run="run", out="new"):
+    outcome = succeed(pbb, "certify", run, *overrides, f"hydra.run.dir={out}")
+    return read_result(Path(out)) | {"out": flat(outcome.out)}
+
+
+def test_another_runs_limit_is_the_hold_out_bound_plus_the_counted_disagreement(pbb, runs):
+    result = certify(pbb, "certify.predictor=erm", NEW)
+
+    succeed(pbb, "export", "run", "--out", "prior")
+    differing = int((np.array(labels(pbb, "erm", "new.npy")) != labels(pbb, "prior", "new.npy")).sum())
+    holdout, limit = read_result(Path("run"))["holdout"], result["certificate"]["zero_one"]
+    first = clopper_pearson(errors=holdout["errors"], n=holdout["n"], delta=0.0175)
+    assert differing > 0
+    assert limit["value"] == pytest.approx(first + clopper_pearson(errors=differing, n=1000, delta=0.0175))
+    assert (limit["confidence"], limit["bound"], limit["predictor"]) == (
+        0.965,
+        "binomial+disagreement",
+        "model",
+    )
+    assert result["weights_sha256"] == read_result(Path("erm"))["weights_sha256"]
+    assert {"unlabelled_unseen", "settings_unseen"} <= set(result["assumption_ids"])
+    assert "on 1,000 unlabelled ones" in result["out"]
+
+
+def test_the_means_limit_halves_both_deltas(pbb, runs):
+    limit = certify(pbb, "certify.predictor=mean", "certify.unlabelled=test")["certificate"]["zero_one"]
+
+    own, disagreement = limit["terms"]
+    assert [(term["delta"], term["monte_carlo"]["delta"]) for term in limit["terms"]] == [(0.0125, 0.005)] * 2
+    first = kl_bound(empirical_risk=own["empirical_upper"], kl_divergence=own["kl"], n=300, delta=0.0125)
+    assert disagreement["n"] == 400 and limit["confidence"] == 0.965
+    assert limit["value"] > first + disagreement["empirical_upper"]
+    run = api.load("run")
+    inputs = np.tile(noisy(400, seed=1)[0], (20, 1))
+    differs = np.array(run.predict(inputs, predictor="mean").labels) != run.predict(inputs, seed=0).labels
+    assert disagreement["empirical"] == pytest.approx(differs.mean(), abs=0.02) and differs.mean() > 0.03
+
+
+@pytest.mark.parametrize(("predictor", "name"), [("mean", "mean"), ("vote", "vote"), ("erm", "model")])
+def test_every_command_understands_the_limit(pbb, runs, predictor, name):
+    value = certify(pbb, f"certify.predictor={predictor}", NEW)["certificate"]["zero_one"]["value"]
+
+    predicted = succeed(pbb, "predict", "new", "new.npy")
+    assert (
+        predicted.out.splitlines()[1].endswith(f",{name}") and "by the certified predictor" in predicted.err
+    )
+    assert labels(pbb, "new", "new.npy") == labels(pbb, "new", "new.npy")
+    exported = json.loads(succeed(pbb, "export", "new", "--onnx", "--out", "shipped", "--json").out)
+    assert exported["claims"]["error"]["at_most"] == pytest.approx(value) and exported["predictor"] == name
+    assert labels(pbb, "shipped", "new.npy") == labels(pbb, "new", "new.npy")
+    assert run_script("shipped", "new.npy").returncode == 0
+    assert str(Path.cwd()) not in "".join(file.read_text() for file in Path("shipped").rglob("*.json"))
+    assert "unlabelled ones" in flat(Path("shipped/certificate.html").read_text())
+    succeed(pbb, "export", "new", "--out", "shipped")
+    succeed(pbb, "verify", "new", "--full")
+    (row,) = pd.read_csv(
+        pd.io.common.StringIO(succeed(pbb, "table", "new", "--format", "csv").out)
+    ).itertuples()
+    assert row.certificate_zero_one == pytest.approx(value, abs=1e-5) and row.disagreement > 0
+    succeed(pbb, "report", "run", "new")
+    best = json.loads(succeed(pbb, "table", "new", "erm", "--best", "--format", "json").out)
+    assert best["at_most"] > value
+    np.savez("week.npz", x=noisy(200, seed=5)[0], y=noisy(200, seed=5)[1])
+    succeed(pbb, "check", "new", "week.npz")
+    for folder in ("run", "erm", "new"):
+        shutil.rmtree(folder)
+    succeed(pbb, "verify", "shipped")
+
+
+def test_a_stored_vote_is_the_majority_of_its_exported_networks(pbb, runs):
+    from safetensors.numpy import load_file
+
+    certify(pbb, "certify.predictor=vote", "certify.voters=5", NEW)
+    succeed(pbb, "export", "new")
+
+    tensors, votes = load_file("new/export/model.safetensors"), np.zeros((1000, 3))
+    x = (np.load("new.npy") - tensors["input.mean"]) / tensors["input.std"]
+    for voter in range(5):
+        own = {
+            name.split(".", 2)[2]: each for name, each in tensors.items() if name.startswith(f"vote.{voter}.")
+        }
+        hidden = np.maximum(x @ own["dense1.weight"].T + own["dense1.bias"], 0)
+        votes[np.arange(1000), (hidden @ own["output.weight"].T + own["output.bias"]).argmax(1)] += 1
+    assert 0 < (votes.max(1) < 5).mean() < 1
+    assert labels(pbb, "new", "new.npy") == list(map(str, votes.argmax(1)))
+
+
+def test_the_exact_vote_gets_the_lower_of_two_bounds_and_no_stored_predictor_does(pbb, runs):
+    limit = certify(pbb, "certify.predictor=exact_vote")["certificate"]["zero_one"]
+
+    single, pair = limit["terms"]
+    twice, tandem = (
+        factor
+        * kl_bound(
+            empirical_risk=term["empirical_upper"], kl_divergence=times * single["kl"], n=300, delta=0.0125
+        )
+        for factor, times, term in ((2, 1, single), (4, 2, pair))
+    )
+    assert limit["value"] == pytest.approx(min(twice, tandem, 1)) and limit["confidence"] == 0.965
+    assert single["empirical"] ** 2 < pair["empirical"] < single["empirical"]
+    assert "not certified" in succeed(pbb, "predict", "new", "new.npy", "--predictor", "ensemble").err
+    succeed(pbb, "verify", "new")
+
+
+@pytest.mark.parametrize(
+    ("method", "bound"),
+    [("gibbs", "kl+tandem"), ("subsample", "kl+twice"), ("recursive", "recursive+twice")],
+)
+def test_other_methods_certify_their_votes(pbb, train, data, method, bound):
+    stages = ["method.stages=2"] if method == "recursive" else []
+    result = train(*data, f"method={method}", *stages, "certify.predictor=exact_vote")
+    assert result["certificate"]["zero_one"]["bound"] == bound
+    succeed(pbb, "verify", result["folder"])
+    certify(pbb, "certify.predictor=mean", "certify.unlabelled=test", run=result["folder"])
+    succeed(pbb, "verify", "new")
+
+
+@pytest.mark.parametrize("predictor", ["mean", "erm"])
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda seen, new: seen, "was trained on"),
+        (lambda seen, new: np.vstack([new, seen[7:8]]), "1 of the 1,001"),
+        (lambda seen, new: seen[:300].round(3), "near-copies of examples"),
+        (lambda seen, new: np.tile(new[:50], (20, 1)), "repeat another"),
+        (lambda seen, new: 10 * new, "unlike the training data"),
+        (lambda seen, new: new[:5], "at least 8"),
+    ],
+)
+def test_inputs_that_are_not_new_draws_from_the_source_are_refused(pbb, runs, predictor, make, words):
+    np.save("bad.npy", make(noisy(600)[0], np.load("new.npy")))
+    outcome = pbb(
+        "certify", "run", f"certify.predictor={predictor}", "certify.unlabelled=bad.npy", "hydra.run.dir=new"
+    )
+    assert_refused(outcome, words)
+    assert not Path("new").exists()
+
+
+def test_inputs_of_one_class_are_refused_unless_the_user_vouches(pbb, train, data):
+    x, y = blobs(3000, seed=4)
+    np.save("new.npy", x[y == 0])
+    arguments = ("certify", train(*data, "prior.epochs=30")["folder"], "certify.predictor=mean", NEW)
+    assert_refused(pbb(*arguments), "may not be new, independent draws", "dataset.independent=true")
+    succeed(pbb, *arguments, "dataset.independent=true", "hydra.run.dir=new")
+    assert "would need another class" in " ".join(read_result(Path("new"))["assumptions"])
+
+
+def test_inputs_that_only_the_other_run_was_trained_on_are_refused(pbb, runs):
+    more = save_arrays(Path("more.npz").absolute(), *noisy(1000, seed=2))
+    succeed(pbb, "train", *TINY, *more, "method=erm", "hydra.run.dir=more")
+
+    assert_refused(pbb("certify", "run", "certify.predictor=more", NEW), "that the model was trained on")
+    result = certify(pbb, "certify.predictor=more", "certify.unlabelled=test")
+    assert result["comparison"]["source"] == "data.npz"
+    succeed(pbb, "verify", "new")
+
+
+def test_a_table_is_read_with_each_runs_own_columns_and_its_groups_count_once(pbb, train):
+    def visits(count, seed):
+        frame = (
+            customers(count, seed)
+            .drop(columns=["name", "customer_id"])
+            .assign(person=np.arange(count) + 9999 * seed)
+        )
+        return pd.concat([frame, frame.assign(income=frame.income + 1)])
+
+    table = [*save_table(Path("t.csv").absolute(), visits(500, 0)), "dataset.target=bought"]
+    auto = train(*table, "dataset.group=person", "method=auto", "method.learners=[linear]")["folder"]
+    erm = train(*table, "dataset.drop=[person]", "method=erm")["folder"]
+    new, arguments = visits(300, 2).drop(columns="bought"), ("certify", auto, f"certify.predictor={erm}")
+
+    new.drop(columns="person").to_csv("new.csv", index=False)
+    assert_refused(pbb(*arguments, "certify.unlabelled=new.csv"), "needs their column, person")
+    new.assign(person=new.person % 9999).to_csv("new.csv", index=False)
+    assert_refused(
+        pbb(*arguments, "certify.unlabelled=new.csv"), "groups that the certified run was trained on"
+    )
+    new.to_csv("new.csv", index=False)
+    result = certify(pbb, f"certify.predictor={erm}", "certify.unlabelled=new.csv", run=auto)
+    assert (
+        result["certificate"]["zero_one"]["terms"][-1]["n"] == 300 and "mean over new groups" in result["out"]
+    )
+    succeed(pbb, "export", "new")
+    succeed(pbb, "verify", "new")
+
+
+def test_verify_catches_other_inputs_a_lowered_disagreement_and_a_forged_reference(pbb, runs):
+    certify(pbb, "certify.predictor=erm", NEW)
+    np.save("other.npy", noisy(1000, seed=3)[0])
+    assert_fails(pbb("verify", "new", "certify.unlabelled=other.npy"), "unlabelled inputs")
+
+    shutil.copytree("run", "forged")
+    result = read_result(Path("forged"))
+    holdout = result["holdout"] | {"errors": 0, "value": clopper_pearson(errors=0, n=300, delta=0.035)}
+    Path("forged/result.json").write_text(json.dumps(result | {"holdout": holdout}))
+    certify(pbb, "certify.predictor=erm", NEW, run="forged", out="on_forged")
+    assert_fails(pbb("verify", "on_forged"), "In the certified run: holdout")
+
+    result = read_result(Path("new"))
+    limit = result["certificate"]["zero_one"]
+    limit["terms"][1] |= {"empirical": 0.0, "empirical_upper": 0.0}
+    errors = round(300 * limit["terms"][0]["empirical"])
+    limit["value"] = sum(clopper_pearson(errors=k, n=n, delta=0.0175) for k, n in ((errors, 300), (0, 1000)))
+    Path("new/result.json").write_text(json.dumps(result))
+    assert_fails(pbb("verify", "new"), "it counts 0 errors")
+
+
+def test_the_references_code_needs_consent(pbb, runs):
+    Path("own.py").write_text("def bound(risk, kl, n, delta):\n    return 1.0\n")
+    certify(pbb, "certify.target=own.py:bound", out="coded")
+    certify(pbb, "certify.predictor=erm", NEW, "--allow-code", run="coded")
+    assert_refused(pbb("verify", "new"), "--allow-code")
+    succeed(pbb, "predict", "new", "new.npy")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "certify.predictor=mean"], "certify.unlabelled=FILE"),
+        (["run", "certify.predictor=erm"], "certify.unlabelled=FILE"),
+        (["run", NEW], "does not read certify.unlabelled"),
+        (["run", "certify.predictor=meen", NEW], "is not mean, vote"),
+        (["run", "certify.predictor=model", NEW], "is none of mean"),
+        (["run", "certify.predictor=mean", NEW, "certify.voters=3"], "does not read certify.voters"),
+        (["run", "certify.predictor=mean", NEW, "certify.per_class=true"], "plain error rate"),
+        (["run", "certify.predictor=mean", NEW, "certify.noise=0.1"], "clean inputs"),
+        (["run", "certify.predictor=mean", "certify.unlabelled=gone.npy"], "no such file"),
+        (["run", "certify.predictor=erm", NEW, "certify.bound=catoni"], "does not read certify.bound"),
+        (["erm", "certify.predictor=run", NEW], "has no bound"),
+    ],
+)
+def test_a_setting_that_cannot_be_obeyed_is_refused(pbb, runs, arguments, words):
+    assert_refused(pbb("certify", *arguments), words)
+
+
+def test_the_default_export_follows_from_the_settings(pbb, train, data):
+    def exported(*overrides):
+        return json.loads(succeed(pbb, "export", train(*data, *overrides)["folder"], "--json").out)[
+            "predictor"
+        ]
+
+    assert [exported(), exported("prior=random"), exported("prior.epochs=0")] == ["prior", "draw", "draw"]
