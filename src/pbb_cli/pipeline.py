@@ -9,6 +9,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.profile import measure_profile
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, needing_memory, say
-from pbb_cli.indirect import Comparing, for_exact_vote
+from pbb_cli.indirect import for_exact_vote
 from pbb_cli.loading import load_split, require_own_split, summarise_data
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Fitted, Method, Posterior, Scorable, goes_by_metrics
@@ -53,6 +54,9 @@ from pbb_cli.store.weights_file import noise_seed, read_header, read_weights_fil
 from pbb_cli.trackers.relay import tracking
 from pbb_cli.unverified import under_own_bound
 from pbb_cli.user_code import own_bound
+
+if TYPE_CHECKING:
+    from pbb_cli.indirect.comparing import Comparing
 
 log = logging.getLogger(__name__)
 
@@ -165,12 +169,11 @@ def run_method(
             )
         return _examine(method, split, split.data_sha256, recheck or Recheck(0, None), _NO_TRAINING)
 
-    compares = context.config.certify.enabled and context.config.certify.by_disagreement
     with _sharing_the_cores(context.device):
         if (
-            compares and not folder.weights.exists()
-        ):  # so that a fault in the inputs does not wait for the training
-            Comparing(context, split, folder)
+            not folder.weights.exists()
+        ):  # so that a fault in the unlabelled inputs does not wait for the training
+            _comparing(context, split, folder)
         seconds = fitting.train_if_needed(context, split, folder)
         # From here on there is only the file, so the certificate belongs to it (V6).
         stored = read_weights_file(folder.weights, as_arrays=context.device is None)
@@ -178,7 +181,7 @@ def run_method(
             split = split.with_prior_set_of(stored.header.prior_units)
         require_own_split(stored.header, split)
         fitted, draws = fitting.reopen(context, stored), recheck or Recheck(noise_seed(stored), None)
-        comparing, split = Comparing(context, split, folder) if compares else None, split.as_certified
+        comparing, split = _comparing(context, split, folder), split.as_certified
         findings = _examine(fitted, split, folder.weights_sha256(), draws, seconds)
         if context.config.certify.enabled and context.config.certify.predictor:
             findings = _for_fixed_predictor(findings, fitted, split.bound_set, comparing, draws.seed)
@@ -223,9 +226,17 @@ def _examine(
     )
 
 
+def _comparing(context: RunContext, split: Split, folder: RunFolder) -> "Comparing | None":
+    if not (context.config.certify.enabled and context.config.certify.by_disagreement):
+        return None
+    from pbb_cli.indirect.comparing import Comparing  # which imports pandas
+
+    return Comparing(context, split, folder)
+
+
 @needing_memory("certifying", "A smaller model or fewer inputs need less.")
 def _for_fixed_predictor(
-    findings: Findings, fitted: Fitted, bound_set: BoundSet, comparing: Comparing | None, seed: int
+    findings: Findings, fitted: Fitted, bound_set: BoundSet, comparing: "Comparing | None", seed: int
 ) -> Findings:
     """Return the findings with the one limit that `certify.predictor` asks for, in place of the posterior's."""
     started, own, comparison = time.perf_counter(), findings.certificate.get(ZERO_ONE.name), None

@@ -114,7 +114,7 @@ def test_the_calculator_leaves_out_what_does_not_apply_and_says_why(pbb):
     assert json.loads(outcome.out) == {
         name: compare(EVERYTHING).values[name] for name in [*list(BOUNDS)[:5], "van_erven", "general"]
     }
-    assert "left out" not in outcome.err and "10 more. Add --all" in outcome.err
+    assert "left out" not in outcome.err and "11 more. Add --all" in outcome.err
     for request in ("--all", "--bounds=kl,catoni,hoeffding"):
         reasons = pbb(*given, request).err
         assert "catoni is left out: it needs Catoni's constant" in reasons and "--fixed" in reasons

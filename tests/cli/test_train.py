@@ -97,6 +97,8 @@ def test_each_preset_composes_and_runs_briefly(train, preset):
             "architecture.weights=w.safetensors",
             "architecture.resolution=16",
         ]
+    if vars(jobs[0].config.architecture).get("opponent"):  # the digits are grey
+        smaller = ["architecture.opponent=false"]
     result = train(
         f"experiment={preset}", "dataset=digits", "dataset.limit=500", "dataset.test_limit=20", *smaller
     )

@@ -111,7 +111,7 @@ def test_a_runs_page_points_to_its_export_which_is_no_further_run(pbb, shop, exp
     assert "divided by the 1 runs" in flat(succeed(pbb, "table", shop["folder"], "--best").out)
     assert_refused(pbb("export", exported), "is an export")
     assert_refused(pbb("predict", exported, "a.csv", "--predictor=mean"), "one fixed network")
-    assert "replaces an export of another" in succeed(pbb, "export", shop["folder"], "--predictor=prior").err
+    assert "replaces an export of another" in succeed(pbb, "export", shop["folder"], "--predictor=draw").err
 
 
 @pytest.mark.parametrize("which", ["draw", "prior"])
@@ -286,7 +286,7 @@ def test_model_onnx_must_be_the_certified_network(pbb, shop):
     assert run_script("out", "a.csv").stdout.split() == labels(pbb, "out", "a.csv")
     honest = graph.read_bytes()
 
-    succeed(pbb, "export", shop["folder"], "--onnx", "--predictor=prior", "--out=other")
+    succeed(pbb, "export", shop["folder"], "--onnx", "--predictor=draw", "--out=other")
     shutil.copy("other/model.onnx", graph)
     forge("out")
     assert_fails(pbb("verify", "out"), "it gives other outputs")

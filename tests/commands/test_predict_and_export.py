@@ -133,7 +133,7 @@ def by_the_manifest(folder, frame):
 
 def test_an_exported_draw_works_without_pbb_and_its_certificate_follows_from_its_weights(pbb, shop):
     onnxruntime, out = pytest.importorskip("onnxruntime"), shop["folder"] / "export"
-    assert pbb("export", shop["folder"], "--onnx").status == 0
+    assert pbb("export", shop["folder"], "--onnx", "--predictor=draw").status == 0
     frame = customers(600).iloc[shuffled_rows(600, 0, "split")[300:]]
     manifest, rows, logits = by_the_manifest(out, frame)
     np.testing.assert_allclose(

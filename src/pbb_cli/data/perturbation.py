@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pbb_cli.arrays import as_numpy
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError
+from pbb_cli.errors import InputError, say
 from pbb_cli.runtime.seeds import seed_sequence
 from pbb_cli.settings.schema import CertifyConfig
 from pbb_cli.user_code import Code, title
@@ -33,7 +33,11 @@ def in_words(config: CertifyConfig, schema: DataSchema) -> str | None:
         return f"the function {title({'target': config.perturbation})}"
     if not config.noise:
         return None
-    where = "each number of a row, in its column's own units" if schema.table else "each value, in the data's own units"
+    where = (
+        "each number of a row, in its column's own units"
+        if schema.table
+        else "each value, in the data's own units"
+    )
     if schema.unit > 1:
         where = "each pixel, where black is 0 and white is 1"
     return f"Gaussian noise of deviation {config.noise} on {where}"
@@ -45,7 +49,7 @@ def with_perturbed_copy(split: Split, config: CertifyConfig) -> Split:
         return split
     if split.schema.table and split.schema.table.texts:
         raise InputError(
-            "A column of text cannot be perturbed. Remove certify.noise or certify.perturbation."
+            say("A column of text cannot be perturbed. Remove {certify.noise} or {certify.perturbation}.")
         )
 
     def changed(inputs: Inputs, purpose: str) -> Inputs:
@@ -67,7 +71,9 @@ def _size_of_noise(schema: DataSchema) -> Inputs:
         return np.array(schema.unit, np.float32)
     are_numbers = np.array([column.kind == "number" for column in schema.table.features], np.float32)
     if not are_numbers.any():
-        raise InputError("certify.noise changes numbers, and no column of this table is numeric. Remove it.")
+        raise InputError(
+            say("{certify.noise} changes numbers, and no column of this table is numeric. Remove it.")
+        )
     return are_numbers
 
 

@@ -2,9 +2,8 @@
 
 from pbb_cli.errors import InputError, Setting, say
 from pbb_cli.metrics import METRICS, find_metric
-from pbb_cli.settings.keys import ignored_by
 from pbb_cli.settings.methods import AssessConfig, BackpropConfig, NetworkPosteriorConfig
-from pbb_cli.settings.schema import FIXED_PREDICTORS, CertifyConfig, Config, FixedModelConfig
+from pbb_cli.settings.schema import CertifyConfig, Config, FixedModelConfig
 
 _FOR_NUMBERS = ", ".join(name for name, metric in METRICS.items() if metric.needs == "numbers")
 _MAKE_REGRESSION = say("Set {dataset.regression=true}.")
@@ -35,37 +34,6 @@ def check_metrics(config: Config) -> None:
         )
     if certify.require and not (config.has_bound and certify.enabled):
         raise InputError("A requirement needs a certificate, and this run would have none. Remove it.")
-    if certify.noise and certify.perturbation:
-        raise InputError(
-            "certify.noise does not go with certify.perturbation. Let your function add the noise."
-        )
-    if certify.predictor or certify.reference:
-        _check_predictor(config)
-
-
-def _check_predictor(config: Config) -> None:
-    certify, predictor = config.certify, Setting("certify.predictor", config.certify.predictor)
-    if certify.predictor not in FIXED_PREDICTORS or (certify.predictor == "model") != bool(certify.reference):
-        raise InputError(
-            say("{} is none of mean, vote and exact_vote.", predictor),
-            "For the model of another run, use `pbb certify RUN certify.predictor=OTHER_RUN`.",
-        )
-    if not config.certifies_error_alone or certify.per_class:
-        raise InputError(
-            "A limit that follows from another predictor's is on the plain error rate of a classifier. It takes no "
-            "other metric, threshold or certify.per_class. For those, use `pbb export` or method=auto."
-        )
-    if certify.by_disagreement and certify.perturbs:
-        raise InputError(
-            "A limit by disagreement is on clean inputs. Remove certify.noise or certify.perturbation."
-        )
-    if certify.by_disagreement and certify.unlabelled is None and not ignored_by(config, "certify.predictor"):
-        raise InputError(
-            "A limit by disagreement needs inputs that no model has seen. Set certify.unlabelled=FILE, or "
-            "certify.unlabelled=test for those of the test set."
-        )
-    if certify.predictor == "vote" and config.has_adapters:
-        raise InputError("A stored vote would copy the whole pretrained network. Use certify.predictor=mean.")
 
 
 def _check_regression(config: Config) -> None:

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from pbb_cli import components
 from pbb_cli.errors import InputError, Sentence, Setting, say
 from pbb_cli.settings.check_metrics import check_metrics
+from pbb_cli.settings.check_predictor import check_predictor
 from pbb_cli.settings.keys import GROUPS, SECTIONS, all_keys, ignored_by, keys_of, settings_class
 from pbb_cli.settings.methods import BackpropConfig
 from pbb_cli.settings.schema import LOCATION_KEYS, Config, DatasetConfig, PriorConfig, TrainingLoss
@@ -83,6 +84,7 @@ def validate(values: Mapping[str, Any]) -> Config:
     _check_combinations(config)
     _check_dataset(config.dataset)
     check_metrics(config)
+    check_predictor(config)
     if config.prior.validation is None:
         chooses = config.prior.sigma == "auto" or config.certify.bound == "catoni"
         share = _SHARE_FOR_CHOICES if chooses else 0.0

@@ -165,7 +165,7 @@ class Findings:
     def test_risks(self, predictor: str | None = None) -> Risks:
         tests = self.test or {}
         usual = MODEL if MODEL in tests else "stochastic"
-        return tests.get(predictor or (self.main_certificate.predictor if self.certificate else usual), {})
+        return tests.get(predictor or (self.main_certificate.predictor if self.is_indirect else usual), {})
 
     @property
     def is_indirect(self) -> bool:

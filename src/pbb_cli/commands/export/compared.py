@@ -15,7 +15,7 @@ from pbb_cli.commands.stored import StoredRun
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import RunError
-from pbb_cli.indirect import Comparing
+from pbb_cli.indirect.comparing import Comparing
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exportable, FixedNetwork
 from pbb_cli.runtime.monitor import Monitor, Progress

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbb_cli.networks.architectures import dense_layers, require_images
-from pbb_cli.networks.architectures.pooling import (
+from pbb_cli.networks.pooling import (
     PATTERNS_LENGTH,
     Beside,
     Hues,

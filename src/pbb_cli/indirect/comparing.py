@@ -1,8 +1,4 @@
-"""The pipeline's last step for `certify.predictor`: from a certified *reference* to a predictor with no randomness.
-
-The reference is the run's own stochastic predictor, or else that of another run, of which the folder holds a copy.
-`bounds/indirect.py` has the inequalities.
-"""
+"""A limit by disagreement, from reading the unlabelled inputs to counting where two predictors differ on them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,19 +14,18 @@ from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificates import extend
 from pbb_cli.certify.claims import Function
 from pbb_cli.certify.measure import plain_arithmetic
-from pbb_cli.data import unlabelled as reading
 from pbb_cli.data.dataset import hash_arrays
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.schema import UNLISTED, DataSchema
 from pbb_cli.data.split import Split
-from pbb_cli.data.unlabelled import Unlabelled
 from pbb_cli.embedding import cached_embedder
 from pbb_cli.errors import InputError, Notice, SignError
+from pbb_cli.indirect import unlabelled as reading
+from pbb_cli.indirect.unlabelled import Unlabelled
 from pbb_cli.loading import load_split, require_own_split, share_repeated
 from pbb_cli.methods.base import Fitted
 from pbb_cli.report.summary import data_title
-from pbb_cli.settings.methods import SubsampleConfig
-from pbb_cli.settings.schema import EXACT_VOTE, TEST_INPUTS, Config
+from pbb_cli.settings.schema import TEST_INPUTS, Config
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import read_reference, unchecked_fingerprints
 from pbb_cli.store.result import Comparison, Result
@@ -43,20 +38,6 @@ _ASSUMPTION = Notice(
     "The unlabelled inputs are independent draws from the source of the certified run's data. They had no part in "
     "training, tuning or choosing this model or the one that it is compared with.",
 )
-
-
-def for_exact_vote(
-    certificate: Certificate, fitted: Fitted, bound_set: BoundSet, *, seed: int
-) -> Certificate:
-    """Return the limit on the vote of the whole posterior. The tandem bound needs one KL on all of the bound set."""
-    config, monitor = fitted.context.config, fitted.context.monitor
-    step, evaluation = "twice", None
-    if certificate.bound in ("kl", "catoni") and not isinstance(config.method, SubsampleConfig):
-        from pbb_cli.certify.pairs import in_tandem  # which imports torch
-
-        step, evaluation = "tandem", in_tandem(fitted.errors_on(bound_set, certificate.predictor))
-    extended = extend(certificate, step, evaluation, config.certify, seed=seed, monitor=monitor)
-    return replace(extended, predictor=EXACT_VOTE)
 
 
 @dataclass(frozen=True)
