@@ -16,7 +16,7 @@ from pbb_cli.report.tables.columns import read_published
 from pbb_cli.store.collection import collect
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
-from scripts import classics, defaults, holdout_study, meta, own_networks, paper_table, tables
+from scripts import classics, defaults, holdout_study, meta, ordinary, own_networks, paper_table, tables
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 NEW_TASKS = RESULTS / "meta" / "new_tasks.csv"
@@ -25,6 +25,7 @@ _RECORDS = {  # each preset's published figure
     "mnist_best": "0.014†",
     "fmnist_best": "0.101†",
     "cifar10_best": "0.1595†",
+    "cifar100_best": "0.444†",
     "cifar10_pretrained": "0.063†",
     "cifar100_pretrained": "0.266†",
     "cifar10_cnn9": "0.2377",
@@ -32,6 +33,7 @@ _RECORDS = {  # each preset's published figure
     "mnist_datafree": "",
     "fmnist_datafree": "",
     "cifar10_datafree": "",
+    "cifar100_datafree": "0.946",
     "mnist_datafree_pixels": "",
     "fmnist_datafree_pixels": "",
     "mnist_datafree_fcn": "0.3155",
@@ -41,6 +43,15 @@ _RECORDS = {  # each preset's published figure
     "cifar10_datafree_lean": "0.582",
     "fmnist_recursive": "0.242",
 }
+_ORDINARY = {  # each limit's model, and its published figure
+    "mnist": ("An ordinary network", "0.0178"),
+    "cifar10": ("An ordinary network", "0.1736"),
+    "cifar10-pretrained": ("The same network", ""),
+    "mnist-mean": ("The posterior's mean", ""),
+    "mnist-vote": ("A stored vote of 15", ""),
+    "mnist-exact_vote": ("The exact vote", ""),
+}
+_BOOSTING = {"exponential": "0.025", "quadratic": "0.039"}  # the published test errors
 _TEXT_PEERS = {
     "banking77-auto": "0.115",
     "banking77-auto-minilm": "0.096",
@@ -68,6 +79,7 @@ _LEARNERS = {
     "pbgnet-1v7-random": ("MNIST, 1 against 7; random prior", ""),
     "sgd": ("Fashion-MNIST, fcn", ""),
     "sgld": ("Fashion-MNIST, fcn", ""),
+    "entropy_sgd": ("Fashion-MNIST, fcn", ""),
 }
 
 
@@ -107,6 +119,30 @@ def records() -> str:
         run = _read("records", name)
         rows.append((name, published, *_figures(run), f"{run.seconds['total'] / 60:.0f}"))
     return markdown_table(("experiment=", "Published", *_FIGURES, "Minutes"), rows)
+
+
+def without_randomness() -> str:
+    rows = []
+    for name, (model, published) in _ORDINARY.items():
+        run = _read("ordinary", name)
+        measured = (
+            (f"{run.main_certificate.terms[-1].empirical:.4f}", f"{run.test_error():.4f}")
+            if run.comparison
+            else ("", "")
+        )
+        rows.append((ordinary.COMPARISONS[name][0], model, published, rounded_up(_value(run)), *measured))
+    return markdown_table(
+        ("Certified run", "Model", "Published", "Limit", "Disagreement", "Test error"), rows, 2
+    )
+
+
+def boosting() -> str:
+    runs = {loss: _read("classics", f"boosting-{loss}") for loss in _BOOSTING}
+    rows = (
+        (loss, _BOOSTING[loss], f"{run.main_certificate.main_term.empirical:.4f}", rounded_up(_value(run)))
+        for loss, run in runs.items()
+    )
+    return markdown_table(("Loss", "Published error", "Error", "Certificate"), rows)
 
 
 def table1() -> str:

@@ -2,7 +2,12 @@
 
 import sys
 
+import numpy as np
+
 from pbb_cli.cli.main import main as pbb
+from pbb_cli.config.compose import plan
+from pbb_cli.loading import load_split
+from pbb_cli.runtime.monitor import Progress
 from pbb_cli.store.run_folder import RunFolder
 from scripts.jobs import RUNS, run_study
 
@@ -17,6 +22,16 @@ COMPARISONS = {
 }
 
 
+def _test_images(reference: str) -> str:
+    """Return the value of `certify.unlabelled` for all the test images. A `_pretrained` run keeps only 2,000."""
+    if not reference.endswith("_pretrained"):
+        return "test"
+    test = load_split(plan(["dataset=cifar10"]).jobs[0].config, None, Progress()).test
+    assert test
+    np.save(path := RUNS / "ordinary-models" / "cifar10-test.npy", test.inputs)
+    return str(path)
+
+
 def main() -> int:
     references = {reference: [f"experiment={reference}"] for reference, _ in COMPARISONS.values()}
     models = {
@@ -29,7 +44,7 @@ def main() -> int:
         start = [
             *("certify", str(RUNS / "records" / reference), f"hydra.run.dir={folder.path}"),
             f"certify.predictor={RUNS / 'ordinary-models' / predictor if predictor in models else predictor}",
-            *([] if predictor == "exact_vote" else ["certify.unlabelled=test"]),
+            *([] if predictor == "exact_vote" else [f"certify.unlabelled={_test_images(reference)}"]),
         ]
         status = status or pbb(["resume", str(folder.path)] if folder.launched else start)
     return status

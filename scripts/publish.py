@@ -18,6 +18,7 @@ from scripts.jobs import RUNS
 _STUDIES = (
     "reproduce",
     "records",
+    "ordinary",
     "holdout",
     "tables",
     "text",

@@ -141,6 +141,13 @@ def test_guide_tighter_certificate(follow):
     assert final["certificate"]["zero_one"]["bound"] == "catoni"
 
 
+def test_guide_deployed_network(follow):
+    *_, verified, mean, noisy = follow("guides/deployed-network.md").printed
+    limit, reference = read_result(Path("runs/limit")), read_result(Path("runs/certified"))
+    assert max(limit["test"]["model"]["zero_one"], reference["holdout"]["value"]) < error_limit("runs/limit")
+    assert "checks out" in verified and "mean predictor" in flat(mean) and "no worst case" in flat(noisy)
+
+
 def test_guide_your_own_data(follow):
     _, _, exported, verified, _, from_script, _, _ = follow("guides/your-own-data.md").printed
     cases, scans = (read_result(Path("runs", name)) for name in ("cases", "scans"))

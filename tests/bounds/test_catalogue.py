@@ -21,7 +21,7 @@ CONSTANTS = {
     "chi_square": 3.0,
     "gamma": 50.0,
 }
-CONSTANTS |= {"beta": 0.001, "sigma": 0.1, "log_ratio": 7.0}
+CONSTANTS |= {"beta": 0.001, "sigma": 0.1, "log_ratio": 7.0, "private_kl": 15.0, "epsilon": 0.02}
 EVERYTHING = Facts(0.1, 2000, 0.05, CONSTANTS, fixed=True)
 
 
@@ -57,6 +57,9 @@ def test_each_formula_has_its_worked_value():
             q, (n * 1e-6 * (1 + (math.log(40) / 2) ** 0.5) ** 2 / 0.02 + math.log((n + 1) / 0.025)) / n
         ),
         "single_draw": kl_inverse(q, (7 + math.log(2 * n**0.5 / 0.05)) / n),
+        "private": kl_inverse(
+            q, (15 + math.log(4 * n**0.5 / 0.05)) / n + 0.02**2 / 2 + 0.02 * (math.log(80) / (2 * n)) ** 0.5
+        ),
     }
     assert compare(EVERYTHING).values == pytest.approx(expected, abs=1e-7)
 

@@ -247,6 +247,33 @@ def test_langevin_steps_settle_at_the_gibbs_distribution_of_a_quadratic(name, cu
     )
 
 
+def test_entropy_sgd_leaves_a_narrow_minimum_for_a_wide_one_where_sgd_stays():
+    def final(name):
+        weights = torch.zeros(200, requires_grad=True)
+        config = OptimizerConfig(name=name, lr=0.002, momentum=0.0, beta=5.0, scope=0.3, inner_steps=50)
+        optimizer = components.load("optimizer", name).build([weights], config, [])
+        with Stream(0, "test").driving_torch():
+            for _ in range(8000):
+                loss = (weights - 2).square() / 4 - 1.2 * (-200 * weights.square()).exp().clamp_max(0.3)
+                (weights.grad,) = torch.autograd.grad(loss.sum(), weights)
+                optimizer.step()
+        return weights.detach().median()
+
+    assert final("sgd") < 0.2 and final("entropy_sgd") == pytest.approx(2, abs=0.4)
+
+
+def test_entropy_sgds_centre_holds_the_weights_until_it_moves_to_their_running_mean():
+    weights = torch.zeros(1, requires_grad=True)
+    config = OptimizerConfig(name="entropy_sgd", lr=0.5, momentum=0.0, beta=1e30, scope=1.0, inner_steps=2)
+    optimizer, path = components.load("optimizer", "entropy_sgd").build([weights], config, []), []
+    for _ in range(3):
+        weights.grad = torch.tensor([-2.0])
+        optimizer.step()
+        path.append(weights.item())
+    mean = 0.75 * 0.25 * 1 + 0.25 * 1.5
+    assert path == pytest.approx([1, mean, mean + 1])
+
+
 @pytest.mark.parametrize(
     ("key", "body", "words"),
     [

@@ -61,3 +61,16 @@ def test_v10_nothing_offers_it_a_certificate(pbb, train, data):
 def test_the_keys_of_certification_are_refused(pbb, data):
     outcome = pbb("train", *data, "method=erm", "certify.target=nowhere:f", "certify.enabled=false")
     assert_refused(outcome, "does not read certify.target, certify.enabled")
+
+
+def test_like_prior_obeys_the_priors_settings_and_refuses_the_others(pbb, train):
+    like_prior = ["dataset=digits", "dataset.limit=300", "method=erm", "method.like_prior=true"]
+    plain, shifted = train(*like_prior), train(*like_prior, "prior.shift=1")
+
+    assert plain["weights_sha256"] != shifted["weights_sha256"]
+    assert (
+        len((plain["folder"] / "history.csv").read_text().splitlines())
+        == 1 + plain["config"]["prior"]["epochs"]
+    )
+    assert_refused(pbb("train", *like_prior, "optimizer.lr=0.1"), "does not read optimizer.lr")
+    assert_refused(pbb("train", "dataset=digits", "method=erm", "prior.shift=1"), "does not read prior.shift")
