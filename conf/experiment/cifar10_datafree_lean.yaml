@@ -2,6 +2,7 @@
 # The network was developed on the test split, and the posterior's settings on the training set.
 defaults:
   - _from_pixels
+  - _exact_error
   - override /dataset: cifar10
   - override /architecture: lean
   - _self_
@@ -11,7 +12,7 @@ dataset:
   std: 1.0
 
 train:
-  epochs: 24
+  epochs: 48
 
 architecture:
   filters: 6

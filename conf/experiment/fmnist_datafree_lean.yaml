@@ -2,6 +2,7 @@
 # The network was developed on the test split, and the posterior's settings on the training set.
 defaults:
   - _from_pixels
+  - _exact_error
   - override /dataset: fmnist
   - override /architecture: lean
   - _self_
@@ -11,9 +12,8 @@ dataset:
   std: 0.25
 
 train:
-  epochs: 40
+  epochs: 120
 
 architecture:
-  kernel: 2
   cells: 7
   mirror: true

@@ -248,6 +248,10 @@ def _for_fixed_predictor(
         assert own
         certificate = for_exact_vote(own, fitted, bound_set, seed=seed)
     seconds = findings.seconds | {"certify": findings.seconds["certify"] + time.perf_counter() - started}
+    if fitted.context.config.certify.reference and isinstance(fitted, Posterior):
+        findings = replace(
+            findings, remarks=("The model is the posterior's mean predictor.", *findings.remarks)
+        )
     certificates = {ZERO_ONE.name: certificate}
     return replace(findings, certificate=certificates, holdout=None, comparison=comparison, seconds=seconds)
 

@@ -156,6 +156,7 @@ def test_the_exact_vote_gets_the_lower_of_two_bounds_and_no_stored_predictor_doe
     assert limit["value"] == pytest.approx(min(twice, tandem, 1)) and limit["confidence"] == 0.965
     assert single["empirical"] ** 2 < pair["empirical"] < single["empirical"]
     assert "not certified" in succeed(pbb, "predict", "new", "new.npy", "--predictor", "ensemble").err
+    assert_refused(pbb("check", "new", "data.npz"), "cannot be computed")
     succeed(pbb, "verify", "new")
 
 
@@ -197,9 +198,11 @@ def test_inputs_of_one_class_are_refused_unless_the_user_vouches(pbb, train, dat
     x, y = blobs(3000, seed=4)
     np.save("new.npy", x[y == 0])
     arguments = ("certify", train(*data, "prior.epochs=30")["folder"], "certify.predictor=mean", NEW)
-    assert_refused(pbb(*arguments), "may not be new, independent draws", "dataset.independent=true")
-    succeed(pbb, *arguments, "dataset.independent=true", "hydra.run.dir=new")
+    assert_refused(pbb(*arguments), "may not be new, independent draws", "certify.independent=true")
+    succeed(pbb, *arguments, "certify.independent=true", "hydra.run.dir=new")
     assert "would need another class" in " ".join(read_result(Path("new"))["assumptions"])
+    np.save("other.npy", x[y == 1])
+    assert_refused(pbb("certify", "new", "certify.unlabelled=other.npy"), "certify.independent=true")
 
 
 def test_inputs_that_only_the_other_run_was_trained_on_are_refused(pbb, runs):
@@ -297,3 +300,79 @@ def test_the_default_export_follows_from_the_settings(pbb, train, data):
         ]
 
     assert [exported(), exported("prior=random"), exported("prior.epochs=0")] == ["prior", "draw", "draw"]
+
+
+def cases(count, seed, **columns):
+    x, y = noisy(count, seed)
+    return pd.DataFrame(x, columns=list("abcdef")).assign(**columns, label=y)
+
+
+def trained_on(train, name, frame, *overrides):
+    table = save_table(Path(name).absolute(), frame)
+    return train(*table, "dataset.target=label", *overrides)["folder"]
+
+
+LINEAR = ("method=auto", "method.learners=[linear]")
+
+
+@pytest.mark.parametrize(
+    ("column", "group", "words"),
+    [
+        ("ward", ["dataset.group=ward"], "300 of the 300 values of column ward"),
+        ("patient", [], "300 of the 300 values of column patient"),
+        ("other", ["dataset.group=ward"], "does not say which groups it holds"),
+    ],
+)
+def test_new_rows_of_people_that_an_ordinary_run_knows_are_refused(pbb, train, column, group, words):
+    people, named = np.arange(300), "ward" if group else column
+    certified = trained_on(train, "a.csv", cases(300, 0, **{named: 1000 + people}), *LINEAR, *group)
+    ordinary = trained_on(
+        train,
+        "b.csv",
+        cases(300, 1, **{column: people}),
+        "method=erm",
+        f"dataset.drop=[{column}]",
+        "dataset.independent=true",
+    )
+    cases(300, 2, **{named: people}).to_csv("new.csv", index=False)
+    assert_refused(
+        pbb("certify", certified, f"certify.predictor={ordinary}", "certify.unlabelled=new.csv"), words
+    )
+
+
+def test_inputs_that_may_be_of_a_class_that_was_left_out_are_refused(pbb, train, data):
+    run = train(*data, "dataset.binary=[[0],[1]]")["folder"]
+    np.save("new.npy", blobs(300, seed=2)[0])
+    assert_refused(pbb("certify", run, "certify.predictor=mean", NEW), "may not be new, independent draws")
+    x, y = blobs(300, seed=2)
+    np.save("new.npy", x[y < 2])
+    assert_refused(pbb("certify", run, "certify.predictor=mean", NEW), "leaves out some classes")
+    assert certify(pbb, "certify.predictor=mean", "certify.unlabelled=test", run=run)["data"]["n_test"] < 100
+
+
+def test_near_copies_of_the_training_texts_are_refused_and_new_texts_are_not(pbb, train):
+    generator = np.random.default_rng(0)
+    words = ["".join(generator.choice(list("abcdefghij"), 6)) for _ in range(2000)]
+    texts = [" ".join(generator.choice(words, 12)) for _ in range(600)]
+    certified = trained_on(train, "a.csv", cases(300, 0), *LINEAR)
+    ordinary = trained_on(train, "b.csv", cases(300, 1, note=texts[:300]), "method=erm")
+    arguments = (f"certify.predictor={ordinary}", "certify.unlabelled=new.csv")
+
+    cases(300, 2, note=[f"Re: {text}" for text in texts[:300]]).to_csv("new.csv", index=False)
+    assert_refused(pbb("certify", certified, *arguments), "near-copies of examples that the model")
+    cases(300, 2, note=texts[300:]).to_csv("new.csv", index=False)
+    certify(pbb, *arguments, run=certified)
+    succeed(pbb, "table", certified, "new", "--best")
+    assert_refused(pbb("table", train("dataset=synthetic")["folder"], "new", "--best"), "one task")
+
+
+def test_a_reference_that_keeps_examples_is_not_exported(pbb, train, runs):
+    kept = train(
+        "dataset=arrays",
+        f"dataset.path={Path('data.npz').absolute()}",
+        "method=subsample",
+        "method.hypotheses=20",
+    )
+    certify(pbb, "certify.predictor=erm", NEW, run=kept["folder"])
+    assert_refused(pbb("export", "new"), "may keep examples")
+    assert not Path("new/export").exists()

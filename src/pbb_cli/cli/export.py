@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
     if run.result.certificate and record.predictor != run.result.main_certificate.predictor:
         notice = "The run's own certificate is about another predictor. For this network, quote this one."
         parts.append(f"{paragraph(notice)}\n")
-    parts.append(f"{paragraph(what_travels(record.form, run.config))}\n")
+    parts.append(f"{paragraph(what_travels(record.form, run))}\n")
     parts.append(f"In {out}: {', '.join([*record.files, MANIFEST, *record.companions, 'run/'])}")
     parts.append(f"Its page: {out / PAGE}")
     return conclude(statement, "\n".join(parts), as_json=options.json)

@@ -89,7 +89,8 @@ def _settings_of(result: Result) -> list[str]:
     """Return the overrides that repeat a run, or none if no `pbb train` command can make it."""
     from pbb_cli.config.show import overrides_for
 
-    if result.is_assessment or result.config["architecture"].get("target") == GIVEN:
+    is_comparison = result.config["certify"].get("reference")
+    if result.is_assessment or is_comparison or result.config["architecture"].get("target") == GIVEN:
         return []
     try:
         return overrides_for(result.config)

@@ -47,6 +47,7 @@ _ASSUMPTIONS = (
     "The new examples are independent draws, and which of them got a label does not depend on the model's errors.",
     "Between checks the file only grows: new rows, or whole new groups, are added at its end.",
 )
+_PERTURBED = "The new inputs have already been perturbed at random, by {}. The check adds nothing to them."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +123,10 @@ def check(
         certified=certified,
         confidence=scoring.confidence,
         findings=findings,
-        assumptions=_ASSUMPTIONS,
+        assumptions=(
+            *_ASSUMPTIONS,
+            *([_PERTURBED.format(scoring.perturbation)] if scoring.perturbation else []),
+        ),
         warnings=tuple(map(interface.worded, new.warnings)),
     )
 
@@ -140,6 +144,10 @@ def _decide(
         seed = int(stored.result.weights_sha256, 16)
         fitted = open_fitted(stored, device_for(replace(stored.config, device="cpu")))
         schema = (deployed := deploy_run(stored, fitted, None, seed=seed)).schema
+        if not deployed.has_certificate:
+            raise InputError(
+                "The limit is on an exact vote, which cannot be computed. Check the run it was made from."
+            )
     run = stored if isinstance(stored, StoredRun) else stored.run
     assert run
     new = _read_labelled(path, replace(run, config=stored.config), schema, overrides, progress)

@@ -15,10 +15,12 @@ from pbb_cli.settings.keys import COMPARISON_KEYS
 from pbb_cli.settings.methods import ResumableConfig
 from pbb_cli.settings.schema import (
     DATA_CODE_KEYS,
+    EXACT_VOTE,
     FIXED_PREDICTORS,
     INDEPENDENT_KEY,
     LOCATION_KEYS,
     POSTERIOR_SECTIONS,
+    CertifyConfig,
     Config,
 )
 from pbb_cli.settings.validate import to_plain, validate
@@ -62,6 +64,8 @@ class EarlierRun:
         values = to_plain(self.config)
         if reference:
             values["certify"] |= reference._for_a_comparison(self)
+        if "certify.unlabelled" in asked_for(arguments):  # nobody has vouched for these inputs yet
+            values["certify"]["independent"] = False
         if self.is_cut_short:
             values["train"]["epochs"] = checkpointed_epochs(self.folder)
         config, wanted = _amended(
@@ -93,15 +97,27 @@ class EarlierRun:
             raise InputError(
                 "An assessment holds no model to run on the unlabelled inputs. Name two trained runs."
             )
+        if other.config.certify.predictor in ("vote", EXACT_VOTE):
+            raise InputError(
+                f"{other.folder.path} certifies a vote, and a comparison would take its posterior's mean. For that, "
+                "name the run that it was made from."
+            )
         self.folder.require_weights()
-        own = {
-            name: value for name, value in to_plain(self.config)["certify"].items() if name in COMPARISON_KEYS
-        }
-        return own | {
-            "predictor": MODEL,
-            "reference": result.weights_sha256,
-            "require": [],
-            "per_class": False,
+        # What the other run claimed no longer applies. A threshold or abstention is a part of its model, and stays.
+        claimed = (
+            "metrics",
+            "require",
+            "per_class",
+            "costs",
+            "noise",
+            "perturbation",
+            "unlabelled",
+            "independent",
+        )
+        return {
+            **{name: CertifyConfig.defaults()[name] for name in claimed},
+            **{name: getattr(certify, name) for name in COMPARISON_KEYS},
+            **{"predictor": MODEL, "reference": result.weights_sha256},
         }
 
     def copy_to_train_on(self, arguments: Sequence[str]) -> RunFolder:

@@ -16,6 +16,7 @@ from pbb_cli.settings.validate import flatten, to_plain, validate, without_locat
 from pbb_cli.statement import Statement
 from pbb_cli.store.collection import finished_run, is_export
 from pbb_cli.store.export_folder import TENSORS, Export, ExportFolder
+from pbb_cli.store.lineage import read_reference
 from pbb_cli.store.moved_data import PATHS, arguments_without_folders, file_name, follow, is_path
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
@@ -40,6 +41,11 @@ class StoredRun:
     @property
     def statement(self) -> Statement:
         return self.result.statement(self.folder.path)
+
+    def reference(self) -> "StoredRun":
+        """Return the certified run that this one is compared with."""
+        result, config = read_reference(self.folder, self.config, self.result.data.train_sha256)
+        return StoredRun(self.folder.reference, config, result)
 
     def require_bound(self) -> None:
         require_bound(self.config)

@@ -25,21 +25,25 @@ from pbb_cli.user_code import Code, title
 
 Inputs = NDArray[Any]
 _EXAMPLES_TO_REPEAT = 64
+_MOST_NAMED = 12  # columns in a claim
 
 
 def in_words(config: CertifyConfig, schema: DataSchema) -> str | None:
     """Return what perturbs an input, as a claim names it, or None if nothing does."""
+    are_pixels = schema.unit > 1
     if config.perturbation:
-        return f"the function {title({'target': config.perturbation})}"
+        values = "pixels from 0 to 1" if are_pixels else "values in the data's own units"
+        return f"the function {title({'target': config.perturbation})}, which is given {values}"
     if not config.noise:
         return None
     where = (
-        "each number of a row, in its column's own units"
-        if schema.table
-        else "each value, in the data's own units"
+        "each pixel, where black is 0 and white is 1" if are_pixels else "each value, in the data's own units"
     )
-    if schema.unit > 1:
-        where = "each pixel, where black is 0 and white is 1"
+    if schema.table:
+        where = "each numeric column, in its own units"
+        if others := schema.table.named("category", "date"):
+            where += f", and none on {', '.join(others[:_MOST_NAMED])}"
+            where += " or the other categories and dates" if others[_MOST_NAMED:] else ""
     return f"Gaussian noise of deviation {config.noise} on {where}"
 
 

@@ -1,6 +1,7 @@
 """A limit by disagreement, from reading the unlabelled inputs to counting where two predictors differ on them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -56,10 +57,6 @@ class _Run:
         if source != TEST_INPUTS:
             return reading.read_unlabelled(Path(source), self.form, self.context.config.dataset)
         if self.form.table and dataset.test_path:
-            if dataset.binary:
-                raise InputError(
-                    "The test file may hold other classes. Give certify.unlabelled a file without them."
-                )
             return self.read(dataset.test_path, certified)
         if (self.form.input_shape, self.form.unit) != (certified.form.input_shape, certified.form.unit):
             raise InputError("The two runs read their inputs in different ways. Set certify.unlabelled=FILE.")
@@ -73,6 +70,16 @@ class _Run:
         reading.require_unseen(
             unlabelled, split, np.concatenate(seen), repeated=share_repeated(split), model=self.name
         )
+
+    def signs_of_having_seen(self, unlabelled: Unlabelled, certified: "_Run") -> Iterator[str]:
+        yield from reading.signs_of_near_copies(unlabelled, self.split, self.name)
+        table, dataset = certified.form.table, certified.context.config.dataset
+        group = next(iter(table.named("group")), None) if table else None
+        yield from reading.signs_of_known_people(unlabelled, self.context.config.dataset, group, self.name)
+        has_its_groups = self.split.train_sha256 == certified.split.train_sha256 and dataset.limit is None
+        knows_groups = self.split.owners is not None or has_its_groups or group in unlabelled.cells
+        if dataset.group is not None and not knows_groups:
+            yield f"the training data of {self.name} does not say which groups it holds"
 
     def prepared(self, inputs: NDArray[Any]) -> AnyArray:
         """Return raw inputs as the run's predictors take them."""
@@ -105,18 +112,22 @@ class Comparing:
         self._units, self._signs = reading.in_units(first, dataset, asks=not is_built_in)
         if not is_built_in:
             self._signs += reading.signs_of_another_source(first, self._units, self._reference.split)
-            for run, inputs in zip(runs, self._inputs, strict=True):
-                self._signs += reading.signs_of_near_copies(inputs, run.split, run.name)
+        is_filtered = source == TEST_INPUTS and not self._reference.form.table
+        if self._reference.split.caveats.left_out.get("other_class") and not is_filtered:
+            self._signs.append("the certified run leaves out some classes, and the inputs may include those")
+        for run, inputs in zip(runs, self._inputs, strict=True):
+            if not (is_built_in and run.split.train_sha256 == self._reference.split.train_sha256):
+                self._signs += run.signs_of_having_seen(inputs, self._reference)
         self._require_answered(self._signs)
         self.sha256 = hash_arrays(
             *(each.inputs.astype("<f4") for each in self._inputs), self._units.astype("<i8")
         )
 
     def _require_answered(self, signs: list[str]) -> None:
-        if signs and not self._own.context.config.dataset.independent:
+        if signs and not self._own.context.config.certify.independent:
             raise SignError(
                 f"The inputs of certify.unlabelled may not be new, independent draws from the source: {signs[0]}. Use "
-                "others. If they are such draws all the same, set dataset.independent=true, and the claim will say "
+                "others. If they are such draws all the same, set certify.independent=true, and the claim will say "
                 "that you vouched for it."
             )
 
@@ -162,6 +173,7 @@ class Comparing:
             assumption_ids=tuple(each.id for each in assumptions),
             population=result.population if result else None,
             source=data_title(result) if result else None,
+            data_sha256=result.data.sha256 if result else None,
         )
         return replace(certificate, predictor=str(config.certify.predictor)), comparison
 

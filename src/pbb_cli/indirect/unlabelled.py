@@ -4,8 +4,8 @@ Two models agree more often on what they were trained on, so such inputs would m
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +24,19 @@ from pbb_cli.data.schema import DataSchema, TableSchema
 from pbb_cli.data.shift import ShiftWatch
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import cells, targets
-from pbb_cli.data.table.labelled import read_variable
+from pbb_cli.data.table.cells import Cells
+from pbb_cli.data.table.columns import is_named_like_a_person
+from pbb_cli.data.table.labelled import read_training_table, read_variable
 from pbb_cli.errors import InputError, SignError, blaming
+from pbb_cli.runtime.monitor import quietly
 from pbb_cli.runtime.seeds import shuffled_rows
+from pbb_cli.settings.datasets import TableConfig
 from pbb_cli.settings.schema import DatasetConfig
 
 Array = NDArray[Any]
 _FALSE_ALARM = 1e-3
 _FEWEST_UNITS = 8
+_FEW_PEOPLE = 5  # a column with no more values is a category
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,9 @@ class Unlabelled:
     inputs: Array
     groups: Array | None = None  # a number for each row's group
     owners: Array | None = None  # fingerprints of the groups' names
-    variables: Sequence[Variable] = ()  # of a table
+    # These two are of a table.
+    variables: Sequence[Variable] = ()
+    cells: Mapping[str, Cells] = field(default_factory=dict)
 
 
 def of_test_set(split: Split) -> Unlabelled:
@@ -82,7 +89,7 @@ def _with_columns(
         else:
             variable = read_variable(column.name, own, input_settings(dataset))
             variables.append(replace(variable, is_input=column.is_feature))
-    return replace(found, variables=variables)
+    return replace(found, variables=variables, cells=new.cells)
 
 
 def in_units(unlabelled: Unlabelled, dataset: DatasetConfig, *, asks: bool) -> tuple[Array, list[str]]:
@@ -137,18 +144,42 @@ def require_unseen(unlabelled: Unlabelled, split: Split, seen: Array, *, repeate
 
 def signs_of_near_copies(unlabelled: Unlabelled, split: Split, model: str) -> Iterator[str]:
     """Yield a sign if the inputs lie far nearer to the training examples than those do to each other."""
-    table, train = split.schema.table, as_numpy(split.train.inputs)
-    some = unlabelled.inputs[shuffled_rows(len(unlabelled.inputs), 0, "unlabelled")[:QUERIES]]
-    if table:  # rows that were rounded when they were saved again
+    chosen = shuffled_rows(len(unlabelled.inputs), 0, "unlabelled")[:QUERIES]
+    table, some, train = split.schema.table, unlabelled.inputs[chosen], as_numpy(split.train.inputs)
+    if table:  # whose numbers may have been rounded when they were saved again
         numbers = [index for index, column in enumerate(table.features) if column.kind == "number"]
         some, train = some[:, numbers], train[:, numbers]
-    if not some.size:
-        return
     units = np.append(np.zeros(len(some), np.int64), 1 + as_numpy(split.train.unit_of_each_row()))
-    if share := copies.share_near_the_rest(
-        replace(_rows_of(np.concatenate([some, train])), units=units), len(some)
-    ):
+    rows = replace(_rows_of(np.concatenate([some, train])), units=units)
+    views, trained = [rows], {each.name: each.texts for each in split.rows.texts}
+    for each in unlabelled.variables:
+        if each.texts is not None and (others := trained.get(each.name)) is not None:
+            apart = np.arange(len(rows), dtype=float)  # so that equal texts stay each other's neighbours
+            texts = Variable(each.name, apart, "text", texts=np.append(each.texts[chosen], others))
+            views.append(replace(rows, variables=[texts]))
+    if share := max(copies.share_near_the_rest(view, len(some)) for view in views):
         yield f"about {share:.0%} of them are near-copies of examples that {model} was trained on"
+
+
+def signs_of_known_people(
+    unlabelled: Unlabelled, dataset: DatasetConfig, group: str | None, model: str
+) -> Iterator[str]:
+    """Yield a sign if a run's training table names the same people, or the same values of the certified run's `group`.
+
+    An ordinary run need not say whose its rows are, so it may keep no fingerprints of them.
+    """
+    names = [name for name in unlabelled.cells if name == group or is_named_like_a_person(name)]
+    if not (names and isinstance(dataset, TableConfig) and dataset.path):
+        return
+    with quietly():
+        trained = read_training_table(Path(dataset.path), dataset).table.by_name()
+    for name in (name for name in names if name in trained):
+        new, old = (
+            set(cells.categories(column, cells.missing_tokens(dataset)).to_pylist()) - {""}
+            for column in (unlabelled.cells[name], trained[name])
+        )
+        if (shared := len(new & old)) > (0 if name == group else max(_FEW_PEOPLE, len(new) / 100)):
+            yield f"{shared:,} of the {len(new):,} values of column {name} are also in the training table of {model}"
 
 
 def signs_of_another_source(unlabelled: Unlabelled, units: Array, split: Split) -> Iterator[str]:

@@ -166,6 +166,8 @@ def _hashes(result: Result | None, export: Export | None) -> dict[str, str]:
         hashes["Split"] = result.data.split_sha256
         if result.comparison:
             hashes["Unlabelled inputs"] = result.comparison.unlabelled_sha256
+            if digest := result.comparison.data_sha256:
+                hashes["The certified run's data"] = digest
     elif export:
         hashes |= {name.capitalize(): digest for name, digest in export.source.items()}
     return hashes

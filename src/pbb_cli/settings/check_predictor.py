@@ -13,7 +13,11 @@ def check_predictor(config: Config) -> None:
         )
     if not (certify.predictor or certify.reference):
         return
-    if certify.predictor not in FIXED_PREDICTORS or (certify.predictor == "model") != bool(certify.reference):
+    if certify.reference and certify.predictor != "model":
+        raise InputError(
+            "This run compares two others. For another predictor, name the run that it was made from."
+        )
+    if certify.predictor not in FIXED_PREDICTORS or (certify.predictor == "model" and not certify.reference):
         raise InputError(
             say("{} is none of mean, vote and exact_vote.", predictor),
             "For the model of another run, use `pbb certify RUN certify.predictor=OTHER_RUN`.",

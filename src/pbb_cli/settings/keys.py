@@ -10,9 +10,18 @@ from pbb_cli.settings.schema import Config
 from pbb_cli.settings.section import OPTIONS, Section, only_for
 
 _LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
-# The keys of `certify` that apply to a limit by disagreement with another run. That run's own limit is taken as it is.
-COMPARISON_KEYS = ("delta", "delta_mc", "draws", "method", "block_size", "unlabelled", "require")
-_OF_A_COMPARISON = (*COMPARISON_KEYS, "enabled", "predictor", "reference")
+# The keys of `certify` that a comparison with another run takes from that run, and then all those that apply to it.
+COMPARISON_KEYS = ("delta", "delta_mc", "draws", "method", "block_size")
+_OF_A_COMPARISON = (
+    *COMPARISON_KEYS,
+    "enabled",
+    "predictor",
+    "reference",
+    "require",
+    "unlabelled",
+    "independent",
+)
+_OF_UNLABELLED = ("certify.unlabelled", "certify.independent")
 
 SECTIONS: dict[str, Any] = {
     each.name: each.type
@@ -125,7 +134,7 @@ def ignored_by(config: Config, key: str) -> str | None:
         return "dataset.regression=true"
     if section == "certify" and own.reference:
         return None if name in _OF_A_COMPARISON else "A comparison with another run"
-    if (name == "unlabelled" and not own.by_disagreement) or (name == "voters" and own.predictor != "vote"):
+    if (key in _OF_UNLABELLED and not own.by_disagreement) or (name == "voters" and own.predictor != "vote"):
         return f"certify.predictor={own.predictor or 'null'}"
     is_for_own_bound = key == "certify.target" or (key == "certify.args" and not own.perturbation)
     if is_for_own_bound and (choice := _without_one_kl(config)):

@@ -46,7 +46,12 @@ class VectorMethodConfig(PosteriorConfig):
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        keys = (*_CONFIDENCE, *_PERTURBATION, "certify.target", "certify.predictor", "certify.unlabelled")
+        keys = (
+            *_CONFIDENCE,
+            *_PERTURBATION,
+            "certify.target",
+            *_keys("certify", ("predictor", "unlabelled", "independent")),
+        )
         return keys if config.architecture.inputs == "scaled" else (*keys, "architecture.inputs")
 
 

@@ -654,14 +654,18 @@ class CertifyConfig(Section):
         "folder as `pbb predict` takes it, or `test` for the test set's.",
         default=None,
     )
+    independent: bool = setting(
+        "You vouch that those inputs are new, independent draws from the source, whatever signs they show.",
+        default=False,
+    )
     voters: int = setting("The number of draws in a stored vote.", default=15, ge=1, le=1000)
     reference: str | None = setting(
         "The hash of the weights that another run's model is compared with. `pbb certify` sets it.",
         default=None,
     )
     noise: float | None = setting(
-        "Certify the risk on inputs with Gaussian noise of this deviation. White is 1 in an image, and a table's "
-        "numbers keep their own units.",
+        "Certify the risk on inputs with Gaussian noise of this deviation. White is 1 in image files and built-in "
+        "images. Arrays and a table's numbers keep their own units.",
         default=None,
         ge=0,
         le=1e30,

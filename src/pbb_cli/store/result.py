@@ -113,6 +113,7 @@ class Comparison:
     # If the reference is another run, the claim is about that run's data.
     population: Population | None = None
     source: str | None = None
+    data_sha256: str | None = None
 
     @property
     def notices(self) -> list[Notice]:

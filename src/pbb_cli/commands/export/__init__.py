@@ -52,13 +52,11 @@ from pbb_cli.runtime.devices import environment_of
 from pbb_cli.runtime.monitor import Monitor, Progress, quietly
 from pbb_cli.runtime.randomness import CPU, Stream
 from pbb_cli.runtime.threads import network_of
-from pbb_cli.settings.schema import Config
 from pbb_cli.standalone import ENCODER
 from pbb_cli.statement import class_key
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.export_folder import EXAMPLES, GRAPH, MANIFEST, PAGE, SCRIPT, TENSORS, Export, ExportFolder
-from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RESULT, RunFolder
 from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
@@ -106,42 +104,58 @@ def export(run: StoredRun, which: Exported | None, out: Path, *, as_onnx: bool, 
     which = which or ("prior" if run.config.has_trained_prior else "draw")
     folder = ExportFolder(out)
     folder.require_free()
-    for change in run.changed_settings():
-        raise InputError(f"{change} Restore the folder from a copy.")
     if as_onnx := as_onnx or bool(run.config.encoder):
         onnx_file.require_extra("An export with an encoder" if run.config.encoder else "--onnx")
     devices.prepare(CPU, deterministic=run.config.deterministic)
+    run, fitted, split = _vetted(run, progress)
+    reference = _vetted_reference(run, progress) if run.config.certify.reference else None
+    fixed, choice, encoder = fixed_network(run, fitted, which, split, progress)
+    networks, graph = {TENSORS: safetensors.torch.save(tensors_of(fixed.module))}, None
+    if as_onnx:
+        networks[GRAPH] = onnx_file.convert(fixed.module, split.schema.embedded.input_shape)
+        graph = onnx_file.runner(networks[GRAPH])
+    networks |= encoder.files if encoder else {}
+    record = describe(run, split, fixed, choice, graph, _hashes(networks), progress)
+    record = replace(record, folder=out.resolve().name)
+    companions = {
+        SCRIPT: script(),
+        EXAMPLES: _examples(split, as_deployed(fixed.module, run), encoder),
+        PAGE: export_page(record, run.result).encode(errors="backslashreplace"),
+    }
+    record = replace(record, companions=_hashes(companions))
+    _write(folder, record, networks | companions, run, reference)
+    return record
+
+
+def _vetted(run: StoredRun, progress: Progress) -> tuple[StoredRun, Fitted, Split]:
+    """Return a run whose copy may travel in an export (V14), with its predictor and its data."""
+    for change in run.changed_settings():
+        raise InputError(f"{change} Restore the folder from a copy.")
     fitted, data = open_fitted(run, CPU), reread(run, CPU, progress)
     if data.changes:
         raise InputError(data.changes[0], "Set dataset.path or dataset.root to the data that the run used.")
     require_agreement_with_the_test(run.result, run.config)
     migrate.require_no_examples(run.folder.weights, data.split)
-    # The data's own, since a stored profile may hold the values of single examples (V14).
+    if own_training_code(run.config) and isinstance(fitted, Exportable):
+        has_tokens = run.config.encoder and run.config.has_adapters
+        scaling = nn.Identity() if has_tokens else fitted.as_module("mean").get_submodule("input")
+        require_no_copied_rows(
+            read_weights_file(run.folder.weights).tensors, data.split.train.inputs, scaling
+        )
+    # The data's own, since a stored profile may hold the values of single examples.
     summary = replace(run.result.data, period=data.split.period)
     profile = run.result.profile and measure_profile(data.split.as_certified)
-    run = replace(run, result=replace(run.result, data=summary, profile=profile))
-    fixed, choice, encoder = fixed_network(run, fitted, which, data.split, progress)
-    if own_training_code(run.config):
-        stored = read_weights_file(run.folder.weights).tensors
-        scaling = (
-            nn.Identity() if encoder and run.config.has_adapters else fixed.module.get_submodule("input")
+    return replace(run, result=replace(run.result, data=summary, profile=profile)), fitted, data.split
+
+
+def _vetted_reference(run: StoredRun, progress: Progress) -> StoredRun:
+    reference, fitted, _ = _vetted(run.reference(), progress)
+    if not isinstance(fitted, Exportable):
+        raise InputError(
+            f"An export would hold the certified run, and method={reference.config.method.name} may keep examples in "
+            "its weights. Compare the model with a network or with method=auto, or use `pbb predict`."
         )
-        require_no_copied_rows(stored, data.split.train.inputs, scaling)
-    networks, graph = {TENSORS: safetensors.torch.save(tensors_of(fixed.module))}, None
-    if as_onnx:
-        networks[GRAPH] = onnx_file.convert(fixed.module, data.split.schema.embedded.input_shape)
-        graph = onnx_file.runner(networks[GRAPH])
-    networks |= encoder.files if encoder else {}
-    record = describe(run, data.split, fixed, choice, graph, _hashes(networks), progress)
-    record = replace(record, folder=out.resolve().name)
-    companions = {
-        SCRIPT: script(),
-        EXAMPLES: _examples(data.split, as_deployed(fixed.module, run), encoder),
-        PAGE: export_page(record, run.result).encode(errors="backslashreplace"),
-    }
-    record = replace(record, companions=_hashes(companions))
-    _write(folder, record, networks | companions, run)
-    return record
+    return reference
 
 
 def fixed_network(
@@ -346,7 +360,13 @@ def _examples(split: Split, network: Function, encoder: ExportedEncoder | None) 
     return json.dumps(parts, indent=2 if split.schema.table else None).encode() + b"\n"
 
 
-def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run: StoredRun) -> None:
+def _write(
+    folder: ExportFolder,
+    record: Export,
+    contents: dict[str, bytes],
+    run: StoredRun,
+    reference: StoredRun | None,
+) -> None:
     with suppress(InputError):
         if (earlier := folder.read()).files[TENSORS] != record.files[TENSORS]:
             log.warning(
@@ -357,21 +377,21 @@ def _write(folder: ExportFolder, record: Export, contents: dict[str, bytes], run
     with folder.replacing() as new:
         for name, content in contents.items():
             write_atomically(new.path / name, content)
-        _write_copy(run.folder, run.result, new.run)
-        if run.config.certify.reference:
+        _write_copy(run, new.run)
+        if reference:
             new.run.reference.path.mkdir()
-            _write_copy(run.folder.reference, run.folder.reference.read_result(), new.run.reference)
+            _write_copy(reference, new.run.reference)
         write_document(new.path / MANIFEST, record)
 
 
-def _write_copy(run: RunFolder, result: Result, copy: RunFolder) -> None:
-    config = without_folders(result.config)
-    write_atomically(copy.weights, run.weights.read_bytes())
+def _write_copy(run: StoredRun, copy: RunFolder) -> None:
+    config = without_folders(run.result.config)
+    write_atomically(copy.weights, run.folder.weights.read_bytes())
     copy.write_config(config)
-    write_document(copy.path / RESULT, replace(result, config=config))
+    write_document(copy.path / RESULT, replace(run.result, config=config))
 
 
-def what_travels(schema: DataSchema, config: Config) -> str:
+def what_travels(schema: DataSchema, run: StoredRun) -> str:
     """Return a sentence on what of the training data an export holds (V14)."""
     parts = ["the names of the classes"] if schema.classes else []
     if not schema.table:
@@ -386,7 +406,10 @@ def what_travels(schema: DataSchema, config: Config) -> str:
             parts.append("a rounded range for each number and date")
         if schema.table.texts:
             parts.append("the texts' usual lengths, and none of their words")
-    examples = "It holds no example."
-    if own_training_code(config):
+    examples, configs = "It holds no example.", [run.config]
+    if run.config.certify.reference:
+        parts.append("the same of the certified run's data")
+        configs.append(run.folder.reference.read_config())
+    if any(map(own_training_code, configs)):
         examples = "No exact copy of an example was found in it, but only you know what your code put in the weights."
     return f"Of the training data, the export holds {'; '.join(parts)}. {examples}"

@@ -34,7 +34,7 @@ from pbb_cli.store import migrate
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.export_folder import DEFAULT_NAME, ExportFolder
 from pbb_cli.store.folders import command_for
-from pbb_cli.store.lineage import copy_reference, read_reference
+from pbb_cli.store.lineage import copy_reference
 from pbb_cli.store.result import Findings, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.weights_file import read_header
@@ -200,8 +200,7 @@ def _check_reference(
     run: StoredRun, verdict: Verdict, progress: Progress, *, full: bool, draws: int | None
 ) -> None:
     """Verify the run that this one is compared with. How this one's own model was made does not matter."""
-    result, config = read_reference(run.folder, run.config, run.result.data.train_sha256)
-    its = verify(StoredRun(run.folder.reference, config, result), full=full, draws=draws, progress=progress)
+    its = verify(run.reference(), full=full, draws=draws, progress=progress)
     verdict.check(
         "The certified run that it is compared with checks out too.",
         (f"In the certified run: {failure}" for failure in its.failures),

@@ -165,9 +165,11 @@ def share_near_the_rest(rows: Rows, count: int) -> float:
     found = _neighbours(rows, np.arange(len(rows)), slice(count + QUERIES))
     if not found:
         return 0.0
-    has_copy = found.shares[:, 0] < found.near
-    share, usual = has_copy[:count].mean(), has_copy[count:].mean()
-    margin = _DEVIATIONS * math.sqrt(has_copy.mean() * (1 / count + 1 / len(has_copy[count:])))
+    has_copy, is_first = found.shares[:, 0] < found.near, found.rows < count
+    if is_first.all() or not is_first.any():
+        return 0.0
+    share, usual = has_copy[is_first].mean(), has_copy[~is_first].mean()
+    margin = _DEVIATIONS * math.sqrt(has_copy.mean() * (1 / is_first.sum() + 1 / (~is_first).sum()))
     return float(share) if share > usual + margin + _LEAST_SHARE else 0.0
 
 

@@ -75,7 +75,8 @@ def _task_of(result: Result) -> object:
         return data.n_bound, frozenset(
             pair for pair in zip(data.classes, data.class_counts, strict=False) if pair[1]
         )
-    return data.sha256, result.scoring.perturbation
+    compared = result.comparison and result.comparison.data_sha256
+    return compared or data.sha256, result.scoring.perturbation
 
 
 def render_best(best: Best, form: str, *, settings: Sequence[str] = (), width: int | None = None) -> str:
