@@ -179,7 +179,7 @@ def test_other_methods_certify_their_votes(pbb, train, data, method, bound):
     [
         (lambda seen, new: seen, "was trained on"),
         (lambda seen, new: np.vstack([new, seen[7:8]]), "1 of the 1,001"),
-        (lambda seen, new: seen[:300].round(3), "near-copies of examples"),
+        (lambda seen, new: seen.round(3)[:500], "near-copies of examples"),
         (lambda seen, new: np.tile(new[:50], (20, 1)), "repeat another"),
         (lambda seen, new: 10 * new, "unlike the training data"),
         (lambda seen, new: new[:5], "at least 8"),

@@ -165,7 +165,8 @@ def share_near_the_rest(rows: Rows, count: int) -> float:
     found = _neighbours(rows, np.arange(len(rows)), slice(count + QUERIES))
     if not found:
         return 0.0
-    has_copy, is_first = found.shares[:, 0] < found.near, found.rows < count
+    has_copy = np.asarray(((found.shares < found.near) & (found.nearest >= count)).any(1))
+    is_first = found.rows < count
     if is_first.all() or not is_first.any():
         return 0.0
     share, usual = has_copy[is_first].mean(), has_copy[~is_first].mean()
