@@ -5,5 +5,9 @@ defaults:
   - override /dataset: cifar100
   - _self_
 
+train:
+  epochs: 120
+  kl_warm_up: 0.7  # or most classes would be given up early
+
 certify:
   draws: 1000000

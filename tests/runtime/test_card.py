@@ -81,6 +81,9 @@ def test_every_method_keeps_to_one_device(on_card, pbb, monkeypatch, method):
         "architecture=compact architecture.whiten=true train.class_weights=balanced objective=kl",
         "architecture=gabor prior=random architecture.widths=[] objective.loss=zero_one",
         "architecture=lean prior=random",
+        "architecture=lean prior=random architecture.mirror=true architecture.patterns=3 architecture.detail=1",
+        "prior.optimizer=entropy_sgd prior.inner_steps=2 certify.noise=0.1 certify.predictor=exact_vote",
+        "certify.predictor=vote certify.voters=3 certify.unlabelled=test",
         "certify.method=full test.vote=majority train.max_kl=0.01 prior.noise=true",
         "certify.per_class=true architecture.stochastic=[output]",
     ],
@@ -102,6 +105,13 @@ def test_the_options_for_images_keep_to_one_device(on_card, settings):
 )
 def test_the_metrics_of_a_table_keep_to_one_device(on_card, settings):
     assert on_card(*save_table(Path("a.csv"), customers(300)), *settings.split())["certificate"]
+
+
+def test_a_comparison_of_two_runs_keeps_to_one_device(on_card, pbb, data):
+    certified, other = on_card(*data), on_card(*data, "method=erm")
+    arguments = (f"certify.predictor={other['folder']}", "certify.unlabelled=test", "device=cuda")
+    outcome = pbb("certify", certified["folder"], *arguments)
+    assert outcome.status == 0 and "on cuda" in outcome.err, outcome.err
 
 
 class MovesItsInput(nn.Module):

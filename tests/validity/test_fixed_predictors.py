@@ -376,3 +376,8 @@ def test_a_reference_that_keeps_examples_is_not_exported(pbb, train, runs):
     certify(pbb, "certify.predictor=erm", NEW, run=kept["folder"])
     assert_refused(pbb("export", "new"), "may keep examples")
     assert not Path("new/export").exists()
+
+
+def test_a_search_is_not_guided_by_the_unlabelled_inputs(pbb, data):
+    outcome = pbb("tune", *data, "prior.lr=0.1,0.01", "certify.predictor=mean", "certify.unlabelled=test")
+    assert_refused(outcome, "does not take certify.predictor")

@@ -165,6 +165,10 @@ def check_space(space: Space) -> None:
                     "`pbb tune` looks for the lowest certificate of a model that it trains. Use a method that trains "
                     "one and has a bound, with certify.enabled=true."
                 )
+            if config.certify.predictor:  # the unlabelled inputs must not guide a model
+                raise InputError(
+                    "`pbb tune` does not take certify.predictor. Search without it, and then give it to `pbb certify`."
+                )
             require_same_task(config, space.first_config, key)
         if choice := ignored_by_all(space.all_landmarks, key_of(key)):
             raise InputError(
