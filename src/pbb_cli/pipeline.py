@@ -306,6 +306,8 @@ def _announce(config: Config, split: Split, device: Device) -> None:
     noun, classes = split.train.noun, split.schema.classes
     if isinstance(config.method, AssessConfig):
         log.info("%d %s to certify the model on", split.bound_set.n, noun)
+    elif config.certify.reference:
+        log.info("Comparing the model with the certified run, on %s", device or "cpu")
     elif isinstance(config.method, CertifiedConfig):
         log.info(
             "%d %s in the prior set and %d in the bound set, on %s",
