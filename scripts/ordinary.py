@@ -44,6 +44,7 @@ def main() -> int:
         start = [
             *("certify", str(RUNS / "records" / reference), f"hydra.run.dir={folder.path}"),
             f"certify.predictor={RUNS / 'ordinary-models' / predictor if predictor in models else predictor}",
+            "certify.draws=1000000",
             *([] if predictor == "exact_vote" else [f"certify.unlabelled={_test_images(reference)}"]),
         ]
         status = status or pbb(["resume", str(folder.path)] if folder.launched else start)

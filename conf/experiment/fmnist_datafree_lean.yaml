@@ -12,8 +12,9 @@ dataset:
   std: 0.25
 
 train:
-  epochs: 120
+  epochs: 100
 
 architecture:
   cells: 7
   mirror: true
+  mirror_share: 0.35

@@ -56,6 +56,21 @@ def test_every_option_learns_colours_and_is_exported(pbb, train, name):
     assert (np.array(labels(pbb, result["folder"] / "export", "new.npy"), int) == y[:20]).mean() > 0.7
 
 
+def test_a_smaller_mirror_share_keeps_that_much_of_the_difference(pbb):
+    images = torch.rand(5, 3, 9, 11, generator=torch.Generator().manual_seed(0))
+    plain, partly = (
+        built("gabor")[:-1],
+        built("gabor", "architecture.mirror=true", "architecture.mirror_share=0.25")[:-1],
+    )
+
+    torch.testing.assert_close(
+        partly(images), 0.75 * plain(images) + 0.25 * plain(images.flip(-1)), rtol=0, atol=1e-4
+    )
+    assert_refused(
+        pbb("train", "architecture=gabor", "architecture.mirror_share=0.25"), "without architecture.mirror"
+    )
+
+
 def test_opponent_colours_of_a_grey_image_are_refused(pbb):
     assert_refused(
         pbb("train", "dataset=digits", "architecture=gabor", "architecture.opponent=true"), "red, green"

@@ -152,10 +152,15 @@ class Beside(LayerStack):
 
 
 class Symmetric(LayerStack):
-    """The mean of its layers' outputs for an image and for its mirror image, which halves what must be learnt."""
+    """A mean of its layers' outputs for an image and for its mirror image. Equal shares halve what must be learnt."""
+
+    def __init__(self, layers: OrderedDict[str, nn.Module], share: float) -> None:
+        super().__init__(layers)
+        self.share = share  # the mirror image's
 
     def forward(self, images: Tensor) -> Tensor:
-        return super().forward(torch.cat([images, images.flip(-1)])).unflatten(0, (2, -1)).mean(0)
+        own, mirrored = super().forward(torch.cat([images, images.flip(-1)])).unflatten(0, (2, -1)).unbind()
+        return (1 - self.share) * own + self.share * mirrored
 
 
 def require_colour(config: FilterBankConfig, channels: int) -> None:

@@ -21,6 +21,10 @@ _OF_A_COMPARISON = (
     "unlabelled",
     "independent",
 )
+_SERVING = {
+    "mirror_share": "mirror",
+    "pattern_cells": "patterns",
+}  # keys of `architecture` that refine another
 _OF_UNLABELLED = ("certify.unlabelled", "certify.independent")
 
 SECTIONS: dict[str, Any] = {
@@ -130,6 +134,8 @@ def ignored_by(config: Config, key: str) -> str | None:
     needed = {"dataset.tokens": "encoder", "architecture.rank": "adapter"}.get(key)
     if needed in own.applying and getattr(own, str(needed)) is None:
         return f"{section}.{needed}=null"
+    if name in _SERVING and name in own.applying and not getattr(own, _SERVING[name]):
+        return f"A network without architecture.{_SERVING[name]}"
     if key == "objective.loss" and config.dataset.regression and not own.code("loss"):
         return "dataset.regression=true"
     if section == "certify" and own.reference:

@@ -30,6 +30,12 @@ class FilterBankConfig(ArchitectureConfig):
         "Centre, straighten and resize each image by its own moments. It suits handwriting.", default=False
     )
     mirror: bool = setting("Average the features of an image and of its mirror image.", default=False)
+    mirror_share: float = setting(
+        "The mirror image's share in that average. Below a half, the network can still tell left from right.",
+        default=0.5,
+        gt=0,
+        le=0.5,
+    )
     opponent: bool = setting(
         "Filter grey and two colour differences in place of red, green and blue, and add each cell's hues.",
         default=False,

@@ -93,5 +93,5 @@ def build(config: GaborConfig, input_shape: tuple[int, ...], classes: int, dropo
         layers["opponent"] = Opponent()
     layers["gabor"] = Beside(edges=(edges, _LENGTH), **further) if further else edges
     if config.mirror:
-        layers = OrderedDict(body=Symmetric(layers))
+        layers = OrderedDict(body=Symmetric(layers, config.mirror_share))
     return nn.Sequential(layers | {"flatten": nn.Flatten()} | head)

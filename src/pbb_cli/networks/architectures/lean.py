@@ -88,5 +88,5 @@ def build(config: LeanConfig, input_shape: tuple[int, ...], classes: int, dropou
     if config.opponent or config.upright:
         layers = OrderedDict(ink=Ink(upright=config.upright), **layers)
     if config.mirror:
-        layers = OrderedDict(body=Symmetric(layers))
+        layers = OrderedDict(body=Symmetric(layers, config.mirror_share))
     return nn.Sequential(layers | {"flatten": nn.Flatten()} | head)
