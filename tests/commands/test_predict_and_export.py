@@ -153,7 +153,7 @@ def test_an_exported_draw_works_without_pbb_and_its_certificate_follows_from_its
         kl_inverse(error, (log_ratio + math.log(2 * 300**0.5 / 0.035)) / 300), abs=1e-5
     )
 
-    assert pbb("export", shop["folder"], "--out=again").status == 0  # there is only one draw
+    assert pbb("export", shop["folder"], "--predictor=draw", "--out=again").status == 0  # there is only one
     assert Path("again/model.safetensors").read_bytes() == (out / "model.safetensors").read_bytes()
     assert (
         pbb("export", shop["folder"], "--predictor=prior").status == 0 and not (out / "model.onnx").exists()

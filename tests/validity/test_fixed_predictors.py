@@ -21,6 +21,7 @@ from support import (
     save_table,
     succeed,
 )
+from tickets import save_encoder, tickets
 
 from pbb_cli import api
 from pbb_cli.bounds.holdout import clopper_pearson
@@ -381,3 +382,33 @@ def test_a_reference_that_keeps_examples_is_not_exported(pbb, train, runs):
 def test_a_search_is_not_guided_by_the_unlabelled_inputs(pbb, data):
     outcome = pbb("tune", *data, "prior.lr=0.1,0.01", "certify.predictor=mean", "certify.unlabelled=test")
     assert_refused(outcome, "does not take certify.predictor")
+
+
+def test_models_behind_an_encoder_are_compared_exported_and_verified(pbb, train):
+    pytest.importorskip("onnxscript")
+    save_encoder("encoder")
+    frame = tickets(700).set_axis(["text", "label"], axis=1)
+    frame[400:].drop(columns="label").to_csv("new.csv", index=False)
+    encoded = trained_on(train, "a.csv", frame[:400], f"dataset.encoder={Path('encoder').absolute()}")
+    hashed = trained_on(train, "a.csv", frame[:400], *LINEAR)
+    for certified, predictor, out in (
+        (hashed, encoded, "one"),
+        (encoded, hashed, "two"),
+        (encoded, "vote", "three"),
+    ):
+        result = certify(
+            pbb, f"certify.predictor={predictor}", "certify.unlabelled=new.csv", run=certified, out=out
+        )
+        assert result["certificate"]["zero_one"]["terms"][-1]["n"] == 300
+        succeed(pbb, "export", out)
+        succeed(pbb, "verify", f"{out}/export")
+
+
+def test_copies_among_the_inputs_count_once_if_the_run_merges_copies(pbb, train):
+    x, y = noisy(300)
+    run = train(
+        *save_arrays(Path("a.npz").absolute(), np.tile(x, (2, 1)), np.tile(y, 2)), "dataset.merge_copies=true"
+    )
+    np.save("new.npy", np.tile(noisy(200, seed=2)[0], (3, 1)))
+    limit = certify(pbb, "certify.predictor=mean", NEW, run=run["folder"])["certificate"]["zero_one"]
+    assert [term["n"] for term in limit["terms"]] == [150, 200]
