@@ -170,10 +170,8 @@ def run_method(
         return _examine(method, split, split.data_sha256, recheck or Recheck(0, None), _NO_TRAINING)
 
     with _sharing_the_cores(context.device):
-        if (
-            not folder.weights.exists()
-        ):  # so that a fault in the unlabelled inputs does not wait for the training
-            _comparing(context, split, folder)
+        if not folder.weights.exists():
+            _comparing(context, split, folder)  # to refuse faulty unlabelled inputs before the training
         seconds = fitting.train_if_needed(context, split, folder)
         # From here on there is only the file, so the certificate belongs to it (V6).
         stored = read_weights_file(folder.weights, as_arrays=context.device is None)

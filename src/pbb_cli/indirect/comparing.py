@@ -49,7 +49,11 @@ class _Run:
     folder: RunFolder
     context: RunContext
     split: Split
-    form: DataSchema  # of its raw inputs, before any encoder
+
+    @property
+    def form(self) -> DataSchema:
+        """The schema of its raw inputs, before any encoder."""
+        return self.split.raw_schema
 
     def read(self, source: str, certified: "_Run") -> Unlabelled:
         """Return the inputs as this run reads them. A table's test file is read afresh, for its other columns."""
@@ -95,7 +99,7 @@ class Comparing:
     def __init__(self, context: RunContext, split: Split, folder: RunFolder) -> None:
         config, source = context.config, context.config.certify.unlabelled
         assert source
-        self._own = self._reference = _Run("the model", folder, context, split, split.raw_schema)
+        self._own = self._reference = _Run("the model", folder, context, split)
         self._result: Result | None = None  # of a reference that is another run
         if config.certify.reference:
             self._result, self._reference = _other_run(self._own)
@@ -217,7 +221,7 @@ def _other_run(own: _Run) -> tuple[Result, _Run]:
     split = load_split(config, device, context.monitor.progress, folder, asks=False)
     require_own_split(read_header(folder.weights), split)
     context = RunContext(config, split.schema, device, context.monitor)
-    return result, _Run("the certified run", folder, context, split, split.raw_schema)
+    return result, _Run("the certified run", folder, context, split)
 
 
 def _without_test(config: Config) -> Config:

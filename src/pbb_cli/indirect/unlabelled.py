@@ -7,16 +7,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pbb_cli.arrays import as_numpy
 from pbb_cli.bounds.holdout import clopper_pearson
+from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.data.dataset import Variable, fingerprints_of_inputs
 from pbb_cli.data.independence import copies, signs_without_labels
-from pbb_cli.data.independence.rows import QUERIES, Rows, joined, numbered
+from pbb_cli.data.independence.rows import QUERIES, Array, Rows, joined, numbered
 from pbb_cli.data.independence.texts import text_variable
 from pbb_cli.data.inputs import NewExamples, input_settings, read_examples, taking_only
 from pbb_cli.data.profile import measure_profile
@@ -33,9 +32,7 @@ from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.datasets import TableConfig
 from pbb_cli.settings.schema import DatasetConfig
 
-Array = NDArray[Any]
 _FALSE_ALARM = 1e-3
-_FEWEST_UNITS = 8
 _FEW_PEOPLE = 5  # a column with no more values is a category
 
 
@@ -106,9 +103,9 @@ def in_units(unlabelled: Unlabelled, dataset: DatasetConfig, *, asks: bool) -> t
     rows = replace(rows, units=numbered(rows.units))
     if dataset.merge_copies:
         rows = replace(rows, units=copies.merged_units(rows))
-    if rows.units.max() + 1 < _FEWEST_UNITS:
+    if rows.units.max() + 1 < MIN_EXAMPLES:
         raise InputError(
-            f"certify.unlabelled needs at least {_FEWEST_UNITS} independent inputs. Give it more."
+            f"certify.unlabelled needs at least {MIN_EXAMPLES} independent inputs. Give it more."
         )
     return rows.units[rows.file_order], signs_without_labels(rows, dataset) if asks else []
 

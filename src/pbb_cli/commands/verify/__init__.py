@@ -210,9 +210,10 @@ def _check_reference(
 
 
 def _compare(result: Result, findings: Findings, verdict: Verdict) -> None:
+    # The wording of the assumptions may change.
     stated, due = (
         each.comparison and replace(each.comparison, assumptions=()) for each in (result, findings)
-    )  # the wording of the assumptions may change
+    )
     if stated != due:
         verdict.failures.append(
             "The unlabelled inputs, or the run that they compare it with, are not those recorded."

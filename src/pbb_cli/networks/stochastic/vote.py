@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from pbb_cli.errors import InputError
+from pbb_cli.networks.architectures import MAX_WEIGHTS
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.stochastic.weights import WeightDistribution
 from pbb_cli.runtime.randomness import Stream
 
-_MOST_WEIGHTS = 500_000_000
 _NO_VOTES = 1e-9  # as a share of all the votes. The logarithm of 0 would count as an error.
 
 
@@ -41,8 +41,8 @@ def vote_of(network: Network, distribution: WeightDistribution, count: int, stre
     """Return the vote of so many draws. The layers before the first stochastic one are run once for them all."""
     layers = cast(nn.Sequential, network.module).eval()
     cut = next(index for index, layer in enumerate(layers) if list(layer.parameters()))
-    if count * network.size > _MOST_WEIGHTS:
-        raise InputError(f"A vote may have at most {_MOST_WEIGHTS:,} weights in all. Lower certify.voters.")
+    if count * network.size > MAX_WEIGHTS:
+        raise InputError(f"A vote may have at most {MAX_WEIGHTS:,} weights in all. Lower certify.voters.")
     voters = Vote()
     for _ in range(count):
         network.filled_with(distribution.sample(stream)[0])
