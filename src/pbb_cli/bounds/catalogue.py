@@ -21,32 +21,28 @@ from pbb_cli.bounds.pac_bayes import (
     stability_bound,
 )
 
+_POSITIVE, _FROM_ZERO = (0, math.inf), (-1e-300, math.inf)
 # What a bound may need besides q, n and δ, with the open interval that it must lie in.
 CONSTANTS = {
-    "kl": ("KL(Q‖P), for a prior P that has not seen the examples", -1e-300, math.inf),
-    "c": ("Catoni's constant, fixed before the examples were seen", 0, math.inf),
-    "eta": ("the linear bound's η, fixed before the examples were seen", 0, math.inf),
+    "kl": ("KL(Q‖P), for a prior P that has not seen the examples", *_FROM_ZERO),
+    "c": ("Catoni's constant, fixed before the examples were seen", *_POSITIVE),
+    "eta": ("the linear bound's η, fixed before the examples were seen", *_POSITIVE),
     "lam": ("λ; the best by default", 0, 2),
     "alpha": ("van Erven's α, fixed beforehand; 2 by default", 1, 1e9),
     "v": ("van Erven's largest η, fixed beforehand; 4 by default", 1e-9, 1e9),
     "weight": ("the predictor's prior weight, fixed beforehand; 1/size in a finite class", 0, 1 + 1e-15),
     "dimension": ("the VC dimension of the class, for the 0-1 loss", 1 - 1e-15, math.inf),
-    "chi_square": ("χ²(Q‖P)", -1e-300, math.inf),
-    "variance": ("a limit on the empirical risk's variance; 1/(4n) by default", 0, math.inf),
-    "gamma": ("γ, fixed beforehand, where Q is exactly ∝ P·exp(−γ·empirical risk)", -1e-300, math.inf),
-    "beta": ("the most that one example moves the learner's output w", -1e-300, math.inf),
-    "sigma": ("σ, fixed beforehand, where Q = N(w, σ²I)", 0, math.inf),
+    "chi_square": ("χ²(Q‖P)", *_FROM_ZERO),
+    "variance": ("a limit on the empirical risk's variance; 1/(4n) by default", *_POSITIVE),
+    "gamma": ("γ, fixed beforehand, where Q is exactly ∝ P·exp(−γ·empirical risk)", *_FROM_ZERO),
+    "beta": ("the most that one example moves the learner's output w", *_FROM_ZERO),
+    "sigma": ("σ, fixed beforehand, where Q = N(w, σ²I)", *_POSITIVE),
     "log_ratio": ("ln(Q(w)/P(w)) for one draw w, whose own empirical risk is given", -math.inf, math.inf),
     "epsilon": (
         "ε, where the prior of --private-kl is ε-differentially private in the examples",
-        -1e-300,
-        math.inf,
+        *_FROM_ZERO,
     ),
-    "private_kl": (
-        "KL(Q‖P), for a prior P that was learnt privately from these very examples",
-        -1e-300,
-        math.inf,
-    ),
+    "private_kl": ("KL(Q‖P), for a prior P that was learnt privately from these very examples", *_FROM_ZERO),
 }
 
 

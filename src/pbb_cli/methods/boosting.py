@@ -11,22 +11,19 @@ learnt from the prior set alone, and gets the hold-out bound.
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.scales import scaled_shape
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.methods.auto.model import FLOAT, INDEX, Blend, BlendLearner, Tensors, TrainedBlend, under
+from pbb_cli.methods.auto.model import FLOAT, INDEX, BlendLearner, Tensors, TrainedBlend
 from pbb_cli.settings.methods import BoostingConfig
 
 if TYPE_CHECKING:
-    from pbb_cli.methods.auto.sample import Sample
-
-Array = NDArray[Any]
+    from pbb_cli.methods.auto.sample import Array, Sample
 
 _MOST_VOTES = 100_000_000  # examples × stumps
 _COSTS, _GAMMAS = (0.002, 0.02, 0.2, 500.0), (0.003, 0.01, 0.05)  # that are tried if none is given
@@ -104,13 +101,9 @@ class Boosting(BlendLearner):
         agrees = np.where(agrees, 1.0, -1.0)
         cost, gamma = self._constants(agrees, sample)
         u = fit_votes(agrees, sample.weights, loss=self.settings.loss, cost=cost, gamma=gamma)
-        blend = under("members.boosting", _as_trees(thresholds, u / (len(u) * gamma))) | {
-            "weights": np.ones(1, FLOAT),
-            "bias": np.zeros(2, FLOAT),
-            "columns": prepared.columns.astype(INDEX),
-        }
+        stumps = _as_trees(thresholds, u / (len(u) * gamma))
         return TrainedBlend(
-            Blend(under("input", prepared.scales) | under("blend", blend), self.context.schema),
+            prepared.blend_of({"boosting": stumps}, weights=np.ones(1), bias=np.zeros(2)),
             f"It is a vote of {len(u):,} stumps, learnt from {prior_set.n:,} {prior_set.noun} with the "
             f"{self.settings.loss} loss, C = {cost:g} and γ = {gamma:g}.",
         )
@@ -118,10 +111,8 @@ class Boosting(BlendLearner):
     def _constants(self, agrees: Array, sample: Sample) -> tuple[float, float]:
         """Return C and γ. One that is not given is chosen by the error on a part of the prior set."""
         settings, is_held = self.settings, sample.units % _HELD_BACK == _HELD_BACK - 1
-        costs, gammas = (
-            [settings.cost] if settings.cost else _COSTS,
-            [settings.gamma] if settings.gamma else _GAMMAS,
-        )
+        costs = [settings.cost] if settings.cost else _COSTS
+        gammas = [settings.gamma] if settings.gamma else _GAMMAS
         candidates = list(itertools.product(costs, gammas))
         if len(candidates) == 1:
             return candidates[0]

@@ -8,12 +8,10 @@ from typing import final
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.pac_bayes import KlBound, kl_bound
-from pbb_cli.certify.claims import Claim, Evidence, simple_claim
+from pbb_cli.bounds.pac_bayes import kl_bound
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.errors import InputError
-from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.shared.vectors import (
     VALUES_AT_ONCE,
     VectorMethod,
@@ -23,7 +21,6 @@ from pbb_cli.methods.shared.vectors import (
 )
 from pbb_cli.settings.methods import GibbsConfig
 from pbb_cli.store.context import RunContext
-from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 MAX_STUMPS = 20_000_000
@@ -68,9 +65,8 @@ class Stumps(VectorModel):
         above = _above(vectors, self._thresholds)
         return (1 - above) @ self._below + above @ self._over
 
-    def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        evaluation = self.evaluation(self.scaling.of(bound_set))
-        return [simple_claim(ZERO_ONE, Evidence(evaluation, kl_from_uniform(self._log_weights)), KlBound())]
+    def kl(self) -> float:
+        return kl_from_uniform(self._log_weights)
 
 
 @final

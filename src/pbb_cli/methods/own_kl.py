@@ -11,15 +11,12 @@ from typing import Any, final
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.pac_bayes import KlBound
-from pbb_cli.certify.claims import Claim, Evidence, simple_claim
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.errors import InputError
-from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.shared.vectors import VectorMethod, VectorModel, VectorPrior
 from pbb_cli.networks.handover import call_with_examples, for_a_trial
+from pbb_cli.standalone import within
 from pbb_cli.store.context import RunContext
-from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 from pbb_cli.user_code import Code
 
@@ -38,10 +35,7 @@ def _step(code: Code, name: str) -> Callable[..., Any]:
 
 def _part(tensors: Tensors, stage: str) -> Tensors:
     """Return copies of the tensors of the prior or of the posterior, by the user's names."""
-    start = f"{stage}."
-    return {
-        name.removeprefix(start): each.clone() for name, each in tensors.items() if name.startswith(start)
-    }
+    return {name: each.clone() for name, each in within(tensors, stage).items()}
 
 
 @final
@@ -78,13 +72,6 @@ class OwnModel(VectorModel):
                 f"The kl of {self._code.target} is {value!r:.40}. Return a finite number from 0 up."
             )
         return max(0.0, value)
-
-    def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        return [
-            simple_claim(
-                ZERO_ONE, Evidence(self.evaluation(self.scaling.of(bound_set)), self.kl()), KlBound()
-            )
-        ]
 
 
 @final

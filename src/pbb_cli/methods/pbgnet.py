@@ -13,12 +13,10 @@ from typing import final
 import torch
 from torch import Tensor
 
-from pbb_cli.bounds.pac_bayes import KlBound
-from pbb_cli.certify.claims import Claim, Evidence, Function, holdout_claim, simple_claim
+from pbb_cli.certify.claims import Claim, Function, holdout_claim
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
-from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.shared.vectors import (
     VALUES_AT_ONCE,
     VectorMethod,
@@ -161,11 +159,13 @@ class SignNetwork(VectorModel):
             return self.chances(vectors)
         return (1 + two_logits(tree_output(self._posterior, _with_bias(vectors).double(), stream))) / 2
 
+    def kl(self) -> float:
+        return float(tree_kl(self._posterior, self._prior))
+
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
-        scaled, kl = self.scaling.of(bound_set), float(tree_kl(self._posterior, self._prior))
-        claims = [simple_claim(ZERO_ONE, Evidence(self.evaluation(scaled), kl), KlBound())]
+        claims = super().claims(bound_set, validation)
         if self.context.config.prior.IS_LEARNT:
-            claims.append(holdout_claim(self._prior_mean, scaled))
+            claims.append(holdout_claim(self._prior_mean, self.scaling.of(bound_set)))
         return claims
 
     def _prior_mean(self, vectors: Tensor) -> Tensor:

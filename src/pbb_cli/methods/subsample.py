@@ -129,6 +129,9 @@ class Aggregate(VectorModel):
                 answers[rows] = self._members[hypothesis](vectors[rows])
         return answers
 
+    def kl(self) -> float:
+        return kl_from_uniform(self._log_weights)
+
     def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
         units, rows = _subsamples(self.settings, self.context.config.seed, bound_set, self.scaling)
         try:
@@ -140,7 +143,7 @@ class Aggregate(VectorModel):
             ) from None
         scaled, weights = self.scaling.of(bound_set), self._log_weights.exp()
         mixture = Mixture(self._members, weights, units, examples=scaled, losses=[ERROR_CHANCE])
-        return [simple_claim(ZERO_ONE, Evidence(mixture, kl=kl_from_uniform(self._log_weights)), KlBound())]
+        return [simple_claim(ZERO_ONE, Evidence(mixture, self.kl()), KlBound())]
 
 
 @final

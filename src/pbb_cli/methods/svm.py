@@ -217,7 +217,7 @@ class GaussianSvm(VectorModel):
         evidence = Evidence(self.evaluation(scaled), log_union=union_bound_nats(self.settings))
         if self.settings.bound == "stability":  # its prior is unknown, and the bound itself limits the KL
             return [simple_claim(ZERO_ONE, evidence, self._stability(scaled))]
-        return [simple_claim(ZERO_ONE, replace(evidence, kl=self._kl()), KlBound())]
+        return [simple_claim(ZERO_ONE, replace(evidence, kl=self.kl()), KlBound())]
 
     def _scores(self, role: str, vectors: Tensor, width: int | None = None) -> Tensor:
         """Return the inner product of a stored vector with each φ(x)."""
@@ -238,7 +238,7 @@ class GaussianSvm(VectorModel):
     def chances(self, vectors: Tensor) -> Tensor:
         return torch.special.ndtr(two_logits(self._scores("posterior.mean", vectors)))
 
-    def _kl(self) -> float:
+    def kl(self) -> float:
         length = math.sqrt(max(0.0, self._product("prior.direction", "prior.direction")))
         along = self._product("posterior.mean", "prior.direction") / length if length else 0.0
         squared, eta = self._product("posterior.mean", "posterior.mean"), ETAS[self._eta_or_noise_index]

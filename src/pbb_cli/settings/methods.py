@@ -9,7 +9,8 @@ from pbb_cli.errors import InputError, Notice
 from pbb_cli.settings.schema import LANGEVIN_KEYS, Config, FixedModelConfig, MethodConfig, PosteriorConfig
 from pbb_cli.settings.section import setting
 
-_ARITHMETIC = ("train.precision", "train.kernels", "train.cuda_graph")
+# The keys of `train` that apply whenever a network of plain weights is trained.
+_ORDINARY_TRAINING = ("train.class_weights", "train.precision", "train.kernels", "train.cuda_graph")
 _STEPS = ("epochs", "batch_size", "largest_batch", "schedule")  # names that `train` and `prior` both have
 _OPTIMIZER = ("optimizer", "lr", "momentum", *LANGEVIN_KEYS)  # of `prior`
 _PRIOR_TRAINING = {
@@ -18,7 +19,9 @@ _PRIOR_TRAINING = {
 }
 _CONFIDENCE = ("certify.enabled", "certify.delta", "certify.delta_mc", "certify.require")
 _PERTURBATION = ("certify.noise", "certify.perturbation", "certify.args")
+_COMPARISON = ("certify.predictor", "certify.unlabelled", "certify.independent")
 _METRICS = ("metrics", "positive", "threshold", "abstain", "costs", "cap", "tolerance", "per_class")
+_NETWORK = ("architecture", "prior", "distribution", "certify", "test")  # all but the posterior's training
 _FEWEST_TO_VERIFY = 200  # a folder cannot lower this, or it could blind the check
 
 
@@ -46,12 +49,7 @@ class VectorMethodConfig(PosteriorConfig):
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        keys = (
-            *_CONFIDENCE,
-            *_PERTURBATION,
-            "certify.target",
-            *_keys("certify", ("predictor", "unlabelled", "independent")),
-        )
+        keys = (*_CONFIDENCE, *_PERTURBATION, *_COMPARISON, "certify.target")
         return keys if config.architecture.inputs == "scaled" else (*keys, "architecture.inputs")
 
 
@@ -105,6 +103,18 @@ class TaskMethodConfig(PosteriorConfig):
         return replace(self, draws=math.ceil(effort * usual))
 
 
+class BlendConfig(FixedModelConfig):
+    """A method that learns one blend from the prior set, and extends `methods.auto.model`."""
+
+    REFUSES = _because(
+        "it trains its own learners afresh, on scaled and unweighted examples",
+        *("train.class_weights", "prior.path", "architecture.inputs"),
+    )
+
+    def reads(self, config: Config) -> tuple[str, ...]:
+        return (*_CONFIDENCE, *_PERTURBATION, *_keys("certify", _METRICS))
+
+
 class AssessConfig(FixedModelConfig, option="assess"):
     REFUSES = _because(
         "it trains nothing, and takes the table as it is",
@@ -129,13 +139,7 @@ class AssessConfig(FixedModelConfig, option="assess"):
         return (*_CONFIDENCE, *_keys("certify", _METRICS))
 
 
-class AutoConfig(FixedModelConfig, option="auto"):
-    REFUSES = _because(
-        "it trains its own learners afresh, on scaled and unweighted examples",
-        "train.class_weights",
-        "prior.path",
-        "architecture.inputs",
-    )
+class AutoConfig(BlendConfig, option="auto"):
     FIRST_FRACTION = 0.3  # of the prior set, before it grows
 
     learners: tuple[Literal["linear", "kernel", "boosting", "forest", "network"], ...] = setting(
@@ -152,9 +156,6 @@ class AutoConfig(FixedModelConfig, option="auto"):
         lt=1,
     )
 
-    def reads(self, config: Config) -> tuple[str, ...]:
-        return (*_CONFIDENCE, *_PERTURBATION, *_keys("certify", _METRICS))
-
     def prior_fraction(self, config: Config) -> float | None:
         return self.fraction or self.FIRST_FRACTION
 
@@ -163,8 +164,8 @@ class BackpropConfig(ResumableConfig, option="backprop"):
     """Its bound holds whatever the keys of `POSTERIOR_SECTIONS` are, and has a union bound for `prior.choices`."""
 
 
-class BoostingConfig(FixedModelConfig, option="boosting"):
-    REFUSES = AutoConfig.REFUSES | _because("it predicts one of two classes", "dataset.regression")
+class BoostingConfig(BlendConfig, option="boosting"):
+    REFUSES = BlendConfig.REFUSES | _because("it predicts one of two classes", "dataset.regression")
 
     loss: Literal["exponential", "quadratic"] = setting(
         "ζ, the loss of a margin M: exp(−M/γ), or (M/γ − 1)².", default="exponential"
@@ -186,9 +187,6 @@ class BoostingConfig(FixedModelConfig, option="boosting"):
         "The share of the training data that the vote learns from.", default=0.5, gt=0, lt=1
     )
 
-    def reads(self, config: Config) -> tuple[str, ...]:
-        return (*_CONFIDENCE, *_PERTURBATION, *_keys("certify", _METRICS))
-
     def prior_fraction(self, config: Config) -> float:
         return self.fraction
 
@@ -197,8 +195,7 @@ class CustomMethodConfig(NetworkPosteriorConfig, option="custom"):
     REFUSES = _because("your code is given one prior", "prior.scale_grid")
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        of_learnt_prior = (*_ARITHMETIC, "train.class_weights") if "epochs" in config.prior.applying else ()
-        return ("architecture", "prior", "distribution", *of_learnt_prior, "certify", "test")
+        return (*_NETWORK, *_ORDINARY_TRAINING) if "epochs" in config.prior.applying else _NETWORK
 
 
 class DziugaiteRoyConfig(ResumableConfig, option="dziugaite_roy"):
@@ -235,8 +232,7 @@ class ErmConfig(MethodConfig, option="erm"):
         training = ("optimizer", *_keys("train", _STEPS))
         if self.like_prior:
             training = _keys("prior", config.prior.applying & _PRIOR_TRAINING)
-        shared = ("prior.trains", "train.class_weights", *_ARITHMETIC)
-        return (*_keys("architecture", network), *training, *shared)
+        return (*_keys("architecture", network), *training, "prior.trains", *_ORDINARY_TRAINING)
 
     def check(self, config: Config) -> None:
         super().check(config)
@@ -299,15 +295,10 @@ class PbgnetConfig(VectorMethodConfig, option="pbgnet"):
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        keys = (
-            *super().reads(config),
-            "architecture.widths",
-            "prior.name",
-            "objective.kl_penalty",
-            "optimizer",
-        )
-        of_prior = {*_STEPS, "fraction", *_OPTIMIZER} & config.prior.applying
-        return (*keys, *_keys("prior", of_prior), *_keys("train", _STEPS), "certify.draws", "test")
+        of_prior = _keys("prior", {"name", "fraction", *_STEPS, *_OPTIMIZER} & config.prior.applying)
+        of_posterior = ("objective.kl_penalty", "optimizer", *_keys("train", _STEPS))
+        own = ("architecture.widths", *of_prior, *of_posterior, "certify.draws", "test")
+        return (*super().reads(config), *own)
 
 
 class RecursiveConfig(PosteriorConfig, option="recursive"):
@@ -343,15 +334,7 @@ class SensitivityConfig(NetworkPosteriorConfig, option="sensitivity"):
     )
 
     def reads(self, config: Config) -> tuple[str, ...]:
-        return (
-            "architecture",
-            "prior",
-            "distribution",
-            *_ARITHMETIC,
-            "train.class_weights",
-            "certify",
-            "test",
-        )
+        return (*_NETWORK, *_ORDINARY_TRAINING)
 
 
 class SubsampleConfig(VectorMethodConfig, option="subsample"):

@@ -1,1 +1,1 @@
-"""`pbb tune`: a search over settings that leaves the final certificate valid. `terms.py` says why it does."""
+"""`pbb tune`: a search over settings that leaves the final certificate valid. `data_budget.py` says why."""

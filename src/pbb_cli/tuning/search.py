@@ -51,9 +51,7 @@ class Bench:
     device: torch.device
     progress: Progress
     shares_priors: bool  # among trials, as the jobs of a sweep do
-    by_own_bound: (
-        bool  # whether a trial's score is the user's bound, as it is when that bound's arguments are searched
-    )
+    by_own_bound: bool  # whether the score is the user's bound, because that bound's arguments are searched
 
     def score(self, config: Config, split: Split) -> float:
         """Return the limit on the first metric's loss.
@@ -89,11 +87,8 @@ def shortened(config: Config) -> Config | None:
         section = getattr(config, name)
         for field in fields(section):
             epochs = getattr(section, field.name)  # with auto, `most_epochs` holds the number
-            if (
-                field.name.endswith("epochs")
-                and epochs != "auto"
-                and not ignored_by(config, f"{name}.{field.name}")
-            ):
+            is_count = field.name.endswith("epochs") and epochs != "auto"
+            if is_count and not ignored_by(config, f"{name}.{field.name}"):
                 fewer = -(-epochs // _SHORTER_BY)
                 short = replace(short, **{name: replace(getattr(short, name), **{field.name: fewer})})
                 before, after = before + epochs, after + fewer

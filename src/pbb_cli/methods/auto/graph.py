@@ -4,6 +4,7 @@ No certificate rests on their arithmetic: an export counts the errors of predict
 """
 
 from collections import OrderedDict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,21 +24,16 @@ class _Layer(nn.Module):
             if "." not in name:  # the others are those of a module inside it
                 self.register_buffer(name, torch.tensor(array))
 
+    def __getattr__(self, name: str) -> Any:  # tells the type checker that any name may be such a buffer
+        return super().__getattr__(name)
+
 
 class LinearModel(_Layer):
-    weight: Tensor
-    bias: Tensor
-
     def forward(self, vectors: Tensor) -> Tensor:
         return nn.functional.linear(vectors, self.weight, self.bias)
 
 
 class KernelMachine(_Layer):
-    points: Tensor
-    coefficients: Tensor
-    bias: Tensor
-    gamma: Tensor
-
     def forward(self, vectors: Tensor) -> Tensor:
         rows, points = vectors[:, : self.points.shape[1]].double(), self.points.double()
         distances = (rows * rows).sum(1, keepdim=True) + (points * points).sum(1) - 2 * rows @ points.T
@@ -45,14 +41,6 @@ class KernelMachine(_Layer):
 
 
 class Trees(_Layer):
-    roots: Tensor
-    features: Tensor
-    thresholds: Tensor
-    left: Tensor
-    right: Tensor
-    values: Tensor
-    bias: Tensor
-
     def __init__(self, tensors: Tensors) -> None:
         super().__init__(tensors)
         self._steps = int(tensors["depth"])
@@ -75,13 +63,6 @@ class Forest(Trees):
 
 
 class DenseNetwork(_Layer):
-    weight1: Tensor
-    bias1: Tensor
-    weight2: Tensor
-    bias2: Tensor
-    weight3: Tensor
-    bias3: Tensor
-
     def forward(self, vectors: Tensor) -> Tensor:
         hidden = nn.functional.linear(vectors, self.weight1, self.bias1).relu()
         hidden = nn.functional.linear(hidden, self.weight2, self.bias2).relu()
@@ -98,19 +79,10 @@ MEMBERS: dict[str, type[_Layer]] = {
 
 
 class Blend(_Layer):
-    weights: Tensor
-    bias: Tensor
-    columns: Tensor
-
     def __init__(self, tensors: Tensors) -> None:
         super().__init__(tensors)
-        self.members = nn.ModuleDict(
-            {
-                name: kind(part)
-                for name, kind in MEMBERS.items()
-                if (part := within(tensors, f"members.{name}"))
-            }
-        )
+        parts = {name: within(tensors, f"members.{name}") for name in MEMBERS}
+        self.members = nn.ModuleDict({name: MEMBERS[name](part) for name, part in parts.items() if part})
 
     def forward(self, vectors: Tensor) -> Tensor:
         vectors = torch.where(vectors.isnan(), 0.0, vectors).clamp(-LARGEST_INPUT, LARGEST_INPUT).flatten(1)

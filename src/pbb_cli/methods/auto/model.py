@@ -27,7 +27,7 @@ from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError
 from pbb_cli.losses import ZERO_ONE
-from pbb_cli.methods.base import Description, Exportable, Exported, Fitted, FixedNetwork, Learner, Scorable
+from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork, Learner, Scorable
 from pbb_cli.runtime.threads import network_of
 from pbb_cli.statement import MODEL
 from pbb_cli.store.context import RunContext
@@ -153,9 +153,10 @@ def _require_a_blend(tensors: Tensors, *, inputs: int, ngrams: int, outputs: int
 class BlendModel(Scorable, Exportable):
     frozen: Blend
 
-    def __init__(self, context: RunContext, blend: Blend, description: Description) -> None:
-        self.context, self.frozen = context, blend
-        self.names, self.remarks = description.names, description.remarks
+    def __init__(
+        self, context: RunContext, blend: Blend, names: Mapping[str, str], remarks: tuple[str, ...]
+    ) -> None:
+        self.context, self.frozen, self.names, self.remarks = context, blend, names, remarks
         self.deterministic = {MODEL: blend.outputs}
         self.predictors = {MODEL: lambda inputs, stream: blend.outputs(inputs)}
 
@@ -204,4 +205,4 @@ class BlendLearner(Learner[TrainedBlend]):
             raise InputError(
                 "The stored model is damaged, or does not fit the run's data. Train the run again."
             ) from None
-        return BlendModel(self.context, blend, Description(self.names, stored.header.remarks))
+        return BlendModel(self.context, blend, self.names, stored.header.remarks)

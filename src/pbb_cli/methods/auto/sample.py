@@ -13,7 +13,7 @@ from pbb_cli.arrays import as_numpy
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.scales import Scales, measure_scales, scaled_shape
 from pbb_cli.data.schema import UNLISTED, DataSchema
-from pbb_cli.methods.auto.model import input_kind, under
+from pbb_cli.methods.auto.model import FLOAT, INDEX, Blend, Tensors, input_kind, under
 from pbb_cli.settings.schema import Config
 from pbb_cli.store.context import RunContext
 
@@ -132,11 +132,8 @@ class Sample:
     def folds(self) -> list[Array]:
         """Return, for each fold, which rows it holds out. No unit is cut in two."""
         fold_of_row = np.unique(self.units, return_inverse=True)[1] % FOLDS
-        folds: list[Array] = []
-        for fold in np.unique(fold_of_row):
-            if (fold_of_row < fold).sum() < _ENOUGH_HELD_OUT:
-                folds.append(fold_of_row == fold)
-        return folds
+        needed = (fold for fold in np.unique(fold_of_row) if (fold_of_row < fold).sum() < _ENOUGH_HELD_OUT)
+        return [fold_of_row == fold for fold in needed]
 
 
 def two_columns(scores: Array) -> Array:
@@ -150,6 +147,14 @@ class Prepared:
     sample: Sample
     columns: Array  # as in `standalone.blend`
     most_rows: int  # the most that a sample may have
+    schema: DataSchema
+
+    def blend_of(self, members: dict[str, Tensors], weights: Array, bias: Array) -> Blend:
+        """Return the whole model, from members that were fitted to the sample."""
+        own = {"weights": weights.astype(FLOAT), "bias": bias.astype(FLOAT), "columns": self.columns}
+        for name, member in members.items():
+            own |= under(f"members.{name}", member)
+        return Blend(under("input", self.scales) | under("blend", own), self.schema)
 
 
 def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
@@ -171,7 +176,7 @@ def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
     width = math.prod(scaled_shape(schema)) - ngrams
     most_rows = max(1000, _MOST_VALUES // (width + ngrams // _BUCKETS_PER_NGRAM + schema.outputs))
     sample, present = sample.at_most(most_rows).renumbered()
-    columns = np.full(schema.outputs, sample.outputs)
+    columns = np.full(schema.outputs, sample.outputs, INDEX)
     columns[present] = np.arange(len(present))
     if len(sample):
         scale = standalone.chained({"input": input_kind(schema)}, under("input", scales))
@@ -186,7 +191,7 @@ def prepare(context: RunContext, prior_set: PriorSet) -> Prepared:
             ngrams=sparse.vstack([rest for _, rest in parts], format="csr") if ngrams else None,
             embedded=len(scales.get("text_centre", ())),
         )
-    return Prepared(scales, sample, columns, most_rows)
+    return Prepared(scales, sample, columns, most_rows, schema)
 
 
 def _for_regression(sample: Sample, config: Config, schema: DataSchema) -> Sample:

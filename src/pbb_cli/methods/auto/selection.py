@@ -18,8 +18,8 @@ from scipy.special import log_softmax, softmax
 from pbb_cli import standalone
 from pbb_cli.errors import InputError
 from pbb_cli.methods.auto.learners import LEARNERS, telling_inputs
-from pbb_cli.methods.auto.model import FLOAT, INDEX, Tensors, under
-from pbb_cli.methods.auto.sample import FOLDS, Array, Sample
+from pbb_cli.methods.auto.model import Blend
+from pbb_cli.methods.auto.sample import FOLDS, Array, Prepared, Sample
 from pbb_cli.runtime.threads import in_parallel
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,6 @@ _MOST_ROWS, _WIDTH_OF_NGRAMS = 150_000, 500  # n-grams cost about as much as so 
 _PULL_ALONE, _PULL_TOGETHER = 0.01, 4.0
 _SMALLEST_SHARE = 0.08  # a learner with less is left out
 _TIE_BREAK = 1e-4  # between the logits of neighbouring classes
-LARGEST_SHARE = 0.85
 _SMALLER = 1 / 3  # the share of its rows that a learner gets for the curve's second point
 _POWER = 0.4  # the curve's exponent, which two points are too few to estimate
 _BY_TIME = ("boosting", "kernel", "forest", "network", "linear")  # the usual order, which changes no result
@@ -210,37 +209,24 @@ def choose(sample: Sample, names: Collection[str], seed: int) -> Selection:
         del chosen[together.weights.argmin()]
 
 
-def train_blend(selection: Selection, sample: Sample, columns: Array, seed: int) -> Tensors:
+def train_blend(selection: Selection, prepared: Prepared, seed: int) -> Blend:
     """Return the blend, after training the chosen learners again on the whole sample."""
-    names = _slowest_first([each.name for each in selection.chosen])
-    variants = _fit_in_parallel(lambda name: LEARNERS[name].members(sample, seed), names)
-    members = {each.name: variants[each.name][each.variant] for each in selection.chosen}
-    weights = selection.together.weights * [each.alone.weights[0] for each in selection.chosen]
-    bias = selection.together.bias + selection.together.weights @ [
-        each.alone.bias for each in selection.chosen
-    ]
-    return _blend(members, weights, bias, columns, sample)
-
-
-def constant_blend(sample: Sample, columns: Array) -> Tensors:
-    """Return a blend with no members, for a sample with one class or one value, or with no rows."""
-    value = sample.targets[0] if len(sample) and not sample.goal.has_classes else 0.0
-    return _blend({}, np.zeros(0), np.array([value]), columns, sample)
-
-
-def _blend(
-    members: dict[str, Tensors], weights: Array, bias: Array, columns: Array, sample: Sample
-) -> Tensors:
+    chosen, together = selection.chosen, selection.together
+    names = _slowest_first([each.name for each in chosen])
+    variants = _fit_in_parallel(lambda name: LEARNERS[name].members(prepared.sample, seed), names)
+    members = {each.name: variants[each.name][each.variant] for each in chosen}
+    weights = together.weights * [each.alone.weights[0] for each in chosen]
+    bias = together.bias + together.weights @ [each.alone.bias for each in chosen]
     # Two runtimes may break an exact tie differently, and an export counts that as an error.
-    bias = bias - _TIE_BREAK * np.arange(len(bias))
-    tensors = {
-        "weights": (weights * sample.goal.scale).astype(FLOAT),
-        "bias": (bias * sample.goal.scale).astype(FLOAT),
-        "columns": columns.astype(INDEX),
-    }
-    for name, member in members.items():
-        tensors |= under(f"members.{name}", member)
-    return tensors
+    bias, scale = bias - _TIE_BREAK * np.arange(len(bias)), prepared.sample.goal.scale
+    return prepared.blend_of(members, weights * scale, bias * scale)
+
+
+def constant_blend(prepared: Prepared) -> Blend:
+    """Return a blend with no members, for a sample with one class or one value, or with no rows."""
+    sample = prepared.sample
+    value = sample.targets[0] if len(sample) and not sample.goal.has_classes else 0.0
+    return prepared.blend_of({}, np.zeros(0), np.array([value], np.float64) * sample.goal.scale)
 
 
 @dataclass(frozen=True)

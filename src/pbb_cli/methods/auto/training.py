@@ -7,10 +7,9 @@ import numpy as np
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.methods.auto.learners import LEARNERS
-from pbb_cli.methods.auto.model import Blend, TrainedBlend, under
+from pbb_cli.methods.auto.model import TrainedBlend
 from pbb_cli.methods.auto.sample import Goal, Sample, prepare
 from pbb_cli.methods.auto.selection import (
-    LARGEST_SHARE,
     Selection,
     choose,
     constant_blend,
@@ -27,6 +26,7 @@ from pbb_cli.store.context import RunContext
 
 log = logging.getLogger(__name__)
 
+_LARGEST_SHARE = 0.85  # of the units, that the prior set may grow to
 _WORTH_CHOOSING_AGAIN = 1.5  # times the rows that were cross-validated
 _NOUNS = {
     "error": "error rate",
@@ -58,7 +58,7 @@ class Training:
         usable_units = int(prepared.most_rows / rows_in_unit)
         return curve.best_size(
             least=prior_set.n,
-            most=min(int(LARGEST_SHARE * units), usable_units),
+            most=min(int(_LARGEST_SHARE * units), usable_units),
             units=units,
             delta=certify.delta + certify.delta_mc,
         )
@@ -71,15 +71,14 @@ class Training:
                 selection = self._choose(sample)
                 names = ", ".join(each.name for each in selection.chosen)
                 log.info("Training the chosen learners: %s", names)
-                tensors = train_blend(selection, sample, prepared.columns, self._seed)
+                blend = train_blend(selection, prepared, self._seed)
             what = blend_in_words(selection, schema)
         else:
-            tensors = constant_blend(sample, prepared.columns)
+            blend = constant_blend(prepared)
             what = "a constant, since they were too few or too alike to compare learners on"
         why = ", where its learning curve promised the lowest limit," if self._has_chosen_split else ""
         return TrainedBlend(
-            Blend(under("input", prepared.scales) | under("blend", tensors), schema),
-            f"Auto learnt from {prior_set.n:,} {prior_set.noun}{why} and chose {what}.",
+            blend, f"Auto learnt from {prior_set.n:,} {prior_set.noun}{why} and chose {what}."
         )
 
     def _choose(self, sample: Sample) -> Selection:

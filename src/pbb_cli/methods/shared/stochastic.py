@@ -118,10 +118,9 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
         self.method, self.context, self.model, self.header = method, method.context, model, header
         self.prefix = FrozenPrefix(model.network, self.context)
         self.frozen = one_draw_of(model.network, model.posterior)
-        self.names, self.remarks = (
-            method.names,
-            (*model.network.remarks, *header.prior_remarks, *header.remarks),
-        )
+        self._decider = NetworkDecider(self.context.schema, self.context.device)
+        self.names = method.names
+        self.remarks = (*model.network.remarks, *header.prior_remarks, *header.remarks)
         if idle := idle_norms(model.network):
             self.remarks += (
                 f"{len(idle)} BatchNorm layer(s) have the statistics 0 and 1, so they normalise nothing.",
@@ -255,10 +254,6 @@ class StochasticNetwork(Posterior, Scorable, Exportable):
             log_union=log_union,
         )
         return FixedNetwork(module, subject, tuple(assumptions))
-
-    @property
-    def _decider(self) -> NetworkDecider:
-        return NetworkDecider(self.context.schema, self.context.device)
 
     def _risks(self, outputs: Tensor, examples: Examples) -> Risks:
         """Return validation risks. Those of a classifier use no threshold, since the bound set may choose it later."""

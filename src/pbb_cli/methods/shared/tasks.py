@@ -1,9 +1,7 @@
 """Methods that learn a prior from many tasks, and what is claimed of their base learner on the next task."""
 
-import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import final
 
@@ -38,7 +36,7 @@ from pbb_cli.networks.stochastic.weights import (
 )
 from pbb_cli.networks.supplied.layer import copy_of
 from pbb_cli.networks.training.initialise import HE_GAIN, initial_weights
-from pbb_cli.runtime.monitor import Monitor
+from pbb_cli.runtime.monitor import Monitor, quietly
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.methods import TaskMethodConfig
 from pbb_cli.store.context import RunContext
@@ -170,7 +168,8 @@ class HyperPosterior(Posterior):
         network, is_foreign = self._prefix.tail, config.architecture.is_foreign
         if is_foreign:  # a user's module is trained as a copy, so only the posterior leaves here (V3)
             network = network.with_module(copy_of(network.module), network.input_shape)
-        with staying_frozen(one_draw_of(network, prior), task, is_foreign=is_foreign), _training_silently():
+        frozen = one_draw_of(network, prior)
+        with staying_frozen(frozen, task, is_foreign=is_foreign), quietly(), torch.enable_grad():
             try:
                 posterior = self._method.learn_task(context, network, prior, task)
             except ModelError:
@@ -207,14 +206,3 @@ class HyperPosterior(Posterior):
             if entry.value >= 1
         )
         return Description(dict(self.names), (*self.remarks, *remarks))
-
-
-@contextmanager
-def _training_silently() -> Iterator[None]:
-    logger = logging.getLogger("pbb_cli.networks.training.loop")
-    logger.disabled = True
-    try:
-        with torch.enable_grad():
-            yield
-    finally:
-        logger.disabled = False

@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from pbb_cli.bounds.pac_bayes import KlBound
 from pbb_cli.certify.checks import Frozen
-from pbb_cli.certify.claims import Drawn, Evaluation, Exact, Function
+from pbb_cli.certify.claims import Claim, Drawn, Evaluation, Evidence, Exact, Function, simple_claim
 from pbb_cli.certify.measure import risks_of
 from pbb_cli.data.examples import BoundSet, Examples, PriorSet, SomeExamples
 from pbb_cli.data.scales import measure_scales
@@ -24,6 +25,7 @@ from pbb_cli.methods.base import Fitted, Learner, Posterior
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.settings.schema import EXACT_VOTE
 from pbb_cli.store.context import RunContext
+from pbb_cli.store.result import Validation
 from pbb_cli.store.weights_file import Artifact
 
 VALUES_AT_ONCE = 1 << 22  # the size of the largest table that a model should make for a batch
@@ -112,6 +114,14 @@ class VectorModel(Posterior):
     @abstractmethod
     def chances(self, vectors: Tensor) -> Tensor:
         """Return the chance that the predictor names each class, as examples × classes in float64."""
+
+    @abstractmethod
+    def kl(self) -> float:
+        """Return the posterior's KL from the prior, from the stored tensors."""
+
+    def claims(self, bound_set: BoundSet, validation: Validation | None) -> list[Claim]:
+        evidence = Evidence(self.evaluation(self.scaling.of(bound_set)), self.kl())
+        return [simple_claim(ZERO_ONE, evidence, KlBound())]
 
     def estimated_chances(self, vectors: Tensor, stream: Stream) -> Tensor:
         """Return an unbiased estimate of the chances, which is independent from one example to the next."""
