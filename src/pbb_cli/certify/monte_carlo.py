@@ -109,17 +109,14 @@ def sample_passes(evaluation: Sampled, seed: int, purpose: str, passes: int) -> 
 class Estimator(ABC):
     """Draws terms in rounds. `tally`, the number of rounds and the stream are its whole state."""
 
+    plan: str  # a description of what each round draws. A tally belongs to one such plan.
+
     def __init__(self, evaluation: Sampled, config: CertifyConfig, stream: Stream) -> None:
         self.sampler, self.draws = evaluation.sampler, evaluation.draws
         self.bound_set, self.losses = evaluation.examples, evaluation.losses
         self.config, self.stream = config, stream
         self.tally: Tensor = torch.zeros(len(self.losses), dtype=torch.float64, device=stream.device)
         self.rounds = 0
-
-    @property
-    @abstractmethod
-    def plan(self) -> str:
-        """A description of what each round draws. A tally belongs to one such plan."""
 
     @abstractmethod
     def draw(self) -> Tensor:
@@ -148,9 +145,7 @@ class Estimator(ABC):
 class Full(Estimator):
     """A term is the mean loss of one draw of the weights on the whole bound set, as in Pérez-Ortiz et al."""
 
-    @property
-    def plan(self) -> str:
-        return "full"
+    plan = "full"
 
     def draw(self) -> Tensor:
         logits = self.sampler.under_one_draw(self.bound_set.inputs, self.stream)
@@ -178,14 +173,8 @@ class PerExample(Estimator):
         # A round is one cell of this grid over examples and passes.
         self._first_rows = range(0, n, examples)
         self._first_passes = range(0, self._passes, at_once // examples)
-
-    @property
-    def plan(self) -> str:
-        return f"rows {self._first_rows}, passes {self._first_passes}"
-
-    @property
-    def terms(self) -> int:
-        return self._passes * self.bound_set.n
+        self.plan = f"rows {self._first_rows}, passes {self._first_passes}"
+        self.terms = self._passes * n
 
     @property
     def work(self) -> float:
@@ -229,10 +218,7 @@ class Blocks(Estimator):
         self._rounds_per_look = max(1, int(per_look / self._blocks_per_round))
         self.tally = self.tally.new_zeros((len(self.losses), RESOLUTION + 1), dtype=torch.int64)
         self._share, self._most_blocks = 0.0, 10 * self.draws + 100
-
-    @property
-    def plan(self) -> str:
-        return f"{self._blocks_per_round} blocks of {len(self.strata)} strata"
+        self.plan = f"{self._blocks_per_round} blocks of {len(self.strata)} strata"
 
     def draw(self) -> Tensor:
         examples = self.bound_set.take(self.strata.pick(self._blocks_per_round, self.stream))
@@ -269,10 +255,10 @@ class Blocks(Estimator):
         return [self._estimate(terms) for terms in self._histograms()]
 
     def _estimate(self, terms: Histogram) -> Measurement:
-        plan = MonteCarlo(
+        monte_carlo = MonteCarlo(
             "blocks", terms.draws, self.config.delta_mc, len(self.strata), BETS, terms, BLOCK_SHARES
         )
-        return Measurement.of_risk(self.bound_set.n, terms.mean, plan)
+        return Measurement.of_risk(self.bound_set.n, terms.mean, monte_carlo)
 
 
 def build_estimator(evaluation: Sampled, config: CertifyConfig, stream: Stream) -> Estimator:

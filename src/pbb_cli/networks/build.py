@@ -15,7 +15,7 @@ from pbb_cli.data.scales import measure_scales
 from pbb_cli.data.scaling import InputLayer, input_layer
 from pbb_cli.errors import InputError
 from pbb_cli.networks import adapters
-from pbb_cli.networks.architectures import MeasuredLayer, pretrained
+from pbb_cli.networks.architectures import compact, pretrained
 from pbb_cli.networks.kernels import for_prediction
 from pbb_cli.networks.stochastic.model import Model
 from pbb_cli.networks.stochastic.network import Network, freeze_others, stochastic_names
@@ -81,7 +81,7 @@ def build_network(
     if prior_set is not None:
         scaling.use(measure_scales(config, schema, prior_set))
         first = next(part for part in layers.modules() if not list(part.children()))
-        if isinstance(first, MeasuredLayer):
+        if isinstance(first, compact.Whiten):
             rows = slice(max(1, _VALUES_TO_MEASURE // math.prod(schema.input_shape)))
             first.measure(scaling(prior_set.take(rows).inputs))
         if settings.is_foreign and isinstance(config.method, CertifiedConfig):
@@ -93,7 +93,7 @@ def build_network(
         adapters.require_trained(config, stochastic_names(network, settings.stochastic))
     if prior_set is not None and settings.is_foreign:  # so as not to find out only after training
         require_no_stale_weights(
-            network, disturbed(network.own_weights()), _probes(context, network), config.seed
+            network, disturbed(network.own_weights()), raw_probes(context, network), config.seed
         )
     return network
 
@@ -103,15 +103,15 @@ def with_stochastic_part(config: Config, network: Network, weights: Tensor) -> t
     return freeze_others(network, weights, stochastic_names(network, config.architecture.stochastic))
 
 
-def _probes(context: RunContext, network: Network) -> Tensor:
-    """Return the raw inputs whose outputs are a network's signature."""
-    bits = probe_inputs(network.module, 4, context.schema.input_shape, "signature")
+def raw_probes(context: RunContext, network: Network, count: int = 4, purpose: str = "signature") -> Tensor:
+    """Return artificial inputs in the data's own units. By default, their outputs are the network's signature."""
+    bits = probe_inputs(network.module, count, context.schema.input_shape, purpose)
     return bits * (1.0 if context.config.architecture.inputs == "integers" else float(context.schema.unit))
 
 
 def signature(context: RunContext, network: Network, weights: Tensor) -> tuple[float, ...]:
     """Return some outputs, which show later whether a network is still the same function of its tensors."""
-    inputs = _probes(context, network)
+    inputs = raw_probes(context, network)
     network.module.eval()
     with exact_float32(network.device):
         return tuple(
@@ -179,6 +179,6 @@ def open_model(context: RunContext, stored: Artifact) -> Model:
         )
     if network.supplied:
         require_no_stale_weights(
-            network, model.posterior.mean, _probes(context, network), context.config.seed
+            network, model.posterior.mean, raw_probes(context, network), context.config.seed
         )
     return model

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbb_cli.errors import InputError
+from pbb_cli.networks.architectures import require_images
 from pbb_cli.networks.stochastic.network import LayerStack
 from pbb_cli.settings.networks import FilterBankConfig
 
@@ -80,11 +81,6 @@ class Patterns(InCells):
         return self.contrasts(self.pooled(responses * responses) + 1e-4, 0.5, shared=(0.9, 0.2))
 
 
-def _stretched(images: Tensor) -> Tensor:
-    images = images - images.amin((1, 2, 3), keepdim=True)
-    return images / images.amax((1, 2, 3), keepdim=True).clamp_min(1e-12)
-
-
 class Ink(nn.Module):
     """Stretches each image to run from 0 to 1. With `upright`, its own moments also centre and straighten it."""
 
@@ -93,7 +89,8 @@ class Ink(nn.Module):
         self.upright = upright
 
     def forward(self, images: Tensor) -> Tensor:
-        images = _stretched(images)
+        images = images - images.amin((1, 2, 3), keepdim=True)
+        images = images / images.amax((1, 2, 3), keepdim=True).clamp_min(1e-12)
         if not self.upright:
             return images
         mass = images.sum(1) + 1e-12
@@ -163,6 +160,7 @@ class Symmetric(LayerStack):
         return (1 - self.share) * own + self.share * mirrored
 
 
-def require_colour(config: FilterBankConfig, channels: int) -> None:
-    if config.opponent and channels != 3:
+def check_images(config: FilterBankConfig, input_shape: tuple[int, ...]) -> None:
+    require_images(config.name, input_shape, smallest=config.cells, remedy="Lower architecture.cells.")
+    if config.opponent and input_shape[0] != 3:
         raise InputError("architecture.opponent needs images in red, green and blue. Remove it.")

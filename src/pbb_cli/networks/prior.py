@@ -43,9 +43,10 @@ from pbb_cli.settings.schema import Config
 from pbb_cli.store.checkpoints import fingerprint
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.weights_file import Artifact
-from pbb_cli.user_code import Code
 
 log = logging.getLogger(__name__)
+
+_FINISHED = "finished_prior"  # the name of its checkpoint
 
 
 @dataclass(frozen=True)
@@ -91,22 +92,18 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
     if config.prior.trains == "stochastic" and len(stochastic) < len(network.shapes):
         network, _ = freeze_others(network, initial_weights(network, config.seed), stochastic)
 
-    numbers: dict[str, Tensor] = {}
-    history: list[Epoch] = []
-    remarks: tuple[str, ...] = ()
-    if code := config.prior.code():
-        numbers = _made_by(code, context, network, prior_set)
-        mean = numbers["mean"].to(network.device)
-    else:
-        trained, held_back = network, validation_set
-        if config.prior.IS_LEARNT:
-            if not training.plan.augmentation.is_active and (prefix := FrozenPrefix(network, context)).is_cut:
-                trained = prefix.tail
-                prior_set, held_back = hold_back(prefix.features(whole_set), config)
-            prior_set = for_training(prior_set, config.train.class_weights, len(context.schema.classes))
-        mean, history = _prior_mean(context, replace(training, validation_set=held_back), trained, prior_set)
-        if config.prior.calibrate and "calibrate" in config.prior.applying:
-            remarks = calibrate_(context, network, mean)
+    trained, is_built_in = network, not config.prior.code()
+    if config.prior.IS_LEARNT and is_built_in:
+        held_back = validation_set
+        if not training.plan.augmentation.is_active and (prefix := FrozenPrefix(network, context)).is_cut:
+            trained = prefix.tail
+            prior_set, held_back = hold_back(prefix.features(whole_set), config)
+        prior_set = for_training(prior_set, config.train.class_weights, len(context.schema.classes))
+        training = replace(training, validation_set=held_back)
+    numbers, history = _prior_numbers(context, training, trained, prior_set)
+    mean = numbers["mean"].to(network.device)
+    calibrates = is_built_in and config.prior.calibrate and "calibrate" in config.prior.applying
+    remarks = calibrate_(context, network, mean) if calibrates else ()
     network, mean = freeze_others(network, mean, stochastic)
 
     sigma = config.prior.sigma
@@ -172,55 +169,46 @@ def _check_options(config: Config, network: Network, stochastic: list[str], sche
         make_objective(config, n=MIN_EXAMPLES).rehearse(len(schema.classes))
 
 
-def _prior_mean(
+def _prior_numbers(
     context: RunContext, training: PriorTraining, network: Network, prior_set: PriorSet
-) -> tuple[Tensor, list[Epoch]]:
-    """Return the prior's mean and its learning curve. Jobs of a sweep that need the same mean share it."""
-    config, checkpoints = context.config, context.monitor.checkpoints
-    if done := checkpoints.load("finished_prior"):
-        network.set_fixed_tensors(done.tensors)
-        history = [Epoch(**row) for row in done.values["history"]]
-        for epoch in history:
-            context.monitor.on_epoch(epoch)
-        return done.tensors["mean"].to(network.device), history
+) -> tuple[dict[str, Tensor], list[Epoch]]:
+    """Return the prior's numbers, named as `own_prior` names them, and its learning curve.
+
+    The network is left with the fixed ones. Jobs of a sweep that need the same numbers share them.
+    """
+    config, code = context.config, context.config.prior.code()
+    if done := context.monitor.checkpoints.load(_FINISHED):
+        for row in done.values["history"]:
+            context.monitor.on_epoch(Epoch(**row))
+    else:
+        with context.shared(_key_of(config, training, network, prior_set)) as monitor:
+            if code is None:  # its training has checkpoints of its own
+                mean, history = components.load("prior", training.name).build(
+                    network, prior_set, training, monitor
+                )
+                done = State(
+                    {"mean": mean} | network.fixed_tensors(), {"history": list(map(asdict, history))}
+                )
+            elif not (done := monitor.checkpoints.load(_FINISHED)):
+                done = State(own_prior(code, context, network, prior_set), {"history": []})
+                monitor.checkpoints.save(_FINISHED, done)
+        context.monitor.checkpoints.save(_FINISHED, done)
+    network.set_fixed_tensors(done.tensors)
+    return done.tensors, [Epoch(**row) for row in done.values["history"]]
+
+
+def _key_of(config: Config, training: PriorTraining, network: Network, prior_set: PriorSet) -> str:
+    """Return a hash of all that decides the prior's numbers."""
+    code, settings = config.prior.code(), asdict(replace(training, validation_set=None))
     supplied = with_supplied(network, torch.zeros(network.size, device=network.device))
     parts = [prior_set, training.validation_set] if training.validation_set else [prior_set]
     seen = (tensor for part in parts for tensor in vars(part).values() if tensor is not None)
-    key = fingerprint(
-        asdict(replace(training, validation_set=None)),
+    return fingerprint(
+        [code.target, code.args, training.name, training.seed] if code else settings,
         [repr(network.module), list(network.shapes), architecture_key(config)],  # with the dropout rate
         hash_tensors(*seen, *network.fixed_tensors().values(), supplied),
         [network.device.type, config.deterministic, __version__, torch.__version__],
     )
-    with context.shared(key) as monitor:
-        mean, history = components.load("prior", training.name).build(network, prior_set, training, monitor)
-    rows = [asdict(epoch) for epoch in history]
-    checkpoints.save("finished_prior", State({"mean": mean} | network.fixed_tensors(), {"history": rows}))
-    return mean, history
-
-
-def _made_by(code: Code, context: RunContext, network: Network, prior_set: PriorSet) -> dict[str, Tensor]:
-    """Return the numbers of the user's prior. Jobs of a sweep that need the same ones share them."""
-    config, checkpoints = context.config, context.monitor.checkpoints
-    if not (done := checkpoints.load("finished_prior")):
-        key = fingerprint(
-            [
-                code.target,
-                code.args,
-                config.prior.name,
-                config.seed,
-                repr(network.module),
-                architecture_key(config),
-            ],
-            hash_tensors(prior_set.inputs, prior_set.labels, *network.fixed_tensors().values()),
-        )
-        with context.shared(key) as monitor:
-            if not (done := monitor.checkpoints.load("finished_prior")):
-                done = State(own_prior(code, context, network, prior_set), {"history": []})
-                monitor.checkpoints.save("finished_prior", done)
-        checkpoints.save("finished_prior", done)
-    network.set_fixed_tensors(done.tensors)
-    return done.tensors
 
 
 def _augmentation(config: Config) -> Augmentation:

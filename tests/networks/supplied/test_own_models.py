@@ -137,7 +137,7 @@ def test_a_model_that_refuses_empty_sequences_is_certified_and_exported(pbb, tra
 
 
 def test_a_fault_that_only_real_examples_show_is_found_before_training(pbb, monkeypatch):
-    monkeypatch.setattr("pbb_cli.networks.prior._prior_mean", None)
+    monkeypatch.setattr("pbb_cli.networks.prior._prior_numbers", None)
     settings = [*padded_tokens()[1], *custom("MixesOnlyRealTokens"), "architecture.inputs=raw"]
     assert_refused(pbb("train", *BRIEF, *settings), "changes with the rest of its batch", status=1)
 

@@ -34,7 +34,8 @@ def test_steps_are_torchs_to_the_bit_and_go_on_from_its_checkpoint(name, momentu
         descend(theirs, expected)
     found, config = deepcopy(expected), OptimizerConfig(name=name, lr=0.1, momentum=momentum)
     ours = components.load("optimizer", name).build(found, config, [])
-    ours.load_state_dict(deepcopy(theirs.state_dict()))
+    for index, slots in deepcopy(theirs.state_dict())["state"].items():
+        ours.slots[index] = slots
     descend(theirs, expected)
     descend(ours, found)
     torch.testing.assert_close(found, expected, rtol=0, atol=0)

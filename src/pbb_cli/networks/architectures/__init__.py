@@ -11,19 +11,12 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
-from torch import Tensor, nn
+from torch import nn
 
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import ArchitectureConfig
 
 MAX_WEIGHTS = 500_000_000
-
-
-class MeasuredLayer(nn.Module):
-    """A first layer whose constants are measured once, on scaled inputs from the prior set (V2)."""
-
-    def measure(self, inputs: Tensor, /) -> None:
-        raise NotImplementedError
 
 
 def check_weights(name: str, count: int) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbb_cli.errors import InputError
-from pbb_cli.networks.architectures import MeasuredLayer, check_weights, require_images
+from pbb_cli.networks.architectures import check_weights, require_images
 from pbb_cli.networks.stochastic.network import LayerStack
 from pbb_cli.settings.networks import CompactConfig
 
@@ -20,7 +20,7 @@ _SMALLEST_VARIANCE = 5e-3  # of standardised pixels; weaker directions are mostl
 _SMALLEST_POOLED = 4
 
 
-class Whiten(MeasuredLayer):
+class Whiten(nn.Module):
     """Decorrelates each 2×2 patch, and gives every component with both signs."""
 
     filters: Tensor
@@ -30,6 +30,7 @@ class Whiten(MeasuredLayer):
         self.register_buffer("filters", torch.zeros(2 * channels * _PATCH**2, channels, _PATCH, _PATCH))
 
     def measure(self, images: Tensor) -> None:
+        """Set the filters, once, from scaled images of the prior set (V2)."""
         patches = functional.unfold(images, _PATCH).mT.flatten(0, 1).double()
         variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
         axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # eigh's signs are arbitrary

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pbb_cli.networks.architectures import dense_layers, require_images
+from pbb_cli.networks.architectures import dense_layers
 from pbb_cli.networks.pooling import (
     PATTERNS_LENGTH,
     Beside,
@@ -17,7 +17,7 @@ from pbb_cli.networks.pooling import (
     Opponent,
     Patterns,
     Symmetric,
-    require_colour,
+    check_images,
 )
 from pbb_cli.settings.networks import GaborConfig
 
@@ -77,9 +77,8 @@ class Energies(nn.Module):
 
 
 def build(config: GaborConfig, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
-    require_images(config.name, input_shape, smallest=config.cells, remedy="Lower architecture.cells.")
+    check_images(config, input_shape)
     channels, height, width = input_shape
-    require_colour(config, channels)
     planes = 1 if config.opponent else channels
     head = dense_layers(config, config.features(planes * 4 * config.orientations), classes, dropout)
     edges, further = GaborFeatures(config, planes, height, width), dict[str, tuple[nn.Module, float]]()

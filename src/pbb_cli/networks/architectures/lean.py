@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pbb_cli.networks.architectures import check_weights, dense_layers, require_images
+from pbb_cli.networks.architectures import check_weights, dense_layers
 from pbb_cli.networks.pooling import (
     PATTERNS_LENGTH,
     Beside,
@@ -21,7 +21,7 @@ from pbb_cli.networks.pooling import (
     Opponent,
     Patterns,
     Symmetric,
-    require_colour,
+    check_images,
 )
 from pbb_cli.settings.networks import LeanConfig
 
@@ -62,9 +62,8 @@ class Detail(nn.Module):
 
 
 def build(config: LeanConfig, input_shape: tuple[int, ...], classes: int, dropout: float) -> nn.Sequential:
-    require_images(config.name, input_shape, smallest=config.cells, remedy="Lower architecture.cells.")
+    check_images(config, input_shape)
     channels, height, width = input_shape
-    require_colour(config, channels)
     check_weights(config.name, config.filters * channels * config.kernel**2)
     features = config.features(2 * config.filters)
     head, length = dense_layers(config, features, classes, dropout), math.sqrt(features)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TypeVar
@@ -275,14 +275,10 @@ class Network:
             if isinstance(output, Tensor):
                 sizes.append(output.numel() // 2)
 
-        leaves = [part for part in self.module.modules() if not list(part.children())]
-        hooks = [leaf.register_forward_hook(record) for leaf in leaves]
-        try:
-            with torch.no_grad():
-                self.module(probe_inputs(self.module, 2, self.input_shape).to(self.device))
-        finally:
-            for hook in hooks:
-                hook.remove()
+        with ExitStack() as hooks, torch.no_grad():
+            for leaf in (part for part in self.module.modules() if not list(part.children())):
+                hooks.enter_context(leaf.register_forward_hook(record))
+            self.module(probe_inputs(self.module, 2, self.input_shape).to(self.device))
         return sum(sizes)
 
 

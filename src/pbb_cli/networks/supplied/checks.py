@@ -6,7 +6,7 @@ case.
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import torch
 from torch import Tensor, nn
@@ -45,11 +45,9 @@ def rehearse_certifying(module: nn.Module, input_shape: tuple[int, ...], prior_s
         raise InputError(NOT_REPEATABLE)
     check_predictions_are_separate(frozen, Examples(inputs, inputs.new_zeros(_EXAMPLES, dtype=torch.int64)))
     scramble(copied, 1, Stream(0, "scrambling"))
-    try:
+    with suppress(ModelError):  # it may refuse such weights
         if not is_repeatable(frozen, inputs):
             raise InputError(NOT_REPEATABLE)
-    except ModelError:  # it may refuse such weights
-        pass
 
 
 def rehearse_gradient(network: Network, stochastic: Sequence[str], prior_set: PriorSet) -> None:

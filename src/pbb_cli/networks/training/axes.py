@@ -11,8 +11,8 @@ posterior, and the KL accounts for them, so they may come from the bound set (V3
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -130,7 +130,17 @@ class PrincipalAxes:
             min(_EXAMPLES_PER_DRAW, network.chunker.size)
         )
         samples = {key: _Vectors(len(numbers), len(batches), stream) for key, numbers in self.tensors.items()}
-        with self._recording(samples):
+
+        def record(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
+            if inputs and inputs[0].numel():
+                samples[f"inputs.{name}"].add(self._input_vectors(layer, inputs[0].detach()))
+            if (sample := samples.get(f"outputs.{name}")) and outputs.requires_grad:
+                channels = -3 if isinstance(layer, nn.Conv2d) else -1
+                outputs.register_hook(lambda gradient: sample.add(gradient.movedim(channels, -1)))
+
+        with ExitStack() as hooks:
+            for name, layer in self._layers.items():
+                hooks.enter_context(layer.register_forward_hook(partial(record, name)))
             for batch in map(examples.take, batches):
                 views = network.unflatten(draw_weights())
                 leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
@@ -140,22 +150,6 @@ class PrincipalAxes:
         for key, numbers in self.tensors.items():
             if samples[key].rows:  # a module may use a layer's weights without calling the layer
                 numbers.copy_(_principal_axes(torch.cat(samples[key].rows), numbers.shape[1]))
-
-    @contextmanager
-    def _recording(self, samples: dict[str, "_Vectors"]) -> Iterator[None]:
-        def record(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
-            if inputs and inputs[0].numel():
-                samples[f"inputs.{name}"].add(self._input_vectors(layer, inputs[0].detach()))
-            if (sample := samples.get(f"outputs.{name}")) and outputs.requires_grad:
-                channels = -3 if isinstance(layer, nn.Conv2d) else -1
-                outputs.register_hook(lambda gradient: sample.add(gradient.movedim(channels, -1)))
-
-        hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in self._layers.items()]
-        try:
-            yield
-        finally:
-            for hook in hooks:
-                hook.remove()
 
     def _input_vectors(self, layer: nn.Module, inputs: Tensor) -> Tensor:
         """Return the vectors that each row of the layer's matrix is multiplied by, in the order of the flat weights."""

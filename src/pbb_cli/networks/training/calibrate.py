@@ -5,12 +5,14 @@ layer to layer. A position embedding starts near zero, and a posterior that made
 each of its values. Both are set here, as parts of the prior. The layers stay as they were written (V15).
 """
 
+from contextlib import ExitStack
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from pbb_cli.networks.build import raw_probes
 from pbb_cli.networks.stochastic.network import Network
-from pbb_cli.networks.supplied.probing import probe_inputs
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.randomness import Stream
 from pbb_cli.store.context import RunContext
@@ -78,15 +80,9 @@ def _measure_norms(
     def substitute(layer: nn.Module, arguments: object, scaled: Tensor) -> Tensor:
         return stream.normal(scaled.numel()).view(scaled.shape).to(scaled)
 
-    hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
-    if context.config.architecture.inputs == "scaled":
-        hooks.append(network.module.get_submodule("input").register_forward_hook(substitute))
-    unit = 1.0 if context.config.architecture.inputs == "integers" else float(context.schema.unit)
-    try:
-        with torch.no_grad(), exact_float32(network.device):
-            network.call(
-                network.unflatten(mean), unit * probe_inputs(network.module, _INPUTS, network.input_shape)
-            )
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, exact_float32(network.device):
+        for norm in norms:
+            hooks.enter_context(norm.register_forward_pre_hook(measure))
+        if context.config.architecture.inputs == "scaled":
+            hooks.enter_context(network.module.get_submodule("input").register_forward_hook(substitute))
+        network.call(network.unflatten(mean), raw_probes(context, network, _INPUTS, "probing"))

@@ -7,7 +7,7 @@ bound covers every point of the prior's grid.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -89,7 +89,6 @@ class BoundEstimator(Observer):
         trained_on: int,
     ) -> None:
         """`distributions` returns the prior and the posterior, if training on that many rows were to end now."""
-        super().__init__()
         self._config, self._network, self._aim, self._distributions = config, network, aim, distributions
         self._learnt = {name: tensor.detach() for name, tensor in learner.tensors.items()}
         size = _sample_size(trained_on)
@@ -98,12 +97,12 @@ class BoundEstimator(Observer):
             network, aim.validation_set, min(size, aim.validation_set.n), config.seed, "validation error"
         )
         if config.train.keep == "best" and not ignored_by(config, "train.keep"):
-            self.tensors = {name: tensor.clone() for name, tensor in self._learnt.items()}
-            self.tensors["epoch_and_estimate"] = torch.tensor([0, math.inf], dtype=torch.float64)
+            none_yet = torch.tensor([0, math.inf], dtype=torch.float64)
+            self.tensors = self._snapshot() | {"epoch_and_estimate": none_yet}
 
     def measure(self, epoch: int) -> dict[str, float]:
         prior, posterior = self._distributions()
-        estimate = self._bound(float(self._sample.errors(posterior).mean()), self._nats(prior, posterior))
+        estimate = self._bound(float(self._sample.errors(posterior).mean()), prior, posterior)
         if self.tensors and estimate <= (best := self.tensors["epoch_and_estimate"])[1]:
             best[0], best[1] = epoch, estimate
             self._copy(self._learnt, self.tensors)
@@ -123,30 +122,31 @@ class BoundEstimator(Observer):
             return None
         size = min(_MOST_EXAMPLES, len(self._sample) * epochs // 2)
         sample = _Sample(self._network, self._aim.bound_set, size, self._config.seed, "best against last")
-        last_tensors = {name: tensor.clone() for name, tensor in self._learnt.items()}
+        last_tensors = self._snapshot()
         prior, posterior = self._distributions()
         last_errors = sample.errors(posterior)
-        last_bound = self._bound(float(last_errors.mean()), self._nats(prior, posterior))
+        last_bound = self._bound(float(last_errors.mean()), prior, posterior)
         self._copy(self.tensors, self._learnt)
         prior, posterior = self._distributions()
         errors = sample.errors(posterior)
         # One example is added, since equal errors on the sample do not show equal risks.
         noise = _STANDARD_ERRORS * (errors - last_errors).std() / math.sqrt(_BLOCKS) + 1 / len(sample)
-        if self._bound(float(errors.mean() + noise), self._nats(prior, posterior)) < last_bound:
+        if self._bound(float(errors.mean() + noise), prior, posterior) < last_bound:
             return best_epoch
         self._copy(last_tensors, self._learnt)
         return None
 
-    def _copy(self, sources: dict[str, Tensor], targets: dict[str, Tensor]) -> None:
+    def _snapshot(self) -> dict[str, Tensor]:
+        return {name: tensor.clone() for name, tensor in self._learnt.items()}
+
+    def _copy(self, sources: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> None:
         for name in self._learnt:
             targets[name].copy_(sources[name])
 
-    def _nats(self, prior: WeightDistribution, posterior: WeightDistribution) -> float:
-        return _rough_kl(posterior, prior) + self._aim.union_bound_nats(prior)
-
-    def _bound(self, error: float, nats: float) -> float:
+    def _bound(self, error: float, prior: WeightDistribution, posterior: WeightDistribution) -> float:
         """Return the bound at this empirical risk, with the slack that Monte Carlo would add."""
         settings, n = self._config.certify, self._aim.bound_set.n
+        nats = _rough_kl(posterior, prior) + self._aim.union_bound_nats(prior)
         if settings.bound == "kl":
             nats += confidence_cost(n=n, delta=settings.delta)
         else:  # at its best c, Catoni's bound is a kl bound with fewer nats

@@ -4,7 +4,7 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -50,8 +50,7 @@ class Trainable(Protocol):
 class Observer:
     """Measures a learner after each epoch, with no effect on its training. This one measures nothing."""
 
-    def __init__(self) -> None:
-        self.tensors: dict[str, Tensor] = {}  # all that it remembers, which checkpoints hold
+    tensors: Mapping[str, Tensor] = {}  # all that it remembers, which checkpoints hold
 
     def measure(self, epoch: int) -> dict[str, float]:
         """Return optional fields of the `Epoch` that has just ended, which is counted from 1."""
@@ -191,8 +190,7 @@ class Trainer:
             kept = 1 - self._learning_rate * plan.weight_decay
             for weights in self._decaying:
                 weights.mul_(kept)
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._learning_rate
+        self._optimizer.lr = self._learning_rate
         # Only Muon multiplies matrices, and it needs few digits.
         with plan.arithmetic.autocast(rows.device) if plan.arithmetic.fast_kernels else nullcontext():
             self._optimizer.step()
@@ -229,7 +227,7 @@ class Trainer:
     def _state(self) -> State:
         """Return a copy of the state, which outlasts the next epoch's steps in case they are interrupted."""
         tensors = self._tensors()
-        for index, slots in self._optimizer.state_dict()["state"].items():
+        for index, slots in enumerate(self._optimizer.slots):
             tensors |= {f"optimizer.{index}.{slot}": value for slot, value in slots.items()}
         values = {"history": list(map(vars, self._history)), "stream": self._stream.state()}
         return State({name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}, values)
@@ -237,12 +235,10 @@ class Trainer:
     def _restore(self, state: State) -> None:
         for name, tensor in self._tensors().items():
             tensor.copy_(state.tensors[name])
-        optimizer = self._optimizer.state_dict()
         for name, tensor in state.tensors.items():
             if name.startswith("optimizer."):
                 _, index, slot = name.split(".")
-                optimizer["state"].setdefault(int(index), {})[slot] = tensor
-        self._optimizer.load_state_dict(optimizer)
+                self._optimizer.slots[int(index)][slot] = tensor.to(self._parameters[int(index)].device)
         self._history = [Epoch(**epoch) for epoch in state.values["history"]]
         self._review_timetable()
         self._stream.restore(state.values["stream"])

@@ -75,7 +75,6 @@ class Validator(Observer):
     """Measures the error of `weights`, which training changes in place, on examples that it does not see."""
 
     def __init__(self, network: Network, weights: Tensor, examples: Examples) -> None:
-        super().__init__()
         self._network, self._weights, self._examples = network, weights, examples
 
     def measure(self, epoch: int) -> dict[str, float]:

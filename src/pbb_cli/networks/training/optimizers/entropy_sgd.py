@@ -7,14 +7,10 @@ Their paper learns the prior from the bound set, and assumes that this is differ
 here a prior learns from the prior set alone, as any other does.
 """
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
-from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.training.optimizers import Langevin
-from pbb_cli.settings.schema import OptimizerConfig
 
 _NEWEST = 0.25  # the share of the latest weights in their running mean
 
@@ -22,19 +18,15 @@ _NEWEST = 0.25  # the share of the latest weights in their running mean
 class EntropySgd(Langevin):
     """Each batch makes one of the inner steps, so an epoch costs what it does under SGD."""
 
-    def __init__(self, parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> None:
-        super().__init__(parameters, config, matrices)
-        self._slots = [
-            {"step": it.new_zeros(()), "centre": it.detach().clone(), "mean": it.detach().clone()}
-            for it in parameters
-        ]
+    def _first_slots(self, weights: Tensor) -> dict[str, Tensor]:
+        return {"step": weights.new_zeros(()), "centre": weights.clone(), "mean": weights.clone()}
 
     @torch.no_grad()
     def step(self) -> None:
-        for weights, gradient, slots in zip(self._parameters, self._gradients(), self._slots, strict=True):
+        for weights, gradient, slots in zip(self._parameters, self._gradients(), self.slots, strict=True):
             gradient.add_(weights - slots["centre"], alpha=self._config.scope)
         super().step()
-        for weights, slots in zip(self._parameters, self._slots, strict=True):
+        for weights, slots in zip(self._parameters, self.slots, strict=True):
             slots["mean"].lerp_(weights, _NEWEST)
             # It is 1 after the last of the inner steps, and otherwise 0. A branch would make a GPU wait.
             is_last = (slots["step"].add_(1).remainder_(self._config.inner_steps) == 0).to(weights.dtype)

@@ -3,14 +3,10 @@
 It needs about half of SGD's epochs on a convolutional network. Everything else takes smaller Adam steps.
 """
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
-from pbb_cli.networks.stochastic.network import Matrix
 from pbb_cli.networks.training.optimizers import Optimizer, add_scaled_
-from pbb_cli.settings.schema import OptimizerConfig
 
 _ADAM_SHARE = 0.03  # of the learning rate
 _ADAM_DECAY = 0.999
@@ -33,29 +29,25 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Muon(Optimizer):
-    def __init__(self, parameters: list[Tensor], config: OptimizerConfig, matrices: Sequence[Matrix]) -> None:
-        super().__init__(parameters, config.lr)
-        self._decay = config.momentum
-        self._matrices = matrices
-        self._slots = [
-            {"step": it.new_zeros(()), "mean": torch.zeros_like(it), "square": torch.zeros_like(it)}
-            for it in parameters
-        ]
+    def _first_slots(self, weights: Tensor) -> dict[str, Tensor]:
+        moments = {name: torch.zeros_like(weights) for name in ("mean", "square")}
+        return {"step": weights.new_zeros(()), **moments}
 
     @torch.no_grad()
     def step(self) -> None:
+        decay = self._config.momentum
         for index, gradient in enumerate(self._gradients()):
-            parameter, state = self._parameters[index], self._slots[index]
+            parameter, state = self._parameters[index], self.slots[index]
             state["step"].add_(1)
             steps = float(state["step"]) if parameter.is_cpu else state["step"].double()
-            mean = state["mean"].lerp_(gradient, 1 - self._decay)
+            mean = state["mean"].lerp_(gradient, 1 - decay)
             square = state["square"].lerp_(gradient.square(), 1 - _ADAM_DECAY)
-            unbiased = (1 - _ADAM_DECAY**steps) ** 0.5 / (1 - self._decay**steps)
+            unbiased = (1 - _ADAM_DECAY**steps) ** 0.5 / (1 - decay**steps)
             update = (mean / square.sqrt().add_(1e-10)).mul_(_ADAM_SHARE * unbiased)
             for matrix in self._matrices if index == 0 else ():
-                ahead = matrix.within(gradient).lerp(matrix.within(mean), self._decay)  # Nesterov's
+                ahead = matrix.within(gradient).lerp(matrix.within(mean), decay)  # Nesterov's
                 matrix.within(update).copy_(orthogonalise(ahead))
-            add_scaled_(parameter, update, -self._lr)
+            add_scaled_(parameter, update, -self.lr)
 
 
 build = Muon
