@@ -47,7 +47,7 @@ class SetAside:
 
     def for_trial(self, config: Config) -> Config:
         """Return the same run, made from these examples alone."""
-        self.final_settings(config)
+        self.final_settings(config)  # which refuses a trial that could not be the final run
         dataset = replace(config.dataset, limit=self.units, test_limit=0, set_aside=0, set_aside_hash=None)
         return replace(config, dataset=dataset)
 
@@ -121,14 +121,13 @@ def outline_of(space: Space, budget: DataBudget) -> str:
         return json.dumps({key: value for key, value in flatten(config).items() if value != first.get(key)})
 
     landmarks = [differences(to_plain(config)) for config in space.all_landmarks]
-    required = (
-        budget.units
-        if isinstance(budget, SetAside)
-        else sorted(differences(json.loads(each)) for each in budget.priors)
-    )
-    return hashlib.sha256(
-        json.dumps([list(map(asdict, space.axes)), landmarks, required]).encode()
-    ).hexdigest()
+    seen: int | list[str]
+    if isinstance(budget, SetAside):
+        seen = budget.units
+    else:
+        seen = sorted(differences(json.loads(each)) for each in budget.priors)
+    outline = [list(map(asdict, space.axes)), landmarks, seen]
+    return hashlib.sha256(json.dumps(outline).encode()).hexdigest()
 
 
 def _every_prior(space: Space, configs: Iterable[Config]) -> frozenset[str] | None:

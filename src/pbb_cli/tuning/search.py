@@ -168,7 +168,8 @@ def _as_optunas(
 
 
 _FEWEST_TO_PRUNE = 5  # a smaller search would save little by it
-_LEAVE_THE_PRIORS_MEAN = (*POSTERIOR_SECTIONS, "certify", "distribution", "prior.sigma")
+# Trials that differ only in these keys have priors with one mean, which is then trained once.
+_LATER_KEYS = (*POSTERIOR_SECTIONS, "certify", "distribution", "prior.sigma")
 
 
 class Search:
@@ -194,7 +195,7 @@ class Search:
 
         device = devices.resolve_device(self._first.device)
         devices.prepare(device, deterministic=self._first.deterministic)
-        shares_priors = all(key_of(axis.key).startswith(_LEAVE_THE_PRIORS_MEAN) for axis in space.axes)
+        shares_priors = all(key_of(axis.key).startswith(_LATER_KEYS) for axis in space.axes)
         by_own_bound = any(key_of(axis.key).startswith("certify.args") for axis in space.axes)
         self._bench = Bench(folder.scratch, device, progress, shares_priors, by_own_bound)
 

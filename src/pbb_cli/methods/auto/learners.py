@@ -77,9 +77,8 @@ def kernel_points(sample: Sample, seed: int) -> Array:
     means = np.array([vectors[cluster].mean(0) for cluster in clusters] or [np.zeros(sample.width)])
     variances = [vectors[cluster].var(0) for cluster in clusters] or [np.ones(sample.width)]
     spread = np.sqrt(np.mean(variances, axis=0))
-    points = means.repeat(
-        min(FEWEST_UNITS, math.ceil(_POINTS * (2 if sample.embedded else 1) / len(means))), axis=0
-    )
+    wanted = 2 * _POINTS if sample.embedded else _POINTS
+    points = means.repeat(min(FEWEST_UNITS, math.ceil(wanted / len(means))), axis=0)
     points += _POINT_NOISE * spread * generator.normal(size=points.shape)
     return (np.round(points * _POINT_STEPS) / _POINT_STEPS).astype(np.float32)
 

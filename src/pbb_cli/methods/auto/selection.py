@@ -162,9 +162,9 @@ def held_out_scores(
         vectors, others = sample.all_inputs(fold), np.flatnonzero(~fold)
         training, present = sample.take(others[: round(share * len(others))]).renumbered()
         scores = np.zeros((LEARNERS[name].variants, len(vectors), sample.outputs))
-        for variant, member in enumerate(
-            [] if training.is_constant else LEARNERS[name].members(training, seed)
-        ):
+        if training.is_constant:
+            return scores
+        for variant, member in enumerate(LEARNERS[name].members(training, seed)):
             own = standalone.in_pieces(standalone.MEMBERS[name](member), vectors)
             scores[variant] = own.min(1, keepdims=True)  # for a class that the other rows lack
             scores[variant][:, present] = own

@@ -171,11 +171,8 @@ def _rounded(layer: Tensors) -> Tensors:
     Thresholds move up to a grid that avoids 0 and 1, so no runtime's rounding takes a common input across one.
     """
     thresholds = (np.floor(layer["thresholds"] * _THRESHOLD_STEPS + 0.5) + 0.5) / _THRESHOLD_STEPS
-    return (
-        layer
-        | {"thresholds": thresholds}
-        | {name: _to_eight_bits(layer[name]) for name in ("values", "bias")}
-    )
+    coarse = {name: _to_eight_bits(layer[name]) for name in ("values", "bias")}
+    return layer | coarse | {"thresholds": thresholds}
 
 
 def _to_eight_bits(numbers: Array) -> Array:

@@ -55,12 +55,10 @@ def draw(
     pictures = [draw_ablation(each, layout) for each in ablations.values()]
     usual = [draw_certificates(name, shown, its, bounds) for name, its in figures.items() if name in wanted]
     usual += draw_curves(histories, layout.names, wanted)
-    cut = (
-        f" Only the first {MOST_GROUPS} groups and {MOST_ROWS} rows are drawn."
-        if groups != layout.groups
-        else ""
-    )
-    return pictures + [replace(each, caption=each.caption + cut) for each in usual]
+    if groups != layout.groups:
+        cut = f"Only the first {MOST_GROUPS} groups and {MOST_ROWS} rows are drawn."
+        usual = [replace(each, caption=f"{each.caption} {cut}") for each in usual]
+    return pictures + usual
 
 
 def _histories(

@@ -408,10 +408,8 @@ def choose(
             )
     settings += [name for name in names if name in all_settings and name not in settings]
     counts = [name for name in names if name in COUNTS]
-    if (
-        form != "csv"
-        and len({run.result.scoring.confidence for run in layout.runs if run.result.certificate}) > 1
-    ):
+    confidences = {run.result.scoring.confidence for run in layout.runs if run.result.certificate}
+    if form != "csv" and len(confidences) > 1:
         counts.append("confidence")
     measures = [by_key[name] for name in names if name in by_key]
     return Columns(settings, counts, measures, published, names if picked else ())
