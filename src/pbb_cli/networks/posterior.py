@@ -15,7 +15,7 @@ from pbb_cli.networks.stochastic.weights import WeightDistribution, kl_divergenc
 from pbb_cli.networks.training.axes import PrincipalAxes, measuring_epochs
 from pbb_cli.networks.training.estimate import Aim, BoundEstimator
 from pbb_cli.networks.training.loop import Trainer, TrainingPlan, diverged
-from pbb_cli.networks.training.losses import RegressionLoss, for_training, regression_loss
+from pbb_cli.networks.training.losses import RegressionLoss, regression_loss, with_class_weights
 from pbb_cli.networks.training.objective import Objective
 from pbb_cli.networks.training.posterior import PosteriorLearner
 from pbb_cli.runtime.monitor import Epoch
@@ -87,7 +87,7 @@ def fit_posterior(
 ) -> Fit:
     """Return the posterior. Only one that no later stage takes as its prior may have an `aim` (V2)."""
     config, monitor = context.config, context.monitor
-    examples = for_training(examples, config.train.class_weights, len(context.schema.classes))
+    examples = with_class_weights(examples, config.train.class_weights, len(context.schema.classes))
     loss = regression_loss(config, context.schema, is_capped=True) or config.objective.loss
     if isinstance(loss, RegressionLoss) and config.objective.code("loss"):
         loss = replace(loss, own=objective.loss)

@@ -32,8 +32,8 @@ from pbb_cli.networks.training.loop import TrainingPlan
 from pbb_cli.networks.training.losses import (
     check_class_weights,
     check_output_layer,
-    for_training,
     regression_loss,
+    with_class_weights,
 )
 from pbb_cli.networks.training.point_estimate import WeightNoise
 from pbb_cli.networks.training.priors import PriorTraining
@@ -98,7 +98,7 @@ def make_prior(context: RunContext, whole_set: PriorSet) -> NetworkPrior:
         if not training.plan.augmentation.is_active and (prefix := FrozenPrefix(network, context)).is_cut:
             trained = prefix.tail
             prior_set, held_back = hold_back(prefix.features(whole_set), config)
-        prior_set = for_training(prior_set, config.train.class_weights, len(context.schema.classes))
+        prior_set = with_class_weights(prior_set, config.train.class_weights, len(context.schema.classes))
         training = replace(training, validation_set=held_back)
     numbers, history = _prior_numbers(context, training, trained, prior_set)
     mean = numbers["mean"].to(network.device)

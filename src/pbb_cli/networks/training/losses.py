@@ -136,7 +136,7 @@ def check_class_weights(weights: ClassWeights, classes: tuple[str, ...]) -> None
         )
 
 
-def for_training(examples: SomeExamples, weights: ClassWeights, classes: int) -> SomeExamples:
+def with_class_weights(examples: SomeExamples, weights: ClassWeights, classes: int) -> SomeExamples:
     """Return the examples with their classes' weights. `balanced` counts the classes in these examples alone (V2)."""
     if weights is None:
         return examples.weighted(None)

@@ -14,7 +14,7 @@ from pbb_cli.networks.kernels import Arithmetic
 from pbb_cli.networks.stochastic.network import Network
 from pbb_cli.networks.training.gradient import RiskGradient
 from pbb_cli.networks.training.loop import Observer, Trainer, TrainingPlan
-from pbb_cli.networks.training.losses import RegressionLoss, for_training
+from pbb_cli.networks.training.losses import RegressionLoss, with_class_weights
 from pbb_cli.networks.training.sampler import TrainingNoise
 from pbb_cli.runtime.devices import exact_float32
 from pbb_cli.runtime.monitor import Epoch
@@ -111,7 +111,7 @@ def train_ordinarily(
     config = context.config
     plan = replace(plan, arithmetic=Arithmetic.of(config.train))
     learner = OrdinaryLearner(network, start, plan.arithmetic, smoothing=smoothing)
-    examples = for_training(examples, config.train.class_weights, len(context.schema.classes))
+    examples = with_class_weights(examples, config.train.class_weights, len(context.schema.classes))
     history = Trainer(learner, examples, plan, Stream(config.seed, plan.stage, network.device)).fit(
         context.monitor
     )
