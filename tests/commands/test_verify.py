@@ -23,6 +23,7 @@ from support import (
     succeed,
 )
 
+from pbb_cli import api
 from pbb_cli.bounds.assembly import recompute
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.store.tensors import read_state, write_state
@@ -239,3 +240,13 @@ def test_a_figure_that_older_results_lack_may_not_be_missing_from_a_new_one(pbb,
     remove(result := read_result(Path("run")))
     Path("run/result.json").write_text(json.dumps(result))
     assert_fails(pbb("verify", "run"), words)
+
+
+def test_a_runs_verdict_has_its_own_uncapped_mean_and_not_that_of_its_export(train):
+    table = save_table("t.csv", customers(400).drop(columns=["name", "bought"]))
+    settings = ["dataset.target=income", "dataset.regression=true", "prior.sigma=0.3", "train.epochs=0"]
+    run = api.load(train(*table, *settings)["folder"])
+    own, of_export = (each.uncapped["absolute_error"] for each in (run.result, run.export(predictor="prior")))
+    verdict = run.verify(draws=100)
+    found = verdict.uncapped["absolute_error"]
+    assert verdict.passed and abs(found - own) < abs(found - of_export)

@@ -68,6 +68,7 @@ def verify(run: StoredRun, *, full: bool, draws: int | None, progress: Progress)
     if verdict.passed and (exported := ExportFolder(run.folder.path / DEFAULT_NAME)).exists:
         split = data.split if device == CPU else reread(run, CPU, progress).split
         check_export(exported, run, split, verdict, progress)
+        verdict.uncapped = fresh.uncapped  # the export's are those of another predictor
     if run.config.certify.reference:
         _check_reference(run, verdict, progress, full=full, draws=draws)
     else:
