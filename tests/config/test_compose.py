@@ -179,3 +179,9 @@ def test_a_sweep_announces_its_checks_and_asks_hydra_once_for_each_choice_of_gro
 def test_of_the_built_in_options_only_the_presets_change_the_settings_of_hydra():
     changing = [file for file in CONF.glob("*/**/*.yaml") if "hydra" in file.read_text(encoding="utf-8")]
     assert {file.parent.name for file in changing} == {"experiment"}
+
+
+@pytest.mark.parametrize("role", ["target", "group", "prediction", "probability", "by"])
+def test_a_columns_name_needs_no_quotes_for_hydra(role):
+    tree = unchecked(["method=assess", f"dataset.{role}=p(yes), in %"])
+    assert tree["dataset"][role] == "p(yes), in %"

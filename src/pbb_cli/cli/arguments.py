@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pbb_cli.settings.keys import Key
 
 COMPLETION_FLAGS = ("-sc", "--shell-completion")
+MOVED_KEYS = "device, and dataset.path or dataset.root if the data has moved"
 _HAND_OVER = "\0"  # no command line can hold this argument
 
 
@@ -44,17 +45,10 @@ class Parser(argparse.ArgumentParser):
         )
         self.register("action", None, _StoreOnce)
 
-    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        self._hand_over_if_asked(args)
-        return super().parse_args(args, namespace)
-
     def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
-        self._hand_over_if_asked(args)
-        return super().parse_intermixed_args(args, namespace)
-
-    def _hand_over_if_asked(self, arguments: Sequence[str] | None) -> None:
-        if arguments and _HAND_OVER in arguments:
+        if args and _HAND_OVER in args:
             raise _HandOver(self)
+        return super().parse_intermixed_args(args, namespace)
 
     @property
     def actions(self) -> Sequence[argparse.Action]:
@@ -71,15 +65,17 @@ class Parser(argparse.ArgumentParser):
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
 
-    def add_run_and_data(self, what: str) -> None:
+    def add_run(self, what: str) -> None:
         self.add_argument("run", type=Path, metavar="RUN", help=what)
-        self.add_argument(
-            "overrides",
-            nargs="*",
-            metavar="KEY=VALUE",
-            help="device, and dataset.path or dataset.root if the data has moved",
-        )
         self.add_allow_code()
+
+    def add_overrides(self, what: str) -> None:
+        self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=what)
+
+    def add_config_dir(self) -> None:
+        self.add_argument(
+            "-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own configs"
+        )
 
 
 def help_entry(text: str) -> str:

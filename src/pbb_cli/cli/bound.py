@@ -44,7 +44,7 @@ def _parser() -> Parser:
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parser().parse_intermixed_args(arguments)
     constants = {name: value for name in CONSTANTS if (value := getattr(options, name)) is not None}
     try:
         facts = Facts(

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.job import complete_and_print
@@ -18,14 +17,10 @@ def main(arguments: Sequence[str]) -> int:
         "examples:\n  pbb certify runs/mine certify.draws=1000000\n"
         "  pbb certify runs/mine certify.predictor=runs/erm certify.unlabelled=new.csv",
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
-    parser.add_argument(
-        "overrides",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help="certify.*, dataset.independent, hydra.run.dir, and device or the data's paths if those have moved",
+    parser.add_run("a run folder")
+    parser.add_overrides(
+        "certify.*, dataset.independent, hydra.run.dir, and device or the data's paths if those have moved"
     )
-    parser.add_allow_code()
     add_require_and_json(parser)
     options = parser.parse_intermixed_args(arguments)
 

@@ -13,14 +13,15 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType
+from typing import get_args
 
 from pbb_cli import components
 from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser, parser_of
-from pbb_cli.config.overrides import FILE_KEYS, FOLDER_KEYS, PATH_KEYS, absolute, groups, key_of
+from pbb_cli.config.overrides import FOLDER_KEYS, PATH_KEYS, SWEPT_FILE_KEYS, absolute, groups, key_of
 from pbb_cli.errors import InputError
 from pbb_cli.settings.datasets import CHECK_KEYS, PREDICT_KEYS
-from pbb_cli.settings.keys import Key, all_keys
+from pbb_cli.settings.keys import Key, all_keys, words_of
 from pbb_cli.settings.schema import LOCATION_KEYS
 
 # Hydra tells the users of zsh to install the script for bash, so that one serves both.
@@ -94,7 +95,8 @@ def _query(line: str, shell: str, commands: Collection[str]) -> list[str]:
     if len(words) < 2:
         return []
     word = words[-1]
-    matches = [match for match in completions(words[1:-1], word, commands) if match.isprintable()]
+    candidates = _candidates(words[1:-1], word, commands)
+    matches = sorted({each for each in candidates if each.startswith(word) and each.isprintable()})
     if shell == "bash":  # only what is to be added, since bash has its own idea of where the word starts
         return [_for_bash(match, word, quote) for match in matches]
     if shell == "zsh":  # only the last part, as `compset` in the script leaves it
@@ -135,26 +137,19 @@ _KEYS = {
     "data": ("dataset.",),
     "resume": ("hydra/launcher", "hydra.launcher.", *LOCATION_KEYS),
 }
-_SHELL_REQUESTS = [
-    f"{action}={shell}" for action in ("install", "uninstall") for shell in ("bash", "zsh", "fish")
-]
-
-
-def completions(before: Sequence[str], word: str, commands: Collection[str]) -> list[str]:
-    """Return the whole words that start with `word`. `before` has the arguments that precede it."""
-    return sorted({each for each in _candidates(before, word, commands) if each.startswith(word)})
 
 
 def _candidates(before: Sequence[str], word: str, commands: Collection[str]) -> Iterable[str]:
+    """Return the whole words that may follow the arguments `before`. Some of them may not start with `word`."""
     if not before:
         return ["--help", "--version", *COMPLETION_FLAGS] if word.startswith("-") else commands
     if before[-1] in COMPLETION_FLAGS:
-        return _SHELL_REQUESTS
+        return [f"{action}={shell}" for action in ("install", "uninstall") for shell in _INSTALL]
     command, *arguments = before
     if command not in commands:
         return []
     if command == "train" and not any(each.startswith("-") for each in (before[-1], word)):
-        return Vocabulary(arguments, _config_dir(arguments)).overrides(word)  # without loading the command
+        return Vocabulary(arguments).overrides(word)  # without loading the command
     parser = parser_of(command)
     flags = {flag: action for action in parser.actions for flag in action.option_strings}
     flag, equals, value = word.partition("=")
@@ -166,10 +161,7 @@ def _candidates(before: Sequence[str], word: str, commands: Collection[str]) -> 
         return _values(flags[before[-1]], word)
     positional = _next_positional(parser, flags, arguments)
     if positional and positional.metavar == "KEY=VALUE":
-        vocabulary = Vocabulary(
-            arguments, _config_dir(arguments), parser.own_keys, _KEYS.get(command, LOCATION_KEYS)
-        )
-        return vocabulary.overrides(word)
+        return Vocabulary(arguments, parser.own_keys, _KEYS.get(command, LOCATION_KEYS)).overrides(word)
     return _values(positional, word) if positional else []
 
 
@@ -211,17 +203,13 @@ class Vocabulary:
     """The groups, keys and values that fit after the `arguments` that have been typed."""
 
     def __init__(
-        self,
-        arguments: Sequence[str],
-        config_dir: Path | None = None,
-        own_keys: Sequence[Key] = (),
-        starts: tuple[str, ...] = ("",),
+        self, arguments: Sequence[str], own_keys: Sequence[Key] = (), starts: tuple[str, ...] = ("",)
     ) -> None:
         """`own_keys` are a command's own. `starts` keeps only the keys that start with one of them."""
-        self._config_dir, self._starts = config_dir, starts
+        self._config_dir, self._starts = _config_dir(arguments), starts
         self._given = {key_of(each): each.partition("=")[2] for each in arguments if "=" in each}
         self._keys = [key for key in (*all_keys(), *own_keys) if self._applies(key)]
-        self._groups = groups(config_dir)
+        self._groups = groups(self._config_dir)
         self._groups["hydra/launcher"] = [*self._groups.get("hydra/launcher", ()), *_installed_launchers()]
 
     def _applies(self, key: Key) -> bool:
@@ -242,7 +230,7 @@ class Vocabulary:
         if not key.startswith(self._starts):
             return []
         last = re.split(r"[,\[]", value)[-1]  # in a sweep or a list, others come before it
-        if key in (*PATH_KEYS, *FILE_KEYS):
+        if key in (*PATH_KEYS, *SWEPT_FILE_KEYS):
             values = paths(last, only_folders=key in (*FOLDER_KEYS, "dataset.root", "prior.path"))
         else:
             values = self._values(key)
@@ -270,21 +258,9 @@ class Vocabulary:
             "device": ["auto", "cpu", "cuda"],
             "prior.optimizer": components.names("optimizer"),
         }
-        types = (key.field.type for key in self._keys if key.name == name)
-        return checked_by_name.get(name) or [word for kind in types for word in _words_of(kind)]
-
-
-def _words_of(kind: Any) -> list[str]:
-    """Return the values of a type that are words, unless it takes any text."""
-    if kind is bool:
-        return ["true", "false"]
-    parts = get_args(kind)
-    if get_origin(kind) is Literal:
-        return list(map(str, parts))
-    if str in parts or get_origin(kind) is tuple:
-        return []
-    words = [word for part in parts for word in _words_of(part)]
-    return [*words, "null"] if words and type(None) in parts else words
+        types = [key.field.type for key in self._keys if key.name == name]
+        words = checked_by_name.get(name) or [word for kind in types for word in words_of(kind)]
+        return [*words, "null"] if words and any(NoneType in get_args(kind) for kind in types) else words
 
 
 def _installed_launchers() -> list[str]:

@@ -12,7 +12,7 @@ from pbb_cli.user_code import title
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("data", __doc__)
     parser.add_argument("name", choices=components.names("dataset"))
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as dataset.root=DIR")
+    parser.add_overrides("such as dataset.root=DIR")
     options = parser.parse_intermixed_args(arguments)
 
     plan = compose.plan([f"dataset={options.name}", *options.overrides])

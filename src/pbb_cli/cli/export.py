@@ -6,7 +6,7 @@ It needs the training data.
 from collections.abc import Sequence
 from pathlib import Path
 
-from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.arguments import MOVED_KEYS, Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import add_require_and_json, conclude, requiring
 from pbb_cli.commands.stored import open_run
@@ -17,7 +17,8 @@ from pbb_cli.store.export_folder import DEFAULT_NAME, MANIFEST, PAGE
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("export", __doc__, "example:\n  pbb export runs/mine --onnx")
-    parser.add_run_and_data("a run folder")
+    parser.add_run("a run folder")
+    parser.add_overrides(MOVED_KEYS)
     parser.add_argument(
         "--predictor",
         choices=("draw", "prior"),

@@ -24,9 +24,9 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from pbb_cli.cli.main import SECONDS_TO_STOP
-from pbb_cli.config.overrides import key_of
+from pbb_cli.config.overrides import key_of, spell
 from pbb_cli.config.tree import Tree, hydra_context, launcher_of, resolved
-from pbb_cli.errors import InputError, hydra_quoted
+from pbb_cli.errors import InputError
 from pbb_cli.runtime.environment import THREAD_VARIABLES, usable_cores
 from pbb_cli.store.run_folder import RunFolder
 
@@ -137,15 +137,9 @@ class _Task:
         """Yield the lowest number that no running job holds, which picks the job's GPU."""
         for slot in itertools.count():
             lock = FileLock(self.sweep / ".launcher" / f"slot{slot}.lock")
-            try:
-                lock.acquire(timeout=0)
-            except Timeout:
-                continue
-            try:
+            with suppress(Timeout), lock.acquire(timeout=0):
                 yield slot
-            finally:
-                lock.release()
-            return
+                return
 
 
 def is_for_launcher(argument: str) -> bool:
@@ -181,18 +175,19 @@ class Launcher:
         """
         from hydra._internal.callbacks import Callbacks
 
+        scratch = sweep / ".launcher"
         with hydra_context():
             config = hydra.compose("config", return_hydra_config=True)
             with open_dict(config):
-                config.hydra.launcher = self._resolved_settings(sweep / ".launcher")
+                config.hydra.launcher = self._resolved_settings(scratch)
             wants_gpus = any(folder.read_settings()["device"] != "cpu" for folder in folders)
             threads = self._share_out(config.hydra.launcher, total, wants_gpus=wants_gpus)
             task = _Task(sweep, threads, self._environment() if wants_gpus else {})
-            scratch = hydra_quoted(str(sweep / ".launcher"))
-            config.hydra.sweep.dir = str(sweep / ".launcher")
+            config.hydra.sweep.dir = str(scratch)
             context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
             launcher = Plugins.instance().instantiate_launcher(context, task, config)
-            jobs = [[f"+job_number={folder.path.name}", f"hydra.sweep.dir={scratch}"] for folder in folders]
+            in_scratch = spell("hydra.sweep.dir", scratch)
+            jobs = [[f"+job_number={folder.path.name}", in_scratch] for folder in folders]
             has_workers = self.name == "joblib" and config.hydra.launcher.n_jobs > 1
             with _sparing_joblibs_workers() if has_workers else nullcontext():
                 launcher.launch(jobs, initial_job_idx=0)

@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
     add("--confidence", type=float, default=0.965, metavar="P", help="of that limit; %(default)s by default")
     add("--power", type=float, default=0.8, metavar="P", help="the chance of success; %(default)s by default")
     parser.add_json()
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
 
     error, limit = options.error, options.limit
     for flag, is_sound in (

@@ -30,16 +30,14 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "predict", __doc__, "example:\n  pbb predict runs/mine new_rows.csv --out predictions.csv"
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run or an export")
+    parser.add_run("the folder of a run or an export")
     parser.add_argument(
         "input",
         type=Path,
         metavar="INPUT",
         help="a table, .npy or .npz, an image, or a folder or list of images",
     )
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help=f"device, {', '.join(PREDICT_KEYS)}"
-    )
+    parser.add_overrides(f"device, {', '.join(PREDICT_KEYS)}")
     parser.add_argument("--out", type=Path, metavar="FILE", help="standard output by default")
     parser.add_argument(
         "--predictor",
@@ -49,7 +47,6 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--seed", type=int, help="repeat the same draws; do not reuse one for different inputs"
     )
-    parser.add_allow_code()
     options = parser.parse_intermixed_args(arguments)
 
     stored, out = open_either(options.run, allow_code=options.allow_code, reads_data=False), options.out

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
-from pbb_cli.cli.table import add_sources, comma_separated, gather, labels_of, more_bounds
+from pbb_cli.cli.table import add_sources, comma_separated, gather, more_bounds, new_names
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.report.page import build_page, export_page
 from pbb_cli.report.tables.columns import choose, read_published
@@ -80,10 +80,8 @@ def main(arguments: Sequence[str]) -> int:
                 raise InputError(f"{exports[0]} is an export, with no tables or figures. Remove --{flag}.")
         return _report_export(ExportFolder(exports[0]), page)
     collection, published = gather(options.paths, or_unfinished=True), read_published(options.beside)
-    more, layout = (
-        more_bounds(options.bounds, collection.runs),
-        arrange(collection.runs, labels_of(options.label)),
-    )
+    more = more_bounds(options.bounds, collection.runs)
+    layout = arrange(collection.runs, new_names(options.label))
     columns = choose(layout, "html", picked=options.columns, more=more, published=published)
 
     from pbb_cli.report.figures.selection import draw  # matplotlib is slow to import

@@ -5,7 +5,6 @@ Given other settings for the posterior, such as a larger train.epochs, train a r
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 
 from pbb_cli.cli.arguments import Parser
 from pbb_cli.cli.console import showing_progress
@@ -31,15 +30,11 @@ examples:
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("resume", __doc__, _EXAMPLES)
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder or a sweep folder")
-    parser.add_argument(
-        "overrides",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help="device, the data's paths if those have moved, or dataset.independent; for a sweep, also its launcher; "
-        "for a new folder, also hydra.run.dir, objective, optimizer, train.*, certify.* and test.*",
+    parser.add_run("a run folder or a sweep folder")
+    parser.add_overrides(
+        "device, the data's paths if those have moved, or dataset.independent; for a sweep, also its launcher; "
+        "for a new folder, also hydra.run.dir, objective, optimizer, train.*, certify.* and test.*"
     )
-    parser.add_allow_code()
     options = parser.parse_intermixed_args(arguments)
 
     path = options.run.absolute()

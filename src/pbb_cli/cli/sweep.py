@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from pbb_cli.cli.console import restore_cursor, showing_progress
@@ -32,7 +31,6 @@ from pbb_cli.user_code import require_consent
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
-_WRITERS = 16
 
 
 def start_sweep(plan: compose.Plan, *, as_json: bool) -> int:
@@ -71,7 +69,7 @@ def _complete(
         with showing_progress() as progress, locked(sweep.path):
             waiting = [(job, folder) for job, folder in jobs if not folder.finished]
             log.info("Sweep of %d jobs, %d to run, in %s", len(jobs), len(waiting), sweep.path)
-            _prepare_all(waiting, progress)
+            _prepare(waiting, progress)
             tracker = _Tracker(waiting, total=len(jobs))
             if launcher.is_serial:
                 for job, folder in waiting:
@@ -87,17 +85,14 @@ def _complete(
         raise interrupted(resume) from None
 
 
-def _prepare_all(waiting: Sequence[tuple[SweepJob, RunFolder]], progress: Progress) -> None:
-    """Write each job's settings into its folder. Each file waits for the disk, so many are written at once."""
-    with ThreadPoolExecutor(_WRITERS) as pool, counting("preparing", len(waiting), progress) as count:
-        for _ in pool.map(lambda pair: _prepare(*pair), waiting):
+def _prepare(waiting: Sequence[tuple[SweepJob, RunFolder]], progress: Progress) -> None:
+    """Write each job's settings into its folder."""
+    with counting("preparing", len(waiting), progress) as count:
+        for job, folder in waiting:
+            folder.path.mkdir(exist_ok=True)
+            folder.error.unlink(missing_ok=True)
+            folder.write_config(job.config)
             count()
-
-
-def _prepare(job: SweepJob, folder: RunFolder) -> None:
-    folder.path.mkdir(exist_ok=True)
-    folder.error.unlink(missing_ok=True)
-    folder.write_config(job.config)
 
 
 def _name(job: SweepJob, folder: RunFolder) -> str:

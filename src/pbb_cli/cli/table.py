@@ -52,7 +52,7 @@ def comma_separated(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def labels_of(texts: Sequence[str]) -> dict[str, str]:
+def new_names(texts: Sequence[str]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for text in texts:
         old, _, new = map(str.strip, text.partition("="))
@@ -127,6 +127,6 @@ def main(arguments: Sequence[str]) -> int:
     if options.format == "json" and (options.bounds or options.beside):
         raise InputError("--format json has each run's own claims. For more columns, use --format csv.")
     runs, published = collection.runs, read_published(options.beside)
-    more, labels = more_bounds(options.bounds, runs), labels_of(options.label)
+    more, labels = more_bounds(options.bounds, runs), new_names(options.label)
     print(render(runs, options.format, published, more, picked=options.columns, labels=labels, width=width))
     return 0

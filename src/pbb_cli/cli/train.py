@@ -1,7 +1,6 @@
 """Train a model, certify it, and write a run folder."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from pbb_cli.cli.arguments import COMPLETION_FLAGS, Parser, help_entry
 from pbb_cli.cli.console import showing_progress
@@ -43,12 +42,12 @@ def _explained(key: Key) -> str:
 
 def _parser() -> Parser:
     parser = Parser("train", __doc__, add_help=False)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="a config group or a setting")
+    parser.add_overrides("a config group or a setting")
     parser.add_argument(
         "-h", "--help", action="store_true", help="show this, or explain the keys that are given"
     )
     parser.add_argument("-m", "--multirun", action="store_true", help="run every combination of a,b,c values")
-    parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own configs")
+    parser.add_config_dir()
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument(
         "-c",
@@ -92,12 +91,10 @@ def main(arguments: Sequence[str]) -> int:
     if options.info or options.cfg in ("hydra", "all"):
         tree = compose.unchecked(overrides, options.config_dir)
         if options.info:
-            print(show.info(tree, options.info), end="")
+            text = show.info(tree, options.info)
         else:
-            print(
-                show.composition(tree, package, only_hydra=options.cfg == "hydra", resolve=options.resolve),
-                end="",
-            )
+            text = show.composition(tree, package, only_hydra=options.cfg == "hydra", resolve=options.resolve)
+        print(text, end="")
         return 0
     with showing_progress() as progress:
         plan = compose.plan(

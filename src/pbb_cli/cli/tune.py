@@ -22,7 +22,6 @@ from pbb_cli.settings.keys import Key
 from pbb_cli.settings.validate import flatten, in_effect, to_plain, validate
 from pbb_cli.store import migrate
 from pbb_cli.store.folders import command_for, locked
-from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.tuning_folder import Tuning, TuningFolder
 from pbb_cli.trackers.relay import require_extra
 from pbb_cli.tuning.data_budget import check_space
@@ -55,13 +54,8 @@ class _Request:
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("tune", __doc__, _epilog())
     parser.own_keys = _KEYS
-    parser.add_argument(
-        "overrides",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help="as for `pbb train`; those with several values are searched",
-    )
-    parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own configs")
+    parser.add_overrides("as for `pbb train`; those with several values are searched")
+    parser.add_config_dir()
     add_require_and_json(parser)
     options = parser.parse_intermixed_args(arguments)
 
@@ -119,7 +113,7 @@ def _request(typed: Sequence[str], directory: Path, config_dir: Path | None, *, 
 
 def _holds_this_unfinished_search(folder: TuningFolder, record: Tuning) -> bool:
     """Return whether the command may go on in this folder. A finished search would not notice that its data changed."""
-    if not folder.exists or RunFolder(folder.path).finished:
+    if not folder.exists or folder.run.finished:
         return False
     return folder.read().arguments == record.arguments
 
@@ -132,12 +126,11 @@ def _complete(
     is_new: bool = False,
     as_json: bool = False,
 ) -> int:
-    run = RunFolder(folder.path)
     configs = [to_plain(config) for config in request.space.all_landmarks]
     require_consent(configs, folder.path, allowed=request.allow_code)
     try:
-        with showing_progress() as progress, locked(folder.path), logging_to(run.log):
-            if not run.launched:
+        with showing_progress() as progress, locked(folder.path), logging_to(folder.run.log):
+            if not folder.run.launched:
                 _search(folder, request, progress)
     except KeyboardInterrupt:
         raise interrupted(command_for("resume", folder.path, configs, moved)) from None
@@ -145,10 +138,10 @@ def _complete(
         if is_new and folder.holds_no_work:
             folder.discard()
         raise
-    if as_json or not run.finished:  # the final run may be long, so the winner is shown before it too
+    if as_json or not folder.run.finished:  # the final run may be long, so the winner is shown before it too
         print(f"{_winner(folder)}\n", file=sys.stderr)
     with nullcontext() if as_json else ending_with_the_winner(folder):
-        return complete_and_print(run, is_new=False, as_json=as_json)
+        return complete_and_print(folder.run, is_new=False, as_json=as_json)
 
 
 @contextmanager
@@ -157,7 +150,7 @@ def ending_with_the_winner(folder: TuningFolder) -> Iterator[None]:
     try:
         yield
     finally:
-        if folder.exists and RunFolder(folder.path).finished:
+        if folder.exists and folder.run.finished:
             print(_winner(folder))
 
 
@@ -176,4 +169,4 @@ def _search(folder: TuningFolder, request: _Request, progress: Progress) -> None
     flags = ["--config-dir", str(space.config_dir)] if space.config_dir else []
     command = " ".join(map(shell_word, ["pbb", "train", *flags, *arguments]))
     folder.write(replace(folder.read(), command=command))
-    RunFolder(folder.path).write_config(config)
+    folder.run.write_config(config)

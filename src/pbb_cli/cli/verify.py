@@ -5,9 +5,9 @@ The exit status is 1 if it fails.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pbb_cli.cli.arguments import Parser
+from pbb_cli.cli.arguments import MOVED_KEYS, Parser
 from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import (
     add_require_and_json,
@@ -17,6 +17,7 @@ from pbb_cli.cli.requirements import (
     requiring,
 )
 from pbb_cli.commands.stored import StoredExport, StoredRun, open_either
+from pbb_cli.commands.verdict import Verdict
 from pbb_cli.errors import InputError, RunError
 from pbb_cli.report import claims
 from pbb_cli.report.claims import listed, paragraph
@@ -26,15 +27,13 @@ from pbb_cli.statement import MODEL, PredictorId, Statement
 from pbb_cli.store.export_folder import GRAPH, PAGE, TENSORS
 from pbb_cli.store.result import WEIGHTS
 
-if TYPE_CHECKING:
-    from pbb_cli.commands.verdict import Verdict
-
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "verify", __doc__, "example:\n  pbb verify runs/mine/export dataset.path=my_copy.csv --full"
     )
-    parser.add_run_and_data("the folder of a run or an export")
+    parser.add_run("the folder of a run or an export")
+    parser.add_overrides(MOVED_KEYS)
     parser.add_argument("--full", action="store_true", help="also train again, and compare the prior")
     parser.add_argument(
         "--draws",
@@ -72,7 +71,7 @@ def main(arguments: Sequence[str]) -> int:
     return exit_status(statement)
 
 
-def _as_json(statement: Statement, verdict: "Verdict") -> dict[str, Any]:
+def _as_json(statement: Statement, verdict: Verdict) -> dict[str, Any]:
     """Return the verdict as JSON. A certificate that does not check out claims nothing and meets no requirement."""
     stated = replace(statement, limits=())
     if verdict.passed:
@@ -85,7 +84,7 @@ def _as_json(statement: Statement, verdict: "Verdict") -> dict[str, Any]:
     }
 
 
-def _as_checked(statement: Statement, stored: StoredRun | StoredExport, verdict: "Verdict") -> Statement:
+def _as_checked(statement: Statement, stored: StoredRun | StoredExport, verdict: Verdict) -> Statement:
     """Return the statement that was checked. It names model.onnx only if that is the certified network (V12)."""
     if isinstance(stored, StoredExport):
         file = GRAPH if verdict.covers_graph else TENSORS
@@ -97,7 +96,7 @@ def _as_checked(statement: Statement, stored: StoredRun | StoredExport, verdict:
     return replace(statement, limits=limits)
 
 
-def _closing(statement: Statement, verdict: "Verdict") -> str:
+def _closing(statement: Statement, verdict: Verdict) -> str:
     claim = f"the model {proved}" if (proved := claims.promises(statement)) else "it proves nothing"
     sentences = [
         f"The certificate checks out: {claim}, with {confidence_percent(statement.scoring.confidence)} confidence, "

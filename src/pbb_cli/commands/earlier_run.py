@@ -34,6 +34,9 @@ from pbb_cli.store.run_folder import RunFolder
 FOR_A_NEW_FOLDER = (*POSTERIOR_SECTIONS, "certify", "test", "hydra")
 _IN_ANY_FOLDER = (INDEPENDENT_KEY, *LOCATION_KEYS)
 _ARITHMETIC = ("precision", "kernels", "cuda_graph")  # keys of `train`, with which a prior is learnt too
+# The keys of `certify` that say what a run claimed, and no longer apply once its model is compared with another run.
+# A threshold or abstention is a part of the model, and stays.
+_CLAIMED = ("metrics", "require", "per_class", "costs", "noise", "perturbation", "unlabelled", "independent")
 
 
 @dataclass(frozen=True)
@@ -103,19 +106,8 @@ class EarlierRun:
                 "name the run that it was made from."
             )
         self.folder.require_weights()
-        # What the other run claimed no longer applies. A threshold or abstention is a part of its model, and stays.
-        claimed = (
-            "metrics",
-            "require",
-            "per_class",
-            "costs",
-            "noise",
-            "perturbation",
-            "unlabelled",
-            "independent",
-        )
         return {
-            **{name: CertifyConfig.defaults()[name] for name in claimed},
+            **{name: CertifyConfig.defaults()[name] for name in _CLAIMED},
             **{name: getattr(certify, name) for name in COMPARISON_KEYS},
             **{"predictor": MODEL, "reference": result.weights_sha256},
         }

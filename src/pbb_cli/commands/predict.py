@@ -53,12 +53,8 @@ class Predictions:
 @needing_memory("predicting", "Fewer examples at a time need less.")
 def predict(deployed: Deployed, examples: NewExamples, progress: Progress) -> Predictions:
     classes = tuple(unicodedata.normalize("NFC", name) for name in deployed.schema.classes)
-    count, watch = len(examples), _watch(deployed, examples)
-    probabilities, decisions, done = (
-        np.empty((count, len(classes)), np.float32),
-        np.empty((count, 1), np.float32),
-        0,
-    )
+    count, done, watch = len(examples), 0, _watch(deployed, examples)
+    probabilities, decisions = np.empty((count, len(classes)), np.float32), np.empty((count, 1), np.float32)
     decide = decider(deployed.scoring, deployed.schema)
     with progress.task("predict") as show:
         for batch in examples.batches:

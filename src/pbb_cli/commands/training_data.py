@@ -8,12 +8,13 @@ import torch
 
 from pbb_cli.commands.stored import StoredRun
 from pbb_cli.data.split import Split
-from pbb_cli.errors import InputError, RunError
+from pbb_cli.errors import InputError, Notice, RunError
 from pbb_cli.loading import load_split, summarise_data
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.schema import TEST_INPUTS, Config
+from pbb_cli.settings.validate import without_test
 from pbb_cli.store import migrate
-from pbb_cli.store.result import DataSummary
+from pbb_cli.store.result import DataSummary, Result
 
 _ALTERED = "The data does not have its recorded hash: it was altered, or it is another file."
 # The other reasons to leave a row out concern a file's layout, which a copy in another format need not share.
@@ -22,18 +23,17 @@ _REASONS_IN_ANY_COPY = ("unlabelled", "other_class", "no_task", "limit")
 
 @dataclass(frozen=True)
 class TrainingData:
-    config: Config  # that reads it
+    config: Config  # with which it was read
     split: Split
-    changes: list[str]
+    changes: list[str]  # how it differs from what the run recorded
     open_questions: list[str]
     unstated: list[str]  # what the data gives, and the result has no value for
 
 
 def reread(run: StoredRun, device: torch.device, progress: Progress) -> TrainingData:
-    stored, dataset = run.result, replace(run.config.dataset, test_limit=0)
-    config = replace(run.config, dataset=replace(dataset, test_path=None))
-    if run.config.certify.by_disagreement and run.config.certify.unlabelled == TEST_INPUTS:
-        config = run.config
+    stored, certify, dataset = run.result, run.config.certify, run.config.dataset
+    needs_test = certify.by_disagreement and certify.unlabelled == TEST_INPUTS
+    config = run.config if needs_test else without_test(run.config)
     try:
         split = load_split(config, device, progress, run.folder)
     except InputError as error:
@@ -43,7 +43,7 @@ def reread(run: StoredRun, device: torch.device, progress: Progress) -> Training
         raise
     is_same, doubts = split.train_sha256 == stored.data.train_sha256, list[str]()
     if stored.data.train_sha256 is None:
-        with_test = replace(config, dataset=dataset)
+        with_test = replace(config, dataset=replace(dataset, test_limit=0))
         is_same, doubts = migrate.compare_with_the_only_hash(
             run.folder, split, lambda: load_split(with_test, device, progress, run.folder).data_sha256
         )
@@ -54,22 +54,19 @@ def reread(run: StoredRun, device: torch.device, progress: Progress) -> Training
     changes = list(_changes(run, found)) if is_same else [_ALTERED]
     if changes:
         changes[0] = " ".join([changes[0], *migrate.why_the_same_file_may_differ(stored, split.train.n)])
-    return _without_new_doubts(TrainingData(config, split, changes, doubts, unstated), run)
+    split, new = _without_new_notices(split, stored)
+    doubts += [f"Of this copy of the data: {each}" for each in new]
+    return TrainingData(config, split, changes, doubts, unstated)
 
 
-def _without_new_doubts(data: TrainingData, run: StoredRun) -> TrainingData:
-    """Turn notices about this copy's layout into open questions. The hash covers the cells, and not their layout."""
-    result, caveats = run.result, data.split.caveats
+def _without_new_notices(split: Split, result: Result) -> tuple[Split, list[Notice]]:
+    """Take out the notices on this copy's layout that the result lacks. The hash covers the cells, not their layout."""
+    caveats = split.caveats
     stated = {*result.assumptions, *result.warnings, *result.assumption_ids, *result.warning_ids}
     new = [each for each in caveats.of_layout if not {each.id, str(each)} & stated]
-    assumptions = tuple(text for text in caveats.assumptions if text not in new)
-    warnings = tuple(text for text in caveats.warnings if text not in new)
-    split = replace(data.split, caveats=replace(caveats, assumptions=assumptions, warnings=warnings))
-    return replace(
-        data,
-        split=split,
-        open_questions=[*data.open_questions, *(f"Of this copy of the data: {text}" for text in new)],
-    )
+    assumptions = tuple(each for each in caveats.assumptions if each not in new)
+    warnings = tuple(each for each in caveats.warnings if each not in new)
+    return replace(split, caveats=replace(caveats, assumptions=assumptions, warnings=warnings)), new
 
 
 def _changes(run: StoredRun, found: DataSummary) -> Iterator[str]:

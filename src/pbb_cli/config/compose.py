@@ -23,7 +23,7 @@ from pbb_cli.config.tree import (
 )
 from pbb_cli.errors import InputError, Sentence, Setting
 from pbb_cli.runtime.monitor import Progress, counting
-from pbb_cli.settings.keys import GROUPS, SECTIONS, all_keys, ignored_by
+from pbb_cli.settings.keys import FILE_KEYS, GROUPS, SECTIONS, all_keys, ignored_by
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import flatten, put, to_plain, validate
 from pbb_cli.store.run_folder import RunFolder
@@ -82,14 +82,9 @@ def require_read(configs: Sequence[Config], keys: Sequence[str]) -> None:
     for choice, (first, *others) in unread.items():
         listed = Sentence(Setting(first), *(Sentence(", ", Setting(key)) for key in others))
         faults.append(Sentence(f"{choice} does not read ", listed, ". "))
-        group = choice.partition("=")[0]
-        options = [
-            option
-            for key in all_keys()
-            if key.name == first and key.section == group
-            for option in key.options
-        ]
-        if options:
+        group = first.partition(".")[0]
+        options = [option for key in all_keys() if key.name == first for option in key.options]
+        if options and choice.startswith(f"{group}="):
             faults.append(Sentence(Setting(first), f" applies only to {group}={' or '.join(options)}. "))
     if faults:
         advice = "Remove what is not read. `pbb train --cfg job` shows the settings that are."
@@ -228,10 +223,7 @@ def _settle_sources(sections: Mapping[str, dict[str, Any]]) -> None:
     """Make paths absolute. In a sweep over options, one option's file, code or groups are kept from the others."""
     for key in all_keys():
         section, name = sections.get(key.section, {}), key.field.name
-        if (
-            key.name not in (*overrides.FILE_KEYS, "dataset.root", "dataset.group")
-            or section.get(name) is None
-        ):
+        if key.name not in (*FILE_KEYS, "dataset.root", "dataset.group") or section.get(name) is None:
             continue
         if key.options and section.get("name") not in key.options:
             section[name] = None

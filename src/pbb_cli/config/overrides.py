@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from pbb_cli.errors import InputError, hydra_quoted, hydra_value
+from pbb_cli.settings.keys import FILE_KEYS, GROUPS
 from pbb_cli.settings.schema import TEST_INPUTS
 from pbb_cli.user_code import CODE_KEYS
 
@@ -22,30 +23,14 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.pa
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 ROOT_ARGUMENTS = ("dataset.args.root", "dataset.test_args.root")  # as torchvision calls a data set's folder
 PATH_KEYS = ("dataset.root", "dataset.path", "dataset.test_path", "prior.path", *FOLDER_KEYS)
-# Names and marks, which may hold any character too.
-_TEXT_KEYS = (
-    "dataset.target",
-    "dataset.group",
-    "dataset.prediction",
-    "dataset.score",
-    "dataset.by",
-    *("certify.positive", "certify.predictor", "certify.unlabelled"),
-    "dataset.separator",
-    "dataset.sheet",
-    "dataset.encoder",
-    "architecture.weights",
-    *(f"{group}.title" for group in ("architecture", "dataset", "method", "objective", "prior")),
-    *CODE_KEYS,
-)
 # In a sweep, a comma may part two of these. In any other, only the data could show that it is no part of a name.
-FILE_KEYS = (
-    "dataset.path",
-    "dataset.test_path",
-    "dataset.encoder",
-    "prior.path",
-    "architecture.weights",
-    *("certify.predictor", "certify.unlabelled"),
-    *CODE_KEYS,
+SWEPT_FILE_KEYS = (*FILE_KEYS, "certify.predictor")
+_COLUMNS = ("target", "group", "prediction", "score", "probability", "by")
+# Paths, names and marks, which may hold any character.
+_TEXT_KEYS = (
+    *(*PATH_KEYS, *ROOT_ARGUMENTS, *SWEPT_FILE_KEYS, "certify.positive"),
+    *(f"dataset.{name}" for name in (*_COLUMNS, "separator", "sheet")),
+    *(f"{group}.title" for group in GROUPS),
 )
 _COMMA_BETWEEN_VALUES = re.compile(r",(?! |[^(\[]*[)\]])")  # not as in "Sales, net.csv" or "size (w,h).csv"
 MAX_JOBS = 10_000
@@ -65,7 +50,7 @@ def protect_path(argument: str, *, sweep: bool = False) -> str:
     """Return the argument with its value quoted, if that is a path or a name, which may hold any character."""
     key, equals, value = argument.partition("=")
     name = key.lstrip("+")
-    if not equals or name not in (*PATH_KEYS, *ROOT_ARGUMENTS, *_TEXT_KEYS) or value[:1] in ("'", '"'):
+    if not equals or name not in _TEXT_KEYS or value[:1] in ("'", '"'):
         return argument
     if not value:
         raise InputError(f"{key} is empty. Give it a value.")
@@ -76,7 +61,7 @@ def protect_path(argument: str, *, sweep: bool = False) -> str:
 def _swept_values(key: str, text: str) -> list[str]:
     """Return the text cut at its commas, unless they are plainly a part of one value."""
     values = _COMMA_BETWEEN_VALUES.split(text)
-    if key not in FILE_KEYS or not all(values):
+    if key not in SWEPT_FILE_KEYS or not all(values):
         return [text]
     file = text.rpartition(":")[0] if key in CODE_KEYS else text
     return [text] if file and os.path.exists(absolute(file)) else values  # noqa: PTH110
@@ -152,10 +137,10 @@ def expand(arguments: Sequence[str]) -> list[list[str]]:
     axes = []
     for argument in arguments:
         override = parse(argument)
-        if not override.is_sweep_override():
+        if override.is_sweep_override():
+            axes.append([f"{override.get_key_element()}={value}" for value in listed_values(override)])
+        else:
             axes.append([argument])
-            continue
-        axes.append([f"{override.get_key_element()}={value}" for value in listed_values(override)])
     jobs = [list(job) for job in itertools.islice(itertools.product(*axes), MAX_JOBS + 1)]
     if not 1 <= len(jobs) <= MAX_JOBS:
         raise InputError(f"A sweep needs between 1 and {MAX_JOBS:,} jobs. Change the swept values.")

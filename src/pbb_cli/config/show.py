@@ -18,7 +18,6 @@ from pbb_cli.config.overrides import key_of
 from pbb_cli.config.tree import Tree, explaining, hydra_context, is_plain, is_within, resolving
 from pbb_cli.errors import InputError, override
 from pbb_cli.settings.keys import GROUPS, Key, all_keys, ignored_by
-from pbb_cli.settings.schema import Config
 from pbb_cli.settings.validate import flatten, in_effect, put, suggestion, to_plain, unknown_key, validate
 
 
@@ -50,17 +49,11 @@ def _defaults(*options: str) -> dict[str, Any]:
     return flatten(unchecked(options))
 
 
-def applying(config: Config) -> dict[str, Any]:
-    """Return the config as JSON holds it, without the keys that have no effect on this run."""
-    values: dict[str, Any] = {}
-    for key, value in in_effect(config).items():
-        put(values, key, value)
-    return values
-
-
 def job_settings(job: Job, package: str | None) -> str:
     """Return a YAML document of the settings that apply. A comment names the recipes that are in use."""
-    values = applying(job.config)
+    values: dict[str, Any] = {}
+    for key, value in in_effect(job.config).items():
+        put(values, key, value)
     if not package:
         return f"# recipe: {', '.join(job.recipes)}\n{_as_yaml(values, None)}"
     wanted = [key.name for key in all_keys() if package in (key.name, key.section)]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import chdir, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -11,10 +11,11 @@ from typing import Any, cast
 from hydra.core.override_parser.types import IntervalSweep, Override
 
 from pbb_cli.config import compose, overrides
+from pbb_cli.config.amend import amend
 from pbb_cli.errors import InputError
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.section import Section, setting
-from pbb_cli.settings.validate import flatten, parse, suggestion, to_plain
+from pbb_cli.settings.validate import flatten, parse, to_plain
 
 Point = Mapping[str, str]  # a value for each searched key, as it would be typed
 
@@ -218,13 +219,5 @@ class _Keys:
 
 
 def read_tune_settings(arguments: Sequence[str]) -> TuneSettings:
-    known, values = [f"tune.{field.name}" for field in fields(TuneSettings)], {}
-    for argument in arguments:
-        if (key := overrides.key_of(argument)).startswith("tune."):
-            if key not in known:
-                hint = suggestion(key, known) or f" Choose from {', '.join(known)}."
-                raise InputError(f"There is no setting {key}.{hint}")
-            if (override := overrides.parse(argument)).is_sweep_override():
-                raise InputError(f"Give {key} one value.")
-            values[key.removeprefix("tune.")] = override.value()
-    return parse(_Keys, {"tune": values}).tune
+    own = [argument for argument in arguments if overrides.key_of(argument).startswith("tune.")]
+    return parse(_Keys, amend({"tune": TuneSettings.defaults()}, own, allowed=["tune"])).tune

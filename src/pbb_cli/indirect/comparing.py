@@ -26,7 +26,8 @@ from pbb_cli.indirect.unlabelled import Unlabelled
 from pbb_cli.loading import load_split, require_own_split, share_repeated
 from pbb_cli.methods.base import Fitted
 from pbb_cli.report.summary import data_title
-from pbb_cli.settings.schema import TEST_INPUTS, Config
+from pbb_cli.settings.schema import TEST_INPUTS
+from pbb_cli.settings.validate import without_test
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import read_reference, unchecked_fingerprints
 from pbb_cli.store.result import Comparison, Result
@@ -216,13 +217,9 @@ def _other_run(own: _Run) -> tuple[Result, _Run]:
     if result.data.classes != own.form.classes:
         raise InputError("The two runs have different classes. Train them with the same dataset.classes.")
     if context.config.certify.unlabelled != TEST_INPUTS:
-        config = _without_test(config)
+        config = without_test(config)
     device = fitting.device_for(config)
     split = load_split(config, device, context.monitor.progress, folder, asks=False)
     require_own_split(read_header(folder.weights), split)
     context = RunContext(config, split.schema, device, context.monitor)
     return result, _Run("the certified run", folder, context, split)
-
-
-def _without_test(config: Config) -> Config:
-    return replace(config, dataset=replace(config.dataset, test_limit=0, test_path=None))

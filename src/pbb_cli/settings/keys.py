@@ -8,24 +8,20 @@ from pbb_cli import components
 from pbb_cli.settings import datasets, methods, networks  # noqa: F401 (they fill OPTIONS)
 from pbb_cli.settings.schema import Config
 from pbb_cli.settings.section import OPTIONS, Section, only_for
+from pbb_cli.user_code import CODE_KEYS
 
 _LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
-# The keys of `certify` that a comparison with another run takes from that run, and then all those that apply to it.
+# The keys of `certify` that a comparison takes from the other run, those on its inputs, and all that apply to it.
 COMPARISON_KEYS = ("delta", "delta_mc", "draws", "method", "block_size")
-_OF_A_COMPARISON = (
-    *COMPARISON_KEYS,
-    "enabled",
-    "predictor",
-    "reference",
-    "require",
-    "unlabelled",
-    "independent",
+_OF_UNLABELLED = ("unlabelled", "independent")
+_OF_A_COMPARISON = (*COMPARISON_KEYS, *_OF_UNLABELLED, "enabled", "predictor", "reference", "require")
+# Each of these keys refines another one of its section, and has no effect unless that one is set.
+_REFINES = {"tokens": "encoder", "rank": "adapter", "mirror_share": "mirror", "pattern_cells": "patterns"}
+# The keys that may name a file or a folder which a run reads.
+FILE_KEYS = (
+    *("dataset.path", "dataset.test_path", "prior.path", "architecture.weights"),
+    *("dataset.encoder", "certify.unlabelled", *CODE_KEYS),
 )
-_SERVING = {
-    "mirror_share": "mirror",
-    "pattern_cells": "patterns",
-}  # keys of `architecture` that refine another
-_OF_UNLABELLED = ("certify.unlabelled", "certify.independent")
 
 SECTIONS: dict[str, Any] = {
     each.name: each.type
@@ -58,23 +54,32 @@ class Key:
 
     @property
     def meaning(self) -> str:
-        return self.field.metadata["description"]
+        return self.field.metadata["meaning"]
 
     @property
     def must_be(self) -> str:
-        return self.field.metadata["json_schema_extra"]["must_be"]
+        return self.field.metadata["must_be"]
 
     @property
     def allowed(self) -> str:
         """The allowed values in words, or nothing where the meaning says enough."""
-        kind, limits = self.field.type, self.field.metadata
         if self.field.name == "name":
-            return ", ".join(components.names(self.name.removesuffix(".name")))
-        choices = [
-            word for part in (kind, *get_args(kind)) if get_origin(part) is Literal for word in get_args(part)
-        ]
+            return ", ".join(components.names(self.section))
+        limits = self.field.metadata
         ranges = [f"{words} {limits[limit]:g}" for limit, words in _LIMITS.items() if limit in limits]
-        return self.must_be or ", ".join(choices or ranges or (["true", "false"] if kind is bool else []))
+        return self.must_be or ", ".join(words_of(self.field.type) or ranges)
+
+
+def words_of(kind: Any) -> list[str]:
+    """Return the values of a type that are words, besides null, unless it takes any text."""
+    parts = get_args(kind)
+    if kind is bool:
+        return ["true", "false"]
+    if get_origin(kind) is Literal:
+        return list(map(str, parts))
+    if str in parts or get_origin(kind) is tuple:
+        return []
+    return [word for part in parts for word in words_of(part)]
 
 
 @functools.cache
@@ -131,16 +136,14 @@ def ignored_by(config: Config, key: str) -> str | None:
         return None
     own, name = getattr(config, section), name.partition(".")[0]
     key = f"{section}.{name}"
-    needed = {"dataset.tokens": "encoder", "architecture.rank": "adapter"}.get(key)
-    if needed in own.applying and getattr(own, str(needed)) is None:
-        return f"{section}.{needed}=null"
-    if name in _SERVING and name in own.applying and not getattr(own, _SERVING[name]):
-        return f"A network without architecture.{_SERVING[name]}"
+    if hasattr(own, name) and (needed := _REFINES.get(name)) in own.applying and not vars(own)[needed]:
+        return f"A run without {section}.{needed}"
     if key == "objective.loss" and config.dataset.regression and not own.code("loss"):
         return "dataset.regression=true"
     if section == "certify" and own.reference:
         return None if name in _OF_A_COMPARISON else "A comparison with another run"
-    if (key in _OF_UNLABELLED and not own.by_disagreement) or (name == "voters" and own.predictor != "vote"):
+    compares_nothing = section == "certify" and name in _OF_UNLABELLED and not own.by_disagreement
+    if compares_nothing or (name == "voters" and own.predictor != "vote"):
         return f"certify.predictor={own.predictor or 'null'}"
     is_for_own_bound = key == "certify.target" or (key == "certify.args" and not own.perturbation)
     if is_for_own_bound and (choice := _without_one_kl(config)):

@@ -17,7 +17,7 @@ def setting(
     `only_for` names the options that use the key, if the rest of its group do not. `must_be` says in words what a type
     of several forms allows. `limits` are pydantic's, such as `ge=1`.
     """
-    about = {"description": meaning, "json_schema_extra": {"must_be": must_be, "only_for": only_for}}
+    about = {"meaning": meaning, "must_be": must_be, "only_for": only_for}
     return field(default=default, metadata=about | limits)
 
 
@@ -36,7 +36,7 @@ def own_title() -> Any:
 
 
 def only_for(key: Field[Any]) -> tuple[str, ...]:
-    return key.metadata.get("json_schema_extra", {}).get("only_for", ())
+    return key.metadata.get("only_for", ())
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(setting,))

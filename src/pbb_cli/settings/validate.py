@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, fields, replace
+from operator import attrgetter
 from typing import Any, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
@@ -22,6 +23,14 @@ T = TypeVar("T")
 
 _MAX_WIDTH = 65_536
 SCALES = (1e-8, 100)
+# The limits of the keys that take a word or a number, which pydantic's own cannot express.
+_RANGES = {
+    "prior.sigma": SCALES,
+    "prior.noise": (0, SCALES[1]),
+    "train.last_scale": (0.01, 100),
+    **dict.fromkeys(("prior.epochs", "train.epochs"), (0, 10**9)),
+    **dict.fromkeys(("prior.batch_size", "train.batch_size"), (1, 10**9)),
+}
 _SHARE_FOR_TUNING, _SHARE_FOR_CHOICES = 0.1, 0.05
 
 
@@ -62,6 +71,11 @@ def in_effect(config: Config) -> dict[str, Any]:
 def without_locations(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that say what a run is, by their dotted keys."""
     return {key: value for key, value in flatten(settings).items() if key not in LOCATION_KEYS}
+
+
+def without_test(config: Config) -> Config:
+    """Return the config with no test set, so that its training data can be read without that file."""
+    return replace(config, dataset=replace(config.dataset, test_limit=0, test_path=None))
 
 
 def to_plain(config: Config) -> dict[str, Any]:
@@ -114,10 +128,9 @@ def _config_class(*classes: tuple[str, type]) -> type[Config]:
 
 
 def _without_keys_of_others(group: str, section: Mapping[str, Any], own: Any) -> dict[str, Any]:
-    extra = section.keys() - {field.name for field in fields(own)}
-    if extra:
-        extra &= {key.field.name for key in keys_of(group)}  # the rest are misspelt, and will be refused
-    return {name: value for name, value in section.items() if name not in extra}
+    """Return the section without the keys of its group's other options. A misspelt key stays, and will be refused."""
+    others = {key.field.name for key in keys_of(group)} - {field.name for field in fields(own)}
+    return {name: value for name, value in section.items() if name not in others}
 
 
 def _must_be(key: str) -> str:
@@ -165,10 +178,6 @@ def check_device(name: str) -> None:
 
 
 def _check_prior(prior: PriorConfig) -> None:
-    if not isinstance(prior.sigma, str) and not SCALES[0] <= prior.sigma <= SCALES[1]:
-        raise InputError(f"prior.sigma={prior.sigma:g} is not allowed: it must be {_must_be('prior.sigma')}.")
-    if not 0 <= prior.noise <= SCALES[1]:
-        raise InputError(f"prior.noise must be {_must_be('prior.noise')}.")
     if isinstance(prior.sigma, str) and prior.noise is True:
         raise InputError(
             f"prior.sigma={prior.sigma} is not one number that is known beforehand, so prior.noise needs a scale of "
@@ -189,16 +198,9 @@ def _check_combinations(config: Config) -> None:
         )
     if not all(1 <= width <= _MAX_WIDTH for width in config.architecture.widths):
         raise InputError(f"Each of architecture.widths must lie between 1 and {_MAX_WIDTH:,}.")
-    for key, count, least in (
-        ("prior.epochs", config.prior.epochs, 0),
-        ("train.epochs", config.train.epochs, 0),
-        ("prior.batch_size", config.prior.batch_size, 1),
-        ("train.batch_size", config.train.batch_size, 1),
-    ):
-        if count != "auto" and not least <= count <= 10**9:
-            raise InputError(f"{key} must be {_must_be(key)}.")
-    if config.train.last_scale != "auto" and not 0.01 <= config.train.last_scale <= 100:
-        raise InputError(f"train.last_scale must be {_must_be('train.last_scale')}.")
+    for key, (least, most) in _RANGES.items():
+        if not isinstance(value := attrgetter(key)(config), str) and not least <= value <= most:
+            raise InputError(f"{key}={value} is not allowed: {key} must be {_must_be(key)}.")
     if config.objective.loss not in get_args(TrainingLoss) and ":" not in config.objective.loss:
         raise InputError(f"objective.loss must be {_must_be('objective.loss')}.")
     for section in SECTIONS:

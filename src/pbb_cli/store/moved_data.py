@@ -7,17 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pbb_cli.settings.keys import FILE_KEYS
 from pbb_cli.settings.schema import TEST_INPUTS
 from pbb_cli.store.sweep_folder import SweepFolder
-from pbb_cli.user_code import CODE_KEYS
 
 DATA_FILES = ("path", "test_path")  # keys of the section `dataset`
-# The settings that may hold a path.
-PATHS = (
-    *(("dataset", "path"), ("dataset", "test_path"), ("prior", "path"), ("architecture", "weights")),
-    *(("dataset", "encoder"), ("certify", "unlabelled")),
-    *(key.split(".") for key in CODE_KEYS),
-)
+PATHS = [key.split(".") for key in FILE_KEYS]
 # A path that is not below here, alone or in a list. It may start with a drive or a scheme, unless that is the web's.
 _FROM_OUTSIDE = re.compile(r"(?<![^\s,;=])(?!https?:)([\w+]+:|~\w*|\.\.)?[/\\]\S[^,;]*")
 

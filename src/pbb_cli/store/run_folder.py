@@ -101,23 +101,24 @@ class RunFolder:
     def write_config(self, config: dict[str, Any], source: Source | None = None) -> None:
         write_document(self.path / CONFIG, _Launch(config, source))
 
+    def _read_launch(self) -> _Launch:
+        return read_document(self.path / CONFIG, _Launch)
+
     def read_source(self) -> Source | None:
-        return read_document(self.path / CONFIG, _Launch).source
+        return self._read_launch().source
 
     def read_settings(self) -> dict[str, Any]:
         """Return the stored config as plain values. They never pass through OmegaConf, which would interpolate."""
         if not self.launched:
             raise InputError(f"{self.path} is not a run folder: it has no {RESULT} or {CONFIG}.")
-        return (
-            self.read_result().config if self.finished else read_document(self.path / CONFIG, _Launch).config
-        )
+        return (self.read_result() if self.finished else self._read_launch()).config
 
     def read_config(self) -> Config:
         return self._validated(self.read_settings())
 
     def read_launched_config(self) -> Config:
         """Return the config in `config.json`, even if there is a result."""
-        return self._validated(read_document(self.path / CONFIG, _Launch).config)
+        return self._validated(self._read_launch().config)
 
     def weights_sha256(self) -> str:
         if not self.weights.is_file():

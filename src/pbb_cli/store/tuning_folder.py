@@ -74,7 +74,7 @@ class Tuning:
 class TuningFolder:
     def __init__(self, path: Path, *, made_by_user: bool = False) -> None:
         self.path = path
-        self._made_by_user = made_by_user
+        self.run = RunFolder(path, made_by_user=made_by_user)  # which the search ends with
         self.scratch = path / ".trials"
 
     @classmethod
@@ -105,4 +105,4 @@ class TuningFolder:
     def discard(self) -> None:
         """Remove a search that found nothing, so that the folder can be used again."""
         (self.path / RECORD).unlink()
-        RunFolder(self.path, made_by_user=self._made_by_user).discard()
+        self.run.discard()

@@ -67,7 +67,7 @@ def _graph(
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        cause = _first_line(error.__cause__ or error)
         raise RunError(f"ONNX cannot express this network ({cause}). {remedy}") from None
     assert program is not None
     graph = program.model_proto
@@ -76,6 +76,10 @@ def _graph(
     for node in graph.graph.node:  # the exporter notes stack traces, with the paths of this machine
         del node.metadata_props[:]
     return graph.SerializeToString()
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:200]
 
 
 def are_alike(first: bytes, second: bytes) -> bool:
@@ -110,7 +114,7 @@ def runner(graph: bytes) -> Callable[[Tensor], Tensor]:
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no base class
         raise RunError(
-            f"onnxruntime cannot run this network ({str(error).splitlines()[0][:200]}). Export it without --onnx."
+            f"onnxruntime cannot run this network ({_first_line(error)}). Export it without --onnx."
         ) from None
 
     def run(inputs: Tensor) -> Tensor:
@@ -120,8 +124,6 @@ def runner(graph: bytes) -> Callable[[Tensor], Tensor]:
             )
             return torch.from_numpy(np.concatenate(list(batches)))
         except Exception as error:
-            raise RunError(
-                f"onnxruntime cannot run model.onnx ({str(error).splitlines()[0][:200]})."
-            ) from None
+            raise RunError(f"onnxruntime cannot run model.onnx ({_first_line(error)}).") from None
 
     return run

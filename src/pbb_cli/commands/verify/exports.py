@@ -100,9 +100,8 @@ def check_export(
     elif (stored.claim, stored.input, stored.output) != (claim(stated), due.input, due.output):
         verdict.found_different("The wording of export.json", stored.environment, only_in_words=True)
     if not is_bare:
-        if len(stored.assumptions) < len(run.result.assumptions) or len(stored.warnings) < len(
-            run.result.warnings
-        ):
+        of_run = run.result
+        if len(stored.assumptions) < len(of_run.assumptions) or len(stored.warnings) < len(of_run.warnings):
             verdict.failures.append("The export has fewer assumptions or warnings than its run.")
         _check_companions(folder, stored, run, fixed.module, encoder, verdict)
     return True
@@ -219,7 +218,7 @@ def _check_companions(
     encoder: ExportedEncoder | None,
     verdict: Verdict,
 ) -> None:
-    if stored.companions.keys() != {PAGE, SCRIPT, EXAMPLES}:
+    if stored.companions.keys() != set(COMPANIONS):
         verdict.failures.append("The export does not list its page, its script and its examples.")
         return
     verdict.check(
