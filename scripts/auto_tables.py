@@ -35,15 +35,14 @@ def _mean(records: Records, column: str = "limit") -> float:
 def classification() -> str:
     """Return the mean limit on the error rate over the splits. Each table's best default is picked in hindsight."""
     tables = {name: models for name, models in _grouped("limits").items() if "svm" in models}
-    rows, all_limits = [], []
+    rows, ratios = [], []
     for name, models in tables.items():
-        own, defaults = models["auto"], [_mean(models[model]) for model in _CLASSIFIERS]
-        all_limits.append(limits := [_mean(own), *defaults, min(defaults)])
-        cells = [*(f"{limit:.4f}" for limit in limits[:-1]), f"{limits[0] / limits[-1]:.3f}"]
-        rows.append([name, *cells])
-    means = [geometric_mean(column) for column in zip(*all_limits, strict=True)]
-    rows.append(["Geometric mean", *(f"{mean:.4f}" for mean in means[:-1]), f"{means[0] / means[-1]:.3f}"])
-    return markdown_table(["Table", "auto", *_CLASSIFIERS.values(), "auto ÷ best"], rows)
+        own = _mean(models["auto"])
+        best, rival = min((_mean(models[model]), title) for model, title in _CLASSIFIERS.items())
+        ratios.append(own / best)
+        rows.append([name, rival, f"{best:.4f}", f"{own:.4f}"])
+    table = markdown_table(["Table", "Best default", "Its limit", "auto"], rows, names=2)
+    return f"{table}\n\nThe geometric mean of `auto` ÷ best is {geometric_mean(ratios):.3f}."
 
 
 def regression() -> str:
@@ -51,16 +50,9 @@ def regression() -> str:
     tables = {name: models for name, models in _grouped("limits").items() if "mlp" in models}
     rows = []
     for name, models in tables.items():
-        own, stochastic, boosting, mlp = (
-            _mean(models[each]) for each in ("auto", "backprop", "boosting", "mlp")
-        )
-        limits = [
-            f"{each:,.0f}" if each >= 1000 else f"{each:.3f}" for each in (own, stochastic, boosting, mlp)
-        ]
-        rows.append([name, *limits, f"{own / min(boosting, mlp):.3f}"])
-    return markdown_table(
-        ["Table", "auto", "Stochastic network", "Boosting", "100-100 MLP", "auto ÷ best"], rows
-    )
+        limits = (_mean(models[each]) for each in ("auto", "backprop", "boosting", "mlp"))
+        rows.append([name, *(f"{each:,.0f}" if each >= 1000 else f"{each:.3f}" for each in limits)])
+    return markdown_table(["Table", "auto", "Stochastic network", "Boosting", "100-100 MLP"], rows)
 
 
 def validity() -> str:
@@ -69,16 +61,8 @@ def validity() -> str:
     for task, cases in _grouped("validity").items():
         for learners, trials in cases.items():
             false = sum(float(trial["risk"]) > float(trial["limit"]) for trial in trials)
-            rows.append(
-                [
-                    task,
-                    learners.replace("+", ", "),
-                    str(len(trials)),
-                    str(false),
-                    f"{false / len(trials):.1%}",
-                ]
-            )
-    return markdown_table(["Task", "Learners", "Trials", "False certificates", "Share"], rows, names=2)
+            rows.append([task, learners.replace("+", ", "), str(len(trials)), f"{false / len(trials):.1%}"])
+    return markdown_table(["Task", "Learners", "Trials", "False"], rows, names=2)
 
 
 def commands() -> str:

@@ -3,6 +3,7 @@
 import csv
 import json
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from pbb_cli.report.grid import Cell, Grid, as_markdown
 from pbb_cli.report.numbers import rounded_up
 from pbb_cli.report.tables import columns
 from pbb_cli.report.tables.best import pick_best
-from pbb_cli.report.tables.columns import read_published
 from pbb_cli.store.collection import collect
 from pbb_cli.store.result import Result
 from pbb_cli.store.run_folder import RunFolder
@@ -96,17 +96,11 @@ def _error(result: Result, predictor: str = "stochastic") -> float:
 
 
 def _figures(result: Result) -> tuple[str, ...]:
-    term, holdout = result.main_certificate.main_term, result.holdout
-    return (
-        rounded_up(_value(result)),
-        f"{_error(result):.4f}",
-        f"{term.kl:,.1f}",
-        f"{term.n:,}",
-        rounded_up(holdout.value) if holdout else "",
-    )
+    return rounded_up(_value(result)), f"{_error(result):.4f}"
 
 
-_FIGURES = ("Certificate", "Test error", "KL", "n", "Hold-out")
+_FIGURES = ("Certificate", "Test error")
+_OBJECTIVES = ("quad", "lambda", "classic", "bbb")
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[Cell]], names: int = 1) -> str:
@@ -117,8 +111,9 @@ def records() -> str:
     rows = []
     for name, published in _RECORDS.items():
         run = _read("records", name)
-        rows.append((name, published, *_figures(run), f"{run.seconds['total'] / 60:.0f}"))
-    return markdown_table(("experiment=", "Published", *_FIGURES, "Minutes"), rows)
+        holdout = rounded_up(run.holdout.value) if run.holdout else ""
+        rows.append((name, published, *_figures(run), holdout, f"{run.seconds['total'] / 60:.0f}"))
+    return markdown_table(("experiment=", "Published", *_FIGURES, "Hold-out", "Minutes"), rows)
 
 
 def without_randomness() -> str:
@@ -151,29 +146,41 @@ def table1() -> str:
         [row for row in paper_table.rows_of("1", collect([RESULTS / "paper" / name]).runs) if row.setup.prior]
         for name in ("table1", "table1-independent")
     )
-    figures = {
-        column: paper_table.FIGURES[column] for column in ("certificate", "certificate_ce", "kl_per_n")
-    }
-    grid = paper_table.grid(ours, figures)
-    last_column = (columns.CERTIFICATE.cells(row.runs)[0] for row in independent)
-    rows = ((*cells, last) for cells, last in zip(grid.rows, last_column, strict=True))
-    table = markdown_table((*grid.header, "Certificate, independent"), rows, grid.text_columns)
-    return f"{table}\n\n{paper_table.score(ours)}"
+    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for suffix, rows in (("", ours), (", independent weights", independent)):
+        for row in rows:
+            if row.runs:
+                value, published = _value(row.runs[0].result), float(row.published["certificate"])
+                setup = row.setup.architecture, row.setup.prior + suffix
+                cells[setup][row.setup.objective] = f"{rounded_up(value)} ({published:.4f})"
+    wins, cross_entropy_wins = (
+        sum(
+            value <= float(row.published[column])
+            for row in ours
+            for value in paper_table.FIGURES[column].values(row.runs)
+        )
+        for column in ("certificate", "certificate_ce")
+    )
+    return (
+        f"{_by_objective(cells)}\n\nOf {len(ours)} runs, {wins} match or beat the paper's certificate on the "
+        f"error rate, and {cross_entropy_wins} on the cross-entropy."
+    )
+
+
+def _by_objective(cells: Mapping[tuple[str, str], Mapping[str, str]]) -> str:
+    """Return a table with a row for each network and prior, and a column for each objective."""
+    rows = ((*setup, *(row[name] for name in _OBJECTIVES)) for setup, row in sorted(cells.items()))
+    return markdown_table(("Network", "Prior", *_OBJECTIVES), rows, names=2)
 
 
 def study() -> str:
     collection = collect([RESULTS / "reproduce"])
-    published = read_published(RESULTS / "reproduce" / "study.csv")
-    shown = (columns.CERTIFICATE, columns.KL_PER_EXAMPLE, columns.HOLDOUT_BOUND, columns.TEST_ERROR)
-    rows = []
+    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for run in collection.runs:
-        setup = tuple(map(run.result.name_of, ("architecture", "prior", "objective")))
-        theirs = published.cells(("fmnist", *setup))[published.columns.index("Study test")]
-        rows.append((*setup, *(column.cells([run])[0] for column in shown), theirs))
-    header = ("Network", "Prior", "Objective", *(column.title for column in shown), "Study test")
+        network, prior, objective = map(run.result.name_of, ("architecture", "prior", "objective"))
+        cells[network, prior][objective] = "{} ({})".format(*_figures(run.result))
     best = rounded_up(pick_best(collection, "zero_one").certificate.value)
-    table = markdown_table(header, sorted(rows), names=3)
-    return f"{table}\n\n`pbb table --best` gives {best} for the best of these runs."
+    return f"{_by_objective(cells)}\n\n`pbb table --best` gives {best} for the best of these runs."
 
 
 def benchmark() -> str:
@@ -214,60 +221,46 @@ def small_defaults() -> str:
     rows = []
     for name, overrides in defaults.RUNS.items():
         run = _read("defaults", name)
-        figures = (
-            rounded_up(_value(run)),
-            f"{run.main_certificate.main_term.empirical:.4f}",
-        )
-        rows.append((" ".join(overrides), *figures, f"{run.data.n_bound:,}", f"{run.seconds['total']:.0f}"))
-    return markdown_table(("pbb train …", "Certificate", "Empirical", "n", "Seconds"), rows)
+        rows.append((" ".join(overrides), rounded_up(_value(run)), f"{run.seconds['total']:.0f}"))
+    return markdown_table(("pbb train …", "Certificate", "Seconds"), rows)
 
 
 def users_networks() -> str:
-    rows = []
-    for name in own_networks.RUNS:
-        run = _read("own-networks", name)
-        term = run.main_certificate.main_term
-        nats = f"{term.kl:,.0f}", f"{term.log_union:.0f}"
-        rows.append(
-            (name, rounded_up(_value(run)), f"{term.empirical:.4f}", *nats, f"{run.seconds['total']:.0f}")
-        )
-    return markdown_table(("Network", "Certificate", "Empirical", "KL", "Union bound", "Seconds"), rows)
+    runs = [_read("own-networks", name) for name in own_networks.RUNS]
+    rows = (
+        ("Certificate", *(rounded_up(_value(run)) for run in runs)),
+        ("Seconds", *(f"{run.seconds['total']:.0f}" for run in runs)),
+    )
+    return markdown_table(("Network", *own_networks.RUNS), rows)
 
 
 def holdout() -> str:
     rows = []
     for dataset in holdout_study.DATASETS:
         for size in holdout_study.SIZES:
-            free, scant, *learnt = (
+            free, *learnt = (
                 _read("holdout", f"{dataset}-{size}-{share}") for share in holdout_study.FRACTIONS
             )
-            limits = [run.holdout.value for run in (scant, *learnt) if run.holdout]
-            values = (_value(free), _value(scant), limits[0], min(map(_value, (scant, *learnt))), min(limits))
+            limits = [run.holdout.value for run in learnt if run.holdout]
+            values = (_value(free), min(map(_value, learnt)), min(limits))
             rows.append((dataset, f"{size:,}", *map(rounded_up, values)))
-    return markdown_table(
-        ("Data", "Examples", "Data-free", "2% prior", "2% hold-out", "Best PAC-Bayes", "Best hold-out"), rows
-    )
+    return markdown_table(("Data", "Examples", "Data-free", "Best PAC-Bayes", "Best hold-out"), rows)
 
 
 def public_tables() -> str:
-    rows = []
-    for name in tables.TABLES:
-        runs = sorted((_read("tables", f"{name}-{seed}") for seed in tables.SEEDS), key=_value)
-        run = runs[len(runs) // 2]
-        holdout = rounded_up(run.holdout.value) if run.holdout else ""
-        error = f"{_error(run):.4f}" if run.test else ""
-        rows.append((name, f"{run.data.n_train:,}", rounded_up(_value(run)), holdout, error))
-    return markdown_table(("Table", "Examples", "Certificate", "Hold-out", "Test error"), rows)
+    medians = (
+        statistics.median(_value(_read("tables", f"{name}-{seed}")) for seed in tables.SEEDS)
+        for name in tables.TABLES
+    )
+    return markdown_table(("Table", *tables.TABLES), [("Certificate", *map(rounded_up, medians))])
 
 
 def texts() -> str:
     rows = []
     for name, peer in _TEXT_PEERS.items():
         run = _read("text", name)
-        term = run.main_certificate.main_term
-        figures = (rounded_up(_value(run)), f"{term.empirical:.4f}", f"{term.n:,}")
-        rows.append((name, peer, *figures, f"{run.seconds['total']:,.0f}"))
-    return markdown_table(("Run", "Peer", "Certificate", "Empirical", "n", "Seconds"), rows)
+        rows.append((name, peer, rounded_up(_value(run)), f"{run.seconds['total']:,.0f}"))
+    return markdown_table(("Run", "Peer", "Certificate", "Seconds"), rows)
 
 
 def learners() -> str:
@@ -286,37 +279,14 @@ def svms() -> str:
             f"{rounded_up(_value(runs[bound]), 3)} ({theirs:.3f})"
             for bound, theirs in zip(_SVM_BOUNDS, published, strict=True)
         ]
-        errors = (f"{_error(runs['pac'], predictor):.3f}" for predictor in ("mean", "cross_validated"))
-        rows.append((name, *cells, rounded_up(_value(runs["stability"]), 3), *errors))
-    return markdown_table(
-        ("Data", *_SVM_BOUNDS, "stability", "Test, chosen by pac", "Test, cross-validated"), rows
-    )
+        rows.append((name, *cells, rounded_up(_value(runs["stability"]), 3)))
+    return markdown_table(("Data", *_SVM_BOUNDS, "stability"), rows)
 
 
 def subsamples() -> str:
-    rows = []
-    for name in classics.SUBSAMPLE_SETS:
-        run, svm = _read("classics", f"subsample-{name}"), _read("classics", f"svm-{name}-pac")
-        term = run.main_certificate.main_term
-        ours = (
-            rounded_up(_value(run), 3),
-            f"{term.kl:.1f}",
-            f"{term.n:,}",
-            f"{_error(run):.3f}",
-            f"{_error(run, 'mean'):.3f}",
-        )
-        rows.append((name, *ours, rounded_up(_value(svm), 3), f"{_error(svm, 'cross_validated'):.3f}"))
-    header = (
-        "Data",
-        "Certificate",
-        "KL",
-        "n − r",
-        "Test error",
-        "Test, vote",
-        "Certificate, svm",
-        "Test, cross-validated svm",
-    )
-    return markdown_table(header, rows)
+    runs = {name: _read("classics", f"subsample-{name}") for name in classics.SUBSAMPLE_SETS}
+    limits = (f"{rounded_up(_value(run), 3)} on {name}" for name, run in runs.items())
+    return f"With the same splits and confidence, `method=subsample` certifies {' and '.join(limits)}."
 
 
 def read_new_tasks() -> dict[str, dict[str, str]]:
@@ -352,16 +322,7 @@ def meta_bounds() -> str:
     for name, _ in meta.synthetic_jobs():
         run = _read("meta", name)
         tasks, within = run.main_certificate.terms
-        rows.append(
-            (
-                name,
-                f"{tasks.n:,}",
-                f"{within.n:,}",
-                f"{tasks.kl:.1f}",
-                rounded_up(_value(run)),
-                f"{_error(run):.4f}",
-            )
-        )
+        rows.append((name, f"{tasks.n:,}", f"{within.n:,}", *_figures(run)))
     return markdown_table(
-        ("Run", "Tasks", "Examples in each", "H", "Meta-bound", "Error on 100 fresh tasks"), rows
+        ("Run", "Tasks", "Examples in each", "Meta-bound", "Error on 100 fresh tasks"), rows
     )

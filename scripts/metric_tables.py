@@ -1,40 +1,54 @@
 """The results page's tables on metrics, thresholds and signs of dependence."""
 
+import re
+
 import pandas as pd
 
 from scripts.doc_tables import RESULTS, markdown_table
 
+# The scenarios that share a row, as a pattern for their names. Every other scenario has a row of its own.
+_ALIKE = {
+    r"\w+(?<!boosting)|coverage, .*": "each of the nine metrics",
+    r"a threshold for .*": "five ways to choose a threshold",
+    r"a stochastic network, .*": "a stochastic network: with a threshold, in regression, under noise",
+    r".*, by disagreement|the exact vote": "a mean, two votes and an overfitted network",
+    r"boosting.*": "boosting, with and without noise",
+}
+
 
 def known_risk() -> str:
+    def title(scenario: str) -> str:
+        return next((name for pattern, name in _ALIKE.items() if re.fullmatch(pattern, scenario)), scenario)
+
+    def span(values: pd.Series, form: str) -> str:
+        return " to ".join(dict.fromkeys(format(each, form) for each in (values.min(), values.max())))
+
+    records = pd.read_csv(RESULTS / "validity.csv")
     rows = tuple(
-        (row.scenario, f"{row.trials:,}", f"{row.failures / row.trials:.1%}")
-        for row in pd.read_csv(RESULTS / "validity.csv").itertuples()
+        (name, span(alike.trials, ","), span(alike.failures / alike.trials, ".1%"))
+        for name, alike in records.groupby(records.scenario.map(title), sort=False)
     )
     return markdown_table(("What is certified", "Trials", "False"), rows)
 
 
 def beside_mapie() -> str:
     """A split in which no threshold is certified gains nothing, and counts as 0."""
-    rows, losses = [], 0
-    for (table, metric, level), runs in pd.read_csv(RESULTS / "thresholds.csv").groupby(
-        ["table", "metric", "level"], sort=False
-    ):
-        ours, theirs = runs.pbb_gain.fillna(0), runs.mapie_gain.fillna(0)
-        losses += (ours < theirs).sum()
-        found = (str(runs[f"{who}_threshold"].count()) for who in ("pbb", "mapie"))
-        gains = f"{ours.mean():.3f}", f"{theirs.mean():.3f}"
-        rows.append((table, f"{metric} ≥ {level}", *found, *gains))
-    header = ("Table", "Required", "Found", "MAPIE", "Gain", "MAPIE")
-    lower = f"Our gain is the lower in {losses} of these splits."
-    return f"{markdown_table(header, rows, names=2)}\n\n{lower}"
+    splits = pd.read_csv(RESULTS / "thresholds.csv").fillna({"pbb_gain": 0, "mapie_gain": 0})
+    rows = (
+        (table, metric, f"{runs.pbb_gain.mean():.3f}", f"{runs.mapie_gain.mean():.3f}")
+        for (table, metric), runs in splits.groupby(["table", "metric"], sort=False)
+    )
+    table = markdown_table(("Table", "Required", "Our gain", "MAPIE's"), rows, names=2)
+    losses = (splits.pbb_gain < splits.mapie_gain).sum()
+    return f"{table}\n\nOur gain is the lower in {losses} of these {len(splits)} trials."
 
 
 def signs() -> str:
     rows = tuple(
-        (row.tables, f"{row.trials:,}", f"{row.stopped / row.trials:.1%}")
+        (row.tables, f"{row.stopped}/{row.trials:,}")
         for row in pd.read_csv(RESULTS / "signs" / "stops.csv").itertuples()
     )
-    return markdown_table(("Tables", "Trials", "Stopped"), rows)
+    return markdown_table(("Tables", "Stopped"), rows)
 
 
 def cost_of_signs() -> str:

@@ -14,6 +14,8 @@ from pbb_cli.config.show import default_of
 from pbb_cli.settings.keys import Key, all_keys
 
 _WIDTH = 120
+_RANGE = re.compile(r", or a (whole )?number from .*")
+_ECHO = re.compile(r"As `[\w.]+`, for the prior\.")
 
 
 def _wrapped(text: str, marker: str = "") -> str:
@@ -28,36 +30,60 @@ def _wrapped(text: str, marker: str = "") -> str:
     )
 
 
-def _setting(key: Key) -> str:
-    """Return the key's item in the list. Plain ranges and booleans are left to `pbb train --help KEY`."""
+def _with_default(key: Key) -> str:
     name, default = key.name.removesuffix(".name"), default_of(key)
-    text = f"`{name}`" if default == "null" else f"`{name}={default}`"
     if " " in default:  # its options have different defaults
-        text = f"`{name}` ({default})"
-    text += f": {key.meaning}"
+        return f"`{name}` ({default})"
+    return f"`{name}`" if default == "null" else f"`{name}={default}`"
+
+
+def _values(key: Key) -> str:
+    """Return the allowed values, unless the meaning and the default show them or they are only a range or a boolean."""
+    allowed = _RANGE.sub("", key.allowed)
     has_range = any(limit in key.field.metadata for limit in ("ge", "gt", "le", "lt"))
-    is_explained = all(f"`{value}`" in key.meaning for value in key.allowed.split(", "))
-    if key.allowed and not (key.field.type is bool or has_range or is_explained):
-        text += f" Values: {key.allowed}."
+    shown = {"true", "false", default_of(key), *re.findall(r"`(.+?)`", key.meaning)}
+    is_shown = shown.issuperset(re.split(r", | or ", allowed))
+    return "" if not allowed or has_range or is_shown else f" Values: {key.allowed}."
+
+
+def _setting(key: Key) -> str:
+    text = f"{_with_default(key)}: {key.meaning}{_values(key)}"
     if len(key.options) > 1 and not key.owners:
         text += f" For {', '.join(f'`{option}`' for option in key.options)}."
     return _wrapped(text, "- ")
 
 
+def _items(keys: list[Key]) -> str:
+    """Return a list of the keys. The prior's keys that only refer to the posterior's share the last item."""
+    echoes = [key for key in keys if _ECHO.fullmatch(key.meaning)]
+    items = [_setting(key) for key in keys if key not in echoes]
+    if echoes:
+        names = ", ".join(map(_with_default, echoes))
+        items.append(_wrapped(f"{names}: As in `optimizer` and `train`, for the prior.", "- "))
+    return "\n".join(items)
+
+
 def settings() -> str:
     """Return a list of each section's shared keys, followed by a list for each option that has its own."""
-    sections: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    sections: dict[str, dict[tuple[str, ...], list[Key]]] = {}
+    common: dict[str, list[Key]] = {"args": [], "title": []}  # these mean the same in every section
     for key in all_keys():
         section, owners = key.name.rpartition(".")[0], key.options if len(key.options) == 1 else key.owners
-        sections.setdefault(section, {}).setdefault(owners, []).append(_setting(key))
+        if key.field.name in common:
+            common[key.field.name].append(key)
+        else:
+            sections.setdefault(section, {}).setdefault(owners, []).append(key)
     blocks = []
     for section, lists in sections.items():
         if section:
             blocks.append(f"### `{section}`")
-        for owners, items in lists.items():
+        for owners, keys in lists.items():
             if owners:
                 blocks.append(f"**{', '.join(f'`{section}={owner}`' for owner in owners)}**")
-            blocks.append("\n".join(items))
+            blocks.append(_items(keys))
+    for keys in common.values():
+        names = ", ".join(f"`{key.name}`" for key in keys)
+        blocks[0] += "\n" + _wrapped(f"{names}: {keys[0].meaning}", "- ")
     return "\n\n".join(blocks)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.datasets import load_digits
 from support import ROOT, TINY, assert_refused, flat, read_result, succeed
 from tickets import save_encoder, tickets
 from typesetting import HAS_LATEX, assert_compiles
@@ -149,7 +150,11 @@ def test_guide_deployed_network(follow):
 
 
 def test_guide_your_own_data(follow):
-    _, _, exported, verified, _, from_script, _, _ = follow("guides/your-own-data.md").printed
+    digits = load_digits(n_class=2)
+    for number, (pixels, label) in enumerate(zip(digits.images, digits.target, strict=True)):
+        (folder := Path("scans", ["zero", "one"][label])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray((15 * pixels).astype("uint8")).save(folder / f"{number}.png")
+    _, _, exported, verified, _, from_script, _ = follow("guides/your-own-data.md").printed
     cases, scans = (read_result(Path("runs", name)) for name in ("cases", "scans"))
     assert cases["certificate"].keys() == {"zero_one", "miss"} and cases["method"] == "auto"
     assert cases["data"]["n_train"] == 529 and error_limit("runs/cases") < 0.25
