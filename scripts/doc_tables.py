@@ -11,7 +11,6 @@ from typing import Any
 from pbb_cli.bounds.meta import FORMS
 from pbb_cli.report.grid import Cell, Grid, as_markdown
 from pbb_cli.report.numbers import rounded_up
-from pbb_cli.report.tables import columns
 from pbb_cli.report.tables.best import pick_best
 from pbb_cli.store.collection import collect
 from pbb_cli.store.result import Result
@@ -162,8 +161,8 @@ def table1() -> str:
         for column in ("certificate", "certificate_ce")
     )
     return (
-        f"{_by_objective(cells)}\n\nOf {len(ours)} runs, {wins} match or beat the paper's certificate on the "
-        f"error rate, and {cross_entropy_wins} on the cross-entropy."
+        f"{_by_objective(cells)}\n\nIn {wins} of the paper's {len(ours)} settings, our certificate of the "
+        f"error rate is at or below theirs. For the cross-entropy, it is in {cross_entropy_wins}."
     )
 
 
