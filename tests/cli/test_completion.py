@@ -47,6 +47,8 @@ def complete(pbb, monkeypatch):
         ("predict --out x.csv mine mo", ["more.csv"]),
         ("predict mine more.csv dataset.d", ["dataset.dates=", "dataset.decimal="]),
         ("resume mine prior.", ["prior.path="]),
+        ("resume mine train.ep", ["train.epochs="]),
+        ("certify mine dataset.in", ["dataset.independent="]),
         ("nothing ", []),
     ],
 )

@@ -22,7 +22,7 @@ from pbb_cli.config.overrides import FOLDER_KEYS, PATH_KEYS, SWEPT_FILE_KEYS, ab
 from pbb_cli.errors import InputError
 from pbb_cli.settings.datasets import CHECK_KEYS, PREDICT_KEYS
 from pbb_cli.settings.keys import Key, all_keys, words_of
-from pbb_cli.settings.schema import LOCATION_KEYS
+from pbb_cli.settings.schema import INDEPENDENT_KEY, LOCATION_KEYS, POSTERIOR_SECTIONS
 
 # Hydra tells the users of zsh to install the script for bash, so that one serves both.
 _INSTALL = {
@@ -126,16 +126,17 @@ def _for_bash(match: str, word: str, quote: str) -> str:
     return re.sub(r"[^\w=./,:@%+-]", r"\\\g<0>", rest) + ("" if match.endswith(_UNFINISHED) else " ")
 
 
+_OF_A_NEW_RUN = ("hydra.run.dir", INDEPENDENT_KEY, *LOCATION_KEYS)
 # The starts of the keys that each command takes. Any that is not listed takes those of a run that has moved.
 _KEYS = {
     "assess": ("dataset.", "certify."),
-    "certify": ("certify.", "hydra.run.dir", *LOCATION_KEYS),
+    "certify": ("certify.", *_OF_A_NEW_RUN),
     "check": CHECK_KEYS,
     "predict": ("device", *PREDICT_KEYS),
     "train": ("",),
     "tune": ("",),
     "data": ("dataset.",),
-    "resume": ("hydra/launcher", "hydra.launcher.", *LOCATION_KEYS),
+    "resume": ("hydra/launcher", "hydra.launcher.", *POSTERIOR_SECTIONS, "certify.", "test.", *_OF_A_NEW_RUN),
 }
 
 

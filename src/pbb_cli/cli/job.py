@@ -26,8 +26,8 @@ def interrupted(command: str) -> KeyboardInterrupt:
     return KeyboardInterrupt(f"To continue: {command}")
 
 
-def _ways_on(folder: RunFolder) -> str:
-    """Return the command that resumes a stopped run, and then one that certifies it as it is, if any can."""
+def _commands_to_continue(folder: RunFolder) -> str:
+    """Return the command that resumes a stopped run, and one that certifies it as it is, if that can be done."""
     settings = [folder.read_settings(), *folder.settings_taken_up()]
     resume, certify = (command_for(verb, folder.path, settings) for verb in ("resume", "certify"))
     if folder.weights.exists() or not (epochs := checkpointed_epochs(folder)):
@@ -63,7 +63,7 @@ def complete_and_print(
     try:
         complete(folder, allow_code=allow_code)
     except KeyboardInterrupt:
-        raise interrupted(_ways_on(folder)) from None
+        raise interrupted(_commands_to_continue(folder)) from None
     except InputError:
         if is_new and not folder.checkpoints.exists():
             folder.discard()

@@ -34,7 +34,7 @@ _KILL_SECONDS = 5
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _THREADS_PER_JOB = 4  # a small network gains little from more
 
-# What Hydra's defaults would do: start one job on every core, each using every core, and kill it in an hour.
+# These replace the defaults of Hydra's plugins, by which a job would be killed after an hour and never requeued.
 _SUBMITIT = {"timeout_min": 24 * 60}
 _SLURM = _SUBMITIT | {"cpus_per_task": _THREADS_PER_JOB, "max_num_timeout": 20}
 _PLUGINS_DEFAULTS = {"timeout_min": 60, "cpus_per_task": None, "max_num_timeout": 0}
@@ -106,7 +106,7 @@ def run_in_process_of_its_own(
             afterwards.callback(_end, process)  # if we are interrupted first
         status = process.wait()
     if preemptible and status < 0:
-        time.sleep(_KILL_SECONDS)  # if Slurm did this, we are next, and must leave no outcome behind
+        time.sleep(_KILL_SECONDS)  # if Slurm killed the job, it kills us next, before we record a failure
     if not folder.finished and folder.failure() is None:
         if status < 0:
             folder.record_failure(f"Killed by {signal.Signals(-status).name}, perhaps for lack of memory.")

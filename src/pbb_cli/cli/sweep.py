@@ -108,7 +108,7 @@ class _Tracker:
         self._started = time.monotonic()
 
     def look(self) -> float:
-        """Report the jobs that have ended since the last look, and return the share that has."""
+        """Report the jobs that have ended since the last look, and return the share of all jobs that has ended."""
         for job, folder in list(self._running):
             if folder.finished or folder.failure():
                 self._running.remove((job, folder))

@@ -92,7 +92,7 @@ def require_read(configs: Sequence[Config], keys: Sequence[str]) -> None:
 
 
 def ignored_by_all(configs: Sequence[Config], key: str) -> str | None:
-    """Return the choice that leaves a key or a group without effect in the first config, if it has none in any.
+    """Return the first config's reason for ignoring a key or a group, or None unless every config ignores it.
 
     A key that a method `REFUSES` has a message of its own.
     """
@@ -252,7 +252,7 @@ def _inherit(sections: Mapping[str, dict[str, Any]], parent: RunFolder, given: C
                 raise InputError(
                     f"{parent.path} names the Python code {target!r:.200}. If you trust it, give it as {name}.{key}."
                 )
-        if stored[name].get("name") != "pretrained":  # whose run holds no copy of them
+        if stored[name].get("name") != "pretrained":  # whose run holds no copy of its starting weights
             stored[name].pop("weights", None)  # the run's own tensors take their place
         for key, value in flatten(stored[name]).items():
             if not is_within(f"{name}.{key}", *given):

@@ -148,7 +148,7 @@ def read_space(arguments: Sequence[str], directory: Path, config_dir: Path | Non
         if keys.count(overrides.key_of(axis.key)) > 1:
             raise InputError(f"{axis.key} is given twice. Give it one value, or one list or range.")
     values = flatten(to_plain(space.first_config))
-    return replace(space, axes=tuple(_whole_if_counted(axis, values) for axis in space.axes))
+    return replace(space, axes=tuple(_in_whole_numbers(axis, values) for axis in space.axes))
 
 
 def _with_arguments(space: Space, arguments: Sequence[str]) -> Space:
@@ -187,7 +187,7 @@ def _axis(override: Override, argument: str) -> Axis:
     return Listed(key, tuple(dict.fromkeys(listed)), is_ordered=override.is_range_sweep())
 
 
-def _whole_if_counted(axis: Axis, values: Mapping[str, Any]) -> Axis:
+def _in_whole_numbers(axis: Axis, values: Mapping[str, Any]) -> Axis:
     """Return the axis in whole numbers if its key is a count. Hydra reads `interval(5,30)` as floats."""
     if isinstance(axis, Interval) and type(values.get(overrides.key_of(axis.key))) is int:
         if axis.high != int(axis.high):

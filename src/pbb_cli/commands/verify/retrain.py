@@ -42,7 +42,7 @@ def check_by_training_again(run: StoredRun, data: TrainingData, verdict: Verdict
     with devices.using_threads(_thread_count(stated.get("threads"))):
         here = environment_for(config, device)
         doubt = _why_rounding_may_differ(recorded, here) or _why_training_may_differ(stored.header, config)
-        if doubt and _is_hopeless(config, device, stated, here):
+        if doubt and _is_sure_to_differ(config, device, stated, here):
             _leave_open(verdict, f"Its training cannot be repeated here. {doubt}")
             return
         split = (
@@ -123,7 +123,7 @@ def _why_training_may_differ(header: WeightsHeader, config: Config) -> str | Non
     return None
 
 
-def _is_hopeless(config: Config, device: torch.device, stated: Environment, here: Environment) -> bool:
+def _is_sure_to_differ(config: Config, device: torch.device, stated: Environment, here: Environment) -> bool:
     """Return whether a learnt prior is sure to differ. Emulating bfloat16 to find that out could take days."""
     is_other_device = (stated.get("device") == "cpu") != (device == CPU)
     would_emulate = here["precision"] == "bfloat16" and not devices.has_bfloat16(device)
