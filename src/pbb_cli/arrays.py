@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
+    Array: TypeAlias = NDArray[Any]
+else:
+    Array = Any  # so that `pbb --help` need not import NumPy
+
 # The type checker holds the code to what tensors allow, and the tests of assessments hold it to what NumPy does.
 AnyArray: TypeAlias = "torch.Tensor | Any"
 Device: TypeAlias = "torch.device | Any"  # None stands for NumPy
@@ -37,7 +41,7 @@ def on_device(array: AnyArray, device: Device) -> AnyArray:
     return array if device is None else sys.modules["torch"].as_tensor(array, device=device)
 
 
-def as_numpy(array: Any) -> "NDArray[Any]":
+def as_numpy(array: Any) -> Array:
     return array.cpu().numpy() if is_tensor(array) else array
 
 

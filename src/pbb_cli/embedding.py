@@ -4,17 +4,14 @@ The encoder is the same under every draw, so a method is handed the embeddings a
 """
 
 import functools
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
-from numpy.typing import NDArray
 
 from pbb_cli import standalone
-from pbb_cli.arrays import Device
+from pbb_cli.arrays import Array, Device
 from pbb_cli.data.dataset import hash_arrays
 from pbb_cli.data.schema import DataSchema, Encoder
 from pbb_cli.runtime.atomic import atomic_file
@@ -40,13 +37,7 @@ def _open(source: str, encoder: Encoder, device: Device) -> standalone.Layer:
 def embedder(source: str, schema: DataSchema, device: Device) -> standalone.Layer:
     """Return the function for new rows, of which nothing is kept."""
     assert schema.encoder
-    embed = _open(source, schema.encoder, device)
-
-    def once_each(tokens: NDArray[Any]) -> NDArray[Any]:
-        distinct, places = _distinct(tokens)
-        return embed(distinct)[places]
-
-    return on_rows(once_each, schema)
+    return on_rows(functools.partial(_once_each, _open(source, schema.encoder, device)), schema)
 
 
 def cached_embedder(source: str, schema: DataSchema, device: Device, progress: Progress) -> standalone.Layer:
@@ -56,8 +47,7 @@ def cached_embedder(source: str, schema: DataSchema, device: Device, progress: P
     opened = functools.cache(lambda: _open(source, encoder, device))
     folder = platformdirs.user_cache_path("pbb", appauthor=False) / "text-cache"
 
-    def embed(tokens: NDArray[Any]) -> NDArray[Any]:
-        distinct, places = _distinct(tokens)
+    def embed(distinct: Array) -> Array:
         totals, parts = (distinct > 0).sum(1).cumsum(), []
         edges = np.flatnonzero(np.diff(totals // _TOKENS_PER_FILE)) + 1
         with progress.task("encoding") as show:
@@ -65,21 +55,21 @@ def cached_embedder(source: str, schema: DataSchema, device: Device, progress: P
                 show(done / (len(edges) + 1))
                 key = hash_arrays(chunk, np.array([encoder.sha256, getattr(device, "type", "cpu")]))
                 parts.append(_through_cache(folder / f"{key[:32]}.npy", chunk, lambda rows: opened()(rows)))
-        return np.concatenate(parts)[places]
+        return np.concatenate(parts)
 
-    return on_rows(embed, schema)
+    return on_rows(functools.partial(_once_each, embed), schema)
 
 
-def _distinct(tokens: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return the distinct rows, from the shortest to the longest, and the place of each row among them."""
+def _once_each(embed: standalone.Layer, tokens: Array) -> Array:
+    """Return each row's embedding. `embed` is handed the distinct rows, from the shortest to the longest."""
     keyed = np.column_stack([(tokens > 0).sum(1), tokens]).astype(">u4", order="C")
     _, firsts, places = np.unique(
         keyed.view(f"V{4 * keyed.shape[1]}")[:, 0], return_index=True, return_inverse=True
     )
-    return tokens[firsts], places
+    return embed(tokens[firsts])[places]
 
 
-def _through_cache(path: Path, tokens: NDArray[Any], embed: Callable[[Any], Any]) -> NDArray[Any]:
+def _through_cache(path: Path, tokens: Array, embed: standalone.Layer) -> Array:
     with suppress(OSError, ValueError, EOFError):
         return np.load(path)
     found = embed(tokens)

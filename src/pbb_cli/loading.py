@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,7 +63,8 @@ def load_split(
         from pbb_cli.networks.build import require_known  # which imports torch
 
         require_known(config)
-    with _preparing(config):
+    data = settings.path or f"dataset={settings.name}"
+    with needing_memory(f"preparing {data}", "Fewer or smaller examples need less."):
         load = functools.partial(components.load("dataset", settings.name).load, progress=progress)
         dataset = with_units(define_task(migrate.dataset(load, settings, folder), settings), settings)
         own = migrate.form_to_reuse(header) if header else None
@@ -85,27 +85,24 @@ def load_split(
                 "Many categories of %s are too rare to keep, so the prior set starts twice as large", column
             )
             split = split_at(prior_fraction=2 * AutoConfig.FIRST_FRACTION)
-        if settings.family and _is_own(settings):  # the tasks of a family hide what their examples were
+        if settings.family and is_own_data(settings):  # the tasks of a family hide what their examples were
             split = replace(split, rows=all_rows(dataset, settings))
-    has_begun = bool(folder and folder.has_begun)
-    if folder and has_begun:
-        # It has a hash of its cells, which shows whether they were read as before.
-        split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
-    elif asks and split.caveats.unread:
-        raise SignError(f"Cannot use {settings.path}:", *split.caveats.unread)
-    if asks and not has_begun and any(each.id == "shares" for each in split.caveats.warnings):
-        _require_shares(config)
-    if asks and isinstance(config.method, CertifiedConfig):
-        with _preparing(config):
+        has_begun = bool(folder and folder.has_begun)
+        if folder and has_begun:
+            # It has a hash of its cells, which shows whether they were read as before.
+            split = migrate.with_stored_hash(split, folder, header.split_sha256 if header else None)
+        elif asks and split.caveats.unread:
+            raise SignError(f"Cannot use {settings.path}:", *split.caveats.unread)
+        elif asks and any(each.id == "shares" for each in split.caveats.warnings):
+            _require_shares(config)
+        if asks and isinstance(config.method, CertifiedConfig) and is_own_data(settings):
             split = _with_answers(split, config, has_begun=has_begun)
-    if folder and not header and (search := TuningFolder(folder.path)).exists:
-        search.read().require_own_data(split.train_sha256)
-    if folder and has_begun and not header:
-        migrate.set_aside_older_checkpoints(folder, split)
-    if split.schema.encoder and not config.has_adapters:
-        with _preparing(config):
+        if folder and not header and (search := TuningFolder(folder.path)).exists:
+            search.read().require_own_data(split.train_sha256)
+        if folder and has_begun and not header:
+            migrate.set_aside_older_checkpoints(folder, split)
+        if split.schema.encoder and not config.has_adapters:
             split = split.embedded(cached_embedder(vars(settings)["encoder"], split.schema, device, progress))
-    with _preparing(config):
         split = with_perturbed_copy(split, config.certify)
     return split.with_prior_set_of(header.prior_units) if header and is_fixed else split
 
@@ -136,20 +133,13 @@ def _require_shares(config: Config) -> None:
         )
 
 
-def _preparing(config: Config) -> AbstractContextManager[None]:
-    data = config.dataset.path or f"dataset={config.dataset.name}"
-    return needing_memory(f"preparing {data}", "Fewer or smaller examples need less.")
-
-
-def _is_own(dataset: DatasetConfig) -> bool:
+def is_own_data(dataset: DatasetConfig) -> bool:
     return "merge_copies" in dataset.applying  # built-in data needs no answer to a sign
 
 
 def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
-    """Return the split with the assumptions that answer its signs. Only the user's own data is looked at."""
+    """Return the split with the assumptions that answer its signs."""
     dataset = config.dataset
-    if not _is_own(dataset):
-        return split
     are_tasks = isinstance(config.method, TaskMethodConfig) and dataset.group is not None
     assumptions = ask_about(split.rows, dataset, are_tasks=are_tasks, has_begun=has_begun)
     if split.test is not None:

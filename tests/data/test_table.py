@@ -21,9 +21,11 @@ from support import (
     zipped,
 )
 
+from pbb_cli.data.inputs import read_examples
 from pbb_cli.data.table.table import LIMITS
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.seeds import shuffled_rows
+from pbb_cli.settings.datasets import InputSettings
 
 FRAME = customers(120)
 CLEAN = FRAME.to_csv(index=False)
@@ -354,3 +356,12 @@ def test_adults_test_file_is_read_with_its_title_and_its_full_stops():
     )
     assert (len(split.train), int(split.train.labels.sum())) == (32_561, 7841)
     assert (len(split.test), int(split.test.labels.sum())) == (16_281, 3846)
+
+
+def test_new_rows_keep_their_groups_when_that_column_is_called_row():
+    frame = customers(300).assign(row=np.arange(300) // 3)
+    content = frame.to_csv(index=False)
+    schema = read_table_split(content, "dataset.target=bought", "dataset.group=row").schema
+    Path("new.csv").write_text(content)
+    groups = read_examples(Path("new.csv"), schema, InputSettings(name="table")).groups
+    assert groups.tolist() == frame["row"].tolist()

@@ -341,6 +341,16 @@ def test_new_rows_of_people_that_an_ordinary_run_knows_are_refused(pbb, train, c
     )
 
 
+def test_a_series_in_the_order_of_a_unix_time_is_refused(pbb, train):
+    times = 1_700_000_001 + 61 * np.random.default_rng(0).permutation(600)
+    certified = trained_on(train, "a.csv", cases(600, 0, time=times), "dataset.numeric=[time]")
+    new = cases(600, 1, time=times).sort_values("time")
+    new[list("abcdef")] = new[list("abcdef")].ewm(halflife=20).mean()
+    new.sort_index().to_csv("new.csv", index=False)
+    outcome = pbb("certify", certified, "certify.predictor=mean", "certify.unlabelled=new.csv")
+    assert_refused(outcome, "in the order of column time, neighbouring examples are alike")
+
+
 def test_inputs_that_may_be_of_a_class_that_was_left_out_are_refused(pbb, train, data):
     run = train(*data, "dataset.binary=[[0],[1]]")["folder"]
     np.save("new.npy", blobs(300, seed=2)[0])

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from pbb_cli.arrays import is_tensor, library_of
+from pbb_cli.arrays import Array, is_tensor, library_of
 from pbb_cli.data.decoding import as_utf8
 from pbb_cli.data.images import decode, images_under
 from pbb_cli.data.schema import DataSchema, TableSchema
@@ -38,8 +37,8 @@ _AS_THE_RUN_READ_IT = (
 @dataclass(frozen=True)
 class NewExamples:
     keys: dict[str, list[str]]  # columns that say which example is which
-    batches: Iterator[NDArray[Any]]
-    groups: NDArray[Any] | None = None  # a number for each row's group, if all have one
+    batches: Iterator[Array]
+    groups: Array | None = None  # a number for each row's group, if all have one
     cells: Mapping[str, Cells] = field(default_factory=dict)  # of a table, by the training file's columns
 
     def __len__(self) -> int:
@@ -67,16 +66,18 @@ def read_examples(path: Path, schema: DataSchema, config: InputSettings) -> NewE
             for refusal in table.unread(config):
                 raise InputError(refusal)
             table.announce(path.name)
-            return from_table(table, schema.table, config)
-        if path.is_dir() or path.suffix.lower() in (".npz", ".npy", *SUFFIXES):
+            return _from_table(table, schema.table, config)
+        is_array = path.suffix.lower() in (".npz", ".npy")
+        are_images = path.is_dir() or path.suffix.lower() in SUFFIXES
+        if is_array or are_images:
             config.refuse_unread(LAYOUT_KEYS, "arrays or images")
-        if path.suffix.lower() in (".npz", ".npy"):
+        if is_array:
             return from_array(arrays.read_inputs(path), schema, config.channels)
         if len(schema.input_shape) != 3 or schema.unit == 1:
             raise InputError(
                 "this model was trained on arrays. Give it an .npy file, or an .npz file with x."
             )
-        if path.is_dir() or path.suffix.lower() in SUFFIXES:
+        if are_images:
             files = images_under(path)[0] if path.is_dir() else [path]
         else:
             table = read_table(path, config, Expectation((), is_new=True))
@@ -111,22 +112,19 @@ def _from_texts(texts: Mapping[int, str], table: TableSchema, config: InputSetti
     return NewExamples({"row": list(map(str, texts))}, _in_batches(inputs), cells=cells)
 
 
-def from_table(table: Table, schema: TableSchema, config: InputSettings) -> NewExamples:
+def _from_table(table: Table, schema: TableSchema, config: InputSettings) -> NewExamples:
+    cells, groups = columns_for(table, schema), None
     keys = {"row": as_text(pa.array(table.lines - table.start + 1)).to_pylist()}
     for column in schema.columns if schema.has_header and table.has_header else ():
-        if column.kind in ("id", "group") and (index := table.find(column.name)) is not None:
-            keys.setdefault(column.name, as_text(table.columns[index]).fill_null("").to_pylist())
-    named = (keys.get(column.name) for column in schema.columns if column.kind == "group")
-    batches = _in_batches(inputs_for(table, schema, config, is_new=True))
-    cells = columns_for(table, schema)
-    if names := next(named, None):
-        groups = codes(categories(pa.array(names), schema.missing), [""])
-        if not np.isnan(groups).any():
-            return NewExamples(keys, batches, groups.astype(np.int64), cells)
-    return NewExamples(keys, batches, cells=cells)
+        if column.kind in ("id", "group") and column.name in cells:
+            keys.setdefault(column.name, as_text(cells[column.name]).fill_null("").to_pylist())
+            if column.kind == "group":
+                numbers = codes(categories(cells[column.name], schema.missing), [""])
+                groups = None if np.isnan(numbers).any() else numbers.astype(np.int64)
+    return NewExamples(keys, _in_batches(inputs_for(cells, schema, config, is_new=True)), groups, cells)
 
 
-def from_array(array: NDArray[Any], schema: DataSchema, channels: str) -> NewExamples:
+def from_array(array: Array, schema: DataSchema, channels: str) -> NewExamples:
     shape = schema.input_shape
     if schema.table:
         raise InputError("this model was trained on a table. Give it rows with the same columns.")
@@ -143,12 +141,12 @@ def from_array(array: NDArray[Any], schema: DataSchema, channels: str) -> NewExa
     return NewExamples({"row": [str(row + 1) for row in range(len(inputs))]}, _in_batches(inputs))
 
 
-def _in_batches(inputs: NDArray[Any]) -> Iterator[NDArray[Any]]:
+def _in_batches(inputs: Array) -> Iterator[Array]:
     size = max(1, _VALUES_PER_BATCH // inputs[0].size)
     return (np.array(inputs[start : start + size], order="C") for start in range(0, len(inputs), size))
 
 
-def _decoded(files: list[Path], schema: DataSchema, config: InputSettings) -> Iterator[NDArray[Any]]:
+def _decoded(files: list[Path], schema: DataSchema, config: InputSettings) -> Iterator[Array]:
     size = max(1, _VALUES_PER_BATCH // int(np.prod(schema.input_shape)))
     for start in range(0, len(files), size):
         pixels = np.stack(
@@ -179,11 +177,11 @@ def read_any(data: Any, schema: DataSchema, config: InputSettings) -> NewExample
         if data.empty:
             raise InputError("There are no rows to predict.")
         grid = from_arrow(pa.table(cells), "a DataFrame")
-        return from_table(grid.table(np.arange(len(grid)), None, grid.names), schema.table, config)
+        return _from_table(grid.table(np.arange(len(grid)), None, grid.names), schema.table, config)
     return from_array(as_array(data), schema, config.channels)
 
 
-def as_array(values: Any) -> NDArray[Any]:
+def as_array(values: Any) -> Array:
     """Return the values as a plain array. A masked cell is an empty one."""
     if is_tensor(values):
         # NumPy has no bfloat16.

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL.Image import Image
 from torch.utils.data import DataLoader, IterableDataset
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.sources.arrays import MAX_BYTES
 from pbb_cli.errors import InputError, as_pbb_error
 from pbb_cli.runtime.monitor import Progress
@@ -26,8 +26,8 @@ _EXAMPLES_PER_STEP = 64  # of the progress bar
 
 @dataclass(frozen=True)
 class Pairs:
-    x: NDArray[Any]
-    y: NDArray[Any]
+    x: Array
+    y: Array
     are_pixels: bool  # whether x holds PIL images of 8 bits, with their channels last
 
     @property
@@ -135,7 +135,7 @@ def _stack(examples: Iterable[tuple[int, Any]], enough_bytes: float = math.inf) 
     )
 
 
-def _input(x: Any, index: int) -> NDArray[Any]:
+def _input(x: Any, index: int) -> Array:
     """Return bytes as they are, and other images as float32. Features keep all their digits for now."""
     if isinstance(x, Image):
         try:

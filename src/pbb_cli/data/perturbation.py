@@ -7,15 +7,13 @@ The randomness follows from the data's hash, so that a run, its export and `pbb 
 """
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pbb_cli.arrays import as_numpy
+from pbb_cli.arrays import Array, as_numpy
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, say
@@ -23,7 +21,6 @@ from pbb_cli.runtime.seeds import seed_sequence
 from pbb_cli.settings.schema import CertifyConfig
 from pbb_cli.user_code import Code, title
 
-Inputs = NDArray[Any]
 _EXAMPLES_TO_REPEAT = 64
 _MOST_NAMED = 12  # columns in a claim
 
@@ -56,7 +53,7 @@ def with_perturbed_copy(split: Split, config: CertifyConfig) -> Split:
             say("A column of text cannot be perturbed. Remove {certify.noise} or {certify.perturbation}.")
         )
 
-    def changed(inputs: Inputs, purpose: str) -> Inputs:
+    def changed(inputs: Array, purpose: str) -> Array:
         seeds = seed_sequence(int(split.train_sha256, 16), f"perturbing {purpose}")
         if code := config.code("perturbation"):
             return _by_function(code, inputs, split.schema.unit, int(seeds.generate_state(1)[0]))
@@ -69,7 +66,7 @@ def with_perturbed_copy(split: Split, config: CertifyConfig) -> Split:
     return replace(split, perturbed=(changed(as_numpy(split.train.inputs), "train"), test))
 
 
-def _size_of_noise(schema: DataSchema) -> Inputs:
+def _size_of_noise(schema: DataSchema) -> Array:
     """Return the factor on each raw value's noise. Categories and dates get none."""
     if not schema.table:
         return np.array(schema.unit, np.float32)
@@ -81,7 +78,7 @@ def _size_of_noise(schema: DataSchema) -> Inputs:
     return are_numbers
 
 
-def _by_function(code: Code, inputs: Inputs, unit: float, seed: int) -> Inputs:
+def _by_function(code: Code, inputs: Array, unit: float, seed: int) -> Array:
     """Return what the user's function makes of each example.
 
     It gets one example at a time. Many transforms make one random choice for a whole batch, whose examples would then
@@ -90,10 +87,12 @@ def _by_function(code: Code, inputs: Inputs, unit: float, seed: int) -> Inputs:
     import torch  # which a fixed model needs for nothing else
 
     code = replace(code, args={name: value for name, value in code.args.items() if code.takes(name)})
+    function = code.function()
 
-    def changed(examples: Inputs, function: Callable[..., Any]) -> Inputs:
+    def changed(examples: Array) -> Array:
         outputs = np.empty(examples.shape, np.float32)
-        with _seeded(seed), torch.no_grad():
+        # All three generators are Mersenne Twisters, and equal seeds could give equal draws.
+        with seeded(seed, seed ^ 1, seed ^ 2), torch.no_grad():
             for row, example in enumerate(examples):
                 output = code.run(function, torch.tensor(example[None], dtype=torch.float32) / unit)
                 if getattr(output, "shape", None) != (1, *example.shape):
@@ -103,9 +102,7 @@ def _by_function(code: Code, inputs: Inputs, unit: float, seed: int) -> Inputs:
                 outputs[row] = as_numpy(output)[0] * unit
         return outputs
 
-    function = code.function()
-    outputs = changed(inputs, function)
-    again = changed(inputs[:_EXAMPLES_TO_REPEAT], function)
+    outputs, again = changed(inputs), changed(inputs[:_EXAMPLES_TO_REPEAT])
     if not np.array_equal(outputs[:_EXAMPLES_TO_REPEAT], again, equal_nan=True):
         raise InputError(
             f"{code.target} cannot be repeated, so its certificate could not be checked. Make it keep no state, and "
@@ -115,15 +112,15 @@ def _by_function(code: Code, inputs: Inputs, unit: float, seed: int) -> Inputs:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, and restore them afterwards."""
+def seeded(of_python: int, of_numpy: int, of_torch: int) -> Iterator[None]:
+    """Seed the global generators for a user's code, and restore them afterwards."""
     import torch
 
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.enter_context(torch.random.fork_rng([]))
-        random.seed(seed)
-        np.random.seed(seed ^ 1)  # all three are Mersenne Twisters, and equal seeds could give equal draws
-        torch.default_generator.manual_seed(seed ^ 2)
+        random.seed(of_python)
+        np.random.seed(of_numpy)
+        torch.default_generator.manual_seed(of_torch)
         yield

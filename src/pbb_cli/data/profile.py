@@ -8,12 +8,12 @@ from the same source would have. No predictor depends on a profile.
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.arrays import as_numpy
+from pbb_cli.arrays import Array, as_numpy
 from pbb_cli.data.schema import DataSchema, coarse, outer_range
 
 if TYPE_CHECKING:  # a stored profile is read without pandas
@@ -58,7 +58,7 @@ def feature_names(schema: DataSchema) -> list[str]:
     return [f"Column {index + 1}" for index in range(schema.input_shape[0])]
 
 
-def features_of(inputs: NDArray[Any], schema: DataSchema) -> NDArray[np.float32]:
+def features_of(inputs: Array, schema: DataSchema) -> NDArray[np.float32]:
     """Return examples × features, from raw inputs."""
     if not _is_summed_up(schema):
         return inputs[:, : len(feature_names(schema))].astype(np.float32)

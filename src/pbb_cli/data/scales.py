@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbb_cli.arrays import AnyArray, as_numpy, as_type
+from pbb_cli.arrays import AnyArray, Array, as_numpy, as_type
 from pbb_cli.data.examples import PriorSet
 from pbb_cli.data.schema import DataSchema, TableSchema, centre_and_spread, coarse
 from pbb_cli.errors import InputError, say
 from pbb_cli.settings.schema import Config
 from pbb_cli.standalone import BUCKETS, TEXT_LENGTH
 
-Scales = dict[str, NDArray[Any]]
+Scales = dict[str, Array]
 
 _VALUES_PER_CHUNK = 1 << 18
 _ROWS_FOR_MEDIANS, _TEXTS_TO_MEASURE = 100_000, 20_000
@@ -99,12 +99,12 @@ def _scales_of_texts(table: TableSchema, prior_set: PriorSet) -> Scales:
     # A bucket that few units fill gets no weight, so that a model shows nothing of a rare word.
     is_kept = counts >= np.clip(len(rows) // 100, *_FEWEST_IN_A_BUCKET)
     if len(table.features) > texts and is_kept.any():
-        is_kept[is_kept] = _tell_of(bits[:, is_kept], as_numpy(prior_set.labels)[rows])
+        is_kept[is_kept] = _informative_buckets(bits[:, is_kept], as_numpy(prior_set.labels)[rows])
     idf = (4 * (1 + np.log(len(rows) / counts.clip(1)))).round() / 4
     return {"idf": (idf * is_kept).astype(np.float32).reshape(2 * texts, BUCKETS)}
 
 
-def _tell_of(bits: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.bool_]:
+def _informative_buckets(bits: Array, labels: Array) -> NDArray[np.bool_]:
     """Return which buckets bear on the labels. The rest let a network learn rows by heart, and ignore other columns."""
     from scipy import sparse
     from sklearn.feature_selection import SelectFdr, f_classif, f_regression  # slow to import
@@ -114,7 +114,7 @@ def _tell_of(bits: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.bool_]:
         return selector.fit(sparse.csr_array(bits).astype(np.float64), labels).get_support()
 
 
-def _median_and_spread(values: NDArray[Any]) -> tuple[float, float]:
+def _median_and_spread(values: Array) -> tuple[float, float]:
     """Return the median, and the mean distance from it, which is above zero even for a sparse column."""
     values = values[~np.isnan(values)].astype(np.float64)
     if not len(values):
@@ -125,7 +125,7 @@ def _median_and_spread(values: NDArray[Any]) -> tuple[float, float]:
     return centre_and_spread(centre, spread if 0 < spread < np.inf else 1.0)
 
 
-def _mean_and_deviation(inputs: AnyArray) -> tuple[NDArray[Any], NDArray[Any]]:
+def _mean_and_deviation(inputs: AnyArray) -> tuple[Array, Array]:
     """Return those of each channel or column, in float64 and without a float copy of the whole set."""
     inputs = inputs.reshape(*inputs.shape[:2], -1)
     rows, channels, values = inputs.shape

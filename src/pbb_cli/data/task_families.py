@@ -1,11 +1,10 @@
 """Many tasks from one set of images. No two tasks share an example, so they are independent draws."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Dataset, RawExamples, fingerprints_of_inputs
 from pbb_cli.data.labels import encode
 from pbb_cli.errors import InputError
@@ -43,7 +42,7 @@ def as_tasks(dataset: Dataset, config: DatasetConfig) -> Dataset:
         test = test and _changed(test, name, classes, config)
         return replace(dataset, train=train, test=test, caveats=caveats)
 
-    def joined(examples: RawExamples, order: NDArray[Any], kind: str, size: int) -> RawExamples:
+    def joined(examples: RawExamples, order: Array, kind: str, size: int) -> RawExamples:
         parts = [
             _changed(examples.take(own), f"{kind} {index}", classes, config)
             for index, own in enumerate(order.reshape(-1, size))

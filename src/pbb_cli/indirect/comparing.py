@@ -1,16 +1,13 @@
 """A limit by disagreement, from reading the unlabelled inputs to counting where two predictors differ on them."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pbb_cli import fitting
-from pbb_cli.arrays import AnyArray, as_numpy, on_device
+from pbb_cli.arrays import AnyArray, Array, as_numpy, on_device
 from pbb_cli.bounds.certificate import Certificate
 from pbb_cli.certify.certificates import extend
 from pbb_cli.certify.claims import Function
@@ -23,7 +20,7 @@ from pbb_cli.embedding import cached_embedder
 from pbb_cli.errors import InputError, Notice, SignError
 from pbb_cli.indirect import unlabelled as reading
 from pbb_cli.indirect.unlabelled import Unlabelled
-from pbb_cli.loading import load_split, require_own_split, share_repeated
+from pbb_cli.loading import is_own_data, load_split, require_own_split
 from pbb_cli.methods.base import Fitted
 from pbb_cli.report.summary import data_title
 from pbb_cli.settings.schema import TEST_INPUTS
@@ -34,7 +31,6 @@ from pbb_cli.store.result import Comparison, Result
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.weights_file import read_header, read_weights_file
 
-_FALSE_ALARM = 1e-3
 _ASSUMPTION = Notice(
     "unlabelled_unseen",
     "The unlabelled inputs are independent draws from the source of the certified run's data. They had no part in "
@@ -72,9 +68,7 @@ class _Run:
         seen = [split.prints, *([] if split.owners is None else [split.owners.ravel()])]
         if self.folder.fingerprints.exists():  # which also has those of any run that it started from
             seen.append(unchecked_fingerprints(self.folder))
-        reading.require_unseen(
-            unlabelled, split, np.concatenate(seen), repeated=share_repeated(split), model=self.name
-        )
+        reading.require_unseen(unlabelled, split, np.concatenate(seen), self.name)
 
     def signs_of_having_seen(self, unlabelled: Unlabelled, certified: "_Run") -> Iterator[str]:
         yield from reading.signs_of_near_copies(unlabelled, self.split, self.name)
@@ -86,7 +80,7 @@ class _Run:
         if dataset.group is not None and not knows_groups:
             yield f"the training data of {self.name} does not say which groups it holds"
 
-    def prepared(self, inputs: NDArray[Any]) -> AnyArray:
+    def prepared(self, inputs: Array) -> AnyArray:
         """Return raw inputs as the run's predictors take them."""
         config, device = self.context.config, self.context.device
         if config.encoder and not config.has_adapters:
@@ -113,7 +107,7 @@ class Comparing:
             )
         for run, inputs in zip(runs, self._inputs, strict=True):
             run.require_unseen(inputs)
-        is_built_in = source == TEST_INPUTS and "merge_copies" not in dataset.applying
+        is_built_in = source == TEST_INPUTS and not is_own_data(dataset)
         self._units, self._signs = reading.in_units(first, dataset, asks=not is_built_in)
         if not is_built_in:
             self._signs += reading.signs_of_another_source(first, self._units, self._reference.split)
@@ -137,7 +131,7 @@ class Comparing:
             )
 
     @property
-    def raw_inputs(self) -> NDArray[Any]:
+    def raw_inputs(self) -> Array:
         return self._inputs[-1].inputs
 
     def outputs_of(self, predictor: Function) -> AnyArray:
@@ -149,28 +143,27 @@ class Comparing:
     ) -> tuple[Certificate, Comparison]:
         """Return the limit of the model that has these `outputs`. `own` is the certificate of the run's posterior."""
         config, monitor = self._own.context.config, self._own.context.monitor
-        if result := self._result:
-            stored = read_weights_file(
-                self._reference.folder.weights, as_arrays=self._reference.context.device is None
-            )
-            fitted = fitting.reopen(self._reference.context, stored)
+        reference, result = self._reference, self._result
+        if result:
+            stored = read_weights_file(reference.folder.weights, as_arrays=reference.context.device is None)
+            fitted = fitting.reopen(reference.context, stored)
             # A learnt prior's mean is expected to have the lower limit, and it disagrees less. No figure decides this.
-            own = (
-                result.holdout
-                if self._reference.context.config.has_trained_prior
-                else result.main_certificate
-            )
+            own = result.holdout if reference.context.config.has_trained_prior else result.main_certificate
         assert own
         outputs = as_numpy(outputs)
         decisions = np.where(np.isfinite(outputs).all(-1), outputs.argmax(-1), UNLISTED)
-        with plain_arithmetic(self._reference.context.device):
+        with plain_arithmetic(reference.context.device):
             evaluation = fitted.errors_on(self._examples(decisions), own.predictor)
         # A checkpoint of the draws belongs to these inputs and these decisions.
         evaluation = replace(evaluation, name=f"disagreement_{self.sha256[:8]}{hash_arrays(decisions)[:8]}")
         certificate = extend(own, "disagreement", evaluation, config.certify, seed=seed, monitor=monitor)
-        signs = [*self._signs, *self._signs_in_classes(decisions, certificate.value)]
+        in_classes = reading.signs_in_classes(decisions, self._units, reference.split, certificate.value)
+        signs = [*self._signs, *in_classes]
         self._require_answered(signs)
-        assumptions = self._assumptions(signs)
+        assumptions = [*(result.statement().assumptions if result else ()), _ASSUMPTION]
+        if signs:
+            text = f"The user vouched for that, although {'; and '.join(signs)}."
+            assumptions.append(Notice("vouched_unlabelled", text))
         comparison = Comparison(
             unlabelled_sha256=self.sha256,
             reference=own.predictor,
@@ -182,32 +175,13 @@ class Comparing:
         )
         return replace(certificate, predictor=str(config.certify.predictor)), comparison
 
-    def _examples(self, decisions: NDArray[Any]) -> BoundSet:
+    def _examples(self, decisions: Array) -> BoundSet:
         """Return the reference's inputs, with the model's decisions for labels, and each unit's rows together."""
         order, sizes = np.argsort(self._units, kind="stable"), np.bincount(self._units)
         device = self._reference.context.device
         inputs = self._reference.prepared(self._inputs[0].inputs[order])
         groups = on_device(sizes, device) if len(sizes) < len(order) else None
         return BoundSet(inputs, on_device(decisions[order], device), groups)
-
-    def _signs_in_classes(self, decisions: NDArray[Any], limit: float) -> list[str]:
-        """Return a sign if the predicted classes are further from the source's shares than the model's errors allow."""
-        bound_set, count = self._reference.split.bound_set, len(self._reference.form.classes)
-        sizes, answered = np.bincount(self._units), decisions != UNLISTED
-        predicted = np.bincount(decisions[answered], 1 / sizes[self._units[answered]], count) / len(sizes)
-        distance = np.abs(predicted - as_numpy(bound_set.class_totals(count)) / bound_set.n).sum() / 2
-        nats = count * math.log(2) - math.log(_FALSE_ALARM)  # Hoeffding's, over every set of classes
-        if distance <= limit + math.sqrt(nats * (1 / len(sizes) + 1 / bound_set.n) / 2):
-            return []
-        return [f"{distance:.0%} of them would need another class to match the training data's shares"]
-
-    def _assumptions(self, signs: list[str]) -> tuple[Notice, ...]:
-        notices = [_ASSUMPTION]
-        if signs:
-            notices.append(
-                Notice("vouched_unlabelled", f"The user vouched for that, although {'; and '.join(signs)}.")
-            )
-        return (*(self._result.statement().assumptions if self._result else ()), *notices)
 
 
 def _other_run(own: _Run) -> tuple[Result, _Run]:

@@ -10,23 +10,24 @@ from pathlib import Path
 
 import numpy as np
 
-from pbb_cli.arrays import as_numpy
+from pbb_cli.arrays import Array, as_numpy
 from pbb_cli.bounds.holdout import clopper_pearson
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES
 from pbb_cli.data.dataset import Variable, fingerprints_of_inputs
 from pbb_cli.data.independence import copies, signs_without_labels
-from pbb_cli.data.independence.rows import QUERIES, Array, Rows, joined, numbered
-from pbb_cli.data.independence.texts import text_variable
-from pbb_cli.data.inputs import NewExamples, input_settings, read_examples, taking_only
+from pbb_cli.data.independence.rows import QUERIES, Rows, array_columns, in_blocks, numbered
+from pbb_cli.data.inputs import input_settings, read_examples, taking_only
 from pbb_cli.data.profile import measure_profile
-from pbb_cli.data.schema import DataSchema, TableSchema
+from pbb_cli.data.schema import UNLISTED, DataSchema, TableSchema
 from pbb_cli.data.shift import ShiftWatch
 from pbb_cli.data.split import Split
 from pbb_cli.data.table import cells, targets
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.columns import is_named_like_a_person
+from pbb_cli.data.table.features import as_variables
 from pbb_cli.data.table.labelled import read_training_table, read_variable
 from pbb_cli.errors import InputError, SignError, blaming
+from pbb_cli.loading import share_repeated
 from pbb_cli.runtime.monitor import quietly
 from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.datasets import TableConfig
@@ -59,34 +60,28 @@ def read_unlabelled(path: Path, schema: DataSchema, dataset: DatasetConfig) -> U
     """Return a file's inputs, which are read as `pbb predict` reads them. Any labels are ignored."""
     with taking_only(()).wording_errors():
         new = read_examples(path, schema, input_settings(dataset))
-        found = Unlabelled(np.concatenate(list(new.batches)))
-    if schema.table:
-        with blaming(path):
-            found = _with_columns(found, new, schema.table, dataset)
+        inputs = np.concatenate(list(new.batches))
+    with blaming(path):
+        found = _of_table(inputs, new.cells, schema.table, dataset) if schema.table else Unlabelled(inputs)
     if dataset.block:
-        blocks = np.arange(len(found.inputs)) // dataset.block
-        found = replace(found, groups=blocks if found.groups is None else joined(found.groups, blocks))
+        found = replace(found, groups=in_blocks(found.groups, len(inputs), dataset.block))
     return found
 
 
-def _with_columns(
-    found: Unlabelled, new: NewExamples, table: TableSchema, dataset: DatasetConfig
+def _of_table(
+    inputs: Array, columns: Mapping[str, Cells], table: TableSchema, dataset: DatasetConfig
 ) -> Unlabelled:
-    variables, rows = [], np.arange(len(found.inputs))
+    rows, groups, owners = np.arange(len(inputs)), None, None
+    variables = list(as_variables(inputs, columns, table, rows))
     for column in table.columns:
-        if (own := new.cells.get(column.name)) is None or column.kind == "target":
+        if (own := columns.get(column.name)) is None or column.is_feature or column.kind == "target":
             continue
         if column.kind == "group":
             groups = targets.read_groups(own, column.name, rows, table.missing)
-            found = replace(found, groups=groups, owners=targets.read_owners(own, rows))
-        elif column.kind == "text":
-            variables.append(text_variable(column.name, cells.texts(own, table.missing)))
-        elif column.kind == "number":
-            variables.append(Variable(column.name, found.inputs[:, table.features.index(column)]))
+            owners = targets.read_owners(own, rows)
         else:
-            variable = read_variable(column.name, own, input_settings(dataset))
-            variables.append(replace(variable, is_input=column.is_feature))
-    return replace(found, variables=variables, cells=new.cells)
+            variables.append(read_variable(column.name, own, input_settings(dataset)))
+    return Unlabelled(inputs, groups, owners, variables, columns)
 
 
 def in_units(unlabelled: Unlabelled, dataset: DatasetConfig, *, asks: bool) -> tuple[Array, list[str]]:
@@ -96,10 +91,9 @@ def in_units(unlabelled: Unlabelled, dataset: DatasetConfig, *, asks: bool) -> t
             f"The certified run counts groups, so certify.unlabelled needs their column, {dataset.group}. Add it. "
             "For images, use certify.unlabelled=test."
         )
-    inputs, count = unlabelled.inputs, len(unlabelled.inputs)
-    units = np.arange(count) if unlabelled.groups is None else unlabelled.groups
+    units = np.arange(len(unlabelled.inputs)) if unlabelled.groups is None else unlabelled.groups
     order = np.argsort(shuffled_rows(int(units.max()) + 1, 0, "unlabelled")[units], kind="stable")
-    rows = replace(_rows_of(inputs, unlabelled.variables), units=units).take(order)
+    rows = _rows_of(unlabelled.inputs, units, unlabelled.variables).take(order)
     rows = replace(rows, units=numbered(rows.units))
     if dataset.merge_copies:
         rows = replace(rows, units=copies.merged_units(rows))
@@ -110,24 +104,26 @@ def in_units(unlabelled: Unlabelled, dataset: DatasetConfig, *, asks: bool) -> t
     return rows.units[rows.file_order], signs_without_labels(rows, dataset) if asks else []
 
 
-def _rows_of(inputs: Array, variables: Sequence[Variable] = ()) -> Rows:
-    if not variables and inputs.ndim == 2:
-        variables = [Variable(str(index), column) for index, column in enumerate(inputs.astype("f4").T, 1)]
-    positions, images = np.arange(len(inputs)), inputs if inputs.ndim > 2 else None
+def _rows_of(inputs: Array, units: Array, variables: Sequence[Variable] = ()) -> Rows:
     return Rows(
-        variables=variables, images=images, labels=0 * positions, positions=positions, units=positions
+        variables=variables or array_columns(inputs),
+        images=inputs if inputs.ndim > 2 else None,
+        labels=np.zeros(len(inputs), np.int64),
+        positions=np.arange(len(inputs)),
+        units=units,
     )
 
 
-def require_unseen(unlabelled: Unlabelled, split: Split, seen: Array, *, repeated: float, model: str) -> None:
+def require_unseen(unlabelled: Unlabelled, split: Split, seen: Array, model: str) -> None:
     """Refuse inputs that a model was trained on. `seen` has the fingerprints of those, and of their groups.
 
-    Where the training examples repeat each other, as the share `repeated` of them do, new ones may do so by chance.
+    Where the training examples repeat each other, new ones may do so by chance.
     """
     if unlabelled.owners is not None and np.isin(unlabelled.owners, seen).any():
         raise SignError(f"certify.unlabelled has groups that {model} was trained on. Use other groups.")
     places = np.flatnonzero(np.isin(fingerprints_of_inputs(unlabelled.inputs), seen))
     count, shared, rows = len(unlabelled.inputs), len(places), len(split.train)
+    repeated = share_repeated(split)
     # Two rows repeat together, so half as many count.
     usual = clopper_pearson(errors=math.ceil(repeated * rows / 2), n=math.ceil(rows / 2), delta=_FALSE_ALARM)
     least = 1 - clopper_pearson(errors=count - shared, n=count, delta=_FALSE_ALARM)
@@ -147,7 +143,7 @@ def signs_of_near_copies(unlabelled: Unlabelled, split: Split, model: str) -> It
         numbers = [index for index, column in enumerate(table.features) if column.kind == "number"]
         some, train = some[:, numbers], train[:, numbers]
     units = np.append(np.zeros(len(some), np.int64), 1 + as_numpy(split.train.unit_of_each_row()))
-    rows = replace(_rows_of(np.concatenate([some, train])), units=units)
+    rows = _rows_of(np.concatenate([some, train]), units)
     views, trained = [rows], {each.name: each.texts for each in split.rows.texts}
     for each in unlabelled.variables:
         if each.texts is not None and (others := trained.get(each.name)) is not None:
@@ -185,3 +181,14 @@ def signs_of_another_source(unlabelled: Unlabelled, units: Array, split: Split) 
     watch.add(unlabelled.inputs)
     for warning in watch.warnings()[:1]:
         yield f"they are unlike the training data ({warning.rstrip('.')})"
+
+
+def signs_in_classes(decisions: Array, units: Array, split: Split, limit: float) -> Iterator[str]:
+    """Yield a sign if the predicted classes are further from the source's shares than the model's `limit` allows."""
+    bound_set, count = split.bound_set, len(split.schema.classes)
+    sizes, answered = np.bincount(units), decisions != UNLISTED
+    predicted = np.bincount(decisions[answered], 1 / sizes[units[answered]], count) / len(sizes)
+    distance = np.abs(predicted - as_numpy(bound_set.class_totals(count)) / bound_set.n).sum() / 2
+    nats = count * math.log(2) - math.log(_FALSE_ALARM)  # Hoeffding's, over every set of classes
+    if distance > limit + math.sqrt(nats * (1 / len(sizes) + 1 / bound_set.n) / 2):
+        yield f"{distance:.0%} of them would need another class to match the training data's shares"

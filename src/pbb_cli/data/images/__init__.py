@@ -11,15 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import PIL
 from filelock import FileLock
-from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from pbb_cli import standalone
+from pbb_cli.arrays import Array
 from pbb_cli.data.locations import data_roots
 from pbb_cli.errors import InputError, RunError, needing_memory, say
 from pbb_cli.runtime.atomic import atomic_file, remove_partial_files
@@ -103,9 +102,7 @@ def shape_of(path: Path) -> tuple[int, int, int]:
         return 1 if image.mode in _GREY_MODES else 3, height, width
 
 
-def decode(
-    path: Path, shape: tuple[int, ...], pixel_range: tuple[float, float] | None = None
-) -> NDArray[Any]:
+def decode(path: Path, shape: tuple[int, ...], pixel_range: tuple[float, float] | None = None) -> Array:
     """Return an image's uint8 pixels, stretched to `shape`."""
     with _opened(path) as image:
         return standalone.pixels_of(image, shape, pixel_range)
@@ -113,11 +110,11 @@ def decode(
 
 def decode_with_cache(
     files: Sequence[Path],
-    digests: NDArray[Any],
+    digests: Array,
     shape: tuple[int, ...],
     config: ImagesConfig,
     progress: Progress,
-) -> NDArray[Any]:
+) -> Array:
     """Return the images in this order, mapped from a file on disk, so they may be larger than the memory.
 
     That file is named by the `digests` of their content, so a changed image is never missed.
@@ -145,9 +142,7 @@ def decode_with_cache(
     return np.memmap(path, np.uint8, "r", shape=(len(files), *shape))
 
 
-def _write(
-    files: Sequence[Path], read: Callable[[Path], NDArray[Any]], path: Path, progress: Progress
-) -> None:
+def _write(files: Sequence[Path], read: Callable[[Path], Array], path: Path, progress: Progress) -> None:
     # Each thread silences Pillow's warnings, and may restore another thread's filters. These are restored last.
     with (
         warnings.catch_warnings(action="ignore"),

@@ -12,7 +12,8 @@ from functools import reduce
 
 import numpy as np
 
-from pbb_cli.data.dataset import Dataset, Encoded, PriorRows, RawExamples, Variable
+from pbb_cli.arrays import Array
+from pbb_cli.data.dataset import Dataset, Encoded, PriorRows
 from pbb_cli.data.independence import copies
 from pbb_cli.data.independence.leaks import find_leaks
 from pbb_cli.data.independence.owners import (
@@ -23,7 +24,7 @@ from pbb_cli.data.independence.owners import (
     owners_by_label,
 )
 from pbb_cli.data.independence.passages import Ties, find_ties
-from pbb_cli.data.independence.rows import MOST_POINTS, Array, Rows, joined, numbered
+from pbb_cli.data.independence.rows import MOST_POINTS, Rows, array_columns, in_blocks, numbered
 from pbb_cli.data.independence.series import Series, find_series, find_stacking, share_in_windows
 from pbb_cli.data.labels import distinct_labels, encode
 from pbb_cli.data.table.table import list_some
@@ -160,7 +161,7 @@ def _signs_of_likeness(
 ) -> Iterator[Sign]:
     """Yield at most one sign, since the rows of a series may be near-copies too."""
     measure = copies.share_left_unmerged if config.merge_copies else copies.share_with_near_copies
-    share, series = measure(rows, equal), find_series(rows)
+    share, series = max(measure(view, equal) for view in rows.views), find_series(rows)
     block = series.shortest_block if series else config.block or 0
     if (block or not share) and (gap := find_stacking(rows, block)):
         yield Sign(
@@ -290,18 +291,14 @@ def with_units(dataset: Dataset, config: DatasetConfig) -> Dataset:
         return dataset
     train, test = dataset.train, dataset.test
     if config.block:
-        train, test = _in_blocks(train, config.block), test and _in_blocks(test, config.block)
+        train = replace(train, groups=in_blocks(train.groups, len(train), config.block))
+        test = test and replace(test, groups=in_blocks(test.groups, len(test), config.block))
     if config.merge_copies:
         rows = all_rows(replace(dataset, train=train), config)
         train = replace(train, groups=numbered(copies.merged_units(rows)[rows.file_order]))
         if test and test.groups is None:  # a test error is no claim, so its copies are left as they are
             test = replace(test, groups=np.arange(len(test)))
     return replace(dataset, train=train, test=test)
-
-
-def _in_blocks(examples: RawExamples, size: int) -> RawExamples:
-    blocks = np.arange(len(examples)) // size
-    return replace(examples, groups=blocks if examples.groups is None else joined(examples.groups, blocks))
 
 
 def all_rows(dataset: Dataset, config: DatasetConfig) -> Rows:
@@ -322,12 +319,7 @@ def rows_of(
     """Return the training rows at these `positions`, whose inputs are `encoded`, as the tests see them."""
     train, errors = dataset.train, None
     variables = [*encoded.variables, *(variable.take(positions) for variable in dataset.variables)]
-    if not variables and encoded.train.ndim == 2:  # the columns of an array are named by their positions
-        listed = set(map(str, vars(config).get("numeric", ())))
-        columns = enumerate(encoded.train.astype("f4", copy=False).T, 1)
-        variables = [
-            Variable(str(index), column, is_listed=str(index) in listed) for index, column in columns
-        ]
+    listed = set(map(str, vars(config).get("numeric", ())))
     if config.regression:
         labels = train.labels[positions]
     else:
@@ -336,7 +328,7 @@ def rows_of(
         if config.HOLDS_PREDICTIONS and dataset.classes and not config.holds_scores:
             errors = encoded.train[:, 0] != encode(names, dataset.classes)[labels]
     return Rows(
-        variables=variables,
+        variables=variables or array_columns(encoded.train, listed),
         images=encoded.train if encoded.train.ndim > 2 else None,
         labels=labels,
         positions=positions,

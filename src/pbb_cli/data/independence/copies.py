@@ -14,13 +14,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Variable, fingerprints_of_inputs
 from pbb_cli.data.independence import passages, texts
 from pbb_cli.data.independence.owners import share_their_labels
 from pbb_cli.data.independence.rows import (
     MOST_POINTS,
     QUERIES,
-    Array,
     Rows,
     differences,
     equal_in,
@@ -147,6 +147,14 @@ class _Neighbours:
         index, place = np.nonzero(self.shares < share)
         return self.rows[index], self.nearest[index, place]
 
+    def share_labels(self, labels: Array, chosen: Array, further: int) -> bool:
+        """Return whether the chosen rows differ far less from their nearest neighbours than from those at `further`."""
+        count, usual = (
+            differences(labels, self.rows[chosen], self.nearest[chosen, place]).sum()
+            for place in (0, further)
+        )
+        return bool(count < min(usual / 2, usual - _DEVIATIONS * math.sqrt(usual)))
+
 
 def share_with_near_copies(rows: Rows, equal: Array) -> float:
     """Return the share of a sample's rows that have a near-copy in another unit, or 0 if they are few.
@@ -154,7 +162,19 @@ def share_with_near_copies(rows: Rows, equal: Array) -> float:
     A tight class looks just like one case with many copies, so there must be many more such cases than classes.
     Real measurements cluster in many ways, so near-copies in a table must be the rule, or else share their labels.
     """
-    return max(_share_in_view(view, equal) for view in _views(rows))
+    if not (found := _neighbours(rows, equal, QUERIES)):
+        return 0.0
+    copies = (found.shares < found.near).sum(1)
+    share, cases = float((copies > 0).mean()), ((copies > 0) / (1 + copies)).mean() * found.candidates
+    if share < _SOME_ROWS or cases < max(_FEWEST_CASES, 2 * (rows.classes.max() + 1)):
+        return 0.0
+    if rows.texts:
+        classes = rows.classes[found.rows]
+        sizes, with_copies = np.bincount(classes), np.bincount(classes, copies > 0)
+        fill_a_class = (sizes >= _FEWEST_IN_A_CLASS) & (with_copies >= _MOST_OF_A_CLASS * sizes)
+        return share if share >= _MANY_TEXTS or fill_a_class.any() else 0.0
+    is_plain = share >= _MOST_ROWS or rows.images is not None
+    return share if is_plain or found.share_labels(rows.labels, copies > 0, further=-1) else 0.0
 
 
 def share_near_the_rest(rows: Rows, count: int) -> float:
@@ -174,31 +194,6 @@ def share_near_the_rest(rows: Rows, count: int) -> float:
     return float(share) if share > usual + margin + _LEAST_SHARE else 0.0
 
 
-def _views(rows: Rows) -> list[Rows]:
-    """Return the rows for each way of measuring their distances: by their texts, and by all else."""
-    return [rows, rows.without_texts()] if rows.texts else [rows]
-
-
-def _share_in_view(rows: Rows, equal: Array) -> float:
-    if not (found := _neighbours(rows, equal, QUERIES)):
-        return 0.0
-    copies = (found.shares < found.near).sum(1)
-    share, cases = float((copies > 0).mean()), ((copies > 0) / (1 + copies)).mean() * found.candidates
-    if share < _SOME_ROWS or cases < max(_FEWEST_CASES, 2 * (rows.classes.max() + 1)):
-        return 0.0
-    if rows.texts:
-        classes = rows.classes[found.rows]
-        sizes, with_copies = np.bincount(classes), np.bincount(classes, copies > 0)
-        fill_a_class = (sizes >= _FEWEST_IN_A_CLASS) & (with_copies >= _MOST_OF_A_CLASS * sizes)
-        return share if share >= _MANY_TEXTS or fill_a_class.any() else 0.0
-    to_near, to_ordinary = (
-        differences(rows.labels, found.rows[copies > 0], found.nearest[copies > 0, place]).sum()
-        for place in (0, -1)
-    )
-    is_sign = _is_far_less(to_near, to_ordinary) or share >= _MOST_ROWS or rows.images is not None
-    return share if is_sign else 0.0
-
-
 def merged_units(rows: Rows) -> Array:
     """Return the units in which each row is joined by its copies and near-copies.
 
@@ -208,13 +203,13 @@ def merged_units(rows: Rows) -> Array:
     equal = equal_inputs(rows)
     rows = rows.joining(equal)
     units = passages.merged_units(rows)
-    for view in _views(rows) if equal.max() < MOST_POINTS else ():
+    for view in rows.views if equal.max() < MOST_POINTS else ():
         units = _merged_in_view(replace(view, units=units), equal)
     return units
 
 
 def _merged_in_view(rows: Rows, equal: Array) -> Array:
-    shows = _share_in_view(rows, equal) > 0
+    shows = share_with_near_copies(rows, equal) > 0
     found = _neighbours(rows, equal, len(rows)) if shows or rows.images is not None else None
     if found is None:
         return rows.units
@@ -232,25 +227,14 @@ def share_left_unmerged(rows: Rows, equal: Array) -> float:
 
     Merging fails where near-copies lie hardly nearer than other cases do. Their labels then give them away.
     """
-    return max(_unmerged_in_view(view, equal) for view in _views(rows))
-
-
-def _unmerged_in_view(rows: Rows, equal: Array) -> float:
-    share = _share_in_view(replace(rows, units=equal), equal)
+    share = share_with_near_copies(replace(rows, units=equal), equal)
     if not share or equal.max() >= MOST_POINTS:  # too many to merge
-        return share and _share_in_view(rows, equal)
+        return share and share_with_near_copies(rows, equal)
     if not (found := _neighbours(rows, equal, 4 * QUERIES)):
         return 0.0
     is_alone = units_per_key(rows.units, equal)[rows.units[found.rows]] == 1
-    to_nearest, to_others = (
-        differences(rows.labels, found.rows[is_alone], found.nearest[is_alone, place]).sum()
-        for place in (0, found.nearest.shape[1] // 4)
-    )
-    return float(is_alone.mean()) if _is_far_less(to_nearest, to_others) else 0.0
-
-
-def _is_far_less(count: float, usual: float) -> bool:
-    return count < min(usual / 2, usual - _DEVIATIONS * math.sqrt(usual))
+    have_copies = found.share_labels(rows.labels, is_alone, further=found.nearest.shape[1] // 4)
+    return float(is_alone.mean()) if have_copies else 0.0
 
 
 def _neighbours(rows: Rows, equal: Array, queries: int | slice) -> _Neighbours | None:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Variable
-from pbb_cli.data.independence.rows import Array, Rows, differences, numbered
+from pbb_cli.data.independence.rows import Rows, differences, numbered
 
 _MOST_UNITS = 5000
 _FEWEST_OTHERS = 10  # outside the commonest class; fewer could agree by chance

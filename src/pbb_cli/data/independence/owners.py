@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Variable
 from pbb_cli.data.independence.rows import (
-    Array,
     Rows,
     differences,
     equal_in,

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbb_cli.data.independence.rows import MOST_POINTS, Array, Rows, differences, linked, numbered
+from pbb_cli.arrays import Array
+from pbb_cli.data.independence.rows import MOST_POINTS, Rows, differences, linked, numbered
 from pbb_cli.sorting import sorted_distinct
 from pbb_cli.standalone import LONGEST_TEXT, mixed
 

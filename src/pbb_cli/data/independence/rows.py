@@ -5,7 +5,7 @@ machine finds the same nearest neighbours.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,12 +13,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Variable
 from pbb_cli.sorting import sorted_distinct
 
-Array = NDArray[Any]
 MOST_POINTS = 100_000  # among which neighbours are sought
 QUERIES = 500  # the rows whose neighbours a test looks at
 _LARGEST, _MOST_COORDINATES = 127, 256  # so that no squared distance is above 2²⁴
@@ -59,6 +58,11 @@ class Rows:
 
     def without_texts(self) -> "Rows":
         return replace(self, variables=[variable for variable in self.variables if variable.texts is None])
+
+    @property
+    def views(self) -> list["Rows"]:
+        """The rows for each way of measuring their distances: by their texts, and by all else."""
+        return [self, self.without_texts()] if self.texts else [self]
 
     @property
     def has_classes(self) -> bool:
@@ -107,6 +111,12 @@ def numbered(values: Array) -> Array:
     return pd.factorize(values)[0]
 
 
+def array_columns(inputs: Array, listed: Collection[str] = ()) -> list[Variable]:
+    """Return the columns of an array, which are named by their positions. Images have none."""
+    columns = enumerate(inputs.astype("f4", copy=False).T, 1) if inputs.ndim == 2 else ()
+    return [Variable(str(index), column, is_listed=str(index) in listed) for index, column in columns]
+
+
 def first_rows(numbers: Array) -> Array:
     """Return the first row that has each of the numbers, which must be in order of first appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
@@ -130,6 +140,12 @@ def joined(units: Array, keys: Array) -> Array:
     rows = np.flatnonzero(keys >= 0)
     _, firsts, key_of_row = np.unique(keys[rows], return_index=True, return_inverse=True)
     return linked(units, rows, rows[firsts][key_of_row])
+
+
+def in_blocks(groups: Array | None, count: int, size: int) -> Array:
+    """Return the smallest units that keep together any groups, and each `size` consecutive rows of `count`."""
+    blocks = np.arange(count) // size
+    return blocks if groups is None else joined(groups, blocks)
 
 
 def linked(units: Array, rows: Array, others: Array) -> Array:

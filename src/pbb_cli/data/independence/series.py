@@ -5,17 +5,18 @@ sorted are left out, and so is any steady trend.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Variable
 from pbb_cli.data.independence.rows import (
     MOST_POINTS,
     QUERIES,
-    Array,
     RankedColumn,
     Rows,
     equal_in,
@@ -24,7 +25,7 @@ from pbb_cli.data.independence.rows import (
     squared_distances,
 )
 from pbb_cli.data.schema import Period
-from pbb_cli.data.table.columns import is_named_like_a_birth, is_named_like_a_time, is_named_like_an_id
+from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.data.table.dates import as_iso
 from pbb_cli.sorting import stable_order
 
@@ -44,6 +45,8 @@ _FEWEST_LEVELS, _FEWEST_CHANGES, _ADJACENT = 8, 30, 0.9  # of a coarse sensor
 _SAMPLE = 2000
 _IN_ORDER = 0.9  # the share of a sorted column's steps that go one way
 _FOLLOWS = 0.9  # the rank correlation with a sorted column, above which another is as good as sorted
+_NAME_OF_A_TIME = re.compile(r"(?i)time|date|stamp|epoch|(^|[\s_.-])(ts|at)$")
+_NAME_OF_A_BIRTH = re.compile(r"(?i)birth|(^|[\s_.-])(dob|born)($|[\s_.-])")
 _MOST_DATES = 3
 _UNIX_DAYS = (7000, 30_000)  # from 1989 to 2052
 _TICKS_PER_DAY = (86_400, 86_400e3, 86_400e6, 86_400e9)
@@ -262,11 +265,11 @@ def find_period(rows: Rows) -> Period | None:
 def _dates(rows: Rows) -> list[Variable]:
     """Return the columns that may say when each row arose, as days."""
     found = (each if each.kind == "date" else _as_unix_time(each) for each in rows.variables)
-    return [each for each in found if each and not is_named_like_a_birth(each.name)]
+    return [each for each in found if each and not _NAME_OF_A_BIRTH.search(each.name)]
 
 
 def _as_unix_time(variable: Variable) -> Variable | None:
-    if variable.kind != "number" or not is_named_like_a_time(variable.name):
+    if variable.kind != "number" or not _NAME_OF_A_TIME.search(variable.name):
         return None
     for ticks in _TICKS_PER_DAY:
         days = variable.values.astype(np.float64) / ticks

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Variable
-from pbb_cli.data.independence.rows import Array, Rows, first_rows, numbered
+from pbb_cli.data.independence.rows import Rows, first_rows, numbered
 from pbb_cli.standalone import TEXTS_AT_ONCE, folded, ngram_bits
 
 _SHORTEST_SENTENCE = 20  # bytes. Many people write "ok" or "thank you" of their own accord.

@@ -5,11 +5,10 @@ import zipfile
 import zlib
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Caveats, Dataset, RawExamples, is_blurred
 from pbb_cli.data.labels import MAX_TARGET
 from pbb_cli.errors import InputError, Notice, blaming, say
@@ -29,7 +28,7 @@ def load(config: ArraysConfig, progress: Progress) -> Dataset:
         return from_arrays(_read(path, ("x", "y"), optional=("x_test", "y_test")), config)
 
 
-def from_arrays(arrays: dict[str, NDArray[Any]], config: ArraysConfig) -> Dataset:
+def from_arrays(arrays: dict[str, Array], config: ArraysConfig) -> Dataset:
     train = _examples(arrays, "x", "y", config)
     caveats = Caveats(warnings=_warn_of_rounding(arrays["x"]))
     if not {"x_test", "y_test"} & arrays.keys():
@@ -40,7 +39,7 @@ def from_arrays(arrays: dict[str, NDArray[Any]], config: ArraysConfig) -> Datase
     return Dataset(train, test, caveats=caveats)
 
 
-def _warn_of_rounding(x: NDArray[Any]) -> tuple[Notice, ...]:
+def _warn_of_rounding(x: Array) -> tuple[Notice, ...]:
     if x.ndim > 2 or np.can_cast(x.dtype, np.float32):
         return ()
     sample = x.reshape(len(x), -1)[:: 1 + x.size // _VALUES_FOR_ROUNDING].astype(np.float64)
@@ -53,7 +52,7 @@ def _warn_of_rounding(x: NDArray[Any]) -> tuple[Notice, ...]:
     return (Notice("float32_blurs", text),)
 
 
-def read_inputs(path: Path) -> NDArray[Any]:
+def read_inputs(path: Path) -> Array:
     """Return an `.npy` file's array, or the `x` of an `.npz` file."""
     if path.suffix.lower() != ".npy":
         return _read(path, ("x",))["x"]
@@ -63,7 +62,7 @@ def read_inputs(path: Path) -> NDArray[Any]:
         raise InputError("it is truncated, or holds Python objects. Write numbers with numpy.save.") from None
 
 
-def _read(path: Path, needed: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, NDArray[Any]]:
+def _read(path: Path, needed: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, Array]:
     advice = "Write it with numpy.savez(path, x=x, y=y)."
     try:
         with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as file:
@@ -96,7 +95,7 @@ def _unpacked_size(archive: zipfile.ZipFile, key: str) -> int:
     return abs(math.prod(shape)) * dtype.itemsize
 
 
-def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: ArraysConfig) -> RawExamples:
+def _examples(arrays: dict[str, Array], x: str, y: str, config: ArraysConfig) -> RawExamples:
     if x not in arrays or y not in arrays:
         raise InputError(f"it has only one of {x} and {y}. Save both or neither.")
     inputs = as_inputs(arrays[x], x, config.channels)
@@ -106,7 +105,7 @@ def _examples(arrays: dict[str, NDArray[Any]], x: str, y: str, config: ArraysCon
     return RawExamples(inputs, labels)
 
 
-def as_inputs(array: NDArray[Any], key: str, channels: str) -> NDArray[Any]:
+def as_inputs(array: Array, key: str, channels: str) -> Array:
     if array.dtype.kind not in "buif" or not 1 <= array.ndim <= 4 or not array.size:
         raise InputError(
             f"{key} is {array.dtype} of shape {array.shape}. It must hold numbers: rows of features, or images."
@@ -130,7 +129,7 @@ def as_inputs(array: NDArray[Any], key: str, channels: str) -> NDArray[Any]:
     return array.transpose(0, 3, 1, 2) if array.ndim == 4 and channels == "last" else array
 
 
-def _labels(array: NDArray[Any], key: str, *, are_numbers: bool) -> NDArray[Any]:
+def _labels(array: Array, key: str, *, are_numbers: bool) -> Array:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:

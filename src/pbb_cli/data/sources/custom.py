@@ -1,7 +1,6 @@
 """The user's own torch `Dataset`. It is read once into arrays, which are then treated as those of `dataset=arrays`."""
 
 import logging
-import random
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -16,6 +15,7 @@ from torch.utils.data import Subset
 from pbb_cli.data.dataset import Dataset
 from pbb_cli.data.labels import MAX_CLASSES, encode
 from pbb_cli.data.pairs import Pairs, read_all, read_sample, require_readable
+from pbb_cli.data.perturbation import seeded
 from pbb_cli.data.schema import UNLISTED
 from pbb_cli.data.sources.arrays import from_arrays
 from pbb_cli.errors import InputError, Notice, Setting, blaming, say
@@ -133,16 +133,8 @@ def _contained() -> Iterator[None]:
 
     What it prints goes to the log, since it would spoil JSON on standard output.
     """
-    own, of_numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([]), redirect_stdout(sys.stderr):
-        random.seed(_SEED)
-        np.random.seed(_SEED)
-        torch.default_generator.manual_seed(_SEED)
-        try:
-            yield
-        finally:
-            random.setstate(own)
-            np.random.set_state(of_numpy)
+    with seeded(_SEED, _SEED, _SEED), redirect_stdout(sys.stderr):
+        yield
 
 
 def _steady_sample(source: Any) -> Pairs:

@@ -5,11 +5,10 @@ import logging
 import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Caveats, Dataset, Encoded, PriorRows, RawExamples, Variable, hash_arrays
 from pbb_cli.data.images import (
     MAX_IMAGES,
@@ -41,8 +40,8 @@ _NEARLY_BLACK = 16
 class _Listing:
     files: list[Path]
     examples: RawExamples  # its inputs are positions in `files`
-    digests: NDArray[Any]  # of each file's bytes
-    shapes: NDArray[Any]
+    digests: Array  # of each file's bytes
+    shapes: Array
     variables: list[Variable]  # the other columns of a list
     caveats: Caveats
 
@@ -187,11 +186,11 @@ class _Images:
     def train_sha256(self) -> str:
         return hash_arrays(self.train.digests)
 
-    def rows_sha256(self, rows: NDArray[Any]) -> str:
+    def rows_sha256(self, rows: Array) -> str:
         return hash_arrays(self.train.digests[rows])
 
     def encode(
-        self, train: NDArray[Any], test: NDArray[Any] | None, prior: PriorRows | None, like: DataSchema | None
+        self, train: Array, test: Array | None, prior: PriorRows | None, like: DataSchema | None
     ) -> Encoded:
         shape: tuple[int, ...]
         if like and len(like.input_shape) == 3:
@@ -206,7 +205,7 @@ class _Images:
         variables = [each.take(train) for each in self.train.variables]
         return Encoded(self.pixels(self.train, train, shape), test_pixels, variables=variables)
 
-    def pixels(self, listing: _Listing, rows: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    def pixels(self, listing: _Listing, rows: Array, shape: tuple[int, ...]) -> Array:
         files = [listing.files[row] for row in rows]
         pixels = decode_with_cache(files, listing.digests[rows], shape, self.config, self.progress)
         if listing is self.train and self.config.pixel_range is None and pixels[:1000].max() <= _NEARLY_BLACK:
@@ -216,7 +215,7 @@ class _Images:
             )
         return pixels
 
-    def _shape(self, prior_shapes: NDArray[Any]) -> tuple[int, ...]:
+    def _shape(self, prior_shapes: Array) -> tuple[int, ...]:
         """Return a shape that has colour if any image has, and the median size unless that is large."""
         channels = int(prior_shapes[:, 0].max())
         if side := self.config.image_size:

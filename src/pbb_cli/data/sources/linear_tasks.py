@@ -5,11 +5,10 @@ mean is shifted, and the log-likelihood ratio of each is known.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Dataset, RawExamples
 from pbb_cli.errors import InputError
 from pbb_cli.runtime.monitor import Progress
@@ -20,11 +19,11 @@ MAX_VALUES = 1_000_000_000
 _TEST_TASKS, _TEST_EXAMPLES = 100, 500
 
 
-def planted_mean(features: int) -> NDArray[Any]:
+def planted_mean(features: int) -> Array:
     return np.ones(features) / np.sqrt(features)
 
 
-def planted_subspace(features: int, dimension: int) -> NDArray[Any]:
+def planted_subspace(features: int, dimension: int) -> Array:
     """Return orthonormal rows, which are cosines of rising frequency."""
     angles = np.pi * np.outer(np.arange(1, dimension + 1), np.arange(features) + 0.5) / features
     return np.cos(angles) * np.sqrt(2 / features)
@@ -55,7 +54,7 @@ def _draw(config: LinearTasksConfig, purpose: str, tasks: int, size: int, source
     settings = (tasks, size, sources, config.features, config.spread, config.subspace, config.shift)
     stream, features = Stream(config.split_seed, f"linear tasks {purpose} {settings}"), config.features
 
-    def normal(*shape: int) -> NDArray[Any]:
+    def normal(*shape: int) -> Array:
         # Rounded, so that the last bits of a machine's logarithms seldom reach the data's hash.
         return np.round(stream.normal(int(np.prod(shape))).numpy().reshape(shape), 3) + np.float32(0)
 

@@ -2,21 +2,19 @@
 
 import hashlib
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pbb_cli.data.dataset import Dataset, Encoded, PriorRows, Variable
+from pbb_cli.arrays import Array
+from pbb_cli.data.dataset import Dataset, Encoded, PriorRows
 from pbb_cli.data.encoder import describe_encoder
-from pbb_cli.data.independence.texts import text_variable
 from pbb_cli.data.schema import Column, DataSchema, Encoder, Kind, TableSchema
 from pbb_cli.data.table import cells, columns
 from pbb_cli.data.table.columns import FEWEST_UNITS, TOO_RARE, without_rare_values
-from pbb_cli.data.table.dates import from_iso
-from pbb_cli.data.table.features import inputs_for, match_columns, to_inputs
+from pbb_cli.data.table.features import as_variables, columns_for, inputs_for, to_inputs
 from pbb_cli.data.table.labelled import LabelledTable, read_test_table, read_training_table
 from pbb_cli.data.table.table import list_some
 from pbb_cli.errors import InputError, Notice, Setting, blaming, say
@@ -88,69 +86,51 @@ class _Tables:
     def train_sha256(self) -> str:
         """Return a hash of the cells' values, so the kind of file does not matter either."""
         table = self.train.table
-        digest = hashlib.sha256(repr((table.names, len(table))).encode())
-        for column in table.columns:
-            digest.update(hashlib.sha256(cells.as_values(column)).digest())
-        return digest.hexdigest()
+        return _hash_values(table.columns, start=repr((table.names, len(table))).encode())
 
-    def rows_sha256(self, rows: NDArray[Any]) -> str:
-        columns = (cells.as_values(column.take(rows)) for column in self.train.table.columns)
-        return hashlib.sha256(b"".join(hashlib.sha256(values).digest() for values in columns)).hexdigest()
+    def rows_sha256(self, rows: Array) -> str:
+        return _hash_values(column.take(rows) for column in self.train.table.columns)
 
     def encode(
-        self, train: NDArray[Any], test: NDArray[Any] | None, prior: PriorRows | None, like: DataSchema | None
+        self, train: Array, test: Array | None, prior: PriorRows | None, like: DataSchema | None
     ) -> Encoded:
         with blaming(self.train.path):
             if self.columns:
-                inputs = inputs_for(self.train.table, self.columns, self.config, is_new=True)[train]
-                return Encoded(inputs, None, self.columns)
+                return Encoded(self._new_inputs(self.train, self.columns)[train], None, self.columns)
             if like and like.table:
                 if like.table.encoder != self.encoder:
                     raise InputError(
                         "the earlier run encoded its texts in another way.",
                         say("Set {dataset.encoder} and {dataset.tokens} as it had them."),
                     )
-                schema = like.table
-                inputs = inputs_for(self.train.table, schema, self.config, is_new=False)[train]
+                schema, found = like.table, columns_for(self.train.table, like.table)
+                inputs = inputs_for(found, schema, self.config, is_new=False)[train]
             else:
                 assert prior
-                schema = self._schema(prior)
-                inputs = to_inputs(self.train.table.by_name(), schema, train, self.config.encoder)
+                schema, found = self._schema(prior), self.train.table.by_name()
+                inputs = to_inputs(found, schema, train, self.config.encoder)
             if (target := self.train.target) in [column.name for column in schema.features]:
                 raise InputError(f"its target, {target}, was an input of the earlier run. Choose another.")
         test_inputs = None
         if self.test and test is not None:
             with blaming(self.test.path):
-                test_inputs = inputs_for(self.test.table, schema, self.config, is_new=True)[test]
-        return Encoded(inputs, test_inputs, schema, self._variables(schema, inputs, train))
+                test_inputs = self._new_inputs(self.test, schema)[test]
+        listed = self._listed("numeric") + self._listed("categorical")
+        features = [
+            replace(each, is_listed=each.name in listed)
+            for each in as_variables(inputs, found, schema, train)
+        ]
+        others = self.train.variables(self.config, besides=[each.name for each in features])
+        places = np.searchsorted(self.train.examples.inputs, train)
+        return Encoded(inputs, test_inputs, schema, features + [each.take(places) for each in others])
 
-    def _variables(self, schema: TableSchema, inputs: NDArray[Any], rows: NDArray[Any]) -> list[Variable]:
-        """Return every column as a variable. The inputs do not tell rare categories apart, so those are read again."""
-        table, config, found = self.train.table, self.config, []
-        listed = {table.names[table.locate(each, "dataset.numeric")] for each in config.numeric}
-        listed |= {table.names[table.locate(each, "dataset.categorical")] for each in config.categorical}
-        for column, values in zip(schema.features, inputs.T, strict=False):
-            variable = Variable(column.name, values, is_listed=column.name in listed)
-            if column.origin:
-                days = values.astype("f8") + from_iso(column.origin)
-                variable = replace(variable, values=days, kind="date")
-            elif column.offset:
-                variable = replace(variable, values=values.astype("f8") + column.offset)
-            elif column.kind == "text":
-                own = match_columns(
-                    table, [each.name for each in schema.columns], by_name=schema.has_header, target=None
-                )
-                variable = text_variable(
-                    column.name, cells.texts(own[column.name].take(rows), schema.missing)
-                )
-            elif column.kind == "category":
-                if (values < 0).any() and (index := table.find(column.name)) is not None:
-                    values = cells.codes(table.columns[index], schema.missing)[rows]
-                variable = replace(variable, values=values, kind="text")
-            found.append(variable)
-        others = self.train.variables(config, besides=[column.name for column in schema.features])
-        places = np.searchsorted(self.train.examples.inputs, rows)
-        return found + [variable.take(places) for variable in others]
+    def _new_inputs(self, new: LabelledTable, schema: TableSchema) -> Array:
+        return inputs_for(columns_for(new.table, schema), schema, self.config, is_new=True)
+
+    def _listed(self, key: str) -> list[str]:
+        """Return the names of the columns that the setting `dataset.KEY` lists."""
+        table = self.train.table
+        return [table.names[table.locate(each, f"dataset.{key}")] for each in getattr(self.config, key)]
 
     def _schema(self, prior: PriorRows) -> TableSchema:
         table, config, missing = self.train.table, self.config, cells.missing_tokens(self.config)
@@ -160,24 +140,23 @@ class _Tables:
         lists: dict[str, Kind] = {"numeric": "number", "categorical": "category", "drop": "excluded"}
         lists |= {} if config.text == "auto" else {"text": "text"}
         for key, kind in lists.items():
-            for wanted in getattr(config, key):
-                name = table.names[table.locate(wanted, f"dataset.{key}")]
+            for name in self._listed(key):
                 if declared.setdefault(name, kind) != kind:
                     raise InputError(
                         f"column {name} is given two roles.",
                         say("Remove it from {}.", Setting(f"dataset.{key}")),
                     )
         declared |= {name: "category" for name in table.grid.nominal if name not in declared}
-        rows = prior.rows[:_ROWS_FOR_TYPES]
+        rows, units = prior.rows[:_ROWS_FOR_TYPES], prior.units[:_ROWS_FOR_TYPES]
         sample = {name: column.take(rows) for name, column in table.by_name().items()}
         if config.text == "auto":
-            firsts = np.unique(prior.units[: len(rows)], return_index=True)[1][:_ROWS_FOR_TEXTS]
+            firsts = np.unique(units, return_index=True)[1][:_ROWS_FOR_TEXTS]
             others = [name for name in sample if name not in declared]
             declared |= {
                 name: "text" for name in others if columns.is_text(name, sample[name].take(firsts), missing)
             }
         found = [
-            without_rare_values(each, sample[each.name], missing, prior.units[: len(rows)], prior.all_units)
+            without_rare_values(each, sample[each.name], missing, units, prior.all_units)
             for each in columns.describe(sample, rows, declared, config)
         ]
         _announce(found)
@@ -198,6 +177,11 @@ class _Tables:
                 say("List some in {dataset.text}, {dataset.numeric} or {dataset.categorical}."),
             )
         return schema
+
+
+def _hash_values(table: Iterable[cells.Cells], start: bytes = b"") -> str:
+    digests = (hashlib.sha256(cells.as_values(column)).digest() for column in table)
+    return hashlib.sha256(start + b"".join(digests)).hexdigest()
 
 
 def _announce(found: list[Column]) -> None:

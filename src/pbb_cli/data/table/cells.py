@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.schema import WHOLE_NUMBER_WITH_ZEROS
 from pbb_cli.errors import InputError, say
 from pbb_cli.settings.datasets import TableSettings
@@ -104,7 +105,7 @@ def _chunked(cells: Cells) -> Cells:
     return pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells
 
 
-def distinct(cells: Cells) -> tuple[Cells, NDArray[Any]]:
+def distinct(cells: Cells) -> tuple[Cells, Array]:
     """Return the distinct cells, which are often few and so are quick to convert, and each cell's place among them."""
     chunks = pc.dictionary_encode(_chunked(cells), null_encoding="encode").chunks
     values = chunks[-1].dictionary if chunks else pa.array([], cells.type)
@@ -118,7 +119,7 @@ def normalised(text: Cells, form: Literal["NFC", "NFKC", "NFKD"]) -> Cells:
     return pc.replace_with_mask(text, is_other, pa.array(spelt, pa.string()))
 
 
-def distinct_words(cells: Cells, missing: Sequence[str]) -> tuple[Cells, NDArray[Any]]:
+def distinct_words(cells: Cells, missing: Sequence[str]) -> tuple[Cells, Array]:
     """Return what `distinct` does, in one spelling whichever program saved it: 1.0 is 1, and a gap is empty."""
     values, places = distinct(cells)
     text = normalised(present_text(values, missing), "NFC")

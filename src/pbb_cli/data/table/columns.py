@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import is_blurred
 from pbb_cli.data.schema import Column, DateOrder, Kind, coarse
 from pbb_cli.data.table import cells as convert
@@ -30,8 +30,6 @@ _PERSON = re.compile(
     r"|patient|participant|subject|person|speaker"
     r"|mrn|ssn|e[_-]?mail([\s_.-]*address)?|phone[\s_.-]*(no|nr|number))\.?"
 )
-_TIME = re.compile(r"(?i)time|date|stamp|epoch|(^|[\s_.-])(ts|at)$")
-_BIRTH = re.compile(r"(?i)birth|(^|[\s_.-])(dob|born)($|[\s_.-])")
 _NO_PROSE = re.compile(
     r"(?i)((^|[\s_.-])(first|last|full|sur|user|file|nick)?name|address|street|author|url|path)s?[\s_.-]*\d*$"
 )
@@ -49,7 +47,7 @@ _CODE = r"^\P{Ll}*\p{Lu}\P{Ll}*$"
 FEWEST_UNITS = 10
 TOO_RARE = "no value that enough examples share"
 _FEWEST_IN_A_SMALL_SAMPLE = 3
-NO_ONES_WORD = re.compile(r"(?i)\W*|[-+]?inf(inity)?|n\W*a\W*|none|missing|unknown|#\w+\W*\d?\W?")
+USUAL_STAND_IN = re.compile(r"(?i)\W*|[-+]?inf(inity)?|n\W*a\W*|none|missing|unknown|#\w+\W*\d?\W?")
 
 
 def is_named_like_an_id(name: str) -> bool:
@@ -58,14 +56,6 @@ def is_named_like_an_id(name: str) -> bool:
 
 def is_named_like_a_person(name: str) -> bool:
     return bool(_PERSON.fullmatch(name))
-
-
-def is_named_like_a_time(name: str) -> bool:
-    return bool(_TIME.search(name))
-
-
-def is_named_like_a_birth(name: str) -> bool:
-    return bool(_BIRTH.search(name))
 
 
 def holds_addresses(cells: Cells) -> bool:
@@ -103,13 +93,13 @@ def _are_sentences(name: str, texts: Cells) -> bool:
 
 
 def describe(
-    columns: Mapping[str, Cells], positions: NDArray[Any], declared: Mapping[str, Kind], config: TableSettings
+    columns: Mapping[str, Cells], positions: Array, declared: Mapping[str, Kind], config: TableSettings
 ) -> list[Column]:
     """Return what each column is. `positions` says where in the file each row stood."""
     missing, dated = missing_tokens(config), {}
     for name, cells in columns.items():
         may_be_dates = declared.get(name, "number") == "number"
-        if may_be_dates and _holds(dates.are_dates(cells, missing), cells, config):
+        if may_be_dates and _is_made_of(dates.are_dates(cells, missing), cells, config):
             dated[name] = cells
     orders = dates.orders(dated, missing, config.dates, {})
     found = [
@@ -127,13 +117,13 @@ def describe(
     return found
 
 
-def _stand_ins(is_value: NDArray[Any], cells: Cells, missing: Sequence[str]) -> tuple[str, ...]:
+def _stand_ins(is_value: Array, cells: Cells, missing: Sequence[str]) -> tuple[str, ...]:
     """Return what is written in place of a value, such as a dash or inf, unless there are many such words."""
     words = pc.unique(convert.present_text(cells.filter(~is_value), missing)).drop_null()
     return tuple(sorted(words.to_pylist())) if len(words) <= _MOST_STAND_INS else ()
 
 
-def _holds(is_value: NDArray[Any], cells: Cells, config: TableSettings) -> bool:
+def _is_made_of(is_value: Array, cells: Cells, config: TableSettings) -> bool:
     """Return whether values of one type make up the column, with any stand-ins or notes for gaps.
 
     Among values that recur, as on cards, J and Q are no stand-ins. Numbers among codes, as of tickets, are codes too.
@@ -173,7 +163,7 @@ def _describe_dates(name: str, cells: Cells, missing: Sequence[str], order: Date
     )
 
 
-def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, config: TableSettings) -> Column:
+def _describe(name: str, cells: Cells, at: Array, kind: Kind | None, config: TableSettings) -> Column:
     missing = missing_tokens(config)
     if kind not in (None, "number", "category"):
         return Column(name, kind, reason="dataset.drop" if kind == "excluded" else None)
@@ -190,7 +180,7 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
         if (is_index or is_person or is_named_like_an_id(name)) and not (values[is_number] % 1).any():
             if len(counts) > min(_FEW, present / 2):
                 return Column(name, "id", reason="a row number" if is_index else "named like an id")
-        elif _holds(is_number, cells, config):
+        elif _is_made_of(is_number, cells, config):
             if _numbers_the_rows(name, values, at):
                 return Column(name, "id", reason="a row number")
             kind = "number"
@@ -203,7 +193,7 @@ def _describe(name: str, cells: Cells, at: NDArray[Any], kind: Kind | None, conf
     return Column(name, "category", categories=tuple(sorted(commonest)))
 
 
-def _numbers_the_rows(name: str, values: NDArray[Any], positions: NDArray[Any]) -> bool:
+def _numbers_the_rows(name: str, values: Array, positions: Array) -> bool:
     """Return whether whole numbers never repeat, and show two more signs. To rise down a sorted file is only one."""
     if len(values) < 6 or not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
         return False
@@ -221,7 +211,7 @@ def _offset(cells: Cells, missing: Sequence[str], mark: str) -> float:
 
 
 def without_rare_values(
-    column: Column, cells: Cells, missing: Sequence[str], units: NDArray[Any], all_units: int
+    column: Column, cells: Cells, missing: Sequence[str], units: Array, all_units: int
 ) -> Column:
     """Return the column without its rare categories and stand-ins, and with a round offset and origin.
 
@@ -241,7 +231,7 @@ def without_rare_values(
 
     if column.stand_ins:
         words = common(convert.present_text(cells, missing))
-        kept = (word for word in column.stand_ins if word in words or NO_ONES_WORD.fullmatch(word))
+        kept = (word for word in column.stand_ins if word in words or USUAL_STAND_IN.fullmatch(word))
         column = replace(column, stand_ins=tuple(kept))
     if column.offset:
         values = convert.as_shares(convert.numbers(cells, missing, column.decimal), cells)

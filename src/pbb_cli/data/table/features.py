@@ -1,14 +1,17 @@
 """From a table's cells to the raw inputs that `scaling.TableInput` takes, under the columns of a schema."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
+from pbb_cli.data.dataset import Variable
 from pbb_cli.data.encoder import tokenizer_of
+from pbb_cli.data.independence.texts import text_variable
 from pbb_cli.data.schema import Column, TableSchema
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table import dates
@@ -47,19 +50,19 @@ def match_columns(table: Table, names: list[str], *, by_name: bool, target: str 
 
 
 def columns_for(table: Table, schema: TableSchema) -> dict[str, Cells]:
-    target = next(column.name for column in schema.columns if column.kind == "target")
+    """Return the table's columns under the schema's names. Only those that are no features may be absent."""
     names = [column.name for column in schema.columns]
-    return match_columns(table, names, by_name=schema.has_header, target=target)
-
-
-def inputs_for(
-    table: Table, schema: TableSchema, config: TableSettings, *, is_new: bool
-) -> NDArray[np.float32]:
-    """Return the inputs. `is_new` says that this is not the training file, whose bound set may settle nothing (V2)."""
-    found = columns_for(table, schema)
+    found = match_columns(table, names, by_name=schema.has_header, target=schema.named("target")[0])
     if absent := [column.name for column in schema.features if column.name not in found]:
         noun = "column" if len(absent) == 1 else "columns"
         raise InputError(f"it lacks the {noun} {list_some(absent)}. Add what is missing.")
+    return found
+
+
+def inputs_for(
+    found: Mapping[str, Cells], schema: TableSchema, config: TableSettings, *, is_new: bool
+) -> NDArray[np.float32]:
+    """Return the inputs. `is_new` says that this is not the training file, whose bound set may settle nothing (V2)."""
     marks: dict[str, Literal[".", ","]] = {}
     # Another program may have saved the file, so its cells may overrule a stored mark. Only columns that shared
     # a mark in training speak for each other.
@@ -74,13 +77,12 @@ def inputs_for(
         replace(column, decimal=marks.get(column.name, column.decimal), order=orders.get(column.name))
         for column in schema.features
     )
-    return to_inputs(
-        found, replace(schema, columns=features), np.arange(len(table)), vars(config).get("encoder")
-    )
+    rows = np.arange(len(found[features[0].name]))
+    return to_inputs(found, replace(schema, columns=features), rows, vars(config).get("encoder"))
 
 
 def to_inputs(
-    columns: Mapping[str, Cells], schema: TableSchema, rows: NDArray[Any], encoder: str | None
+    columns: Mapping[str, Cells], schema: TableSchema, rows: Array, encoder: str | None
 ) -> NDArray[np.float32]:
     """Return the raw rows. `encoder` is where the tokenizer is, if the schema needs one."""
     start = len(schema.features)
@@ -102,6 +104,25 @@ def to_inputs(
     return inputs
 
 
+def as_variables(
+    inputs: Array, columns: Mapping[str, Cells], schema: TableSchema, rows: Array
+) -> Iterator[Variable]:
+    """Yield the features of these rows for the tests of V13. What their `inputs` do not tell apart is read again."""
+    for column, values in zip(schema.features, inputs.T, strict=False):
+        name, cells = column.name, columns[column.name]
+        if column.kind == "text":
+            yield text_variable(name, convert.texts(cells.take(rows), schema.missing))
+        elif column.kind == "category":
+            has_rare_ones = (values < 0).any()
+            yield Variable(
+                name, convert.codes(cells, schema.missing)[rows] if has_rare_ones else values, "text"
+            )
+        elif column.origin:
+            yield Variable(name, values.astype("f8") + dates.from_iso(column.origin), "date")
+        else:
+            yield Variable(name, values.astype("f8") + column.offset if column.offset else values)
+
+
 def _fill_with_texts(
     inputs: NDArray[np.float32], texts: Sequence[str], column: Column, tokenizer: Any
 ) -> None:
@@ -117,7 +138,7 @@ def _fill_with_texts(
         )
 
 
-def _codes(cells: Cells, column: Column, missing: Sequence[str]) -> NDArray[Any]:
+def _codes(cells: Cells, column: Column, missing: Sequence[str]) -> Array:
     """Return positions among the categories, or −1."""
     texts, places = convert.distinct(convert.categories(cells, missing))
     return np.array(positions_in(column.categories, texts.to_pylist()))[places]

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbb_cli.data.table.cells import as_text, looks_numeric
-from pbb_cli.data.table.columns import NO_ONES_WORD, is_named_like_an_id
+from pbb_cli.data.table.columns import USUAL_STAND_IN, is_named_like_an_id
 from pbb_cli.data.table.likeness import Expectation, TableRows
 from pbb_cli.data.table.table import Grid, Lines, Table, check_size, loosely, without
 from pbb_cli.errors import InputError, Notice, Sentence, Setting, say
@@ -32,13 +32,13 @@ _NAMES_OF_TARGETS = ("y", "label", "class", "target", "outcome", "result", "cate
 def find_examples(grid: Grid, config: TableSettings, expected: Expectation) -> Table:
     """Return the grid's rows of data under their names, with a count of all its other lines."""
     first = np.searchsorted(grid.filled, config.skip_rows or 0) if grid.names is None else 0
-    lines = _some(grid.filled[first : max(0, len(grid.filled) - (config.skip_footer or 0))])
+    lines = _require_rows(grid.filled[first : max(0, len(grid.filled) - (config.skip_footer or 0))])
     header, start = _find_header(grid, lines, config, expected) if grid.names is None else (None, 0)
-    titles, below = lines[: start if header is None else start - 1], _some(lines[start:])
+    titles, below = lines[: start if header is None else start - 1], _require_rows(lines[start:])
     notes = [line for line in grid.ragged if below[0] <= line <= below[-1]]
-    whole = _some(grid.whole(below))
+    whole = _require_rows(grid.whole(below))
     copies = whole[:0] if header is None else grid.copies_of(header, whole)
-    others = _some(without(whole, copies))
+    others = _require_rows(without(whole, copies))
     names = grid.names if header is None else _names(grid, header, others, expected)
     rows = TableRows(grid.table(others, header, names), config, expected)
     if len(copies) and _is_like_a_row(rows, grid.cells(copies[0])):  # as pandas' header 0,1 may be
@@ -49,7 +49,7 @@ def find_examples(grid: Grid, config: TableSettings, expected: Expectation) -> T
     _refuse_broken_rows(rows, notes)
     _refuse_swallowed_rows(rows)
     totals = _totals(rows, besides=units)
-    whole = _some(rows.lines[len(units) : len(rows.lines) - totals])
+    whole = _require_rows(rows.lines[len(units) : len(rows.lines) - totals])
     check_size(len(whole), len(grid.columns))
     skipped = np.r_[grid.filled[:first], grid.filled[first + len(lines) :]]
     counts = {"skipped": len(skipped), "title": len(titles), "units": len(units), "note": len(notes)}
@@ -62,7 +62,7 @@ def find_examples(grid: Grid, config: TableSettings, expected: Expectation) -> T
     )
 
 
-def _some(lines: Lines) -> Lines:
+def _require_rows(lines: Lines) -> Lines:
     if not len(lines):
         remedy = say("Check {dataset.skip_rows}, {dataset.skip_footer} and {dataset.header} too.")
         raise InputError("it has no rows of data. Check the file.", remedy)
@@ -86,7 +86,7 @@ def _find_header(
         must_have_one = is_named and not any(map(looks_numeric, head[top]))
         if any(named.values()) or must_have_one or config.header is True:
             return lines[top := max(named, key=named.__getitem__)], top + 1
-    table = grid.table(_some(grid.whole(lines[top:])), None, None)
+    table = grid.table(_require_rows(grid.whole(lines[top:])), None, None)
     rows = TableRows(replace(table, lines=grid.whole(lines)), config, expected)
     if config.header == "auto" and _is_header(rows, lines[top]):
         return lines[top], top + 1
@@ -163,7 +163,7 @@ def _units(rows: TableRows, header: int, expected: Expectation) -> list[int]:
         if any(map(looks_numeric, cells := grid.cells(line))) or rows.is_a_class(rows.label(cells), 1):
             break
         found = rows.compare(cells, 1)
-        is_a_gap = rows.target is None and all(map(NO_ONES_WORD.fullmatch, cells))  # a new row of dashes
+        is_a_gap = rows.target is None and all(map(USUAL_STAND_IN.fullmatch, cells))  # a new row of dashes
         if found["fits"] or is_a_gap or not found["word"] or found["word"] + found["stranger"] < 2:
             break
         units.append(line)

@@ -3,13 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.labels import MAX_CLASSES, MAX_TARGET
 from pbb_cli.data.table import cells as convert
 from pbb_cli.data.table.cells import Cells
@@ -26,7 +26,7 @@ _RARE = 0.01
 _ROWS_FOR_A_MARK = 5000
 
 
-def read_labels(cells: Cells, name: str, config: TableSettings) -> NDArray[Any]:
+def read_labels(cells: Cells, name: str, config: TableSettings) -> Array:
     """Return the labels as text, which is empty where a row has no label."""
     distinct, places = convert.distinct_words(cells, convert.no_label(config))
     if len(distinct) <= MAX_CLASSES and max(pc.utf8_length(distinct).to_pylist()) > LONGEST_LABEL:
@@ -52,14 +52,12 @@ def read_numbers(table: Table, cells: Cells, name: str, config: TableSettings) -
     values = convert.numbers(cells, missing, mark)
     unread = np.flatnonzero(~(np.abs(values) <= MAX_TARGET) & convert.is_present(cells, missing))
     if len(unread):
+        is_near_the_end = unread[0] > len(cells) - 10
+        remedies = [say("If it is below the table, set {dataset.skip_footer}.")] if is_near_the_end else []
         raise InputError(
             f"column {name} must hold numbers, and data row {unread[0] + 1:,} has "
             f"{cells[unread[0]].as_py()!r:.40}. Correct that cell, or name another column.",
-            *(
-                [say("If it is below the table, set {dataset.skip_footer}.")]
-                if unread[0] > len(cells) - 10
-                else []
-            ),
+            *remedies,
         )
     return convert.as_shares(values, cells)
 
@@ -83,7 +81,7 @@ def warn_of_shares(cells: Cells, name: str) -> list[Notice]:
     ]
 
 
-def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSettings) -> tuple[Notice, ...]:
+def warn_of_gaps(cells: Cells, name: str, is_gap: Array, config: TableSettings) -> tuple[Notice, ...]:
     """Return a warning of rows with no label. A common word such as NA stops the run, since it may be a class."""
     if not len(gaps := np.flatnonzero(is_gap)):
         return ()
@@ -105,7 +103,7 @@ def warn_of_gaps(cells: Cells, name: str, is_gap: NDArray[Any], config: TableSet
 def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
     values, count = convert.numbers(distinct, (), "."), len(distinct)
     numeric = values[~np.isnan(values)]
-    if count and len(numeric) >= 0.9 * count:
+    if count and len(numeric) >= convert.MOSTLY * count:
         is_numbering = numeric.min() in (0, 1) and np.ptp(numeric) == len(numeric) - 1 < rows / 2
         most = _MOST_FRACTIONS if (numeric % 1).any() else MAX_CLASSES if is_numbering else _MOST_INTEGERS
         if count > most:
@@ -131,7 +129,7 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
             )
 
 
-def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
+def spelt_as(labels: Array, known: Array) -> Array:
     """Return a test file's labels in the training file's spelling."""
     names = np.unique(known).tolist()
     distinct, positions = np.unique(labels, return_inverse=True)
@@ -148,7 +146,7 @@ def spelt_as(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
     return labels
 
 
-def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
+def read_groups(cells: Cells, name: str, labelled: Array, missing: Sequence[str]) -> Array:
     """Return a number for each labelled row's group, in order of first appearance."""
     words = convert.categories(cells, missing).take(labelled)
     if (empty := pc.index(words, pa.scalar("")).as_py()) >= 0:
@@ -158,7 +156,7 @@ def read_groups(cells: Cells, name: str, labelled: NDArray[Any], missing: Sequen
     return convert.distinct(words)[1].astype(np.int64)
 
 
-def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
+def read_owners(groups: Cells, labelled: Array) -> Array:
     """Return fingerprints of each row's group's name, in each spelling that another run may have stored it in."""
     distinct, positions = convert.distinct(convert.categories(groups, ()).take(labelled))
     names = distinct.to_pylist()
@@ -172,12 +170,13 @@ def read_owners(groups: Cells, labelled: NDArray[Any]) -> NDArray[Any]:
     return np.frombuffer(b"".join(digests), "<u8")[places].reshape(3, -1).T[positions]
 
 
-def read_origins(groups: Cells, labelled: NDArray[Any], config: TableSettings) -> NDArray[Any]:
+def read_origins(groups: Cells, labelled: Array, config: TableSettings) -> Array:
     """Return which rows belong to the tasks in `dataset.sources`. How their environment differs is not known."""
     names = convert.categories(pa.array([str(name) for name in config.sources]), ())
-    if absent := set(names.to_pylist()) - set(pc.unique(convert.categories(groups, ())).to_pylist()):
+    tasks = convert.categories(groups, ())
+    if absent := set(names.to_pylist()) - set(pc.unique(tasks).to_pylist()):
         raise InputError(
             say("{dataset.sources} names {!r:.40}, which is no task. Check its spelling.", min(absent))
         )
-    is_source = np.asarray(pc.is_in(convert.categories(groups, ()), names))[labelled]
+    is_source = np.asarray(pc.is_in(tasks, names))[labelled]
     return np.stack([is_source, np.where(is_source, np.nan, 0)], axis=1)
