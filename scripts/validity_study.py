@@ -19,14 +19,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pbb_cli import api
+from pbb_cli.bounds.stream import evidence_in_order
 from pbb_cli.commands.check import bet_against
 from pbb_cli.config.compose import plan
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.schema import DataSchema, NumericTarget
 from pbb_cli.methods.assess import Assess, decisions_from_column
-from pbb_cli.metrics import Scoring
-from pbb_cli.pipeline import certify_fitted
-from pbb_cli.statement import Limit, limits_of
+from pbb_cli.metrics import Scoring, parse_requirement
+from pbb_cli.pipeline import Certified, certify_fitted
+from pbb_cli.statement import Limit, class_key, is_met, limits_of
 from pbb_cli.store.context import RunContext
 from scripts import indirect_trials
 from scripts.doc_tables import RESULTS
@@ -46,6 +47,7 @@ class Population:
     features: Array
     labels: Array
     scores: Array  # of a model that is better in some subgroups than in others
+    baseline_errs: Array  # of an older model, which goes by a noisier score
     subgroups: Array
     targets: Array
     estimates: Array  # of the targets, with long-tailed errors
@@ -60,7 +62,9 @@ def population() -> Population:
     features[:, 0] += (1.2 + 0.4 * subgroups) * labels
     scores = 1 / (1 + np.exp(2 - 1.6 * features[:, 0].astype(np.float64)))
     targets = 3.0 * features[:, 1] + generator.standard_t(3, _POPULATION)
-    return Population(features, labels, scores, subgroups, targets, 3.0 * features[:, 1].astype(np.float64))
+    baseline_errs = (features[:, 0] + 0.6 * generator.normal(size=_POPULATION) > 1.25) != labels
+    estimates = 3.0 * features[:, 1].astype(np.float64)
+    return Population(features, labels, scores, baseline_errs, subgroups, targets, estimates)
 
 
 def true_value(metric: str, scoring: Scoring, answers: Array, truths: Array) -> float:
@@ -85,6 +89,8 @@ def is_false(limit: Limit, scoring: Scoring, answers: Array, truths: Array) -> b
     if limit.value is None:
         return False
     rows = slice(None) if limit.subgroup is None else population().subgroups == int(limit.subgroup)
+    if limit.metric.is_paired:
+        return (answers != truths)[rows].mean() - population().baseline_errs[rows].mean() > limit.value
     truth = true_value(limit.metric.name, scoring, answers[rows], truths[rows])
     return truth < limit.value if limit.metric.higher_is_better else truth > limit.value
 
@@ -107,22 +113,58 @@ def _assessed(overrides: tuple[str, ...]) -> Assess:
     return Assess(RunContext(config, schema, None))
 
 
-def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int = 1) -> bool:
-    """Return whether any limit of one assessment is false. With `copies`, each case is a group of equal rows."""
+def _assess(seed: int, overrides: tuple[str, ...], *, by: bool = False, copies: int = 1) -> Certified:
+    """Return the certificates of one sample. With `copies`, each case is a group of equal rows."""
     fitted, people = _assessed(overrides), population()
     is_regression = fitted.context.config.dataset.regression
     column, truths = (people.estimates, people.targets) if is_regression else (people.scores, people.labels)
     rows = np.random.default_rng([1, seed]).integers(_POPULATION, size=_ROWS).repeat(copies)
     examples = BoundSet(
-        column[rows, None],
+        np.column_stack([column[rows], people.baseline_errs[rows]]),
         truths[rows],
         np.full(_ROWS, copies) if copies > 1 else None,
         subgroups={str(each): people.subgroups[rows] == each for each in range(_SUBGROUPS) if by},
     )
-    certified = certify_fitted(fitted, examples, None, seed=0)
+    return certify_fitted(fitted, examples, None, seed=0)
+
+
+def assessment_fails(seed: int, *overrides: str, by: bool = False, copies: int = 1) -> bool:
+    """Return whether any limit on a metric is false."""
+    certified, people = _assess(seed, overrides, by=by, copies=copies), population()
     scoring, limits = certified.scoring, limits_of(certified.certificates, certified.scoring, {})
-    answers = column if is_regression else _answers(scoring)
-    return any(is_false(each, scoring, answers, truths) for each in limits)
+    if "dataset.regression=true" in overrides:
+        return any(is_false(each, scoring, people.estimates, people.targets) for each in limits)
+    return any(is_false(each, scoring, _answers(scoring), people.labels) for each in limits)
+
+
+def class_limit_fails(seed: int, *overrides: str) -> bool:
+    certified, labels = _assess(seed, overrides), population().labels
+    is_wrong = _answers(certified.scoring) != labels
+    return any(is_wrong[labels == k].mean() > certified.certificates[class_key(str(k))].value for k in (0, 1))
+
+
+def subgroups_pass_wrongly(seed: int, *overrides: str, recall: float | None = None) -> bool:
+    """Return whether a recall is found met in each subgroup, though one falls short. By default it only just does."""
+    people = population()
+
+    def weakest(scoring: Scoring) -> float:
+        is_found = (_answers(scoring) == 1)[people.labels == 1]
+        return min(
+            is_found[people.subgroups[people.labels == 1] == each].mean() for each in range(_SUBGROUPS)
+        )
+
+    recall = recall or round(weakest(Scoring(metrics=("recall",), confidence=0.5, threshold=0.5)) + 0.001, 4)
+    required = f"each recall>={recall}"
+    certified = _assess(seed, ("dataset.by=s", f"certify.require=['{required}']", *overrides), by=True)
+    limits = limits_of(certified.certificates, certified.scoring, {})
+    return is_met(parse_requirement(required), limits) and weakest(certified.scoring) < recall
+
+
+def bad_week_fails(seed: int, *, positives: int) -> bool:
+    """Return whether a limit of 63% on recall is contradicted by ten weeks of 75% and then one of 29%, at 96.5%."""
+    recalls = np.repeat([0.75] * 10 + [0.29], positives)
+    is_missed = np.random.default_rng([4, seed]).random(len(recalls)) > recalls
+    return evidence_in_order(is_missed / 0.37 - 1).log_wealth >= -math.log(0.035)
 
 
 def unpaid_threshold_fails(seed: int) -> bool:
@@ -202,6 +244,20 @@ def assessments() -> Iterator[Scenario]:
     both = "certify.require=['recall>=0.6','precision>=0.5']"
     yield _assessing("a threshold for both, with the error", 300, auto, both, "certify.metrics=[error]")
     yield _assessing("a threshold for the least cost", 300, auto, _COSTS)
+    paired = ("dataset.baseline=old", "certify.metrics=[error_increase]")
+    yield _assessing("error_increase", 2000, *paired)
+    yield _assessing("error_increase, in groups of 5 copies", 1000, *paired, copies=5)
+    yield Scenario("each class", 2000, class_limit_fails)
+    for_recall = (auto, "certify.require=['recall>=0.8']")
+    yield Scenario(
+        "each class, at a threshold for recall", 500, lambda seed: class_limit_fails(seed, *for_recall)
+    )
+    yield Scenario("a required recall in each subgroup", 2000, subgroups_pass_wrongly)
+    yield Scenario(
+        "a threshold for each subgroup's recall",
+        100,
+        lambda seed: subgroups_pass_wrongly(seed, auto, recall=0.6),
+    )
     yield Scenario(f"a check on each of {_DAYS} days", 1000, daily_check_fails)
 
 
@@ -255,6 +311,9 @@ def others() -> Iterator[Scenario]:
         300,
         functools.partial(daily_check_fails, excess=0.25),
     )
+    for positives in (50, 100):
+        trial = functools.partial(bad_week_fails, positives=positives)
+        yield Scenario(f"Control: a bad week of {positives} positives", 1000, trial)
 
 
 def main() -> None:

@@ -143,7 +143,8 @@ def test_a_users_text_that_looks_like_a_setting_is_never_rewritten(pbb):
 
 def test_the_api_advises_only_its_own_arguments():
     numbers = np.random.default_rng(0).random(100)
-    with pytest.raises(api.InputError, match=r"set `cap`\. If they are classes, list `classes`\.$"):
+    advice = r"set `cap`\. If they are classes, list `classes`\. If an answer must .* set exact_match=True\.$"
+    with pytest.raises(api.InputError, match=advice):
         api.assess(numbers, numbers)
 
 

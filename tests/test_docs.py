@@ -156,7 +156,7 @@ def test_guide_your_own_data(follow):
         Image.fromarray((15 * pixels).astype("uint8")).save(folder / f"{number}.png")
     _, _, exported, verified, _, from_script, _ = follow("guides/your-own-data.md").printed
     cases, scans = (read_result(Path("runs", name)) for name in ("cases", "scans"))
-    assert cases["certificate"].keys() == {"zero_one", "miss"} and cases["method"] == "auto"
+    assert cases["scoring"]["metrics"] == ["error", "recall"] and cases["method"] == "auto"
     assert cases["data"]["n_train"] == 529 and error_limit("runs/cases") < 0.25
     assert scans["data"]["classes"] == ["one", "zero"] and scans["data"]["n_train"] == 360
 

@@ -14,6 +14,7 @@ from pbb_cli.metrics import METRICS, Metric
 def test_one_entry_makes_a_metric_that_is_certified_required_shown_and_verified(pbb, monkeypatch):
     negative_predictive_value = Metric(
         name="npv",
+        title="Clearances that are right",
         phrase="is right about at least {} of the cases that it clears",
         loss_name="false_omission",
         loss=lambda cases: cases.truth == cases.positive,

@@ -43,7 +43,7 @@ from pbb_cli.data.labels import as_read
 from pbb_cli.errors import InputError, PbbError, RunError, SignError
 from pbb_cli.fitting import device_for
 from pbb_cli.methods.base import Exported, Fitted
-from pbb_cli.metrics import ERROR
+from pbb_cli.metrics import ERROR, for_each_subgroup
 from pbb_cli.pipeline import execute
 from pbb_cli.report.summary import summarise, summarise_export
 from pbb_cli.runtime.atomic import atomic_file
@@ -278,14 +278,17 @@ def train_on(
 
 @ARGUMENTS.wording_errors()
 def assess(
-    y: Any,
+    y: Any = None,
     predictions: Any = None,
     *,
     scores: Any = None,
     model: Any = None,
     x: Any = None,
+    correct: Any = None,
+    baseline: Any = None,
     metrics: str | Sequence[str] | None = None,
     require: str | Sequence[str] = (),
+    require_each: str | Sequence[str] = (),
     positive: object = None,
     direction: Literal["higher", "lower"] | None = None,
     threshold: float | Literal["auto"] | None = None,
@@ -300,6 +303,9 @@ def assess(
     block: int | None = None,
     independent: bool = False,
     classes: Sequence[object] | None = None,
+    exact_match: bool | Literal["auto"] = "auto",
+    model_name: str | None = None,
+    model_file: StrPath | None = None,
     confidence: float | None = None,
     folder: StrPath | None = None,
 ) -> Run:
@@ -307,19 +313,25 @@ def assess(
 
     Give the labels `y`, and one of `predictions`, `scores`, or a `model` with its inputs `x`. An array may be a list or
     a Series, and a masked cell is an empty one. Scores may have a column for each class, in sorted order or named in a
-    DataFrame. `abstain` then goes by the likeliest class.
+    DataFrame. `abstain` then goes by the likeliest class. Or give only `correct`, which says whether each answer was
+    right.
 
     With a `threshold` or `abstain`, an estimator's scores come from `predict_proba`, or else `decision_function`, and
     otherwise `predict` is called. If its one margin is for the other class, a case is positive at or below the
     threshold, as the claim says. A function or a torch module must then return scores. Any module that is called runs
     in eval mode, and gets its own mode back.
 
-    `groups`, `by` and `dates` are arrays. The other arguments are as the command's flags and `dataset` keys. All the
-    arrays are saved in the folder as `predictions.parquet`, under the names `label`, `prediction` or `score`,
-    `probability`, `group`, `subgroup` and `date`. A requirement that is not met raises nothing, so look at `passed`.
+    `baseline`, `groups`, `by` and `dates` are arrays. The other arguments are as the command's flags and `dataset`
+    keys. All the arrays are saved in the folder as `predictions.parquet`, under the names `label`, `prediction` or
+    `score`, `probability`, `correct`, `baseline`, `group`, `subgroup` and `date`. A requirement that is not met raises
+    nothing, so look at `passed`.
     """
-    if sum(each is not None for each in (predictions, scores, model)) != 1 or (model is None) != (x is None):
-        raise InputError("Give one of predictions, scores, or a model together with its inputs x.")
+    outputs_given = sum(each is not None for each in (predictions, scores, model, correct))
+    if outputs_given != 1 or (model is None) != (x is None) or (y is None) == (correct is None):
+        raise InputError(
+            "Give one of predictions, scores, or a model together with its inputs x, beside the labels y. Or give "
+            "correct alone."
+        )
     positive = None if positive is None else as_read(str(positive))
     rule, outputs = Rule(positive, threshold is not None, abstain is not None), Outputs(predictions)
     if model is not None:
@@ -328,6 +340,7 @@ def assess(
     elif scores is not None:
         outputs = from_scores(scores, y, rule)
     given = {"prediction": outputs.prediction, "probability": outputs.probability, "score": outputs.score}
+    given |= {"correct": correct, "baseline": baseline}
     table = as_table({"label": y, **given, "group": groups, "subgroup": by, "date": dates}, x)
     roles = {"label": "label", "group": "group", "subgroup": "by", **{name: name for name in given}}
     asked: dict[str, Any] = {
@@ -336,7 +349,9 @@ def assess(
         "positive": positive,
         "threshold": threshold,
         "metrics": metrics,
-        "require": [require] if isinstance(require, str) else require,
+        "require": [*_listed(require), *map(for_each_subgroup, _listed(require_each))],
+        "model_name": model_name,
+        "model_file": model_file,
         "abstain": abstain,
         "costs": None if costs is None else [list(row) for row in costs],
         "cap": cap,
@@ -345,6 +360,7 @@ def assess(
     }
     # A class may be called NA, and an array says for itself what is missing.
     settings = {"missing": ["nan"], "header": True, "merge_copies": merge_copies, "block": block}
+    settings |= {"exact_match": exact_match}
     settings |= {"independent": independent, "classes": None if classes is None else list(map(str, classes))}
     overrides = [spell(f"dataset.{key}", value) for key, value in settings.items()]
     config = plan_assessment(Path(TABLE), asked, overrides).jobs[0].config
@@ -352,6 +368,10 @@ def assess(
     with atomic_file(path := _keep_data_in(launched, TABLE), is_private=True) as file:
         table.to_parquet(file, index=False)
     return _finish(launched, None, own_data=path)
+
+
+def _listed(texts: str | Sequence[str]) -> Sequence[str]:
+    return [texts] if isinstance(texts, str) else texts
 
 
 def _keep_data_in(folder: RunFolder, name: str) -> Path:

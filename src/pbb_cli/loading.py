@@ -152,7 +152,9 @@ def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
                 "too, so their error would flatter the model. Use other test data, or set dataset.test_limit=0."
             )
     caveats = replace(split.caveats, assumptions=(*split.caveats.assumptions, *assumptions))
-    return replace(split, caveats=caveats, period=find_period(split.rows))
+    return replace(
+        split, caveats=caveats, period=find_period(split.rows, or_only_dates=dataset.HOLDS_PREDICTIONS)
+    )
 
 
 def _has_the_same_rows(test: Examples, split: Split) -> bool:

@@ -34,13 +34,16 @@ class Scoring:
     is_reversed: bool = False  # the threshold is the greatest score at which a case is called positive
     subgroups: tuple[str, ...] = ()  # that have limits of their own
     perturbation: str | None = None  # what changes each input at random before it is predicted, in words
+    baseline: str | None = None  # the column of the model that `error_increase` compares with
+    # In a log of answers, which has no classes, how they were told to be right or wrong.
+    grading: Literal["column", "exact_match"] | None = None
 
     def __post_init__(self) -> None:
         if not (self.metrics and set(self.metrics) <= METRICS.keys() and 0 < self.confidence < 1):
             raise ValueError("it names an unknown metric, or its confidence is out of range")
         has_constants = all(getattr(self, metric.constant) for metric in self.stated if metric.constant)
         if not (has_constants and all(self.costs or ())):
-            raise ValueError("a metric lacks its costs, its cap or its tolerance")
+            raise ValueError("a metric lacks its costs, its cap, its tolerance or its baseline")
 
     @property
     def stated(self) -> list[Metric]:
@@ -75,10 +78,14 @@ def fit_classes(costs: tuple[tuple[float, ...], ...], count: int) -> bool:
 class Cases:
     """What a metric's loss is computed from."""
 
-    decided: AnyArray
+    decisions: AnyArray  # one column and, if there is a baseline, a second that is 1 where that is wrong
     truth: AnyArray
     scoring: Scoring
     classes: tuple[str, ...]
+
+    @property
+    def decided(self) -> AnyArray:
+        return self.decisions[..., 0]
 
     @property
     def positive(self) -> int:
@@ -91,6 +98,11 @@ class Cases:
 
 def _is_wrong(cases: Cases) -> AnyArray:
     return cases.decided != cases.truth
+
+
+def _paired_loss(cases: Cases) -> AnyArray:
+    """Return 1 where only the model is wrong, 0 where only the baseline is, and ½ where both are or neither is."""
+    return (1 + _is_wrong(cases) - cases.decisions[..., 1]) / 2
 
 
 def _cost(cases: Cases) -> AnyArray:
@@ -108,6 +120,7 @@ def _worst_cost(scoring: Scoring) -> float:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Metric:
     name: str
+    title: str  # for a reader who does not know the name
     phrase: str  # what the model does, with a place for the limit
     loss_name: str  # the key of its certificate in a result
     loss: Callable[[Cases], AnyArray]
@@ -116,13 +129,19 @@ class Metric:
     # The mean is over the cases that this keeps, if it is given.
     among: Callable[[Cases], AnyArray] | None = None
     is_among_decisions: bool = False  # whether the predictor, and not the labels alone, picks those cases
-    constant: Literal["costs", "cap", "tolerance"] | None = None  # the field of `Scoring` that it needs
+    # The field of `Scoring` that it needs.
+    constant: Literal["costs", "cap", "tolerance", "baseline"] | None = None
     # For an amount in the user's own units, the largest that one case can count for. Any other metric is a share.
     worst: Callable[[Scoring], float] | None = None
 
     @property
     def is_share(self) -> bool:
         return self.worst is None
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether it is a difference from a baseline. Its loss from 0 to 1 then stands for −1 to 1."""
+        return self.constant == "baseline"
 
     @property
     def sign(self) -> str:
@@ -134,12 +153,21 @@ class Metric:
 
     def in_own_units(self, loss: float, scoring: Scoring) -> float:
         """Return a loss as the metric's value. The complement is taken in decimal, so 0.1 gives exactly 0.9."""
+        if self.is_paired:
+            return float(2 * Decimal(repr(loss)) - 1)
         return float(1 - Decimal(repr(loss))) if self.higher_is_better else loss * self.scale(scoring)
 
 
-ERROR = Metric(name="error", phrase="is wrong at most {} of the time", loss_name="zero_one", loss=_is_wrong)
+ERROR = Metric(
+    name="error",
+    title="Error rate",
+    phrase="is wrong at most {} of the time",
+    loss_name="zero_one",
+    loss=_is_wrong,
+)
 ANSWERED_ERROR = replace(
     ERROR,
+    title="Error rate among answers",
     phrase="is wrong about at most {} of the cases that it answers",
     loss_name="answered_error",
     among=lambda cases: cases.decided != ABSTAINS,
@@ -147,7 +175,16 @@ ANSWERED_ERROR = replace(
 )
 _OTHERS = (
     Metric(
+        name="error_increase",
+        title="Error rate minus the baseline's",
+        phrase="has an error rate {} the baseline's",
+        loss_name="paired",
+        loss=_paired_loss,
+        constant="baseline",
+    ),
+    Metric(
         name="recall",
+        title="Positives found (recall)",
         phrase="finds at least {} of the positives",
         loss_name="miss",
         loss=_is_wrong,
@@ -157,6 +194,7 @@ _OTHERS = (
     ),
     Metric(
         name="specificity",
+        title="Negatives cleared (specificity)",
         phrase="clears at least {} of the negatives",
         loss_name="false_alarm",
         loss=lambda cases: (cases.decided == cases.positive) | (cases.decided == ABSTAINS),
@@ -166,6 +204,7 @@ _OTHERS = (
     ),
     Metric(
         name="precision",
+        title="Positive calls that are right (precision)",
         phrase="is right about at least {} of the cases that it calls positive",
         loss_name="false_discovery",
         loss=_is_wrong,
@@ -179,6 +218,7 @@ _OTHERS = (
     ),
     Metric(
         name="cost",
+        title="Mean cost",
         phrase="has a mean cost of at most {} a case",
         loss_name="cost",
         loss=_cost,
@@ -187,6 +227,7 @@ _OTHERS = (
     ),
     Metric(
         name="coverage",
+        title="Cases answered (coverage)",
         phrase="answers at least {} of the cases",
         loss_name="abstention",
         loss=lambda cases: cases.decided == ABSTAINS,
@@ -194,6 +235,7 @@ _OTHERS = (
     ),
     Metric(
         name="absolute_error",
+        title="Mean size of error",
         phrase="is off by at most {} on average",
         loss_name="absolute_error",
         loss=lambda cases: cases.distance,
@@ -203,6 +245,7 @@ _OTHERS = (
     ),
     Metric(
         name="squared_error",
+        title="Mean squared error",
         phrase="has a mean squared error of at most {}",
         loss_name="squared_error",
         loss=lambda cases: cases.distance**2,
@@ -212,6 +255,7 @@ _OTHERS = (
     ),
     Metric(
         name="within",
+        title="Cases within the tolerance",
         phrase="is within {tolerance} of the truth at least {} of the time",
         loss_name="beyond_tolerance",
         loss=lambda cases: cases.distance > (cases.scoring.tolerance or 0.0),
@@ -221,6 +265,7 @@ _OTHERS = (
     ),
 )
 METRICS = {metric.name: metric for metric in (ERROR, *_OTHERS)}
+AIMS = ("cost", "error", "error_increase")  # an automatic threshold lowers the first of these that is listed
 
 
 def find_metric(name: str) -> Metric:
@@ -233,9 +278,10 @@ def find_metric(name: str) -> Metric:
 class Requirement:
     metric: Metric
     value: float
+    is_for_each: bool = False  # it is about every subgroup, and not about the whole
 
     def __str__(self) -> str:
-        return f"{self.metric.name}{self.metric.sign}{self.value:.15g}"
+        return f"{'each ' * self.is_for_each}{self.metric.name}{self.metric.sign}{self.value:.15g}"
 
     def is_met_by(self, limit: float | None) -> bool:
         """Return whether a limit meets the requirement. None meets nothing."""
@@ -245,7 +291,9 @@ class Requirement:
 
 
 def parse_requirement(text: str) -> Requirement:
-    parts = re.fullmatch(r"\s*(\w+)\s*(<=|>=)\s*([^\s%]+)\s*(%?)\s*", text)
+    """Return the requirement that a text such as `recall>=0.8` or `each error<=5%` states."""
+    rest = text.strip().removeprefix("each ")
+    parts = re.fullmatch(r"\s*(\w+)\s*(<=|>=)\s*([^\s%]+)\s*(%?)", rest)
     try:
         value = float(Decimal(parts[3]) / (100 if parts[4] else 1)) if parts else math.nan
     except (InvalidOperation, ArithmeticError):
@@ -260,7 +308,14 @@ def parse_requirement(text: str) -> Requirement:
         raise InputError(
             f"A certificate limits {metric.name} from {side}. Write '{metric.name}{metric.sign}{parts[3]}{parts[4]}'."
         )
-    if value < 0 or (metric.is_share and value > 1):
-        allowed = "a share from 0 to 1, or a percentage such as 80%" if metric.is_share else "at least 0"
+    least = -1 if metric.is_paired else 0
+    if value < least or (metric.is_share and value > 1):
+        allowed = (
+            f"a share from {least} to 1, or a percentage such as 80%" if metric.is_share else "at least 0"
+        )
         raise InputError(f"The requirement {text!r:.60} is out of range. Its number must be {allowed}.")
-    return Requirement(metric, value)
+    return Requirement(metric, value, is_for_each=rest != text.strip())
+
+
+def for_each_subgroup(text: str) -> Requirement:
+    return replace(parse_requirement(text), is_for_each=True)

@@ -23,6 +23,7 @@ from pbb_cli.certify.metrics import metric_claims, scoring_of, uncapped_means
 from pbb_cli.certify.threshold import choose_threshold
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.profile import measure_profile
+from pbb_cli.data.schema import GRADES
 from pbb_cli.data.split import Split
 from pbb_cli.errors import InputError, needing_memory, say
 from pbb_cli.indirect import for_exact_vote
@@ -47,7 +48,7 @@ from pbb_cli.statement import HOLDOUT, Population
 from pbb_cli.store.checkpoints import checkpoints_of
 from pbb_cli.store.context import RunContext
 from pbb_cli.store.lineage import add_fingerprints
-from pbb_cli.store.result import Findings, Result, Validation, class_names
+from pbb_cli.store.result import Findings, Result, Validation, as_stored, class_names
 from pbb_cli.store.run_folder import RunFolder
 from pbb_cli.store.sweep_folder import SweepFolder
 from pbb_cli.store.weights_file import noise_seed, read_header, read_weights_file
@@ -108,9 +109,7 @@ def _finish(config: Config, folder: RunFolder, monitor: Monitor) -> Result:
     require_agreement_with_the_test(result, config)
     stalls = stalled_stage(config, result, folder.read_history(), _error_of_guessing(split))
     warnings = (*split.caveats.warnings, *warnings_about(result), *stalls)
-    result = replace(
-        result, warnings=tuple(map(str, warnings)), warning_ids=tuple(each.id for each in warnings)
-    )
+    result = replace(result, **as_stored(warnings))
     folder.finish(result, summarise(result))
     return result
 
@@ -316,7 +315,7 @@ def _announce(config: Config, split: Split, device: Device) -> None:
         )
     else:
         log.info("%d %s to train on, on %s", split.train.n, noun, device)
-    if classes:
+    if classes not in ((), GRADES):
         names = class_names(vars(config.dataset), classes, split.class_names)
         titles = Population(classes=classes, class_names=names).titles
         log.info("The classes are %s%s", ", ".join(titles[:20]), ", …" if len(titles) > 20 else "")

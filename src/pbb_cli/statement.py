@@ -47,6 +47,8 @@ class Limit:
             if (picked := wrong.empirical + (1 - not_right.empirical)) <= 0:
                 return None
             loss = wrong.empirical / picked
+        if self.metric.is_paired:  # without its margin for rounding, no difference is exactly 0
+            loss = round(loss, 11)
         return self.metric.in_own_units(loss, self.scoring)
 
     @property
@@ -76,6 +78,21 @@ class Limit:
         return requirement.is_met_by(self.value) and not is_misleading
 
 
+def limits_for(requirement: Requirement, limits: Sequence[Limit]) -> list[Limit]:
+    """Return the limits that must meet a requirement: that of the whole, or that of each subgroup."""
+    return [
+        each
+        for each in limits
+        if each.metric.name == requirement.metric.name
+        and (each.subgroup is not None) == requirement.is_for_each
+    ]
+
+
+def is_met(requirement: Requirement, limits: Sequence[Limit]) -> bool:
+    concerned = limits_for(requirement, limits)
+    return bool(concerned) and all(each.meets(requirement) for each in concerned)
+
+
 def limits_of(
     certificates: Mapping[str, Certificate], scoring: Scoring, uncapped: Mapping[str, float]
 ) -> tuple[Limit, ...]:
@@ -89,9 +106,18 @@ def limits_of(
             certificate = certificates.get(key := certificate_key(metric.loss_name, subgroup))
             if certificate is None or not certificate.is_whole:
                 raise ValueError(f"the certificate {key!r} is missing or incomplete")
-            mean = uncapped.get(metric.name) if subgroup is None else None
+            mean = uncapped.get(certificate_key(metric.name, subgroup))
             limits.append(Limit(metric, subgroup, certificate, scoring, mean))
     return tuple(limits)
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    """What the user says of a model from elsewhere. pbb sees only its predictions."""
+
+    name: str | None = None
+    file: str | None = None
+    sha256: str | None = None  # of that file
 
 
 @dataclass(frozen=True)
@@ -100,6 +126,7 @@ class PredictorId:
 
     file: str | None  # that holds it, or None for a model from elsewhere, which only its predictions name
     sha256: str
+    model: NamedModel = NamedModel()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,9 +171,14 @@ class Statement:
         """The certificate of the first metric."""
         return self.limits[0].certificate
 
+    def weakest_classes(self, most: int) -> list[str]:
+        """Return the classes in their own order or, if there are too many, those with the highest measured errors."""
+        if len(self.population.classes) <= most:
+            return list(self.population.classes)
+        return sorted(self.by_class, key=lambda label: -self.by_class[label].main_term.empirical)[:most]
+
     def meets(self, requirement: Requirement) -> bool:
-        limit = self.overall.get(requirement.metric.name)
-        return limit is not None and limit.meets(requirement)
+        return is_met(requirement, self.limits)
 
     @property
     def passed(self) -> bool:

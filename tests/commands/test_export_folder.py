@@ -89,7 +89,10 @@ def test_five_commands_end_with_one_model_that_a_stranger_can_verify(pbb, monkey
     number = f"{math.ceil(1e4 * manifest['certificate']['value']) / 100:.2f}%"
     digest = hashlib.sha256(Path("runs/churn/export/model.safetensors").read_bytes()).hexdigest()
     for text in (said["export"].out, said["verify"].out, said["predict"].err, unescape(page)):
-        assert set(re.findall(r"at most (?:<b>)?([\d.]+%)", flat(text))) == {number} and digest[:16] in text
+        assert (
+            set(re.findall(r"wrong at most (?:<b>)?([\d.]+%)", flat(text))) == {number}
+            and digest[:16] in text
+        )
         assert all(condition in flat(text) for condition in manifest["assumptions"] + manifest["warnings"])
     assert page == Path("runs/churn/export/certificate.html").read_text() and digest in page
     assert "the column churned" in page and f"on {manifest['created']}, by pbb 0." in page
@@ -100,14 +103,13 @@ def test_five_commands_end_with_one_model_that_a_stranger_can_verify(pbb, monkey
     shutil.rmtree("runs")
     Path("test.csv").unlink()
     monkeypatch.chdir(sent.parent)
-    command = shlex.split(unescape(re.search("<code>pbb (.*?)</code>", page)[1]))
-    assert number in succeed(pbb, *command, "--full").out
+    assert number in succeed(pbb, "verify", "export", "dataset.path=customers.xlsx", "--full").out
     assert not any(str(tmp_path).encode() in file.read_bytes() for file in sent.rglob("*.*"))
 
 
 def test_a_runs_page_points_to_its_export_which_is_no_further_run(pbb, shop, exported):
     assert "another model" in succeed(pbb, "report", shop["folder"]).err
-    assert "pbb report run0/export" in Path("report.html").read_text()
+    assert "in export/certificate.html" in Path("report.html").read_text()
     assert "divided by the 1 runs" in flat(succeed(pbb, "table", shop["folder"], "--best").out)
     assert_refused(pbb("export", exported), "is an export")
     assert_refused(pbb("predict", exported, "a.csv", "--predictor=mean"), "one fixed network")

@@ -240,7 +240,7 @@ def test_one_run_gets_a_page_in_plain_words_on_which_text_stays_text(pbb, train,
         f"at most <b>{value:.2f}%",
         "96.5% confidence",
         "independent draws",
-        "pbb verify run0",
+        "run0/weights.safetensors",
         "&lt;script&gt;yes",
         f">{result['data']['class_counts'][0]}<",
     ):

@@ -109,7 +109,7 @@ def test_a_new_run_is_asked_what_an_older_one_took_for_granted(pbb):
     command = ("assess", "predicted.csv", "--label=town", "--prediction=guess", "--out=new")
     assert_refused(pbb(*command), "dataset.encoding=cp1252")
     assert_refused(pbb(*command, "dataset.encoding=cp1252"), "dataset.skip_footer=1")
-    succeed(pbb, *command, "dataset.encoding=cp1252", "dataset.skip_footer=1")
+    succeed(pbb, *command, "dataset.encoding=cp1252", "dataset.skip_footer=1", "certify.per_class=false")
     assert certificates("new") == pytest.approx(certificates("assess_predictions"))
 
 

@@ -2,8 +2,6 @@
 
 import csv
 import io
-import re
-import shlex
 from html import unescape
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,7 +32,7 @@ def test_every_place_that_prints_a_claim_names_the_weights_and_lists_its_conditi
     assert all(condition in flat(pbb("table", folder).out) for condition in conditions)
 
 
-def test_the_pages_command_needs_no_test_file_and_the_page_says_what_it_is_about(pbb, train, tmp_path, drawn):
+def test_verifying_needs_no_test_file_and_the_page_says_what_it_is_about(pbb, train, tmp_path, drawn):
     frame = customers(150).assign(ward=lambda rows: rows.index // 3)
     customers(60, seed=1).assign(ward=np.arange(60) // 3).to_csv("test.csv", index=False)
     settings = ["dataset.target=bought", "dataset.group=ward", "dataset.test_path=test.csv"]
@@ -50,7 +48,7 @@ def test_the_pages_command_needs_no_test_file_and_the_page_says_what_it_is_about
         "not of the file's bytes",
     ):
         assert words in page
-    command = [*shlex.split(re.search("<code>pbb (.*?)</code>", page)[1]), "--draws=500"]
+    command = ["verify", result["folder"], "--draws=500"]
     frame[60:90].to_csv("test.csv", index=False)
     assert pbb(*command).status == 0
     Path("test.csv").unlink()

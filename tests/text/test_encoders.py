@@ -243,7 +243,7 @@ def test_an_encoder_that_cannot_be_used_is_refused(pbb, damage, words):
         ("dataset.encoder=./absent", "does not exist"),
         ("dataset.encoder=a/b/c", "neither a folder nor a model"),
         ("architecture.adapter=lora", "Set dataset.encoder"),
-        ("dataset.tokens=64", "dataset.encoder=null"),
+        ("dataset.tokens=64", "without dataset.encoder"),
     ],
 )
 def test_a_wrong_name_or_setting_gets_its_remedy(pbb, own_hub, override, words):

@@ -89,7 +89,8 @@ def test_text_is_learnt_and_deployed_from_raw_sentences(pbb, train, kind):
     assert (found == new.team).mean() > 0.9 and found[0] == "billing"
     assert run_script("out", "new.csv").stdout.split() == found and run_script("out").returncode == 0
     succeed(pbb, "verify", "out", "--full")
-    succeed(pbb, "check", "out", "new.csv")
+    new[3:].to_csv("ordinary.csv", index=False)
+    succeed(pbb, "check", "out", "ordinary.csv")
     new.assign(team=np.roll(new.team, 1)).to_csv("wrong.csv", index=False)
     assert pbb("check", "out", "wrong.csv").status == 1
     Path("lines.txt").write_text("\r\n".join(new.message[1:]).upper(), encoding="utf-16")

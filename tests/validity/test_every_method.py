@@ -153,7 +153,7 @@ def test_v5_to_v12_a_certificate_follows_from_its_file_and_is_stated_with_its_co
         return
 
     assert all(seed > 2**64 for name in seeds if name.startswith("certify") for seed in seeds[name])  # V7
-    for entry in result["certificate"].values():
+    for entry in (entry for key, entry in result["certificate"].items() if not key.startswith("zero_one/")):
         estimates = [term["monte_carlo"] for term in entry["terms"] if term["monte_carlo"]]
         spent = math.fsum(part["delta"] for part in (*entry["terms"], *estimates))
         assert (spent, entry["confidence"]) == (pytest.approx(0.04), 0.96)  # V9

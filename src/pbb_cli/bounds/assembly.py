@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pbb_cli.bounds.certificate import Bound, Certificate, Measurement
-from pbb_cli.bounds.holdout import BettingBound, HoldoutBound, NoExamples, TestedBound
+from pbb_cli.bounds.holdout import BettingBound, HoldoutBound, NoExamples, PairedBound, TestedBound
 from pbb_cli.bounds.indirect import STEPS, DisagreementBound
 from pbb_cli.bounds.meta import MetaBound
 from pbb_cli.bounds.pac_bayes import CatoniBound, KlBound, RatioBound, SingleDrawBound, StabilityBound
@@ -22,6 +22,8 @@ def bound_of(certificate: Certificate) -> Bound:
             return HoldoutBound(is_binary=name == "binomial")
         case "betting", _:
             return BettingBound()
+        case "paired", _:
+            return PairedBound()
         case "tested", {"level": level}:
             return TestedBound(level, is_binary=certificate.main_term.histogram is None)
         case "ratio", parameters:

@@ -81,14 +81,37 @@ class BettingBound:
         )
 
 
-def log_wealth_against(excesses: NDArray[Any]) -> float:
-    """Return ln of the mean over bets λ of Πᵢ (1 + λ·Zᵢ), where Zᵢ = (loss − limit)/limit is at least −1.
+class PairedBound:
+    """An upper limit on how much more often a model is wrong than a baseline, with probability 1 − δ.
 
-    If the units are independent and the risk is within the limit, that wealth is a non-negative supermartingale. By
-    Ville's inequality, the chance that it ever reaches 1/α is at most α, however often it is looked at.
+    That difference is ρ(2θ − 1), where ρ is the chance that just one of the two is wrong, and θ the chance that it is
+    then the model. θ gets a Clopper–Pearson limit with 95% of δ, which is below ½ when McNemar's exact test
+    rejects at that level. ρ gets the rest. If the true θ is above ½, only ρ's upper limit can make the product false,
+    and otherwise only its lower limit, so the two can share that part.
+
+    Conditions: the n examples are independent draws, and neither model depends on them. The losses and the result are
+    (1 + difference)/2.
     """
-    gains = [np.log1p(bet * excesses).sum() for bet in BETS]
-    return float(np.logaddexp.reduce(gains)) - math.log(len(BETS))
+
+    def certify(self, measurements: Sequence[Measurement], *, delta: float) -> Certificate:
+        (measurement,) = measurements
+        histogram, n = measurement.histogram, measurement.n
+        if (
+            histogram is None
+            or histogram.draws != n
+            or any(2 * at % histogram.resolution for at in histogram.levels)
+        ):
+            raise ValueError("the paired bound needs a histogram of all n losses, each of which is 0, ½ or 1")
+        counts = dict(zip(histogram.levels, histogram.counts, strict=True))
+        worse, left = counts.get(histogram.resolution, 0), delta * math.exp(-measurement.log_union)
+        differing = worse + counts.get(0, 0)
+        theta = clopper_pearson(errors=worse, n=differing, delta=0.95 * left)
+        if theta > 0.5:
+            rho = clopper_pearson(errors=differing, n=n, delta=0.05 * left)
+        else:
+            rho = 1 - clopper_pearson(errors=n - differing, n=n, delta=0.05 * left)
+        term = replace(measurement.term(delta), histogram=histogram)
+        return Certificate.of("paired", round_up((1 + rho * (2 * theta - 1)) / 2), [term])
 
 
 def exact_bound(*, is_binary: bool) -> Bound:

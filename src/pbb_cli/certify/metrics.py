@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from pbb_cli.arrays import AnyArray, library_of
 from pbb_cli.bounds.certificate import Bound, confidence_after
-from pbb_cli.bounds.holdout import NoExamples, TestedBound, exact_bound
+from pbb_cli.bounds.holdout import NoExamples, PairedBound, TestedBound, exact_bound
 from pbb_cli.bounds.pac_bayes import MIN_EXAMPLES, RatioBound, SingleDrawBound
 from pbb_cli.certify.claims import Claim, Evidence, Exact, Function, Sampled, for_each_class
 from pbb_cli.certify.measure import mean_loss
 from pbb_cli.data.examples import MAX_SUBGROUPS, BoundSet, Examples
 from pbb_cli.data.labels import find_positive
 from pbb_cli.data.perturbation import in_words
-from pbb_cli.data.schema import DataSchema
+from pbb_cli.data.schema import GRADES, DataSchema
 from pbb_cli.errors import InputError, say
 from pbb_cli.losses import Formula, Loss, Risks, bounded
 from pbb_cli.metrics import ERROR, METRICS, Cases, Metric, Scoring, fit_classes
@@ -52,6 +52,8 @@ def scoring_of(config: Config, schema: DataSchema, subgroups: Iterable[str] = ()
         is_reversed=config.dataset.scores_are_reversed,
         subgroups=tuple(subgroups),
         perturbation=in_words(certify, schema),
+        baseline=config.dataset.baseline_column,
+        grading=config.dataset.grading if classes == GRADES else None,
     )
 
 
@@ -67,7 +69,8 @@ class Subject:
     bound_for: Callable[[str], Bound] | None = None
     kl: float = 0.0
     log_union: float = 0.0
-    has_raw_scores: bool = False  # its outputs are one column, which is compared with the threshold exactly
+    has_raw_scores: bool = False  # its first output is a score, which is compared with the threshold exactly
+    lists_classes_seen: bool = False  # its classes are those that its examples happen to have
 
     @property
     def examples(self) -> BoundSet:
@@ -112,11 +115,12 @@ class Choice:
     scoring: Scoring
     log_union: float = 0.0  # added to every claim that is not a test
     tests: Mapping[str, RequirementTest] = field(default_factory=dict)  # by the name of the metric
+    class_union: float | None = None  # for the classes' claims, if the threshold is on no grid
 
 
 @dataclass(frozen=True)
 class MetricLoss:
-    """A metric's loss on one task. It takes decisions, which are one column."""
+    """A metric's loss on one task. It takes decisions, as `Cases` holds them."""
 
     metric: Metric
     scoring: Scoring
@@ -126,29 +130,34 @@ class MetricLoss:
         return bounded(self.unscaled, self.metric.scale(self.scoring))(decisions, labels)
 
     def unscaled(self, decisions: AnyArray, labels: AnyArray) -> AnyArray:
-        return self.metric.loss(Cases(decisions[..., 0], labels, self.scoring, self.classes))
+        return self.metric.loss(Cases(decisions, labels, self.scoring, self.classes))
 
     def counted(self, decisions: AnyArray, labels: AnyArray) -> AnyArray:
         """Return which cases the metric is a mean over."""
         if self.metric.among is None:
             return library_of(labels).ones_like(labels, dtype=bool)
-        return self.metric.among(Cases(decisions[..., 0], labels, self.scoring, self.classes))
+        return self.metric.among(Cases(decisions, labels, self.scoring, self.classes))
 
     def of_outputs(self, decide: Function) -> Loss:
         """Return the loss of the outputs from which `decide` makes the decisions."""
-        return Loss(self.metric.loss_name, _after(decide, self), self.metric.is_share)
+        return Loss(
+            self.metric.loss_name, _after(decide, self), self.metric.is_share and not self.metric.is_paired
+        )
 
 
 def _after(decide: Function, of_decisions: Formula) -> Formula:
     return lambda outputs, labels: of_decisions(decide(outputs), labels)
 
 
-def metric_claims(subject: Subject, choice: Choice, *, per_class: bool) -> list[Claim]:
+def metric_claims(subject: Subject, choice: Choice, *, per_class: bool | None) -> list[Claim]:
     """Return the claims about every metric: for the whole, for each subgroup and, if asked, for each class.
 
     With subgroups, half of δ is for the whole, and they share the other half. Given which subgroup each row is in, a
     subgroup's rows are independent draws from its own source, so δ may be divided by their number. A group of rows may
     span subgroups, and then that argument fails: so with groups, δ is divided by the most subgroups that there can be.
+    The same goes for classes that were not known beforehand.
+
+    With `per_class` None, the classes get claims if those need no draws.
     """
     subject = subject.run_once()
     claims, examples = whole_claims(subject, choice), subject.examples
@@ -159,12 +168,19 @@ def metric_claims(subject: Subject, choice: Choice, *, per_class: bool) -> list[
             replace(claim, key=certificate_key(claim.key, name), among=2 * count * claim.among)
             for claim in _claims(part, untested)
         ]
+    classes = subject.schema.classes
+    if per_class is None:
+        per_class = isinstance(subject.evaluation, Exact) and classes not in ((), GRADES)
     if per_class:  # they hold together with each other, and an abstention counts as an error
-        error = MetricLoss(ERROR, choice.scoring, subject.schema.classes)
-        whole = _claim(subject, error.of_outputs(subject.decider(choice.scoring)), examples, choice)
+        error = MetricLoss(ERROR, choice.scoring, classes).of_outputs(subject.decider(choice.scoring))
+        whole = _claim(
+            subject, error, examples, replace(choice, log_union=choice.class_union or choice.log_union)
+        )
         if subject.bound_for:  # the constants that suit the whole would not suit one class
             whole = replace(whole, bound=subject.bound_for("one class"))
-        claims += for_each_class(whole, subject.schema.classes)
+        is_uncertain = subject.lists_classes_seen and examples.groups is not None
+        among = max(len(classes), MAX_SUBGROUPS if is_uncertain else 0)
+        claims += [replace(each, among=among) for each in for_each_class(whole, classes)]
     return claims
 
 
@@ -210,6 +226,8 @@ def _claim(
         bound = subject.bound_for(loss.name)
     elif test:
         bound, log_union = TestedBound(test.level, is_binary), test.log_union
+    elif loss.name == METRICS["error_increase"].loss_name and examples.groups is None:
+        bound = PairedBound()
     else:
         bound = exact_bound(is_binary=is_binary)
     evidence = Evidence(evaluation, subject.kl, log_union, loss.name)
@@ -242,7 +260,10 @@ def _ratio_claim(subject: Subject, own: MetricLoss, decide: Function, choice: Ch
 
 
 def uncapped_means(subject: Subject, scoring: Scoring, seed: int) -> dict[str, float]:
-    """Return the plain mean of each capped metric's errors, on the subject's examples. No bound holds for it."""
+    """Return the plain mean of each capped metric's errors, on the subject's examples and in each subgroup.
+
+    No bound holds for it.
+    """
     if not (capped := [metric for metric in scoring.stated if metric.constant == "cap"]):
         return {}
     examples, means = subject.examples, {}
@@ -252,6 +273,9 @@ def uncapped_means(subject: Subject, scoring: Scoring, seed: int) -> dict[str, f
         # A row with no prediction has no error to measure, and counts as the cap.
         errors = library_of(errors).nan_to_num(errors, nan=metric.scale(scoring)).clip(max=_LARGEST_ERROR)
         means[metric.name] = float(examples.unit_means(errors).mean())
+        for name, rows in examples.subgroups.items():
+            part = examples.where(rows)
+            means[certificate_key(metric.name, name)] = float(part.unit_means(errors[rows]).mean())
     return means
 
 

@@ -8,6 +8,10 @@ Each metric allows for the choice within its own share of δ, in one of three wa
   threshold has a small part of δ, and one that passes hands all that it has to the next.
 - Every other claim holds for all of `GRID` at once, by a union bound.
 
+A threshold that is on no grid can give a class of n rows at most n counts of errors, and the limit for one count can be
+false only as one order statistic allows. So the classes' claims take a union bound over n. Groups have no such
+argument, and take one over every float64.
+
 Whichever threshold is then taken, all the claims about it hold. So the pick itself is free to follow the data.
 """
 
@@ -26,14 +30,21 @@ from pbb_cli.bounds.certificate import Bound, Certificate, Measurement, total_de
 from pbb_cli.bounds.monte_carlo import chernoff_limit
 from pbb_cli.certify.certificates import certify
 from pbb_cli.certify.claims import Sampled
-from pbb_cli.certify.metrics import USUAL_THRESHOLD, Choice, RequirementTest, Subject, whole_claims
+from pbb_cli.certify.metrics import (
+    USUAL_THRESHOLD,
+    Choice,
+    RequirementTest,
+    Subject,
+    metric_claims,
+    whole_claims,
+)
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.errors import InputError
-from pbb_cli.metrics import Scoring
+from pbb_cli.metrics import AIMS, Scoring
 from pbb_cli.runtime.monitor import Monitor
 from pbb_cli.settings.schema import CertifyConfig
 from pbb_cli.sorting import sorted_distinct
-from pbb_cli.statement import Limit
+from pbb_cli.statement import Limit, is_met, limits_of
 
 _MIDDLE = tuple(step / 100 for step in range(1, 100))
 _LOW = tuple(step / scale for scale in (10_000, 1000) for step in range(1, 10))
@@ -84,14 +95,14 @@ class _Search:
         self._tests: dict[str, RequirementTest] = {}
         if not subject.bound_for:
             for each in sorted(self._requirements, key=lambda each: each.value):  # the strictest comes last
-                if each.metric.name in (*_MONOTONE, "precision"):
+                if each.metric.name in (*_MONOTONE, "precision") and not each.is_for_each:
                     self._tests[each.metric.name] = RequirementTest(total_delta(1.0, -each.value))
         is_monotone = all(name in _MONOTONE and name in self._tests for name in scoring.metrics)
         self.needs_no_grid = subject.has_raw_scores and is_monotone and not subject.examples.subgroups
         if subject.has_raw_scores and not self.needs_no_grid:
-            _require_probabilities(self._subject.examples.inputs)
+            _require_probabilities(self._subject.examples.inputs[:, 0])
         self._precision_nats: dict[float, float] = {}
-        self._limits: dict[float, dict[str, float | None]] = {}
+        self._limits: dict[float, tuple[Limit, ...]] = {}
         if "precision" in self._tests:
             self._test_precision_down_the_grid()
 
@@ -99,35 +110,39 @@ class _Search:
         tests = dict(self._tests)
         if "precision" in tests:
             tests["precision"] = replace(tests["precision"], log_union=self._precision_nats[threshold])
-        return Choice(replace(self._scoring, threshold=threshold), math.log(len(GRID)), tests)
+        examples = self._subject.examples
+        off_grid = (
+            math.log(len(examples) if examples.groups is None else 2**64) if self.needs_no_grid else None
+        )
+        return Choice(replace(self._scoring, threshold=threshold), math.log(len(GRID)), tests, off_grid)
 
-    def limits(self, threshold: float) -> dict[str, float | None]:
-        """Return each metric's limit. For a stochastic predictor it is a forecast, and new draws certify it."""
+    def limits(self, threshold: float) -> tuple[Limit, ...]:
+        """Return the limits that matter. For a stochastic predictor they are forecasts, and new draws certify them."""
         if threshold not in self._limits:
             choice = self.choice(threshold)
-            claims = whole_claims(self._subject, choice)
+            if any(each.is_for_each for each in self._requirements):
+                claims, scoring = metric_claims(self._subject, choice, per_class=False), choice.scoring
+            else:
+                claims, scoring = whole_claims(self._subject, choice), replace(choice.scoring, subgroups=())
             if self._passes:
                 claims = [replace(each, bound=_Forecast(each.bound, self._passes)) for each in claims]
             found, _ = certify(claims, self._config, seed=0, monitor=Monitor())
-            self._limits[threshold] = {
-                metric.name: Limit(metric, None, found[metric.loss_name], choice.scoring).value
-                for metric in choice.scoring.stated
-            }
+            self._limits[threshold] = limits_of(found, scoring, {})
         return self._limits[threshold]
+
+    def overall(self, metric: str, threshold: float) -> float | None:
+        return next(each.value for each in self.limits(threshold) if each.metric.name == metric)
 
     def unmet(self, threshold: float) -> list[str]:
         """Return the metrics whose requirements this threshold does not meet."""
-        limits = self.limits(threshold)
-        return [
-            each.metric.name for each in self._requirements if not each.is_met_by(limits[each.metric.name])
-        ]
+        return [each.metric.name for each in self._requirements if not is_met(each, self.limits(threshold))]
 
     def _test_precision_down_the_grid(self) -> None:
         part = 0.0
         for threshold, in_grid in zip(reversed(self._grid), reversed(GRID), strict=True):
             part += _PARTS.get(in_grid, 0.0)
             self._precision_nats[threshold] = max(0.0, -math.log(part)) if part else _NO_PART
-            if self.limits(threshold)["precision"] is None:
+            if self.overall("precision", threshold) is None:
                 part = 0.0
 
     def on_grid(self) -> float:
@@ -136,8 +151,8 @@ class _Search:
         if self._requirements and fewest == len(self._requirements):
             return USUAL_THRESHOLD
         best = [threshold for threshold in self._grid if len(self.unmet(threshold)) == fewest]
-        if aim := next((name for name in ("cost", "error") if name in self._scoring.metrics), None):
-            return min(best, key=lambda at: (self.limits(at)[aim] or math.inf, abs(at - USUAL_THRESHOLD)))
+        if aim := next((name for name in AIMS if name in self._scoring.metrics), None):
+            return min(best, key=lambda at: (self.overall(aim, at) or math.inf, abs(at - USUAL_THRESHOLD)))
         return self._most_useful(best)
 
     def among_scores(self) -> float:

@@ -21,8 +21,10 @@ _EXAMPLES = """\
 examples:
   pbb assess held_out.csv --label churned --prediction predicted
   pbb assess held_out.csv --label fraud --score score --threshold auto --require 'recall>=0.9'
-  pbb assess held_out.csv --label price --prediction estimate --cap 50000 --by region"""
-_FLAGS = {key: f"--{name}" for name, key in KEYS.items()} | {"hydra.run.dir": "--out"}
+  pbb assess held_out.csv --label price --prediction estimate --cap 50000 --by region
+  pbb assess held_out.csv --label churned --prediction new --baseline old --require 'error_increase<=0.01'
+  pbb assess eval_log.jsonl --correct passed --group prompt_id"""
+_FLAGS = {key: f"--{name.replace('_', '-')}" for name, key in KEYS.items()} | {"hydra.run.dir": "--out"}
 
 
 def as_flag(setting: Setting) -> str:
@@ -60,9 +62,15 @@ def _parser() -> Parser:
         metavar="KEY=VALUE",
         help="how the file is read, such as dataset.decimal=comma or dataset.merge_copies=true",
     )
-    add("--label", required=True, metavar="COLUMN", help="the true class or number")
-    add("--prediction", metavar="COLUMN", help="the model's class or number; an empty cell is no answer")
+    add("--label", metavar="COLUMN", help="the true class, number or free answer")
+    add("--prediction", metavar="COLUMN", help="the model's; an empty cell is no answer")
     add("--score", metavar="COLUMN", help="or its score for the positive class")
+    add("--correct", metavar="COLUMN", help="or, in place of those three, whether each answer was right")
+    add(
+        "--baseline",
+        metavar="COLUMN",
+        help="another model's predictions, or its right and wrong, to compare with",
+    )
     add("--positive", metavar="CLASS", help="by default 1, true or yes")
     add("--direction", choices=("higher", "lower"), help="which scores speak for it; higher by default")
     add("--threshold", type=_threshold, metavar="T", help="0.5 by default; auto chooses it to meet --require")
@@ -75,13 +83,18 @@ def _parser() -> Parser:
     add("--group", metavar="COLUMN", help="rows that share its value are related, and count as one example")
     add("--by", metavar="COLUMN", help="also give each of its values limits of its own")
     add("--confidence", type=float, metavar="P", help="0.965 by default")
+    add("--model-name", metavar="TEXT", help="for the claim and the page")
+    add("--model-file", type=Path, metavar="PATH", help="the page names it, with its hash")
     add("--out", type=Path, metavar="DIR", help="runs/DATE/TIME by default")
-    add_require_and_json(parser)
+    add_require_and_json(parser, has_subgroups=True)
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    if options.label is None and options.correct is None:
+        parser.error("name the labels with --label, or a column of right and wrong with --correct")
     with Interface(spell=as_flag).wording_errors():
         plan = plan_assessment(options.file, vars(options), options.overrides)
         folder = RunFolder.create(plan.jobs[0].config, options.out.absolute() if options.out else plan.folder)

@@ -21,7 +21,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_overrides(
         "certify.*, dataset.independent, hydra.run.dir, and device or the data's paths if those have moved"
     )
-    add_require_and_json(parser)
+    add_require_and_json(parser, has_subgroups=True)
     options = parser.parse_intermixed_args(arguments)
 
     earlier = EarlierRun.open(options.run, allow_code=options.allow_code)

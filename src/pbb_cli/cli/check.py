@@ -1,10 +1,11 @@
 """Test newly labelled data against a certificate. The exit status is 1 if the data contradicts it.
 
-The test stays valid when a growing file is checked again and again.
+It also notices a recent change, and stays valid when a growing file is checked again and again.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,9 +44,12 @@ def main(arguments: Sequence[str]) -> int:
         print_json(_as_json(found))
     else:
         print(_as_text(found))
-    if contradicted := [_name(each) for each in found.findings if each.is_contradicted]:
+    if contradicted := [each for each in found.findings if each.is_contradicted]:
         raise RunError(
-            printable(f"The new data contradicts the certificate of {', '.join(contradicted[:5])}. ")
+            printable(
+                f"The new data contradicts the certificate of {', '.join(map(_name, contradicted[:5]))}. "
+            )
+            + _where(contradicted[0])
             + "Its source has changed, or an assumption never held. Certify the model again on recent data."
         )
     return 0
@@ -54,6 +58,16 @@ def main(arguments: Sequence[str]) -> int:
 def _name(finding: "Finding") -> str:
     metric, subgroup = finding.limit.metric.name, finding.limit.subgroup
     return metric if subgroup is None else f"{metric} for {subgroup or '(empty)'}"
+
+
+def _where(finding: "Finding") -> str:
+    """Return a sentence on the cases that contradict a limit, unless those are all of them."""
+    if not (stretch := finding.stretch) or stretch.last - stretch.first + 1 == finding.n:
+        return ""
+    return printable(
+        f"In cases {stretch.first:,} to {stretch.last:,} of the {finding.n:,} that count for {_name(finding)}, it is "
+        f"{measured_text(finding.limit.metric, stretch.measured)}. "
+    )
 
 
 def _as_text(found: "Check") -> str:
@@ -82,6 +96,7 @@ def _as_json(found: "Check") -> dict[str, Any]:
             "n": each.n,
             "log10_evidence": each.log_wealth / math.log(10),
             "contradicted": each.is_contradicted,
+            "stretch": each.stretch and asdict(each.stretch),
         }
         for each in found.findings
     ]

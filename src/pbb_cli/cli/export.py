@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pbb_cli.cli.arguments import MOVED_KEYS, Parser
 from pbb_cli.cli.console import showing_progress
-from pbb_cli.cli.requirements import add_require_and_json, conclude, requiring
+from pbb_cli.cli.requirements import add_require_and_json, conclude
 from pbb_cli.commands.stored import open_run
 from pbb_cli.report.claims import paragraph
 from pbb_cli.report.summary import summarise_export
@@ -34,8 +34,10 @@ def main(arguments: Sequence[str]) -> int:
     from pbb_cli.commands.export import export, what_travels  # torch takes seconds to import
 
     with showing_progress() as progress:
-        record = export(run, options.predictor, out, as_onnx=options.onnx, progress=progress)
-    statement = requiring(record.statement(run.result, out), options.require)
+        record = export(
+            run, options.predictor, out, as_onnx=options.onnx, progress=progress, requirements=options.require
+        )
+    statement = record.statement(run.result, out)
     parts = [summarise_export(statement)]
     if run.result.certificate and record.predictor != run.result.main_certificate.predictor:
         notice = "The run's own certificate is about another predictor. For this network, quote this one."

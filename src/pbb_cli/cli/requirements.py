@@ -9,13 +9,13 @@ from pbb_cli.cli.arguments import Parser
 from pbb_cli.config.compose import keys_in
 from pbb_cli.config.overrides import spell
 from pbb_cli.errors import InputError, RunError
-from pbb_cli.metrics import Requirement, parse_requirement
+from pbb_cli.metrics import Requirement, for_each_subgroup, parse_requirement
 from pbb_cli.report import claims
 from pbb_cli.report.claims import paragraph
 from pbb_cli.statement import Statement
 
 
-def add_require_and_json(parser: Parser) -> None:
+def add_require_and_json(parser: Parser, *, has_subgroups: bool = False) -> None:
     parser.add_argument(
         "--require",
         action="append",
@@ -24,6 +24,15 @@ def add_require_and_json(parser: Parser) -> None:
         metavar="'METRIC<=X'",
         help="or >=; exit with 1 unless the certificate meets it. It may be repeated",
     )
+    if has_subgroups:
+        parser.add_argument(
+            "--require-each",
+            action="append",
+            dest="require",
+            type=for_each_subgroup,
+            metavar="'METRIC<=X'",
+            help="the same, for every subgroup of an assessment's --by",
+        )
     parser.add_json()
 
 

@@ -23,7 +23,7 @@ from pbb_cli.report import claims
 from pbb_cli.report.claims import listed, paragraph
 from pbb_cli.report.grid import printable
 from pbb_cli.report.numbers import confidence_percent, rounded_up
-from pbb_cli.statement import MODEL, PredictorId, Statement
+from pbb_cli.statement import MODEL, PredictorId, Statement, certificate_key
 from pbb_cli.store.export_folder import GRAPH, PAGE, TENSORS
 from pbb_cli.store.result import WEIGHTS
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str]) -> int:
         metavar="N",
         help="fresh draws for a run, usually 150000; more make the tolerance smaller",
     )
-    add_require_and_json(parser)
+    add_require_and_json(parser, has_subgroups=True)
     options = parser.parse_intermixed_args(arguments)
     if options.draws is not None and not 1 <= options.draws <= 10**9:
         raise InputError("--draws must lie between 1 and 1000000000.")
@@ -90,7 +90,9 @@ def _as_checked(statement: Statement, stored: StoredRun | StoredExport, verdict:
         file = GRAPH if verdict.covers_graph else TENSORS
         statement = replace(statement, predictor=PredictorId(file, stored.record.files[file]))
     limits = [
-        replace(each, uncapped=verdict.uncapped.get(each.metric.name)) if each.uncapped is None else each
+        replace(each, uncapped=verdict.uncapped.get(certificate_key(each.metric.name, each.subgroup)))
+        if each.uncapped is None
+        else each
         for each in statement.limits
     ]
     return replace(statement, limits=limits)

@@ -24,12 +24,17 @@ TABLE = "predictions.parquet"
 _ROW_OF_X = "x_id"  # a column that is named like an id, so that its repeats are a sign
 # The arguments of `api.assess` that take the values of their settings, and those that take something else.
 _SAME_VALUE = {
-    **{key: name for name, key in KEYS.items() if key.startswith("certify.")},
-    **{f"dataset.{name}": name for name in ("direction", "merge_copies", "block", "independent", "classes")},
+    **{key: name for name, key in KEYS.items() if not key.startswith("dataset.")},
+    **{
+        f"dataset.{name}": name
+        for name in ("direction", "merge_copies", "block", "independent", "classes", "exact_match")
+    },
 }
 _OTHER_VALUE = {
     "dataset.prediction": "predictions",
     "dataset.score": "scores",
+    "dataset.correct": "correct",
+    "dataset.baseline": "baseline",
     "dataset.group": "groups",
     "dataset.by": "by",
     "dataset.regression": "cap",
@@ -204,6 +209,6 @@ def as_table(columns: dict[str, Any], x: Any) -> pd.DataFrame:
     if len({len(column) for column in table.values()}) > 1:
         lengths = ", ".join(f"{len(column):,} {name}s" for name, column in table.items())
         raise InputError(f"There are {lengths}. Give one of each for every example.")
-    if (cases := _copied_cases(x, table["label"])) is not None:
+    if x is not None and (cases := _copied_cases(x, table["label"])) is not None:
         table[_ROW_OF_X] = pd.Series(cases)
     return pd.DataFrame(table)

@@ -1,4 +1,4 @@
-"""Bets against a certificate on newly labelled data. `log_wealth_against` says why it may be looked at every day."""
+"""Bets against a certificate on newly labelled data. `bounds/stream.py` says why it may be looked at every day."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pbb_cli import components
 from pbb_cli.arrays import as_numpy, as_type, library_of
-from pbb_cli.bounds.holdout import log_wealth_against
+from pbb_cli.bounds.stream import evidence_in_any_order, evidence_in_order
 from pbb_cli.certify.answers import decider
 from pbb_cli.certify.measure import plain_arithmetic
 from pbb_cli.certify.metrics import MetricLoss
@@ -24,7 +24,7 @@ from pbb_cli.data.images.folders import find_test_set
 from pbb_cli.data.independence import with_units
 from pbb_cli.data.inputs import input_settings, taking_only
 from pbb_cli.data.labels import define_task, encode, numbered_by
-from pbb_cli.data.schema import UNLISTED, DataSchema
+from pbb_cli.data.schema import GRADES, UNLISTED, DataSchema
 from pbb_cli.data.sources import predictions
 from pbb_cli.data.sources.table import table_dataset
 from pbb_cli.data.table.labelled import read_training_table
@@ -34,6 +34,7 @@ from pbb_cli.errors import InputError, Notice, RunError, SignError, blaming, say
 from pbb_cli.fitting import device_for
 from pbb_cli.methods.assess import decisions_from_column
 from pbb_cli.runtime.monitor import Progress
+from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.datasets import CHECK_KEYS, PredictConfig
 from pbb_cli.settings.keys import settings_class
 from pbb_cli.settings.schema import DatasetConfig
@@ -45,18 +46,35 @@ _ROWS_PER_DRAW = 256
 _VALUES_PER_BATCH = 1 << 20  # of a fixed model
 _ASSUMPTIONS = (
     "The new examples are independent draws, and which of them got a label does not depend on the model's errors.",
-    "Between checks the file only grows: new rows, or whole new groups, are added at its end.",
+    "The rows are in the order of their arrival, or in a random one. Between checks the file only grows: new rows, or "
+    "whole new groups, are added at its end.",
+)
+_SORTED = Notice(
+    "sorted",
+    "The rows are sorted by their labels, scores or subgroups, so they are judged as a whole, and a recent change may "
+    "go unnoticed. To look for one, keep them in the order of their arrival.",
 )
 _PERTURBED = "The new inputs have already been perturbed at random, by {}. The check adds nothing to them."
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stretch:
+    """The consecutive cases that speak most against a limit. They are counted from 1, among those that it is about."""
+
+    first: int
+    last: int
+    measured: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     limit: Limit
-    n: int
-    measured: float | None
-    log_wealth: float
-    is_contradicted: bool
+    n: int = 0
+    measured: float | None = None
+    log_wealth: float = 0.0
+    is_contradicted: bool = False
+    stretch: Stretch | None = None  # if the limit is contradicted
+    is_sorted: bool = False  # whether its cases were plainly not in the order of their arrival
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +135,18 @@ def check(
     with interface.wording_errors():
         decided, new = _decide(stored, path, overrides, progress)
     needed = math.log(len(limited) / (1 - scoring.confidence))
+    if predictions.NO_BASELINE in new.warnings:
+        limited = [each for each in limited if not each.metric.is_paired]
+    if not limited:
+        raise InputError(
+            f"The limit is on a comparison, and {path} has no column {scoring.baseline}. Add it."
+        )
+    keys = [*map(as_numpy, (decided.labels, *decided.subgroups.values()))]
+    if stored.config.dataset.holds_scores:
+        keys.append(new.inputs[new.order, 0])
     with plain_arithmetic(None):
-        findings = [bet_against(each, decided, new.schema, needed) for each in limited]
+        findings = [bet_against(each, decided, new.schema, needed, keys) for each in limited]
+    warnings = (*new.warnings, *([_SORTED] if any(each.is_sorted for each in findings) else []))
     return Check(
         certified=certified,
         confidence=scoring.confidence,
@@ -127,7 +155,7 @@ def check(
             *_ASSUMPTIONS,
             *([_PERTURBED.format(scoring.perturbation)] if scoring.perturbation else []),
         ),
-        warnings=tuple(map(interface.worded, new.warnings)),
+        warnings=tuple(map(interface.worded, warnings)),
     )
 
 
@@ -184,7 +212,7 @@ def _require_new(new: _Labelled, stored: StoredRun | StoredExport, path: Path) -
 
 def _require_same_scale(column: NDArray[Any], run: StoredRun, path: Path) -> None:
     usual = run.result.profile
-    are_outside = run.config.dataset.holds_scores and ((column < 0) | (column > 1)).mean() > 0.5
+    are_outside = run.config.dataset.holds_scores and ((column < 0) | (column > 1))[:, 0].mean() > 0.5
     if are_outside and usual and usual.low[0] >= 0 and usual.high[0] <= 1:
         raise InputError(
             f"The certified scores lay between 0 and 1, and most of those in {path} do not. Rescale them."
@@ -207,7 +235,10 @@ def _in_whole_batches(deployed: Deployed, inputs: NDArray[Any], progress: Progre
     return np.concatenate(parts)
 
 
-def bet_against(limit: Limit, decided: BoundSet, schema: DataSchema, needed: float) -> Finding:
+def bet_against(
+    limit: Limit, decided: BoundSet, schema: DataSchema, needed: float, keys: Sequence[NDArray[Any]] = ()
+) -> Finding:
+    """Return what the examples show of one limit. `keys` are columns by which someone may have sorted them."""
     own = MetricLoss(limit.metric, limit.scoring, schema.classes)
     rows = library_of(decided.labels).ones(len(decided), dtype=bool)
     if limit.subgroup is not None:
@@ -215,20 +246,41 @@ def bet_against(limit: Limit, decided: BoundSet, schema: DataSchema, needed: flo
         rows = list(decided.subgroups.values())[position] if position >= 0 else ~rows
     counted = rows & own.counted(decided.inputs, decided.labels)
     if not counted.any():
-        return Finding(limit=limit, n=0, measured=None, log_wealth=0.0, is_contradicted=False)
+        return Finding(limit=limit)
     # A ratio weighs a case by its part in its whole group. Any other limit is a mean over the cases that count.
     kept = rows if limit.certificate.bound == "ratio" else counted
     examples, weights = decided.where(kept), as_type(counted[kept], "float64")
     losses = examples.unit_means(weights * own(examples.inputs, examples.labels))
     shares = examples.unit_means(weights)
-    log_wealth = log_wealth_against(as_numpy(losses / limit.certificate.value - shares))
+    is_sorted = any(_is_sorted(as_numpy(examples.unit_means(key[kept].astype(np.float64)))) for key in keys)
+    evidence = evidence_in_any_order if is_sorted else evidence_in_order
+    won = evidence(as_numpy(losses / limit.certificate.value - shares))
+
+    def measured(units: slice) -> float:
+        return limit.metric.in_own_units(float(losses[units].sum() / shares[units].sum()), limit.scoring)
+
+    stretch = None
+    if won.log_wealth >= needed:
+        stretch = Stretch(first=won.stretch.start + 1, last=won.stretch.stop, measured=measured(won.stretch))
     return Finding(
         limit=limit,
         n=int((shares > 0).sum()),
-        measured=limit.metric.in_own_units(float(losses.sum() / shares.sum()), limit.scoring),
-        log_wealth=log_wealth,
-        is_contradicted=log_wealth >= needed,
+        measured=measured(slice(None)),
+        log_wealth=won.log_wealth,
+        is_contradicted=stretch is not None,
+        stretch=stretch,
+        is_sorted=is_sorted,
     )
+
+
+def _is_sorted(values: NDArray[Any]) -> bool:
+    """Return whether neighbours are far more alike than chance makes them, as in a file of sorted batches.
+
+    A run of hard cases would then look like a change. To judge such a file as a whole can only lower the evidence.
+    """
+    shuffled = values[shuffled_rows(len(values), 0, "check")]
+    steps, by_chance = (np.nansum(np.abs(np.diff(each))) for each in (values, shuffled))
+    return bool(steps < by_chance / 4)
 
 
 def _read_labelled(
@@ -269,8 +321,9 @@ def _read_labelled(
 
     order, sizes = np.arange(len(raw)), None
     if raw.groups is not None:
-        order = np.argsort(raw.groups, kind="stable")
-        sizes = np.unique(raw.groups, return_counts=True)[1]
+        _, firsts, groups = np.unique(raw.groups, return_index=True, return_inverse=True)
+        order = np.argsort(firsts[groups], kind="stable")  # the groups keep the order of their first rows
+        sizes = np.bincount(groups)[np.argsort(firsts)]
     subgroups = {} if raw.subgroups is None else rows_of_each(raw.subgroups[order], None)
     prints = fingerprints_of_inputs(inputs) if raw.prints is None else raw.prints
     judged = BoundSet(np.empty(0), labels[order], sizes, subgroups=subgroups)
@@ -307,6 +360,8 @@ def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, ove
     values |= {"name": name, "path": str(path), "test_path": None}
     if not (trained_on.binary or schema.target or trained_on.HOLDS_PREDICTIONS):
         values["classes"] = schema.classes
+    if trained_on.HOLDS_PREDICTIONS:
+        values["exact_match"] = schema.classes == GRADES and trained_on.grading == "exact_match"
     if schema.table and schema.table.has_header:  # a column may have moved
         roles = {column.kind: column.name for column in schema.table.columns}
         # A name that the header has twice is still given by its position.

@@ -61,7 +61,9 @@ class Verdict:
     ) -> None:
         """Check that a statement has these conditions, by their ids, and list them as not established."""
         due, has = (*assumptions, *warnings), (*stated.assumptions, *stated.warnings)
-        ids, texts = {each.id for each in has}, set(map(str, has))
+        # A page leaves remedies out, so none may hold a part of the warning itself.
+        ids, facts = {each.id for each in has}, {each.text for each in due}
+        texts = {str(each) for each in has if each.text in facts or not each.remedy}
         if reworded := [each for each in due if str(each) not in texts]:
             only_in_words = all(each.id in ids for each in reworded)
             self.found_different(

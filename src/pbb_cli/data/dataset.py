@@ -27,6 +27,7 @@ class Variable:
     is_input: bool = True  # whether rows must agree on it to be copies
     is_listed: bool = False  # whether the user has named it as a feature
     holds_addresses: bool = False  # of e-mail
+    holds_prompts: bool = False  # in a log of answers
     texts: NDArray[Any] | None = None  # the sentences themselves, if the model reads the column as text
 
     def take(self, rows: NDArray[Any] | slice) -> "Variable":

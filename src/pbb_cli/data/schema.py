@@ -7,6 +7,7 @@ from datetime import date
 from typing import Literal
 
 UNLISTED = -1  # the label of an example whose class is not listed; it always scores the worst loss (V2)
+GRADES = ("(right)", "(wrong)")  # the classes of a log of answers, in which every label is the first
 WHOLE_NUMBER_WITH_ZEROS = r"^(-?\d+)[.,]00?$"  # such as 1.0, which is read as 1
 
 Kind = Literal[
@@ -89,7 +90,7 @@ class NumericTarget:
 
 @dataclass(frozen=True)
 class Period:
-    """The days that a file spans, if its rows are in the order of a column of dates."""
+    """The days that a file spans, by a column of dates."""
 
     column: str
     first: str

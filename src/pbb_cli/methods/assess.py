@@ -13,7 +13,7 @@ from pbb_cli.certify.claims import Exact
 from pbb_cli.certify.metrics import Subject, unchanged
 from pbb_cli.data.examples import BoundSet
 from pbb_cli.data.labels import find_positive
-from pbb_cli.data.schema import DataSchema, rest_of
+from pbb_cli.data.schema import GRADES, DataSchema, rest_of
 from pbb_cli.data.split import Split
 from pbb_cli.data.table.cells import looks_numeric
 from pbb_cli.errors import InputError, Setting, SignError, say
@@ -23,17 +23,23 @@ from pbb_cli.statement import MODEL
 from pbb_cli.store.result import Validation
 
 _FEWEST_STRANGERS, _DEVIATIONS = 5, 3.0
+_FOR_A_LOG = ("error", "error_increase", "coverage")
 
 
 def decisions_from_column(column: Any, scoring: Scoring, schema: DataSchema) -> NDArray[Any]:
-    """Return the decisions that scores make at a threshold, or that predictions are. An empty cell is no answer.
+    """Return the decisions in the inputs that `data/sources/predictions.py` reads, as `Cases` holds them."""
+    decisions = _own_decisions(column[:, :1], column[:, 1:2], scoring, schema)
+    return np.column_stack([decisions, column[:, -1]]) if scoring.baseline else decisions
 
-    Predictions may have a second column, with their probabilities.
-    """
+
+def _own_decisions(column: Any, probabilities: Any, scoring: Scoring, schema: DataSchema) -> NDArray[Any]:
+    """Return the decisions that scores make at a threshold, or that predictions are. An empty cell is no answer."""
     if scoring.threshold is None:
-        if scoring.abstain is None:
-            return column[:, :1]
-        return np.where(column[:, 1:] >= scoring.abstain, column[:, :1], ABSTAINS)
+        return (
+            column
+            if scoring.abstain is None
+            else np.where(probabilities >= scoring.abstain, column, ABSTAINS)
+        )
     positive = schema.classes.index(scoring.positive or "")
     is_positive = column <= scoring.threshold if scoring.is_reversed else column >= scoring.threshold
     decisions = (is_positive if positive == 1 else ~is_positive).astype(np.float64)  # there are two classes
@@ -96,21 +102,29 @@ class Assess(Method, Scorable):
     """The table's column is the model's output, so there is nothing to train, store or load."""
 
     def subject(self, examples: BoundSet, validation: Validation | None) -> Subject:
-        schema = self.context.schema
+        schema, dataset = self.context.schema, self.context.config.dataset
         return Subject(
             name=MODEL,
             schema=schema,
             evaluation=Exact(unchanged, examples=examples, losses=()),
             decider=lambda scoring: lambda column: decisions_from_column(column, scoring, schema),
-            has_raw_scores=self.context.config.dataset.holds_scores,
+            has_raw_scores=dataset.holds_scores,
+            lists_classes_seen=not (dataset.holds_scores or dataset.classes),
         )
 
     def describe(self, certificates: Mapping[str, Certificate]) -> Description:
         return Description({"architecture": "your model", "prior": "none", "objective": "none"})
 
     def check(self, split: Split) -> None:
-        config, column = self.context.config, split.bound_set.inputs
+        config, column = self.context.config, split.bound_set.inputs[:, 0]
         dataset, certify = config.dataset, config.certify
+        if split.schema.classes == GRADES:
+            if certify.per_class or not {*config.stated_metrics} <= {*_FOR_A_LOG}:
+                raise InputError(
+                    f"Answers that are only right or wrong have no classes. Their metrics are {', '.join(_FOR_A_LOG)}.",
+                    say("For limits on kinds of question, use {dataset.by}."),
+                )
+            return
         if not dataset.holds_scores:
             if not (dataset.regression or dataset.classes):
                 _require_the_same_numbering(split.bound_set, split.schema.classes)

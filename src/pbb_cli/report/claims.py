@@ -3,6 +3,7 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from pbb_cli.bounds.assembly import parts_of
@@ -12,7 +13,7 @@ from pbb_cli.losses import Risks
 from pbb_cli.metrics import ANSWERED_ERROR, Metric, Requirement, Scoring
 from pbb_cli.report.grid import Grid, printable, wrapped
 from pbb_cli.report.numbers import amount, amount_up, confidence_percent, percent, percent_down, percent_up
-from pbb_cli.statement import Limit, Population, PredictorId, Statement
+from pbb_cli.statement import Limit, Population, PredictorId, Statement, limits_for
 from pbb_cli.store.result import WEIGHTS, Result
 
 WIDTH = 80  # of a terminal
@@ -38,7 +39,7 @@ _LEFT_OUT = {
     "other_file": "files that are no class's images",
     "other_folder": "images in folders beside the training and the test set",
     "no_task": "in no task",
-    "limit": "by dataset.limit",
+    "limit": "at random, on request",
 }
 
 
@@ -61,10 +62,7 @@ def claim_of_predictor(statement: Statement) -> str:
 def promises(statement: Statement, emphasis: str = "{}") -> str:
     """Return what the model does, such as "is wrong at most 5% of the time". It holds no text of the user's."""
     parts = [
-        limit.metric.phrase.format(
-            emphasis.format(limit_text(limit.metric, limit.value)),
-            tolerance=_exact(statement.scoring.tolerance),
-        )
+        promise(limit.metric, limit_text(limit.metric, limit.value), statement.scoring, emphasis)
         for limit in statement.overall.values()
         if limit.value is not None
     ]
@@ -72,6 +70,14 @@ def promises(statement: Statement, emphasis: str = "{}") -> str:
     return (
         f"{text} when its inputs are perturbed at random" if text and statement.scoring.perturbation else text
     )
+
+
+def promise(metric: Metric, figure: str, scoring: Scoring, emphasis: str = "{}") -> str:
+    """Return what a model does if this figure is its limit on the metric."""
+    if metric.is_paired:
+        side = "at least {} below" if figure.startswith("-") else "at most {} above"
+        return metric.phrase.format(side.format(emphasis.format(f"{figure.strip('-%')} percentage points")))
+    return metric.phrase.format(emphasis.format(figure), tolerance=_exact(scoring.tolerance))
 
 
 def new_data(population: Population, source: str | None = None) -> str:
@@ -90,7 +96,10 @@ def new_data(population: Population, source: str | None = None) -> str:
 
 def named(predictor: PredictorId) -> str:
     what = {None: "its labels and predictions", WEIGHTS: "its weights"}.get(predictor.file, predictor.file)
-    return f"The SHA-256 of {what} starts with {predictor.sha256[:16]}."
+    model, sentences = predictor.model, [f"The SHA-256 of {what} starts with {predictor.sha256[:16]}."]
+    if model.sha256:
+        sentences.append(f"That of its file, {model.file}, starts with {model.sha256[:16]}.")
+    return " ".join([f"The model is {model.name}.", *sentences] if model.name else sentences)
 
 
 def definitions(statement: Statement) -> list[str]:
@@ -126,6 +135,12 @@ def scoring_rule(statement: Statement) -> list[str]:
     """Return what the metrics mean: the positive class, the threshold, the costs or the cap."""
     scoring, population, texts = statement.scoring, statement.population, []
     has_raw_scores = statement.predictor.file is None
+    if scoring.grading == "exact_match":
+        texts.append("An answer is right only if it is exactly its label.")
+    if scoring.baseline:
+        texts.append(f"The baseline is the model in column {scoring.baseline}, on the same cases.")
+        if "coverage" in scoring.metrics:
+            texts.append("In that comparison, a case with no answer is an error.")
     if scoring.positive is not None:
         texts.append(f"A positive is a case of the class {population.title(scoring.positive)}.")
     if scoring.threshold is not None:
@@ -171,6 +186,12 @@ def limit_text(metric: Metric, limit: float) -> str:
     return percent_down(limit) if metric.higher_is_better else percent_up(limit)
 
 
+def limit_in_words(limit: Limit) -> str:
+    if limit.value is None:
+        return "not proved" if limit.has_cases else "no examples"
+    return f"{'at least' if limit.metric.higher_is_better else 'at most'} {limit_text(limit.metric, limit.value)}"
+
+
 def measured_text(metric: Metric, value: float | None) -> str:
     if value is None:
         return ""
@@ -182,19 +203,21 @@ def risk_text(metric: Metric, scoring: Scoring, risks: Risks) -> str:
     return "" if loss is None else measured_text(metric, metric.in_own_units(loss, scoring))
 
 
+def subgroup_title(subgroup: str | None) -> str:
+    return "(all)" if subgroup is None else subgroup or "(empty)"
+
+
 def limits_table(statement: Statement, others: Mapping[str, Risks]) -> Grid:
     """Return a row for each limit. `others` are more columns, each with the mean losses on other examples."""
     has_subgroups, rows = bool(statement.scoring.subgroups), []
     for each in statement.limits:
-        metric, limit = each.metric, "not proved" if each.has_cases else "no examples"
-        if each.value is not None:
-            limit = f"{'at least' if metric.higher_is_better else 'at most'} {limit_text(metric, each.value)}"
-        cells = [metric.name, limit, measured_text(metric, each.measured), f"{each.n:,}"]
+        metric = each.metric
+        cells = [metric.name, limit_in_words(each), measured_text(metric, each.measured), f"{each.n:,}"]
         cells += [
             risk_text(metric, each.scoring, risks) if each.subgroup is None else ""
             for risks in others.values()
         ]
-        name = "(all)" if each.subgroup is None else each.subgroup or "(empty)"
+        name = subgroup_title(each.subgroup)
         rows.append([name, *cells] if has_subgroups else cells)
     header = ("Subgroup",) * has_subgroups + ("Metric", "Certificate", "Measured", "n", *others)
     return Grid(header, rows, text_columns=2 if has_subgroups else 1)
@@ -206,21 +229,35 @@ def test_column(result: Result) -> dict[str, Risks]:
 
 
 def verdict_on(statement: Statement, requirement: Requirement) -> str:
-    limit = statement.overall.get(requirement.metric.name)
-    if limit is None:
-        reason = f"it was not certified. Run `pbb certify` with --require '{requirement}'"
-    elif limit.value is None:
+    verdict = "met" if statement.meets(requirement) else "not met"
+    text = f"The requirement {requirement} is {verdict}: {grounds(statement, requirement)}."
+    limits = limits_for(requirement, statement.limits)
+    if not limits and (statement.scoring.subgroups or not requirement.is_for_each):
+        return f"{text} Run `pbb certify` with --require '{requirement}'."
+    return f"{text} Use a larger cap." if any(each.is_vacuous_for(requirement) for each in limits) else text
+
+
+def grounds(statement: Statement, requirement: Requirement) -> str:
+    """Return why a requirement is met or not. Of several subgroups, it names the weakest."""
+    if not (limits := limits_for(requirement, statement.limits)):
+        lacks_subgroups = requirement.is_for_each and not statement.scoring.subgroups
+        return "there are no subgroups" if lacks_subgroups else "it was not certified"
+    failing = [each for each in limits if not each.meets(requirement)]
+    limit = max(failing or limits, key=lambda each: each.certificate.value)
+    if limit.value is None:
         reason = why_unproved(limit)
     elif limit.is_vacuous_for(requirement):
-        reason = "with errors capped so low, any model would meet it. Use a larger cap"
+        reason = "with errors capped so low, any model would meet it"
     else:
         reason = f"the limit is {limit_text(limit.metric, limit.value)}"
         if limit.metric is ANSWERED_ERROR:
             reason += ", among the cases that the model answers"
         if limit.uncapped is not None and limit.is_broken_uncapped(requirement):
             reason += f", and the mean without the cap is {limit_text(limit.metric, limit.uncapped)}"
-    verdict = "met" if statement.meets(requirement) else "not met"
-    return f"The requirement {requirement} is {verdict}: {reason}."
+    if not requirement.is_for_each:
+        return reason
+    others = f". It fails in {len(failing):,} of the {len(limits):,} subgroups" if failing[1:] else ""
+    return f"in the weakest subgroup, {subgroup_title(limit.subgroup)}, {reason}{others}"
 
 
 def unmet(statement: Statement) -> list[str]:
@@ -233,18 +270,33 @@ def as_json(statement: Statement) -> dict[str, Any]:
     for limit in statement.limits:
         if limit.subgroup is not None:
             subgroups[limit.subgroup][limit.metric.name] = _limit_as_json(limit)
-    rule = ("positive", "threshold", "abstain", "costs", "cap", "tolerance", "is_reversed", "perturbation")
+    rule: tuple[str, ...] = (
+        "positive",
+        "threshold",
+        "abstain",
+        "costs",
+        "cap",
+        "tolerance",
+        "is_reversed",
+        "perturbation",
+    )
+    rule += ("baseline", "grading")
     return {
         "folder": str(statement.folder.absolute()),
         "sha256": statement.predictor.sha256,
         "predictor": statement.certificate.predictor if statement.limits else None,
+        "model": asdict(statement.predictor.model),
         "confidence": scoring.confidence if statement.limits else None,
         "passed": statement.passed,
         "claims": {name: _limit_as_json(each) for name, each in overall.items()},
         "measured": {name: each.measured for name, each in overall.items()},
         "uncapped": {name: each.uncapped for name, each in overall.items() if each.uncapped is not None},
         "subgroups": subgroups,
-        "classes": list(statement.population.classes),
+        "by_class": {
+            label: {"at_most": each.value, "measured": each.main_term.empirical, "n": each.n}
+            for label, each in statement.by_class.items()
+        },
+        "classes": [] if scoring.grading else list(statement.population.classes),
         "class_names": dict(statement.population.class_names),
         **{key: getattr(scoring, key) for key in rule},
         "requirements": {str(each): statement.meets(each) for each in statement.requirements},
@@ -271,7 +323,8 @@ def not_used(result: Result) -> list[str]:
         f"{', '.join(names[:_MOST_COLUMNS])}{' and more' if names[_MOST_COLUMNS:] else ''} ({reason})"
         for reason, names in by_reason.items()
     ]
-    sentences = [f"Rows left out of the training data: {', '.join(counts)}."] if counts else []
+    data = "the table" if result.is_assessment else "the training data"
+    sentences = [f"Rows left out of {data}: {', '.join(counts)}."] if counts else []
     return [*sentences, f"Columns that are not used: {'; '.join(columns)}."] if columns else sentences
 
 

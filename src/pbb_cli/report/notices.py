@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from pbb_cli.bounds.binary_kl import kl_inverse
 from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.errors import Notice, SignError
+from pbb_cli.errors import Notice, Sentence, SignError
 from pbb_cli.report.numbers import amount, percent
 from pbb_cli.runtime.monitor import Epoch
 from pbb_cli.settings.keys import ignored_by
@@ -89,16 +89,16 @@ def _about_the_settings(config: Config, split: Split) -> Iterator[Notice]:
         yield Notice(
             "set_aside",
             f"The {dataset.set_aside:,} {split.train.noun} that are set aside are those that tuning saw. Tuning had "
-            f"the same data and the same dataset settings, with dataset.split_seed={dataset.split_seed}.",
+            f"the same data, read in the same way and shuffled with the seed {dataset.split_seed}.",
         )
     if period := split.period:
         yield Notice(
             "period",
-            f"The rows are in the order of column {period.column}, from {period.first} to {period.last}. The claim "
+            f"The dates in column {period.column} run from {period.first} to {period.last}. The claim "
             "is about that period, and covers no later one.",
         )
     if dataset.binary:
-        yield Notice("binary", "The model is used only on examples of the classes in dataset.binary.")
+        yield Notice("binary", "The model is used only on examples of the two classes that it tells apart.")
     if config.prior.IS_INHERITED:
         yield Notice(
             "earlier_run",
@@ -151,7 +151,7 @@ def _contradiction(result: Result) -> str | None:
 
 def no_better_than_guessing(certificate: Certificate, result: Result) -> list[Notice]:
     data = result.data
-    if not data.class_counts or result.scoring.metrics != ("error",):
+    if not data.class_counts or result.scoring.metrics != ("error",) or result.scoring.grading:
         return []
     _, label = max(zip(data.class_counts, data.classes, strict=True))
     title = result.population.title(label)
@@ -164,9 +164,9 @@ def no_better_than_guessing(certificate: Certificate, result: Result) -> list[No
         advice = _ways_to_beat_guessing(validate(result.config))
     text = (
         f"The certificate is no better than always guessing the commonest class, {title}, which is wrong "
-        f"{percent(guess, 1)} of the time. {advice}"
+        f"{percent(guess, 1)} of the time."
     )
-    return [Notice("no_better_than_guessing", text)]
+    return [Notice("no_better_than_guessing", text, Sentence(advice))]
 
 
 def _ways_to_beat_guessing(config: Config) -> str:

@@ -32,7 +32,7 @@ def rounded_up(value: float, places: int = 4) -> str:
 
 
 def percent_up(value: float) -> str:
-    return f"{Decimal(rounded_up(value)).scaleb(2):f}%"
+    return f"{Decimal(rounded_up(value)).scaleb(2):zf}%"
 
 
 def percent_down(value: float) -> str:

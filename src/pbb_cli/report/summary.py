@@ -16,6 +16,7 @@ TUNING = (
     "Validation errors may guide the prior of a run with the same data, dataset.split_seed and dataset.binary, "
     "and a prior.fraction at least as large."
 )
+_MOST_CLASSES = 20
 _PREDICTOR_TITLES = {
     "mean": "posterior mean",
     "prior": "prior mean",
@@ -39,7 +40,11 @@ def summarise(result: Result) -> str:
         *claims.conditions(statement.assumptions, statement.warnings),
         paragraph(_title(result)),
         as_text(table, WIDTH) if table.rows else "",
-        *(_by_class(statement) if result.certificate and result.config["certify"].get("per_class") else ()),
+        *(
+            _by_class(statement)
+            if statement.by_class or (result.certificate and result.config["certify"].get("per_class"))
+            else ()
+        ),
         *map(paragraph, (*_remarks(result), *result.remarks, *claims.not_used(result))),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -149,8 +154,8 @@ def _with_union_bound(term: Term) -> str:
 
 def _by_class(statement: Statement) -> tuple[str, str]:
     """Return the table of the classes' certificates, and the paragraph that explains it."""
-    rows = []
-    for label in statement.population.classes:
+    rows, classes = [], statement.population.classes
+    for label in statement.weakest_classes(_MOST_CLASSES):
         cells = ("too few", "", "")
         if entry := statement.by_class.get(label):
             cells = (f"{entry.n:,}", figure(entry.main_term.empirical), rounded_up(entry.value))
@@ -160,6 +165,8 @@ def _by_class(statement: Statement) -> tuple[str, str]:
         "confidence. One minus a class's certificate is a lower limit on its recall. With two classes, the recalls "
         "are the sensitivity and the specificity."
     )
+    if len(rows) < len(classes):
+        note += f" These are the {len(rows)} weakest of {len(classes):,}, and --json lists all that have one."
     if statement.population.is_grouped:
         note += " Each is a mean over the groups that hold the class, and not over rows."
     return as_text(Grid(("Class", "n", "Empirical error", "Certificate"), rows, 1), WIDTH), paragraph(note)

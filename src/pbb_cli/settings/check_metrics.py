@@ -1,7 +1,7 @@
 """Refuses metrics, thresholds and regression settings that do not go together."""
 
 from pbb_cli.errors import InputError, Setting, say
-from pbb_cli.metrics import METRICS, find_metric
+from pbb_cli.metrics import AIMS, METRICS, find_metric
 from pbb_cli.settings.methods import AssessConfig, BackpropConfig, NetworkPosteriorConfig
 from pbb_cli.settings.schema import CertifyConfig, Config, FixedModelConfig
 
@@ -11,6 +11,8 @@ _MAKE_REGRESSION = say("Set {dataset.regression=true}.")
 
 def check_metrics(config: Config) -> None:
     certify, method = config.certify, config.method
+    if config.dataset.regression and config.dataset.baseline_column is not None:
+        raise InputError(say("{dataset.baseline} compares error rates, and this is a regression. Remove it."))
     for name in config.stated_metrics:
         is_for_numbers = find_metric(name).needs == "numbers"
         if is_for_numbers and not config.dataset.regression:
@@ -23,6 +25,16 @@ def check_metrics(config: Config) -> None:
         _check_classification(certify, config.stated_metrics)
     if isinstance(method, AssessConfig) != config.dataset.HOLDS_PREDICTIONS:
         raise InputError("method=assess and dataset=predictions go together. `pbb assess` sets both.")
+    if "error_increase" in config.stated_metrics and config.dataset.baseline_column is None:
+        raise InputError(
+            "The metric error_increase compares two models' predictions, in `pbb assess`.",
+            say("Name the other model's column with {dataset.baseline}."),
+        )
+    if any(each.is_for_each for each in certify.requirements) and vars(config.dataset).get("by") is None:
+        raise InputError(
+            "A requirement on each subgroup needs subgroups, which `pbb assess` has.",
+            say("Name their column with {dataset.by}."),
+        )
     if config.dataset.HOLDS_PREDICTIONS:
         _check_assessment(config)
     else:
@@ -84,7 +96,7 @@ def _check_classification(certify: CertifyConfig, metrics: tuple[str, ...]) -> N
             raise InputError(
                 say("{certify.costs} must have no negative cost, and at least one that is above 0.")
             )
-    if certify.threshold == "auto" and not (certify.require or {"error", "cost"} & set(metrics)):
+    if certify.threshold == "auto" and not (certify.require or {*AIMS} & {*metrics}):
         raise InputError(
             "An automatic threshold needs an aim.",
             say("Give {certify.require} one such as 'recall>=0.9', or list error or cost among the metrics."),

@@ -178,6 +178,20 @@ class PredictionsConfig(TableSettings, option="predictions"):
     probability: Label | None = setting(
         "The column of each prediction's probability, for `certify.abstain`.", default=None
     )
+    correct: Label | None = setting(
+        "In place of labels and predictions, the column that says whether each answer was right.",
+        default=None,
+    )
+    exact_match: bool | Literal["auto"] = setting(
+        "The labels are free answers, which a prediction must equal. `auto` takes text with too many values for "
+        "classes.",
+        default="auto",
+        must_be="auto, true or false",
+    )
+    baseline: Label | None = setting(
+        "The column of another model's predictions, or of its right and wrong, for `error_increase`.",
+        default=None,
+    )
     by: Label | None = setting("A column whose values each get limits of their own.", default=None)
     positive: Label | bool | None = setting(
         "The class of the scores. It follows `certify.positive`.", default=None
@@ -194,6 +208,14 @@ class PredictionsConfig(TableSettings, option="predictions"):
     @property
     def scores_are_reversed(self) -> bool:
         return self.direction == "lower"
+
+    @property
+    def baseline_column(self) -> str | None:
+        return None if self.baseline is None else str(self.baseline)
+
+    @property
+    def grading(self) -> Literal["column", "exact_match"]:
+        return "exact_match" if self.correct is None else "column"
 
 
 class SyntheticConfig(DatasetConfig, option="synthetic"):

@@ -118,7 +118,6 @@ class BlendConfig(FixedModelConfig):
 class AssessConfig(FixedModelConfig, option="assess"):
     REFUSES = _because(
         "it trains nothing, and takes the table as it is",
-        "certify.per_class",
         "prior.path",
         "dataset.binary",
         "dataset.family",
@@ -134,6 +133,12 @@ class AssessConfig(FixedModelConfig, option="assess"):
             "The table holds that model's own predictions, each made from its own row alone.",
         ),
     )
+
+    model_name: str | None = setting(
+        "The model's name, for the claim and the page.", default=None, max_length=200
+    )
+    model_file: str | None = setting("The name of the model's file. `--model-file` sets it.", default=None)
+    model_sha256: str | None = setting("That file's hash.", default=None, pattern="^[0-9a-f]{64}$")
 
     def reads(self, config: Config) -> tuple[str, ...]:
         return (*_CONFIDENCE, *_keys("certify", _METRICS))

@@ -74,7 +74,7 @@ class MethodConfig(Section):
         for key, reason in self.REFUSES.items():
             section, name = key.split(".")
             values = getattr(config, section)
-            if getattr(values, name) != values.defaults()[name]:
+            if (value := getattr(values, name)) is not False and value != values.defaults()[name]:
                 raise InputError(
                     Sentence(f"method={self.name} does not take ", Setting(key), f": {reason}. Remove it.")
                 )
@@ -208,6 +208,16 @@ class DatasetConfig(Section):
     def scores_are_reversed(self) -> bool:
         """Whether a lower score speaks for the positive class."""
         return False
+
+    @property
+    def baseline_column(self) -> str | None:
+        """The column of an earlier model, with which the model's errors are compared."""
+        return None
+
+    @property
+    def grading(self) -> Literal["column", "exact_match"]:
+        """How answers are told to be right, if the data is a log of answers."""
+        return "exact_match"
 
 
 class ArchitectureConfig(Section):
@@ -641,8 +651,10 @@ class CertifyConfig(Section):
     bound: Literal["kl", "catoni"] = setting(
         "The PAC-Bayes inequality that gives the certificate.", default="kl"
     )
-    per_class: bool = setting(
-        "Also certify each class's error rate. Those limits hold together.", default=False
+    per_class: bool | None = setting(
+        "Also certify each class's error rate. By default a fixed model and an export do, since they need no draws.",
+        default=None,
+        must_be="true, false or null",
     )
     predictor: str | None = setting(
         "Certify a predictor with no randomness: the posterior's `mean`, a stored `vote` of its draws, or its "
@@ -687,7 +699,7 @@ class CertifyConfig(Section):
         min_length=1,
     )
     require: tuple[str, ...] = setting(
-        "Requirements that the limits must meet, or the exit status is 1. `--require` sets this.",
+        "Requirements that the limits must meet, or the exit status is 1. `--require` and `--require-each` set this.",
         default=(),
         must_be="a list such as \"['recall>=0.8']\"",
     )
@@ -696,7 +708,7 @@ class CertifyConfig(Section):
         default=None,
     )
     threshold: float | Literal["auto"] | None = setting(
-        "Predict the positive class when its probability reaches this. `auto` chooses it to meet the requirements, "
+        "Predict the positive class when its probability exceeds this. `auto` chooses it to meet the requirements, "
         "with a union bound.",
         default=None,
         must_be="auto, or a number",
@@ -825,7 +837,12 @@ class Config(Section):
 
     @property
     def stated_metrics(self) -> tuple[str, ...]:
-        return self.certify.named_metrics or ("absolute_error" if self.dataset.regression else "error",)
+        named = self.certify.named_metrics or ("absolute_error" if self.dataset.regression else "error",)
+        return (
+            named
+            if self.dataset.baseline_column is None
+            else tuple(dict.fromkeys((*named, "error_increase")))
+        )
 
     @property
     def certifies_error_alone(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pbb_cli.data.schema import DataSchema
 from pbb_cli.errors import InputError
-from pbb_cli.metrics import Scoring
+from pbb_cli.metrics import Scoring, parse_requirement
 from pbb_cli.runtime.atomic import PARTIAL_FILES
 from pbb_cli.standalone import ENCODER, TOKENIZER
 from pbb_cli.statement import MODEL, PredictorId, Statement, limits_of
@@ -48,9 +48,11 @@ class Export:
     classes: dict[str, StoredCertificate] = field(default_factory=dict)  # they hold together
     assumption_ids: tuple[str, ...] = ()
     warning_ids: tuple[str, ...] = ()
+    warning_remedies: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()  # that it was exported with, in place of its run's
     companions: dict[str, str] = field(default_factory=dict)  # the other files, with their SHA-256
     created: str | None = None
-    folder: str = DEFAULT_NAME  # its name when it was written, which the page's command uses
+    folder: str = DEFAULT_NAME  # its name when it was written, which the page gives
     environment: dict[str, str | int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -76,9 +78,9 @@ class Export:
             scoring=self.scoring,
             limits=limits_of(self.metrics, self.scoring, self.uncapped),
             by_class=self.classes,
-            requirements=run.requirements if run else (),
+            requirements=list(map(parse_requirement, self.requirements)) or (run.requirements if run else ()),
             assumptions=notices(self.assumption_ids, self.assumptions),
-            warnings=notices(self.warning_ids, self.warnings),
+            warnings=notices(self.warning_ids, self.warnings, self.warning_remedies),
         )
 
     def as_json(self) -> dict[str, Any]:

@@ -44,6 +44,7 @@ _BEFORE_THE_KEY: dict[str, dict[str, object]] = {
 # The keys whose defaults have changed since format 2, for every network or for those of one recipe.
 _RETUNED = {
     "architecture": ("stochastic",),
+    "certify": ("per_class",),
     "dataset": ("text",),
     "optimizer": ("damping",),
     "prior": ("epochs", "lr", "schedule", "dropout", "label_smoothing", "scale_grid", "calibrate"),
@@ -63,6 +64,7 @@ def settings(stored: dict[str, Any]) -> dict[str, Any]:
             values[section] = added | own
     if isinstance(dataset := values.get("dataset"), dict):
         added = {} if dataset.get("score") is None else {"direction": "higher"}
+        added |= {"exact_match": False} if dataset.get("name") == "predictions" else {}
         added |= {"text": []} if dataset.get("name") == "table" else {}  # columns of text were dropped
         values["dataset"] = {key: value for key, value in (added | dataset).items() if key != "reading"}
     return values

@@ -11,12 +11,22 @@ from pydantic import BeforeValidator
 from pbb_cli.bounds.certificate import Certificate, Measurement, Term
 from pbb_cli.data.profile import Profile
 from pbb_cli.data.schema import DataSchema, Period
-from pbb_cli.errors import Notice
+from pbb_cli.errors import Notice, Sentence
 from pbb_cli.losses import ZERO_ONE, Risks
 from pbb_cli.metrics import ERROR, Requirement, Scoring, parse_requirement
 from pbb_cli.settings.keys import settings_class
 from pbb_cli.settings.schema import FixedModelConfig
-from pbb_cli.statement import HOLDOUT, MODEL, Limit, Population, PredictorId, Statement, class_key, limits_of
+from pbb_cli.statement import (
+    HOLDOUT,
+    MODEL,
+    Limit,
+    NamedModel,
+    Population,
+    PredictorId,
+    Statement,
+    class_key,
+    limits_of,
+)
 from pbb_cli.user_code import title
 
 WEIGHTS = "weights.safetensors"
@@ -39,9 +49,22 @@ def _from_counts(stored: Any) -> Any:
 StoredCertificate = Annotated[Certificate, BeforeValidator(_from_counts)]
 
 
-def notices(ids: Sequence[str], texts: Sequence[str]) -> list[Notice]:
+def notices(ids: Sequence[str], texts: Sequence[str], remedies: Sequence[str] = ()) -> list[Notice]:
     """Return stored assumptions or warnings. One that was stored without an id has the empty one."""
-    return [Notice(*pair) for pair in zip_longest(ids[: len(texts)], texts, fillvalue="")]
+    parts = zip_longest(ids[: len(texts)], texts, remedies[: len(texts)], fillvalue="")
+    return [
+        Notice(key, text.removesuffix(f" {remedy}"), Sentence(remedy)) if remedy else Notice(key, text)
+        for key, text, remedy in parts
+    ]
+
+
+def as_stored(warnings: Sequence[Notice]) -> dict[str, Any]:
+    """Return the fields in which a result or an export keeps its warnings."""
+    return {
+        "warnings": tuple(map(str, warnings)),
+        "warning_ids": tuple(each.id for each in warnings),
+        "warning_remedies": tuple(str(each.remedy or "") for each in warnings),
+    }
 
 
 def class_names(dataset: Mapping[str, Any], labels: Sequence[str], own: Sequence[str] = ()) -> dict[str, str]:
@@ -193,6 +216,7 @@ class Result(Findings, _Provenance):
     warnings: tuple[str, ...] = ()
     assumption_ids: tuple[str, ...] = ()
     warning_ids: tuple[str, ...] = ()
+    warning_remedies: tuple[str, ...] = ()  # the advice with which each warning ends, which a page leaves out
     fingerprints_sha256: str | None = None
     created: str | None = None  # the date
     profile: Profile | None = None
@@ -231,17 +255,20 @@ class Result(Findings, _Provenance):
 
     def statement(self, folder: Path = Path()) -> Statement:
         keys = {label: class_key(label) for label in self.data.classes}
+        named = NamedModel(
+            *(self.config["method"].get(f"model_{part}") for part in ("name", "file", "sha256"))
+        )
         has_limit = self.certificate or self.unverified_term
         return Statement(
             folder=folder,
-            predictor=PredictorId(None if self.is_assessment else WEIGHTS, self.weights_sha256),
+            predictor=PredictorId(None if self.is_assessment else WEIGHTS, self.weights_sha256, named),
             population=self.population,
             scoring=self.scoring,
             limits=self.limits,
             by_class={label: self.certificate[key] for label, key in keys.items() if key in self.certificate},
             requirements=self.requirements,
             assumptions=notices(self.assumption_ids, self.assumptions) if has_limit else (),
-            warnings=notices(self.warning_ids, self.warnings),
+            warnings=notices(self.warning_ids, self.warnings, self.warning_remedies),
         )
 
     def name_of(self, group: str) -> str:
@@ -252,7 +279,7 @@ class Result(Findings, _Provenance):
 
     def __post_init__(self) -> None:
         """Check all that a table relies on, so that a damaged file gets a message and not a crash."""
-        for group in ("dataset", "architecture", "prior", "distribution", "objective"):
+        for group in ("method", "dataset", "architecture", "prior", "distribution", "objective"):
             section = self.config.get(group)
             if not (isinstance(section, dict) and isinstance(section.get("name"), str)):
                 raise ValueError(f"the config names no {group}")

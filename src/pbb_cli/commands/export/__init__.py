@@ -42,7 +42,7 @@ from pbb_cli.errors import InputError, Notice, needing_memory
 from pbb_cli.loading import require_own_split
 from pbb_cli.losses import ZERO_ONE
 from pbb_cli.methods.base import Exportable, Exported, Fitted, FixedNetwork
-from pbb_cli.metrics import Scoring
+from pbb_cli.metrics import Requirement, Scoring
 from pbb_cli.report.claims import claim
 from pbb_cli.report.notices import assumptions_of, no_better_than_guessing, require_agreement_with_the_test
 from pbb_cli.report.page import export_page
@@ -57,6 +57,7 @@ from pbb_cli.statement import class_key
 from pbb_cli.store import migrate
 from pbb_cli.store.documents import write_document
 from pbb_cli.store.export_folder import EXAMPLES, GRAPH, MANIFEST, PAGE, SCRIPT, TENSORS, Export, ExportFolder
+from pbb_cli.store.result import as_stored
 from pbb_cli.store.run_folder import RESULT, RunFolder
 from pbb_cli.store.weights_file import noise_seed, read_weights_file
 
@@ -89,7 +90,15 @@ _ARRAY_INPUT = (
 
 
 @needing_memory("exporting")
-def export(run: StoredRun, which: Exported | None, out: Path, *, as_onnx: bool, progress: Progress) -> Export:
+def export(
+    run: StoredRun,
+    which: Exported | None,
+    out: Path,
+    *,
+    as_onnx: bool,
+    progress: Progress,
+    requirements: Sequence[Requirement] = (),
+) -> Export:
     """Write an export and return its record. It works on the CPU, so that every machine makes the same draw.
 
     By default it is the network that is expected to have the lower limit. Only the settings decide that (V9).
@@ -116,7 +125,7 @@ def export(run: StoredRun, which: Exported | None, out: Path, *, as_onnx: bool, 
         graph = onnx_file.runner(networks[GRAPH])
     networks |= encoder.files if encoder else {}
     record = describe(run, split, fixed, choice, graph, _hashes(networks), progress)
-    record = replace(record, folder=out.resolve().name)
+    record = replace(record, folder=out.resolve().name, requirements=tuple(map(str, requirements)))
     companions = {
         SCRIPT: script(),
         EXAMPLES: _examples(split, as_deployed(fixed.module, run), encoder),
@@ -243,8 +252,7 @@ def describe(
         certificate=certificate,
         assumptions=(*map(str, assumptions), _NOT_PICKED.text),
         assumption_ids=(*(each.id for each in assumptions), _NOT_PICKED.id),
-        warnings=tuple(map(str, warnings)),
-        warning_ids=tuple(each.id for each in warnings),
+        **as_stored(warnings),
         files=files,
         source={
             "data": result.data.sha256,

@@ -31,8 +31,9 @@ from pbb_cli.commands.verify import comparison
 from pbb_cli.data.split import Split
 from pbb_cli.errors import PbbError, RunError
 from pbb_cli.methods.base import Exported, FixedNetwork
-from pbb_cli.report.claims import claim, limit_text
-from pbb_cli.report.numbers import confidence_percent
+from pbb_cli.report.certificate_page import conditions
+from pbb_cli.report.claims import claim, limit_text, named
+from pbb_cli.report.numbers import confidence_percent, percent_up
 from pbb_cli.report.page import export_page
 from pbb_cli.runtime import devices
 from pbb_cli.runtime.monitor import Progress
@@ -51,6 +52,7 @@ from pbb_cli.store.export_folder import (
     Export,
     ExportFolder,
 )
+from pbb_cli.store.result import Result
 
 _VALUES_TO_PROBE = 1 << 20
 _FIGURE = re.compile(r"<b>[^<]+|\b[0-9a-f]{16,}|\d+(?:[.,]\d+)*%?")  # a page's headline, a hash or a number
@@ -87,14 +89,14 @@ def check_export(
     if encoder:
         _check_encoder(folder, stored, encoder, verdict)
     due = describe(run, split, fixed, choice, graph, stored.files, progress)
-    is_bare, conditions = migrate.is_bare(stored, run.result), due.statement(run.result)
+    is_bare, fresh = migrate.is_bare(stored, run.result), due.statement(run.result)
     verdict.check(
         "The exported safetensors and their certificate follow from the run.",
         _faults_in_record(stored, replace(due, classes={}) if is_bare else due),
     )
     stated = stored.statement(run.result)
     verdict.check_uncapped(stored.uncapped, due.uncapped, stored.environment, is_fixed=True)
-    verdict.check_conditions(stated, conditions.assumptions, conditions.warnings, stored.environment)
+    verdict.check_conditions(stated, fresh.assumptions, fresh.warnings, stored.environment)
     if not _has_the_figures(stored.claim, claim(stated), stated):
         verdict.failures.append("The export's claim does not state its certificate.")
     elif (stored.claim, stored.input, stored.output) != (claim(stated), due.input, due.output):
@@ -210,6 +212,17 @@ def _has_the_figures(text: str, due: str, statement: Statement) -> bool:
     return all(figure in text for figure in figures) and (confidence in text or not figures)
 
 
+def _body(page: str) -> str:
+    return html.unescape(page).partition("<body>")[2]
+
+
+def _any_figure(stored: Export, run: Result) -> str:
+    """Return text with every figure that a page of this export may hold, whichever classes and hashes it lists."""
+    pages = (_body(export_page(each, run)) for each in (stored, replace(stored, classes={})))
+    limits = (percent_up(each.value) for each in stored.classes.values())
+    return " ".join([*pages, *limits, *stored.warnings, named(stored.statement(run).predictor)])
+
+
 def _check_companions(
     folder: ExportFolder,
     stored: Export,
@@ -226,13 +239,12 @@ def _check_companions(
     )
     page = (folder.path / PAGE).read_bytes()
     due = export_page(stored, run.result).encode(errors="backslashreplace")
-    text, due_text = (
-        html.unescape(each.decode(errors="replace")).partition("<body>")[2] for each in (page, due)
-    )
-    has_conditions = all(each in text for each in (*stored.assumptions, *stored.warnings))
+    text = _body(page.decode(errors="replace"))
+    statement = stored.statement(run.result)
+    has_conditions = all(each in text for part in conditions(statement) for each in part)
     if page == due:
         verdict.established.append(f"{PAGE} states that certificate.")
-    elif not (has_conditions and _has_the_figures(text, due_text, stored.statement(run.result))):
+    elif not (has_conditions and _has_the_figures(text, _any_figure(stored, run.result), statement)):
         verdict.failures.append(f"{PAGE} has other figures, assumptions or warnings than the export.")
     else:
         verdict.doubts_page = True

@@ -218,7 +218,8 @@ def _about_owners(
     shared = "label" if rows.errors is None else "label or error"
     why = f"where rows with one value mostly share their {shared}"
     if any(each is widest for each in named):
-        why = "named like an id or a person"
+        are_prompts = any(each.holds_prompts and each.name == widest.name for each in rows.variables)
+        why = "which seems to hold the prompts" if are_prompts else "named like an id or a person"
     evidence = f"column {widest.name}, {why}, has only {widest.values:,} values in {widest.rows:,} rows"
     if others:
         names = list_some([owner.name for owner in others], MOST_NAMED)

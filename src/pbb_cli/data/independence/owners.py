@@ -56,10 +56,12 @@ class Owner:
 
 
 def named_owners(rows: Rows) -> list[Owner]:
-    """Return the columns that are named like an id or a person, and have many values that repeat."""
+    """Return the columns that are named like an id or a person, or hold prompts, and have many values that repeat."""
     found = []
-    for variable in rows.without_texts().variables:
-        is_person = is_named_like_a_person(variable.name) or variable.holds_addresses
+    for variable in (each for each in rows.variables if each.texts is None or each.holds_prompts):
+        is_person = (
+            is_named_like_a_person(variable.name) or variable.holds_addresses or variable.holds_prompts
+        )
         is_id = is_named_like_an_id(variable.name) and not _INDEX.fullmatch(variable.name)
         if not (is_person or is_id) or variable.kind == "date":
             continue

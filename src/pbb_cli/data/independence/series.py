@@ -253,11 +253,12 @@ def _orders_of(rows: Rows) -> Iterator[tuple[str | None, Array]]:
             yield variable.name, order
 
 
-def find_period(rows: Rows) -> Period | None:
-    """Return the span of the first column of dates that the file is sorted by."""
-    for variable in _dates(rows):
-        if _is_sorted(days := variable.values[rows.file_order]):
-            first, last = (as_iso(np.floor(end)) for end in (np.nanmin(days), np.nanmax(days)))
+def find_period(rows: Rows, *, or_only_dates: bool = False) -> Period | None:
+    """Return the span of the first column of dates that the file is sorted by, or if asked, of its only one."""
+    dated = _dates(rows)
+    for variable in dated:
+        if (or_only_dates and len(dated) == 1) or _is_sorted(variable.values[rows.file_order]):
+            first, last = (as_iso(np.floor(end(variable.values))) for end in (np.nanmin, np.nanmax))
             return Period(variable.name, first, last)
     return None
 

@@ -1,5 +1,9 @@
-"""A table of labels, with another model's predictions or scores. A row's input is that column's value."""
+"""A table of labels, with another model's predictions or scores.
 
+A row's inputs are that column's value, then any probability, and last, with a baseline, 1 if that is wrong.
+"""
+
+import functools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,67 +16,153 @@ from numpy.typing import NDArray
 from pbb_cli.data.dataset import Dataset, Variable
 from pbb_cli.data.examples import MAX_SUBGROUPS
 from pbb_cli.data.labels import MAX_CLASSES, distinct_labels, find_positive, usual_negative, usual_positive
-from pbb_cli.data.schema import NumericTarget, rest_of
+from pbb_cli.data.schema import GRADES, NumericTarget, rest_of
 from pbb_cli.data.table import cells, targets
+from pbb_cli.data.table.answers import are_free_answers, holds_prompts, match_answers, read_grades
 from pbb_cli.data.table.cells import Cells
-from pbb_cli.data.table.labelled import LabelledTable, read_training_table
+from pbb_cli.data.table.labelled import LabelledTable, read_training_table, read_variable
 from pbb_cli.data.table.meaning import positions_in, respelt
-from pbb_cli.errors import InputError, Notice, blaming, say
+from pbb_cli.data.table.table import Table
+from pbb_cli.errors import InputError, Notice, Setting, blaming, say
 from pbb_cli.metrics import ABSTAINS
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.settings.datasets import PredictionsConfig
 from pbb_cli.sorting import sorted_distinct
 
 _UNSCALED = NumericTarget(centre=0.0, spread=1.0, cap=1.0)  # the cap must be declared
+_OUTPUTS = {"correct": "grade", "score": "score", "prediction": "prediction"}  # what each key's column holds
+NO_BASELINE = Notice(
+    "no_baseline", "The file has no column for the baseline, so error_increase is not checked."
+)
 _BITS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 
 def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...] = ()) -> Dataset:
     """Return the data set. Its classes start with those that are `known` from an earlier table."""
-    if config.path is None or (config.prediction is None) == (config.score is None):
+    _check_columns(config)
+    key = next(key for key in _OUTPUTS if getattr(config, key) is not None)
+    config = replace(config, target=config.correct) if key == "correct" else config
+    read = read_training_table(Path(config.path or ""), config, functools.partial(_labels_of_a_log, config))
+    table, rows, labels = read.table, read.examples.inputs, read.examples.labels
+    with blaming(read.path):
+        name = table.names[table.locate(getattr(config, key), f"dataset.{key}")]
+        if name == read.target and key != "correct":
+            raise InputError(f"column {name} is both the label and the {key}. Name two columns.")
+        is_new, known = bool(known), tuple(map(str, config.classes or ())) or known
+        classes: tuple[str, ...] = ()
+        warnings: list[Notice] = []
+        if config.regression:
+            values = targets.read_numbers(table, table.by_name()[name], name, config)[rows]
+        elif config.holds_scores:
+            values = _scores(read, name, config)
+            classes, labels = _two_classes(labels, config, known)
+        elif labels[0] == GRADES[0]:
+            classes, (values, warnings) = GRADES, _grades(read, name, config)
+        else:
+            classes, labels, values = _predicted_classes(labels, _cells(read, name), name, config, known)
+        columns = [values, *_probabilities(read, config)]
+        if config.baseline is not None:
+            if is_new and isinstance(config.baseline, str) and table.find(config.baseline) is None:
+                columns.append(np.zeros_like(values))
+                warnings.append(NO_BASELINE)
+            else:
+                columns.append(_errors_of_the_baseline(read, name, labels, classes, config))
+        subgroups = _subgroups(read, config)
+
+    is_empty = np.isnan(values) if config.regression or config.holds_scores else values == ABSTAINS
+    if unanswered := int(is_empty.sum()):
+        rule = "Each counts as the worst error, except in a limit on the error among answers."
+        warnings.append(Notice("unanswered", f"{unanswered:,} rows have no {_OUTPUTS[key]}. {rule}"))
+    prints, inputs = (values + 0.0).view(np.uint64), np.column_stack(columns)
+    return Dataset(
+        replace(read.examples, inputs=inputs, labels=labels, subgroups=subgroups, prints=prints),
+        None,
+        classes=classes,
+        caveats=read.caveats.warning_of(*warnings),
+        target=_UNSCALED if config.regression else None,
+        variables=_variables(read, name, values, config, is_log=classes == GRADES),
+    )
+
+
+def _check_columns(config: PredictionsConfig) -> None:
+    if config.correct is not None:
+        for key in ("target", "prediction", "score"):
+            if getattr(config, key) is not None:
+                other = Setting(f"dataset.{key}")
+                raise InputError(say("{dataset.correct} takes the place of {}. Give one of them.", other))
+    elif config.path is None or (config.prediction is None) == (config.score is None):
         raise InputError(say("Name the model's column, with either {dataset.prediction} or {dataset.score}."))
+    is_log = config.correct is not None or config.exact_match is True
+    if is_log and (config.regression or config.classes or config.holds_scores):
+        raise InputError(
+            "Answers that are only right or wrong have no classes, scores or amounts.",
+            say(
+                "Remove {}.", Setting("dataset.exact_match" if config.correct is None else "dataset.correct")
+            ),
+        )
     if config.holds_scores and (config.regression or len(config.classes or "01") != 2):
         raise InputError(say("{dataset.score} is for one class against the rest. Use {dataset.prediction}."))
     if config.direction != "auto" and not config.holds_scores:
         raise InputError(
             say("{dataset.direction} is for scores. Remove it, or give them with {dataset.score}.")
         )
-    read = read_training_table(Path(config.path), config)
-    table, rows, labels = read.table, read.examples.inputs, read.examples.labels
-    with blaming(read.path):
-        key, wanted = ("score", config.score) if config.holds_scores else ("prediction", config.prediction)
-        index = table.locate(wanted or "", f"dataset.{key}")
-        name, column = table.names[index], table.columns[index]
-        if name == read.target:
-            raise InputError(f"column {name} is both the label and the {key}. Name two columns.")
-        known = tuple(map(str, config.classes or ())) or known
-        classes: tuple[str, ...] = ()
-        if config.regression:
-            values = targets.read_numbers(table, column, name, config)[rows]
-        elif config.holds_scores:
-            values = _scores(read, name, config)
-            classes, labels = _two_classes(labels, config, known)
-        else:
-            classes, labels, values = _predicted_classes(
-                labels, column.take(rows) if len(rows) < len(table) else column, name, config, known
-            )
-        subgroups, inputs = _subgroups(read, config), np.column_stack([values, *_probabilities(read, config)])
 
-    caveats = read.caveats
-    is_empty = np.isnan(values) if config.regression or config.holds_scores else values == ABSTAINS
-    if unanswered := int(is_empty.sum()):
-        rule = "Unless coverage is a metric, each counts as the worst error."
-        caveats = caveats.warning_of(Notice("unanswered", f"{unanswered:,} rows have no {key}. {rule}"))
-    prints = (values + 0.0).view(np.uint64)
-    examples = replace(read.examples, inputs=inputs, labels=labels, subgroups=subgroups, prints=prints)
-    return Dataset(
-        examples,
-        None,
-        classes=classes,
-        caveats=caveats,
-        target=_UNSCALED if config.regression else None,
-        variables=_variables(read, name, values, config),
-    )
+
+def _cells(read: LabelledTable, name: str) -> Cells:
+    """Return a column's cells in the labelled rows."""
+    column, rows = read.table.by_name()[name], read.examples.inputs
+    return column.take(rows) if len(rows) < len(read.table) else column
+
+
+def _labels_of_a_log(
+    config: PredictionsConfig, table: Table, target: str, group: str | None
+) -> NDArray[Any] | None:
+    """Return the first of `GRADES` for each row that counts, if the table is a log of answers."""
+    columns = table.by_name()
+    if config.correct is not None:
+        return np.full(len(table), GRADES[0])
+    if are_free_answers(columns[target], columns.get(group or ""), config):
+        return np.where(cells.is_present(columns[target], cells.no_label(config)), GRADES[0], "")
+    return None
+
+
+def _grades(
+    read: LabelledTable, name: str, config: PredictionsConfig
+) -> tuple[NDArray[np.float64], list[Notice]]:
+    if config.correct is not None:
+        return read_grades(read.table, name, config), []
+    return match_answers(_cells(read, read.target), _cells(read, name), name, config)
+
+
+def _errors_of_the_baseline(
+    read: LabelledTable, own: str, labels: NDArray[Any], classes: tuple[str, ...], config: PredictionsConfig
+) -> NDArray[np.float64]:
+    """Return 1 where the baseline is wrong. Its errors flatter the model, so no cell is taken for one in doubt."""
+    name = read.table.names[read.table.locate(config.baseline or 0, "dataset.baseline")]
+    if name in (own, read.target):
+        raise InputError(
+            f"column {name} is the baseline, and has another role too. Name the other model's column."
+        )
+    distinct, places = cells.distinct_words(_cells(read, name), cells.no_label(config))
+    if empty := int(np.asarray(pc.equal(distinct, ""))[places].sum()):
+        raise InputError(
+            f"{empty:,} rows have nothing in column {name}, the baseline. Run that model on them or, if it gave no "
+            "answer, write a wrong one."
+        )
+    if classes == GRADES:
+        return _grades(read, name, config)[0]
+    seen = tuple(dict.fromkeys((*classes, *_distinct(read.examples.labels))))
+    texts = _spelt_as(seen, np.array(distinct[: MAX_CLASSES + 1].to_pylist(), dtype=str))
+    strangers = texts[~np.isin(texts, seen if config.classes or config.holds_scores else _distinct(labels))]
+    if len(strangers) or len(texts) < len(distinct):
+        raise InputError(
+            f"column {name}, the baseline, has {str([*strangers, ''][0])!r:.40}, which is no row's label. Give its "
+            "predicted classes, spelt as the labels are. Turn scores into classes at its own threshold.",
+            say("If that is a class, list {dataset.classes}."),
+        )
+    if config.holds_scores:
+        texts = _two_classes(texts, config, classes)[1]
+    return (texts[places] != labels).astype(np.float64)
 
 
 def _scores(read: LabelledTable, name: str, config: PredictionsConfig) -> NDArray[np.float64]:
@@ -152,6 +242,7 @@ def _predicted_classes(
         raise InputError(
             f"column {name} holds predictions such as {example!r:.40}, and the labels are such as {seen[0]!r:.40}.",
             say("Spell them alike or, if those are scores, use {dataset.score}."),
+            say("If they are free answers, set {dataset.exact_match=true}."),
         )
     if config.classes:
         classes = known
@@ -186,15 +277,30 @@ def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] |
 
 
 def _variables(
-    read: LabelledTable, name: str, values: NDArray[Any], config: PredictionsConfig
+    read: LabelledTable, name: str, values: NDArray[Any], config: PredictionsConfig, *, is_log: bool
 ) -> list[Variable]:
     """Return the columns. Rows are copies if they agree in all of them but those that look like ids."""
-    found = [Variable(name, values, "number" if config.regression or config.holds_scores else "text")]
-    for variable in read.variables(config, besides=[name]):
-        is_whole = not (variable.values[:1000] % 1 > 0).any()
-        parts = (variable.values[:1000], variable.values)  # of which the first mostly shows a repeat already
-        is_id = (is_whole or variable.kind == "date") and all(
-            len(sorted_distinct(each)) == len(each) for each in parts
-        )
-        found.append(replace(variable, is_input=not is_id or variable.texts is not None))
-    return found
+    if is_log:
+        return _variables_of_a_log(read, name, config)
+    own = Variable(name, values, "number" if config.regression or config.holds_scores else "text")
+    return [own, *map(_as_input, read.variables(config, besides=[name]))]
+
+
+def _as_input(variable: Variable) -> Variable:
+    is_whole = not (variable.values[:1000] % 1 > 0).any()
+    parts = (variable.values[:1000], variable.values)  # of which the first mostly shows a repeat already
+    is_id = (is_whole or variable.kind == "date") and all(
+        len(sorted_distinct(each)) == len(each) for each in parts
+    )
+    return replace(variable, is_input=not is_id or variable.texts is not None)
+
+
+def _variables_of_a_log(read: LabelledTable, name: str, config: PredictionsConfig) -> list[Variable]:
+    """Return the columns but those of the models, since samples of one prompt are related whatever their answers."""
+    found = [
+        replace(_as_input(each), holds_prompts=holds_prompts(each.name, read.table.by_name()[each.name]))
+        for each in read.variables(config, besides=[name, str(config.baseline)])
+    ]
+    if config.correct is None:
+        found.append(_as_input(read_variable(read.target, _cells(read, read.target), config)))
+    return [Variable(name, np.zeros(len(read.examples)), "text"), *found]  # the tests need one input

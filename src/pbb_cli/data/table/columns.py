@@ -72,13 +72,13 @@ def is_text(name: str, cells: Cells, missing: Sequence[str]) -> bool:
     """
     texts = convert.present_text(cells, missing).drop_null()
     some = texts[:_CELLS_TO_LOOK_AT]
-    if not len(some) or not _are_sentences(name, some) or dates.are_dates(some, missing).mean() > 0.5:
+    if not len(some) or not are_sentences(name, some) or dates.are_dates(some, missing).mean() > 0.5:
         return False
     in_some, in_all = (len(convert.tally(convert.categories(each, missing))) for each in (some, texts))
     return in_all > MAX_CATEGORIES or in_some > max(_FEW, len(some) / 2) or in_some == len(some) > 1
 
 
-def _are_sentences(name: str, texts: Cells) -> bool:
+def are_sentences(name: str, texts: Cells) -> bool:
     """Return whether texts are sentences, and not names or codes. Those have few words, or begin each with a capital.
 
     In a script with no spaces, two characters count as a word.

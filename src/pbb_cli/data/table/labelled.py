@@ -1,7 +1,7 @@
 """A table's labelled rows, with those of its test file. Tables of features and lists of images share this."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pbb_cli.data.dataset import Caveats, RawExamples, Variable
 from pbb_cli.data.independence.texts import text_variable
@@ -32,6 +33,9 @@ _ONLY_LABELLED = "Rows without a label were left out, so the model is used on ro
 _CELLS_FOR_THE_KIND = 2000
 _LARGEST_EXACT = 2.0**53  # a longer id would lose digits as a float
 
+# Gives each row's label in place of the target's classes, or None. It takes the names of the target and the group.
+OwnLabels = Callable[[Table, str, str | None], NDArray[Any] | None]
+
 
 @dataclass(frozen=True)
 class LabelledTable:
@@ -51,7 +55,9 @@ class LabelledTable:
         return [variable if len(rows) == len(self.table) else variable.take(rows) for variable in found]
 
 
-def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
+def read_training_table(
+    path: Path, config: TableSettings, own_labels: OwnLabels | None = None
+) -> LabelledTable:
     with blaming(path):
         table = read_table(
             path, config, Expectation([str(each) for each in (config.target, config.group) if each])
@@ -67,7 +73,8 @@ def read_training_table(path: Path, config: TableSettings) -> LabelledTable:
             raise InputError(
                 f"column {target} is both the target and the group.", say("Set {dataset.target}.")
             )
-        return _labelled(path, table, table.by_name(), target, group, config, unread)
+        labels = own_labels(table, target, group) if own_labels else None
+        return _labelled(path, table, table.by_name(), target, group, config, unread, labels)
 
 
 def read_test_table(path: Path, train: LabelledTable, config: TableSettings) -> LabelledTable:
@@ -104,6 +111,7 @@ def _labelled(
     group: str | None,
     config: TableSettings,
     unread: tuple[Sentence, ...],
+    labels: NDArray[Any] | None = None,
 ) -> LabelledTable:
     table.announce(path.name)
     if cells.as_text(columns[target]).index(cells.UNCOMPUTED).as_py() >= 0:
@@ -112,7 +120,7 @@ def _labelled(
         labels = targets.read_numbers(table, columns[target], target, config)
         is_gap = np.isnan(labels)
     else:
-        labels = targets.read_labels(columns[target], target, config)
+        labels = targets.read_labels(columns[target], target, config) if labels is None else labels
         is_gap = labels == ""
     if not len(rows := np.flatnonzero(~is_gap)):
         raise InputError(

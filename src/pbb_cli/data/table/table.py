@@ -169,7 +169,7 @@ class Table:
         )
 
     def target(self, config: TableSettings) -> int:
-        if len(self.names) < 2:
+        if len(self.names) < 2 and config.grading != "column":
             cause = f"it was read as one column ({self.grid.understood})."
             raise InputError(cause, say("Set {dataset.separator}."))
         usual = 0 if self.grid.target_is_first else len(self.names) - 1

@@ -34,7 +34,7 @@ def read_labels(cells: Cells, name: str, config: TableSettings) -> Array:
             f"its target, column {name}, holds long text.", say("Set {dataset.target} to another.")
         )
     if not convert.declared_labels(config) or len(distinct) > MAX_CLASSES:
-        _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, rows=len(cells))
+        _check_classes(distinct.filter(pc.not_equal(distinct, "")), name, config, rows=len(cells))
     return np.array(distinct.to_pylist())[places]
 
 
@@ -100,7 +100,7 @@ def warn_of_gaps(cells: Cells, name: str, is_gap: Array, config: TableSettings) 
     )
 
 
-def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
+def _check_classes(distinct: Cells, name: str, config: TableSettings, *, rows: int) -> None:
     values, count = convert.numbers(distinct, (), "."), len(distinct)
     numeric = values[~np.isnan(values)]
     if count and len(numeric) >= convert.MOSTLY * count:
@@ -111,6 +111,10 @@ def _check_classes(distinct: Cells, name: str, *, rows: int) -> None:
                 f"its target, column {name}, looks continuous: {count:,} different numbers.",
                 say("To predict a number, set {dataset.regression=true}."),
                 say("If they are classes, list {dataset.classes}."),
+                *(
+                    [say("If an answer must equal them, set {dataset.exact_match=true}.")]
+                    * config.HOLDS_PREDICTIONS
+                ),
                 say("Otherwise set {dataset.target} to a column of classes."),
             )
     if count > MAX_CLASSES or count > max(_MOST_INTEGERS, rows / 2):

@@ -1,0 +1,86 @@
+"""A log of answers. It has no classes: each answer is right or wrong, by a column that says so or by exact match."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pbb_cli.data.labels import MAX_CLASSES
+from pbb_cli.data.table import cells
+from pbb_cli.data.table.cells import MOSTLY, Cells
+from pbb_cli.data.table.columns import are_sentences
+from pbb_cli.data.table.table import Table
+from pbb_cli.data.table.targets import LONGEST_LABEL
+from pbb_cli.errors import InputError, Notice, say
+from pbb_cli.metrics import ABSTAINS
+from pbb_cli.settings.datasets import PredictionsConfig
+
+_RIGHT = ("1", "true", "yes", "correct", "right", "pass", "passed", "t", "y", "c")
+_WRONG = ("0", "false", "no", "incorrect", "wrong", "fail", "failed", "f", "n", "i")
+_DECISIONS = dict.fromkeys(_RIGHT, 0.0) | dict.fromkeys(_WRONG, 1.0) | {"": float(ABSTAINS)}
+_MOST_CLASSES = 30  # that are never taken for free answers
+_PROMPT = re.compile(
+    r"(?i)(.*[\s_.-])?((prompt|question|query|input|instruction|problem|item|doc)s?([\s_.-]*(id|idx|index|no|text|hash))?"
+    r"|(task|example|sample)[\s_.-]*id)"
+)
+_ANSWER = re.compile(r"(?i)answer|resp|output|completion|generat|predict|target|reason|expl|error|system")
+
+
+def holds_prompts(name: str, column: Cells) -> bool:
+    """Return whether a column of a log seems to say what was asked. Samples of one prompt are not independent."""
+    if _ANSWER.search(name):
+        return False
+    some = cells.present_text(column[:1000], ("",)).drop_null()
+    return bool(_PROMPT.fullmatch(name) or (len(some) and are_sentences(name, some)))
+
+
+def are_free_answers(labels: Cells, groups: Cells | None, config: PredictionsConfig) -> bool:
+    """Return whether the settings say so, or else whether the labels are text that is too varied to be classes."""
+    if config.exact_match != "auto":
+        return config.exact_match
+    if config.regression or config.holds_scores or config.classes or config.positive is not None:
+        return False
+    distinct = cells.distinct_words(labels, cells.no_label(config))[0]
+    units = len(labels if groups is None else pc.unique(groups))
+    is_varied = len(distinct) > min(MAX_CLASSES, max(_MOST_CLASSES, units / 2))
+    is_long = pc.max(pc.utf8_length(distinct)).as_py() > LONGEST_LABEL
+    return (is_varied or is_long) and np.isfinite(cells.numbers(distinct[:1000], (), ".")).mean() < MOSTLY
+
+
+def read_grades(table: Table, name: str, config: PredictionsConfig) -> NDArray[np.float64]:
+    """Return each row's decision among `GRADES`. An empty cell is no answer, since a failed call often leaves one."""
+    if len(table.names) == 1 and (blank := table.left_out.get("blank")):
+        raise InputError(
+            f"it has one column and {blank:,} empty line(s). Write 0 for a missing answer, or remove them."
+        )
+    distinct, places = cells.distinct_words(table.by_name()[name], cells.no_label(config))
+    words = cells.categories(distinct, ()).to_pylist()
+    if stranger := next((word for word in words if word not in _DECISIONS), None):
+        raise InputError(
+            f"column {name} has {stranger!r:.40}, which is neither right nor wrong. Write 1 and 0, true and false, "
+            "or pass and fail."
+        )
+    return np.array([_DECISIONS[word] for word in words])[places]
+
+
+def match_answers(
+    labels: Cells, answers: Cells, name: str, config: PredictionsConfig
+) -> tuple[NDArray[np.float64], list[Notice]]:
+    """Return each row's decision among `GRADES`, and a warning if some answers are wrong only in their spelling.
+
+    Only what a program changes as it saves a table is forgiven: outer spaces, Unicode's forms, and 1.0 for 1.
+    """
+    missing = cells.no_label(config)
+    due, given = cells.words(labels, missing), cells.words(answers, missing)
+    is_wrong, is_empty = np.asarray(pc.not_equal(due, given)), np.asarray(pc.equal(given, ""))
+    if (is_wrong | is_empty).all():
+        raise InputError(
+            f"no answer in column {name} equals its label, such as {due[0].as_py()!r:.40}. Check the two columns.",
+            say("If the answers are graded in another way, give the grades with {dataset.correct}."),
+        )
+    loosely = (cells.categories(each.filter(pa.array(is_wrong)), ()) for each in (due, given))
+    near = pc.sum(pc.equal(*loosely), min_count=0).as_py()
+    text = f"{near:,} answers in column {name} differ only in capitals or a full stop, and count as wrong."
+    return np.where(is_empty, float(ABSTAINS), is_wrong), [Notice("near_matches", text)] if near else []
