@@ -62,6 +62,16 @@ def train_auto(size: int) -> Row:
     return _training(_AUTO, file, call("plain.train_boosting", file))
 
 
+def train_text(size: int) -> Row:
+    file = data("tickets", size)
+    return _training(_AUTO, file, call("plain.train_text", file))
+
+
+def train_stumps(size: int) -> Row:
+    file = data("customers", size)
+    return _training(_AUTO.replace("auto", "boosting"), file, call("plain.train_boosting", file))
+
+
 def _run_of(training: Callable[[int], Row], size: int = 5000) -> str:
     return made(f"{training.__name__}-{size}", training(size).command)
 
@@ -70,8 +80,12 @@ def _plain_model_of(training: Callable[[int], Row]) -> str:
     return made(f"{training.__name__}-plain", training(5000).plain)
 
 
-def certify(size: int) -> Row:
-    return Row(pbb(f"certify {_run_of(train_network, size)} hydra.run.dir={OUT}"))
+def certify(size: int, settings: str = "") -> Row:
+    return Row(pbb(f"certify {_run_of(train_network, size)} {settings} hydra.run.dir={OUT}"))
+
+
+def certify_mean(size: int) -> Row:
+    return certify(size, f"certify.predictor=mean certify.unlabelled={data('pixels', size, _NEW_SEED)}")
 
 
 def resume(size: int) -> Row:
@@ -190,16 +204,27 @@ _THRESHOLD = (
     "--score score --threshold auto --metrics recall,precision --require recall>=0.9",
     "scores=rows.score, threshold='auto', metrics=['recall', 'precision'], require=['recall>=0.9']",
 )
+_BASELINE = ("--prediction prediction --baseline old", "rows.prediction, baseline=rows.old")
+_SUBGROUPS = (
+    "--score score --threshold auto --by region --require-each recall>=0.9",
+    "scores=rows.score, threshold='auto', by=rows.region, require_each='recall>=0.9'",
+)
+_LOG = ("--prediction prediction --group prompt", "rows.prediction, groups=rows.prompt")
 # Each has a name, in which {} stands for the size, then the usual size, and the function that gives its row.
 _CASES: tuple[tuple[str, int, Callable[[int], Row]], ...] = (
     ("train, a network, {} images", 5000, train_network),
     ("train, auto, {} rows", 5000, train_auto),
+    ("train, auto, {} texts", 5000, train_text),
+    ("train, boosting, {} rows", 5000, train_stumps),
     ("certify, {} images", 5000, certify),
+    ("certify, the mean, {} images", 5000, certify_mean),
+    ("certify, under noise, {} images", 5000, partial(certify, settings="certify.noise=10")),
     ("resume, {} images", 5000, resume),
     ("verify, {} images", 5000, verify),
     ("export, {} images", 5000, export),
     ("predict, a network, {} images", 5000, partial(predict, *_OF_NETWORK)),
     ("predict, auto, {} rows", 50_000, partial(predict, *_OF_AUTO)),
+    ("predict, auto, {} texts", 50_000, partial(predict, train_text, "tickets", "plain.predict_text")),
     ("predict.py, a network, {} images", 5000, partial(exported_script, *_OF_NETWORK)),
     ("predict.py, auto, {} rows", 50_000, partial(exported_script, *_OF_AUTO)),
     ("check, auto, {} rows", 50_000, check),
@@ -223,6 +248,17 @@ _CASES: tuple[tuple[str, int, Callable[[int], Row]], ...] = (
         100_000,
         partial(assess, "scored", *_THRESHOLD, "plain.assess_threshold"),
     ),
+    (
+        "assess, a baseline, {} rows",
+        100_000,
+        partial(assess, "two_models", *_BASELINE, "plain.assess_baseline"),
+    ),
+    (
+        "assess, each subgroup, {} rows",
+        100_000,
+        partial(assess, "scored", *_SUBGROUPS, "plain.assess_subgroups"),
+    ),
+    ("assess, free answers, {} rows", 100_000, partial(assess, "answers", *_LOG, "plain.assess_groups")),
     ("table, {} runs", 48, table),
     ("report, {} runs", 48, report),
     (f"tune, {_TRIALS} trials, {{}} images", 2000, tune),

@@ -95,6 +95,39 @@ def scored_groups(rows: int, seed: int) -> None:
     scored(rows, seed, patient=pd.Series(patients).map("P{:07}".format))
 
 
+def two_models(rows: int, seed: int) -> None:
+    """Write scores beside an older model's predictions, which are right a little less often."""
+    scored(rows, seed)
+    table = pd.read_csv(OUT)
+    noise = np.random.default_rng([seed, 1]).normal(0, 0.05, rows)
+    table.assign(old=(table.score + noise > 0.5).astype(int)).to_csv(OUT, index=False)
+
+
+def _sentences(topics: NDArray[Any], random: np.random.Generator) -> list[str]:
+    """Return 12 words for each topic, of which about three tell it."""
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (5000, 6))
+    words, shape = np.array(list(map("".join, letters))), (len(topics), 12)
+    telling = 20 * topics[:, None] + random.integers(20, size=shape)
+    chosen = np.where(random.random(shape) < 0.25, telling, random.integers(len(words), size=shape))
+    return list(map(" ".join, words[chosen]))
+
+
+def tickets(rows: int, seed: int) -> None:
+    random = np.random.default_rng(seed)
+    labels = random.integers(10, size=rows)
+    pd.DataFrame({"text": _sentences(labels, random), "label": labels}).to_csv(OUT, index=False)
+
+
+def answers(rows: int, seed: int) -> None:
+    """Write a log with four samples of each prompt, whose free answers are right at a rate of the prompt's own."""
+    random = np.random.default_rng(seed)
+    prompts = np.repeat(_sentences(random.integers(10, size=rows // 4), random), 4)
+    labels = pd.Series(random.permutation(rows // 4).repeat(4)).map("answer {}".format)
+    is_right = random.random(rows) < random.beta(3, 1, rows // 4).repeat(4)
+    predictions = labels.where(is_right, pd.Series(random.integers(rows, size=rows)).map("guess {}".format))
+    pd.DataFrame({"prompt": prompts, "prediction": predictions, "label": labels}).to_csv(OUT, index=False)
+
+
 def study(runs: int, seed: int) -> None:
     """Write the recorded results of the Fashion-MNIST study again and again, each time as those of another seed."""
     recorded = sorted(file.parent for file in ROOT.glob("results/reproduce/*/result.json"))

@@ -97,6 +97,23 @@ def train_boosting(file: str) -> None:
     print(limit((model.predict(held_inputs) != held_labels).sum(), len(held_labels)))
 
 
+def train_text(file: str) -> None:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
+
+    table = read(file)
+    learnt, held = table[: len(table) // 2], table[len(table) // 2 :]
+    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LinearSVC()).fit(learnt.text, learnt.label)
+    OUT.write_bytes(pickle.dumps(model))
+    print(limit((model.predict(held.text) != held.label).sum(), len(held)))
+
+
+def predict_text(model: str, file: str) -> None:
+    table = read(file)
+    table.assign(label=pickle.loads(Path(model).read_bytes()).predict(table.text)).label.to_csv(OUT)
+
+
 def predict_boosting(model: str, file: str) -> None:
     import pandas as pd
 
@@ -115,9 +132,25 @@ def assess(file: str) -> None:
     print(limit((table.label != table.prediction).sum(), len(table)))
 
 
+def assess_baseline(file: str) -> None:
+    table = read(file)
+    is_wrong, was_wrong = table.label != table.prediction, table.label != table.old
+    print(limit((is_wrong & ~was_wrong).sum(), (is_wrong != was_wrong).sum()))
+
+
+def assess_subgroups(file: str) -> None:
+    """Print each region's limit at the highest threshold that gives all of them a recall of 0.9."""
+    table = read(file)
+    scores = table[table.label == 1].groupby("region").score
+    threshold = scores.quantile(0.1).min()
+    print([limit((each < threshold).sum(), len(each)) for _, each in scores])
+
+
 def assess_groups(file: str) -> None:
     table = read(file)
-    rates = (table.label != table.prediction).groupby(table.patient).mean()
+    rates = (
+        (table.label != table.prediction).groupby(table["patient" if "patient" in table else "prompt"]).mean()
+    )
     print(limit(rates.sum(), len(rates)))
 
 

@@ -61,20 +61,14 @@ def validity() -> str:
     for task, cases in _grouped("validity").items():
         for learners, trials in cases.items():
             false = sum(float(trial["risk"]) > float(trial["limit"]) for trial in trials)
-            rows.append([task, learners.replace("+", ", "), str(len(trials)), f"{false / len(trials):.1%}"])
-    return markdown_table(["Task", "Learners", "Trials", "False"], rows, names=2)
+            rows.append(f"{false} of {len(trials)} trials ({task}, {learners})")
+    return f"On 200 rows, `python -m scripts.auto_study validity` finds `method=auto` false in {', '.join(rows)}."
 
 
 def commands() -> str:
     """Return the time and memory of `pbb train method=auto`, from starting Python to writing the result."""
-    rows = [
-        [
-            each["job"],
-            f"{int(each['rows']):,}",
-            each["cores"],
-            f"{float(each['seconds']):.0f}",
-            each["gibibytes"],
-        ]
+    runs = (
+        f"{float(each['seconds']):.0f} s and {each['gibibytes']} GiB on {int(each['rows']):,} rows of {each['job']}"
         for each in read_records("commands")
-    ]
-    return markdown_table(["Table", "Rows", "Cores", "Seconds", "Peak memory, GiB"], rows)
+    )
+    return f"On 2 cores of an AMD EPYC, it takes {', and '.join(runs)}."

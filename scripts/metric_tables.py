@@ -8,8 +8,10 @@ from scripts.doc_tables import RESULTS, markdown_table
 
 # The scenarios that share a row, as a pattern for their names. Every other scenario has a row of its own.
 _ALIKE = {
-    r"\w+(?<!boosting)|coverage, .*": "each of the nine metrics",
-    r"a threshold for .*": "five ways to choose a threshold",
+    r"\w+(?<!boosting)|coverage, .*": "each of the ten metrics",
+    r".*, in groups of 5 copies": "two metrics, in groups of 5 copies",
+    r"a threshold for .*": "six ways to choose a threshold",
+    r"each class.*": "each class, at a given and a chosen threshold",
     r"a stochastic network, .*": "a stochastic network: with a threshold, in regression, under noise",
     r".*, by disagreement|the exact vote": "a mean, two votes and an overfitted network",
     r"boosting.*": "boosting, with and without noise",
@@ -49,16 +51,3 @@ def signs() -> str:
         for row in pd.read_csv(RESULTS / "signs" / "stops.csv").itertuples()
     )
     return markdown_table(("Tables", "Stopped"), rows)
-
-
-def cost_of_signs() -> str:
-    rows = tuple(
-        (
-            row.command,
-            f"{row.seconds:.1f}",
-            f"{row.checks:.2f}",
-            f"{row.checks / (row.seconds - row.checks):.1%}",
-        )
-        for row in pd.read_csv(RESULTS / "signs" / "cost.csv").itertuples()
-    )
-    return markdown_table(("Command", "Seconds", "Of which the checks", "They add"), rows)

@@ -16,6 +16,22 @@ from pbb_cli.settings.keys import Key, all_keys
 _WIDTH = 120
 _RANGE = re.compile(r", or a (whole )?number from .*")
 _ECHO = re.compile(r"As `[\w.]+`, for the prior\.")
+# The options whose keys are only listed. Another page describes each, and `--help` explains its keys.
+_LISTED = {
+    *(
+        "assess",
+        "boosting",
+        "dziugaite_roy",
+        "gibbs",
+        "lifelong",
+        "meta",
+        "pbgnet",
+        "recursive",
+        "sensitivity",
+    ),
+    *("subsample", "svm", "linear_tasks", "predictions", "synthetic", "gabor", "lean"),
+    *("damped", "entropy_sgd", "suzuki"),
+}
 
 
 def _wrapped(text: str, marker: str = "") -> str:
@@ -78,9 +94,11 @@ def settings() -> str:
         if section:
             blocks.append(f"### `{section}`")
         for owners, keys in lists.items():
-            if owners:
-                blocks.append(f"**{', '.join(f'`{section}={owner}`' for owner in owners)}**")
-            blocks.append(_items(keys))
+            title = f"**{', '.join(f'`{section}={owner}`' for owner in owners)}**"
+            if owners and _LISTED.issuperset(owners):
+                blocks.append(_wrapped(f"{title}: {', '.join(map(_with_default, keys))}."))
+            else:
+                blocks += [title, _items(keys)] if owners else [_items(keys)]
     for keys in common.values():
         names = ", ".join(f"`{key.name}`" for key in keys)
         blocks[0] += "\n" + _wrapped(f"{names}: {keys[0].meaning}", "- ")

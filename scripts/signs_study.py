@@ -1,16 +1,11 @@
-"""How often the checks of V13 stop made-up tables, and what they cost. The arguments are `stops`, `cost`, or both."""
+"""How often the checks of V13 stop made-up tables."""
 
 import functools
 import logging
-import subprocess
-import sys
 import tempfile
-import time
-import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from pbb_cli.config.compose import plan
@@ -18,9 +13,8 @@ from pbb_cli.errors import InputError, SignError
 from pbb_cli.loading import load_split
 from pbb_cli.runtime.monitor import Progress
 from pbb_cli.runtime.randomness import CPU
-from pbb_cli.store.run_folder import RunFolder
 from scripts.doc_tables import RESULTS
-from scripts.made_up_tables import LARGE_ROWS, honest_table, slow_series, visits, write_large_table
+from scripts.made_up_tables import honest_table, slow_series, visits
 
 Record = dict[str, object]
 
@@ -86,38 +80,8 @@ def stops(folder: Path) -> Iterator[Record]:
         yield record(name, [_is_stopped(folder, make(seed)) for seed in seeds[:_OTHER_TRIALS]])
 
 
-def cost(folder: Path) -> Iterator[Record]:
-    """The checks take the difference between reading the data with them and without them."""
-    write_large_table(large := folder / "large.csv")
-    generator = np.random.default_rng(0)
-    scores = generator.random(LARGE_ROWS).round(6)
-    labels = (generator.random(LARGE_ROWS) < scores).astype(int)
-    table = pd.DataFrame({"id": generator.permutation(LARGE_ROWS), "score": scores, "label": labels})
-    table.to_csv(scored := folder / "scored.csv", index=False)
-    data = ["dataset=table", f"dataset.path={large}"]
-    commands = {
-        "pbb train": ["train", *data, "hydra.run.dir=0"],
-        "pbb train method=auto": ["train", "method=auto", *data, "hydra.run.dir=1"],
-        "pbb assess": ["assess", str(scored), "--label=label", "--score=score", "--threshold=0.5", "--out=2"],
-    }
-    for number, (name, arguments) in enumerate(commands.items()):
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "pbb_cli", *arguments], cwd=folder, check=True)
-        seconds = time.perf_counter() - started
-        load = functools.partial(load_split, RunFolder(folder / str(number)).read_config(), CPU, Progress())
-        asking, silent = (
-            min(timeit.repeat(functools.partial(load, asks=asks), number=1, repeat=3))
-            for asks in (True, False)
-        )
-        yield {"command": name, "seconds": round(seconds, 2), "checks": round(asking - silent, 2)}
-
-
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     (RESULTS / "signs").mkdir(exist_ok=True)
-    for part in (stops, cost):
-        if part.__name__ in (sys.argv[1:] or [part.__name__]):
-            with tempfile.TemporaryDirectory() as scratch:
-                pd.DataFrame(part(Path(scratch))).to_csv(
-                    RESULTS / "signs" / f"{part.__name__}.csv", index=False
-                )
+    with tempfile.TemporaryDirectory() as scratch:
+        pd.DataFrame(stops(Path(scratch))).to_csv(RESULTS / "signs" / "stops.csv", index=False)

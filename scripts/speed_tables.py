@@ -1,10 +1,10 @@
-"""The docs' tables of the times that the benchmarks of commands, encoding and versions recorded."""
+"""The docs' tables of the times that the benchmarks of commands and of encoding recorded."""
 
+import itertools
 import json
-from collections.abc import Callable
+import re
 from typing import Any
 
-from pbb_cli.report.numbers import rounded_up
 from scripts.doc_tables import RESULTS, markdown_table
 
 Figures = dict[str, Any]
@@ -23,18 +23,16 @@ def _hardware(record: Figures) -> str:
 
 
 def command_times() -> str:
-    def cells(runs: Figures) -> list[str]:
+    """Return a row for each command. The record has its usual size first, and then ten times that."""
+    record, rows = _read("commands"), []
+    for _, sizes in itertools.groupby(record["rows"].items(), key=lambda row: re.sub(r"[\d,]+", "", row[0])):
+        names, runs = zip(*sizes, strict=True)
         seconds = [
-            f"{runs[who]['seconds']:.2f}" if who in runs else "" for who in ("command", "api", "plain")
+            "/".join(f"{each[who]['seconds']:.1f}" for each in runs if who in each)
+            for who in ("command", "api", "plain")
         ]
-        ratio = f"{runs['command']['seconds'] / runs['plain']['seconds']:.1f}×" if "plain" in runs else ""
-        peaks = [f"{runs[who]['peak_gib']:.2f}" if who in runs else "" for who in ("command", "plain")]
-        return [*seconds, ratio, *peaks]
-
-    record = _read("commands")
-    header = ("Command", "pbb, s", "API, s", "Plain, s", "pbb ÷ plain", "pbb, GiB", "Plain, GiB")
-    table = markdown_table(header, ([name, *cells(runs)] for name, runs in record["rows"].items()))
-    return f"{table}\n\n{_hardware(record)}"
+        rows.append([names[0], *seconds, f"{runs[-1]['command']['peak_gib']:.1f}"])
+    return f"{markdown_table(('Command', 'pbb', 'API', 'Plain', 'GiB'), rows)}\n\n{_hardware(record)}"
 
 
 def text_encoding_times() -> str:
@@ -44,27 +42,3 @@ def text_encoding_times() -> str:
         for ours, theirs in [(runs["pbb"]["seconds"], runs["peer"]["seconds"])]
     )
     return markdown_table(("Input", "pbb, s", "sentence-transformers, s", "Ratio"), rows)
-
-
-def release_times() -> str:
-    """Return a table in which each cell has the earlier commit's figure, and then the present one."""
-
-    def cells(earlier: Figures, now: Figures) -> list[str]:
-        def both(key: str, shown: Callable[[float], str]) -> str:
-            return f"{shown(earlier[key])} → {shown(now[key])}"
-
-        def timed(key: str) -> list[str]:
-            return [both(key, "{:.1f}".format), f"{earlier[key] / now[key]:.1f}×"]
-
-        sampling = [*timed("certify_seconds"), both("slack", "{:.4f}".format)] if "slack" in now else [""] * 3
-        return [
-            *timed("seconds"),
-            *sampling,
-            both("certificate", rounded_up),
-            both("peak_gib", "{:.2f}".format),
-        ]
-
-    record = _read("versions")
-    header = ("Run", "Whole, s", "Gain", "Certifying, s", "Its gain", "Slack", "Certificate", "Peak GiB")
-    table = markdown_table(header, ([name, *cells(**runs)] for name, runs in record["rows"].items()))
-    return f"{table}\n\nEach pair is {record['terms']['earlier']} → now. {_hardware(record)}"

@@ -183,7 +183,7 @@ def test_guide_certify_any_model(follow):
     _, verified, refused, assessed, planned = session.printed
     (limit,) = re.findall(r"finds at least ([\d.]+%)", flat(verified))
     assert limit in refused and f"finds at least <b>{limit}</b>" in Path("certificate.html").read_text()
-    assert session.variables["run"].passed and "is met" in assessed and "691" in planned
+    assert session.variables["run"].passed and assessed.count("is met") == 2 and "691" in planned
 
 
 def test_guide_your_own_network(follow, pbb):

@@ -10,7 +10,6 @@ import pytest
 from support import ROOT, TINY, read_result
 
 from benchmarks import commands, timing, versions
-from pbb_cli.report.numbers import rounded_up
 from scripts import gpu_check, speed_tables
 
 # The benchmark with its workers in one process, which imports torch only once.
@@ -125,8 +124,7 @@ def test_a_benchmark_goes_on_after_a_failed_row_and_later_measures_only_what_it_
     status, second = timed(commands)
     assert (status, list(second)) == (0, ["row of 1", "row of 10", "help", "a misspelt key"])
     assert second["row of 10"] == first["row of 10"]
-    ratio = first["row of 10"]["command"]["seconds"] / first["row of 10"]["plain"]["seconds"]
-    assert f"| {ratio:.1f}× |" in speed_tables.command_times()
+    assert f"/{first['row of 10']['command']['seconds']:.1f} |" in speed_tables.command_times()
 
 
 def test_the_comparison_of_versions_records_the_limits_beside_the_times(timed, monkeypatch):
@@ -134,9 +132,6 @@ def test_the_comparison_of_versions_records_the_limits_beside_the_times(timed, m
     status, rows = timed(versions, "--against=this", "assess")
     earlier, now = rows["assess, 1,000 rows"].values()
     assert status == 0 and 0.15 < earlier["certificate"] == now["certificate"] < 0.21
-    assert (
-        f"{rounded_up(now['certificate'])} → {rounded_up(now['certificate'])}" in speed_tables.release_times()
-    )
 
 
 def test_the_gpu_check_records_a_failed_step_and_goes_on(tmp_path, monkeypatch, pbb, data):

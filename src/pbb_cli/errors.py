@@ -79,14 +79,12 @@ class Notice:
 
 
 class PbbError(Exception):
-    """A failure that the command line reports without a traceback.
-
-    Each remedy is a whole sentence that stands alone, since an `Interface` leaves out those whose settings it lacks.
-    """
+    """A failure that the command line reports without a traceback."""
 
     exit_status = 1
 
     def __init__(self, cause: str | Sentence, *remedies: str | Sentence) -> None:
+        """Each remedy must stand alone, since an `Interface` leaves out those whose settings it lacks."""
         super().__init__(cause, *remedies)
         self.cause, self.remedies = Sentence(cause), tuple(map(Sentence, remedies))
 
