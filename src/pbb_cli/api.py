@@ -304,6 +304,7 @@ def assess(
     independent: bool = False,
     classes: Sequence[object] | None = None,
     exact_match: bool | Literal["auto"] = "auto",
+    weak_baseline: bool = False,
     model_name: str | None = None,
     model_file: StrPath | None = None,
     confidence: float | None = None,
@@ -360,7 +361,7 @@ def assess(
     }
     # A class may be called NA, and an array says for itself what is missing.
     settings = {"missing": ["nan"], "header": True, "merge_copies": merge_copies, "block": block}
-    settings |= {"exact_match": exact_match}
+    settings |= {"exact_match": exact_match} | ({"weak_baseline": True} if weak_baseline else {})
     settings |= {"independent": independent, "classes": None if classes is None else list(map(str, classes))}
     overrides = [spell(f"dataset.{key}", value) for key, value in settings.items()]
     config = plan_assessment(Path(TABLE), asked, overrides).jobs[0].config

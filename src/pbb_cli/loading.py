@@ -17,6 +17,7 @@ from pbb_cli.data.independence.rows import units_per_key
 from pbb_cli.data.independence.series import find_period
 from pbb_cli.data.labels import define_task
 from pbb_cli.data.perturbation import with_perturbed_copy
+from pbb_cli.data.schema import GRADES
 from pbb_cli.data.split import Split, split_dataset
 from pbb_cli.data.table.columns import MAX_CATEGORIES
 from pbb_cli.data.task_families import as_tasks
@@ -141,7 +142,9 @@ def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
     """Return the split with the assumptions that answer its signs."""
     dataset = config.dataset
     are_tasks = isinstance(config.method, TaskMethodConfig) and dataset.group is not None
-    assumptions = ask_about(split.rows, dataset, are_tasks=are_tasks, has_begun=has_begun)
+    assumptions = ask_about(
+        split.rows, dataset, are_tasks=are_tasks, has_begun=has_begun, is_log=split.schema.classes == GRADES
+    )
     if split.test is not None:
         prints = fingerprints_of_inputs(as_numpy(split.test.inputs[:_TEST_ROWS]))
         is_same_file = dataset.path and dataset.test_path and Path(dataset.path).samefile(dataset.test_path)
@@ -153,7 +156,7 @@ def _with_answers(split: Split, config: Config, *, has_begun: bool) -> Split:
             )
     caveats = replace(split.caveats, assumptions=(*split.caveats.assumptions, *assumptions))
     return replace(
-        split, caveats=caveats, period=find_period(split.rows, or_only_dates=dataset.HOLDS_PREDICTIONS)
+        split, caveats=caveats, period=find_period(split.rows, or_by_name=dataset.HOLDS_PREDICTIONS)
     )
 
 

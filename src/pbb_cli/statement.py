@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pbb_cli.bounds.certificate import Certificate
-from pbb_cli.data.schema import Period
+from pbb_cli.data.schema import UNLABELLED_SUBGROUP, Period
 from pbb_cli.errors import Notice
 from pbb_cli.metrics import ERROR, Metric, Requirement, Scoring
 
@@ -178,7 +178,11 @@ class Statement:
         return sorted(self.by_class, key=lambda label: -self.by_class[label].main_term.empirical)[:most]
 
     def meets(self, requirement: Requirement) -> bool:
-        return is_met(requirement, self.limits)
+        return is_met(requirement, self.limits) and not (requirement.is_for_each and self.lacks_a_subgroup)
+
+    @property
+    def lacks_a_subgroup(self) -> bool:
+        return any(each.id == UNLABELLED_SUBGROUP for each in self.warnings)
 
     @property
     def passed(self) -> bool:

@@ -86,12 +86,24 @@ def test_equal_models_differ_by_nothing_and_copies_in_a_group_count_once(assess)
         (lambda frame: frame.old.mask(frame.index < 3), "3 rows have nothing in column old"),
         (lambda frame: frame.old.replace({"yes": 1, "no": 0}), "which is no row's label"),
         (lambda frame: frame.old.mask(frame.index == 5, "timeout"), "'timeout'"),
+        (lambda frame: np.where(frame.old == frame.y, "yes", "no"), "hardly better than chance"),
         (lambda frame: np.linspace(0, 1, len(frame)), "Turn scores into classes"),
     ],
 )
 def test_a_baseline_that_is_misread_cannot_flatter_the_model(assess, old, words):
     frame = two_models(20, 10, 30, 300)
     assert_refused(assess(frame.assign(old=old(frame)), *PREDICTIONS, "--baseline=old", status=2), words)
+
+
+def test_predictions_are_not_taken_for_a_baselines_grades_unless_the_user_vouches(assess):
+    frame = two_models()
+    graded = pd.DataFrame({"ok": frame.new == frame.y, "old": frame.old})
+    assert_refused(assess(graded, "--correct=ok", "--baseline=old", status=2), "with no regard to where")
+    found = assess(graded, "--correct=ok", "--baseline=old", "dataset.weak_baseline=true")
+    assert any(
+        f"wrong on {(frame.old == 'no').mean():.2%} of the rows. The user vouched" in each
+        for each in found["assumptions"]
+    )
 
 
 def test_verify_catches_a_changed_baseline_and_a_forged_count(assess, pbb):
@@ -134,6 +146,9 @@ def test_a_subgroup_with_no_cases_or_no_subgroup_at_all_meets_nothing(assess, pb
     frame = patients()
     frame.loc[frame.index[frame.ill == 0][:20], "sex"] = "other"
     assess(frame, *SCORED, "--require-each=recall>=0", status=1)
+    unlabelled = frame.assign(ill=frame.ill.mask(frame.sex == "other"))
+    found = assess(unlabelled, *SCORED, "--require-each=recall>=0", status=1, out="unlabelled")
+    assert "other has a label" in found["warnings"][-1]
     assert_refused(assess(frame, *SCORED[:2], "--require-each=recall>=0.1", status=2, out="b"), "with --by")
     assess(frame, *SCORED[:2], out="whole")
     assert_refused(pbb("verify", "whole", "--require-each=error<=1"), "there are no subgroups", status=1)
@@ -187,6 +202,8 @@ def test_a_column_of_right_and_wrong_counts_an_ungraded_answer_as_wrong(assess, 
     ("text", "flags", "words"),
     [
         ("ok\n" + "1\n0\n\n" * 10, (), "empty line"),
+        ("ok,ms\n" + "1,5\n0,7\n1,6\n,\n" * 10, (), "10 empty line"),
+        ("ok\n" + "1\n0\n1\n" * 10, ("dataset.merge_copies=true",), "failures that look alike"),
         ("ok\n" + "1\n0.5\n" * 10, (), "'0.5', which is neither right nor wrong"),
         ("ok,y\n" + "1,a\n0,b\n" * 10, ("--label=y",), "takes the place of --label"),
         ("ok\n" + "1\n0\n1\n" * 10, ("--require=recall>=0.5",), "have no classes"),
@@ -198,7 +215,7 @@ def test_a_log_that_could_be_misread_is_refused(pbb, text, flags, words):
     assert_refused(pbb("assess", "log.csv", "--correct=ok", *flags, "dataset.independent=true"), words)
 
 
-@pytest.mark.parametrize("column", ["question", "problem_idx", "asked"])
+@pytest.mark.parametrize("column", ["question", "problem_idx", "testIdx", "asked"])
 @pytest.mark.parametrize("prompts", [30, 200])
 def test_several_samples_of_a_prompt_are_one_example(assess, column, prompts):
     generator = np.random.default_rng(0)
@@ -214,6 +231,14 @@ def test_several_samples_of_a_prompt_are_one_example(assess, column, prompts):
     assert found["claims"]["error"]["at_most"] > upper((~frame.ok).sum(), len(frame), 0.035)
 
 
+def test_a_failed_call_counts_in_python_too():
+    grades = np.random.default_rng(0).choice(np.array([True, None], object), 200, p=[0.7, 0.3])
+    kinds = np.where(grades == None, None, "a")  # noqa: E711
+    assert api.assess(correct=grades, by=kinds).result.limits[0].measured == pytest.approx(
+        pd.isna(grades).mean()
+    )
+
+
 def test_free_answers_get_a_limit_on_their_exact_match(assess, pbb):
     frame, flags = pd.read_csv(CASES / "free_answers.csv"), ("--label=target", "--prediction=prediction")
     found = assess(frame, *flags)
@@ -225,9 +250,7 @@ def test_free_answers_get_a_limit_on_their_exact_match(assess, pbb):
         frame.assign(prediction=frame.prediction.mask(frame.index == 1, "TMEIOT")), *flags, out="b"
     )
     assert shouted["measured"]["error"] == pytest.approx(33 / 150) and "capitals" in shouted["warnings"][0]
-    frame[:20].assign(prediction=frame.prediction.mask(frame.index > 1, "no idea")).to_csv(
-        "new.csv", index=False
-    )
+    frame[:20].assign(prediction="no idea").to_csv("new.csv", index=False)
     assert_refused(pbb("check", "run", "new.csv"), "contradicts the certificate of error", status=1)
 
 
@@ -250,17 +273,32 @@ def test_check_fails_on_a_bad_week_after_ten_good_ones_and_says_where(assess, pb
     good = pd.concat([week(0.75, seed) for seed in range(10)])
     good.to_csv("new.csv", index=False)
     succeed(pbb, "check", "run", "new.csv")
-    pd.concat([good, week(0.29, 10)]).to_csv("new.csv", index=False)
+    both = pd.concat([good.assign(app="a"), week(0.29, 10).assign(app="b")], ignore_index=True)
+    both.assign(n=both.index, week=both.index // 500).to_csv("new.csv", index=False)
     outcome = pbb("check", "run", "new.csv", "--json")
     (found,) = json.loads(outcome.out)["findings"]
     assert outcome.status == 1 and found["measured"] > limit > 0.55 and found["stretch"]["measured"] < 0.4
     assert abs(found["stretch"]["first"] - good.y.sum()) < 20 and "In cases" in outcome.err
 
 
-@pytest.mark.parametrize("key", ["y", "score"])
+def test_a_new_region_at_the_end_is_not_taken_for_a_sorted_file(assess, pbb):
+    def cases(seed):
+        return week(0.9, seed, 4000).assign(region=np.random.default_rng(seed).choice(list("abc"), 4000))
+
+    assess(cases(0), *PREDICTIONS, "--by=region")
+    pd.concat([cases(1), week(0, 2, 150).assign(region="d")]).to_csv("new.csv", index=False)
+    assert_refused(pbb("check", "run", "new.csv"), "In cases 4,0", status=1)
+
+
+@pytest.mark.parametrize("key", ["y", "score", "topic", "errors"])
 def test_a_sorted_file_raises_no_false_alarm(assess, pbb, key):
     assess(scored_cases(2000), "--label=y", "--score=score", "--threshold=0.8")
-    scored_cases(4000, seed=1).sort_values(key).to_csv("new.csv", index=False)
+    new = scored_cases(4000, seed=1).drop(columns="guess")
+    errors = (new.score >= 0.8) != (new.y == "yes")
+    new["topic"] = np.where(np.random.default_rng(0).random(4000) < np.where(errors, 0.6, 0.2), "law", "art")
+    new.assign(errors=errors).sort_values(key, kind="stable").drop(columns="errors").to_csv(
+        "new.csv", index=False
+    )
     assert "judged as a whole" in flat(succeed(pbb, "check", "run", "new.csv").out)
 
 

@@ -69,7 +69,7 @@ def _parser() -> Parser:
     add(
         "--baseline",
         metavar="COLUMN",
-        help="another model's predictions, or its right and wrong, to compare with",
+        help="another model's predicted classes or, beside --correct, its grades",
     )
     add("--positive", metavar="CLASS", help="by default 1, true or yes")
     add("--direction", choices=("higher", "lower"), help="which scores speak for it; higher by default")

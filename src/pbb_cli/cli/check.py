@@ -66,7 +66,8 @@ def _where(finding: "Finding") -> str:
         return ""
     return printable(
         f"In cases {stretch.first:,} to {stretch.last:,} of the {finding.n:,} that count for {_name(finding)}, it is "
-        f"{measured_text(finding.limit.metric, stretch.measured)}. "
+        f"{measured_text(finding.limit.metric, stretch.measured)}. If the file is sorted by anything but time, "
+        "shuffle it and check again. "
     )
 
 
@@ -83,6 +84,8 @@ def _as_text(found: "Check") -> str:
         "this check never fails, however often it is run on this file as it grows. A check that passes does not "
         "prove the certificate: a small rise in the errors takes many examples to show."
     )
+    if found.certified.by_class:
+        meaning += " The limits for single classes are not checked. To watch a class, certify its recall."
     return "\n\n".join([table, paragraph(meaning), *conditions(found.assumptions, found.warnings)])
 
 

@@ -27,7 +27,15 @@ _SAME_VALUE = {
     **{key: name for name, key in KEYS.items() if not key.startswith("dataset.")},
     **{
         f"dataset.{name}": name
-        for name in ("direction", "merge_copies", "block", "independent", "classes", "exact_match")
+        for name in (
+            "direction",
+            "merge_copies",
+            "block",
+            "independent",
+            "classes",
+            "exact_match",
+            "weak_baseline",
+        )
     },
 }
 _OTHER_VALUE = {
@@ -209,6 +217,8 @@ def as_table(columns: dict[str, Any], x: Any) -> pd.DataFrame:
     if len({len(column) for column in table.values()}) > 1:
         lengths = ", ".join(f"{len(column):,} {name}s" for name, column in table.items())
         raise InputError(f"There are {lengths}. Give one of each for every example.")
+    if "correct" in table:  # so that no row is empty, even if its call failed
+        table["row"] = pd.Series(range(len(table["correct"])))
     if x is not None and (cases := _copied_cases(x, table["label"])) is not None:
         table[_ROW_OF_X] = pd.Series(cases)
     return pd.DataFrame(table)

@@ -18,12 +18,13 @@ from pbb_cli.certify.metrics import MetricLoss
 from pbb_cli.commands.deployed import Deployed, deploy_export, deploy_run, open_fitted
 from pbb_cli.commands.stored import StoredExport, StoredRun
 from pbb_cli.config.amend import amend
-from pbb_cli.data.dataset import Dataset, count_reused, fingerprints_of_inputs
+from pbb_cli.data.dataset import Dataset, Variable, count_reused, fingerprints_of_inputs
 from pbb_cli.data.examples import BoundSet, rows_of_each
 from pbb_cli.data.images.folders import find_test_set
 from pbb_cli.data.independence import with_units
 from pbb_cli.data.inputs import input_settings, taking_only
 from pbb_cli.data.labels import define_task, encode, numbered_by
+from pbb_cli.data.order import is_sorted, sorting_column
 from pbb_cli.data.schema import GRADES, UNLISTED, DataSchema
 from pbb_cli.data.sources import predictions
 from pbb_cli.data.sources.table import table_dataset
@@ -34,7 +35,6 @@ from pbb_cli.errors import InputError, Notice, RunError, SignError, blaming, say
 from pbb_cli.fitting import device_for
 from pbb_cli.methods.assess import decisions_from_column
 from pbb_cli.runtime.monitor import Progress
-from pbb_cli.runtime.seeds import shuffled_rows
 from pbb_cli.settings.datasets import CHECK_KEYS, PredictConfig
 from pbb_cli.settings.keys import settings_class
 from pbb_cli.settings.schema import DatasetConfig
@@ -49,10 +49,9 @@ _ASSUMPTIONS = (
     "The rows are in the order of their arrival, or in a random one. Between checks the file only grows: new rows, or "
     "whole new groups, are added at its end.",
 )
-_SORTED = Notice(
-    "sorted",
-    "The rows are sorted by their labels, scores or subgroups, so they are judged as a whole, and a recent change may "
-    "go unnoticed. To look for one, keep them in the order of their arrival.",
+_SORTED = (
+    "The rows are sorted by {}, so they are judged as a whole, and a recent change may go unnoticed. To look for one, "
+    "keep them in the order of their arrival."
 )
 _PERTURBED = "The new inputs have already been perturbed at random, by {}. The check adds nothing to them."
 
@@ -103,6 +102,7 @@ class _Labelled:
     warnings: tuple[Notice, ...]
     sha256: str  # as a run's `train_sha256` is taken
     prints: NDArray[Any]
+    sorted_by: str | None  # a column other than the labels, which has nothing to do with time
 
 
 def check(
@@ -141,12 +141,14 @@ def check(
         raise InputError(
             f"The limit is on a comparison, and {path} has no column {scoring.baseline}. Add it."
         )
-    keys = [*map(as_numpy, (decided.labels, *decided.subgroups.values()))]
-    if stored.config.dataset.holds_scores:
-        keys.append(new.inputs[new.order, 0])
     with plain_arithmetic(None):
-        findings = [bet_against(each, decided, new.schema, needed, keys) for each in limited]
-    warnings = (*new.warnings, *([_SORTED] if any(each.is_sorted for each in findings) else []))
+        findings = [
+            bet_against(each, decided, new.schema, needed, is_in_order=not new.sorted_by) for each in limited
+        ]
+    warnings = new.warnings
+    if any(each.is_sorted for each in findings):
+        by = f"column {new.sorted_by}" if new.sorted_by else "their labels or errors"
+        warnings += (Notice("sorted", _SORTED.format(by)),)
     return Check(
         certified=certified,
         confidence=scoring.confidence,
@@ -236,9 +238,9 @@ def _in_whole_batches(deployed: Deployed, inputs: NDArray[Any], progress: Progre
 
 
 def bet_against(
-    limit: Limit, decided: BoundSet, schema: DataSchema, needed: float, keys: Sequence[NDArray[Any]] = ()
+    limit: Limit, decided: BoundSet, schema: DataSchema, needed: float, *, is_in_order: bool = True
 ) -> Finding:
-    """Return what the examples show of one limit. `keys` are columns by which someone may have sorted them."""
+    """Return what the examples show of one limit. To judge a sorted file as a whole can only lower the evidence."""
     own = MetricLoss(limit.metric, limit.scoring, schema.classes)
     rows = library_of(decided.labels).ones(len(decided), dtype=bool)
     if limit.subgroup is not None:
@@ -252,8 +254,11 @@ def bet_against(
     examples, weights = decided.where(kept), as_type(counted[kept], "float64")
     losses = examples.unit_means(weights * own(examples.inputs, examples.labels))
     shares = examples.unit_means(weights)
-    is_sorted = any(_is_sorted(as_numpy(examples.unit_means(key[kept].astype(np.float64)))) for key in keys)
-    evidence = evidence_in_any_order if is_sorted else evidence_in_order
+    steps = np.diff(as_numpy(losses))
+    has_errors_apart = steps.any() and (steps.min() >= 0 or steps.max() <= 0)
+    labels = as_numpy(examples.unit_means(as_type(examples.labels, "float64")))
+    was_sorted = bool(has_errors_apart or not is_in_order or is_sorted(labels))
+    evidence = evidence_in_any_order if was_sorted else evidence_in_order
     won = evidence(as_numpy(losses / limit.certificate.value - shares))
 
     def measured(units: slice) -> float:
@@ -269,18 +274,8 @@ def bet_against(
         log_wealth=won.log_wealth,
         is_contradicted=stretch is not None,
         stretch=stretch,
-        is_sorted=is_sorted,
+        is_sorted=was_sorted,
     )
-
-
-def _is_sorted(values: NDArray[Any]) -> bool:
-    """Return whether neighbours are far more alike than chance makes them, as in a file of sorted batches.
-
-    A run of hard cases would then look like a change. To judge such a file as a whole can only lower the evidence.
-    """
-    shuffled = values[shuffled_rows(len(values), 0, "check")]
-    steps, by_chance = (np.nansum(np.abs(np.diff(each))) for each in (values, shuffled))
-    return bool(steps < by_chance / 4)
 
 
 def _read_labelled(
@@ -314,7 +309,7 @@ def _read_labelled(
         labels = raw.labels
         if not schema.target:
             labels = encode(spelt_as(labels.astype(str), np.array(schema.classes)), schema.classes)
-    inputs, warnings = _inputs(dataset, schema, path), dataset.caveats.warnings
+    (inputs, variables), warnings = _inputs(dataset, schema, path), dataset.caveats.warnings
     if not schema.target and (unlisted := int((labels == UNLISTED).sum())):
         text = f"{unlisted:,} examples have a label outside the classes. They are always wrong."
         warnings += (Notice("unlisted_labels", text),)
@@ -324,16 +319,22 @@ def _read_labelled(
         _, firsts, groups = np.unique(raw.groups, return_index=True, return_inverse=True)
         order = np.argsort(firsts[groups], kind="stable")  # the groups keep the order of their first rows
         sizes = np.bincount(groups)[np.argsort(firsts)]
+        variables = [each.take(np.sort(firsts)) for each in variables]
     subgroups = {} if raw.subgroups is None else rows_of_each(raw.subgroups[order], None)
     prints = fingerprints_of_inputs(inputs) if raw.prints is None else raw.prints
     judged = BoundSet(np.empty(0), labels[order], sizes, subgroups=subgroups)
-    return _Labelled(inputs, order, judged, schema, warnings, dataset.train_sha256(), prints)
+    return _Labelled(
+        inputs, order, judged, schema, warnings, dataset.train_sha256(), prints, sorting_column(variables)
+    )
 
 
-def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> NDArray[Any]:
+def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> tuple[NDArray[Any], Sequence[Variable]]:
+    """Return the model's inputs, and the columns of a table but those that are only the model's decisions."""
     inputs = dataset.train.inputs
+    variables = [each for place, each in enumerate(dataset.variables) if place or each.kind == "number"]
     if dataset.originals:
-        inputs = dataset.originals.encode(inputs, None, prior=None, like=schema).train
+        encoded = dataset.originals.encode(inputs, None, prior=None, like=schema)
+        inputs, variables = encoded.train, list(encoded.variables)
         if dataset.unit != schema.unit:  # images, for a model of a built-in data set
             inputs = (inputs * (schema.unit / dataset.unit)).astype(np.float32)
     if not schema.table and inputs.shape[1:] != schema.input_shape:
@@ -341,7 +342,7 @@ def _inputs(dataset: Dataset, schema: DataSchema, path: Path) -> NDArray[Any]:
             f"The examples in {path} have the shape {inputs.shape[1:]}, and the model takes {schema.input_shape}. "
             "Reshape them."
         )
-    return inputs
+    return inputs, variables
 
 
 def _settings_for(path: Path, trained_on: DatasetConfig, schema: DataSchema, overrides: Sequence[str]) -> Any:

@@ -8,6 +8,7 @@ from typing import Literal
 
 UNLISTED = -1  # the label of an example whose class is not listed; it always scores the worst loss (V2)
 GRADES = ("(right)", "(wrong)")  # the classes of a log of answers, in which every label is the first
+UNLABELLED_SUBGROUP = "unlabelled_subgroup"  # the id of the warning that a subgroup has no limit
 WHOLE_NUMBER_WITH_ZEROS = r"^(-?\d+)[.,]00?$"  # such as 1.0, which is read as 1
 
 Kind = Literal[

@@ -5,9 +5,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from pbb_cli.data.schema import TableSchema
+from pbb_cli.errors import Notice
 from pbb_cli.metrics import Requirement
 from pbb_cli.report import claims
 from pbb_cli.report.grid import Grid
+from pbb_cli.report.notices import NOT_PICKED
 from pbb_cli.report.numbers import figure, percent, percent_up
 from pbb_cli.report.summary import data_title
 from pbb_cli.statement import MODEL, Statement, limits_for
@@ -40,7 +42,9 @@ _TERMS = {
 
 def variables(statement: Statement, result: Result | None, export: Export | None) -> dict[str, Any]:
     """Return the variables of the template certificate.html. `result` is None for an export without its run."""
-    assumptions, warnings = conditions(statement)
+    # An earlier release worded that assumption with a command.
+    assumptions = [(NOT_PICKED if each.id == NOT_PICKED.id else each).text for each in statement.assumptions]
+    warnings = [each.text for each in warnings_of(statement)]
     words = " ".join([*assumptions, *warnings, *claims.definitions(statement)])
     return {
         "statement": statement,
@@ -59,10 +63,9 @@ def variables(statement: Statement, result: Result | None, export: Export | None
     }
 
 
-def conditions(statement: Statement) -> tuple[list[str], list[str]]:
-    """Return the assumptions and the warnings, without advice. A stall is only advice, since the claim stays true."""
-    warnings = (each for each in statement.warnings if each.id != "stalled")
-    return [each.text for each in statement.assumptions], [each.text for each in warnings]
+def warnings_of(statement: Statement) -> list[Notice]:
+    """Return the warnings that the page shows. A stall is only advice on training, since the claim stays true."""
+    return [each for each in statement.warnings if each.id != "stalled"]
 
 
 def _source(result: Result | None) -> str:

@@ -242,6 +242,8 @@ def grounds(statement: Statement, requirement: Requirement) -> str:
     if not (limits := limits_for(requirement, statement.limits)):
         lacks_subgroups = requirement.is_for_each and not statement.scoring.subgroups
         return "there are no subgroups" if lacks_subgroups else "it was not certified"
+    if requirement.is_for_each and statement.lacks_a_subgroup:
+        return "a subgroup has no labelled row, and so no limit"
     failing = [each for each in limits if not each.meets(requirement)]
     limit = max(failing or limits, key=lambda each: each.certificate.value)
     if limit.value is None:

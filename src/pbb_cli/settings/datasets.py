@@ -192,6 +192,10 @@ class PredictionsConfig(TableSettings, option="predictions"):
         "The column of another model's predictions, or of its right and wrong, for `error_increase`.",
         default=None,
     )
+    weak_baseline: bool = setting(
+        "You vouch that the baseline's column is the right one, though it does hardly better than chance.",
+        default=False,
+    )
     by: Label | None = setting("A column whose values each get limits of their own.", default=None)
     positive: Label | bool | None = setting(
         "The class of the scores. It follows `certify.positive`.", default=None

@@ -16,7 +16,13 @@ COMPARISON_KEYS = ("delta", "delta_mc", "draws", "method", "block_size")
 _OF_UNLABELLED = ("unlabelled", "independent")
 _OF_A_COMPARISON = (*COMPARISON_KEYS, *_OF_UNLABELLED, "enabled", "predictor", "reference", "require")
 # Each of these keys refines another one of its section, and has no effect unless that one is set.
-_REFINES = {"tokens": "encoder", "rank": "adapter", "mirror_share": "mirror", "pattern_cells": "patterns"}
+_REFINES = {
+    "weak_baseline": "baseline",
+    "tokens": "encoder",
+    "rank": "adapter",
+    "mirror_share": "mirror",
+    "pattern_cells": "patterns",
+}
 # The keys that may name a file or a folder which a run reads.
 FILE_KEYS = (
     *("dataset.path", "dataset.test_path", "prior.path", "architecture.weights"),

@@ -98,20 +98,22 @@ def result(stored: dict[str, Any]) -> dict[str, Any]:
         # A subgroup's certificate is under LOSS@SUBGROUP, and a class's under zero_one/CLASS.
         subgroups = (key.partition("@")[2] for key in stored["certificate"] if "@" in key.partition("/")[0])
         stored["scoring"] = {"subgroups": list(dict.fromkeys(subgroups))} | scoring
-        picked = (
-            "not_picked" if text.startswith("This run was not picked") else ""
-            for text in stored["assumptions"]
-        )
-        stored.setdefault("assumption_ids", list(picked))
+        stored.setdefault("assumption_ids", _ids_of(stored["assumptions"]))
         if stored["method"] == "assess":  # which had a weights file with no tensors
             stored |= {"weights_sha256": stored["data"]["sha256"], "trained_with": {}}
     return stored
+
+
+def _ids_of(assumptions: list[str]) -> list[str]:
+    return ["not_picked" if text.startswith("This run was not picked") else "" for text in assumptions]
 
 
 def export(stored: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of an `export.json` as they are today. The error rate alone used to have no `scoring`."""
     if "created" not in stored:  # format 1 did not say what wrote it
         stored = {"environment": {"pbb": "0.1.0"}} | stored
+    with suppress(KeyError, TypeError, AttributeError):
+        stored = {"assumption_ids": _ids_of(stored["assumptions"])} | stored
     if stored.get("scoring") or not isinstance(certificate := stored.get("certificate"), dict):
         return stored
     scoring = {"metrics": ["error"], "confidence": certificate.get("confidence")}

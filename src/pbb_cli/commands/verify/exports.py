@@ -31,7 +31,7 @@ from pbb_cli.commands.verify import comparison
 from pbb_cli.data.split import Split
 from pbb_cli.errors import PbbError, RunError
 from pbb_cli.methods.base import Exported, FixedNetwork
-from pbb_cli.report.certificate_page import conditions
+from pbb_cli.report.certificate_page import warnings_of
 from pbb_cli.report.claims import claim, limit_text, named
 from pbb_cli.report.numbers import confidence_percent, percent_up
 from pbb_cli.report.page import export_page
@@ -241,7 +241,7 @@ def _check_companions(
     due = export_page(stored, run.result).encode(errors="backslashreplace")
     text = _body(page.decode(errors="replace"))
     statement = stored.statement(run.result)
-    has_conditions = all(each in text for part in conditions(statement) for each in part)
+    has_conditions = all(each.text in text for each in (*statement.assumptions, *warnings_of(statement)))
     if page == due:
         verdict.established.append(f"{PAGE} states that certificate.")
     elif not (has_conditions and _has_the_figures(text, _any_figure(stored, run.result), statement)):

@@ -38,6 +38,7 @@ _ENOUGH_BLOCKS = 20
 _AT_BORDERS = 0.25  # the share of a block's rows that may have a near-copy in the next block
 _ONE_ROW_EACH = "keep one row for each case"
 _NAME_THE_CASE = say("name each example's case in a column and set {dataset.group}, or {}", _ONE_ROW_EACH)
+_NAME_THE_PROMPT = say("if they are samples of one prompt, name its column with {dataset.group}")
 _DOUBT = "The examples may not be independent, which a certificate needs."
 _VOUCH = say(
     "If they are independent all the same, set {dataset.independent=true}, and the claim will say that you "
@@ -51,9 +52,17 @@ class Sign:
     remedy: str | Sentence  # a clause
 
 
-def ask_about(rows: Rows, config: DatasetConfig, *, are_tasks: bool, has_begun: bool = False) -> list[Notice]:
+def ask_about(
+    rows: Rows, config: DatasetConfig, *, are_tasks: bool, has_begun: bool = False, is_log: bool = False
+) -> list[Notice]:
     """Return the assumptions that the user's answers add. Raise `SignError` if a sign is unanswered."""
     signs = list(_signs_in_tasks(rows, config) if are_tasks else _signs(rows, config))
+    if is_log:  # in which only the prompt may decide what is merged
+        merging = "dataset.merge_copies"
+        signs = [
+            replace(each, remedy=_NAME_THE_PROMPT) if merging in Sentence(each.remedy).keys else each
+            for each in signs
+        ]
     leaks = {} if config.HOLDS_PREDICTIONS else find_leaks(rows)
     listed = {variable.name for variable in rows.variables if variable.is_listed}
     # A run that has begun cannot list a column now, so its claim assumes what that would have said.

@@ -51,6 +51,9 @@ _MOST_DATES = 3
 _UNIX_DAYS = (7000, 30_000)  # from 1989 to 2052
 _TICKS_PER_DAY = (86_400, 86_400e3, 86_400e6, 86_400e9)
 _WINDOW_WIDTH = 4
+_OWN_DATE = re.compile(
+    r"(?i)((event|prediction|scored|logged|created|transaction|order|visit)[\s_.-]*)?(date|day|time|timestamp|datetime|when|at)"
+)
 
 
 @dataclass(frozen=True)
@@ -253,11 +256,12 @@ def _orders_of(rows: Rows) -> Iterator[tuple[str | None, Array]]:
             yield variable.name, order
 
 
-def find_period(rows: Rows, *, or_only_dates: bool = False) -> Period | None:
-    """Return the span of the first column of dates that the file is sorted by, or if asked, of its only one."""
-    dated = _dates(rows)
-    for variable in dated:
-        if (or_only_dates and len(dated) == 1) or _is_sorted(variable.values[rows.file_order]):
+def find_period(rows: Rows, *, or_by_name: bool = False) -> Period | None:
+    """Return the span of the first column of dates that the file is sorted by or, if asked, that is named `date`."""
+    for variable in _dates(rows):
+        if (or_by_name and _OWN_DATE.fullmatch(variable.name)) or _is_sorted(
+            variable.values[rows.file_order]
+        ):
             first, last = (as_iso(np.floor(end(variable.values))) for end in (np.nanmin, np.nanmax))
             return Period(variable.name, first, last)
     return None

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from pbb_cli.data.dataset import Dataset, Variable
 from pbb_cli.data.examples import MAX_SUBGROUPS
 from pbb_cli.data.labels import MAX_CLASSES, distinct_labels, find_positive, usual_negative, usual_positive
-from pbb_cli.data.schema import GRADES, NumericTarget, rest_of
+from pbb_cli.data.schema import GRADES, UNLABELLED_SUBGROUP, NumericTarget, rest_of
 from pbb_cli.data.table import cells, targets
-from pbb_cli.data.table.answers import are_free_answers, holds_prompts, match_answers, read_grades
+from pbb_cli.data.table.answers import grade, holds_prompts, labels_of_a_log
+from pbb_cli.data.table.baseline import Baseline, assumption_about
 from pbb_cli.data.table.cells import Cells
 from pbb_cli.data.table.labelled import LabelledTable, read_training_table, read_variable
 from pbb_cli.data.table.meaning import positions_in, respelt
-from pbb_cli.data.table.table import Table
+from pbb_cli.data.table.table import list_some
 from pbb_cli.errors import InputError, Notice, Setting, blaming, say
 from pbb_cli.metrics import ABSTAINS
 from pbb_cli.runtime.monitor import Progress
@@ -42,7 +43,7 @@ def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...
     _check_columns(config)
     key = next(key for key in _OUTPUTS if getattr(config, key) is not None)
     config = replace(config, target=config.correct) if key == "correct" else config
-    read = read_training_table(Path(config.path or ""), config, functools.partial(_labels_of_a_log, config))
+    read = read_training_table(Path(config.path or ""), config, functools.partial(labels_of_a_log, config))
     table, rows, labels = read.table, read.examples.inputs, read.examples.labels
     with blaming(read.path):
         name = table.names[table.locate(getattr(config, key), f"dataset.{key}")]
@@ -57,17 +58,34 @@ def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...
             values = _scores(read, name, config)
             classes, labels = _two_classes(labels, config, known)
         elif labels[0] == GRADES[0]:
-            classes, (values, warnings) = GRADES, _grades(read, name, config)
+            if config.merge_copies:
+                raise InputError(
+                    say("{dataset.merge_copies} would make one example of all the failures that look alike."),
+                    say("Remove it, and name the prompts' column with {dataset.group}."),
+                )
+            classes, (values, warnings) = GRADES, grade(read, name, config)
         else:
-            classes, labels, values = _predicted_classes(labels, _cells(read, name), name, config, known)
+            classes, labels, values = _predicted_classes(labels, read.cells(name), name, config, known)
         columns = [values, *_probabilities(read, config)]
-        if config.baseline is not None:
-            if is_new and isinstance(config.baseline, str) and table.find(config.baseline) is None:
-                columns.append(np.zeros_like(values))
-                warnings.append(NO_BASELINE)
-            else:
-                columns.append(_errors_of_the_baseline(read, name, labels, classes, config))
+        if classes == GRADES and key != "correct" and not is_new and (values != 0).all():
+            raise InputError(
+                f"no answer in column {name} equals its label. Check the two columns.",
+                say("If the answers are graded in another way, give the grades with {dataset.correct}."),
+            )
+        assumptions = read.caveats.assumptions
+        if is_new and isinstance(config.baseline, str) and table.find(config.baseline) is None:
+            columns.append(np.zeros_like(values))
+            warnings.append(NO_BASELINE)
+        elif config.baseline is not None:
+            baseline = _read_baseline(read, name, labels, classes, config)
+            columns.append(baseline.is_wrong)
+            warnings += baseline.warnings
+            if not is_new:
+                assumptions += (
+                    assumption_about(baseline, values != 0 if classes == GRADES else None, config),
+                )
         subgroups = _subgroups(read, config)
+        warnings += _unlabelled_subgroups(read, config)
 
     is_empty = np.isnan(values) if config.regression or config.holds_scores else values == ABSTAINS
     if unanswered := int(is_empty.sum()):
@@ -78,7 +96,7 @@ def load(config: PredictionsConfig, progress: Progress, *, known: tuple[str, ...
         replace(read.examples, inputs=inputs, labels=labels, subgroups=subgroups, prints=prints),
         None,
         classes=classes,
-        caveats=read.caveats.warning_of(*warnings),
+        caveats=replace(read.caveats.warning_of(*warnings), assumptions=assumptions),
         target=_UNSCALED if config.regression else None,
         variables=_variables(read, name, values, config, is_log=classes == GRADES),
     )
@@ -108,49 +126,24 @@ def _check_columns(config: PredictionsConfig) -> None:
         )
 
 
-def _cells(read: LabelledTable, name: str) -> Cells:
-    """Return a column's cells in the labelled rows."""
-    column, rows = read.table.by_name()[name], read.examples.inputs
-    return column.take(rows) if len(rows) < len(read.table) else column
-
-
-def _labels_of_a_log(
-    config: PredictionsConfig, table: Table, target: str, group: str | None
-) -> NDArray[Any] | None:
-    """Return the first of `GRADES` for each row that counts, if the table is a log of answers."""
-    columns = table.by_name()
-    if config.correct is not None:
-        return np.full(len(table), GRADES[0])
-    if are_free_answers(columns[target], columns.get(group or ""), config):
-        return np.where(cells.is_present(columns[target], cells.no_label(config)), GRADES[0], "")
-    return None
-
-
-def _grades(
-    read: LabelledTable, name: str, config: PredictionsConfig
-) -> tuple[NDArray[np.float64], list[Notice]]:
-    if config.correct is not None:
-        return read_grades(read.table, name, config), []
-    return match_answers(_cells(read, read.target), _cells(read, name), name, config)
-
-
-def _errors_of_the_baseline(
+def _read_baseline(
     read: LabelledTable, own: str, labels: NDArray[Any], classes: tuple[str, ...], config: PredictionsConfig
-) -> NDArray[np.float64]:
-    """Return 1 where the baseline is wrong. Its errors flatter the model, so no cell is taken for one in doubt."""
+) -> Baseline:
+    """Return where the baseline is wrong. Its errors flatter the model, so no cell is taken for one in doubt."""
     name = read.table.names[read.table.locate(config.baseline or 0, "dataset.baseline")]
     if name in (own, read.target):
         raise InputError(
             f"column {name} is the baseline, and has another role too. Name the other model's column."
         )
-    distinct, places = cells.distinct_words(_cells(read, name), cells.no_label(config))
+    distinct, places = cells.distinct_words(read.cells(name), cells.no_label(config))
     if empty := int(np.asarray(pc.equal(distinct, ""))[places].sum()):
         raise InputError(
             f"{empty:,} rows have nothing in column {name}, the baseline. Run that model on them or, if it gave no "
             "answer, write a wrong one."
         )
     if classes == GRADES:
-        return _grades(read, name, config)[0]
+        grades, warnings = grade(read, name, config)
+        return Baseline(name, grades != 0, warnings=warnings)
     seen = tuple(dict.fromkeys((*classes, *_distinct(read.examples.labels))))
     texts = _spelt_as(seen, np.array(distinct[: MAX_CLASSES + 1].to_pylist(), dtype=str))
     strangers = texts[~np.isin(texts, seen if config.classes or config.holds_scores else _distinct(labels))]
@@ -162,7 +155,10 @@ def _errors_of_the_baseline(
         )
     if config.holds_scores:
         texts = _two_classes(texts, config, classes)[1]
-    return (texts[places] != labels).astype(np.float64)
+    names, positions = distinct_labels(labels)
+    shares = dict(zip(names.tolist(), np.bincount(positions) / len(labels), strict=True))
+    by_chance = 1 - np.array([shares.get(text, 0.0) for text in texts.tolist()])[places].mean()
+    return Baseline(name, texts[places] != labels, by_chance)
 
 
 def _scores(read: LabelledTable, name: str, config: PredictionsConfig) -> NDArray[np.float64]:
@@ -276,6 +272,21 @@ def _subgroups(read: LabelledTable, config: PredictionsConfig) -> NDArray[Any] |
     return names[places]
 
 
+def _unlabelled_subgroups(read: LabelledTable, config: PredictionsConfig) -> list[Notice]:
+    if config.by is None or len(read.examples) == len(read.table):
+        return []
+    kinds = cells.categories(read.table.columns[read.table.locate(config.by, "dataset.by")], ())
+    labelled, found = (set(pc.unique(each).to_pylist()) for each in (kinds.take(read.examples.inputs), kinds))
+    if not (lost := sorted(found - labelled - {""})):
+        return []
+    return [
+        Notice(
+            UNLABELLED_SUBGROUP,
+            f"No row of the subgroup(s) {list_some(lost)} has a label, so no limit covers them.",
+        )
+    ]
+
+
 def _variables(
     read: LabelledTable, name: str, values: NDArray[Any], config: PredictionsConfig, *, is_log: bool
 ) -> list[Variable]:
@@ -302,5 +313,5 @@ def _variables_of_a_log(read: LabelledTable, name: str, config: PredictionsConfi
         for each in read.variables(config, besides=[name, str(config.baseline)])
     ]
     if config.correct is None:
-        found.append(_as_input(read_variable(read.target, _cells(read, read.target), config)))
+        found.append(_as_input(read_variable(read.target, read.cells(read.target), config)))
     return [Variable(name, np.zeros(len(read.examples)), "text"), *found]  # the tests need one input

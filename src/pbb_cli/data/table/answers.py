@@ -1,6 +1,7 @@
 """A log of answers. It has no classes: each answer is right or wrong, by a column that says so or by exact match."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbb_cli.data.labels import MAX_CLASSES
+from pbb_cli.data.schema import GRADES
 from pbb_cli.data.table import cells
 from pbb_cli.data.table.cells import MOSTLY, Cells
 from pbb_cli.data.table.columns import are_sentences
+from pbb_cli.data.table.labelled import LabelledTable
 from pbb_cli.data.table.table import Table
 from pbb_cli.data.table.targets import LONGEST_LABEL
-from pbb_cli.errors import InputError, Notice, say
+from pbb_cli.errors import InputError, Notice
 from pbb_cli.metrics import ABSTAINS
 from pbb_cli.settings.datasets import PredictionsConfig
 
@@ -23,7 +26,7 @@ _DECISIONS = dict.fromkeys(_RIGHT, 0.0) | dict.fromkeys(_WRONG, 1.0) | {"": floa
 _MOST_CLASSES = 30  # that are never taken for free answers
 _PROMPT = re.compile(
     r"(?i)(.*[\s_.-])?((prompt|question|query|input|instruction|problem|item|doc)s?([\s_.-]*(id|idx|index|no|text|hash))?"
-    r"|(task|example|sample)[\s_.-]*id)"
+    r"|(task|example|sample|test|case)[\s_.-]*id|((task|example|test|case|row)[\s_.-]*)?(idx|index)|qid)"
 )
 _ANSWER = re.compile(r"(?i)answer|resp|output|completion|generat|predict|target|reason|expl|error|system")
 
@@ -36,7 +39,27 @@ def holds_prompts(name: str, column: Cells) -> bool:
     return bool(_PROMPT.fullmatch(name) or (len(some) and are_sentences(name, some)))
 
 
-def are_free_answers(labels: Cells, groups: Cells | None, config: PredictionsConfig) -> bool:
+def labels_of_a_log(
+    config: PredictionsConfig, table: Table, target: str, group: str | None
+) -> NDArray[Any] | None:
+    """Return the first of `GRADES` for each row that counts, if the table is a log of answers."""
+    columns = table.by_name()
+    if config.correct is not None:
+        return np.full(len(table), GRADES[0])
+    if _are_free_answers(columns[target], columns.get(group or ""), config):
+        return np.where(cells.is_present(columns[target], cells.no_label(config)), GRADES[0], "")
+    return None
+
+
+def grade(
+    read: LabelledTable, name: str, config: PredictionsConfig
+) -> tuple[NDArray[np.float64], list[Notice]]:
+    if config.correct is not None:
+        return _read_grades(read.table, name, config), []
+    return _match_answers(read.cells(read.target), read.cells(name), name, config)
+
+
+def _are_free_answers(labels: Cells, groups: Cells | None, config: PredictionsConfig) -> bool:
     """Return whether the settings say so, or else whether the labels are text that is too varied to be classes."""
     if config.exact_match != "auto":
         return config.exact_match
@@ -49,12 +72,9 @@ def are_free_answers(labels: Cells, groups: Cells | None, config: PredictionsCon
     return (is_varied or is_long) and np.isfinite(cells.numbers(distinct[:1000], (), ".")).mean() < MOSTLY
 
 
-def read_grades(table: Table, name: str, config: PredictionsConfig) -> NDArray[np.float64]:
+def _read_grades(table: Table, name: str, config: PredictionsConfig) -> NDArray[np.float64]:
     """Return each row's decision among `GRADES`. An empty cell is no answer, since a failed call often leaves one."""
-    if len(table.names) == 1 and (blank := table.left_out.get("blank")):
-        raise InputError(
-            f"it has one column and {blank:,} empty line(s). Write 0 for a missing answer, or remove them."
-        )
+    _refuse_empty_rows(table)
     distinct, places = cells.distinct_words(table.by_name()[name], cells.no_label(config))
     words = cells.categories(distinct, ()).to_pylist()
     if stranger := next((word for word in words if word not in _DECISIONS), None):
@@ -65,7 +85,18 @@ def read_grades(table: Table, name: str, config: PredictionsConfig) -> NDArray[n
     return np.array([_DECISIONS[word] for word in words])[places]
 
 
-def match_answers(
+def _refuse_empty_rows(table: Table) -> None:
+    """Refuse rows with no cell at all, which the reader leaves out. They may be failed calls, and so errors."""
+    grid = table.grid
+    empty = len(grid) - table.start - int((grid.filled >= table.start).sum())
+    is_double_spaced = grid.separator and (np.diff(table.lines) == 2).all()
+    if empty and not is_double_spaced:
+        raise InputError(
+            f"it has {empty:,} empty line(s). If they are failed calls, grade them as wrong. If not, remove them."
+        )
+
+
+def _match_answers(
     labels: Cells, answers: Cells, name: str, config: PredictionsConfig
 ) -> tuple[NDArray[np.float64], list[Notice]]:
     """Return each row's decision among `GRADES`, and a warning if some answers are wrong only in their spelling.
@@ -75,11 +106,6 @@ def match_answers(
     missing = cells.no_label(config)
     due, given = cells.words(labels, missing), cells.words(answers, missing)
     is_wrong, is_empty = np.asarray(pc.not_equal(due, given)), np.asarray(pc.equal(given, ""))
-    if (is_wrong | is_empty).all():
-        raise InputError(
-            f"no answer in column {name} equals its label, such as {due[0].as_py()!r:.40}. Check the two columns.",
-            say("If the answers are graded in another way, give the grades with {dataset.correct}."),
-        )
     loosely = (cells.categories(each.filter(pa.array(is_wrong)), ()) for each in (due, given))
     near = pc.sum(pc.equal(*loosely), min_count=0).as_py()
     text = f"{near:,} answers in column {name} differ only in capitals or a full stop, and count as wrong."

@@ -46,6 +46,11 @@ class LabelledTable:
     examples: RawExamples  # its inputs are row numbers
     caveats: Caveats
 
+    def cells(self, name: str) -> Cells:
+        """Return a column's cells in the labelled rows."""
+        column, rows = self.table.by_name()[name], self.examples.inputs
+        return column.take(rows) if len(rows) < len(self.table) else column
+
     def variables(self, config: TableSettings, *, besides: Collection[str] = ()) -> list[Variable]:
         """Return the columns other than the target, the group and those `besides`, for the labelled rows."""
         rows, used = self.examples.inputs, (self.target, self.group, *besides)

@@ -1,0 +1,40 @@
+"""Signs that a file was sorted, so that a run of hard cases in it is no sign of a change over time."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pbb_cli.data.dataset import Variable
+from pbb_cli.data.table.columns import is_named_like_an_id
+from pbb_cli.runtime.seeds import shuffled_rows
+
+_OF_TIME = re.compile(
+    r"(?i)time|date|stamp|epoch|(^|_)(ts|at)$|day|week|month|quarter|year|period|batch|version|release|build|row|seq|step"
+)
+_MOST_ROWS = 100_000
+
+
+def is_sorted(values: NDArray[Any]) -> bool:
+    """Return whether neighbours are far more alike than chance makes them, as in a file of sorted batches."""
+    pairs = shuffled_rows(max(0, len(values) - 1), 0, "neighbours")[:_MOST_ROWS]
+    first, second = values[pairs].astype(np.float64), values[pairs + 1].astype(np.float64)
+    return bool(np.nansum(np.abs(first - second)) < np.nansum(np.abs(first - np.roll(second, 1))) / 4)
+
+
+def sorting_column(variables: Sequence[Variable]) -> str | None:
+    """Return a column that the rows are sorted by, unless it may follow the time, as a date or a counter does.
+
+    A column that nearly all rows share may mark the very change that is sought, so it does not count.
+    """
+    for each in variables:
+        name, values = each.name, each.values
+        if each.kind == "date" or is_named_like_an_id(name) or _OF_TIME.search(name):
+            continue
+        if is_sorted(values):
+            is_counter = (np.diff(values) >= 1).mean() > 0.9
+            if not is_counter and (values == np.nanmedian(values)).mean() < 0.8:
+                return name
+    return None
