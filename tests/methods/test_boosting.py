@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import assert_refused, labels, run_script, save_arrays, succeed
 
-from pbb_cli.methods.boosting import fit_votes
+from pbb_cli.methods.boosting import Stumps, fit_votes
 
 
 def ringnorm(count, seed=0):
@@ -17,7 +17,12 @@ def ringnorm(count, seed=0):
 @pytest.mark.parametrize("loss", ["exponential", "quadratic"])
 def test_no_one_stump_can_lower_the_papers_objective(loss):
     generator = np.random.default_rng(0)
-    agrees = np.where(generator.random((200, 6)) < np.linspace(0.3, 0.8, 6), 1.0, -1.0)
+    targets, thresholds = generator.integers(2, size=200), np.array([[-1, 0, 1], [-0.5, 0.5, 2]])
+    vectors = (generator.normal(size=(200, 2)) + np.outer(targets, [-1, 1])).round(1)
+    agrees = np.where((vectors[:, :, None] > thresholds).reshape(200, 6) == targets[:, None], 1.0, -1.0)
+    stumps, some = Stumps(vectors, targets, thresholds), generator.normal(size=200)
+    assert stumps.margins(some[:6]) == pytest.approx(agrees @ some[:6])
+    assert stumps.agreement(some) == pytest.approx(some @ agrees)
 
     def objective(u):
         posterior = np.append(1 + u, 1 - u) / 12
@@ -25,8 +30,8 @@ def test_no_one_stump_can_lower_the_papers_objective(loss):
         losses = np.exp(-margins) if loss == "exponential" else (margins - 1) ** 2
         return 0.01 * losses.sum() + (posterior * np.log(12 * posterior)).sum()
 
-    u = fit_votes(agrees, np.ones(200), loss=loss, cost=0.01, gamma=0.2)
-    assert u[0] < 0 < u[-1]
+    u = fit_votes(stumps, np.ones(200), loss=loss, cost=0.01, gamma=0.2)
+    assert u[1] < 0 < u[4]
     assert all(objective(u + step) > objective(u) for step in (*np.eye(6) / 100, *np.eye(6) / -100))
 
 
