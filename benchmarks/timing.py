@@ -58,7 +58,7 @@ def run(arguments: Sequence[str], *, checkout: Path = ROOT, status: int = 0, unt
             log.append(line)
             if until and line.startswith(until):
                 process.terminate()
-                status = -signal.SIGTERM
+                status = 128 + signal.SIGTERM
                 break
         _, ending, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(ending)

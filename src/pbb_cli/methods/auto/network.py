@@ -5,9 +5,12 @@ this takes to train, and its dropout reads one generator, so that folds could no
 """
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from pbb_cli.methods.auto.model import FLOAT, Tensors
@@ -16,6 +19,7 @@ from pbb_cli.methods.auto.sample import Array, Goal, Sample
 _WIDTHS, _DROPOUT, _EPOCHS = (100, 100), 0.1, 20
 _RATE, _WARM_UP_SHARE = 0.01, 0.05
 _MOMENTUM, _MEMORY, _DAMPING = 0.9, 0.999, 1e-8
+_SPARSE = 0.08  # with fewer of the inputs filled, a sparse product is the faster
 _ROUNDED_WITHIN = 0.1  # the kink of the absolute error would keep the steps from settling
 
 Layers = list[tuple[Array, Array]]  # the weights of each, as inputs × outputs, and its biases
@@ -33,13 +37,14 @@ def fit_network(sample: Sample, seed: int) -> Tensors:
     targets, weights = sample.target_columns.astype(FLOAT), sample.relative_weights.astype(FLOAT)
     batches = math.ceil(len(sample) / min(math.ceil(2 * math.sqrt(len(sample))), 1024))
     steps, decay = _EPOCHS * batches, min(2.0, 2000 / len(sample))
+    inputs_of = _inputs_by_rows(sample)
     orders = (generator.permutation(len(sample)) for _ in range(_EPOCHS))
     for step, rows in enumerate(rows for order in orders for rows in np.array_split(order, batches)):
         masks = [
             (generator.random((len(rows), width), FLOAT) >= _DROPOUT) * FLOAT(1 / (1 - _DROPOUT))
             for width in _WIDTHS
         ]
-        values = forward(layers, sample.all_inputs(rows), masks)
+        values = forward(layers, inputs_of(rows), masks)
         by_outputs = loss_slopes(values[-1], targets[rows], sample.goal) * weights[rows, None] / len(rows)
         backward(layers, values, masks, by_outputs, out=slopes)
         warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * steps))
@@ -49,6 +54,15 @@ def fit_network(sample: Sample, seed: int) -> Tensors:
         adam.step(gradient, rate)
     tensors = {f"weight{number}": weight.T.copy() for number, (weight, _) in enumerate(layers, 1)}
     return tensors | {f"bias{number}": bias.copy() for number, (_, bias) in enumerate(layers, 1)}
+
+
+def _inputs_by_rows(sample: Sample) -> Callable[[Array], Any]:
+    """Return the function that gives a batch's inputs. Those of short texts stay sparse, which is far faster."""
+    if sample.ngrams is not None:
+        inputs = sparse.hstack([sparse.csr_array(sample.vectors), sample.ngrams], "csr", FLOAT)
+        if inputs.nnz < _SPARSE * math.prod(inputs.shape):
+            return lambda rows: inputs[rows]
+    return sample.all_inputs
 
 
 def _as_layers(flat: Array, sizes: tuple[int, ...]) -> Layers:
@@ -80,7 +94,7 @@ def loss_slopes(outputs: Array, targets: Array, goal: Goal) -> Array:
 def backward(layers: Layers, values: list[Array], masks: list[Array], slopes: Array, *, out: Layers) -> None:
     """Write the gradient of each layer, given the `slopes` of the loss with respect to the outputs."""
     for at in reversed(range(len(layers))):
-        np.matmul(values[at].T, slopes, out=out[at][0])
+        out[at][0][:] = values[at].T @ slopes
         slopes.sum(0, out=out[at][1])
         if at:
             slopes = (slopes @ layers[at][0].T) * masks[at - 1] * (values[at] > 0)
