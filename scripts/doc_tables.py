@@ -174,12 +174,8 @@ def _by_objective(cells: Mapping[tuple[str, str], Mapping[str, str]]) -> str:
 
 def study() -> str:
     collection = collect([RESULTS / "reproduce"])
-    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for run in collection.runs:
-        network, prior, objective = map(run.result.name_of, ("architecture", "prior", "objective"))
-        cells[network, prior][objective] = "{} ({})".format(*_figures(run.result))
     best = rounded_up(pick_best(collection, "zero_one").certificate.value)
-    return f"{_by_objective(cells)}\n\n`pbb table --best` gives {best} for the best of these runs."
+    return f"`pbb table results/reproduce` prints these figures, and `--best` gives {best} for the best run."
 
 
 def benchmark() -> str:

@@ -23,7 +23,7 @@ def _hardware(record: Figures) -> str:
 
 
 def command_times() -> str:
-    """Return a row for each command. The record has its usual size first, and then ten times that."""
+    """Return a row for each command that takes data. The record has its usual size first, and then ten times that."""
     record, rows = _read("commands"), []
     for _, sizes in itertools.groupby(record["rows"].items(), key=lambda row: re.sub(r"[\d,]+", "", row[0])):
         names, runs = zip(*sizes, strict=True)
@@ -31,7 +31,8 @@ def command_times() -> str:
             "/".join(f"{each[who]['seconds']:.1f}" for each in runs if who in each)
             for who in ("command", "api", "plain")
         ]
-        rows.append([names[0], *seconds, f"{runs[-1]['command']['peak_gib']:.1f}"])
+        if runs[1:]:
+            rows.append([names[0], *seconds, f"{runs[-1]['command']['peak_gib']:.2f}"])
     return f"{markdown_table(('Command', 'pbb', 'API', 'Plain', 'GiB'), rows)}\n\n{_hardware(record)}"
 
 
