@@ -231,6 +231,12 @@ def test_several_samples_of_a_prompt_are_one_example(assess, column, prompts):
     assert found["claims"]["error"]["at_most"] > upper((~frame.ok).sum(), len(frame), 0.035)
 
 
+def test_empty_lines_are_no_calls_if_each_call_has_an_id(pbb):
+    Path("log.csv").write_text("id,ok\n" + "".join(f"{row},{row % 7 > 0}\n" for row in range(70)) + ",\n\n\n")
+    found = succeed(pbb, "assess", "log.csv", "--correct=ok", "dataset.independent=true", "--json")
+    assert json.loads(found.out)["measured"] == {"error": pytest.approx(1 / 7)}
+
+
 def test_a_failed_call_counts_in_python_too():
     grades = np.random.default_rng(0).choice(np.array([True, None], object), 200, p=[0.7, 0.3])
     kinds = np.where(grades == None, None, "a")  # noqa: E711

@@ -43,6 +43,7 @@ from pbb_cli.statement import Limit, Statement
 from pbb_cli.store.lineage import read_fingerprints
 
 _ROWS_PER_DRAW = 256
+_MANY_ERRORS = 10  # fewer may all come first or last by chance
 _VALUES_PER_BATCH = 1 << 20  # of a fixed model
 _ASSUMPTIONS = (
     "The new examples are independent draws, and which of them got a label does not depend on the model's errors.",
@@ -255,7 +256,7 @@ def bet_against(
     losses = examples.unit_means(weights * own(examples.inputs, examples.labels))
     shares = examples.unit_means(weights)
     steps = np.diff(as_numpy(losses))
-    has_errors_apart = steps.any() and (steps.min() >= 0 or steps.max() <= 0)
+    has_errors_apart = losses.sum() >= _MANY_ERRORS and steps.any() and (steps.min() >= 0 or steps.max() <= 0)
     labels = as_numpy(examples.unit_means(as_type(examples.labels, "float64")))
     was_sorted = bool(has_errors_apart or not is_in_order or is_sorted(labels))
     evidence = evidence_in_any_order if was_sorted else evidence_in_order

@@ -14,12 +14,14 @@ from pbb_cli.runtime.seeds import shuffled_rows
 _OF_TIME = re.compile(
     r"(?i)time|date|stamp|epoch|(^|_)(ts|at)$|day|week|month|quarter|year|period|batch|version|release|build|row|seq|step"
 )
-_MOST_ROWS = 100_000
+_FEWEST_ROWS, _MOST_ROWS = 50, 100_000
 
 
 def is_sorted(values: NDArray[Any]) -> bool:
     """Return whether neighbours are far more alike than chance makes them, as in a file of sorted batches."""
-    pairs = shuffled_rows(max(0, len(values) - 1), 0, "neighbours")[:_MOST_ROWS]
+    if len(values) < _FEWEST_ROWS:
+        return False
+    pairs = shuffled_rows(len(values) - 1, 0, "neighbours")[:_MOST_ROWS]
     first, second = values[pairs].astype(np.float64), values[pairs + 1].astype(np.float64)
     return bool(np.nansum(np.abs(first - second)) < np.nansum(np.abs(first - np.roll(second, 1))) / 4)
 

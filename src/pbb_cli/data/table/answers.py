@@ -12,7 +12,7 @@ from pbb_cli.data.labels import MAX_CLASSES
 from pbb_cli.data.schema import GRADES
 from pbb_cli.data.table import cells
 from pbb_cli.data.table.cells import MOSTLY, Cells
-from pbb_cli.data.table.columns import are_sentences
+from pbb_cli.data.table.columns import are_sentences, is_named_like_an_id
 from pbb_cli.data.table.labelled import LabelledTable
 from pbb_cli.data.table.table import Table
 from pbb_cli.data.table.targets import LONGEST_LABEL
@@ -86,7 +86,12 @@ def _read_grades(table: Table, name: str, config: PredictionsConfig) -> NDArray[
 
 
 def _refuse_empty_rows(table: Table) -> None:
-    """Refuse rows with no cell at all, which the reader leaves out. They may be failed calls, and so errors."""
+    """Refuse rows with no cell at all, which the reader leaves out. They may be failed calls, and so errors.
+
+    A failed call would have kept its id or its prompt, if the log has those.
+    """
+    if any(is_named_like_an_id(name) or _PROMPT.fullmatch(name) for name in table.names):
+        return
     grid = table.grid
     empty = len(grid) - table.start - int((grid.filled >= table.start).sum())
     is_double_spaced = grid.separator and (np.diff(table.lines) == 2).all()
