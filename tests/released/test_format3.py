@@ -55,11 +55,15 @@ def test_an_export_is_verified_without_its_run_and_the_run_keeps_its_one_network
 def test_an_assessment_keeps_its_limits_its_requirements_and_its_models_name(pbb):
     found = json.loads(succeed(pbb, "certify", "gate", "hydra.run.dir=again", "--json").out)
     assert found["requirements"] == {"error_increase<=0.1": True, "each recall>=0.5": True}
-    assert found["model"]["name"] == "Rules 2" and certificates("again") == pytest.approx(certificates("gate"))
+    assert found["model"]["name"] == "Rules 2" and certificates("again") == pytest.approx(
+        certificates("gate")
+    )
 
 
 @pytest.mark.parametrize("name", ["in_prior", "in_posterior", "in_certify", "data_free", "search", "sweep"])
 def test_interrupted_work_goes_on_from_where_it_was(pbb, name):
     folder = Path("interrupted", name)
     assert "starts again" not in succeed(pbb, "resume", folder).err
-    assert "checks out" in succeed(pbb, "verify", folder / "1" if name == "sweep" else folder, "--draws=200").out
+    assert (
+        "checks out" in succeed(pbb, "verify", folder / "1" if name == "sweep" else folder, "--draws=200").out
+    )
