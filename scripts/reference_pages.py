@@ -18,18 +18,8 @@ _RANGE = re.compile(r", or a (whole )?number from .*")
 _ECHO = re.compile(r"As `[\w.]+`, for the prior\.")
 # The options whose keys are only listed. Another page describes each, and `--help` explains its keys.
 _LISTED = {
-    *(
-        "assess",
-        "boosting",
-        "dziugaite_roy",
-        "gibbs",
-        "lifelong",
-        "meta",
-        "pbgnet",
-        "recursive",
-        "sensitivity",
-    ),
-    *("subsample", "svm", "linear_tasks", "predictions", "synthetic", "gabor", "lean"),
+    *("assess", "boosting", "dziugaite_roy", "gibbs", "lifelong", "meta", "pbgnet", "recursive"),
+    *("sensitivity", "subsample", "svm", "linear_tasks", "predictions", "synthetic", "gabor", "lean"),
     *("damped", "entropy_sgd", "suzuki"),
 }
 

@@ -219,6 +219,13 @@ def assert_close_tensors(first, second):
     torch.testing.assert_close(load_file(first), load_file(second), rtol=1e-3, atol=1e-4)
 
 
+def assert_predicts_as_released(pbb, folder, recorded):
+    printed = succeed(pbb, "predict", folder, recorded["file"], "--seed=0").out
+    expected = pd.read_csv(io.StringIO("\n".join(recorded["lines"])))
+    found = pd.read_csv(io.StringIO(printed), nrows=len(expected))
+    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
+
+
 def assert_same_export(first, second):
     assert_close_tensors(f"{first}/model.safetensors", f"{second}/model.safetensors")
     new, old = (json.loads(Path(folder, "export.json").read_text()) for folder in (first, second))

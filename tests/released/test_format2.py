@@ -1,6 +1,5 @@
 """Folders that version 0.2.0 wrote. Never write them again: every later release must open them as they are."""
 
-import io
 import json
 import shlex
 import shutil
@@ -14,6 +13,7 @@ from support import (
     ROOT,
     TINY,
     assert_certified_as_released,
+    assert_predicts_as_released,
     assert_refused,
     assert_same_export,
     certificates,
@@ -57,10 +57,7 @@ def test_a_run_is_shown_and_verified_and_certifies_again_with_the_same_draws(pbb
 
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_a_run_or_an_export_predicts_what_it_did(pbb, name):
-    printed = succeed(pbb, "predict", name, PREDICTIONS[name]["file"], "--seed=0").out
-    expected = pd.read_csv(io.StringIO("\n".join(PREDICTIONS[name]["lines"])))
-    found = pd.read_csv(io.StringIO(printed), nrows=len(expected))
-    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
+    assert_predicts_as_released(pbb, name, PREDICTIONS[name])
 
 
 @pytest.mark.parametrize("name", EXPORTS)

@@ -1,13 +1,19 @@
 """Folders that version 0.3.0 wrote. Never write them again: every later release must open them as they are."""
 
-import io
 import json
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
-from support import ROOT, assert_same_export, certificates, contents, read_result, succeed
+from support import (
+    ROOT,
+    assert_predicts_as_released,
+    assert_same_export,
+    certificates,
+    contents,
+    read_result,
+    succeed,
+)
 
 FOLDERS = ROOT / "tests" / "released" / "format3"
 PREDICTIONS = json.loads((FOLDERS / "predictions.json").read_text())
@@ -36,10 +42,7 @@ def test_a_run_is_shown_and_verified_and_left_as_it_was(pbb, name):
 
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_a_run_or_an_export_predicts_what_it_did(pbb, name):
-    printed = succeed(pbb, "predict", name, PREDICTIONS[name]["file"], "--seed=0").out
-    expected = pd.read_csv(io.StringIO("\n".join(PREDICTIONS[name]["lines"])))
-    found = pd.read_csv(io.StringIO(printed), nrows=len(expected))
-    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
+    assert_predicts_as_released(pbb, name, PREDICTIONS[name])
 
 
 @pytest.mark.parametrize("name", EXPORTS)

@@ -36,9 +36,8 @@ def evidence_in_order(excesses: NDArray[Any]) -> Winnings:
     for bet in BETS:
         gains = np.log1p(bet * excesses)
         grown = gains.cumsum()
-        entries = stakes - (
-            grown - gains
-        )  # the wealth of a gambler who has started is exp(grown + its entry)
+        # The wealth of a gambler who has started is exp(grown + its entry).
+        entries = stakes - (grown - gains)
         wealth = grown + np.logaddexp.accumulate(entries)
         total = np.logaddexp(total, wealth)
         if wealth[last := int(wealth.argmax())] > richest:

@@ -14,7 +14,7 @@ from pbb_cli.cli.console import showing_progress
 from pbb_cli.cli.requirements import print_json
 from pbb_cli.commands.stored import open_either
 from pbb_cli.errors import RunError
-from pbb_cli.report.claims import as_json, conditions, limit_text, measured_text, paragraph
+from pbb_cli.report.claims import as_json, conditions, limit_text, measured_text, paragraph, subgroup_title
 from pbb_cli.report.grid import Grid, as_text, printable
 from pbb_cli.report.numbers import confidence_percent
 
@@ -24,15 +24,12 @@ if TYPE_CHECKING:
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("check", __doc__, "example:\n  pbb check runs/mine labelled_since_launch.csv")
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run or an export")
+    parser.add_json()
+    parser.add_run("the folder of a run or an export")
     parser.add_argument(
         "file", type=Path, metavar="FILE", help="new examples with labels, laid out as the run's were"
     )
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="how the file is read, as in `pbb predict`"
-    )
-    parser.add_json()
-    parser.add_allow_code()
+    parser.add_overrides("how the file is read, as in `pbb predict`")
     options = parser.parse_intermixed_args(arguments)
     stored = open_either(options.run, allow_code=options.allow_code, reads_data=False)
 
@@ -57,7 +54,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _name(finding: "Finding") -> str:
     metric, subgroup = finding.limit.metric.name, finding.limit.subgroup
-    return metric if subgroup is None else f"{metric} for {subgroup or '(empty)'}"
+    return metric if subgroup is None else f"{metric} for {subgroup_title(subgroup)}"
 
 
 def _where(finding: "Finding") -> str:

@@ -22,21 +22,11 @@ from pbb_cli.runtime.seeds import shuffled_rows
 
 TABLE = "predictions.parquet"
 _ROW_OF_X = "x_id"  # a column that is named like an id, so that its repeats are a sign
+_OF_DATASET = ("direction", "merge_copies", "block", "independent", "classes", "exact_match", "weak_baseline")
 # The arguments of `api.assess` that take the values of their settings, and those that take something else.
 _SAME_VALUE = {
     **{key: name for name, key in KEYS.items() if not key.startswith("dataset.")},
-    **{
-        f"dataset.{name}": name
-        for name in (
-            "direction",
-            "merge_copies",
-            "block",
-            "independent",
-            "classes",
-            "exact_match",
-            "weak_baseline",
-        )
-    },
+    **{f"dataset.{name}": name for name in _OF_DATASET},
 }
 _OTHER_VALUE = {
     "dataset.prediction": "predictions",

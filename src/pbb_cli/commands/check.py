@@ -24,7 +24,7 @@ from pbb_cli.data.images.folders import find_test_set
 from pbb_cli.data.independence import with_units
 from pbb_cli.data.inputs import input_settings, taking_only
 from pbb_cli.data.labels import define_task, encode, numbered_by
-from pbb_cli.data.order import is_sorted, sorting_column
+from pbb_cli.data.order import has_errors_apart, is_sorted, sorting_column
 from pbb_cli.data.schema import GRADES, UNLISTED, DataSchema
 from pbb_cli.data.sources import predictions
 from pbb_cli.data.sources.table import table_dataset
@@ -43,7 +43,6 @@ from pbb_cli.statement import Limit, Statement
 from pbb_cli.store.lineage import read_fingerprints
 
 _ROWS_PER_DRAW = 256
-_MANY_ERRORS = 10  # fewer may all come first or last by chance
 _VALUES_PER_BATCH = 1 << 20  # of a fixed model
 _ASSUMPTIONS = (
     "The new examples are independent draws, and which of them got a label does not depend on the model's errors.",
@@ -72,9 +71,12 @@ class Finding:
     n: int = 0
     measured: float | None = None
     log_wealth: float = 0.0
-    is_contradicted: bool = False
     stretch: Stretch | None = None  # if the limit is contradicted
     is_sorted: bool = False  # whether its cases were plainly not in the order of their arrival
+
+    @property
+    def is_contradicted(self) -> bool:
+        return self.stretch is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,10 +257,8 @@ def bet_against(
     examples, weights = decided.where(kept), as_type(counted[kept], "float64")
     losses = examples.unit_means(weights * own(examples.inputs, examples.labels))
     shares = examples.unit_means(weights)
-    steps = np.diff(as_numpy(losses))
-    has_errors_apart = losses.sum() >= _MANY_ERRORS and steps.any() and (steps.min() >= 0 or steps.max() <= 0)
     labels = as_numpy(examples.unit_means(as_type(examples.labels, "float64")))
-    was_sorted = bool(has_errors_apart or not is_in_order or is_sorted(labels))
+    was_sorted = not is_in_order or has_errors_apart(as_numpy(losses)) or is_sorted(labels)
     evidence = evidence_in_any_order if was_sorted else evidence_in_order
     won = evidence(as_numpy(losses / limit.certificate.value - shares))
 
@@ -273,7 +273,6 @@ def bet_against(
         n=int((shares > 0).sum()),
         measured=measured(slice(None)),
         log_wealth=won.log_wealth,
-        is_contradicted=stretch is not None,
         stretch=stretch,
         is_sorted=was_sorted,
     )

@@ -1,12 +1,12 @@
 """Signs that a file was sorted, so that a run of hard cases in it is no sign of a change over time."""
 
+import functools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pbb_cli.arrays import Array
 from pbb_cli.data.dataset import Variable
 from pbb_cli.data.table.columns import is_named_like_an_id
 from pbb_cli.runtime.seeds import shuffled_rows
@@ -15,13 +15,25 @@ _OF_TIME = re.compile(
     r"(?i)time|date|stamp|epoch|(^|_)(ts|at)$|day|week|month|quarter|year|period|batch|version|release|build|row|seq|step"
 )
 _FEWEST_ROWS, _MOST_ROWS = 50, 100_000
+_MANY_ERRORS = 10  # fewer may all come first or last by chance
 
 
-def is_sorted(values: NDArray[Any]) -> bool:
+def has_errors_apart(losses: Array) -> bool:
+    """Return whether the errors all come first, or all last."""
+    steps = np.diff(losses)
+    return bool(losses.sum() >= _MANY_ERRORS and steps.any() and (steps.min() >= 0 or steps.max() <= 0))
+
+
+@functools.lru_cache(maxsize=1)  # every column of a file asks for the same
+def _some_pairs(count: int) -> Array:
+    return shuffled_rows(count, 0, "neighbours")[:_MOST_ROWS].copy()
+
+
+def is_sorted(values: Array) -> bool:
     """Return whether neighbours are far more alike than chance makes them, as in a file of sorted batches."""
     if len(values) < _FEWEST_ROWS:
         return False
-    pairs = shuffled_rows(len(values) - 1, 0, "neighbours")[:_MOST_ROWS]
+    pairs = _some_pairs(len(values) - 1)
     first, second = values[pairs].astype(np.float64), values[pairs + 1].astype(np.float64)
     return bool(np.nansum(np.abs(first - second)) < np.nansum(np.abs(first - np.roll(second, 1))) / 4)
 

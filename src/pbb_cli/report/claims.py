@@ -27,6 +27,10 @@ _PREDICTORS = {
     "vote": "the stored vote, which has no randomness,",
     "exact_vote": "the exact majority vote of the whole posterior",
 }
+_RULE = (  # the fields of `Scoring` that the JSON gives
+    *("positive", "threshold", "abstain", "costs", "cap", "tolerance"),
+    *("is_reversed", "perturbation", "baseline", "grading"),
+)
 _LEFT_OUT = {
     "title": "above the table",
     "skipped": "skipped on request",
@@ -272,17 +276,6 @@ def as_json(statement: Statement) -> dict[str, Any]:
     for limit in statement.limits:
         if limit.subgroup is not None:
             subgroups[limit.subgroup][limit.metric.name] = _limit_as_json(limit)
-    rule: tuple[str, ...] = (
-        "positive",
-        "threshold",
-        "abstain",
-        "costs",
-        "cap",
-        "tolerance",
-        "is_reversed",
-        "perturbation",
-    )
-    rule += ("baseline", "grading")
     return {
         "folder": str(statement.folder.absolute()),
         "sha256": statement.predictor.sha256,
@@ -300,7 +293,7 @@ def as_json(statement: Statement) -> dict[str, Any]:
         },
         "classes": [] if scoring.grading else list(statement.population.classes),
         "class_names": dict(statement.population.class_names),
-        **{key: getattr(scoring, key) for key in rule},
+        **{key: getattr(scoring, key) for key in _RULE},
         "requirements": {str(each): statement.meets(each) for each in statement.requirements},
         "warnings": list(map(str, statement.warnings)),
         "assumptions": list(map(str, statement.assumptions)),

@@ -216,11 +216,18 @@ def _body(page: str) -> str:
     return html.unescape(page).partition("<body>")[2]
 
 
-def _any_figure(stored: Export, run: Result) -> str:
-    """Return text with every figure that a page of this export may hold, whichever classes and hashes it lists."""
+def _states_the_same(page: bytes, stored: Export, run: Result) -> bool:
+    """Return whether a page in other words has the export's conditions and limits, and no other figure.
+
+    It may list any of the classes and hashes.
+    """
+    text, statement = _body(page.decode(errors="replace")), stored.statement(run)
+    if not all(each.text in text for each in (*statement.assumptions, *warnings_of(statement))):
+        return False
     pages = (_body(export_page(each, run)) for each in (stored, replace(stored, classes={})))
     limits = (percent_up(each.value) for each in stored.classes.values())
-    return " ".join([*pages, *limits, *stored.warnings, named(stored.statement(run).predictor)])
+    allowed = " ".join([*pages, *limits, *stored.warnings, named(statement.predictor)])
+    return _has_the_figures(text, allowed, statement)
 
 
 def _check_companions(
@@ -239,12 +246,9 @@ def _check_companions(
     )
     page = (folder.path / PAGE).read_bytes()
     due = export_page(stored, run.result).encode(errors="backslashreplace")
-    text = _body(page.decode(errors="replace"))
-    statement = stored.statement(run.result)
-    has_conditions = all(each.text in text for each in (*statement.assumptions, *warnings_of(statement)))
     if page == due:
         verdict.established.append(f"{PAGE} states that certificate.")
-    elif not (has_conditions and _has_the_figures(text, _any_figure(stored, run.result), statement)):
+    elif not _states_the_same(page, stored, run.result):
         verdict.failures.append(f"{PAGE} has other figures, assumptions or warnings than the export.")
     else:
         verdict.doubts_page = True

@@ -259,9 +259,8 @@ def _orders_of(rows: Rows) -> Iterator[tuple[str | None, Array]]:
 def find_period(rows: Rows, *, or_by_name: bool = False) -> Period | None:
     """Return the span of the first column of dates that the file is sorted by or, if asked, that is named `date`."""
     for variable in _dates(rows):
-        if (or_by_name and _OWN_DATE.fullmatch(variable.name)) or _is_sorted(
-            variable.values[rows.file_order]
-        ):
+        is_named = or_by_name and _OWN_DATE.fullmatch(variable.name)
+        if is_named or _is_sorted(variable.values[rows.file_order]):
             first, last = (as_iso(np.floor(end(variable.values))) for end in (np.nanmin, np.nanmax))
             return Period(variable.name, first, last)
     return None

@@ -146,7 +146,8 @@ def _read_baseline(
         return Baseline(name, grades != 0, warnings=warnings)
     seen = tuple(dict.fromkeys((*classes, *_distinct(read.examples.labels))))
     texts = _spelt_as(seen, np.array(distinct[: MAX_CLASSES + 1].to_pylist(), dtype=str))
-    strangers = texts[~np.isin(texts, seen if config.classes or config.holds_scores else _distinct(labels))]
+    names, positions = distinct_labels(labels)
+    strangers = texts[~np.isin(texts, seen if config.classes or config.holds_scores else names)]
     if len(strangers) or len(texts) < len(distinct):
         raise InputError(
             f"column {name}, the baseline, has {str([*strangers, ''][0])!r:.40}, which is no row's label. Give its "
@@ -155,7 +156,6 @@ def _read_baseline(
         )
     if config.holds_scores:
         texts = _two_classes(texts, config, classes)[1]
-    names, positions = distinct_labels(labels)
     shares = dict(zip(names.tolist(), np.bincount(positions) / len(labels), strict=True))
     by_chance = 1 - np.array([shares.get(text, 0.0) for text in texts.tolist()])[places].mean()
     return Baseline(name, texts[places] != labels, by_chance)
@@ -308,8 +308,9 @@ def _as_input(variable: Variable) -> Variable:
 
 def _variables_of_a_log(read: LabelledTable, name: str, config: PredictionsConfig) -> list[Variable]:
     """Return the columns but those of the models, since samples of one prompt are related whatever their answers."""
+    columns = read.table.by_name()
     found = [
-        replace(_as_input(each), holds_prompts=holds_prompts(each.name, read.table.by_name()[each.name]))
+        replace(_as_input(each), holds_prompts=holds_prompts(each.name, columns[each.name]))
         for each in read.variables(config, besides=[name, str(config.baseline)])
     ]
     if config.correct is None:

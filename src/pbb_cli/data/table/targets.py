@@ -107,14 +107,12 @@ def _check_classes(distinct: Cells, name: str, config: TableSettings, *, rows: i
         is_numbering = numeric.min() in (0, 1) and np.ptp(numeric) == len(numeric) - 1 < rows / 2
         most = _MOST_FRACTIONS if (numeric % 1).any() else MAX_CLASSES if is_numbering else _MOST_INTEGERS
         if count > most:
+            matching = say("If an answer must equal them, set {dataset.exact_match=true}.")
             raise InputError(
                 f"its target, column {name}, looks continuous: {count:,} different numbers.",
                 say("To predict a number, set {dataset.regression=true}."),
                 say("If they are classes, list {dataset.classes}."),
-                *(
-                    [say("If an answer must equal them, set {dataset.exact_match=true}.")]
-                    * config.HOLDS_PREDICTIONS
-                ),
+                *([matching] if config.HOLDS_PREDICTIONS else []),
                 say("Otherwise set {dataset.target} to a column of classes."),
             )
     if count > MAX_CLASSES or count > max(_MOST_INTEGERS, rows / 2):
